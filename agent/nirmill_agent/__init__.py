@@ -1,0 +1,1 @@
+"""The station and the hub: model runtime, scan loop, journal and MQTT."""

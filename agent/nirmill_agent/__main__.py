@@ -1,0 +1,3 @@
+from nirmill_agent.cli import main
+
+main()

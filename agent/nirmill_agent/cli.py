@@ -1,0 +1,91 @@
+"""The ``nirmill`` command: a table of subcommands, each imported only when it is run."""
+
+import os
+import sys
+from typing import NamedTuple
+
+from nirmill_drivers.errors import InputError, NirmillError
+from nirmill_drivers.plugins import load
+
+
+class Command(NamedTuple):
+    function: str
+    summary: str
+    extra: str | None = None
+
+
+_AGENT = "nirmill_agent.commands"
+_TRAINING = "nirmill_training.commands"
+
+COMMANDS = {
+    "demo": Command(f"{_TRAINING}.demo:demo", "Run a simulated mill with its dashboard", "all"),
+    "simulate": Command(f"{_AGENT}.simulate:simulate", "Write a simulated training table"),
+    "convert": Command(f"{_AGENT}.convert:convert", "Print spectra files as one table"),
+    "train": Command(f"{_TRAINING}.train:train", "Calibrate against lab values", "training"),
+    "train-authenticity": Command(
+        f"{_TRAINING}.train_authenticity:train_authenticity",
+        "Learn what a genuine product looks like",
+        "training",
+    ),
+    "inspect": Command(f"{_AGENT}.inspect:inspect", "Print a model's card"),
+    "predict": Command(f"{_AGENT}.predict:predict", "Apply a model to spectra files"),
+    "select": Command(f"{_TRAINING}.select:select", "Pick scans to send to the lab", "training"),
+    "validate": Command(
+        f"{_TRAINING}.validate:validate", "Check a model against new lab values", "training"
+    ),
+    "adjust": Command(f"{_TRAINING}.adjust:adjust", "Correct a model's bias or slope", "training"),
+    "transfer": Command(
+        f"{_TRAINING}.transfer:transfer", "Move a model to another instrument", "training"
+    ),
+    "run": Command(f"{_AGENT}.run:run", "Run a station"),
+    "doctor": Command(f"{_AGENT}.doctor:doctor", "Check a station's installation"),
+    "status": Command(f"{_AGENT}.control:status", "Show the state of a running station"),
+    "scan": Command(f"{_AGENT}.control:scan", "Have a running station scan now"),
+    "reference": Command(f"{_AGENT}.control:reference", "Take a white or dark reference"),
+    "label": Command(f"{_AGENT}.control:label", "Set the product or the next sample id"),
+    "correct": Command(f"{_AGENT}.control:correct", "Correct the sample id of a result"),
+    "hub": Command(f"{_AGENT}.hub:hub", "Collect from all stations; serve the dashboard", "hub"),
+    "backup": Command(f"{_AGENT}.backup:backup", "Copy a hub's database while it runs"),
+    "export": Command(f"{_AGENT}.export:export", "Print a station's or hub's results"),
+    "trace": Command(f"{_AGENT}.trace:trace", "Show and recompute a sample's whole record"),
+    "keygen": Command(f"{_AGENT}.rollout:keygen", "Make a key for signing models"),
+    "push": Command(f"{_AGENT}.rollout:push", "Send a signed model to stations"),
+    "rollback": Command(f"{_AGENT}.rollout:rollback", "Return stations to their previous model"),
+}
+
+
+def main() -> None:
+    name, *arguments = sys.argv[1:] or ["--help"]
+    try:
+        _dispatch(name, arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader (such as `head`) has seen enough; keep the final flush quiet.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (NirmillError, OSError) as error:
+        sys.exit(f"nirmill: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _dispatch(name: str, arguments: list[str]) -> None:
+    if name in ("-h", "--help"):
+        print("Usage: nirmill COMMAND [--help]\n\nNear-infrared quality control for mills.\n")
+        print("\n".join(f"  {key:<20}{command.summary}" for key, command in COMMANDS.items()))
+    elif name == "--version":
+        from importlib.metadata import version
+
+        print(version("nirmill"))
+    elif name in COMMANDS:
+        import typer
+
+        app = typer.Typer(
+            add_completion=False,
+            rich_markup_mode=None,
+            pretty_exceptions_enable=False,
+            context_settings={"help_option_names": ["-h", "--help"]},
+        )
+        app.command()(load(COMMANDS[name].function, COMMANDS[name].extra))
+        app(arguments, prog_name=f"nirmill {name}")
+    else:
+        raise InputError(f"there is no command '{name}'; nirmill --help lists them")

@@ -1,0 +1,35 @@
+"""Limits on a target, and what a prediction interval says about them."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from nirmill_agent.model import Value
+from nirmill_drivers.errors import InputError
+
+Outcome = Literal["pass", "fail", "inconclusive"]
+
+
+@dataclass(frozen=True)
+class Limit:
+    """Inclusive bounds. With ``decide="value"`` the plain value decides, not its interval."""
+
+    min: float | None = None
+    max: float | None = None
+    decide: Literal["interval", "value"] = "interval"
+
+    def __post_init__(self) -> None:
+        bounds = [bound for bound in (self.min, self.max) if bound is not None]
+        if not bounds or not all(map(math.isfinite, bounds)) or bounds != sorted(bounds):
+            raise InputError("a limit needs a finite min, max or both, with min at most max")
+
+    def outcome(self, value: Value) -> Outcome:
+        """Judge a prediction. One that cannot be trusted neither passes nor fails."""
+        if value.status != "ok" or value.value is None or value.low is None or value.high is None:
+            return "inconclusive"
+        low, high = (value.value,) * 2 if self.decide == "value" else (value.low, value.high)
+        least = -math.inf if self.min is None else self.min
+        most = math.inf if self.max is None else self.max
+        if high < least or low > most:
+            return "fail"
+        return "pass" if least <= low and high <= most else "inconclusive"

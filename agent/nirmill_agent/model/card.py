@@ -1,0 +1,96 @@
+"""The card in a model file's metadata: all that is known about the model but its graph."""
+
+import hashlib
+import json
+from typing import Any, Literal, NotRequired, TypedDict, cast
+
+import numpy as np
+
+from nirmill_drivers.arrays import Floats
+from nirmill_drivers.errors import InputError
+
+FORMAT_VERSION = 1
+METADATA_KEY = "nirmill"
+
+
+class ModelError(InputError):
+    """A model file is damaged, foreign or too new."""
+
+
+class TargetCard(TypedDict):
+    unit: str | None
+    moisture_basis: float | None
+    range: list[float]
+    method: str
+    rmsecv: float
+    samples: int
+    validation: dict[str, Any]
+
+
+class Source(TypedDict):
+    """How the training files were written; settles files that do not say."""
+
+    axis: str
+    quantity: str
+
+
+class Training(TypedDict):
+    """Hashes that recognise the calibration rows: `spectrum_hash`, and `text_hash` of the id."""
+
+    samples: int
+    scans: int
+    spectrum_hashes: list[str]
+    sample_hashes: list[str]
+
+
+class SelfTest(TypedDict):
+    absorbance: list[list[float]]
+    outputs: dict[str, list[Any]]
+
+
+class Card(TypedDict):
+    format: int
+    kind: Literal["regression", "authenticity"]
+    method: str
+    wavelengths_nm: list[float]
+    source: Source
+    #: Serial numbers or names of the instruments that the model is valid for; empty if unknown.
+    instrument: list[str]
+    simulated: bool
+    #: In the order of the columns of ``value``; empty for an authenticity model.
+    targets: dict[str, TargetCard]
+    #: ``name`` (the key in results), ``false_reject_rate`` and the validation figures.
+    authenticity: NotRequired[dict[str, Any]]
+    #: The limit of each guard distance.
+    guards: dict[str, float]
+    training: Training
+    #: Adjustments and transfers since training, oldest first; ``kind`` says which.
+    provenance: list[dict[str, Any]]
+    self_test: SelfTest
+
+
+def parse_card(text: str | None) -> Card:
+    if text is None:
+        raise ModelError("this ONNX file has no nirmill card; make models with nirmill train")
+    try:
+        card = json.loads(text)
+        version = int(card["format"])
+    except (ValueError, KeyError, TypeError):
+        raise ModelError("the model's card is damaged; copy the file again") from None
+    if version > FORMAT_VERSION:
+        raise ModelError(
+            f"the model has format {version}, newer than this nirmill reads ({FORMAT_VERSION}); "
+            "upgrade nirmill"
+        )
+    if missing := Card.__required_keys__ - card.keys():
+        raise ModelError(f"the model's card lacks '{min(missing)}'; copy the file again")
+    return cast(Card, card)
+
+
+def text_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def spectrum_hash(absorbance: Floats) -> str:
+    """Identify one scan on the model's axis, ignoring digits beyond 1e-5 AU."""
+    return hashlib.sha256((np.round(absorbance, 5) + 0.0).astype("<f8").tobytes()).hexdigest()[:12]

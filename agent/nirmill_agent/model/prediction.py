@@ -1,0 +1,75 @@
+"""What a model says about one scan."""
+
+from collections.abc import Iterable
+from enum import IntFlag
+from typing import Literal, NamedTuple
+
+Status = Literal["ok", "outlier", "invalid"]
+STATUSES: tuple[Status, ...] = ("ok", "outlier", "invalid")
+
+
+class Flag(IntFlag):
+    """The bits of a model's ``flags`` output. Any but the first makes an outlier."""
+
+    UNUSABLE = 1
+    GH = 2
+    NH = 4
+    RESIDUAL = 8
+    BELOW_RANGE = 16
+    ABOVE_RANGE = 32
+    ARTEFACT = 64
+
+
+REASONS = {
+    Flag.UNUSABLE: "the scan is flat or has missing values; check the lamp and the sample cup",
+    Flag.GH: "the sample is far from the centre of the calibration samples (GH)",
+    Flag.NH: "no calibration sample is close to this one (NH)",
+    Flag.RESIDUAL: "the spectrum has features that the calibration samples lack (residual)",
+    Flag.ARTEFACT: "the spectrum has a spike or a step; scan again",
+    Flag.BELOW_RANGE: "{target} is below the calibrated range",
+    Flag.ABOVE_RANGE: "{target} is above the calibrated range",
+}
+
+
+class Value(NamedTuple):
+    """A predicted value with its 95% interval; None where the scan is invalid."""
+
+    value: float | None
+    low: float | None
+    high: float | None
+    status: Status
+
+
+class Authenticity(NamedTuple):
+    """A score above 1 is beyond the model's limit; None where the scan is invalid."""
+
+    verdict: Literal["genuine", "suspect"] | None
+    score: float | None
+
+
+class Prediction(NamedTuple):
+    status: Status
+    reasons: list[str]
+    values: dict[str, Value]
+    authenticity: Authenticity | None = None
+
+
+def worst(statuses: Iterable[Status]) -> Status:
+    return max(statuses, key=STATUSES.index, default="ok")
+
+
+def status_of(flags: int) -> Status:
+    return "ok" if not flags else "invalid" if flags & Flag.UNUSABLE else "outlier"
+
+
+def reasons_for(flags_by_target: dict[str, int]) -> list[str]:
+    """Put the raised flags into plain words, each once."""
+    if any(flags & Flag.UNUSABLE for flags in flags_by_target.values()):
+        return [REASONS[Flag.UNUSABLE]]
+    reasons = (
+        reason.format(target=target)
+        for flag, reason in REASONS.items()
+        for target, flags in flags_by_target.items()
+        if flags & flag
+    )
+    return list(dict.fromkeys(reasons))

@@ -1,0 +1,174 @@
+"""Loads a model file, proves that it works here, and runs it."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nirmill_agent.model.card import METADATA_KEY, ModelError, parse_card
+from nirmill_agent.model.prediction import (
+    Authenticity,
+    Flag,
+    Prediction,
+    Value,
+    reasons_for,
+    status_of,
+    worst,
+)
+from nirmill_drivers.arrays import Floats
+from nirmill_drivers.errors import RangeError
+from nirmill_drivers.spectra import require_cover, resample
+
+MAX_MODEL_BYTES = 256 << 20
+# Bounds the memory of the graph's intermediate results.
+_BATCH_SCANS = 256
+
+
+def model_id(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:8]
+
+
+class Model:
+    """A model that has passed its self-test.
+
+    Raises
+    ------
+    ModelError
+        If ``content`` is damaged, foreign or too new. The message starts with ``name``.
+    """
+
+    def __init__(self, content: bytes, name: str = "model") -> None:
+        self.name = name
+        self.id = model_id(content)
+        try:
+            self._session = _open_session(content)
+            metadata = self._session.get_modelmeta().custom_metadata_map
+            self.card = parse_card(metadata.get(METADATA_KEY))
+            self._self_test()
+        except ModelError as error:
+            raise ModelError(f"{name}: {error}") from None
+        self.wavelengths_nm = np.array(self.card["wavelengths_nm"], dtype=np.float64)
+        self.targets = list(self.card["targets"])
+
+    @classmethod
+    def load(cls, path: Path | str) -> Model:
+        return cls(read_model_file(Path(path)), str(path))
+
+    def require_cover(self, wavelengths_nm: Floats) -> None:
+        """Raise `RangeError` unless an instrument with this ascending axis can feed the model."""
+        try:
+            require_cover(wavelengths_nm, self.wavelengths_nm)
+        except RangeError as error:
+            raise RangeError(f"{self.name}: {error}") from None
+
+    def run(self, absorbance: Floats, names: Sequence[str]) -> list[NDArray[Any]]:
+        """Return the graph's named outputs for (scans, channels) on the model's own axis."""
+        if len(absorbance) <= _BATCH_SCANS:
+            outputs: list[NDArray[Any]] = self._session.run(names, {"absorbance": absorbance})
+            return outputs
+        batches = [
+            self.run(absorbance[start : start + _BATCH_SCANS], names)
+            for start in range(0, len(absorbance), _BATCH_SCANS)
+        ]
+        return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
+
+    def predict(self, absorbance: Floats, wavelengths_nm: Floats | None = None) -> list[Prediction]:
+        """Judge (scans, channels), given on ascending ``wavelengths_nm`` or the model's axis."""
+        if wavelengths_nm is not None:
+            absorbance = resample(wavelengths_nm, absorbance, self.wavelengths_nm)
+        if self.card["kind"] == "authenticity":
+            scores, flags = self.run(absorbance, ("score", "flags"))
+            return list(map(_verdict, scores.ravel().tolist(), flags.ravel().tolist()))
+        outputs = self.run(absorbance, ("value", "low", "high", "flags"))
+        return list(map(self._values, *(output.tolist() for output in outputs)))
+
+    def _values(
+        self, values: list[float], lows: list[float], highs: list[float], flags: list[int]
+    ) -> Prediction:
+        statuses = list(map(status_of, flags))
+        by_target = dict(zip(self.targets, map(Value, values, lows, highs, statuses), strict=True))
+        if not any(flags):
+            return Prediction("ok", [], by_target)
+        if "invalid" in statuses:
+            by_target = dict.fromkeys(self.targets, Value(None, None, None, "invalid"))
+        reasons = reasons_for(dict(zip(self.targets, flags, strict=True)))
+        return Prediction(worst(statuses), reasons, by_target)
+
+    def _self_test(self) -> None:
+        try:
+            test = self.card["self_test"]
+            scans = np.array(test["absorbance"], dtype=np.float64)
+            outputs = self.run(scans, list(test["outputs"]))
+            agrees = scans.shape[1] == len(self.card["wavelengths_nm"]) and all(
+                outputs_agree(output, np.array(expected, dtype=np.float64))
+                for output, expected in zip(outputs, test["outputs"].values(), strict=True)
+            )
+        except Exception:  # onnxruntime's errors have no common base class
+            agrees = False
+        if not agrees:
+            raise ModelError(
+                "the model fails its self-test: it does not reproduce the results stored in it; "
+                "copy the file again, or retrain"
+            )
+
+
+def outputs_agree(output: NDArray[Any], expected: NDArray[Any]) -> bool:
+    """Compare within 1e-6 of each column's size, which allows for another processor's rounding."""
+    if output.shape != expected.shape:
+        return False
+    size = np.nan_to_num(np.abs(expected)).max(axis=0)
+    return bool(np.isclose(output, expected, rtol=0, atol=1e-6 * size, equal_nan=True).all())
+
+
+def read_model_file(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_MODEL_BYTES:
+            raise ModelError(f"{path}: larger than the {MAX_MODEL_BYTES >> 20} MiB a model may be")
+        return path.read_bytes()
+    except OSError as error:
+        raise ModelError(f"{path}: cannot read the model: {error.strerror}") from None
+
+
+def _verdict(score: float, flags: int) -> Prediction:
+    if flags & Flag.UNUSABLE:
+        authenticity = Authenticity(None, None)
+    else:
+        authenticity = Authenticity("genuine" if score <= 1 and not flags else "suspect", score)
+    return Prediction(status_of(flags), reasons_for({"": flags}), {}, authenticity)
+
+
+def _open_session(content: bytes) -> Any:
+    # onnxruntime reports to Microsoft unless this is set before it is imported.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    # One scan is far too little work to share, and idle pools and arenas cost a Pi memory.
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.enable_cpu_mem_arena = False
+    options.log_severity_level = 4
+    # No file can lie below this path, so a model cannot pull in external data.
+    options.add_session_config_entry(
+        "session.model_external_initializers_file_folder_path", os.devnull
+    )
+    try:
+        session = onnxruntime.InferenceSession(
+            content, options, ["CPUExecutionProvider"], enable_fallback=False
+        )
+    except Exception as error:  # onnxruntime's errors have no common base class
+        if "IR version" in str(error) or "opset" in str(error).lower().replace("missing opset", ""):
+            raise ModelError(
+                "the model is newer than this onnxruntime can run; upgrade nirmill and onnxruntime"
+            ) from None
+        raise ModelError(
+            "not a model file, or a truncated one; give the .onnx file that nirmill train wrote"
+        ) from None
+    # The session would keep a second copy of the weights, only to change providers with.
+    session._model_bytes = None
+    return session

@@ -1,0 +1,1 @@
+"""The daemon that scans, predicts, journals and publishes."""

@@ -1,0 +1,1 @@
+"""Where spectra come from: the Spectra type, file readers, instruments and the simulator."""

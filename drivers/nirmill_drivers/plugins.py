@@ -1,0 +1,20 @@
+"""Code that loads on use, so that each command pays only for what it runs."""
+
+from importlib import import_module
+from typing import Any
+
+from nirmill_drivers.errors import NirmillError
+
+
+def load(target: str, extra: str | None = None) -> Any:
+    """Return the object named ``"module:name"``, or say which extra it needs."""
+    module, _, name = target.partition(":")
+    try:
+        return getattr(import_module(module), name)
+    except ModuleNotFoundError as error:
+        if extra is None or (error.name or "").startswith("nirmill"):
+            raise
+        raise NirmillError(
+            f"this needs the '{extra}' extra ({error.name} is missing); "
+            f'in the nirmill checkout, run: pip install ".[{extra}]"'
+        ) from None

@@ -1,0 +1,147 @@
+"""Scans on one axis, with their sample ids and whatever else their file said about them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+
+import numpy as np
+
+from nirmill_drivers.arrays import Floats, Indices, Mask
+from nirmill_drivers.errors import InputError, RangeError
+
+# Files print one axis with different numbers of digits; this is far below any resolution.
+AXIS_TOLERANCE_NM = 0.02
+
+
+class AxisUnit(StrEnum):
+    NM = "nm"
+    WAVENUMBER = "cm-1"
+
+
+class Quantity(StrEnum):
+    ABSORBANCE = "absorbance"
+    REFLECTANCE = "reflectance"
+    REFLECTANCE_PERCENT = "reflectance-percent"
+    TRANSMITTANCE = "transmittance"
+    TRANSMITTANCE_PERCENT = "transmittance-percent"
+    KUBELKA_MUNK = "kubelka-munk"
+
+
+@dataclass(frozen=True, eq=False)
+class Spectra:
+    """Scans as their source gave them. The axis may run either way and be uneven.
+
+    Attributes
+    ----------
+    values : (scans, channels)
+    axis : (channels,), in ``unit``
+    samples : one id per scan; repeat scans share it
+    columns : the other cells of each scan, as text
+    origin : where the scans came from, for messages
+    """
+
+    values: Floats
+    axis: Floats
+    samples: Sequence[str]
+    unit: AxisUnit = AxisUnit.NM
+    quantity: Quantity = Quantity.ABSORBANCE
+    columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    origin: str = "spectra"
+
+    def __post_init__(self) -> None:
+        if self.values.shape != (len(self.samples), len(self.axis)):
+            raise InputError(
+                f"{self.origin}: values have shape {self.values.shape}, but there are "
+                f"{len(self.samples)} sample ids and {len(self.axis)} axis points"
+            )
+        if not (np.isfinite(self.axis) & (self.axis > 0)).all():
+            raise InputError(f"{self.origin}: the axis must hold positive numbers")
+        points, counts = np.unique(self.axis, return_counts=True)
+        if (counts > 1).any():
+            raise InputError(
+                f"{self.origin}: {points[counts > 1][0]:g} {self.unit} appears twice in the axis; "
+                "remove one of the two"
+            )
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    @property
+    def wavelengths_nm(self) -> Floats:
+        """The axis in nm, ascending."""
+        return np.sort(self._axis_nm())
+
+    def absorbance(self, wavelengths_nm: Floats | None = None) -> Floats:
+        """Return log10(1/R) or log10(1/T) on ``wavelengths_nm`` (default: the own axis).
+
+        A point with no light becomes non-finite, which makes its scan invalid.
+        """
+        order = np.argsort(self._axis_nm())
+        ascending = self.values if (np.diff(order) == 1).all() else self.values[:, order]
+        absorbance = _to_absorbance(ascending, self.quantity)
+        if wavelengths_nm is None:
+            return absorbance
+        try:
+            return resample(self.wavelengths_nm, absorbance, wavelengths_nm)
+        except RangeError as error:
+            raise RangeError(f"{self.origin}: {error}") from None
+
+    def take(self, rows: Indices | Mask | Sequence[int]) -> Spectra:
+        """Return the chosen scans, in the order given."""
+        chosen = np.arange(len(self))[rows]
+        return replace(
+            self,
+            values=self.values[chosen],
+            samples=[self.samples[row] for row in chosen],
+            columns={name: [cells[row] for row in chosen] for name, cells in self.columns.items()},
+        )
+
+    def _axis_nm(self) -> Floats:
+        return self.axis if self.unit is AxisUnit.NM else 1e7 / self.axis
+
+
+def _to_absorbance(values: Floats, quantity: Quantity) -> Floats:
+    if quantity is Quantity.ABSORBANCE:
+        return values
+    with np.errstate(divide="ignore", invalid="ignore"):
+        if quantity is Quantity.KUBELKA_MUNK:
+            # The root of F = (1 - R)^2 / 2R that lies below 1, written as 1/R.
+            return np.log10(1 + values + np.sqrt(values * (values + 2)))
+        percent = quantity in (Quantity.REFLECTANCE_PERCENT, Quantity.TRANSMITTANCE_PERCENT)
+        return -np.log10(values / 100 if percent else values)
+
+
+def require_cover(have_nm: Floats, need_nm: Floats) -> None:
+    """Raise `RangeError` unless the ascending axis ``have_nm`` spans ``need_nm``."""
+    if have_nm[0] > need_nm[0] + AXIS_TOLERANCE_NM or have_nm[-1] < need_nm[-1] - AXIS_TOLERANCE_NM:
+        raise RangeError(
+            f"the scans cover {have_nm[0]:.6g}-{have_nm[-1]:.6g} nm, but "
+            f"{need_nm[0]:.6g}-{need_nm[-1]:.6g} nm is needed; "
+            "use an instrument with that range, or retrain with --range"
+        )
+
+
+def resample(from_nm: Floats, absorbance: Floats, to_nm: Floats) -> Floats:
+    """Interpolate (scans, channels) linearly between two ascending axes; never extrapolate."""
+    if len(from_nm) == len(to_nm) and np.abs(from_nm - to_nm).max() <= AXIS_TOLERANCE_NM:
+        return absorbance
+    require_cover(from_nm, to_nm)
+    right = np.searchsorted(from_nm, to_nm).clip(1, len(from_nm) - 1)
+    left = right - 1
+    step = from_nm[right] - from_nm[left]
+    # A hole in the axis is as blind as a short one.
+    widest = max(10 * np.median(np.diff(from_nm)), 25.0)
+    inside = np.minimum(to_nm - from_nm[left], from_nm[right] - to_nm) > AXIS_TOLERANCE_NM
+    if (holes := np.flatnonzero(inside & (step > widest))).size:
+        raise RangeError(
+            f"the scans have no points between {from_nm[left[holes[0]]]:.6g} and "
+            f"{from_nm[right[holes[0]]]:.6g} nm; export the whole spectrum, or retrain with --range"
+        )
+    weight = (to_nm - from_nm[left]) / step
+    # A point that is on the grid must not pick up a NaN from its neighbour.
+    nearest = np.where(weight < 0.5, left, right)
+    left, right = np.where(inside, left, nearest), np.where(inside, right, nearest)
+    with np.errstate(invalid="ignore"):
+        return absorbance[:, left] + (absorbance[:, right] - absorbance[:, left]) * weight

@@ -1,0 +1,1 @@
+"""The workstation: estimators, validation, export and reports."""
