@@ -144,4 +144,5 @@ def resample(from_nm: Floats, absorbance: Floats, to_nm: Floats) -> Floats:
     nearest = np.where(weight < 0.5, left, right)
     left, right = np.where(inside, left, nearest), np.where(inside, right, nearest)
     with np.errstate(invalid="ignore"):
-        return absorbance[:, left] + (absorbance[:, right] - absorbance[:, left]) * weight
+        rise: Floats = (absorbance[:, right] - absorbance[:, left]) * weight
+        return absorbance[:, left] + rise
