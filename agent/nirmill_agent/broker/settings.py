@@ -1,0 +1,138 @@
+"""Where the broker is, and how both sides prove who they are."""
+
+import ipaddress
+import os
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+from nirmill_drivers.errors import InputError
+
+PASSWORD_VARIABLE = "NIRMILL_MQTT_PASSWORD"
+
+_PORTS = {"mqtt": 1883, "mqtts": 8883}
+_FILE_KEYS = ("ca_file", "cert_file", "key_file", "password_file")
+_KEYS = {
+    **dict.fromkeys(("url", "username", "password", "password_env", *_FILE_KEYS), str),
+    "allow_clear_password": bool,
+    "keepalive_s": int,
+}
+_TYPE_NAMES = {str: "text in quotes", bool: "true or false", int: "a whole number"}
+
+
+def is_loopback(host: str) -> bool:
+    """Whether a host is this machine for certain, with no name lookup to trust."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def read_secret(file: Path | None, variable: str) -> str | None:
+    """Return the line in ``file``, or else the environment variable if it is set."""
+    if file is None:
+        return os.environ.get(variable) or None
+    try:
+        secret = file.read_text(encoding="utf-8-sig").strip("\r\n")
+    except OSError as error:
+        raise InputError(f"{file}: cannot read the password ({error.strerror})") from None
+    except UnicodeError:
+        raise InputError(f"{file}: save the password as UTF-8 text") from None
+    if not secret or "\n" in secret:
+        raise InputError(f"{file}: must hold the password alone, on one line")
+    return secret
+
+
+@dataclass(frozen=True)
+class BrokerSettings:
+    """Checked when made, so that a mistake shows at start-up and before any connection."""
+
+    url: str
+    ca_file: Path | None = None
+    cert_file: Path | None = None
+    key_file: Path | None = None
+    username: str | None = None
+    password: str | None = field(default=None, repr=False)
+    allow_clear_password: bool = False
+    keepalive_s: int = 10
+
+    def __post_init__(self) -> None:
+        host, _ = self.address
+        if not 5 <= self.keepalive_s <= 3600:
+            raise InputError(f"keepalive_s is {self.keepalive_s}; choose 5 to 3600")
+        if self.password is not None and self.username is None:
+            raise InputError("a broker password needs a username too")
+        if self.key_file and not self.cert_file:
+            raise InputError("a client key needs its certificate too (cert_file, --mqtt-cert)")
+        if self.uses_tls:
+            self.tls_context()
+        elif self.ca_file or self.cert_file:
+            raise InputError(f"certificates are given but {self.url} has no TLS; use mqtts://")
+        elif self.password is not None and not (is_loopback(host) or self.allow_clear_password):
+            raise InputError(
+                f"the password would travel to {host} unencrypted; use mqtts://, or inside a VPN "
+                "set allow_clear_password = true (--mqtt-allow-clear-password)"
+            )
+
+    @classmethod
+    def from_table(cls, table: Mapping[str, Any], folder: Path) -> Self:
+        """Read an ``[mqtt]`` table, whose paths are relative to ``folder``."""
+        for key, value in table.items():
+            if key not in _KEYS:
+                raise InputError(f"unknown key mqtt.{key}; the keys are {', '.join(_KEYS)}")
+            if type(value) is not _KEYS[key]:
+                raise InputError(f"mqtt.{key} must be {_TYPE_NAMES[_KEYS[key]]}")
+        if "url" not in table:
+            raise InputError('mqtt.url is missing; for example url = "mqtt://127.0.0.1:1883"')
+        if sum(key.startswith("password") for key in table) > 1:
+            raise InputError("give only one of mqtt.password, password_file and password_env")
+        values = {
+            key: folder / value if key in _FILE_KEYS else value for key, value in table.items()
+        }
+        file, variable = values.pop("password_file", None), values.pop("password_env", None)
+        if "password" not in values and (file or variable or "username" in values):
+            values["password"] = read_secret(file, variable or PASSWORD_VARIABLE)
+            if variable and values["password"] is None:
+                raise InputError("the variable that mqtt.password_env names is not set")
+        return cls(**values)
+
+    @property
+    def uses_tls(self) -> bool:
+        return urlsplit(self.url).scheme == "mqtts"
+
+    @property
+    def address(self) -> tuple[str, int]:
+        # These messages never quote the URL: a mistaken one may hold a password.
+        if "@" in self.url:
+            raise InputError(
+                "the broker's url must hold no user or password; give them as username and "
+                "password_file (--mqtt-user, --mqtt-password-file)"
+            )
+        try:
+            parts = urlsplit(self.url)
+            if parts.hostname and parts.port != 0 and not (parts.path.strip("/") or parts.query):
+                return parts.hostname, parts.port or _PORTS[parts.scheme]
+        except (KeyError, ValueError):
+            pass
+        raise InputError("the broker's url must look like mqtt://HOST:1883 or mqtts://HOST:8883")
+
+    def tls_context(self) -> ssl.SSLContext:
+        """Verify chain and host name, against ``ca_file`` or else the system's authorities."""
+        try:
+            context = ssl.create_default_context(cafile=self.ca_file)
+        except OSError as error:
+            raise InputError(f"{self.ca_file}: not a readable PEM certificate ({error})") from None
+        # Python 3.13 turns this on, and then rejects most home-made authorities.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        if self.cert_file:
+            try:
+                context.load_cert_chain(self.cert_file, self.key_file, password="")
+            except OSError as error:
+                raise InputError(
+                    f"{self.cert_file}: needs a readable PEM certificate and its own unencrypted "
+                    f"key, in {self.key_file or 'the same file'} ({error})"
+                ) from None
+        return context

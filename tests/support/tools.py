@@ -1,0 +1,37 @@
+"""Outside programs that tests need, and waiting on what other processes do."""
+
+import os
+import shutil
+import socket
+import time
+
+import pytest
+
+
+def need_tool(name):
+    """The program's path. If it is absent, skip; or fail, where every tool is promised."""
+    path = shutil.which(name) or shutil.which(name, path="/usr/sbin:/usr/local/sbin")
+    if path is None:
+        if os.environ.get("NIRMILL_REQUIRE_TOOLS") == "1":
+            pytest.fail(f"{name} is not installed")
+        pytest.skip(f"needs {name} on PATH")
+    return path
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def wait_until(condition, what="the condition", timeout_s=60):
+    """Poll until the condition gives something true, and return that."""
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"waited {timeout_s} s for {what}"
+        time.sleep(0.02)
+    return value
