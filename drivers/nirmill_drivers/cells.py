@@ -1,0 +1,102 @@
+"""Text in table cells: kept from acting as a formula, and read back as text or as numbers."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from nirmill_drivers.arrays import Floats
+from nirmill_drivers.errors import InputError
+
+DecimalMark: TypeAlias = Literal[".", ","]
+
+_FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
+_SIGNED = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?")
+_SPELLINGS: dict[DecimalMark, re.Pattern[str]] = {
+    mark: re.compile(
+        rf"[+-]?((\d+|[1-9]\d\d?([{group} '\u2019]\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)"
+        r"([eE][+-]?\d+)?"
+    )
+    for mark, group in ((".", ","), (",", "."))
+}
+_MISSING = frozenset(
+    {"", "na", "nan", "nd", "nm", "nt", "ns", "nb", "ka", "none", "null", "missing", "pending"}
+    | {"notdetermined", "notmeasured", "nottested", "notavailable"}
+)
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|#N/A|#NV")
+
+
+class Ambiguous(str):
+    """A cell such as ``2.657`` in a file that does not show which mark is its decimal one."""
+
+
+def guard(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    return f"'{text}" if _FORMULA.match(text) and not _SIGNED.fullmatch(text) else text
+
+
+def unguard(text: str) -> str:
+    """Undo `guard`, and nothing else."""
+    return text[1:] if text.startswith("'") and guard(text[1:]) == text else text
+
+
+def tidy(text: str) -> str:
+    """Remove the differences between two cells that the eye cannot see."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text).replace("\xa0", " ")
+        text = text.replace("\u200b", "").replace("\ufeff", "")
+    return unguard(text.replace("\0", "").strip())
+
+
+def plain_number(text: str, mark: DecimalMark) -> str | None:
+    """Respell a number whose decimal mark is ``mark`` as Python does; None if it is not one."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).replace("−", "-")
+    if not _SPELLINGS[mark].fullmatch(text):
+        return None
+    return re.sub(rf"[^\deE+\-{mark}]", "", text).replace(",", ".")
+
+
+def is_missing(text: str) -> bool:
+    """Whether a cell is one of the ways in which people say that there is no value."""
+    letters = re.sub(r"[\s./?\-–—_]", "", text).casefold()
+    return letters in _MISSING or bool(_SPREADSHEET_ERROR.fullmatch(text))
+
+
+def numbers(cells: Sequence[str], name: str, origin: str) -> Floats:
+    """Parse a column of lab values; a blank, ``n.d.``, ``n/a`` or ``-`` becomes NaN.
+
+    Raises
+    ------
+    InputError
+        For other text, for a bound such as ``<0.5``, and where ``1,234`` could be either number.
+    """
+    values = np.full(len(cells), np.nan)
+    for row, cell in enumerate(cells):
+        try:
+            values[row] = _lab_value(cell)
+        except ValueError as error:
+            raise InputError(
+                f"{origin}: column '{name}', data row {row + 1}: {cell[:40]!r} {error}"
+            ) from None
+    return values
+
+
+def _lab_value(cell: str) -> float:
+    text = cell.strip()
+    point, comma = plain_number(text, "."), plain_number(text, ",")
+    if isinstance(cell, Ambiguous) or (point and comma and "," in text):
+        raise ValueError(
+            "could have a decimal mark or a thousands mark; "
+            "save the numbers without thousands marks and with a decimal point"
+        )
+    if (plain := point or comma) and math.isfinite(value := float(plain)):
+        return value
+    if is_missing(text):
+        return math.nan
+    if text[0] in "<>≤≥":
+        raise ValueError("is a bound, not a value; enter a number or leave the cell blank")
+    raise ValueError("is not a number; correct it or leave the cell blank")

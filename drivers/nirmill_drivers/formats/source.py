@@ -1,0 +1,89 @@
+"""A file's bytes, and the limits on what a reader will take from them."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from nirmill_drivers.errors import InputError, NirmillError
+
+MAX_FILE_BYTES = 2**30
+MAX_LINE_CHARACTERS = 2**24
+MAX_CHANNELS = 250_000
+MAX_ROWS = 2_000_000
+MAX_VALUES = 200_000_000
+
+# With more code pages to choose from, a few accents among many numbers are often misjudged.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp1251")
+
+
+@dataclass(frozen=True)
+class Source:
+    """One file, read once, so that what is parsed is what was checked."""
+
+    path: Path
+    data: bytes
+
+    @classmethod
+    def read(cls, path: Path) -> "Source":
+        try:
+            if path.stat().st_size <= MAX_FILE_BYTES:
+                with path.open("rb") as file:
+                    # A pipe has no size to check beforehand.
+                    data = file.read() if path.is_file() else file.read(MAX_FILE_BYTES + 1)
+                if not data:
+                    raise InputError(f"{path}: the file is empty; export it again")
+                if len(data) <= MAX_FILE_BYTES:
+                    return cls(path, data)
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}; check the name and the rights") from None
+        raise InputError(f"{path}: the file is above the limit of 1 GiB; split it")
+
+    def error(self, message: str) -> InputError:
+        return InputError(f"{self.path}: {message}")
+
+    def check_size(self, scans: int, channels: int) -> None:
+        """Refuse before allocating."""
+        for count, limit, what in (
+            (channels, MAX_CHANNELS, "points per spectrum"),
+            (scans, MAX_ROWS, "rows"),
+            (scans * channels, MAX_VALUES, "values"),
+        ):
+            if count > limit:
+                raise self.error(f"it has more than the limit of {limit:,} {what}; split the file")
+
+    def lines(self) -> Iterator[str]:
+        """Yield the text, line ends included."""
+        encoding = "ascii" if self.data.isascii() else self._encoding()
+        text = io.TextIOWrapper(io.BytesIO(self.data), encoding, errors="replace", newline="")
+        while line := text.readline(MAX_LINE_CHARACTERS):
+            if len(line) == MAX_LINE_CHARACTERS:
+                raise self.error(
+                    f"a line is above the limit of {MAX_LINE_CHARACTERS:,} characters; "
+                    "export the file again"
+                )
+            yield line
+
+    def _encoding(self) -> str:
+        import chardet
+
+        found = chardet.detect(self.data, max_bytes=len(self.data), include_encodings=_ENCODINGS)
+        if found["encoding"] is None:
+            raise self.error(
+                "this is not a known format; save it as CSV, Excel, OPUS, SPC, SPA or JCAMP-DX"
+            )
+        return found["encoding"]
+
+    @contextmanager
+    def parsing(self, kind: str) -> Iterator[None]:
+        """Report whatever a parser raises on bad bytes as a damaged file."""
+        try:
+            yield
+        except NirmillError:
+            raise
+        except Exception as error:
+            raise self.error(
+                f"this {kind} file is damaged, cut short or of an unknown kind "
+                f"({str(error)[:120] or type(error).__name__}); export it again"
+            ) from error
