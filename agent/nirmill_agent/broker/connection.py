@@ -25,8 +25,10 @@ from nirmill_agent.broker.events import (
     Will,
 )
 from nirmill_agent.broker.settings import BrokerSettings
+from nirmill_agent.messages import MAX_MESSAGE_BYTES
 
-MAX_INCOMING_BYTES = 16 * 2**20
+# Mosquitto drops what exceeds this window plus its queue of 1,000, and says nothing.
+_INCOMING_WINDOW = 4096
 _DEFAULT_WINDOW = 20
 _LARGEST_WINDOW = 100
 _PUBLISH_OVERHEAD_BYTES = 10
@@ -94,7 +96,8 @@ class Connection:
         properties = None
         if self._offer.mqtt5 and not bare:
             properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-            properties.MaximumPacketSize = MAX_INCOMING_BYTES
+            properties.MaximumPacketSize = MAX_MESSAGE_BYTES
+            properties.ReceiveMaximum = _INCOMING_WINDOW
         host, port = self._settings.address
         self._client.connect(host, port, self._settings.keepalive_s, properties=properties)
         stream = cast(socket.socket | None, self._client.socket())
