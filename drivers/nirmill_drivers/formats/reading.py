@@ -31,7 +31,7 @@ FORMATS = (
     Format("omnic", rb"Spectral Data File", "spa"),
     Format("nirscan_dat", rb"tpl\0", "dat"),
     Format("jcamp", rb"(?i)(\xef\xbb\xbf)?(\s|\$\$[^\r\n]*+)*+## ?(TITLE|JCAMP)", "j?dx|jcm|jcamp"),
-    Format("spc", rb"(?s).[KLM].{0,254}\0", "spc", "formats"),
+    Format("spc", rb"(?s)(?!PK\x03\x04).[KLM].{0,254}\0", "spc", "formats"),
     Format("spectra_table", b"", "csv|tsv|txt|dpt|prn|asc|xls[xmb]?|ods"),
 )
 _SUFFIXES = re.compile("|".join(kind.suffixes for kind in FORMATS), re.IGNORECASE)

@@ -1,0 +1,35 @@
+"""What the drivers that play files have in common."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from nirmill_drivers.driver import Reading
+from nirmill_drivers.formats import Hints
+from nirmill_drivers.spectra import AxisUnit, Quantity, Spectra
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    path: Path
+    quantity: Quantity | None = None
+    axis: AxisUnit | None = None
+
+    @property
+    def hints(self) -> Hints:
+        return Hints(self.quantity, self.axis)
+
+
+def readings(spectra: Spectra) -> Iterator[Reading]:
+    """Yield each scan as absorbance, with the marks that its file gave it."""
+    wavelengths_nm = spectra.wavelengths_nm
+    blank = [""] * len(spectra)
+    serials, marks = (spectra.columns.get(name, blank) for name in ("instrument", "simulated"))
+    for row, absorbance in enumerate(spectra.absorbance()):
+        yield Reading(
+            wavelengths_nm,
+            absorbance,
+            sample=spectra.samples[row],
+            serial=serials[row] or None,
+            simulated=marks[row] == "true",
+        )

@@ -1,0 +1,93 @@
+"""A simulated spectrometer that gives raw counts, as a real one does."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import numpy as np
+
+from nirmill_drivers.arrays import Floats
+from nirmill_drivers.driver import Context, Driver, Identity, Reading, Subject
+from nirmill_drivers.options import Between, parse_options
+from nirmill_drivers.simulator import MATERIALS, MaterialName
+from nirmill_drivers.simulator.optics import EMPTY_REFLECTANCE, WHITE_REFLECTANCE, Spectrometer
+
+
+@dataclass(frozen=True)
+class Options:
+    material: MaterialName = MaterialName.RICE
+    seed: Annotated[int, Between(0)] = 0
+    fakes: Annotated[float, Between(0, 1)] = 0.0
+    bad_scans: Annotated[float, Between(0, 1)] = 0.0
+    sequence: tuple[Literal["empty", "white", "sample"], ...] = ()
+    hold: Annotated[int, Between(1)] = 10
+
+
+class SimulatedDriver(Driver):
+    """Repacks one sample until its result is committed, then takes the next.
+
+    With a ``sequence`` it instead shows each of those things for ``hold`` scans, in a loop.
+    """
+
+    def __init__(self, options: Mapping[str, Any], context: Context) -> None:
+        self._options = parse_options(Options, options, "instrument")
+        self._material = MATERIALS[self._options.material]
+        # A stream of its own: these must not be the samples of the table with the same seed.
+        self._rng = np.random.default_rng([self._options.seed, 1])
+        self._instrument = Spectrometer(
+            self._material.wavelengths_nm, self._material.noise_counts, self._rng
+        )
+        self._samples = self._scans = 0
+        self._next_sample()
+
+    def open(self, timeout_s: float) -> Identity:
+        material = self._options.material
+        return Identity(
+            serial=f"simulated-{material}",
+            wavelengths_nm=self._material.wavelengths_nm,
+            settings={"material": material.value},
+            references=("dark", "white"),
+            simulated=True,
+        )
+
+    def read(self, subject: Subject, timeout_s: float) -> Reading:
+        shown = self._on_window() if subject == "sample" else subject
+        reflectance: Floats | float
+        if shown == "sample":
+            reflectance = self._cup if self._options.sequence else self._pack()
+        else:
+            reflectance = {"dark": 0, "white": WHITE_REFLECTANCE, "empty": EMPTY_REFLECTANCE}[shown]
+        counts = self._instrument.counts(reflectance)
+        return Reading(
+            self._material.wavelengths_nm,
+            counts,
+            sample=f"SIM{self._options.seed}-{self._samples:05}" if shown == "sample" else None,
+            simulated=True,
+            diagnostics={
+                "lamp_level": self._instrument.lamp_level,
+                "temperature_c": round(self._rng.normal(31, 0.05), 2),
+            },
+        )
+
+    def committed(self, reading: Reading) -> None:
+        if not self._options.sequence:
+            self._next_sample()
+
+    def _on_window(self) -> str:
+        sequence = self._options.sequence
+        if not sequence:
+            return "sample"
+        step, held = divmod(self._scans, self._options.hold)
+        self._scans += 1
+        if step and not held and sequence[(step - 1) % len(sequence)] == "sample":
+            self._next_sample()
+        return sequence[step % len(sequence)]
+
+    def _next_sample(self) -> None:
+        self._samples += 1
+        self._powder = self._material.delivery(self._rng.random() < self._options.fakes, self._rng)
+        self._lamp_fails = self._rng.random() < self._options.bad_scans
+        self._cup = self._pack()
+
+    def _pack(self) -> Floats | float:
+        return 0.0 if self._lamp_fails else self._instrument.pack(self._powder)
