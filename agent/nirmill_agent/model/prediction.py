@@ -18,6 +18,7 @@ class Flag(IntFlag):
     BELOW_RANGE = 16
     ABOVE_RANGE = 32
     ARTEFACT = 64
+    LEVEL = 128
 
 
 REASONS = {
@@ -25,7 +26,8 @@ REASONS = {
     Flag.GH: "the sample is far from the centre of the calibration samples (GH)",
     Flag.NH: "no calibration sample is close to this one (NH)",
     Flag.RESIDUAL: "the spectrum has features that the calibration samples lack (residual)",
-    Flag.ARTEFACT: "the spectrum has a spike or a step; scan again",
+    Flag.ARTEFACT: "part of the spectrum is far off, as from a spike or a step; scan again",
+    Flag.LEVEL: "the absorbance level is unlike the calibration's; check cup and white reference",
     Flag.BELOW_RANGE: "{target} is below the calibrated range",
     Flag.ABOVE_RANGE: "{target} is above the calibrated range",
 }
