@@ -81,7 +81,8 @@ def export_table(
         *(absorbance.header if absorbance else ()),
     ]
     rows = (
-        _row(result, targets, checks) + (absorbance.of(result) if absorbance else [])
+        _row(result, targets, checks)
+        + (["absorbance", *absorbance.of(result)] if absorbance else [])
         for result in selected_results(database, selection)
     )
     return Table(header, rows)
@@ -147,7 +148,7 @@ class _Absorbance:
         ):
             uses[axis] = count
         self._axis = _shared_axis([np.frombuffer(axis, "<f8") for axis, _ in uses.most_common()])
-        self.header = [np.format_float_positional(nm, trim="-") for nm in self._axis]
+        self.header = ["quantity", *(np.format_float_positional(nm, trim="-") for nm in self._axis)]
 
     def of(self, result: Any) -> list[Cell]:
         found = self._database.execute(
@@ -175,4 +176,5 @@ def _shared_axis(axes: list[Floats]) -> Floats:
             f"the spectra come from instruments with different ranges ({ranges}); "
             "choose some with --station, --product, --since or --until"
         )
-    return axes[0][(axes[0] >= low - AXIS_TOLERANCE_NM) & (axes[0] <= high + AXIS_TOLERANCE_NM)]
+    covered = (axes[0] >= low - AXIS_TOLERANCE_NM) & (axes[0] <= high + AXIS_TOLERANCE_NM)
+    return np.compress(covered, axes[0])

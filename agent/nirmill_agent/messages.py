@@ -17,7 +17,8 @@ from nirmill_drivers.errors import InputError
 
 ROOT = "nirmill/v1"
 #: Sites, stations, consumers and command ids are topic levels, so they hold no ``/``, ``+``, ``#``.
-NAME_PATTERN = r"^\w[\w.-]{0,63}$"
+#: The lookahead is for Python, whose ``$`` also matches before a final newline.
+NAME_PATTERN = r"^\w[\w.-]{0,63}$(?!\n)"
 MAX_MESSAGE_BYTES = 16 << 20
 #: A backlog runs at full speed while it is less than this many results ahead of a receipt.
 RECEIPT_WINDOW = 400
@@ -199,7 +200,10 @@ class CheckCell(TypedDict):
 
 
 class ActiveModel(TypedDict):
-    """The model in one slot of a product. "why" says in plain words how it came there."""
+    """The model in one slot of a product. "why" says in plain words how it came there.
+
+    "previous" is the SHA-256 of the model that a rollback would bring back.
+    """
 
     slot: str
     id: Name
@@ -207,6 +211,7 @@ class ActiveModel(TypedDict):
     why: str
     targets: list[str]
     simulated: bool
+    previous: NotRequired[str | None]
 
 
 class Product(TypedDict):
@@ -255,10 +260,13 @@ class Receipt(TypedDict):
     time: NotRequired[Time]
 
 
-class Command(TypedDict):
+class Identified(TypedDict):
+    id: Name
+
+
+class Command(Identified):
     """The fields of every command. "clock" says that "expires" counts from health's "time"."""
 
-    id: Name
     expires: Time
     clock: NotRequired[Name]
 
@@ -305,10 +313,37 @@ class CorrectCommand(Command):
     why: Text
 
 
-class Reply(TypedDict):
+class Manifest(Origin):
+    """What a push's signature covers. "replace_own" agrees to replace an adjusted model."""
+
+    product: str
+    slot: str
+    sha256: Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
+    size: Count
+    counter: Seq
+    rollback: bool
+    replace_own: bool
+
+
+class PushCommand(Command):
+    """Offer a model. "manifest" holds the manifest's JSON, and "signature" is Ed25519."""
+
+    manifest: bytes
+    signature: bytes
+
+
+class ChunkCommand(Command):
+    """A piece of the model that was offered under "counter"."""
+
+    counter: Seq
+    offset: Count
+    data: bytes
+    last: bool
+
+
+class Reply(Identified):
     """The answer to one command; the message is for the operator."""
 
-    id: Name
     ok: bool
     message: str
     data: dict[str, Any]

@@ -1,0 +1,21 @@
+import logging
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def run(
+    file: Annotated[Path, typer.Argument(metavar="STATION.toml", help="The configuration.")],
+    verbose: Annotated[bool, typer.Option("--verbose", help="Log every result too.")] = False,
+) -> None:
+    """Run a station: scan, record each result in the journal, and publish it over MQTT.
+
+    It keeps going without its broker or its instrument, and stops cleanly on SIGTERM or Ctrl-C.
+    """
+    from nirmill_agent.station.config import load_config
+    from nirmill_agent.station.daemon import run_station
+
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("nirmill_agent").setLevel(logging.DEBUG if verbose else logging.INFO)
+    run_station(load_config(file))

@@ -1,0 +1,1 @@
+"""Signed model rollout: keys, manifests, and the sending side of a push."""

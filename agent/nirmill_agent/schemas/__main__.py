@@ -1,0 +1,3 @@
+from nirmill_agent.schemas import write_schemas
+
+write_schemas()

@@ -1,0 +1,44 @@
+"""Standing alarms, and the events that tell of them and of other happenings."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from nirmill_agent.messages import Alarm, Event, timestamp
+from nirmill_agent.station.journal import Journal
+from nirmill_agent.station.store import StorageError
+
+log = logging.getLogger(__name__)
+
+
+class Alarms:
+    """Never raises: an event that cannot be recorded goes to ``on_unrecorded`` instead."""
+
+    def __init__(self, journal: Journal) -> None:
+        self.standing: dict[str, Alarm] = {}
+        self.on_unrecorded: Callable[[Event], object] = lambda event: None
+        self._journal = journal
+
+    def set(self, code: str, message: str | None) -> None:
+        """Raise an alarm or, with no message, clear it. Only a change makes an event."""
+        if message is None:
+            if ended := self.standing.pop(code, None):
+                self._record("cleared", code, f"no longer so: {ended['message']}")
+        elif code in self.standing:
+            self.standing[code] = {**self.standing[code], "message": message}
+        else:
+            self.standing[code] = Alarm(code=code, message=message, since=timestamp())
+            self._record("alarm", code, message)
+
+    def notice(self, code: str, message: str, **data: Any) -> None:
+        self._record("notice", code, message, **data)
+
+    def _record(self, kind: str, code: str, message: str, **data: Any) -> None:
+        # File names that are not UTF-8 reach messages as characters that JSON cannot hold.
+        message = message.encode(errors="replace").decode()
+        log.log(logging.WARNING if kind == "alarm" else logging.INFO, "%s: %s", kind, message)
+        event = self._journal.draft_event(kind, code, message, **data)
+        try:
+            self._journal.add_event(event)
+        except StorageError:
+            self.on_unrecorded(event)

@@ -1,0 +1,121 @@
+"""The one handler of commands, whether they come over MQTT or the local socket."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from nirmill_agent.messages import (
+    ChunkCommand,
+    Command,
+    CorrectCommand,
+    Health,
+    Identified,
+    LabelCommand,
+    PushCommand,
+    ReferenceCommand,
+    ReplayCommand,
+    Reply,
+    ScanCommand,
+    decode,
+)
+from nirmill_agent.station.answers import Answer, RefusalError
+from nirmill_agent.station.backlog import Backlog
+from nirmill_agent.station.corrections import correct_sample
+from nirmill_agent.station.gate import Gate
+from nirmill_agent.station.installer import Installer
+from nirmill_agent.station.journal import Journal
+from nirmill_agent.station.labels import CHECK_CELL_ID, sample_id
+from nirmill_agent.station.scanner import Scanner
+from nirmill_drivers.errors import InputError, NirmillError
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Commands:
+    gate: Gate
+    scanner: Scanner
+    journal: Journal
+    backlog: Backlog
+    installer: Installer
+    health: Callable[[], Health]
+
+    def __post_init__(self) -> None:
+        self._handlers: dict[str, tuple[type, Callable[[Any], Awaitable[Answer]]]] = {
+            "replay": (ReplayCommand, self._replay),
+            "scan": (ScanCommand, self._scan),
+            "label": (LabelCommand, self._label),
+            "reference": (ReferenceCommand, self._reference),
+            "correct": (CorrectCommand, self._correct),
+            "push": (PushCommand, self.installer.offer),
+            "chunk": (ChunkCommand, self.installer.chunk),
+        }
+
+    async def handle(self, name: str, payload: bytes, is_remote: bool) -> Reply | None:
+        """Run a command. One too malformed to have an id gets no reply."""
+        try:
+            command_id = decode(payload, Identified)["id"]
+        except InputError as error:
+            log.info("ignored a %s command: %s", name, error)
+            return None
+        try:
+            message, data = await self._run(name, payload, is_remote)
+        except (NirmillError, OSError) as error:
+            data = error.data if isinstance(error, RefusalError) else {}
+            return Reply(id=command_id, ok=False, message=str(error), data=data)
+        return Reply(id=command_id, ok=True, message=message, data=data)
+
+    async def _run(self, name: str, payload: bytes, is_remote: bool) -> Answer:
+        if name == "status" and not is_remote:
+            return "running", {"health": self.health()}
+        if name not in self._handlers:
+            raise InputError(f"there is no command {name!r}; use {', '.join(self._handlers)}")
+        shape, handler = self._handlers[name]
+        command: Command = decode(payload, shape)
+        self.gate.admit(name, command, is_remote)
+        return await handler(command)
+
+    async def _replay(self, command: ReplayCommand) -> Answer:
+        name = command.get("journal", self.journal.current.id)
+        if name not in self.journal.volumes:
+            raise InputError(f"the station holds no journal {name}; health lists those it has")
+        volume, stream = self.journal.volumes[name], command.get("stream", "results")
+        first, last = command["from_seq"], min(command.get("to_seq", 2**53), volume.newest(stream))
+        missing = self.journal.missing(volume, stream, first, last)
+        self.backlog.request(name, stream, first, last)
+        count = max(0, last - first + 1) - sum(high - low + 1 for low, high in missing)
+        return f"replaying {count} {stream}", {
+            "journal": name,
+            "stream": stream,
+            "missing": missing,
+        }
+
+    async def _scan(self, command: ScanCommand) -> Answer:
+        sample = sample_id(command["sample"]) if "sample" in command else None
+        if command.get("check"):
+            sample = CHECK_CELL_ID
+        result, standing = await self.scanner.scan(command.get("product"), sample)
+        said = "; ".join([f"result {result['seq']} is {result['status']}", *result["reasons"]])
+        return standing or said, {"result": result}
+
+    async def _label(self, command: LabelCommand) -> Answer:
+        labels = self.scanner.labels
+        if "product" not in command and "sample" not in command:
+            raise InputError("give a product, a sample id, or both")
+        sample = sample_id(command["sample"]) if "sample" in command else None
+        if "product" in command:
+            labels.select(command["product"])
+        if sample is not None:
+            labels.expect(sample)
+        product, sample = labels.product, labels.sample
+        message = f"product: {product or 'none'}; next sample: {sample or 'no id'}"
+        return message, {"product": product, "sample": sample}
+
+    async def _reference(self, command: ReferenceCommand) -> Answer:
+        subject, new_lamp = command.get("subject", "white"), command.get("new_lamp", False)
+        message = await self.scanner.take_reference(subject, new_lamp)
+        return message, {"reference": self.scanner.optics.references.id}
+
+    async def _correct(self, command: CorrectCommand) -> Answer:
+        return correct_sample(self.journal, command), {}

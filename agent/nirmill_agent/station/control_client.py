@@ -1,0 +1,50 @@
+"""Asks a running station for something through the socket in its data folder.
+
+A request is the command's name and its JSON, each on a line; the answer is one line.
+"""
+
+import socket
+from contextlib import chdir
+from pathlib import Path
+from typing import Any
+
+from nirmill_agent.messages import Reply, decode, encode, new_command
+from nirmill_drivers.errors import NirmillError
+
+SOCKET_FILE = "control.sock"
+
+
+class NotRunningError(NirmillError):
+    """No station listens in this data folder."""
+
+
+def ask(data_dir: Path, name: str, timeout_s: float, **arguments: Any) -> Reply:
+    """Return the station's reply, or raise its refusal. Arguments that are None are left out."""
+    given = {key: value for key, value in arguments.items() if value is not None}
+    try:
+        request = b"%s\n%s\n" % (name.encode(), encode(new_command(None, **given)))
+        with socket.socket(socket.AF_UNIX) as stream, stream.makefile("rb") as answers:
+            stream.settimeout(timeout_s)
+            # A socket's path may have only about 100 bytes, which a relative one always fits.
+            with chdir(data_dir):
+                stream.connect(SOCKET_FILE)
+            stream.sendall(request)
+            answer = answers.readline()
+    except UnicodeError:
+        raise NirmillError("the command's text is not valid UTF-8") from None
+    except (FileNotFoundError, ConnectionRefusedError):
+        raise NotRunningError(
+            f"{data_dir}: no station is running; start it with nirmill run"
+        ) from None
+    except PermissionError:
+        raise NirmillError(f"{data_dir}: no permission; run this as the station's user") from None
+    except OSError as error:
+        raise NirmillError(
+            f"{data_dir}: the station gave no answer ({error}); see its log"
+        ) from None
+    if not answer:
+        raise NirmillError(f"{data_dir}: the station stopped before it answered; see its log")
+    reply = decode(answer, Reply)
+    if not reply["ok"]:
+        raise NirmillError(reply["message"])
+    return reply

@@ -1,0 +1,33 @@
+"""Tells systemd that the station is ready and alive. Does nothing outside a unit."""
+
+import os
+import socket
+import time
+from contextlib import suppress
+
+
+def notify(state: str) -> None:
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+            channel.setblocking(False)
+            channel.sendto(state.encode(), "\0" + address[1:] if address[0] == "@" else address)
+
+
+def still_working() -> None:
+    """Ask for patience during one long job that is getting somewhere."""
+    notify("WATCHDOG=1\nEXTEND_TIMEOUT_USEC=60000000")
+
+
+class Watchdog:
+    """Is fed only while the scan loop keeps coming round, so that systemd restarts a stuck one."""
+
+    def __init__(self, longest_round_s: float) -> None:
+        self._longest_round_s = longest_round_s
+        self._progress_at = time.monotonic()
+
+    def note_progress(self) -> None:
+        self._progress_at = time.monotonic()
+
+    def feed(self) -> None:
+        if time.monotonic() - self._progress_at <= self._longest_round_s:
+            notify("WATCHDOG=1")

@@ -1,0 +1,80 @@
+"""The chores between scans: saving cursors, repairing the journal, noting clock and trends."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from nirmill_agent.station.health import HealthReport
+from nirmill_agent.station.installer import Installer
+from nirmill_agent.station.lineage import begin_run
+from nirmill_agent.station.store import StorageError
+from nirmill_agent.station.systemd import Watchdog
+
+_TICK_S = 0.25
+_SAVE_S = 2.0
+_TREND_S = 3600.0
+
+
+class Upkeep:
+    def __init__(
+        self,
+        report: HealthReport,
+        installer: Installer,
+        watchdog: Watchdog,
+        send_health: Callable[[], object],
+    ) -> None:
+        self._report = report
+        self._journal = report.journal
+        self._alarms = report.scanner.alarms
+        # Each chore has its period, and its first run comes after one period.
+        self._chores: list[tuple[float, Callable[[], object]]] = [
+            (0, self._repair),
+            (0, self._watch_clock),
+            (0, send_health),
+            (0, watchdog.feed),
+            # Saving first lets the next result's commit carry what is noted after it.
+            (_SAVE_S, self._journal.store.save),
+            (_SAVE_S, self.remember),
+            (_SAVE_S, self._journal.store.restore_reserve),
+            (_SAVE_S, installer.record_changes),
+            (_SAVE_S, installer.drop_abandoned),
+            (_TREND_S, self._record_trend),
+        ]
+
+    async def run(self) -> None:
+        threading.Thread(target=self._journal.store.check_if_large, daemon=True).start()
+        done_at = [time.monotonic()] * len(self._chores)
+        while True:
+            await asyncio.sleep(_TICK_S)
+            now = time.monotonic()
+            for index, (period_s, chore) in enumerate(self._chores):
+                if now - done_at[index] >= period_s:
+                    done_at[index] = now
+                    with suppress(StorageError):
+                        chore()
+
+    def remember(self) -> None:
+        self._report.backlog.remember()
+        self._report.receipts.remember()
+
+    def _repair(self) -> None:
+        store = self._journal.store
+        if store.damaged:
+            store.repair()
+        if store.salvaged:
+            begin_run(self._journal)
+            self._report.backlog.catch_up()
+
+    def _watch_clock(self) -> None:
+        if jump_s := self._report.clock.jumped_s():
+            message = f"the clock was set by {jump_s:+.0f} s; seq still gives the true order"
+            self._alarms.notice("clock_jump", message, jump_s=jump_s)
+
+    def _record_trend(self) -> None:
+        optics = self._report.scanner.optics
+        if readings := optics.instrument.diagnostics:
+            message = ", ".join(f"{name} {value:.4g}" for name, value in readings.items())
+            white_level, _ = optics.references.lamp
+            self._alarms.notice("trend", message, diagnostics=readings, lamp_level=white_level)

@@ -1,0 +1,186 @@
+"""A station in a real process, with toy models whose answers are known in advance."""
+
+import json
+import os
+import subprocess
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from nirmill_agent.model.card import FORMAT_VERSION, METADATA_KEY
+from nirmill_agent.station.control_client import NotRunningError, ask
+from tests.support.bench_driver import AXIS_NM, absorbance_of
+from tests.support.cli import NIRMILL, nirmill, rows
+from tests.support.tools import wait_until
+
+TOPIC = "nirmill/v1/north-mill/intake-1"
+
+_GRAPH = """
+<ir_version: 8, opset_import: ["": 17]>
+toy (double[N, {channels}] absorbance)
+    => (double[N, 1] value, double[N, 1] low, double[N, 1] high, int64[N, 1] flags)
+    <double[1] bias = {{{bias}}}, double[1] half = {{0.25}}> {{
+    wide = MatMul(absorbance, weights)
+    mean = ReduceMean<axes = [1]>(wide)
+    value = Add(mean, bias)
+    low = Sub(value, half)
+    high = Add(value, half)
+    unusable = IsNaN(value)
+    flags = Cast<to = 7>(unusable)
+}}
+"""
+
+
+def toy_model(target="protein", bias=0.0, axis_nm=AXIS_NM, size_mb=0, unit="%", **card):
+    """A model file that gives 20 times the mean absorbance, plus ``bias``, within 0.25."""
+    channels = len(axis_nm)
+    model = onnx.parser.parse_model(_GRAPH.format(channels=channels, bias=float(bias)))
+    weights = np.full((channels, 1 + int(size_mb * 1e6) // (8 * channels)), 20 / channels)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "weights"))
+    details = {"unit": unit, "moisture_basis": None, "range": [0, 20], "method": "toy"}
+    card = {
+        "format": FORMAT_VERSION,
+        "kind": "regression",
+        "method": "toy",
+        "wavelengths_nm": list(axis_nm),
+        "source": {"axis": "nm", "quantity": "absorbance"},
+        "instrument": [],
+        "simulated": False,
+        "targets": {target: {**details, "rmsecv": 0.12, "samples": 1, "validation": {}}},
+        "guards": {},
+        "training": {"samples": 1, "scans": 1, "spectrum_hashes": [], "sample_hashes": []},
+        "provenance": [],
+        "self_test": {"absorbance": [[0.5] * channels], "outputs": {"value": [[10 + bias]]}},
+    } | card
+    onnx.helper.set_model_props(model, {METADATA_KEY: json.dumps(card)})
+    return model.SerializeToString()
+
+
+def write_recording(path, proteins):
+    """Write a table of scans with the ids 00001, 00002 and so on."""
+    lines = [["sample", *AXIS_NM.tolist()]]
+    lines += [[f"{row:05}", *absorbance_of(p).tolist()] for row, p in enumerate(proteins, 1)]
+    path.write_text("".join(",".join(map(str, line)) + "\n" for line in lines))
+
+
+def _toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(k)} = {_toml(v)}" for k, v in value.items()) + "}"
+    return json.dumps(value)
+
+
+class Station:
+    """By default it replays 12 %, 11 % and 11.5 % protein on command, in a loop.
+
+    Keyword arguments replace the configuration's top-level keys.
+    """
+
+    def __init__(self, folder, url=None, **config):
+        self.folder = folder
+        self.file, self.data, self.log = folder / "station.toml", folder / "data", folder / "log"
+        self.process = None
+        self.environment = {}
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "protein.onnx").write_bytes(toy_model())
+        write_recording(folder / "scans.csv", [12, 11, 11.5])
+        self._config = {
+            "site": "north-mill",
+            "station": "intake-1",
+            "data_dir": "data",
+            "products": {
+                "wheat": {"models": ["protein.onnx"], "limits": {"protein": {"min": 11.5}}}
+            },
+            "instrument": {"driver": "replay", "path": "scans.csv", "repeat": True},
+            "scan": {"trigger": "command"},
+            **({"mqtt": {"url": url}} if url else {}),
+        }
+        self.configure(**config)
+
+    def configure(self, **config):
+        self._config |= config
+        self.file.write_text("".join(f"{k} = {_toml(v)}\n" for k, v in self._config.items()))
+        return self
+
+    def on_bench(self, **bench):
+        """Use `BenchDriver`, plugged in by entry point, and set what it sees."""
+        if self._config["instrument"]["driver"] != "bench":
+            self.configure(instrument={"driver": "bench"})
+            package = self.folder / "bench-1.dist-info"
+            package.mkdir()
+            (package / "METADATA").write_text("Name: bench\nVersion: 1\n")
+            (package / "entry_points.txt").write_text(
+                "[nirmill.drivers]\nbench = tests.support.bench_driver:BenchDriver\n"
+            )
+            self.environment["PYTHONPATH"] = f"{self.folder}{os.pathsep}{Path(__file__).parents[2]}"
+        (self.folder / "bench.new").write_text(json.dumps(bench))
+        (self.folder / "bench.new").replace(self.folder / "bench.json")
+        return self
+
+    def launch(self, command=NIRMILL):
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen(
+                [*command, "run", self.file], stderr=log, env=os.environ | self.environment
+            )
+        return self
+
+    def start(self, command=NIRMILL):
+        self.launch(command)
+        wait_until(self._answers, "the station to start")
+        return self
+
+    def _answers(self):
+        assert self.process.poll() is None, self.log.read_text()
+        with suppress(NotRunningError):
+            return self.health()
+
+    def stop(self):
+        self.process.terminate()
+        assert self.process.wait(60) == 0, self.log.read_text()
+        return self
+
+    def kill(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+        return self
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def ask(self, name, **arguments):
+        return ask(self.data, name, 60, **arguments)
+
+    def scan(self, **arguments):
+        return self.ask("scan", **arguments)["data"]["result"]
+
+    def health(self):
+        return self.ask("status")["data"]["health"]
+
+    def alarms(self):
+        return {alarm["code"]: alarm["message"] for alarm in self.health()["alarms"]}
+
+    def wait_for(self, condition, what="the station's state"):
+        """Return the health once it satisfies the condition."""
+        return wait_until(lambda: condition(health := self.health()) and health, what)
+
+    def export(self, *options):
+        return rows(nirmill("export", self.data, *options))
+
+
+@pytest.fixture
+def new_station(tmp_path):
+    """Makes stations, and kills them at the end."""
+    made = []
+
+    def make(url=None, **config):
+        made.append(stack.enter_context(Station(tmp_path / f"station{len(made)}", url, **config)))
+        return made[-1]
+
+    with ExitStack() as stack:
+        yield make
