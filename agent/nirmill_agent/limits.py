@@ -1,7 +1,9 @@
 """Limits on a target, and what a prediction interval says about them."""
 
 import math
-from dataclasses import dataclass
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from nirmill_agent.model import Value
@@ -33,3 +35,22 @@ class Limit:
         if high < least or low > most:
             return "fail"
         return "pass" if least <= low and high <= most else "inconclusive"
+
+
+def parse_limits(texts: Iterable[str], targets: Collection[str]) -> dict[str, Limit]:
+    """Read ``--limit`` options such as ``durum>=97`` or ``moisture:max=14``; two make a band."""
+    limits: dict[str, Limit] = {}
+    for text in texts:
+        match = re.fullmatch(r"(.+?)\s*(>=|<=|:min=|:max=)\s*([+-]?\d*\.?\d+)\s*", text)
+        if not match:
+            raise InputError(f"--limit {text}: write TARGET:min=NUMBER or TARGET:max=NUMBER")
+        target, side, bound = match[1], match[2], float(match[3])
+        if target not in targets:
+            known = ", ".join(targets) or "none"
+            raise InputError(f"--limit {text}: no target '{target}'; the model's are: {known}")
+        earlier = limits.get(target)
+        if side in (">=", ":min="):
+            limits[target] = replace(earlier, min=bound) if earlier else Limit(min=bound)
+        else:
+            limits[target] = replace(earlier, max=bound) if earlier else Limit(max=bound)
+    return limits

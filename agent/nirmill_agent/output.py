@@ -3,20 +3,18 @@
 import csv
 import math
 import os
-import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO, TypeAlias
 
+from nirmill_drivers.cells import guard
 from nirmill_drivers.errors import InputError
 
 Cell: TypeAlias = str | int | float | None
 
 _TERMINAL_COLUMNS = 24
-_FORMULA = re.compile(r"'*\s*[=+\-@]|[\t\r]")
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
 def note(message: str) -> None:
@@ -34,9 +32,7 @@ def csv_cell(cell: Cell) -> Cell:
     """Blank a missing number; guard formula-like text with an apostrophe, which readers drop."""
     if isinstance(cell, float):
         return cell if math.isfinite(cell) else None
-    if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell):
-        return f"'{cell}"
-    return cell
+    return guard(cell) if isinstance(cell, str) else cell
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:

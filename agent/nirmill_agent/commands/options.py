@@ -15,3 +15,9 @@ QuantityOption = Annotated[
 AxisOption = Annotated[
     AxisUnit | None, typer.Option("--axis", help="The axis unit, if the file is silent.")
 ]
+LimitOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--limit", metavar="TARGET:min=N", help="A limit, such as durum:min=97 or moisture:max=14."
+    ),
+]

@@ -22,6 +22,7 @@ class TargetCard(TypedDict):
     moisture_basis: float | None
     range: list[float]
     method: str
+    settings: dict[str, Any]
     rmsecv: float
     samples: int
     validation: dict[str, Any]
@@ -39,6 +40,7 @@ class Training(TypedDict):
 
     samples: int
     scans: int
+    left_out: list[str]
     spectrum_hashes: list[str]
     sample_hashes: list[str]
 

@@ -55,6 +55,15 @@ class Prediction(NamedTuple):
     values: dict[str, Value]
     authenticity: Authenticity | None = None
 
+    def doubted(self, *objections: str | None) -> "Prediction":
+        """Keep the numbers, but withhold every pass if there is any objection."""
+        doubts = list(filter(None, objections))
+        if self.status == "invalid" or not doubts:
+            return self
+        values = {name: value._replace(status="outlier") for name, value in self.values.items()}
+        verdict = self.authenticity and self.authenticity._replace(verdict="suspect")
+        return Prediction("outlier", self.reasons + doubts, values, verdict)
+
 
 def worst(statuses: Iterable[Status]) -> Status:
     return max(statuses, key=STATUSES.index, default="ok")

@@ -67,6 +67,16 @@ class Model:
         except RangeError as error:
             raise RangeError(f"{self.name}: {error}") from None
 
+    def foreign_instrument(self, serial: str | None) -> str | None:
+        """Say why a model that records its instruments gives no pass on this one."""
+        own = self.card["instrument"]
+        if not own or not serial or serial in own:
+            return None
+        return (
+            f"model {self.id} is for instrument {', '.join(own)}, not {serial}; "
+            "run nirmill adjust or nirmill transfer for this one"
+        )
+
     def run(self, absorbance: Floats, names: Sequence[str]) -> list[NDArray[Any]]:
         """Return the graph's named outputs for (scans, channels) on the model's own axis."""
         if len(absorbance) <= _BATCH_SCANS:

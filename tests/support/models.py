@@ -1,0 +1,50 @@
+"""Real models, small enough to train in a moment."""
+
+import numpy as np
+
+from nirmill_drivers.spectra import Spectra
+from nirmill_training.assessment import Assessment
+from nirmill_training.calibration import calibrate
+from nirmill_training.lab.values import LabSource
+from nirmill_training.methods import METHODS
+from nirmill_training.targets import labelled, make_targets
+
+AXIS_NM = np.linspace(950, 1650, 71)
+
+
+def mixtures(n=40, seed=0, repeats=1, axis_nm=AXIS_NM, prefix="S", lab_noise=0.05):
+    """Made-up scans of a mixture, with ``protein`` and ``moisture`` columns and some scatter."""
+    rng = np.random.default_rng(seed)
+    bands = np.exp(-(((axis_nm - np.array([[1500], [1420], [1200], [1050]])) / 45) ** 2))
+    amounts = rng.normal([12, 13, 60, 3], [1.5, 1, 2, 1], (n, 4))
+    lab = (amounts[:, :2] + rng.normal(0, lab_noise, (n, 2))).round(3).repeat(repeats, axis=0)
+    clean = amounts.repeat(repeats, axis=0) @ bands / 100 + axis_nm / 4000
+    size = (len(clean), 1)
+    values = clean * rng.normal(1, 0.04, size) + rng.normal(0, 0.02, size)
+    return Spectra(
+        values + rng.normal(0, 2e-4, clean.shape),
+        axis_nm,
+        [f"{prefix}{row // repeats:03}" for row in range(len(clean))],
+        columns={"protein": list(map(str, lab[:, 0])), "moisture": list(map(str, lab[:, 1]))},
+    )
+
+
+def calibration_of(spectra, targets=("protein",), method="pls", preprocess=("snv",), **settings):
+    targets = make_targets(targets, settings.pop("pasting", False))
+    data = labelled(spectra, spectra.wavelengths_nm, targets, LabSource())
+    chosen = METHODS[method](data.wavelengths_nm, tuple(preprocess), **settings)
+    return calibrate(data, targets, chosen, n_folds=4)
+
+
+def quick_model(spectra, *arguments, **settings):
+    """Return the bytes of a model file."""
+    return Assessment(calibration_of(spectra, *arguments, **settings)).export()
+
+
+def write_table(path, spectra):
+    from nirmill_agent.output import write_csv
+    from nirmill_drivers.formats.writing import spectra_rows
+
+    with path.open("w", encoding="utf-8", newline="") as file:
+        write_csv(file, *spectra_rows(spectra))
+    return path

@@ -1,0 +1,1 @@
+"""One-class models: is this scan the genuine product?"""

@@ -1,0 +1,149 @@
+"""Scans made ready for learning: one axis, lab values, and which rows belong together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from nirmill_agent.output import note
+from nirmill_drivers.arrays import Floats, Indices, Mask
+from nirmill_drivers.errors import InputError
+from nirmill_drivers.spectra import Spectra
+from nirmill_training.folds import count, find_repeats, link
+from nirmill_training.guards import least_spread, usable
+from nirmill_training.lab.values import cells
+from nirmill_training.preprocessing import RangeCut
+from nirmill_training.recipes import parse_range
+from nirmill_training.wording import listing
+
+MAX_SCANS = 100_000
+MAX_CHANNELS = 10_000
+MIN_CHANNELS = 5
+
+
+class Suspect(NamedTuple):
+    """A calibration row that a person should look at."""
+
+    sample: str
+    reason: str
+    left_out: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """
+    Attributes
+    ----------
+    scans : as read, for their ids and columns
+    lab : (scans, targets), NaN where blank
+    repeats : the physical sample of each row
+    groups : rows with the same number never straddle a fold
+    """
+
+    scans: Spectra
+    wavelengths_nm: Floats
+    absorbance: Floats
+    targets: tuple[str, ...]
+    lab: Floats
+    repeats: Indices
+    groups: Indices
+
+    @classmethod
+    def build(
+        cls,
+        scans: Spectra,
+        wavelengths_nm: Floats,
+        targets: Sequence[str] = (),
+        lab: Floats | None = None,
+        group: str | None = None,
+    ) -> Dataset:
+        absorbance = np.ascontiguousarray(scans.absorbance(wavelengths_nm))
+        groups = repeats = find_repeats(scans.samples, absorbance, lab)
+        if group is not None and group.casefold() != "sample":
+            groups = link(repeats.tolist(), [cell or None for cell in cells(scans, group)])
+        values = np.empty((len(scans), 0)) if lab is None else lab
+        return cls(scans, wavelengths_nm, absorbance, tuple(targets), values, repeats, groups)
+
+    def __len__(self) -> int:
+        return len(self.scans)
+
+    @property
+    def samples(self) -> Sequence[str]:
+        return self.scans.samples
+
+    @property
+    def n_samples(self) -> int:
+        return count(self.repeats)
+
+    @property
+    def simulated(self) -> bool:
+        return any(cell.casefold() == "true" for cell in self.scans.columns.get("simulated", ()))
+
+    @property
+    def instruments(self) -> list[str]:
+        """The instruments of the scans; none unless every scan names one."""
+        names = set(self.scans.columns.get("instrument", ()))
+        return [] if "" in names else sorted(names)
+
+    def take(self, rows: Indices | Mask) -> Dataset:
+        return replace(
+            self,
+            scans=self.scans.take(rows),
+            absorbance=self.absorbance[rows],
+            lab=self.lab[rows],
+            repeats=self.repeats[rows],
+            groups=self.groups[rows],
+        )
+
+    def without_unusable(self) -> tuple[Dataset, list[Suspect]]:
+        good = usable(self.absorbance, least_spread(self.absorbance))
+        if not good.any():
+            raise InputError(
+                f"{self.scans.origin}: every scan is flat or has missing values; "
+                "if only the ends of the spectrum are blank, cut them off with --range"
+            )
+        reason = "the scan is flat or has missing values"
+        dropped = [Suspect(self.samples[row], reason, True) for row in np.flatnonzero(~good)]
+        return self.take(good), dropped
+
+
+def training_axis(scans: Spectra, wanted: str | None) -> Floats:
+    """Return the scans' wavelengths, cut to a ``--range`` such as ``950-1650``."""
+    axis = scans.wavelengths_nm
+    if wanted is not None:
+        low, high = parse_range(wanted)
+        # No near-infrared range starts this high in nm.
+        if low >= 3000 and low > axis[-1]:
+            low, high = 1e7 / high, 1e7 / low
+        axis = axis[RangeCut(axis, low, high).fit(axis[None]).channels_]
+    if len(scans) > MAX_SCANS or not MIN_CHANNELS <= len(axis) <= MAX_CHANNELS:
+        raise InputError(
+            f"{scans.origin}: {len(scans):,} scans of {len(axis):,} channels; training takes up to "
+            f"{MAX_SCANS:,} scans of {MIN_CHANNELS} to {MAX_CHANNELS:,} channels (see --range)"
+        )
+    return axis
+
+
+def product_scans(scans: Spectra, product: str | None) -> Spectra:
+    """Keep one product's scans, without a station's invalid and check-cell ones."""
+    blank = [""] * len(scans)
+    status, kind, products = (
+        np.array(scans.columns.get(name, blank)) for name in ("status", "kind", "product")
+    )
+    kept = (status != "invalid") & (kind != "check")
+    if not kept.all():
+        note(f"Left out {np.sum(~kept)} invalid or check-cell scans.")
+    names = sorted(set(products[kept].tolist()) - {""})
+    if product is not None:
+        kept &= (products == product) | (products == "")
+    if (product is None and len(names) > 1) or (product is not None and product not in names):
+        raise InputError(
+            f"{scans.origin}: a model is for one product, and the products here are: "
+            f"{listing(names) or 'not named'}; choose one with --product"
+        )
+    if not kept.any():
+        raise InputError(f"{scans.origin}: it holds only invalid and check-cell scans")
+    return scans if kept.all() else scans.take(kept)

@@ -1,0 +1,1 @@
+"""From fitted estimators to the single float64 ONNX file."""

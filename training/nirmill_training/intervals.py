@@ -1,0 +1,49 @@
+"""95% prediction intervals from held-out errors, wider for unusual spectra."""
+
+import numpy as np
+from scipy import stats
+
+from nirmill_drivers.arrays import Floats, Indices
+from nirmill_training.folds import count
+from nirmill_training.guards import DISTANCES
+from nirmill_training.metrics import group_means
+
+LEVEL = 0.95
+# The share of a typical scan's error variance that grows with each distance.
+_GROWTH = np.array([{"gh": 0.2, "residual": 0.2}.get(name, 0.0) for name in DISTANCES])
+
+
+def fit_widths(errors: Floats, distances: Floats, groups: Indices) -> tuple[Floats, Floats]:
+    """Return the floor and slopes of the squared half widths, from held-out (rows, targets)."""
+    slopes = _GROWTH / np.maximum(np.median(distances, axis=0), 1e-12)
+    floor = 1 - _GROWTH.sum()
+    scaled = errors / np.sqrt(floor + distances @ slopes)[:, None]
+    squared = np.array([half_width(column, groups) ** 2 for column in scaled.T])
+    return floor * squared, np.outer(slopes, squared)
+
+
+def half_width(errors: Floats, groups: Indices) -> float:
+    """Return the wider of Student's bound and the conformal one; repeats do not count as samples.
+
+    Student's widens where samples are few. The conformal rank, which needs 19, follows heavy tails.
+    """
+    known = np.isfinite(errors)
+    errors, groups = np.abs(errors[known]), groups[known]
+    n = count(groups)
+    student = stats.t.ppf((1 + LEVEL) / 2, n) * np.sqrt(group_means(errors**2, groups).mean())
+    conformal = conformal_limit(errors, groups, 1 - LEVEL) if n >= samples_needed(1 - LEVEL) else 0
+    return float(max(student, conformal))
+
+
+def samples_needed(rate: float) -> int:
+    """Return how many independent samples a limit with this exceedance rate needs."""
+    return int(np.ceil(1 / rate - 1 - 1e-9))
+
+
+def conformal_limit(scores: Floats, groups: Indices, rate: float) -> float:
+    """Return the score of rank ceil((n + 1)(1 - rate)), where each group's scans share one rank."""
+    _, index, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    order = np.argsort(scores)
+    ranks = np.cumsum(1 / sizes[index][order])
+    wanted = np.searchsorted(ranks, (len(sizes) + 1) * (1 - rate) - 1e-9)
+    return float(scores[order][min(wanted, len(scores) - 1)])

@@ -1,0 +1,1 @@
+"""The lab loop: lab values in, and calibrations kept right."""

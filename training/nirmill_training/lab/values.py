@@ -1,0 +1,136 @@
+"""Finds each scan's lab values, and brings them to the unit and moisture basis that was asked."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from nirmill_agent.output import note
+from nirmill_drivers.arrays import Floats
+from nirmill_drivers.errors import InputError
+from nirmill_drivers.formats import Table, numbers, read_table
+from nirmill_drivers.spectra import Spectra
+from nirmill_training.lab.join import join_lab
+from nirmill_training.wording import listing
+
+CP_PER_RVU = 12.0
+
+
+@dataclass(frozen=True)
+class LabSource:
+    """Where lab values come from, and how they were reported.
+
+    Attributes
+    ----------
+    file : the lab's spreadsheet, if the values are not beside the scans
+    rvu : whether viscosities are in RVU
+    moisture : the moisture that the values refer to: a column's name, or a percentage
+    """
+
+    file: Path | None = None
+    rvu: bool = False
+    moisture: str | None = None
+
+    def values(
+        self,
+        scans: Spectra,
+        names: Sequence[str],
+        bases: Sequence[float | None],
+        viscosities: Sequence[str] = (),
+    ) -> Floats:
+        """Return (scans, names), NaN where there is no value. ``bases`` are in % moisture."""
+        rebased = [
+            basis is not None and name not in viscosities
+            for name, basis in zip(names, bases, strict=True)
+        ]
+        if any(rebased) != (self.moisture is not None):
+            raise InputError(
+                "a moisture basis needs both --moisture-basis when training (the one to report "
+                "on) and --lab-moisture (the column or percentage that the lab's values refer to)"
+            )
+        if self.rvu and not viscosities:
+            raise InputError("--rvu is for viscosities; use it with --pasting or --unit TARGET=cP")
+        fixed = self.moisture is None or re.fullmatch(r"\d+\.?\d*", self.moisture)
+        values = self._read(scans, [*names] if fixed else [*names, str(self.moisture)])
+        moisture = np.float64(self.moisture or 0) if fixed else values[:, -1].copy()
+        if np.any((moisture < 0) | (moisture >= 100)):
+            raise InputError(f"--lab-moisture {self.moisture}: moisture must be from 0 to 100%")
+        for column, (name, basis) in enumerate(zip(names, bases, strict=True)):
+            if self.rvu and name in viscosities:
+                values[:, column] *= CP_PER_RVU
+            if basis is not None and rebased[column]:
+                values[:, column] *= (100 - basis) / (100 - moisture)
+        return values[:, : len(names)]
+
+    def _read(self, scans: Spectra, names: Sequence[str]) -> Floats:
+        tables: list[Spectra | Table] = [scans]
+        if self.file is not None:
+            tables.append(lab := read_table(self.file))
+        for name in names:
+            if not any(find_column(table, name) for table in tables):
+                raise no_column(tables[-1], name)
+        own = _numbers(scans, names)
+        if self.file is None:
+            return own
+        joined = join_lab(scans, own, lab, _numbers(lab, names))
+        for ids, meaning in (
+            (
+                joined.unmatched_lab_rows,
+                "lab rows are unmatched (no scan has that id, site and date)",
+            ),
+            (joined.unmatched_scans, "scanned samples are unmatched (no lab row)"),
+            (joined.duplicates, "samples have duplicate lab rows, which count once"),
+            (joined.conflicts, "samples have conflicting lab values, which are left out"),
+        ):
+            if ids:
+                note(f"{len(ids)} {meaning}: {listing(ids, 50)}")
+        if np.isnan(joined.values).all():
+            raise InputError(
+                f"{lab.origin}: no lab row matches a scan. Ids are compared as text, so check for "
+                f"lost leading zeros: the lab has {listing(lab.samples, 3)}, "
+                f"the scans {listing(scans.samples, 3)}"
+            )
+        return joined.values
+
+
+def find_column(table: Spectra | Table, name: str) -> str | None:
+    if name in table.columns:
+        return name
+    alike = [column for column in table.columns if column.casefold() == name.casefold()]
+    return alike[0] if len(alike) == 1 else None
+
+
+def no_column(table: Spectra | Table, name: str) -> InputError:
+    if f"{name}_nir" in table.columns:
+        remedy = f"'{name}_nir' holds the station's predictions; give the lab's file with --lab"
+    elif close := difflib.get_close_matches(name, list(table.columns), 1):
+        remedy = f"did you mean '{close[0]}'?"
+    else:
+        remedy = f"its columns are: {listing(list(table.columns), 20) or 'only spectra'}"
+    return InputError(f"{table.origin}: there is no column '{name}'; {remedy}")
+
+
+def cells(table: Spectra | Table, name: str) -> Sequence[str]:
+    if (column := find_column(table, name)) is None:
+        raise no_column(table, name)
+    return table.columns[column]
+
+
+def _numbers(table: Spectra | Table, names: Sequence[str]) -> Floats:
+    values = np.full((len(table), len(names)), np.nan)
+    for index, name in enumerate(names):
+        if (column := find_column(table, name)) is None:
+            continue
+        printed_by_predict = {f"{column}_low", f"{column}_high", "status"} <= table.columns.keys()
+        if printed_by_predict or re.search(r"_nir(_low|_high)?$", column, re.IGNORECASE):
+            raise InputError(
+                f"{table.origin}: column '{column}' holds nirmill's own predictions, which are "
+                "not lab values; give the lab's file with --lab"
+            )
+        values[:, index] = numbers(table.columns[column], column, table.origin)
+    return values

@@ -1,0 +1,10 @@
+"""The calibration methods. A new one is a `Method` in a file of its own, and an entry here."""
+
+from nirmill_training.methods.base import Choice, Method
+from nirmill_training.methods.pls import FullPLS, IntervalPLS, SynergyPLS
+
+METHODS: dict[str, type[Method]] = {
+    method.name: method for method in (FullPLS, IntervalPLS, SynergyPLS)
+}
+
+__all__ = ["METHODS", "Choice", "FullPLS", "Method"]

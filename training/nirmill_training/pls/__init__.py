@@ -1,0 +1,1 @@
+"""Partial least squares: one kernel, and the searches built on it."""

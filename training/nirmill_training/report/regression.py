@@ -1,0 +1,2 @@
+def regression_report(assessment, name, model):
+    return ""

@@ -1,0 +1,34 @@
+"""Choosing rows that span a set."""
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from nirmill_drivers.arrays import Floats, Indices
+
+_CHUNK_ROWS = 1000
+
+
+def kennard_stone(points: Floats, n: int) -> Indices:
+    """Pick the two farthest points, then always the one farthest from all picked so far.
+
+    Kennard and Stone, Technometrics 11:137. Returns ``n`` rows, in the order picked.
+    """
+    reach = np.concatenate(
+        [
+            cdist(points[start : start + _CHUNK_ROWS], points, "sqeuclidean").max(axis=1)
+            for start in range(0, len(points), _CHUNK_ROWS)
+        ]
+    )
+    gaps = np.full(len(points), np.inf)
+    return farthest_first(points, gaps, n, first=int(reach.argmax()))
+
+
+def farthest_first(points: Floats, gaps: Floats, n: int, first: int | None = None) -> Indices:
+    """Pick up to ``n`` rows, given each one's squared distance to what is already covered."""
+    picked: list[int] = []
+    for _ in range(min(n, len(points))):
+        row = first if first is not None and not picked else int(gaps.argmax())
+        picked.append(row)
+        gaps = np.minimum(gaps, cdist(points[row, None], points, "sqeuclidean")[0])
+        gaps[row] = -1
+    return np.array(picked, dtype=np.intp)
