@@ -15,9 +15,9 @@ DecimalMark: TypeAlias = Literal[".", ","]
 
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
 _SIGNED = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?")
-_SPELLINGS: dict[DecimalMark, re.Pattern[str]] = {
+_SPELLINGS = {
     mark: re.compile(
-        rf"[+-]?((\d+|[1-9]\d\d?([{group} '\u2019]\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)"
+        rf"[+-]?((\d+|[1-9]\d?\d?([{group} '\u2019]\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)"
         r"([eE][+-]?\d+)?"
     )
     for mark, group in ((".", ","), (",", "."))

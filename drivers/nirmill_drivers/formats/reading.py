@@ -113,7 +113,7 @@ def _common_axis(parts: Sequence[Spectra]) -> Floats:
     latest = max(parts, key=lambda part: part.wavelengths_nm[0])
     earliest = min(parts, key=lambda part: part.wavelengths_nm[-1])
     low, high = latest.wavelengths_nm[0], earliest.wavelengths_nm[-1]
-    axis = parts[0].wavelengths_nm
+    axis: Floats = parts[0].wavelengths_nm
     axis = axis[(axis >= low - AXIS_TOLERANCE_NM) & (axis <= high + AXIS_TOLERANCE_NM)]
     if len(axis) < 3:
         raise InputError(

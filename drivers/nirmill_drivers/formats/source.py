@@ -1,11 +1,13 @@
 """A file's bytes, and the limits on what a reader will take from them."""
 
 import io
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from nirmill_drivers.cells import tidy
 from nirmill_drivers.errors import InputError, NirmillError
 
 MAX_FILE_BYTES = 2**30
@@ -20,10 +22,11 @@ _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"
 
 @dataclass(frozen=True)
 class Source:
-    """One file, read once, so that what is parsed is what was checked."""
+    """One file's bytes. Scans that have no id are named after ``stem``."""
 
     path: Path
     data: bytes
+    stem: str
 
     @classmethod
     def read(cls, path: Path) -> "Source":
@@ -35,13 +38,18 @@ class Source:
                 if not data:
                     raise InputError(f"{path}: the file is empty; export it again")
                 if len(data) <= MAX_FILE_BYTES:
-                    return cls(path, data)
+                    return cls(path, data, tidy(os.fsencode(path.stem).decode(errors="replace")))
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}; check the name and the rights") from None
         raise InputError(f"{path}: the file is above the limit of 1 GiB; split it")
 
     def error(self, message: str) -> InputError:
         return InputError(f"{self.path}: {message}")
+
+    def sample_ids(self, stated: Sequence[str]) -> list[str]:
+        """Name the scans that have no id after the file."""
+        stem, numbered = self.stem, len(stated) > 1
+        return [text or (f"{stem}:{at}" if numbered else stem) for at, text in enumerate(stated, 1)]
 
     def check_size(self, scans: int, channels: int) -> None:
         """Refuse before allocating."""
@@ -80,9 +88,10 @@ class Source:
         """Report whatever a parser raises on bad bytes as a damaged file."""
         try:
             yield
-        except NirmillError:
+        except (NirmillError, GeneratorExit, KeyboardInterrupt, SystemExit):
             raise
-        except Exception as error:
+        # A panic in a library written in Rust is not an Exception.
+        except BaseException as error:
             raise self.error(
                 f"this {kind} file is damaged, cut short or of an unknown kind "
                 f"({str(error)[:120] or type(error).__name__}); export it again"

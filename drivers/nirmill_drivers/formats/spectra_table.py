@@ -67,7 +67,8 @@ def _axis_row(sheet: Sheet) -> tuple[int, Axis] | None:
         axis = find_axis(row.cells, unit_named(row.text(0))[1]) if len(row.cells) > 2 else None
         if axis and len(axis.positions) >= 8:
             return at, axis
-        short = short or (axis and (at, axis))
+        if axis and not short:
+            short = at, axis
     return short
 
 
@@ -128,12 +129,7 @@ def _take_samples(sheet: Sheet, names: list[str], cells: list[list[Cell]], count
         are_names = not any(plain_number(text, ".") or plain_number(text, ",") for text in texts)
         if _ID_ENDING.search(names[first]) or (are_names and len(set(texts)) * 20 > count > 1):
             ids = texts
-    return _with_defaults(sheet, ids)
-
-
-def _with_defaults(sheet: Sheet, ids: Sequence[str]) -> list[str]:
-    stem = sheet.source.path.stem
-    return [text or (f"{stem}:{at}" if len(ids) > 1 else stem) for at, text in enumerate(ids, 1)]
+    return sheet.source.sample_ids(ids)
 
 
 def _in_columns(sheet: Sheet, column: int, found: Axis) -> Block:
@@ -168,7 +164,7 @@ def _in_columns(sheet: Sheet, column: int, found: Axis) -> Block:
         sheet.separator,
         decimal_mark(sheet.head[start].cells[:20]),
     )
-    block = Block(np.ascontiguousarray(matrix.T[keep]), axis, _with_defaults(sheet, ids))
+    block = Block(np.ascontiguousarray(matrix.T[keep]), axis, sheet.source.sample_ids(ids))
     quantity_label = quantity_label or unit_label
     return _described(sheet, block, with_marks(columns), above, unit_label, quantity_label)
 

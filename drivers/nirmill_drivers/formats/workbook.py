@@ -1,20 +1,30 @@
 """Excel and OpenDocument workbooks, through python-calamine."""
 
 import io
+import re
+import zipfile
 from collections.abc import Iterator
+from typing import IO
 
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from nirmill_drivers.formats.sheet import Cell, Row, Sheet
-from nirmill_drivers.formats.source import Source
+from nirmill_drivers.formats.source import MAX_FILE_BYTES, Source
+
+MAX_SHEET_CELLS = 50_000_000
+
+# Cells that are only formatted close themselves, and take no memory.
+_FILLED_CELL = re.compile(rb"""c [^<>]{0,40}?r=["']([A-Za-z]{1,9})(\d{1,12})["'][^<>/]{0,200}>""")
 
 
 def read_sheets(source: Source) -> Iterator[Sheet]:
     with source.parsing("Excel"):
-        book = CalamineWorkbook.from_filelike(io.BytesIO(source.data), load_merged_cells=False)
+        if source.data.startswith(b"PK"):
+            _check_unpacked_size(source)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(source.data))
         for tab in book.sheets_metadata:
             if tab.typ == SheetTypeEnum.WorkSheet and tab.visible == SheetVisibleEnum.Visible:
-                sheet = book.get_sheet_by_name(tab.name)
+                sheet = book.get_sheet_by_name(tab.name, load_merged_cells=False)
                 if sheet.start is not None:
                     rows = enumerate(sheet.iter_rows(), 1)
                     cells = (Row(number, list(map(_cell, row))) for number, row in rows)
@@ -22,10 +32,41 @@ def read_sheets(source: Source) -> Iterator[Sheet]:
 
 
 def _cell(value: object) -> Cell:
-    if isinstance(value, str | float):
+    if isinstance(value, (float, str)):
         return value
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, int):
         return float(value)
     return value.isoformat() if hasattr(value, "isoformat") else str(value)
+
+
+def _check_unpacked_size(source: Source) -> None:
+    """The library lays out a sheet's whole rectangle, and ends the process if that fails."""
+    with zipfile.ZipFile(io.BytesIO(source.data)) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_FILE_BYTES:
+            raise source.error("unpacked, it is above the limit of 1 GiB; save it as CSV")
+        for member in archive.infolist():
+            # Reading to the end also proves the stated size, by the checksum.
+            with archive.open(member) as content:
+                if _area(content) > MAX_SHEET_CELLS:
+                    raise source.error(
+                        f"a sheet spans more than the limit of {MAX_SHEET_CELLS:,} cells; "
+                        "delete stray cells far from the table, or save it as CSV"
+                    )
+
+
+def _area(xml: IO[bytes]) -> int:
+    width = height = 0
+    tail = b""
+    while (chunk := xml.read(2**20)) and width * height <= MAX_SHEET_CELLS:
+        if cells := _FILLED_CELL.findall(tail + chunk):
+            columns, rows = map(set, zip(*cells, strict=True))
+            width = max(width, *map(_column_number, columns))
+            height = max(height, *map(int, rows))
+        tail = chunk[-300:]
+    return width * height
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - 64) * 26**place for place, letter in enumerate(letters.upper()[::-1]))

@@ -83,7 +83,7 @@ class Spectrometer:
         self.lamp_level = float(np.mean(lamp / self._lamp(_LAMP_KELVIN)))
         light = self._gain * lamp * reflectance
         noise = self._noise_counts * np.sqrt(0.5 + light / _PEAK_COUNTS)
-        return _DARK_COUNTS + light + self._rng.normal(0, noise)
+        return np.asarray(_DARK_COUNTS + light + self._rng.normal(0, noise))
 
     def let_time_pass(self) -> None:
         """Let the lamp drift as far as it does between a reference and a much later scan."""

@@ -1,0 +1,1 @@
+"""TI NIRscan Nano and InnoSpectra modules: one protocol over UART or USB."""

@@ -1,0 +1,168 @@
+"""Takes Column scans and decodes them on the host. It has not yet met a real instrument."""
+
+import struct
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from nirmill_drivers.deadline import Deadline
+from nirmill_drivers.driver import Context, Driver, Identity, Reading, Subject
+from nirmill_drivers.errors import InstrumentError
+from nirmill_drivers.formats.tpl import (
+    Configuration,
+    Scan,
+    TplError,
+    parse_configuration,
+    parse_scan,
+    text,
+)
+from nirmill_drivers.instruments.nirscan.protocol import Command, Link, RefusedError
+from nirmill_drivers.instruments.nirscan.transport import Uart, Usb
+from nirmill_drivers.options import Between, parse_options
+
+_LAST_SCAN_FILE = 0
+_POLL_S = 0.05
+# The other bits (SD card, Bluetooth, UART, climate sensors) leave a scan sound.
+_FAULTS = {
+    0x001: "scan",
+    0x002: "ADC",
+    0x020: "spectrum library",
+    0x040: "hardware",
+    0x200: "battery",
+    0x400: "memory",
+}
+_TEMPERATURE_FAULT, _HUMIDITY_FAULT = 0x080, 0x100
+
+
+@dataclass(frozen=True)
+class Options:
+    port: str | None = None
+    configuration: str | None = None
+    repeats: Annotated[int, Between(1, 65535)] | None = None
+    gain: Literal["auto", 1, 2, 4, 8, 16, 32, 64] = "auto"
+
+
+class NirscanDriver(Driver):
+    def __init__(self, options: Mapping[str, Any], context: Context) -> None:
+        self._options = parse_options(Options, options, "instrument")
+        self._link: Link | None = None
+        self._configuration = Configuration("", 0, ())
+        self._counter: int | None = None
+        self._must_choose = False
+
+    def open(self, timeout_s: float) -> Identity:
+        self.close()
+        deadline, port = Deadline(timeout_s), self._options.port
+        link = self._link = Link(Usb() if port is None else Uart.open(port))
+        firmware = link.number(Command.VERSIONS, deadline, "<I")
+        serial = text(link.ask(Command.SERIAL_NUMBER, deadline))
+        # Else it powers down after five idle minutes. It forgets this at each restart.
+        link.offer(Command.SET_HIBERNATION, deadline, b"\0")
+        _wait_until_idle(link, deadline)
+        self._configuration = self._choose_configuration(link, deadline)
+        repeats = self._options.repeats or self._configuration.repeats
+        link.ask(Command.SET_REPEATS, deadline, struct.pack("<H", repeats))
+        link.ask(Command.SET_GAIN, deadline, self._gain_mode(link, firmware, deadline))
+        link.offer(Command.SET_AUTOMATIC_LAMP, deadline, b"\1")
+        # Even the first scan must be told from the one that the instrument still holds.
+        self._counter = None
+        with suppress(TplError, RefusedError):
+            self._counter = parse_scan(link.read_file(_LAST_SCAN_FILE, deadline)).header.counter
+        sections = "; ".join(
+            f"{part.start_nm}-{part.end_nm} nm, {part.points} points, width {part.width}, "
+            f"exposure code {part.exposure_code}"
+            for part in self._configuration.sections
+        )
+        return Identity(
+            serial or None,
+            settings={"sections": sections, "repeats": repeats, "gain": self._options.gain},
+            references=("white",),
+        )
+
+    def read(self, subject: Subject, timeout_s: float) -> Reading:
+        if (link := self._link) is None:
+            raise InstrumentError("the NIRscan is not connected")
+        deadline = Deadline(timeout_s)
+        link.ask(Command.CLEAR_ERRORS, deadline)
+        estimate_s = link.number(Command.SCAN_TIME, deadline, "<I") / 1000
+        if estimate_s > timeout_s:
+            raise InstrumentError(
+                f"a scan takes {estimate_s:.0f} s, but only {timeout_s:g} s are allowed; "
+                "lower instrument.repeats, or raise scan.timeout_s"
+            )
+        link.ask_once(Command.START_SCAN, deadline, b"\0")
+        deadline.sleep(_POLL_S, "the NIRscan's scan")
+        _wait_until_idle(link, deadline.within(estimate_s + 5))
+        # An aborted scan also reports that it has finished, and serves the previous spectrum.
+        errors = link.number(Command.ERROR_STATUS, deadline, "<I")
+        if faults := [name for bit, name in _FAULTS.items() if errors & bit]:
+            raise InstrumentError(
+                f"the NIRscan aborted the scan ({', '.join(faults)} fault); "
+                "check its power supply and lamp"
+            )
+        try:
+            return self._reading(parse_scan(link.read_file(_LAST_SCAN_FILE, deadline)), errors)
+        except TplError as error:
+            raise InstrumentError(str(error)) from None
+
+    def close(self) -> None:
+        if self._link is not None:
+            self._link.close()
+        self._link = None
+
+    def _reading(self, scan: Scan, errors: int) -> Reading:
+        header = scan.header
+        if header.counter == self._counter:
+            raise InstrumentError("the NIRscan served its previous scan; check its power supply")
+        self._counter = header.counter
+        self._must_choose = scan.configuration.sections != self._configuration.sections
+        wavelengths_nm, intensities = scan.decode()
+        if self._must_choose:
+            raise InstrumentError(
+                f"the NIRscan scanned with the configuration {scan.configuration.name!r}; "
+                "make sure that no other program uses it"
+            )
+        diagnostics = {"gain": header.gain, "lamp_photodiode": float(header.lamp_photodiode)}
+        if not errors & _TEMPERATURE_FAULT:
+            diagnostics["temperature_c"] = header.system_temperature / 100
+            diagnostics["detector_temperature_c"] = header.detector_temperature / 100
+        if not errors & _HUMIDITY_FAULT:
+            diagnostics["humidity_percent"] = header.humidity / 100
+        counts = intensities / header.gain
+        return Reading(wavelengths_nm, counts, saturated=scan.is_clipped, diagnostics=diagnostics)
+
+    def _choose_configuration(self, link: Link, deadline: Deadline) -> Configuration:
+        stored = {}
+        for index in range(link.number(Command.CONFIGURATION_COUNT, deadline)):
+            with suppress(TplError):
+                reply = link.ask(Command.CONFIGURATION, deadline, bytes([index]))
+                stored[index] = parse_configuration(reply[4:])
+        wanted = self._options.configuration
+        usable = [at for at, it in stored.items() if it.is_column and wanted in (None, it.name)]
+        if not usable:
+            held = [f"{it.name!r}{'' if it.is_column else ' (Hadamard)'}" for it in stored.values()]
+            raise InstrumentError(
+                f"the NIRscan has no Column configuration{f' {wanted!r}' if wanted else ''}, only "
+                f"{', '.join(held) or 'none'}; Hadamard scans cannot be decoded, so store a Column "
+                "one with the maker's program and name it in instrument.configuration"
+            )
+        active = link.number(Command.ACTIVE_CONFIGURATION, deadline)
+        index = active if active in usable else usable[0]
+        # Choosing wears the instrument's EEPROM.
+        if index != active or self._must_choose:
+            link.ask(Command.CHOOSE_CONFIGURATION, deadline, bytes([index]))
+        self._must_choose = False
+        return stored[index]
+
+    def _gain_mode(self, link: Link, firmware: int, deadline: Deadline) -> bytes:
+        if self._options.gain != "auto":
+            return bytes([1, self._options.gain])
+        # Only InnoSpectra's firmware knows this command, and from 2.1.0 it spells "auto" its way.
+        is_innospectra = link.offer(Command.HARDWARE_REVISION, deadline)
+        return b"\x01\x00" if is_innospectra and firmware >= 0x020100 else b"\x00\x40"
+
+
+def _wait_until_idle(link: Link, deadline: Deadline) -> None:
+    while not link.number(Command.IS_FINISHED, deadline):
+        deadline.sleep(_POLL_S, "the NIRscan's scan")
