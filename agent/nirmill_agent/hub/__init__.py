@@ -1,1 +1,1 @@
-"""The receiving end: collects from all stations and serves the dashboard."""
+"""The receiving end: collects from all stations, and serves the dashboard."""

@@ -1,0 +1,92 @@
+"""A real hub, broker and station."""
+
+import shutil
+
+from tests.support.cli import nirmill, refused
+from tests.support.hub import Hub
+from tests.support.mosquitto import Subscriber
+from tests.support.tools import wait_until
+
+
+def exported(folder):
+    return nirmill("export", folder, "--spectra").stdout
+
+
+def scan(station, *samples):
+    return [station.scan(sample=sample) for sample in samples]
+
+
+def test_a_new_hub_fills_itself_with_results_and_corrections(mosquitto, new_station, new_hub):
+    station = new_station(mosquitto.url).start()
+    scan(station, "00417", "=1+1", "wrong")
+    station.ask("correct", seq=3, sample="right", by="lab", why="misread")
+    station.wait_for(lambda health: health["backlog"] == 0)
+    hub = new_hub(mosquitto.url).start()
+    station.wait_for(lambda health: health["receipts"] == {"hub": 3})
+    wait_until(lambda: hub.count("corrections"))
+    assert [row["sample"] for row in hub.export()] == ["00417", "'=1+1", "right"]
+    assert exported(hub.data) == exported(station.data)
+
+
+def test_a_live_backup_restores_and_catches_up(mosquitto, new_station, new_hub, tmp_path):
+    hub = new_hub(mosquitto.url).start()
+    station = new_station(mosquitto.url, scan={"trigger": "interval", "every_s": 0.01}).start()
+    backup = tmp_path / "backup"
+    for count in (10, 20):
+        hub.wait_for(count)
+        assert "results to" in nirmill("backup", hub.data, "-o", backup).stderr
+    assert [file.name for file in backup.iterdir()] == ["hub.db"]
+    saved = nirmill("export", backup).stdout
+    assert saved.count("\n") > 20
+    hub.wait_for(saved.count("\n") + 10)
+    hub.kill()
+    shutil.rmtree(hub.data)
+
+    station.stop().configure(scan={"trigger": "command"}).start()
+    assert nirmill("export", station.data).stdout.startswith(saved)
+    with Hub(backup, mosquitto.url).start() as restored:
+        restored.wait_for(station.health()["seq"])
+        assert exported(backup) == exported(station.data)
+        assert "would be lost" in refused("backup", backup, "-o", backup)
+    assert "holds no hub.db" in refused("backup", station.data, "-o", tmp_path / "other")
+
+
+def test_a_restored_card_reuses_numbers_and_both_histories_are_kept(
+    mosquitto, new_station, new_hub, tmp_path
+):
+    hub = new_hub(mosquitto.url).start()
+    station = new_station(mosquitto.url).start()
+    scan(station, "shared")
+    station.stop()
+    image = (station.data / "journal.db").read_bytes()
+    scan(station.start(), "lost-with-card-1", "lost-with-card-2")
+    hub.wait_for(3)
+    station.stop()
+    hub.stop()
+
+    (station.data / "journal.db").write_bytes(image)
+    mosquitto.restart()
+    scan(station.start(), "new-1", "new-2", "new-3")
+    station.wait_for(lambda health: health["backlog"] == 0)
+    hub.start().wait_for(6)
+    station.wait_for(
+        lambda health: health["receipts"] == {"hub": 3} and len(health["journals"]) > 1
+    )
+    samples = sorted(row["sample"] for row in hub.export())
+    assert samples == ["lost-with-card-1", "lost-with-card-2", "new-1", "new-2", "new-3", "shared"]
+
+
+def test_spectra_that_the_broker_refuses_follow_once_it_takes_them(
+    start_mosquitto, new_station, new_hub
+):
+    broker = start_mosquitto("message_size_limit 2000")
+    hub = new_hub(broker.url).start()
+    station = new_station(broker.url).start()
+    scan(station, "a", "b")
+    wait_until(lambda: hub.count() == 2)
+    with Subscriber(broker.url) as subscriber:
+        assert subscriber.wait_for("receipt/hub")[-1]["seq"] == 0
+    broker.configure("")
+    broker.restart()
+    station.wait_for(lambda health: health["receipts"] == {"hub": 2})
+    assert exported(hub.data) == exported(station.data)

@@ -1,0 +1,1 @@
+"""A simulated mill, made of the real commands."""
