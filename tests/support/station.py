@@ -3,15 +3,19 @@
 import json
 import os
 import subprocess
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
+from nirmill_agent.messages import timestamp
 from nirmill_agent.model.card import FORMAT_VERSION, METADATA_KEY
 from nirmill_agent.station.control_client import NotRunningError, ask
+from nirmill_agent.station.journal import Journal
+from nirmill_agent.station.lineage import begin_run
+from nirmill_agent.station.store import Store
 from tests.support.bench_driver import AXIS_NM, absorbance_of
 from tests.support.cli import NIRMILL, nirmill, rows
 from tests.support.tools import wait_until
@@ -159,6 +163,11 @@ class Station:
     def scan(self, **arguments):
         return self.ask("scan", **arguments)["data"]["result"]
 
+    def take_references(self):
+        for subject in ("dark", "white"):
+            self.ask("reference", subject=subject)
+        return self
+
     def health(self):
         return self.ask("status")["data"]["health"]
 
@@ -171,6 +180,46 @@ class Station:
 
     def export(self, *options):
         return rows(nirmill("export", self.data, *options))
+
+
+@contextmanager
+def open_journal(folder, station="intake-1"):
+    folder.mkdir(exist_ok=True)
+    with closing(Store(folder)) as store:
+        journal = Journal(store, {"site": "north-mill", "station": station})
+        begin_run(journal)
+        yield journal
+
+
+def add_results(journal, count, protein=12.0, axis_nm=AXIS_NM, **fields):
+    """Add toy results much faster than a station makes them."""
+    journal.store.query("PRAGMA synchronous = OFF")
+    value = {"value": protein, "low": protein - 0.25, "high": protein + 0.25, "unit": "%"}
+    absorbance = np.interp(axis_nm, AXIS_NM, absorbance_of(protein))
+    scan = {"wavelengths_nm": axis_nm.tolist(), "absorbance": absorbance.tolist()}
+    for _ in range(count):
+        result = {
+            "time": timestamp(),
+            "clock_synced": True,
+            "simulated": False,
+            "instrument": {"driver": "replay", "serial": "B1"},
+            "reference": None,
+            "kind": "sample",
+            "product": "wheat",
+            "sample": f"{journal.current.seq + 1:05}",
+            "status": "ok",
+            "reasons": [],
+            "values": {"protein": {**value, "status": "ok", "model": "9b1d22c4"}},
+            "authenticity": {},
+        }
+        journal.add_result(result | fields, scan, None)
+
+
+def fill_journal(station, count):
+    """Give a stopped station a backlog, and return its journal's id."""
+    with open_journal(station.data) as journal:
+        add_results(journal, count)
+        return journal.current.id
 
 
 @pytest.fixture

@@ -1,4 +1,3 @@
-import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -13,9 +12,6 @@ def run(
 
     It keeps going without its broker or its instrument, and stops cleanly on SIGTERM or Ctrl-C.
     """
-    from nirmill_agent.station.config import load_config
     from nirmill_agent.station.daemon import run_station
 
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("nirmill_agent").setLevel(logging.DEBUG if verbose else logging.INFO)
-    run_station(load_config(file))
+    run_station(file, verbose)

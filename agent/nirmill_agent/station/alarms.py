@@ -1,6 +1,7 @@
 """Standing alarms, and the events that tell of them and of other happenings."""
 
 import logging
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,8 @@ from nirmill_agent.station.store import StorageError
 
 log = logging.getLogger(__name__)
 
+_REPEAT_S = 600.0
+
 
 class Alarms:
     """Never raises: an event that cannot be recorded goes to ``on_unrecorded`` instead."""
@@ -18,6 +21,7 @@ class Alarms:
         self.standing: dict[str, Alarm] = {}
         self.on_unrecorded: Callable[[Event], object] = lambda event: None
         self._journal = journal
+        self._notices: dict[str, tuple[str, float]] = {}
 
     def set(self, code: str, message: str | None) -> None:
         """Raise an alarm or, with no message, clear it. Only a change makes an event."""
@@ -31,7 +35,11 @@ class Alarms:
             self._record("alarm", code, message)
 
     def notice(self, code: str, message: str, **data: Any) -> None:
-        self._record("notice", code, message, **data)
+        """Record a happening, unless it only repeats the last one of its kind."""
+        last, last_at = self._notices.get(code, (None, 0.0))
+        if message != last or time.monotonic() - last_at > _REPEAT_S:
+            self._notices[code] = message, time.monotonic()
+            self._record("notice", code, message, **data)
 
     def _record(self, kind: str, code: str, message: str, **data: Any) -> None:
         # File names that are not UTF-8 reach messages as characters that JSON cannot hold.

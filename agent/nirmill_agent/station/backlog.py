@@ -120,8 +120,9 @@ class Backlog:
     def _paced(self) -> tuple[str, Stream, int] | None:
         now = time.monotonic()
         if now >= self._due_at:
-            for (name, stream), cursor in self._cursors.items():
-                if (number := cursor.queued.first_above(0)) is not None:
+            # Events are few, and an alarm should not wait behind a long backlog.
+            for name, stream in sorted(self._cursors, key=lambda key: key[1] != "events"):
+                if (number := self._cursors[name, stream].queued.first_above(0)) is not None:
                     self._due_at = max(self._due_at, now - _BURST_S) + self._interval_s
                     return name, stream, number
         return None

@@ -10,6 +10,7 @@ import signal
 import socket
 from collections.abc import Callable
 from contextlib import closing, suppress
+from pathlib import Path
 
 from nirmill_agent.messages import Origin
 from nirmill_agent.station import control
@@ -20,7 +21,7 @@ from nirmill_agent.station.catalog import Catalog, require_fit
 from nirmill_agent.station.check_cell import CheckChart
 from nirmill_agent.station.clock import Clock
 from nirmill_agent.station.commands import Commands
-from nirmill_agent.station.config import StationConfig
+from nirmill_agent.station.config import StationConfig, load_config
 from nirmill_agent.station.disk import DiskKeeper
 from nirmill_agent.station.gate import Gate
 from nirmill_agent.station.health import HealthReport
@@ -47,9 +48,11 @@ log = logging.getLogger(__name__)
 _OTHER_CALLS_PER_ROUND = 4
 
 
-def run_station(config: StationConfig) -> None:
-    """Run until SIGTERM or SIGINT."""
-    asyncio.run(_run_until_signal(config))
+def run_station(file: Path | str, verbose: bool = False) -> None:
+    """Run the station that ``file`` configures, until SIGTERM or SIGINT."""
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("nirmill_agent").setLevel(logging.DEBUG if verbose else logging.INFO)
+    asyncio.run(_run_until_signal(load_config(Path(file))))
 
 
 async def _run_until_signal(config: StationConfig) -> None:
