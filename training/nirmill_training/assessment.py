@@ -134,7 +134,9 @@ class Assessment:
         self.notes: list[str] = []
         self._limits = limits or {}
         self._focus = focus
-        self._card = base_card(calibration.data, calibration.trials[0].method.name)
+        self._card = base_card(
+            calibration.data, calibration.trials[0].method.name, calibration.suspects
+        )
         self._fitted = calibration.model.outputs(calibration.data.absorbance)["value"]
         self._held_out = calibration.model.head.apply(
             calibration.trials[0].held_out[GROUPED], calibration.distances
@@ -143,12 +145,10 @@ class Assessment:
         self.test_lab = self.test_values = np.empty((0, len(calibration.targets)))
         if test is not None:
             self._apply_to(test)
-        if calibration.data.simulated:
-            self.notes.append("The spectra are simulated: these figures say nothing of real grain.")
 
     def _apply_to(self, test: Dataset) -> None:
         model = self.calibration.model
-        seen = seen_in_training(self._card, test)
+        seen = seen_in_training(self._card["training"], test)
         good = usable(test.absorbance, model.guard.least_spread)
         for rows, which in ((seen, "are in the training data"), (~good, "are unusable")):
             if rows.any():
@@ -219,7 +219,6 @@ class Assessment:
         """Return the model file."""
         calibration, card = self.calibration, self._card.copy()
         card["targets"] = {each.target.name: each.card(card["method"]) for each in self.targets}
-        card["training"]["left_out"] = [s.sample for s in calibration.suspects if s.left_out]
         return export(calibration.model, card, calibration.data.absorbance)
 
 

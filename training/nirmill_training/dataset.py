@@ -39,6 +39,7 @@ class Dataset:
     ----------
     scans : as read, for their ids and columns
     lab : (scans, targets), NaN where blank
+    rows : each row's position in the set as it was first built
     repeats : the physical sample of each row
     groups : rows with the same number never straddle a fold
     """
@@ -48,6 +49,7 @@ class Dataset:
     absorbance: Floats
     targets: tuple[str, ...]
     lab: Floats
+    rows: Indices
     repeats: Indices
     groups: Indices
 
@@ -65,7 +67,16 @@ class Dataset:
         if group is not None and group.casefold() != "sample":
             groups = link(repeats.tolist(), [cell or None for cell in cells(scans, group)])
         values = np.empty((len(scans), 0)) if lab is None else lab
-        return cls(scans, wavelengths_nm, absorbance, tuple(targets), values, repeats, groups)
+        return cls(
+            scans,
+            wavelengths_nm,
+            absorbance,
+            tuple(targets),
+            values,
+            np.arange(len(scans)),
+            repeats,
+            groups,
+        )
 
     def __len__(self) -> int:
         return len(self.scans)
@@ -88,18 +99,23 @@ class Dataset:
         names = set(self.scans.columns.get("instrument", ()))
         return [] if "" in names else sorted(names)
 
+    @property
+    def usable(self) -> Mask:
+        return usable(self.absorbance, least_spread(self.absorbance))
+
     def take(self, rows: Indices | Mask) -> Dataset:
         return replace(
             self,
             scans=self.scans.take(rows),
             absorbance=self.absorbance[rows],
             lab=self.lab[rows],
+            rows=self.rows[rows],
             repeats=self.repeats[rows],
             groups=self.groups[rows],
         )
 
     def without_unusable(self) -> tuple[Dataset, list[Suspect]]:
-        good = usable(self.absorbance, least_spread(self.absorbance))
+        good = self.usable
         if not good.any():
             raise InputError(
                 f"{self.scans.origin}: every scan is flat or has missing values; "

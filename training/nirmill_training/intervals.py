@@ -31,7 +31,7 @@ def half_width(errors: Floats, groups: Indices) -> float:
     errors, groups = np.abs(errors[known]), groups[known]
     n = count(groups)
     student = stats.t.ppf((1 + LEVEL) / 2, n) * np.sqrt(group_means(errors**2, groups).mean())
-    conformal = conformal_limit(errors, groups, 1 - LEVEL) if n >= samples_needed(1 - LEVEL) else 0
+    conformal = exceedance_limit(errors, groups, 1 - LEVEL) if n >= samples_needed(1 - LEVEL) else 0
     return float(max(student, conformal))
 
 
@@ -40,10 +40,12 @@ def samples_needed(rate: float) -> int:
     return int(np.ceil(1 / rate - 1 - 1e-9))
 
 
-def conformal_limit(scores: Floats, groups: Indices, rate: float) -> float:
-    """Return the score of rank ceil((n + 1)(1 - rate)), where each group's scans share one rank."""
+def exceedance_limit(scores: Floats, groups: Indices, rate: float) -> float:
+    """Return the limit that a new sample's score exceeds at ``rate``, from held-out scores.
+
+    That is the score of rank (n + 1)(1 - rate), interpolated; a group's scans share one rank.
+    """
     _, index, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     order = np.argsort(scores)
     ranks = np.cumsum(1 / sizes[index][order])
-    wanted = np.searchsorted(ranks, (len(sizes) + 1) * (1 - rate) - 1e-9)
-    return float(scores[order][min(wanted, len(scores) - 1)])
+    return float(np.interp((len(sizes) + 1) * (1 - rate), ranks, scores[order]))

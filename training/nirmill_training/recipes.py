@@ -83,6 +83,15 @@ def choose_recipes(
     return [Recipe.parse(text, wavelengths_nm) for text in asked or suitable or ["raw"]]
 
 
+def fitting_windows(text: str, n_channels: int) -> str:
+    """Scale a built-in recipe's windows, given for 200 channels, to an instrument's number."""
+
+    def scaled(window: re.Match[str]) -> str:
+        return str(max(3, int(int(window[0]) * (n_channels / 200) ** 0.5) | 1))
+
+    return re.sub(r"(?<=:)\d+", scaled, text)
+
+
 def parse_range(text: str) -> tuple[float, float]:
     match = re.fullmatch(r"\s*(\d+\.?\d*)\s*[-–]\s*(\d+\.?\d*)\s*", text)
     if not match:

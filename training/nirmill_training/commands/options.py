@@ -1,6 +1,6 @@
 """Options and set-up that the workstation's commands share."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
@@ -53,6 +53,10 @@ TestOption = Annotated[
     list[Path] | None,
     typer.Option("--test", metavar="DATA", help="Independent samples to report the error on."),
 ]
+CompareOption = Annotated[
+    list[str] | None,
+    typer.Option("--compare", metavar="METHOD|all", help="Also validate this, for the report."),
+]
 SeedOption = Annotated[int, typer.Option("--seed", min=0, max=2**31, help="Seeds every shuffle.")]
 
 
@@ -68,14 +72,26 @@ def require_model_path(output: Path) -> None:
     if output.suffix.lower() != ".onnx":
         raise InputError(f"-o {output}: a model file's name must end in .onnx")
     require_writable(output)
+    require_writable(output.with_suffix(".html"))
 
 
-def write_with_report(output: Path, model: bytes, report: str) -> None:
+def method_names(chosen: str, compared: Sequence[str] | None, known: Collection[str]) -> list[str]:
+    """Return the chosen method, then those to compare it with."""
+    others = [each for name in compared or () for each in (known if name == "all" else [name])]
+    names = list(dict.fromkeys([chosen, *others]))
+    if unknown := [name for name in names if name not in known]:
+        raise InputError(f"there is no method '{unknown[0]}'; choose from {', '.join(known)}")
+    return names
+
+
+def write_with_report(output: Path, model: bytes, report: str, simulated: bool) -> None:
     report_path = output.with_suffix(".html")
     with replacing(output) as model_file, replacing(report_path) as report_file:
         model_file.write_bytes(model)
         report_file.write_text(report, encoding="utf-8")
     note(f"Wrote {output} and its report, {report_path}.")
+    if simulated:
+        note("The spectra are simulated: these figures say nothing of real grain.")
 
 
 def note_suspects(suspects: Sequence[Suspect], most: int = 12) -> None:

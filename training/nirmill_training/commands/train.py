@@ -1,21 +1,19 @@
 """``nirmill train``"""
 
-from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
 from nirmill_agent.commands.options import AxisOption, Data, LimitOption, QuantityOption
 from nirmill_agent.limits import parse_limits
-from nirmill_agent.output import note, print_table, require_writable
-from nirmill_drivers.errors import InputError
+from nirmill_agent.output import note, print_table
 from nirmill_drivers.formats import Hints, read_spectra
 from nirmill_training.assessment import Assessment
 from nirmill_training.calibration import calibrate
 from nirmill_training.commands import options
 from nirmill_training.dataset import product_scans, training_axis
 from nirmill_training.lab.values import LabSource
-from nirmill_training.methods import METHODS, Method
+from nirmill_training.methods import METHODS
 from nirmill_training.recipes import parse_range
 from nirmill_training.report.regression import regression_report
 from nirmill_training.targets import labelled, make_targets
@@ -33,10 +31,7 @@ def train(
         bool, typer.Option("--pasting", help="Predict peak, trough, final and their differences.")
     ] = False,
     method: Annotated[str, typer.Option(metavar=_NAMES, help="How to model.")] = "auto",
-    compare: Annotated[
-        list[str] | None,
-        typer.Option(metavar="METHOD|all", help="Also validate this method, for the report."),
-    ] = None,
+    compare: options.CompareOption = None,
     preprocess: options.PreprocessOption = None,
     wavelengths: options.RangeOption = None,
     group: options.GroupOption = None,
@@ -65,8 +60,7 @@ def train(
 ) -> None:
     """Calibrate against lab values. Writes the model, and beside it a report to read first."""
     options.require_model_path(output)
-    require_writable(output.with_suffix(".html"))
-    kinds = _method_kinds([method, *(compare or [])])
+    kinds = [METHODS[name] for name in options.method_names(method, compare, METHODS)]
     targets = make_targets(target or [], pasting, unit or [], moisture_basis, lab_moisture)
     limits = parse_limits(limit or [], [each.name for each in targets])
     focus_range = parse_range(focus) if focus else None
@@ -93,16 +87,8 @@ def train(
         model = assessment.export()
         report = regression_report(assessment, output.name, model)
     options.note_suspects(calibration.suspects)
-    options.write_with_report(output, model, report)
+    options.write_with_report(output, model, report, dataset.simulated)
     _print_summary(assessment)
-
-
-def _method_kinds(names: Sequence[str]) -> list[type[Method]]:
-    chosen, *others = names
-    for name in (chosen, *(name for name in others if name != "all")):
-        if name not in METHODS:
-            raise InputError(f"there is no method '{name}'; choose from {', '.join(METHODS)}")
-    return [METHODS[name] for name in (chosen, *(METHODS if "all" in others else others))]
 
 
 def _print_summary(assessment: Assessment) -> None:

@@ -1,7 +1,7 @@
 """Puts graph and card into one file, and refuses a file that differs from the Python model."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from nirmill_agent.model.card import (
 from nirmill_agent.model.runtime import outputs_agree
 from nirmill_drivers.arrays import Floats, Mask
 from nirmill_drivers.errors import NirmillError
-from nirmill_training.dataset import Dataset
+from nirmill_training.dataset import Dataset, Suspect
 from nirmill_training.export.converters import to_onnx
 from nirmill_training.guarded import GuardedModel
 from nirmill_training.guards import DISTANCES
@@ -32,7 +32,7 @@ class ExportError(NirmillError):
     """The graph does not compute what the Python model does."""
 
 
-def base_card(data: Dataset, method: str) -> Card:
+def base_card(data: Dataset, method: str, suspects: Sequence[Suspect]) -> Card:
     """Return the card of a regression model with no targets yet."""
     return Card(
         format=FORMAT_VERSION,
@@ -45,16 +45,16 @@ def base_card(data: Dataset, method: str) -> Card:
         provenance=[],
         source={"axis": data.scans.unit, "quantity": data.scans.quantity},
         wavelengths_nm=data.wavelengths_nm.tolist(),
-        training=training_record(data),
+        training=training_record(data, suspects),
         self_test={"absorbance": [], "outputs": {}},
     )
 
 
-def training_record(data: Dataset) -> Training:
+def training_record(data: Dataset, suspects: Sequence[Suspect] = ()) -> Training:
     return Training(
         samples=data.n_samples,
         scans=len(data),
-        left_out=[],
+        left_out=[suspect.sample for suspect in suspects if suspect.left_out],
         spectrum_hashes=sorted(set(map(spectrum_hash, data.absorbance))),
         sample_hashes=sorted(set().union(*_sample_hashes(data))),
     )
@@ -72,11 +72,11 @@ def _sample_hashes(data: Dataset) -> list[set[str]]:
     ]
 
 
-def seen_in_training(card: Card, data: Dataset) -> Mask:
+def seen_in_training(training: Training, data: Dataset) -> Mask:
     """Mark the scans of every sample that the model has learnt from."""
     spectra, samples = (
-        set(card["training"]["spectrum_hashes"]),
-        set(card["training"]["sample_hashes"]),
+        set(training["spectrum_hashes"]),
+        set(training["sample_hashes"]),
     )
     seen = [
         spectrum_hash(scan) in spectra or not samples.isdisjoint(hashes)

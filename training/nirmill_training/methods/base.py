@@ -18,15 +18,13 @@ class Choice:
     Attributes
     ----------
     estimator : fitted on raw absorbance; has ``predict`` and can enter the graph
-    settings : what was chosen, for the card
-    bands : (low nm, high nm, share) of the parts of the spectrum that it relies on
+    settings : what was chosen, for the card; ``bands_nm`` where intervals were
     error_by_components : the search's own RMSECV, where there are components
     """
 
     estimator: Any
     recipe: Recipe
     settings: dict[str, Any]
-    bands: list[tuple[float, float, float]]
     error_by_components: Floats | None = None
 
 

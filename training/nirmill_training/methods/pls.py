@@ -1,6 +1,7 @@
 """Full-spectrum PLS, iPLS and siPLS: recipe, intervals and components by cross-validation."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -66,12 +67,11 @@ class FullPLS(Method):
         n_components = int(rmsecv[best].argmin()) + 1
         model = PLS(n_components, channels_of(intervals, len(axis), n_intervals))
         parts = np.array_split(axis, n_intervals)
+        settings: dict[str, Any] = {"preprocess": recipe.text, "components": n_components}
+        if n_intervals > 1:
+            settings["bands_nm"] = [parts[i][[0, -1]].round(2).tolist() for i in intervals]
         return Choice(
-            estimator=recipe.pipeline(model).fit(absorbance, values),
-            recipe=recipe,
-            settings={"preprocess": recipe.text, "components": n_components},
-            bands=[(parts[i][0], parts[i][-1], 1 / n_combined) for i in intervals],
-            error_by_components=rmsecv[best],
+            recipe.pipeline(model).fit(absorbance, values), recipe, settings, rmsecv[best]
         )
 
 

@@ -1,0 +1,2 @@
+def authenticity_report(study, name, model):
+    return ""
