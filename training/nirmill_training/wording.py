@@ -14,3 +14,7 @@ def figure(number: float | None) -> str:
     if number is None or number != number:
         return "–"
     return f"{number:.0f}" if abs(number) >= 99.95 else f"{number:#.3g}"
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}"

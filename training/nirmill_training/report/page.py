@@ -1,0 +1,88 @@
+"""What both reports share: the templates, and figures as images inside the page."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec
+
+import matplotlib
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from nirmill_agent.model.runtime import model_id
+from nirmill_drivers.arrays import Floats, Indices
+from nirmill_training.recipes import Recipe
+from nirmill_training.wording import figure, percent
+
+BLUE, ORANGE, GREY, INK = "#1f6fb2", "#d9730d", "#9aa3ad", "#1d2733"
+_STYLE: Any = {
+    "font.size": 9,
+    "font.family": "sans-serif",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 10,
+    "axes.titleweight": "bold",
+    "legend.frameon": False,
+    # Column names are text, even with a dollar sign, and the browser has fonts for all scripts.
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "nirmill",
+}
+_SPECTRA_DRAWN = 20
+_POINTS_DRAWN = 1000
+
+Arguments = ParamSpec("Arguments")
+
+
+def render(template: str, name: str, model: bytes, **values: Any) -> str:
+    environment = Environment(
+        loader=PackageLoader("nirmill_training.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(figure=figure, percent=percent)
+    return environment.get_template(template).render(name=name, model_id=model_id(model), **values)
+
+
+def image(draw: Callable[Arguments, Figure]) -> Callable[Arguments, str]:
+    """Make a function that draws a figure return it as the address of an embedded SVG image."""
+
+    @wraps(draw)
+    def encoded(*arguments: Arguments.args, **options: Arguments.kwargs) -> str:
+        buffer = io.BytesIO()
+        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing from")
+            draw(*arguments, **options).savefig(buffer, format="svg", metadata={"Date": None})
+        return f"data:image/svg+xml;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+    return encoded
+
+
+def panels(n: int, height: float = 3.2) -> tuple[Figure, list[Axes]]:
+    # Fixed margins: a layout engine would draw every figure twice.
+    page = Figure(figsize=(9, height))
+    margins = {"left": 0.08, "right": 0.98, "bottom": 0.5 / height, "top": 1 - 0.35 / height}
+    return page, list(page.subplots(1, n, squeeze=False, gridspec_kw=margins | {"wspace": 0.25})[0])
+
+
+def thinned(n: int, most: int = _POINTS_DRAWN) -> Indices:
+    """Return evenly spread rows, few enough to keep the file small."""
+    return np.linspace(0, n - 1, min(n, most)).astype(np.intp)
+
+
+@image
+def spectra_figure(wavelengths_nm: Floats, absorbance: Floats, recipe: Recipe) -> Figure:
+    page, (before, after) = panels(2, 2.8)
+    shown = absorbance[thinned(len(absorbance), _SPECTRA_DRAWN)]
+    before.plot(wavelengths_nm, shown.T, color=BLUE, alpha=0.4, linewidth=0.7)
+    before.set(title="As scanned", xlabel="nm", ylabel="Absorbance")
+    after.plot(recipe.kept(wavelengths_nm), recipe.apply(shown).T, color=BLUE, alpha=0.4, lw=0.7)
+    after.set(title=f"After {recipe.text}", xlabel="nm")
+    return page
