@@ -6,7 +6,7 @@ from hypothesis import settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-pytest_plugins = ["tests.support.mosquitto", "tests.support.station"]
+pytest_plugins = [f"tests.support.{name}" for name in ("mosquitto", "station", "hub", "browser")]
 
 settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")

@@ -1,5 +1,6 @@
 """The ``nirmill`` command: a table of subcommands, each imported only when it is run."""
 
+import io
 import os
 import sys
 from typing import NamedTuple
@@ -56,6 +57,9 @@ COMMANDS = {
 
 def main() -> None:
     name, *arguments = sys.argv[1:] or ["--help"]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Sample ids may be in any script, whatever the locale.
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         _dispatch(name, arguments)
         sys.stdout.flush()

@@ -17,11 +17,11 @@ from nirmill_training.recipes import Recipe, choose_recipes, fitting_windows
 
 DETECTORS = {"svdd": SVDD, "knndd": KNNDD, "gauss": Gauss, "simca": DDSIMCA}
 TITLES = {
-    "auto": "Blend of Gaussian models on several preprocessings",
-    "svdd": "Support vector data description",
-    "knndd": "Nearest-neighbour data description",
-    "gauss": "Gaussian model",
-    "simca": "Data-driven SIMCA",
+    "auto": "Blend of Gaussian models",
+    "svdd": "SVDD",
+    "knndd": "KNNDD",
+    "gauss": "Gauss",
+    "simca": "DD-SIMCA",
 }
 #: No one recipe suits all products, and without fakes none can be chosen. Recipe: ridge.
 _BLEND = {"d1:15": 0.3, "d2:25,snv": 0.3, "snv": 0.01}

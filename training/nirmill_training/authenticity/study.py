@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nirmill_drivers.arrays import Floats, Indices, Mask
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.spectra import Spectra
-from nirmill_training.authenticity.methods import Fitted, OneClassMethod
+from nirmill_training.authenticity.methods import OneClassMethod
 from nirmill_training.authenticity.scorer import in_row_order
 from nirmill_training.dataset import Dataset, Suspect
-from nirmill_training.export.model_file import base_card, export
+from nirmill_training.export.model_file import base_card, export, training_record
 from nirmill_training.folds import count, grouped_folds
 from nirmill_training.guarded import GuardedModel
 from nirmill_training.guards import limits_from
@@ -50,6 +52,12 @@ class Outcome:
     is_genuine: Mask
     repeats: Indices
 
+    @classmethod
+    def of(cls, outputs: Mapping[str, NDArray[Any]], scans: Labelled) -> Outcome:
+        # A flagged scan is suspect whatever its score.
+        scores = np.maximum(outputs["score"], 2.0 * (outputs["flags"] > 0))[:, 0]
+        return cls(scores, scans.is_genuine, scans.data.repeats)
+
     @property
     def sensitivity(self) -> Rate | None:
         return self._rate(self.scores <= 1, self.is_genuine)
@@ -81,36 +89,39 @@ class Labelled:
 
 
 @dataclass(frozen=True)
+class Trial:
+    method: OneClassMethod
+    settings: dict[str, Any]
+    model: GuardedModel
+    held_out: Outcome
+    tested: Outcome | None
+
+
+@dataclass(frozen=True)
 class Study:
-    """
-    Attributes
-    ----------
-    held_out : the nested outcome of each method tried, the chosen one first
-    """
+    """``trials`` has the chosen method first, then those tried beside it."""
 
     training: Labelled
-    method: OneClassMethod
-    fitted: Fitted
-    model: GuardedModel
-    held_out: dict[str, Outcome]
     test: Labelled | None
-    test_outcome: Outcome | None
+    trials: list[Trial]
     suspects: list[Suspect]
 
     def export(self, name: str, genuine: str | None) -> bytes:
-        data = self.training.data
-        card = base_card(data.take(self.training.is_genuine), self.method.name, self.suspects)
+        data, chosen = self.training.data, self.trials[0]
+        card = base_card(data.take(self.training.is_genuine), chosen.method.name, self.suspects)
         card["kind"] = "authenticity"
         card["simulated"] = data.simulated
+        # Known fakes were learnt from too, so a later validation must recognise them.
+        card["training"] = training_record(data, self.suspects)
         card["authenticity"] = {
             "name": name,
             "genuine": genuine,
-            "false_reject_rate": self.method.false_reject_rate,
-            "settings": self.fitted.settings,
-            **self.held_out[self.method.name].figures(),
-            "test": self.test_outcome and self.test_outcome.figures(),
+            "false_reject_rate": chosen.method.false_reject_rate,
+            "settings": chosen.settings,
+            **chosen.held_out.figures(),
+            "test": chosen.tested and chosen.tested.figures(),
         }
-        return export(self.model, card, data.absorbance)
+        return export(chosen.model, card, data.absorbance)
 
 
 def genuine_rows(scans: Spectra, rule: str | None) -> tuple[Spectra, Mask]:
@@ -156,7 +167,7 @@ def split_kennard_stone(labelled: Labelled, n_train: int) -> tuple[Labelled, Lab
 def run_study(
     training: Labelled, methods: Sequence[OneClassMethod], test: Labelled | None = None
 ) -> Study:
-    """Fit the first method, and validate each with everything chosen inside the outer folds."""
+    """Fit each method, and validate it with everything chosen inside the outer folds."""
     method = methods[0]
     screened = screen_scans(training.take(training.is_genuine).data, method.seed)
     kept = np.isin(training.data.rows, screened.data.rows)
@@ -165,25 +176,20 @@ def run_study(
     data, is_genuine = training.data, training.is_genuine
 
     splits = grouped_folds(data.groups, 10 if data.n_samples <= 150 else 5, method.seed)
-    fit_rows = [np.arange(len(data)), *(train for _ in methods for train, _ in splits)]
-    fitters = [method, *(each for each in methods for _ in splits)]
     jobs = [
         (each, data.absorbance[rows], is_genuine[rows], data.groups[rows])
-        for each, rows in zip(fitters, fit_rows, strict=True)
+        for each in methods
+        for rows in (np.arange(len(data)), *(train for train, _ in splits))
     ]
-    fitted, *folds = run_all(OneClassMethod.fit, jobs, "Fitting and validating")
-    held_out = {}
-    for each in methods:
-        scores = [folds.pop(0).scorer.predict(data.absorbance[rows]) for _, rows in splits]
-        held_out[each.name] = Outcome(in_row_order(scores, splits), is_genuine, data.repeats)
-
+    results = iter(run_all(OneClassMethod.fit, jobs, "Fitting and validating"))
     head = Head(_GROSS * limits_from(screened.distances))
-    model = GuardedModel([fitted.scorer], screened.guard, head)
-    outcome = None
-    if test is not None:
-        test = test.take(test.data.usable)
-        outputs = model.outputs(test.data.absorbance)
-        # A flagged scan is suspect whatever its score.
-        scores = np.maximum(outputs["score"], 2.0 * (outputs["flags"] > 0))[:, 0]
-        outcome = Outcome(scores, test.is_genuine, test.data.repeats)
-    return Study(training, method, fitted, model, held_out, test, outcome, screened.suspects)
+    test = test and test.take(test.data.usable)
+    trials = []
+    for each in methods:
+        fitted = next(results)
+        scores = [next(results).scorer.predict(data.absorbance[rows]) for _, rows in splits]
+        model = GuardedModel([fitted.scorer], screened.guard, head)
+        held_out = Outcome(in_row_order(scores, splits), is_genuine, data.repeats)
+        tested = test and Outcome.of(model.outputs(test.data.absorbance), test)
+        trials.append(Trial(each, fitted.settings, model, held_out, tested))
+    return Study(training, test, trials, screened.suspects)

@@ -120,7 +120,7 @@ def _unseen(test: Labelled, training: Labelled) -> Labelled | None:
 
 
 def _print_summary(study: Study) -> None:
-    outcomes = {"held out": study.held_out[study.method.name], "test": study.test_outcome}
+    outcomes = {"held out": study.trials[0].held_out, "test": study.trials[0].tested}
     print_table(
         ["set", "figure", "rate", "low", "high", "samples"],
         [

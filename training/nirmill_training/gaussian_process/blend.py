@@ -19,19 +19,21 @@ from nirmill_training.gaussian_process.views import Embedding, View
 from nirmill_training.metrics import rms
 from nirmill_training.recipes import Recipe, fitting_windows
 
-# The first four seek out the bands that matter; the others trust the whole spectrum, which is
+# The first three seek out the bands that matter; the others trust the whole spectrum, which is
 # safer with few or noisy samples. Windows are for 200 channels.
 _MEMBERS = (
     Member(("raw", "snv", "d1:9", "snv,d1:9"), 16, levelling=0.5),
     Member(("d2:13", "d2:13,snv"), 12, levelling=1),
     Member(("d1:7", "d1:7,snv"), 20, levelling=1),
-    Member(("raw",), 32, spread=4),
     Member(("d2:13,snv",)),
-    Member(("d2:9,snv",)),
     Member(("d1:9",)),
+    Member(("snv,d1:15",)),
+    Member(("snv,smooth:15",)),
 )
 # Members are weighed by their left-out error to this power. Fitted weights overfit small sets.
 _SHARPNESS = -3
+# Interval weights were tuned on the left-out rows too, which flatters by about this many samples.
+_TUNING_COST = 10
 
 
 def default_members(n_channels: int) -> list[Member]:
@@ -56,6 +58,7 @@ class GaussianProcessBlend(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     Attributes
     ----------
+    errors_ : each member's leave-group-out error
     weights_ : each member's share
     """
 
@@ -85,7 +88,10 @@ class GaussianProcessBlend(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         texts = dict.fromkeys(text for member in members for text in member.recipes)
         views = {text: View(Recipe.parse(text, axis), absorbance) for text in texts}
         fits = [fit_member(member, views, (values - mean) / scale, samples) for member in members]
-        weights = np.array([rms(fit.left_out) + 1e-12 for fit in fits]) ** _SHARPNESS
+        self.errors_ = scale * np.array([rms(fit.left_out) + 1e-12 for fit in fits])
+        has_intervals = np.array([member.n_intervals > 1 for member in members])
+        flattery = 1 + _TUNING_COST * has_intervals / (group_of.max() + 1)
+        weights = (flattery * self.errors_ / scale) ** _SHARPNESS
         self.weights_ = weights / weights.sum()
 
         vectors = {text: np.zeros(len(view.centre)) for text, view in views.items()}

@@ -10,7 +10,7 @@ from sklearn.base import clone
 
 from nirmill_drivers.arrays import Floats, Indices, Mask
 from nirmill_training.authenticity.detectors import SVDD, Detector
-from nirmill_training.authenticity.methods import TITLES
+from nirmill_training.authenticity.methods import TITLES, OneClassMethod
 from nirmill_training.authenticity.scorer import Part
 from nirmill_training.authenticity.study import Outcome, Study
 from nirmill_training.decomposition import principal_axes
@@ -33,24 +33,28 @@ _WIDTH_FACTORS = (0.4, 1.0, 2.5)
 
 def authenticity_report(study: Study, name: str, model: bytes) -> str:
     data, is_genuine = study.training.data, study.training.is_genuine
-    recipe = Recipe.parse(study.fitted.settings["preprocess"][0], data.wavelengths_nm)
+    chosen = study.trials[0]
+    recipe = Recipe.parse(chosen.settings["preprocess"][0], data.wavelengths_nm)
     genuine, groups = data.absorbance[is_genuine], data.groups[is_genuine]
     shown = study.test or study.training
     drawn = thinned(len(genuine), 300)
     spectra = recipe.apply(np.vstack([genuine[drawn], shown.data.absorbance]), slice(len(drawn)))
     own, others = np.split(spectra, [len(drawn)])
-    detector = study.fitted.scorer.pipelines[0][-1]
+    detector = chosen.model.predictors[0].pipelines[0][-1]
     return render(
         "authenticity.html",
         name,
         model,
         data=data,
-        study=study,
+        chosen=chosen,
+        trials=study.trials,
         titles=TITLES,
         suspects=study.suspects,
         spectra=[spectra_figure(data.wavelengths_nm, genuine, recipe)],
-        scores=_scores_figure(study.test_outcome or study.held_out[study.method.name], own),
-        boundaries=_boundary_figure(study, detector, own, groups[drawn], others, shown.is_genuine),
+        scores=_scores_figure(chosen.tested or chosen.held_out, own),
+        boundaries=_boundary_figure(
+            chosen.method, detector, own, groups[drawn], others, shown.is_genuine
+        ),
     )
 
 
@@ -78,7 +82,12 @@ def _scores_figure(outcome: Outcome, genuine_spectra: Floats) -> Figure:
 
 @image
 def _boundary_figure(
-    study: Study, fitted: Detector, own: Floats, groups: Indices, shown: Floats, is_genuine: Mask
+    method: OneClassMethod,
+    fitted: Detector,
+    own: Floats,
+    groups: Indices,
+    shown: Floats,
+    is_genuine: Mask,
 ) -> Figure:
     """Draw SVDD on the first two components at three widths, and the method's own boundary."""
     centre = own.mean(axis=0)
@@ -93,10 +102,10 @@ def _boundary_figure(
     page, plots = panels(len(_WIDTH_FACTORS))
     for plot, factor in zip(plots, _WIDTH_FACTORS, strict=True):
         outlines: list[tuple[Any, str]] = [(SVDD(None, factor * width), "solid")]
-        if study.method.name in ("knndd", "gauss"):
+        if method.name in ("knndd", "gauss"):
             outlines.append((clone(fitted).set_params(n_components=None), "dashed"))
         for detector, style in outlines:
-            scores = _plane_scores(study, detector, points, groups, np.dstack(grid).reshape(-1, 2))
+            scores = _plane_scores(method, detector, points, groups, np.dstack(grid).reshape(-1, 2))
             plot.contour(*grid, scores.reshape(grid[0].shape), [1], colors=INK, linestyles=style)
         _scatter(plot, others[:, 0], others[:, 1], is_genuine)
         plot.set(xlim=grid[0][0, [0, -1]], ylim=grid[1][[0, -1], 0], xticks=[], yticks=[])
@@ -106,11 +115,11 @@ def _boundary_figure(
 
 
 def _plane_scores(
-    study: Study, detector: Detector, points: Floats, groups: Indices, grid: Floats
+    method: OneClassMethod, detector: Detector, points: Floats, groups: Indices, grid: Floats
 ) -> Floats:
     part = Part(Recipe("raw", ()), detector)
-    held_out = part.held_out(points, groups, grouped_folds(groups, 20, study.method.seed))[:, 0]
-    limit = exceedance_limit(held_out, groups, study.method.false_reject_rate)
+    held_out = part.held_out(points, groups, grouped_folds(groups, 20, method.seed))[:, 0]
+    limit = exceedance_limit(held_out, groups, method.false_reject_rate)
     return np.asarray(part.fit(points, groups).transform(grid) / limit)
 
 

@@ -14,7 +14,7 @@ from nirmill_training.calibration import Calibration
 from nirmill_training.folds import count, grouped_folds
 from nirmill_training.guards import DISTANCES
 from nirmill_training.methods import Choice
-from nirmill_training.methods.pls import INNER_FOLDS, recipe_rmsecv
+from nirmill_training.methods.pls import INNER_FOLDS, FullPLS, recipe_rmsecv
 from nirmill_training.report.bands import band_shares
 from nirmill_training.report.page import (
     BLUE,
@@ -69,11 +69,8 @@ def _bands(calibration: Calibration, column: int, choice: Choice) -> dict[str, A
     known = np.isfinite(data.lab[:, column])
     absorbance, lab = data.absorbance[known], data.lab[known, column, None]
     # Methods without components borrow the curve and the recipe of the PLS tried beside them.
-    pls = next(
-        trial.choices[column]
-        for trial in calibration.trials
-        if trial.choices[column].error_by_components is not None
-    )
+    plain = next(trial for trial in calibration.trials if trial.method.name == FullPLS.name)
+    pls = plain.choices[column] if choice.error_by_components is None else choice
     axis = pls.recipe.kept(data.wavelengths_nm)
     n_intervals = min(method.n_intervals, len(axis) // 2)
     splits = grouped_folds(data.groups[known], INNER_FOLDS, method.seed)
