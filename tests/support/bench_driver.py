@@ -1,12 +1,14 @@
-"""A plug-in driver whose window, lamp and faults a test sets through a JSON file."""
+"""Plug-in drivers for tests and benchmarks."""
 
 import json
 import time
+from dataclasses import replace
 
 import numpy as np
 
 from nirmill_drivers.driver import Driver, Identity, Reading
 from nirmill_drivers.errors import InstrumentError
+from nirmill_drivers.instruments.replay import ReplayDriver
 
 AXIS_NM = np.linspace(950, 1650, 141)
 DARK_COUNTS = 500.0
@@ -19,7 +21,10 @@ def absorbance_of(protein):
 
 
 class BenchDriver(Driver):
-    """The window shows "white", "empty" or a protein content; a list of them plays in a loop."""
+    """A test sets its window, lamp and faults through a JSON file.
+
+    The window shows "white", "empty" or a protein content; a list of them plays in a loop.
+    """
 
     def __init__(self, options, context):
         self._file = context.base_dir / "bench.json"
@@ -56,3 +61,10 @@ class BenchDriver(Driver):
             saturated=bench.get("saturated", False),
             diagnostics={"temperature_c": bench.get("temperature_c", 25.0)},
         )
+
+
+class StampingReplay(ReplayDriver):
+    """Names each scan by the moment at which it was finished."""
+
+    def read(self, subject, timeout_s):
+        return replace(super().read(subject, timeout_s), sample=repr(time.monotonic()))

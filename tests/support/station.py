@@ -108,17 +108,21 @@ class Station:
         self.file.write_text("".join(f"{k} = {_toml(v)}\n" for k, v in self._config.items()))
         return self
 
+    def plug_in(self, driver, **options):
+        """Use a driver of `bench_driver`, found by entry point as a third party's would be."""
+        package = self.folder / "bench-1.dist-info"
+        package.mkdir()
+        (package / "METADATA").write_text("Name: bench\nVersion: 1\n")
+        (package / "entry_points.txt").write_text(
+            f"[nirmill.drivers]\nbench = tests.support.bench_driver:{driver}\n"
+        )
+        self.environment["PYTHONPATH"] = f"{self.folder}{os.pathsep}{Path(__file__).parents[2]}"
+        return self.configure(instrument={"driver": "bench", **options})
+
     def on_bench(self, **bench):
-        """Use `BenchDriver`, plugged in by entry point, and set what it sees."""
+        """Use `BenchDriver`, and set what it sees."""
         if self._config["instrument"]["driver"] != "bench":
-            self.configure(instrument={"driver": "bench"})
-            package = self.folder / "bench-1.dist-info"
-            package.mkdir()
-            (package / "METADATA").write_text("Name: bench\nVersion: 1\n")
-            (package / "entry_points.txt").write_text(
-                "[nirmill.drivers]\nbench = tests.support.bench_driver:BenchDriver\n"
-            )
-            self.environment["PYTHONPATH"] = f"{self.folder}{os.pathsep}{Path(__file__).parents[2]}"
+            self.plug_in("BenchDriver")
         (self.folder / "bench.new").write_text(json.dumps(bench))
         (self.folder / "bench.new").replace(self.folder / "bench.json")
         return self
@@ -180,6 +184,19 @@ class Station:
 
     def export(self, *options):
         return rows(nirmill("export", self.data, *options))
+
+
+def use_pls_model(station, seed=0):
+    """Give a station a real two-target PLS model of 228 channels, and scans for it."""
+    from tests.support.models import mixtures, quick_model, write_table
+
+    axis_nm = np.linspace(900, 1700, 228)
+    model = quick_model(
+        mixtures(200, seed, axis_nm=axis_nm), ("protein", "moisture"), preprocess=("snv,d1:11",)
+    )
+    (station.folder / "protein.onnx").write_bytes(model)
+    write_table(station.folder / "scans.csv", mixtures(45, seed=99, axis_nm=axis_nm))
+    return model
 
 
 @contextmanager

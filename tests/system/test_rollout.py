@@ -191,7 +191,7 @@ def test_a_model_goes_in_chunks_that_fit_and_outlasts_a_kill_midway(
 ):
     broker = start_mosquitto(limit)
     station = trusting(broker.url, scan=SCANNING).start()
-    large = toy_model(bias=1, size_mb=3)
+    large = toy_model(bias=1, size_mb=1.5)
     command = [*NIRMILL, *arguments("push", key, broker.url, large)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as pushing:
         wait_until((station.data / "incoming.part").exists, "the first chunk")

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from nirmill_agent.messages import RECEIPT_WINDOW, new_command
+from nirmill_training.demo.broker import embedded_broker
 from tests.support.mosquitto import Relay, Subscriber
 from tests.support.station import TOPIC, fill_journal
 from tests.support.tools import wait_until
@@ -178,3 +179,13 @@ def test_home_assistant_discovery_is_sent_only_when_switched_on(new_station, mos
         assert listener.messages("homeassistant") == []
         station.configure(home_assistant=True).start()
         listener.wait_for("homeassistant", where=lambda sensor: sensor["name"] == "protein")
+
+
+def test_a_broker_that_knows_only_mqtt_3_gets_everything_too(new_station):
+    with embedded_broker() as url, Subscriber(url) as consumer:
+        station = new_station(url)
+        fill_journal(station, 30)
+        station.start().wait_for(is_calm)
+        assert not consumer.link.connected.mqtt5
+        assert {result["seq"] for result in consumer.wait_for("result", 30)} == set(range(1, 31))
+        station.stop()

@@ -1,21 +1,16 @@
 """Ed25519 keys in PEM files, and the signature on a push."""
 
-import hashlib
 import os
-from collections.abc import Iterable
 from pathlib import Path
 
-from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization as pem
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from nirmill_agent.messages import Manifest, PushCommand, decode, encode
+from nirmill_agent.messages import Manifest, encode
 from nirmill_agent.output import require_writable
+from nirmill_agent.rollout.verification import MAX_KEY_BYTES, PURPOSE
 from nirmill_drivers.errors import InputError
-
-# Keeps a signature that the same key made for another purpose from counting as a push.
-_PURPOSE = b"nirmill push v1\n"
-_MAX_KEY_BYTES = 1 << 16
 
 
 def create_key(path: Path) -> Path:
@@ -36,7 +31,12 @@ def create_key(path: Path) -> Path:
 
 def read_private_key(path: Path) -> Ed25519PrivateKey:
     try:
-        key = pem.load_pem_private_key(_read(path), password=None)
+        with path.open("rb") as file:
+            key = pem.load_pem_private_key(file.read(MAX_KEY_BYTES), password=None)
+    except OSError as error:
+        raise InputError(
+            f"{path}: {error.strerror}; give the key of nirmill keygen with --key"
+        ) from None
     except (UnsupportedAlgorithm, TypeError, ValueError):
         key = None
     if not isinstance(key, Ed25519PrivateKey):
@@ -44,39 +44,7 @@ def read_private_key(path: Path) -> Ed25519PrivateKey:
     return key
 
 
-def read_public_key(path: Path) -> Ed25519PublicKey:
-    try:
-        key = pem.load_pem_public_key(_read(path))
-    except (UnsupportedAlgorithm, ValueError):
-        key = None
-    if not isinstance(key, Ed25519PublicKey):
-        raise InputError(
-            f"{path}: not a public key; rollout.public_keys needs the .pub file of nirmill keygen"
-        )
-    return key
-
-
-def fingerprint(key: Ed25519PublicKey) -> str:
-    return hashlib.sha256(key.public_bytes_raw()).hexdigest()[:8]
-
-
 def sign(manifest: Manifest, key: Ed25519PrivateKey) -> dict[str, bytes]:
     """Return the arguments of the push command."""
     content = encode(manifest)
-    return {"manifest": content, "signature": key.sign(_PURPOSE + content)}
-
-
-def verify(command: PushCommand, key_files: Iterable[Path]) -> tuple[Manifest, str]:
-    """Return the manifest and its key's fingerprint. Nothing is parsed before it verifies."""
-    for key in map(read_public_key, key_files):
-        try:
-            key.verify(command["signature"], _PURPOSE + command["manifest"])
-        except InvalidSignature:
-            continue
-        return decode(command["manifest"], Manifest), fingerprint(key)
-    raise InputError("the signature matches none of the station's rollout.public_keys")
-
-
-def _read(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(_MAX_KEY_BYTES)
+    return {"manifest": content, "signature": key.sign(PURPOSE + content)}

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from nirmill_agent.messages import Alarm, Event, timestamp
+from nirmill_agent.messages import Alarm, Event, encodable, timestamp
 from nirmill_agent.station.journal import Journal
 from nirmill_agent.station.store import StorageError
 
@@ -29,9 +29,9 @@ class Alarms:
             if ended := self.standing.pop(code, None):
                 self._record("cleared", code, f"no longer so: {ended['message']}")
         elif code in self.standing:
-            self.standing[code] = {**self.standing[code], "message": message}
+            self.standing[code] = {**self.standing[code], "message": encodable(message)}
         else:
-            self.standing[code] = Alarm(code=code, message=message, since=timestamp())
+            self.standing[code] = Alarm(code=code, message=encodable(message), since=timestamp())
             self._record("alarm", code, message)
 
     def notice(self, code: str, message: str, **data: Any) -> None:
@@ -42,10 +42,8 @@ class Alarms:
             self._record("notice", code, message, **data)
 
     def _record(self, kind: str, code: str, message: str, **data: Any) -> None:
-        # File names that are not UTF-8 reach messages as characters that JSON cannot hold.
-        message = message.encode(errors="replace").decode()
         log.log(logging.WARNING if kind == "alarm" else logging.INFO, "%s: %s", kind, message)
-        event = self._journal.draft_event(kind, code, message, **data)
+        event = self._journal.draft_event(kind, code, encodable(message), **data)
         try:
             self._journal.add_event(event)
         except StorageError:

@@ -64,7 +64,7 @@ class Catalog:
         }
         del self._loaded
         for name in config.products:
-            self.check_product(name, self.models(name))
+            self._check_product(name, self.models(name))
 
     def models(self, product: str) -> list[Model]:
         return [slot.model for slot in self.slots[product].values()]
@@ -75,7 +75,12 @@ class Catalog:
     def limits(self, product: str) -> Mapping[str, Limit]:
         return self._config.products[product].limits
 
-    def check_product(self, product: str, models: Iterable[Model]) -> None:
+    def check_replacement(self, product: str, slot: str, model: Model) -> None:
+        models = {name: each.model for name, each in self.slots[product].items()}
+        self._check_product(product, (models | {slot: model}).values())
+        _require_same_units(models[slot], model, self.limits(product))
+
+    def _check_product(self, product: str, models: Iterable[Model]) -> None:
         """Refuse models that claim one name twice, or that leave a limit without its target."""
         place = f"{self._config.path}: products.{product}"
         owners: dict[tuple[str, str], Model] = {}
@@ -161,21 +166,27 @@ def bounds_of(limit: Limit) -> Bounds:
     return bounds
 
 
-def require_fit(model: Model, identity: Identity | None, recorded: bool) -> None:
-    """Refuse a model that this instrument (None: one that is absent) can never feed.
-
-    Where each file brings its own axis and origin, each scan is checked instead.
-    """
-    axis = identity.wavelengths_nm if identity else None
-    if not (recorded and axis is None):
-        require_honest(model, simulated=identity is not None and identity.simulated)
-    if axis is not None:
-        model.require_cover(axis)
-
-
-def require_honest(model: Model, simulated: bool) -> None:
-    if model.card["simulated"] and not simulated:
+def require_fit(model: Model, identity: Identity | None) -> None:
+    """Refuse a model that this instrument (None: one that is absent) can never feed."""
+    if model.card["simulated"] and not (identity and identity.simulated):
         raise ModelError(
             f"{model.name}: was trained on simulated data, so it cannot judge real scans; "
             "train a model on real samples"
         )
+    if identity is not None and identity.wavelengths_nm is not None:
+        model.require_cover(identity.wavelengths_nm)
+
+
+def _require_same_units(old: Model, new: Model, limited: Iterable[str]) -> None:
+    """A limit's numbers mean something only in the unit that they were written for."""
+    for target in set(limited) & set(old.targets):
+        before, after = old.card["targets"][target], new.card["targets"][target]
+        for what, was, now in (
+            ("unit", before["unit"], after["unit"]),
+            ("moisture basis", before["moisture_basis"], after["moisture_basis"]),
+        ):
+            if None not in (was, now) and was != now:
+                raise InputError(
+                    f"{target} has a limit, but its {what} would change from {was} to {now}; "
+                    "change model and limit together, in the station's configuration"
+                )

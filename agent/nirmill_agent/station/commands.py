@@ -2,14 +2,12 @@
 
 import logging
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import Any
 
 from nirmill_agent.messages import (
     ChunkCommand,
     Command,
     CorrectCommand,
-    Health,
     Identified,
     LabelCommand,
     PushCommand,
@@ -18,38 +16,31 @@ from nirmill_agent.messages import (
     Reply,
     ScanCommand,
     decode,
+    encodable,
 )
 from nirmill_agent.station.answers import Answer, RefusalError
-from nirmill_agent.station.backlog import Backlog
 from nirmill_agent.station.corrections import correct_sample
 from nirmill_agent.station.gate import Gate
-from nirmill_agent.station.installer import Installer
-from nirmill_agent.station.journal import Journal
+from nirmill_agent.station.health import health_of
 from nirmill_agent.station.labels import CHECK_CELL_ID, sample_id
-from nirmill_agent.station.scanner import Scanner
+from nirmill_agent.station.parts import Parts
 from nirmill_drivers.errors import InputError, NirmillError
 
 log = logging.getLogger(__name__)
 
 
-@dataclass
 class Commands:
-    gate: Gate
-    scanner: Scanner
-    journal: Journal
-    backlog: Backlog
-    installer: Installer
-    health: Callable[[], Health]
-
-    def __post_init__(self) -> None:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._gate = Gate(parts.journal.store, parts.clock, parts.config.remote_commands)
         self._handlers: dict[str, tuple[type, Callable[[Any], Awaitable[Answer]]]] = {
             "replay": (ReplayCommand, self._replay),
             "scan": (ScanCommand, self._scan),
             "label": (LabelCommand, self._label),
             "reference": (ReferenceCommand, self._reference),
             "correct": (CorrectCommand, self._correct),
-            "push": (PushCommand, self.installer.offer),
-            "chunk": (ChunkCommand, self.installer.chunk),
+            "push": (PushCommand, parts.installer.offer),
+            "chunk": (ChunkCommand, parts.installer.chunk),
         }
 
     async def handle(self, name: str, payload: bytes, is_remote: bool) -> Reply | None:
@@ -63,27 +54,28 @@ class Commands:
             message, data = await self._run(name, payload, is_remote)
         except (NirmillError, OSError) as error:
             data = error.data if isinstance(error, RefusalError) else {}
-            return Reply(id=command_id, ok=False, message=str(error), data=data)
+            return Reply(id=command_id, ok=False, message=encodable(str(error)), data=data)
         return Reply(id=command_id, ok=True, message=message, data=data)
 
     async def _run(self, name: str, payload: bytes, is_remote: bool) -> Answer:
         if name == "status" and not is_remote:
-            return "running", {"health": self.health()}
+            return "running", {"health": health_of(self._parts)}
         if name not in self._handlers:
             raise InputError(f"there is no command {name!r}; use {', '.join(self._handlers)}")
         shape, handler = self._handlers[name]
         command: Command = decode(payload, shape)
-        self.gate.admit(name, command, is_remote)
+        self._gate.admit(name, command, is_remote)
         return await handler(command)
 
     async def _replay(self, command: ReplayCommand) -> Answer:
-        name = command.get("journal", self.journal.current.id)
-        if name not in self.journal.volumes:
+        journal = self._parts.journal
+        name = command.get("journal", journal.current.id)
+        if name not in journal.volumes:
             raise InputError(f"the station holds no journal {name}; health lists those it has")
-        volume, stream = self.journal.volumes[name], command.get("stream", "results")
+        volume, stream = journal.volumes[name], command.get("stream", "results")
         first, last = command["from_seq"], min(command.get("to_seq", 2**53), volume.newest(stream))
-        missing = self.journal.missing(volume, stream, first, last)
-        self.backlog.request(name, stream, first, last)
+        missing = journal.missing(volume, stream, first, last)
+        self._parts.backlog.request(name, stream, first, last)
         count = max(0, last - first + 1) - sum(high - low + 1 for low, high in missing)
         return f"replaying {count} {stream}", {
             "journal": name,
@@ -95,12 +87,12 @@ class Commands:
         sample = sample_id(command["sample"]) if "sample" in command else None
         if command.get("check"):
             sample = CHECK_CELL_ID
-        result, standing = await self.scanner.scan(command.get("product"), sample)
+        result, standing = await self._parts.scanner.scan(command.get("product"), sample)
         said = "; ".join([f"result {result['seq']} is {result['status']}", *result["reasons"]])
         return standing or said, {"result": result}
 
     async def _label(self, command: LabelCommand) -> Answer:
-        labels = self.scanner.labels
+        labels = self._parts.labels
         if "product" not in command and "sample" not in command:
             raise InputError("give a product, a sample id, or both")
         sample = sample_id(command["sample"]) if "sample" in command else None
@@ -114,8 +106,8 @@ class Commands:
 
     async def _reference(self, command: ReferenceCommand) -> Answer:
         subject, new_lamp = command.get("subject", "white"), command.get("new_lamp", False)
-        message = await self.scanner.take_reference(subject, new_lamp)
-        return message, {"reference": self.scanner.optics.references.id}
+        message = await self._parts.scanner.take_reference(subject, new_lamp)
+        return message, {"reference": self._parts.optics.references.id}
 
     async def _correct(self, command: CorrectCommand) -> Answer:
-        return correct_sample(self.journal, command), {}
+        return correct_sample(self._parts.journal, command), {}

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from nirmill_agent.broker import BrokerSettings
 from nirmill_agent.limits import Limit
 from nirmill_agent.messages import is_name
+from nirmill_agent.rollout.verification import read_public_key
 from nirmill_agent.station.config_file import read_toml
 from nirmill_drivers.driver import Context, Driver
 from nirmill_drivers.errors import InputError
@@ -83,6 +84,12 @@ class StorageConfig:
 @dataclass(frozen=True)
 class RolloutConfig:
     public_keys: list[Path] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.read_keys()
+
+    def read_keys(self) -> list[bytes]:
+        return list(map(read_public_key, self.public_keys))
 
 
 @dataclass(frozen=True)

@@ -2,20 +2,21 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from nirmill_agent.messages import ChunkCommand, Manifest, PushCommand, timestamp
+from nirmill_agent.messages import ChunkCommand, Manifest, PushCommand, decode, timestamp
 from nirmill_agent.model import Model, ModelError
 from nirmill_agent.model.runtime import MAX_MODEL_BYTES
 from nirmill_agent.model_files import sha256
+from nirmill_agent.rollout.verification import find_signer
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.answers import Answer, RefusalError
-from nirmill_agent.station.catalog import Catalog, Slot, require_fit, require_honest
+from nirmill_agent.station.catalog import Catalog, Slot, require_fit
 from nirmill_agent.station.config import StationConfig
-from nirmill_agent.station.instrument import Instrument
 from nirmill_agent.station.journal import Journal
+from nirmill_agent.station.optics import Optics
 from nirmill_agent.station.store import StorageError
 from nirmill_drivers.errors import InputError, NirmillError
 
@@ -35,14 +36,15 @@ class Installer:
         self,
         config: StationConfig,
         catalog: Catalog,
-        instrument: Instrument,
+        optics: Optics,
         journal: Journal,
         alarms: Alarms,
     ) -> None:
         self._journal = journal
         self._config = config
+        self._keys = config.rollout.read_keys()
         self._catalog = catalog
-        self._instrument = instrument
+        self._optics = optics
         self._alarms = alarms
         self._part = config.data_dir / "incoming.part"
         self._transfer: _Transfer | None = None
@@ -54,7 +56,9 @@ class Installer:
     async def offer(self, command: PushCommand) -> Answer:
         async with self._turn:
             with self._refusals():
-                manifest, signer = self._verify(command)
+                content, signature = command["manifest"], command["signature"]
+                signer = await asyncio.to_thread(find_signer, content, signature, self._keys)
+                manifest = decode(content, Manifest)
                 slot = self._admit(manifest)
                 if manifest["sha256"] == slot.history[-1] and not slot.fault:
                     return f"model {slot.model.id} was already active", {"model": slot.model.id}
@@ -62,6 +66,7 @@ class Installer:
                 self._end_transfer()
                 if manifest["rollback"]:
                     model = await asyncio.to_thread(self._catalog.files.load, manifest["sha256"])
+                    self._require_usable(manifest, model)
                     return self._activate(manifest, signer, model)
                 self._transfer = _Transfer(manifest, signer)
                 return "send the file", {"received": 0}
@@ -109,13 +114,6 @@ class Installer:
             self._end_transfer()
             self._alarms.notice("push_refused", "a push broke off; the models are unchanged")
 
-    def _verify(self, command: PushCommand) -> tuple[Manifest, str]:
-        if not self._config.rollout.public_keys:
-            raise InputError("this station accepts no push; set rollout.public_keys")
-        from nirmill_agent.rollout.signing import verify
-
-        return verify(command, self._config.rollout.public_keys)
-
     def _admit(self, manifest: Manifest) -> Slot:
         """Check a manifest whose signature holds, and use up its counter."""
         config, product = self._config, manifest["product"]
@@ -154,45 +152,37 @@ class Installer:
                 f"the file is truncated or padded: {transfer.received} bytes came, "
                 f"but {manifest['size']} were signed"
             )
-        model = await asyncio.to_thread(self._load_part, manifest["sha256"])
+        content = self._part.read_bytes()
+        if sha256(content) != manifest["sha256"]:
+            raise ModelError("the file is not the one that was signed: its SHA-256 differs")
+        model = await asyncio.to_thread(Model, content, f"model {manifest['sha256'][:8]}")
+        self._require_usable(manifest, model)
         self._end_transfer()
+        await asyncio.to_thread(self._catalog.files.keep, content)
         return self._activate(manifest, transfer.signer, model)
 
-    def _load_part(self, digest: str) -> Model:
-        content = self._part.read_bytes()
-        if sha256(content) != digest:
-            raise ModelError("the file is not the one that was signed: its SHA-256 differs")
-        model = Model(content, f"model {digest[:8]}")
-        self._catalog.files.keep(content)
-        return model
+    def _require_usable(self, manifest: Manifest, model: Model) -> None:
+        if (identity := self._optics.instrument.identity) is None:
+            raise InputError("the instrument is not connected, so the model cannot be checked")
+        require_fit(model, identity)
+        if (range_nm := self._optics.seen_range_nm) is not None:
+            model.require_cover(range_nm)
+        elif identity.wavelengths_nm is None and not self._optics.instrument.recorded:
+            raise InputError("the instrument's range is not known yet; take a reference first")
+        self._catalog.check_replacement(manifest["product"], manifest["slot"], model)
 
     def _activate(self, manifest: Manifest, signer: str, model: Model) -> Answer:
-        product, name = manifest["product"], manifest["slot"]
-        slots = self._catalog.slots[product]
-        self._require_fit(model)
-        self._catalog.check_product(
-            product, [model if other == name else slot.model for other, slot in slots.items()]
-        )
-        _require_same_units(slots[name].model, model, self._catalog.limits(product))
-        history = slots[name].history
-        if manifest["rollback"]:
-            history = history if history[-1] == manifest["sha256"] else history[:-1]
-        elif history[-1] != manifest["sha256"]:
-            history = [*history, manifest["sha256"]]
+        product, name, digest = manifest["product"], manifest["slot"], manifest["sha256"]
+        history = self._catalog.slots[product][name].history
+        if history[-1] != digest:
+            history = history[:-1] if manifest["rollback"] else [*history, digest]
         verb = "rolled back" if manifest["rollback"] else "pushed"
         why = f"{verb} on {timestamp()} with key {signer}"
         self._catalog.switch(product, name, model, history, why)
         self.record_changes()
-        return f"model {model.id} is active", {"model": model.id}
-
-    def _require_fit(self, model: Model) -> None:
-        instrument = self._instrument
-        if instrument.identity is None:
-            raise InputError("the instrument is not connected, so the model cannot be checked")
-        require_fit(model, instrument.identity, instrument.recorded)
-        if instrument.identity.wavelengths_nm is None and (last := instrument.last_reading):
-            require_honest(model, last.simulated or instrument.identity.simulated)
-            model.require_cover(last.wavelengths_nm)
+        foreign = model.foreign_instrument(self._optics.instrument.serial)
+        caveat = f", but gives no pass here: {foreign}" if foreign else ""
+        return f"model {model.id} is active{caveat}", {"model": model.id}
 
     def _end_transfer(self) -> None:
         self._transfer = None
@@ -206,18 +196,3 @@ class Installer:
         except (NirmillError, OSError) as error:
             self._alarms.notice("push_refused", f"a push was refused: {error}")
             raise
-
-
-def _require_same_units(old: Model, new: Model, limited: Iterable[str]) -> None:
-    """A limit's numbers mean something only in the unit that they were written for."""
-    for target in set(limited) & set(old.targets):
-        before, after = old.card["targets"][target], new.card["targets"][target]
-        for what, was, now in (
-            ("unit", before["unit"], after["unit"]),
-            ("moisture basis", before["moisture_basis"], after["moisture_basis"]),
-        ):
-            if None not in (was, now) and was != now:
-                raise InputError(
-                    f"{target} has a limit, but its {what} would change from {was} to {now}; "
-                    "change model and limit together, in the station's configuration"
-                )

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import queue
 import threading
 import time
@@ -65,14 +66,13 @@ class Instrument:
     """Reconnects by itself. ``identity`` is None while it is not connected."""
 
     def __init__(
-        self, driver: Driver, replace: Callable[[], Driver], timeout_s: float, alarms: Alarms
+        self, driver: Driver, recreate: Callable[[], Driver], timeout_s: float, alarms: Alarms
     ) -> None:
         self.recorded = driver.recorded
         self.identity: Identity | None = None
         self.serial: str | None = None
-        self.last_reading: Reading | None = None
         self.diagnostics: dict[str, float] = {}
-        self._replace = replace
+        self._recreate = recreate
         self._timeout_s = timeout_s
         self._alarms = alarms
         self._worker = _Worker(lambda: driver)
@@ -114,9 +114,12 @@ class Instrument:
         self._retry_s, self._failed_reads = _FIRST_RETRY_S, 0
         self._alarms.set("instrument", None)
         if reading is not None:
-            self.last_reading = reading
             self.serial = reading.serial or self.serial
-            self.diagnostics = {name: float(value) for name, value in reading.diagnostics.items()}
+            self.diagnostics = {
+                name: float(value)
+                for name, value in reading.diagnostics.items()
+                if math.isfinite(value)
+            }
         return reading
 
     async def committed(self, reading: Reading) -> None:
@@ -137,7 +140,7 @@ class Instrument:
         except TimeoutError:
             self._worker.retire()
             self._hung.append(self._worker)
-            self._worker = _Worker(self._replace)
+            self._worker = _Worker(self._recreate)
             failure = InstrumentError(
                 f"no answer within {self._timeout_s:g} s; check its cable and power, "
                 "or raise scan.timeout_s"

@@ -10,7 +10,7 @@ from nirmill_agent.limits import Limit
 from nirmill_agent.messages import Measurement, Verdict
 from nirmill_agent.model import Authenticity, Model, Prediction, Status, Value, worst
 from nirmill_agent.model_files import outputs_of
-from nirmill_agent.station.catalog import bounds_of, require_honest
+from nirmill_agent.station.catalog import bounds_of
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.errors import InputError
 
@@ -69,15 +69,13 @@ def judge(scans: Scans, models: Iterable[Model], limits: Mapping[str, Limit]) ->
     )
 
 
-def foreign_instrument(model: Model, serial: str | None) -> str | None:
-    """Say why a model that records its instruments gives no pass on this one."""
-    own = model.card["instrument"]
-    if not own or serial is None or serial in own:
-        return None
-    return (
-        f"model {model.id} is for instrument {', '.join(own)}, not {serial}; "
-        "run nirmill adjust or nirmill transfer for this one"
-    )
+def misfit(model: Model, scans: Scans) -> str | None:
+    """Say why no scan of this instrument can pass with this model."""
+    try:
+        model.require_cover(scans.wavelengths_nm)
+    except InputError as error:
+        return str(error)
+    return model.foreign_instrument(scans.serial)
 
 
 def _predict(model: Model, scans: Scans) -> Prediction:
@@ -85,17 +83,11 @@ def _predict(model: Model, scans: Scans) -> Prediction:
         return _no_answer(model, [])
     rows = scans.repeats if len(scans.repeats) == 1 else np.vstack([scans.mean, scans.repeats])
     try:
-        require_honest(model, scans.simulated)
         prediction, *repeats = model.predict(rows, scans.wavelengths_nm)
     except InputError as error:
         return _no_answer(model, [str(error)])
-    objections = (foreign_instrument(model, scans.serial), _disagreement(prediction, repeats))
-    doubts = [*scans.doubts, *filter(None, objections)]
-    if prediction.status == "invalid" or not doubts:
-        return prediction
-    values = {name: value._replace(status="outlier") for name, value in prediction.values.items()}
-    verdict = prediction.authenticity and prediction.authenticity._replace(verdict="suspect")
-    return Prediction("outlier", prediction.reasons + doubts, values, verdict)
+    foreign = model.foreign_instrument(scans.serial)
+    return prediction.doubted(*scans.doubts, foreign, _disagreement(prediction, repeats))
 
 
 def _disagreement(mean: Prediction, repeats: list[Prediction]) -> str | None:

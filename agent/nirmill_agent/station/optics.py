@@ -8,6 +8,7 @@ from nirmill_agent.station.instrument import Instrument
 from nirmill_agent.station.judge import Scans
 from nirmill_agent.station.presence import classify, distance_au
 from nirmill_agent.station.references import References
+from nirmill_agent.station.store import Store
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.driver import Identity, Reading, Subject
 from nirmill_drivers.errors import InputError
@@ -20,18 +21,30 @@ _DARK = (
 
 class Optics:
     def __init__(
-        self, instrument: Instrument, references: References, alarms: Alarms, config: StationConfig
+        self,
+        instrument: Instrument,
+        references: References,
+        store: Store,
+        alarms: Alarms,
+        config: StationConfig,
     ) -> None:
         self.instrument = instrument
         self.references = references
         self.simulated = False
         self._needs_references = False
+        self._store = store
         self._alarms = alarms
         self._config = config
 
     @property
     def temperature_c(self) -> float | None:
         return self.instrument.diagnostics.get("temperature_c")
+
+    @property
+    def seen_range_nm(self) -> Floats | None:
+        """The ends of this set-up's last scan, for drivers that cannot tell before they scan."""
+        setup, *ends = self._store.recall("range", [None])
+        return np.array(ends) if setup == self.references.setup else None
 
     async def connect(self) -> Identity:
         identity = await self.instrument.connect()
@@ -53,7 +66,7 @@ class Optics:
         reading = await self._read(subject)
         if reading is None:
             raise InputError("the instrument gave no scan; try again")
-        return self.references.accept(subject, reading, new_lamp)
+        return self.references.accept(subject, reading, self.temperature_c, new_lamp)
 
     async def read_sample(self, repeats: int) -> list[Reading]:
         """Return ``repeats`` readings, or none if the source has nothing new."""
@@ -83,7 +96,7 @@ class Optics:
             first.wavelengths_nm,
             np.array(usable),
             serial=first.serial or (None if self.instrument.recorded else self.instrument.serial),
-            simulated=first.simulated or self.simulated,
+            simulated=bool(first.simulated or self.simulated),
             faults=faults,
             doubts=doubts,
         )
@@ -103,6 +116,9 @@ class Optics:
 
     async def _read(self, subject: Subject) -> Reading | None:
         reading = await self.instrument.read(subject)
+        if reading is not None:
+            ends = reading.wavelengths_nm[[0, -1]].tolist()
+            self._store.remember("range", [self.references.setup, *ends])
         allowed, now_c = self._config.temperature, self.temperature_c
         if now_c is None or allowed.min_c <= now_c <= allowed.max_c:
             self._alarms.set("temperature", None)

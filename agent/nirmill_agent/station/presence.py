@@ -15,12 +15,17 @@ _WHITE_AU = 0.05
 _Scan = TypeVar("_Scan")
 
 
+def quantile(values: Floats, share: float = 0.5) -> float:
+    """Return the median, or the value at ``share``. numpy's own would load 1 MiB of modules."""
+    return float(np.sort(values)[int(share * len(values))])
+
+
 def classify(absorbance: Floats, empty_absorbance: float) -> View:
     """Tell what is on the window. A channel without any light is NaN."""
     darkness = np.nan_to_num(absorbance, nan=empty_absorbance + 1)
-    if np.median(darkness) > empty_absorbance:
+    if quantile(darkness) > empty_absorbance:
         return "empty"
-    return "white" if np.median(np.abs(darkness)) < _WHITE_AU else "sample"
+    return "white" if quantile(np.abs(darkness)) < _WHITE_AU else "sample"
 
 
 def distance_au(one: Floats, other: Floats) -> float:
@@ -43,8 +48,15 @@ class Presence(Generic[_Scan]):
         return self._covered_since is not None
 
     @property
-    def covered_s(self) -> float:
-        return 0.0 if self._covered_since is None else time.monotonic() - self._covered_since
+    def stuck(self) -> str | None:
+        """An alarm's message, if the window has not been free for too long."""
+        since = self._covered_since
+        if since is None or time.monotonic() - since <= self._config.stuck_s:
+            return None
+        return (
+            "something has been on the window for long; take it off and clean the window. If it "
+            f"is free, set scan.empty_absorbance below {quantile(self._still[-1][0]):.2f}"
+        )
 
     def see(self, absorbance: Floats, scan: _Scan) -> list[_Scan]:
         """Return the scans to average while a sample lies still; else none."""

@@ -4,12 +4,12 @@ import logging
 from dataclasses import dataclass
 from typing import Any
 
-from nirmill_agent.messages import Result, timestamp
+from nirmill_agent.messages import Result, encodable, timestamp
 from nirmill_agent.station import clock
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.catalog import Catalog
 from nirmill_agent.station.journal import Journal
-from nirmill_agent.station.judge import foreign_instrument, judge
+from nirmill_agent.station.judge import judge, misfit
 from nirmill_agent.station.optics import Optics
 from nirmill_agent.station.store import StorageError
 from nirmill_drivers.driver import Reading
@@ -50,14 +50,14 @@ class Recorder:
             "replayed": False,
             "kind": kind,
             "product": product,
-            "sample": sample,
+            "sample": sample and encodable(sample),
             **judge(scans, models, self._catalog.limits(product) if kind == "sample" else {}),
         }
         scan = {"wavelengths_nm": scans.wavelengths_nm.tolist(), "absorbance": scans.mean.tolist()}
         if len(scans.repeats) > 1:
             scan["repeats"] = scans.repeats.tolist()
-        foreign = (foreign_instrument(model, scans.serial) for model in models)
-        self._alarms.set("other_instrument", next(filter(None, foreign), None))
+        misfits = (misfit(model, scans) for model in models)
+        self._alarms.set("model_misfit", next(filter(None, misfits), None))
         self._held = _Held(result, scan, readings[-1], state)
         return await self._commit(self._held)
 

@@ -10,6 +10,7 @@ from nirmill_agent.station import clock
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.config import ReferenceConfig
 from nirmill_agent.station.journal import Journal
+from nirmill_agent.station.presence import quantile
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.driver import Identity, Reading, Subject
 from nirmill_drivers.errors import InputError
@@ -55,6 +56,11 @@ class References:
         self._needed: tuple[Subject, ...] = ()
         self._identity: Identity | None = None
         self._use(_Stored(setup="", id=None, scans={}, lamp=None))
+
+    @property
+    def setup(self) -> str:
+        """Names the instrument together with its settings."""
+        return self._stored["setup"]
 
     @property
     def id(self) -> str | None:
@@ -123,18 +129,19 @@ class References:
         if subject == "white" and "dark" in self._needed and "dark" not in self._stored["scans"]:
             raise InputError(f"take the dark reference first: {REMEDIES['dark']}")
 
-    def accept(self, subject: Subject, reading: Reading, new_lamp: bool) -> str:
+    def accept(
+        self, subject: Subject, reading: Reading, temperature_c: float | None, new_lamp: bool
+    ) -> str:
         """Record a plausible reference and describe it; for any other, keep the old one."""
         if objection := self._objection(subject, reading, new_lamp):
             message = f"the {subject} reference was refused: {objection}"
             self._alarms.notice("reference_refused", message)
             raise InputError(message)
-        temperature_c = reading.diagnostics.get("temperature_c")
         scans = self._stored["scans"] | {
             subject: _Reference(
                 counts=reading.values.tolist(),
                 taken=clock.now(),
-                temperature_c=None if temperature_c is None else float(temperature_c),
+                temperature_c=temperature_c,
             )
         }
         lamp, message = self._stored["lamp"], f"the {subject} reference was taken"
@@ -149,14 +156,14 @@ class References:
             scans, lamp = {subject: scans[subject]}, None
         counts = {name: scan["counts"] for name, scan in scans.items()}
         pair_id = _digest([counts, timestamp()]) if len(scans) == len(self._needed) else None
-        stored = _Stored(setup=self._stored["setup"], id=pair_id, scans=scans, lamp=lamp)
+        stored = _Stored(setup=self.setup, id=pair_id, scans=scans, lamp=lamp)
         event = self._journal.draft_event(
             "reference",
             "new_lamp" if new_lamp else subject,
             message,
             reference=pair_id,
             lamp_level=lamp["last"] / lamp["first"] if lamp else None,
-            temperature_c=scans[subject]["temperature_c"],
+            temperature_c=temperature_c,
             wavelengths_nm=reading.wavelengths_nm.tolist(),
             counts=counts,
         )
@@ -201,7 +208,8 @@ class References:
     def _change(self, signal: Floats, before: Floats) -> str | None:
         level = float(signal.mean() / before.mean())
         lit = (signal > 0) & (before > 0)
-        low, high = np.percentile(np.log10(signal[lit] / before[lit]), [5, 95])
+        change_au = np.log10(signal[lit] / before[lit])
+        low, high = quantile(change_au, 0.05), quantile(change_au, 0.95)
         if abs(level - 1) <= self._config.max_change and high - low <= _MAX_SHAPE_CHANGE_AU:
             return None
         return (
@@ -212,8 +220,8 @@ class References:
 
 def _signal_to_noise(signal: Floats) -> float:
     # Light varies smoothly over the channels, so second differences hold little but noise.
-    noise = np.median(np.abs(np.diff(signal, 2))) if len(signal) > 2 else 0.0
-    return float(np.median(signal) / max(noise, 1e-12))
+    noise = quantile(np.abs(np.diff(signal, 2))) if len(signal) > 2 else 0.0
+    return quantile(signal) / max(noise, 1e-12)
 
 
 def _digest(content: object) -> str:

@@ -45,8 +45,7 @@ class Scanner:
         while True:
             async with self._turn:
                 pause_s = await self._round()
-            if not self.optics.instrument.is_beyond_help:
-                note_progress()
+            note_progress()
             await asyncio.sleep(min(pause_s, _LONGEST_SLEEP_S))
 
     async def scan(self, product: str | None, sample: str | None) -> tuple[Result, str | None]:
@@ -112,6 +111,9 @@ class Scanner:
     async def _scan(self, sample: str | None) -> tuple[Result, str | None] | None:
         product, began = self.labels.require_product(), time.monotonic()
         readings = await self.optics.read_sample(self.config.repeats)
+        if readings and readings[0].key is not None:
+            # More files may be waiting, and they need not queue behind the clock.
+            self._due_at = time.monotonic()
         if self.optics.instrument.recorded:
             # The call only waited for a file, so what was chosen meanwhile counts.
             product, began = self.labels.require_product(), time.monotonic()
@@ -123,8 +125,7 @@ class Scanner:
         if absorbance is None:
             return False
         settled = self._presence.see(absorbance, readings[0])
-        stuck = "a sample has been on the window for long; take it off, and clean the window"
-        self.alarms.set("stuck", stuck if self._presence.covered_s > self.config.stuck_s else None)
+        self.alarms.set("stuck", self._presence.stuck)
         if not self._presence.is_covered:
             self.labels.window_cleared()
         elif settled and self.labels.on_window is None:

@@ -142,7 +142,7 @@ class Store:
             self.damaged = False
         with self._watched():
             self._database = open_database(self._path, _TABLES)
-            self._database.execute("PRAGMA cache_size = -1024")
+            self._database.execute("PRAGMA cache_size = -256")
             self._database.execute("PRAGMA journal_size_limit = 4194304")
             for key, value in self._database.execute("SELECT key, value FROM state").fetchall():
                 with suppress(msgspec.DecodeError, UnicodeError, TypeError):

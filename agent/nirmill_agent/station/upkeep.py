@@ -6,9 +6,8 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from nirmill_agent.station.health import HealthReport
-from nirmill_agent.station.installer import Installer
 from nirmill_agent.station.lineage import begin_run
+from nirmill_agent.station.parts import Parts
 from nirmill_agent.station.store import StorageError
 from nirmill_agent.station.systemd import Watchdog
 
@@ -20,26 +19,26 @@ _TREND_S = 3600.0
 class Upkeep:
     def __init__(
         self,
-        report: HealthReport,
-        installer: Installer,
+        parts: Parts,
         watchdog: Watchdog,
         send_health: Callable[[], object],
     ) -> None:
-        self._report = report
-        self._journal = report.journal
-        self._alarms = report.scanner.alarms
+        self._parts = parts
+        self._watchdog = watchdog
+        self._journal = parts.journal
+        self._alarms = parts.alarms
         # Each chore has its period, and its first run comes after one period.
         self._chores: list[tuple[float, Callable[[], object]]] = [
             (0, self._repair),
             (0, self._watch_clock),
             (0, send_health),
-            (0, watchdog.feed),
+            (0, self._feed_watchdog),
             # Saving first lets the next result's commit carry what is noted after it.
             (_SAVE_S, self._journal.store.save),
             (_SAVE_S, self.remember),
             (_SAVE_S, self._journal.store.restore_reserve),
-            (_SAVE_S, installer.record_changes),
-            (_SAVE_S, installer.drop_abandoned),
+            (_SAVE_S, parts.installer.record_changes),
+            (_SAVE_S, parts.installer.drop_abandoned),
             (_TREND_S, self._record_trend),
         ]
 
@@ -56,8 +55,8 @@ class Upkeep:
                         chore()
 
     def remember(self) -> None:
-        self._report.backlog.remember()
-        self._report.receipts.remember()
+        self._parts.backlog.remember()
+        self._parts.receipts.remember()
 
     def _repair(self) -> None:
         store = self._journal.store
@@ -65,15 +64,19 @@ class Upkeep:
             store.repair()
         if store.salvaged:
             begin_run(self._journal)
-            self._report.backlog.catch_up()
+            self._parts.backlog.catch_up()
+
+    def _feed_watchdog(self) -> None:
+        if not self._parts.optics.instrument.is_beyond_help:
+            self._watchdog.feed()
 
     def _watch_clock(self) -> None:
-        if jump_s := self._report.clock.jumped_s():
+        if jump_s := self._parts.clock.jumped_s():
             message = f"the clock was set by {jump_s:+.0f} s; seq still gives the true order"
             self._alarms.notice("clock_jump", message, jump_s=jump_s)
 
     def _record_trend(self) -> None:
-        optics = self._report.scanner.optics
+        optics = self._parts.optics
         if readings := optics.instrument.diagnostics:
             message = ", ".join(f"{name} {value:.4g}" for name, value in readings.items())
             white_level, _ = optics.references.lamp

@@ -9,7 +9,8 @@ from typing import Any, Literal
 from nirmill_agent import broker, home_assistant
 from nirmill_agent.messages import MessageError, Receipt, Status, Topic, decode, encode
 from nirmill_agent.station.commands import Commands
-from nirmill_agent.station.health import HealthReport
+from nirmill_agent.station.health import Heartbeat, health_of
+from nirmill_agent.station.parts import Parts
 from nirmill_agent.station.publisher import Publisher
 from nirmill_agent.station.store import StorageError
 
@@ -21,13 +22,12 @@ _FIRST_CONTACT_S = 0.5
 
 
 class Uplink:
-    def __init__(
-        self, settings: broker.BrokerSettings, commands: Commands, report: HealthReport
-    ) -> None:
+    def __init__(self, settings: broker.BrokerSettings, parts: Parts, commands: Commands) -> None:
         self._commands = commands
-        self._report = report
-        self._config = report.config
-        self._alarms = report.scanner.alarms
+        self._parts = parts
+        self._heartbeat = Heartbeat()
+        self._config = parts.config
+        self._alarms = parts.alarms
         self._loop = asyncio.get_running_loop()
         self._tried = asyncio.Event()
         self._running: set[asyncio.Task[None]] = set()
@@ -43,9 +43,9 @@ class Uplink:
             ],
             will=broker.Will(self._topic("status"), encode(self._status("offline"))),
         )
-        self._publisher = Publisher(self._link, report.journal, report.backlog, self._alarms)
+        self._publisher = Publisher(self._link, parts.journal, parts.backlog, self._alarms)
         self._is_leaving = False
-        report.journal.on_commit = self._publisher.committed
+        parts.journal.on_commit = self._publisher.committed
         self._alarms.on_unrecorded = lambda event: self._publisher.announce("event", event)
 
     async def run(self) -> None:
@@ -69,13 +69,13 @@ class Uplink:
     def send_health(self, anyway: bool = False) -> None:
         if not self._link.connected:
             return
-        if health := self._report.if_due(anyway):
+        if self._heartbeat.is_due(health := health_of(self._parts), anyway):
             self._publisher.announce("health", health, retain=True)
             if self._config.home_assistant:
                 self._send_discovery()
 
     def _send_discovery(self) -> None:
-        cards = [model.card for model in self._report.scanner.catalog.all_models()]
+        cards = [model.card for model in self._parts.catalog.all_models()]
         wanted = home_assistant.discovery(self._config.site, self._config.station, cards)
         if wanted != self._discovery:
             for topic, payload in (dict.fromkeys(self._discovery, b"") | wanted).items():
@@ -119,8 +119,8 @@ class Uplink:
         if topic.kind == "cmd" and topic.name:
             self._start(self._answer(topic.name, message.payload))
         elif topic.kind == "receipt" and topic.name:
-            self._report.receipts.take(topic.name, decode(message.payload, Receipt))
-            self._report.backlog.catch_up()
+            self._parts.receipts.take(topic.name, decode(message.payload, Receipt))
+            self._parts.backlog.catch_up()
             self._publisher.wake()
         elif not message.retained and decode(message.payload, Status)["status"] == "offline":
             # The will of an earlier connection, which the broker has only now found dead.

@@ -1,0 +1,75 @@
+"""The parts of one station, and how they are joined."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from nirmill_agent.station.alarms import Alarms
+from nirmill_agent.station.backlog import Backlog
+from nirmill_agent.station.catalog import Catalog
+from nirmill_agent.station.check_cell import CheckChart
+from nirmill_agent.station.clock import Clock
+from nirmill_agent.station.config import StationConfig
+from nirmill_agent.station.disk import DiskKeeper
+from nirmill_agent.station.installer import Installer
+from nirmill_agent.station.instrument import Instrument
+from nirmill_agent.station.journal import Journal
+from nirmill_agent.station.labels import Labels
+from nirmill_agent.station.optics import Optics
+from nirmill_agent.station.receipts import Receipts
+from nirmill_agent.station.recorder import Recorder
+from nirmill_agent.station.references import References
+from nirmill_agent.station.scanner import Scanner
+from nirmill_drivers.driver import Driver
+
+
+@dataclass(frozen=True)
+class Parts:
+    config: StationConfig
+    catalog: Catalog
+    journal: Journal
+    alarms: Alarms
+    clock: Clock
+    receipts: Receipts
+    backlog: Backlog
+    optics: Optics
+    labels: Labels
+    scanner: Scanner
+    installer: Installer
+
+
+def assemble(
+    config: StationConfig,
+    catalog: Catalog,
+    journal: Journal,
+    driver: Driver,
+    replace_driver: Callable[[], Driver],
+) -> Parts:
+    alarms = Alarms(journal)
+    receipts = Receipts(journal, config.storage.consumers)
+    instrument = Instrument(driver, replace_driver, config.scan.timeout_s, alarms)
+    references = References(journal, alarms, config.references)
+    optics = Optics(instrument, references, journal.store, alarms, config)
+    labels = Labels(config, journal.store, alarms)
+    scanner = Scanner(
+        config.scan,
+        optics,
+        labels,
+        Recorder(journal, catalog, optics, alarms, config.driver),
+        DiskKeeper(journal, receipts, alarms, config.storage),
+        catalog,
+        CheckChart(journal, alarms),
+        alarms,
+    )
+    return Parts(
+        config=config,
+        catalog=catalog,
+        journal=journal,
+        alarms=alarms,
+        clock=Clock(),
+        receipts=receipts,
+        backlog=Backlog(journal, receipts, config.storage.backlog_per_s),
+        optics=optics,
+        labels=labels,
+        scanner=scanner,
+        installer=Installer(config, catalog, optics, journal, alarms),
+    )

@@ -1,0 +1,45 @@
+"""The daemon with the drivers that mills use."""
+
+import os
+
+import pytest
+
+from tests.support.cli import refused
+from tests.support.nirscan_emulator import UartNirscan
+from tests.support.station import toy_model, write_recording
+from tests.support.tools import wait_until
+
+
+def test_a_nirscan_that_is_unplugged_mid_scan_comes_back_under_another_name(new_station, tmp_path):
+    nirscan = UartNirscan(tmp_path / "dev")
+    with nirscan.device:
+        station = new_station(instrument={"driver": "nirscan", **nirscan.options}).start()
+        station.ask("reference")
+        nirscan.reflectance = 10**-0.6
+        station.stop().configure(scan={"every_s": 0.01}).start().wait_for(lambda h: h["seq"])
+        nirscan.fault = "unplug"
+        seq = station.wait_for(lambda health: not health["instrument"]["connected"])["seq"]
+        nirscan.reflectance = 10**-0.7
+        nirscan.plug()
+        station.wait_for(lambda health: health["seq"] > seq and not health["alarms"])
+        values = [float(row["protein_nir"]) for row in station.stop().export()]
+    assert values == pytest.approx([12] * seq + [14] * (len(values) - seq), abs=0.01)
+
+
+def test_a_watched_folder_gives_each_file_once_across_kills(new_station, mosquitto, subscriber):
+    watching = {"driver": "folder", "path": "inbox", "settle_s": 0.1}
+    station = new_station(mosquitto.url, instrument=watching, scan={"every_s": 0.05})
+    (inbox := station.folder / "inbox").mkdir()
+    write_recording(inbox / "many.csv", [10 + n / 100 for n in range(300)])
+    (inbox / os.fsdecode(b"M\xfchle.csv")).write_text("not,a\nspectrum,at all\n")
+    station.start().wait_for(lambda health: health["seq"])
+    station.kill().start().wait_for(lambda health: health["seq"] >= 300)
+    subscriber.wait_for("event", where=lambda event: "M?hle.csv" in event["message"])
+    write_recording(inbox / "more.csv", [15])
+    station.kill().start()
+    wait_until(lambda: station.health()["seq"] > 300)
+    values = [float(row["protein_nir"]) for row in station.stop().export()]
+    assert values == pytest.approx([10 + n / 100 for n in range(300)] + [15])
+
+    (station.folder / "protein.onnx").write_bytes(toy_model(simulated=True))
+    assert "simulated data" in refused("run", station.file)
