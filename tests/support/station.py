@@ -12,10 +12,10 @@ import pytest
 
 from nirmill_agent.messages import timestamp
 from nirmill_agent.model.card import FORMAT_VERSION, METADATA_KEY
-from nirmill_agent.station.control_client import NotRunningError, ask
-from nirmill_agent.station.journal import Journal
-from nirmill_agent.station.lineage import begin_run
-from nirmill_agent.station.store import Store
+from nirmill_agent.station.control.client import NotRunningError, ask
+from nirmill_agent.station.storage.journal import Journal
+from nirmill_agent.station.storage.lineage import begin_run
+from nirmill_agent.station.storage.store import Store
 from tests.support.bench_driver import AXIS_NM, absorbance_of
 from tests.support.cli import NIRMILL, nirmill, rows
 from tests.support.tools import wait_until

@@ -10,7 +10,7 @@ from nirmill_agent.describe import health_lines, result_rows
 from nirmill_agent.messages import Reply, encode
 from nirmill_agent.output import note, print_table
 from nirmill_agent.station.config_file import data_dir_of
-from nirmill_agent.station.control_client import ask
+from nirmill_agent.station.control.client import ask
 
 INSTALLED = Path("/etc/nirmill/station.toml")
 _QUICK_S = 30.0

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from nirmill_agent.messages import Alarm, Event, encodable, timestamp
-from nirmill_agent.station.journal import Journal
-from nirmill_agent.station.store import StorageError
+from nirmill_agent.station.storage.journal import Journal
+from nirmill_agent.station.storage.store import StorageError
 
 log = logging.getLogger(__name__)
 

@@ -12,19 +12,19 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from nirmill_agent.messages import Origin
-from nirmill_agent.station import control
-from nirmill_agent.station.barcode import read_barcodes
 from nirmill_agent.station.catalog import Catalog, require_fit
-from nirmill_agent.station.commands import Commands
 from nirmill_agent.station.config import StationConfig, load_config
-from nirmill_agent.station.instrument import GRACE_S
-from nirmill_agent.station.journal import Journal
-from nirmill_agent.station.lineage import begin_run
+from nirmill_agent.station.control.commands import Commands
+from nirmill_agent.station.control.server import occupy, serve
+from nirmill_agent.station.delivery.uplink import Uplink
 from nirmill_agent.station.parts import Parts, assemble
-from nirmill_agent.station.store import Store
+from nirmill_agent.station.scanning.barcode import read_barcodes
+from nirmill_agent.station.scanning.instrument import GRACE_S
+from nirmill_agent.station.storage.journal import Journal
+from nirmill_agent.station.storage.lineage import begin_run
+from nirmill_agent.station.storage.store import Store
 from nirmill_agent.station.systemd import Watchdog, notify
 from nirmill_agent.station.upkeep import Upkeep
-from nirmill_agent.station.uplink import Uplink
 from nirmill_drivers.driver import Context
 from nirmill_drivers.errors import InstrumentError
 
@@ -67,7 +67,7 @@ async def _run(config: StationConfig) -> None:
 
     context = Context(config.folder, is_taken)
     driver, catalog = config.create_driver(context), Catalog(config)
-    with control.occupy(config.data_dir) as listener, closing(Store(config.data_dir)) as store:
+    with occupy(config.data_dir) as listener, closing(Store(config.data_dir)) as store:
         journal = Journal(store, Origin(site=config.site, station=config.station))
         begin_run(journal)
         parts = assemble(config, catalog, journal, driver, lambda: config.create_driver(context))
@@ -99,7 +99,7 @@ async def _serve(parts: Parts, listener: socket.socket) -> None:
                 await uplink.first_contact()
             parts.installer.record_changes()
             tasks.create_task(parts.scanner.run(watchdog.note_progress))
-            tasks.create_task(control.serve(listener, commands))
+            tasks.create_task(serve(listener, commands))
             tasks.create_task(upkeep.run())
             if config.barcode:
                 tasks.create_task(read_barcodes(config.barcode, parts.labels, parts.alarms))

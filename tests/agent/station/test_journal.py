@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nirmill_agent.station import salvage
-from nirmill_agent.station.corrections import correct_sample
-from nirmill_agent.station.lineage import check_receipt
-from nirmill_agent.station.store import StorageError
+from nirmill_agent.station.control.corrections import correct_sample
+from nirmill_agent.station.storage import salvage
+from nirmill_agent.station.storage.lineage import check_receipt
+from nirmill_agent.station.storage.store import StorageError
 from nirmill_drivers.errors import InputError
 from tests.support.station import add_results, open_journal
 

@@ -21,7 +21,7 @@ from nirmill_agent.records import (
     store_result,
     store_spectrum,
 )
-from nirmill_agent.station.corrections import correct_sample
+from nirmill_agent.station.control.corrections import correct_sample
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import read_spectra
 from tests.support.bench_driver import AXIS_NM, absorbance_of

@@ -9,8 +9,8 @@ from contextlib import chdir, closing, contextmanager, suppress
 from pathlib import Path
 
 from nirmill_agent.messages import encode
-from nirmill_agent.station.commands import Commands
-from nirmill_agent.station.control_client import SOCKET_FILE
+from nirmill_agent.station.control.client import SOCKET_FILE
+from nirmill_agent.station.control.commands import Commands
 from nirmill_drivers.errors import InputError
 
 _REQUEST_S = 10.0

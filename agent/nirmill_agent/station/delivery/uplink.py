@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 from nirmill_agent import broker, home_assistant
 from nirmill_agent.messages import MessageError, Receipt, Status, Topic, decode, encode
-from nirmill_agent.station.commands import Commands
+from nirmill_agent.station.control.commands import Commands
+from nirmill_agent.station.delivery.publisher import Publisher
 from nirmill_agent.station.health import Heartbeat, health_of
 from nirmill_agent.station.parts import Parts
-from nirmill_agent.station.publisher import Publisher
-from nirmill_agent.station.store import StorageError
+from nirmill_agent.station.storage.store import StorageError
 
 log = logging.getLogger(__name__)
 

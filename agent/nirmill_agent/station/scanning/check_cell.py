@@ -8,9 +8,9 @@ import numpy as np
 from nirmill_agent.messages import CheckCell, Result
 from nirmill_agent.model import Model
 from nirmill_agent.station.alarms import Alarms
-from nirmill_agent.station.journal import Journal
-from nirmill_agent.station.judge import Scans
-from nirmill_agent.station.presence import distance_au
+from nirmill_agent.station.scanning.judge import Scans
+from nirmill_agent.station.scanning.presence import distance_au
+from nirmill_agent.station.storage.journal import Journal
 from nirmill_drivers.arrays import Floats
 
 BASELINE_SCANS = 10

@@ -14,7 +14,7 @@ import msgspec
 from nirmill_agent.messages import Event, Place, Receipt
 from nirmill_agent.output import replacing
 from nirmill_agent.records import store_event, store_result, store_spectrum
-from nirmill_agent.station.journal import IN_VOLUME, Journal, Volume
+from nirmill_agent.station.storage.journal import IN_VOLUME, Journal, Volume
 
 _BOARD_SERIAL = Path("/sys/firmware/devicetree/base/serial-number")
 

@@ -12,7 +12,7 @@ import msgspec
 
 from nirmill_agent.messages import Event, Origin, Result, Spectrum, Stream, timestamp
 from nirmill_agent.records import key_of, load_spectrum, store_event, store_result, store_spectrum
-from nirmill_agent.station.store import StorageError, Store
+from nirmill_agent.station.storage.store import StorageError, Store
 
 IN_VOLUME = "site = ? AND station = ? AND journal = ?"
 _CHECKPOINT_EVERY = 32

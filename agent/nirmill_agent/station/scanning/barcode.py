@@ -4,7 +4,7 @@ import asyncio
 
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.config import BarcodeConfig
-from nirmill_agent.station.labels import Labels
+from nirmill_agent.station.scanning.labels import Labels
 from nirmill_drivers.errors import InstrumentError, NirmillError
 
 _READ_S = 0.5

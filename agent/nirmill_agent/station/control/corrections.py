@@ -2,8 +2,8 @@
 
 from nirmill_agent.messages import CorrectCommand, Correction
 from nirmill_agent.records import AT_KEY, key_of
-from nirmill_agent.station.journal import Journal
-from nirmill_agent.station.labels import sample_id
+from nirmill_agent.station.scanning.labels import sample_id
+from nirmill_agent.station.storage.journal import Journal
 from nirmill_drivers.errors import InputError
 
 

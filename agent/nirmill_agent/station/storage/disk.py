@@ -3,9 +3,9 @@
 from nirmill_agent.messages import Disk
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.config import StorageConfig
-from nirmill_agent.station.journal import IN_VOLUME, Journal, Volume
-from nirmill_agent.station.receipts import Receipts
-from nirmill_agent.station.store import RESERVE_BYTES
+from nirmill_agent.station.storage.journal import IN_VOLUME, Journal, Volume
+from nirmill_agent.station.storage.receipts import Receipts
+from nirmill_agent.station.storage.store import RESERVE_BYTES
 
 _WARN_AT = 0.8
 _LARGEST_BATCH = 200

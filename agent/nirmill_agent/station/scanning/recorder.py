@@ -8,10 +8,10 @@ from nirmill_agent.messages import Result, encodable, timestamp
 from nirmill_agent.station import clock
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.catalog import Catalog
-from nirmill_agent.station.journal import Journal
-from nirmill_agent.station.judge import judge, misfit
-from nirmill_agent.station.optics import Optics
-from nirmill_agent.station.store import StorageError
+from nirmill_agent.station.scanning.judge import judge, misfit
+from nirmill_agent.station.scanning.optics import Optics
+from nirmill_agent.station.storage.journal import Journal
+from nirmill_agent.station.storage.store import StorageError
 from nirmill_drivers.driver import Reading
 
 log = logging.getLogger(__name__)

@@ -10,9 +10,9 @@ from typing import Any
 from nirmill_agent.broker import Acknowledged, Connected, Link, TooLargeError
 from nirmill_agent.messages import Topic, encode
 from nirmill_agent.station.alarms import Alarms
-from nirmill_agent.station.backlog import Backlog
-from nirmill_agent.station.journal import Journal, Record
-from nirmill_agent.station.store import StorageError
+from nirmill_agent.station.delivery.backlog import Backlog
+from nirmill_agent.station.storage.journal import Journal, Record
+from nirmill_agent.station.storage.store import StorageError
 
 # A result, its spectrum and `latest` must never wait behind history.
 _ROOM_FOR_LIVE = 3

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from nirmill_agent.messages import RECEIPT_WINDOW, Stream
 from nirmill_agent.ranges import Ranges
-from nirmill_agent.station.journal import Journal, Record
-from nirmill_agent.station.receipts import Receipts
+from nirmill_agent.station.storage.journal import Journal, Record
+from nirmill_agent.station.storage.receipts import Receipts
 
 _STREAMS: tuple[Stream, ...] = ("events", "results")
 _BURST_S = 0.1

@@ -18,12 +18,12 @@ from nirmill_agent.messages import (
     decode,
     encodable,
 )
-from nirmill_agent.station.answers import Answer, RefusalError
-from nirmill_agent.station.corrections import correct_sample
-from nirmill_agent.station.gate import Gate
+from nirmill_agent.station.control.answers import Answer, RefusalError
+from nirmill_agent.station.control.corrections import correct_sample
+from nirmill_agent.station.control.gate import Gate
 from nirmill_agent.station.health import health_of
-from nirmill_agent.station.labels import CHECK_CELL_ID, sample_id
 from nirmill_agent.station.parts import Parts
+from nirmill_agent.station.scanning.labels import CHECK_CELL_ID, sample_id
 from nirmill_drivers.errors import InputError, NirmillError
 
 log = logging.getLogger(__name__)

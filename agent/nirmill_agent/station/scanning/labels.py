@@ -4,7 +4,7 @@ import time
 
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.config import StationConfig
-from nirmill_agent.station.store import Store
+from nirmill_agent.station.storage.store import Store
 from nirmill_drivers.errors import InputError
 
 PRODUCT_PREFIX = "product:"

@@ -9,8 +9,8 @@ from nirmill_agent.messages import ReferenceState, encode, timestamp
 from nirmill_agent.station import clock
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.config import ReferenceConfig
-from nirmill_agent.station.journal import Journal
-from nirmill_agent.station.presence import quantile
+from nirmill_agent.station.scanning.presence import quantile
+from nirmill_agent.station.storage.journal import Journal
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.driver import Identity, Reading, Subject
 from nirmill_drivers.errors import InputError

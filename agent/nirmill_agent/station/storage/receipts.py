@@ -1,8 +1,8 @@
 """How far each consumer has stored each journal."""
 
 from nirmill_agent.messages import Receipt
-from nirmill_agent.station.journal import Journal
-from nirmill_agent.station.lineage import check_receipt
+from nirmill_agent.station.storage.journal import Journal
+from nirmill_agent.station.storage.lineage import check_receipt
 
 _MAX_GUESTS = 32
 

@@ -4,11 +4,11 @@ import numpy as np
 
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.config import StationConfig
-from nirmill_agent.station.instrument import Instrument
-from nirmill_agent.station.judge import Scans
-from nirmill_agent.station.presence import classify, distance_au
-from nirmill_agent.station.references import References
-from nirmill_agent.station.store import Store
+from nirmill_agent.station.scanning.instrument import Instrument
+from nirmill_agent.station.scanning.judge import Scans
+from nirmill_agent.station.scanning.presence import classify, distance_au
+from nirmill_agent.station.scanning.references import References
+from nirmill_agent.station.storage.store import Store
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.driver import Identity, Reading, Subject
 from nirmill_drivers.errors import InputError

@@ -12,7 +12,7 @@ import msgspec
 
 from nirmill_agent.messages import encode
 from nirmill_agent.records import JOURNAL_FILE, open_database
-from nirmill_agent.station import salvage
+from nirmill_agent.station.storage import salvage
 from nirmill_drivers.errors import NirmillError
 
 # SQLite cannot even delete on a full disk, so some room is held back for that moment.

@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 from nirmill_agent.messages import Result
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.catalog import Catalog
-from nirmill_agent.station.check_cell import CheckChart
 from nirmill_agent.station.config import ScanConfig
-from nirmill_agent.station.disk import DiskKeeper
-from nirmill_agent.station.labels import CHECK_CELL_ID, Labels
-from nirmill_agent.station.optics import Optics
-from nirmill_agent.station.presence import Presence
-from nirmill_agent.station.recorder import Recorder
-from nirmill_agent.station.store import StorageError
+from nirmill_agent.station.scanning.check_cell import CheckChart
+from nirmill_agent.station.scanning.labels import CHECK_CELL_ID, Labels
+from nirmill_agent.station.scanning.optics import Optics
+from nirmill_agent.station.scanning.presence import Presence
+from nirmill_agent.station.scanning.recorder import Recorder
+from nirmill_agent.station.storage.disk import DiskKeeper
+from nirmill_agent.station.storage.store import StorageError
 from nirmill_drivers.driver import Reading, Subject
 from nirmill_drivers.errors import InputError, InstrumentError
 

@@ -12,12 +12,12 @@ from nirmill_agent.model.runtime import MAX_MODEL_BYTES
 from nirmill_agent.model_files import sha256
 from nirmill_agent.rollout.verification import find_signer
 from nirmill_agent.station.alarms import Alarms
-from nirmill_agent.station.answers import Answer, RefusalError
 from nirmill_agent.station.catalog import Catalog, Slot, require_fit
 from nirmill_agent.station.config import StationConfig
-from nirmill_agent.station.journal import Journal
-from nirmill_agent.station.optics import Optics
-from nirmill_agent.station.store import StorageError
+from nirmill_agent.station.control.answers import Answer, RefusalError
+from nirmill_agent.station.scanning.optics import Optics
+from nirmill_agent.station.storage.journal import Journal
+from nirmill_agent.station.storage.store import StorageError
 from nirmill_drivers.errors import InputError, NirmillError
 
 _ABANDONED_S = 120.0

@@ -1,0 +1,1 @@
+"""Commands to a running station, from the local socket or over MQTT."""

@@ -1,0 +1,1 @@
+"""From the instrument to a judged result."""

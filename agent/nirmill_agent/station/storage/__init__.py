@@ -1,0 +1,1 @@
+"""The journal, and keeping it whole and within its room."""
