@@ -1,7 +1,6 @@
 """Kills station, broker and hub, and breaks their links, while the station scans."""
 
 import random
-import sqlite3
 import time
 from collections import Counter
 from contextlib import ExitStack, suppress
@@ -62,19 +61,30 @@ class Chaos:
         )
         proteins = [self._random.uniform(9, 14) for _ in range(self._results)]
         write_recording(station.folder / "scans.csv", proteins)
+        self._header, *self._rows = (station.folder / "scans.csv").read_text().splitlines(True)
         self._station = stack.enter_context(station).start()
 
     def _await_results(self, count):
         def has_them():
             assert self._station.process.poll() is None, self._station.log.read_text()
             assert self._hub.process.poll() is None, self._hub.log.read_text()
-            with suppress(InputError, sqlite3.Error), reading(self._station.data) as journal:
-                return journal.execute("SELECT count(*) FROM results").fetchone()[0] >= count
+            with suppress(InputError):
+                return self._made() >= count
 
         wait_until(has_them, f"the station's result {count}")
 
+    def _made(self):
+        with reading(self._station.data) as journal:
+            return journal.execute("SELECT count(*) FROM results").fetchone()[0]
+
     def _kill_station(self):
-        self._station.kill().launch()
+        """The replay driver starts again at the top, so it gets only the rows that remain."""
+        self._station.kill()
+        if rest := self._rows[self._made() :]:
+            (self._station.folder / "scans.csv").write_text("".join([self._header, *rest]))
+        else:
+            self._station.configure(scan={"trigger": "command"})
+        self._station.launch()
 
     def _kill_hub(self):
         self._hub.kill().launch()

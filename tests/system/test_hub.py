@@ -57,6 +57,7 @@ def test_a_restored_card_reuses_numbers_and_both_histories_are_kept(
     hub = new_hub(mosquitto.url).start()
     station = new_station(mosquitto.url).start()
     scan(station, "shared")
+    station.wait_for(lambda health: health["receipts"] == {"hub": 1})
     station.stop()
     image = (station.data / "journal.db").read_bytes()
     scan(station.start(), "lost-with-card-1", "lost-with-card-2")
@@ -70,7 +71,7 @@ def test_a_restored_card_reuses_numbers_and_both_histories_are_kept(
     station.wait_for(lambda health: health["backlog"] == 0)
     hub.start().wait_for(6)
     station.wait_for(
-        lambda health: health["receipts"] == {"hub": 3} and len(health["journals"]) > 1
+        lambda health: health["receipts"] == {"hub": health["seq"]} and len(health["journals"]) > 1
     )
     samples = sorted(row["sample"] for row in hub.export())
     assert samples == ["lost-with-card-1", "lost-with-card-2", "new-1", "new-2", "new-3", "shared"]

@@ -54,7 +54,7 @@ def overall(result: Result) -> Look:
         return _NO_READING._replace(why=why or ("The scan was unusable. Scan again.",))
     if result["status"] == "outlier":
         looks.insert(0, _OUTLIER)
-        why += ("These values are not reliable. Scan again, or send the sample to the lab.",)
+        why = ("The values are not reliable: scan again, or ask the lab.", *why)
     if result.get("kind") == "check":
         looks.append(Look("plain", "Check cell"))
     ranked = ("fail", "invalid", "outlier", "inconclusive", "pass", "plain")
@@ -109,9 +109,9 @@ def _measurement(name: str, part: Measurement) -> Reading:
     if part["status"] == "invalid" or value is None or low is None or high is None:
         return Reading(title(name), "–", "", "", rule, _NO_READING, part["model"])
     bounds = list(bounds_of(limit).values()) if limit else []
-    # Two digits of the interval's width are all that the value can claim.
+    # Two digits of the interval's width, and the one decimal that is customary for percentages.
     width = min(max(high - low, 1e-4), 1e3)
-    decimals = max(0, 1 - math.floor(math.log10(width)))
+    decimals = max(int(abs(value) < 200 and width < 50), 1 - math.floor(math.log10(width)))
     decimals = _enough_decimals(decimals, [value, low, high], bounds)
     interval = f"{_digits(low, decimals)} to {_digits(high, decimals)}"
     look = _MEASURED
@@ -122,7 +122,7 @@ def _measurement(name: str, part: Measurement) -> Reading:
     elif limit and limit["outcome"] == "fail":
         look = Look("fail", "Fail", (f"{title(name)} must be {rule}.",))
     elif limit:
-        why = f"{title(name)} is too close to its limit to tell: it must be {rule}."
+        why = f"{title(name)} could be on either side of its limit ({rule})."
         look = Look("inconclusive", "Inconclusive", (why,))
     shown, basis = _digits(value, decimals), part.get("moisture_basis")
     return Reading(title(name), shown, unit, interval, rule, look, part["model"], basis)
@@ -146,4 +146,6 @@ def _enough_decimals(decimals: int, numbers: list[float], bounds: list[float]) -
 
 
 def _digits(number: float, decimals: int) -> str:
-    return f"{number:z.{decimals}f}".replace("-", "−")
+    # Only a wild outlier is this large, and all its digits would break the page.
+    layout = ".1e" if abs(number) >= 1e7 else f"z.{decimals}f"
+    return format(number, layout).replace("-", "−")

@@ -20,7 +20,8 @@ Page: TypeAlias = Callable[[sqlite3.Connection, Setup, Mapping[str, str]], Conte
 
 LIVE_PAGES = ("fleet", "station", "record")
 _LIVE = "live_"
-_STRIP_SAMPLES = 12
+# Beyond this, the fleet's cards leave out their trends, to stay quick and to fit more.
+_SMALL_FLEET = 12
 _RECENT_SAMPLES = 200
 
 _templates = jinja2.Environment(
@@ -82,7 +83,15 @@ def _context(name: str, setup: Setup, query: Mapping[str, str]) -> Context:
 
 
 def _fleet(database: sqlite3.Connection, setup: Setup, _query: Mapping[str, str]) -> Context:
-    return {"stations": fleet.stations(database, setup.stale_after_s, depth=_STRIP_SAMPLES)}
+    is_small = database.execute("SELECT count(*) FROM stations").fetchone()[0] <= _SMALL_FLEET
+    depth = charts.TREND_LENGTH if is_small else 1
+    stations = fleet.stations(database, setup.stale_after_s, depth=depth)
+    trends = {
+        (station.site, station.name): charts.trends([row.result for row in station.recent], 1)
+        for station in stations
+        if is_small
+    }
+    return {"stations": stations, "trends": trends}
 
 
 def _station(database: sqlite3.Connection, setup: Setup, query: Mapping[str, str]) -> Context:

@@ -11,6 +11,10 @@ function dots(name, size) {
   return { show: true, size: size * rem(), width: 0, fill: colour(name), stroke: colour(name) };
 }
 
+function withinScale({ data, scales: { y } }, series) {
+  return [...data[series].keys()].filter((index) => data[series][index] >= y.min && data[series][index] <= y.max);
+}
+
 function axis(extra) {
   const rule = { stroke: colour("line"), width: 1 };
   const font = `${0.75 * rem()}px ${getComputedStyle(document.body).fontFamily}`;
@@ -20,12 +24,13 @@ function axis(extra) {
 // Pairs of a series' look and its values. The first two bound the interval's band.
 function linesOf(spec, x) {
   const paths = spec.kind === "pasting" ? uPlot.paths.spline() : undefined;
-  const edge = { stroke: "transparent", points: unmarked, paths };
-  const line = { stroke: colour("accent"), width: 0.11 * rem(), points: unmarked, paths };
+  const spanGaps = spec.kind === "trend";
+  const edge = { stroke: "transparent", points: unmarked, paths, spanGaps };
+  const line = { stroke: colour("accent"), width: 0.11 * rem(), points: unmarked, paths, spanGaps };
   if (spec.kind === "pasting") line.dash = [0.5 * rem(), 0.3 * rem()];
   if (spec.kind === "trend") line.points = dots("accent", 0.3);
   const lone = (points) => ({ paths: () => null, points });
-  const ring = { ...dots("odd", 0.55), width: 0.12 * rem(), fill: colour("panel") };
+  const ring = { ...dots("odd", 0.55), width: 0.12 * rem(), fill: colour("panel"), filter: withinScale };
   const limit = { stroke: colour("danger"), width: 0.09 * rem(), dash: [0.4 * rem(), 0.25 * rem()], points: unmarked };
   const nothing = x.map(() => null);
   return [
@@ -33,7 +38,8 @@ function linesOf(spec, x) {
     [edge, spec.low ?? nothing],
     [line, spec.value],
     [lone(dots("accent", 0.55)), spec.marks ?? nothing],
-    [lone(ring), spec.doubtful ?? nothing],
+    // A wild outlier must not flatten the trend.
+    [{ ...lone(ring), auto: spec.value.every((value) => value === null) }, spec.doubtful ?? nothing],
     ...Object.values(spec.limits ?? {}).map((bound) => [limit, x.map(() => bound)]),
   ];
 }
@@ -54,7 +60,7 @@ function xAxis(spec) {
   }
   const isOneDay = spec.labels[0][0].slice(0, 10) === spec.labels.at(-1)[0].slice(0, 10);
   const label = (tick) => spec.labels[tick]?.[0].slice(...(isOneDay ? [11, 19] : [5, 16])) ?? "";
-  return axis({ ...look, space: 6 * rem(), incrs: [1, 2, 5, 10, 15, 20, 30], values: (_, ticks) => ticks.map(label) });
+  return axis({ ...look, space: 5.5 * rem(), incrs: [1, 2, 5, 10, 15, 20, 30], values: (_, ticks) => ticks.map(label) });
 }
 
 function plot(element, spec) {
@@ -82,7 +88,7 @@ function plot(element, spec) {
 
 export function drawCharts() {
   const scheme = colour("panel");
-  const stateOf = (element) => `${element.clientWidth} ${scheme} ${element.dataset.chart}`;
+  const stateOf = (element) => `${element.clientWidth} ${element.clientHeight} ${scheme} ${element.dataset.chart}`;
   for (const [element, { chart, state }] of drawn) {
     if (!element.isConnected || state !== stateOf(element)) {
       chart.destroy();

@@ -1,0 +1,63 @@
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import httpx
+import psutil
+import pytest
+
+from tests.support.cli import NIRMILL
+from tests.support.tools import wait_until
+
+STATIONS = ("rice-flour", "black-rice", "durum-intake")
+
+
+@pytest.fixture
+def demo(tmp_path):
+    """Starts it with its own temporary folder, and a "browser" that notes what it was to open."""
+    (tmp_path / "tmp").mkdir()
+    browser = f"{sys.executable} -c \"import sys; open('opened', 'w').write(sys.argv[1])\" %s"
+    with (tmp_path / "out").open("w") as out, (tmp_path / "err").open("w") as err:
+        process = psutil.Popen(
+            [*NIRMILL, "demo"],
+            cwd=tmp_path,
+            env=os.environ | {"TMPDIR": str(tmp_path / "tmp"), "BROWSER": browser},
+            stdout=out,
+            stderr=err,
+            stdin=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+    yield process
+    if process.poll() is None:
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+def assert_ends_cleanly(demo, folder, end):
+    crew = demo.children(recursive=True)
+    end()
+    assert demo.wait(60) == 0, (folder / "err").read_text()
+    assert psutil.wait_procs(crew, 10)[1] == []
+    assert list((folder / "tmp").iterdir()) == []
+    assert "Traceback" not in (folder / "err").read_text()
+
+
+def test_results_reach_the_terminal_and_the_dashboard_until_ctrl_c(demo, tmp_path):
+    def all_have_reported():
+        assert demo.poll() is None, (tmp_path / "err").read_text()
+        return all(f"simulated  {name}" in (tmp_path / "out").read_text() for name in STATIONS)
+
+    wait_until(all_have_reported, timeout_s=200)
+    url = wait_until(lambda: (tmp_path / "opened").exists() and (tmp_path / "opened").read_text())
+    assert re.fullmatch(r"http://127.0.0.1:\d+/", url)
+    for name, text in zip(STATIONS, ("Pasting sketch", "brand-A", "Durum"), strict=True):
+        page = f"{url}stations/demo-mill/{name}"
+        wait_until(lambda page=page, text=text: text in httpx.get(page, trust_env=False).text, text)
+    assert httpx.get(url, trust_env=False).text.count("Simulated data") == 3
+    assert_ends_cleanly(demo, tmp_path, lambda: os.killpg(demo.pid, signal.SIGINT))
+
+
+def test_sigterm_during_training_leaves_nothing(demo, tmp_path):
+    wait_until(lambda: len(list(tmp_path.glob("tmp/*/*.csv"))) == 3, "the simulated tables")
+    assert_ends_cleanly(demo, tmp_path, demo.terminate)

@@ -1,0 +1,88 @@
+"""The demo's three stations: what each measures, how its model is made, and its configuration."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+SITE = "demo-mill"
+# One recipe and few folds: a real calibration deserves the full search, which takes longer.
+_QUICK = "--method pls --preprocess snv,d1:15 --folds 3"
+
+_CONFIG = """\
+site = "{site}"
+station = "{line.station}"
+data_dir = "{line.station}"
+remote_commands = true
+
+[products.{line.product}]
+models = ["{line.material}.onnx"]
+limits = {line.limits}
+
+[instrument]
+driver = "simulated"
+material = "{line.material}"
+seed = {line.seed}
+fakes = 0.08
+bad_scans = 0.03
+
+[scan]
+trigger = "interval"
+every_s = {line.every_s}
+
+[mqtt]
+url = "{url}"
+"""
+
+
+class Line(NamedTuple):
+    station: str
+    material: str
+    product: str
+    training: str
+    limits: str
+    seed: int
+    every_s: float
+
+    def model_commands(self) -> list[list[str]]:
+        """The arguments of the ``nirmill`` commands that make the model."""
+        command, *options = self.training.split()
+        table = f"{self.material}.csv"
+        return [
+            ["simulate", self.material, "--samples", "120", "-o", table],
+            [command, table, *options, "-o", f"{self.material}.onnx"],
+        ]
+
+    def write_config(self, folder: Path, broker_url: str) -> Path:
+        file = folder / f"{self.station}.toml"
+        file.write_text(_CONFIG.format(site=SITE, line=self, url=broker_url), encoding="utf-8")
+        return file
+
+
+LINES = (
+    Line(
+        station="rice-flour",
+        material="rice",
+        product="rice-flour",
+        training=f"train --pasting {_QUICK}",
+        limits="{ peak = { min = 1200 }, final = { max = 4800 } }",
+        seed=4,
+        every_s=3.0,
+    ),
+    Line(
+        station="black-rice",
+        material="black-rice",
+        product="black-rice",
+        training="train-authenticity --genuine brand=A --name brand-A --preprocess snv",
+        limits="{}",
+        seed=2,
+        every_s=3.5,
+    ),
+    Line(
+        station="durum-intake",
+        material="durum",
+        product="durum",
+        training=f"train --target durum --unit durum=% {_QUICK}",
+        limits="{ durum = { min = 92 } }",
+        seed=3,
+        every_s=4.0,
+    ),
+)
