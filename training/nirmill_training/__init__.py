@@ -1,1 +1,17 @@
-"""The workstation: estimators, validation, export and reports."""
+"""The workstation: estimators, validation, export and reports.
+
+The estimators follow scikit-learn, and skl2onnx converts them, alone or in a pipeline.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from nirmill_training.estimators import *  # noqa: F403
+
+
+def __getattr__(name: str) -> Any:
+    # On use, so that a missing extra is named, and worker processes skip skl2onnx.
+    if name[0].isupper() or name == "__all__":
+        return getattr(import_module("nirmill_training.estimators"), name)
+    raise AttributeError(name)

@@ -97,6 +97,7 @@ class TargetAssessment:
                 name: getattr(self.held_out, name)
                 for name in ("r", "r2", "mae", "bias", "sep", "rpd")
             },
+            "lab_spread": self.lab_spread,
             "half_width": self.half_width,
             "smallest_detectable": self.smallest_detectable,
             "rmsecv_ungrouped": self.ungrouped and self.ungrouped.rmse,
@@ -199,7 +200,7 @@ class Assessment:
             if in_focus is None
             else figures(calibration.held_out()[:, column], in_focus),
             half_width=float(np.nanmedian(widths) / 2),
-            limit_check=limit and self._check(limit, column, lab),
+            limit_check=self._check(limit, column, lab) if limit else None,
         )
 
     def _check(self, limit: Limit, column: int, lab: Floats) -> LimitCheck:

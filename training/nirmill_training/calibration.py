@@ -81,7 +81,7 @@ def calibrate(
         If a fitted target's held-out predictions do not beat its mean.
     """
     # Scans without lab values teach nothing, so they must not widen what the guards accept.
-    data = data.take(np.isfinite(data.lab).any(axis=1))
+    data = data.with_lab_values()
     _require_samples(data, targets)
     screened = screen_scans(data, method.seed)
     _require_samples(screened.data, targets)

@@ -114,6 +114,19 @@ class Dataset:
             groups=self.groups[rows],
         )
 
+    def on_axis(self, wavelengths_nm: Floats) -> Dataset:
+        absorbance = np.ascontiguousarray(self.scans.absorbance(wavelengths_nm))
+        return replace(self, wavelengths_nm=wavelengths_nm, absorbance=absorbance)
+
+    def with_lab_values(self) -> Dataset:
+        known = np.isfinite(self.lab).any(axis=1)
+        if not known.any():
+            raise InputError(
+                f"{self.scans.origin}: no scan has a lab value for {listing(self.targets)}; "
+                "fill in that column, or give the lab's file with --lab"
+            )
+        return self.take(np.flatnonzero(known))
+
     def without_unusable(self) -> tuple[Dataset, list[Suspect]]:
         good = self.usable
         if not good.any():
@@ -122,7 +135,9 @@ class Dataset:
                 "if only the ends of the spectrum are blank, cut them off with --range"
             )
         reason = "the scan is flat or has missing values"
-        dropped = [Suspect(self.samples[row], reason, True) for row in np.flatnonzero(~good)]
+        dropped = [
+            Suspect(self.samples[row], reason, True) for row in np.flatnonzero(~good).tolist()
+        ]
         return self.take(good), dropped
 
 

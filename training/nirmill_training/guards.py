@@ -125,21 +125,28 @@ class Guard:
         """As `measure`, with NaN distances for a flat or non-finite scan."""
         n_channels, n_components = self.whitening.shape
         k, op = self.n_leading, graph.op
+
+        def stored(name: str, value: Floats) -> str:
+            # A transfer reads these back, to know how the calibration spectra varied.
+            return graph.constant(value, f"guard.{name}")
+
         mean, centred, length = emit_centred(graph, absorbance)
         is_usable = op("Greater", length, self.least_spread * np.sqrt(n_channels))
         log_length = op("Log", op("Where", is_usable, length, np.nan))
         unit = 1 / np.sqrt(self.residual_variance)
-        shape = op("Sub", op("Div", centred, length), self.centre)
-        weighted = op("Mul", shape, self.channel_weights * unit)
+        shape = op("Sub", op("Div", centred, length), stored("centre", self.centre))
+        weighted = op("Mul", shape, stored("weights", self.channel_weights * unit))
         scores = op("MatMul", weighted, self.whitening / unit)
-        residual = op("Gemm", scores, -self.loadings * unit, weighted)
+        residual = op("Gemm", scores, stored("loadings", -self.loadings * unit), weighted)
         left = op("Mul", residual, residual)
         leading = graph.columns(scores, 0, k)
         # Less the scan's own squared length, which the last matrix adds.
         to_neighbours = op(
             "Gemm", leading, -2 * self.neighbours.T, np.vecdot(self.neighbours, self.neighbours)
         )
-        levels = op("Sub", graph.concat(mean, log_length), self.level_centre)
+        levels = op(
+            "Sub", graph.concat(mean, log_length), stored("level_centre", self.level_centre)
+        )
         standard = graph.concat(scores, levels)
         parts = graph.concat(
             op("Mul", standard, standard),

@@ -15,11 +15,15 @@ _GROWTH = np.array([{"gh": 0.2, "residual": 0.2}.get(name, 0.0) for name in DIST
 
 def fit_widths(errors: Floats, distances: Floats, groups: Indices) -> tuple[Floats, Floats]:
     """Return the floor and slopes of the squared half widths, from held-out (rows, targets)."""
+    floor, slopes = spread_widths(np.ones(1), distances)
+    scaled = errors / np.sqrt(floor + distances @ slopes)
+    return spread_widths(np.array([half_width(column, groups) for column in scaled.T]), distances)
+
+
+def spread_widths(half_widths: Floats, distances: Floats) -> tuple[Floats, Floats]:
+    """Return the floor and slopes that give these half widths to a typical scan."""
     slopes = _GROWTH / np.maximum(np.median(distances, axis=0), 1e-12)
-    floor = 1 - _GROWTH.sum()
-    scaled = errors / np.sqrt(floor + distances @ slopes)[:, None]
-    squared = np.array([half_width(column, groups) ** 2 for column in scaled.T])
-    return floor * squared, np.outer(slopes, squared)
+    return (1 - _GROWTH.sum()) * half_widths**2, np.outer(slopes, half_widths**2)
 
 
 def half_width(errors: Floats, groups: Indices) -> float:

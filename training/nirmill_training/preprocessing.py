@@ -114,7 +114,7 @@ class Detrend(_LinearStep):
         self.basis_ = np.linalg.qr(np.vander(positions, self.degree + 1))[0]
 
     def _apply(self, X: Floats) -> Floats:
-        return X - (X @ self.basis_) @ self.basis_.T
+        return np.asarray(X - (X @ self.basis_) @ self.basis_.T)
 
     def _emit(self, graph: Graph, tensor: str) -> str:
         return graph.op("Gemm", graph.op("MatMul", tensor, self.basis_), -self.basis_.T, tensor)

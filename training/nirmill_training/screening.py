@@ -47,9 +47,11 @@ def screen_scans(data: Dataset, seed: int) -> Screened:
         if not 0 < len(corrupt) <= allowed:
             break
         allowed -= len(corrupt)
-        suspects += [_far(data, row, excess[row], left_out=True) for row in corrupt]
+        suspects += [_far(data, row, excess[row], left_out=True) for row in corrupt.tolist()]
         data = data.take(worst <= _CORRUPT)
-    suspects += [_far(data, row, excess[row], False) for row in np.flatnonzero(worst > _UNUSUAL)]
+    suspects += [
+        _far(data, row, excess[row], False) for row in np.flatnonzero(worst > _UNUSUAL).tolist()
+    ]
     return Screened(data, guard, distances, suspects)
 
 
@@ -128,7 +130,7 @@ def doubtful_values(data: Dataset, held_out: Floats) -> list[Suspect]:
     suspects = {}
     for name, values, predicted in zip(data.targets, data.lab.T, held_out.T, strict=False):
         errors = np.abs(predicted - values)
-        for row in np.flatnonzero(errors > _DOUBTFUL * _robust_spread(errors)):
+        for row in np.flatnonzero(errors > _DOUBTFUL * _robust_spread(errors)).tolist():
             reason = _disagreement(name, values[row], predicted[row])
             suspects[name, data.repeats[row]] = Suspect(data.samples[row], reason, False)
     return list(suspects.values())

@@ -103,7 +103,7 @@ class Gauss(Detector):
     def distance(self, points: Floats) -> Floats:
         scaled = points * self.scales_
         explained = scaled @ self.explained_
-        return np.abs(np.vecdot(scaled, scaled) - np.vecdot(explained, explained))
+        return np.asarray(np.abs(np.vecdot(scaled, scaled) - np.vecdot(explained, explained)))
 
     def _emit(self, graph: Graph, points: str) -> str:
         scaled = graph.op("Mul", points, self.scales_)

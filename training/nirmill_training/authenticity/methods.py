@@ -15,7 +15,7 @@ from nirmill_training.methods import FullPLS
 from nirmill_training.pls.estimators import PLS
 from nirmill_training.recipes import Recipe, choose_recipes, fitting_windows
 
-DETECTORS = {"svdd": SVDD, "knndd": KNNDD, "gauss": Gauss, "simca": DDSIMCA}
+DETECTORS: dict[str, Any] = {"svdd": SVDD, "knndd": KNNDD, "gauss": Gauss, "simca": DDSIMCA}
 TITLES = {
     "auto": "Blend of Gaussian models",
     "svdd": "SVDD",

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from nirmill_agent.output import Cell
 from nirmill_drivers.arrays import Floats, Indices, Mask
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.spectra import Spectra
@@ -52,6 +53,8 @@ class Outcome:
     is_genuine: Mask
     repeats: Indices
 
+    COLUMNS: ClassVar = ("figure", "rate", "low", "high", "samples")
+
     @classmethod
     def of(cls, outputs: Mapping[str, NDArray[Any]], scans: Labelled) -> Outcome:
         # A flagged scan is suspect whatever its score.
@@ -76,7 +79,10 @@ class Outcome:
 
     def figures(self) -> dict[str, dict[str, float] | None]:
         rates = {"sensitivity": self.sensitivity, "specificity": self.specificity}
-        return {name: rate and asdict(rate) for name, rate in rates.items()}
+        return {name: asdict(rate) if rate else None for name, rate in rates.items()}
+
+    def rows(self) -> list[list[Cell]]:
+        return [[name, *rate.values()] for name, rate in self.figures().items() if rate]
 
 
 @dataclass(frozen=True)
@@ -190,6 +196,6 @@ def run_study(
         scores = [next(results).scorer.predict(data.absorbance[rows]) for _, rows in splits]
         model = GuardedModel([fitted.scorer], screened.guard, head)
         held_out = Outcome(in_row_order(scores, splits), is_genuine, data.repeats)
-        tested = test and Outcome.of(model.outputs(test.data.absorbance), test)
+        tested = Outcome.of(model.outputs(test.data.absorbance), test) if test else None
         trials.append(Trial(each, fitted.settings, model, held_out, tested))
     return Study(training, test, trials, screened.suspects)

@@ -57,6 +57,10 @@ CompareOption = Annotated[
     list[str] | None,
     typer.Option("--compare", metavar="METHOD|all", help="Also validate this, for the report."),
 ]
+GenuineOption = Annotated[
+    str | None,
+    typer.Option("--genuine", metavar="COLUMN=VALUE", help="The genuine rows; others are fakes."),
+]
 SeedOption = Annotated[int, typer.Option("--seed", min=0, max=2**31, help="Seeds every shuffle.")]
 
 
@@ -67,7 +71,9 @@ def all_cores() -> Iterator[None]:
         yield
 
 
-def require_model_path(output: Path) -> None:
+def require_model_path(output: Path, original: Path | None = None) -> None:
+    if original is not None and output.resolve() == original.resolve():
+        raise InputError(f"-o {output}: choose another name, so that the original model is kept")
     # Also keeps swapped arguments from overwriting a table of spectra.
     if output.suffix.lower() != ".onnx":
         raise InputError(f"-o {output}: a model file's name must end in .onnx")
@@ -82,6 +88,12 @@ def method_names(chosen: str, compared: Sequence[str] | None, known: Collection[
     if unknown := [name for name in names if name not in known]:
         raise InputError(f"there is no method '{unknown[0]}'; choose from {', '.join(known)}")
     return names
+
+
+def write_model(output: Path, model: bytes) -> None:
+    with replacing(output) as file:
+        file.write_bytes(model)
+    note(f"Wrote {output}.")
 
 
 def write_with_report(output: Path, model: bytes, report: str, simulated: bool) -> None:

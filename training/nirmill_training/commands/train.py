@@ -104,7 +104,7 @@ def _print_summary(assessment: Assessment) -> None:
                 each.held_out.rmse,
                 each.held_out.r2,
                 each.held_out.rpd,
-                each.test and each.test.rmse,
+                each.test.rmse if each.test else None,
                 each.fit_for,
             ]
             for each in assessment.targets

@@ -11,6 +11,7 @@ from nirmill_drivers.formats import Hints, read_spectra
 from nirmill_training.authenticity.methods import TITLES, OneClassMethod
 from nirmill_training.authenticity.study import (
     Labelled,
+    Outcome,
     Study,
     genuine_rows,
     require_genuine,
@@ -26,10 +27,7 @@ from nirmill_training.report.authenticity import authenticity_report
 def train_authenticity(
     data: Data,
     output: options.Output,
-    genuine: Annotated[
-        str | None,
-        typer.Option(metavar="COLUMN=VALUE", help="Which rows are genuine; the others are fakes."),
-    ] = None,
+    genuine: options.GenuineOption = None,
     method: Annotated[str, typer.Option(metavar="|".join(TITLES), help="How to model.")] = "auto",
     compare: options.CompareOption = None,
     name: Annotated[
@@ -122,12 +120,6 @@ def _unseen(test: Labelled, training: Labelled) -> Labelled | None:
 def _print_summary(study: Study) -> None:
     outcomes = {"held out": study.trials[0].held_out, "test": study.trials[0].tested}
     print_table(
-        ["set", "figure", "rate", "low", "high", "samples"],
-        [
-            [source, figure, *rate.values()]
-            for source, outcome in outcomes.items()
-            if outcome
-            for figure, rate in outcome.figures().items()
-            if rate
-        ],
+        ["set", *Outcome.COLUMNS],
+        [[name, *row] for name, outcome in outcomes.items() if outcome for row in outcome.rows()],
     )

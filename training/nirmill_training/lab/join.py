@@ -146,6 +146,5 @@ def _occasion(site: str, time: str) -> _Occasion:
         day = date.fromisoformat(time[:10].replace("/", "-"))
     # 01/02/2027 could be either of two days, but its year is plain.
     year = re.search(r"(?<!\d)(19|20)\d\d(?!\d)", time)
-    return _Occasion(
-        re.sub(r"[\W_]", "", site.casefold()), int(year[0]) if year else day and day.year, day
-    )
+    place = re.sub(r"[\W_]", "", site.casefold())
+    return _Occasion(place, day.year if day else int(year[0]) if year else None, day)

@@ -30,11 +30,13 @@ class LabSource:
     file : the lab's spreadsheet, if the values are not beside the scans
     rvu : whether viscosities are in RVU
     moisture : the moisture that the values refer to: a column's name, or a percentage
+    needs_all : if not, it is enough that the lab measured one of the targets
     """
 
     file: Path | None = None
     rvu: bool = False
     moisture: str | None = None
+    needs_all: bool = True
 
     def values(
         self,
@@ -71,8 +73,9 @@ class LabSource:
         tables: list[Spectra | Table] = [scans]
         if self.file is not None:
             tables.append(lab := read_table(self.file))
-        for name in names:
-            if not any(find_column(table, name) for table in tables):
+        absent = [name for name in names if not any(find_column(each, name) for each in tables)]
+        for name in absent:
+            if self.needs_all or name == self.moisture or set(names) <= {*absent, self.moisture}:
                 raise no_column(tables[-1], name)
         own = _numbers(scans, names)
         if self.file is None:

@@ -40,9 +40,8 @@ def squared_errors(
     # X'X pays only where many models share its blocks and it is smaller than X.
     if combinations.shape[1] == 1 or len(X) < width:
         return _through_rows(blocks, Y, splits, combinations, n_components)
-    return np.sum(
-        [_through_gram(blocks, Y, split, combinations, n_components) for split in splits], axis=0
-    )
+    errors = [_through_gram(blocks, Y, split, combinations, n_components) for split in splits]
+    return np.asarray(np.sum(errors, axis=0))
 
 
 def _blocks(X: Floats, n_intervals: int) -> Floats:
@@ -121,7 +120,7 @@ def _through_rows(
         fitted = fit_components(times_gram, (wanted * in_train) @ rows, n_components)
         miss = fitted.mixing @ np.stack(scores, axis=2) - wanted[problems, held_out][:, None]
         errors: Floats = np.vecdot(miss * miss, in_test[problems, held_out][:, None])
-        return errors.reshape(len(batch), len(splits), n_targets, -1).sum(axis=1)  # type: ignore[no-any-return]
+        return np.asarray(errors.reshape(len(batch), len(splits), n_targets, -1).sum(axis=1))
 
     width = combinations.shape[1] * blocks.shape[2]
     floats_each = width * (n_scans + len(wanted) * n_components)

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 from sklearn.base import clone
 
+from nirmill_agent.model.runtime import model_id
 from nirmill_drivers.arrays import Floats, Indices, Mask
 from nirmill_training.authenticity.detectors import SVDD, Detector
 from nirmill_training.authenticity.methods import TITLES, OneClassMethod
@@ -44,7 +45,7 @@ def authenticity_report(study: Study, name: str, model: bytes) -> str:
     return render(
         "authenticity.html",
         name,
-        model,
+        model_id(model),
         data=data,
         chosen=chosen,
         trials=study.trials,

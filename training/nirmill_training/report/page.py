@@ -13,7 +13,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from nirmill_agent.model.runtime import model_id
 from nirmill_drivers.arrays import Floats, Indices
 from nirmill_training.recipes import Recipe
 from nirmill_training.wording import figure, percent
@@ -39,7 +38,7 @@ _POINTS_DRAWN = 1000
 Arguments = ParamSpec("Arguments")
 
 
-def render(template: str, name: str, model: bytes, **values: Any) -> str:
+def render(template: str, name: str, model_id: str, **values: Any) -> str:
     environment = Environment(
         loader=PackageLoader("nirmill_training.report"),
         autoescape=True,
@@ -48,7 +47,7 @@ def render(template: str, name: str, model: bytes, **values: Any) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(figure=figure, percent=percent)
-    return environment.get_template(template).render(name=name, model_id=model_id(model), **values)
+    return environment.get_template(template).render(name=name, model_id=model_id, **values)
 
 
 def image(draw: Callable[Arguments, Figure]) -> Callable[Arguments, str]:

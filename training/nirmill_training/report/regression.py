@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from nirmill_agent.model.runtime import model_id
 from nirmill_drivers.arrays import Floats
 from nirmill_training.assessment import USES, Assessment, TargetAssessment, use_for
 from nirmill_training.calibration import Calibration
@@ -39,7 +40,7 @@ def regression_report(assessment: Assessment, name: str, model: bytes) -> str:
     return render(
         "regression.html",
         name,
-        model,
+        model_id(model),
         data=data,
         sections=sections,
         methods=[trial.method for trial in calibration.trials],

@@ -1,0 +1,44 @@
+"""``nirmill adjust``"""
+
+from typing import Annotated
+
+import typer
+
+from nirmill_agent.commands.options import AxisOption, Data, ModelFile, QuantityOption
+from nirmill_agent.output import note, print_table
+from nirmill_drivers.errors import InputError
+from nirmill_training.commands import options
+from nirmill_training.export.revision import StoredModel
+from nirmill_training.lab.adjustment import Correction, adjust_model
+from nirmill_training.lab.evidence import Evidence, independent, read_scans, targets_of
+from nirmill_training.lab.values import LabSource
+from nirmill_training.targets import labelled
+
+
+def adjust(
+    model_file: ModelFile,
+    data: Data,
+    output: options.Output,
+    lab: options.LabOption = None,
+    slope: Annotated[bool, typer.Option("--slope", help="Correct the slope too.")] = False,
+    product: options.ProductOption = None,
+    rvu: options.RvuOption = False,
+    lab_moisture: options.LabMoistureOption = None,
+    quantity: QuantityOption = None,
+    axis: AxisOption = None,
+) -> None:
+    """Write a copy of a model with its bias corrected, if new lab values support that."""
+    options.require_model_path(output, model_file)
+    stored = StoredModel(model_file)
+    model = stored.model
+    if not model.targets:
+        raise InputError(f"{model_file}: an authenticity model has no bias; see nirmill transfer")
+    scans = read_scans(model.card, data, quantity, axis, product)
+    source = LabSource(lab, rvu, lab_moisture, needs_all=False)
+    dataset = labelled(scans, model.wavelengths_nm, targets_of(model.card), source)
+    dataset = independent(dataset.with_lab_values(), model)
+    content, corrections = adjust_model(stored, dataset, slope)
+    options.write_model(output, content)
+    if Evidence.gather(model, dataset).flagged.mean() > 0.5:
+        note("The guards flag most of these scans, and still will; see nirmill transfer.")
+    print_table(Correction._fields, corrections)

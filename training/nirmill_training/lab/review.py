@@ -1,0 +1,98 @@
+"""What new lab values say of a model, for each target and instrument."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from nirmill_agent.model import Model
+from nirmill_agent.output import Cell
+from nirmill_drivers.arrays import Floats
+from nirmill_drivers.errors import InputError
+from nirmill_training.dataset import Dataset
+from nirmill_training.lab.checks import ALPHA, MIN_FOR_BIAS, Check, chart_alarms, difference_p
+from nirmill_training.lab.evidence import Evidence
+from nirmill_training.wording import figure
+
+FIGURES = (
+    *("n", "rmsep", "bias", "bias_limit", "bias_p", "sep", "sep_limit", "sep_p"),
+    *("slope", "slope_p", "rpd", "flagged"),
+)
+_MIN_SAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Finding:
+    """``instrument`` is empty for all samples together."""
+
+    model: Model
+    target: str
+    instrument: str
+    samples: list[str]
+    nir: Floats
+    lab: Floats
+    check: Check
+
+    @property
+    def title(self) -> str:
+        where = f" on {self.instrument}" if self.instrument else ""
+        return f"{self.target}{where} ({self.model.name})"
+
+    @property
+    def alarms(self) -> dict[int, str]:
+        return chart_alarms(self.nir - self.lab, self.check.expected)
+
+    @property
+    def alarms_by_rule(self) -> dict[str, list[str]]:
+        samples: dict[str, list[str]] = {}
+        for position, rule in self.alarms.items():
+            samples.setdefault(rule, []).append(self.samples[position])
+        return samples
+
+    def row(self) -> list[Cell]:
+        figures = [getattr(self.check, name) for name in FIGURES]
+        names = [self.target, self.model.id, self.instrument]
+        return [*names, *figures, len(self.alarms), self.check.advice[0]]
+
+
+def review(model: Model, data: Dataset) -> list[Finding]:
+    evidence = Evidence.gather(model, data)
+    instruments = np.array(evidence.instruments)
+    names, sizes = np.unique(instruments, return_counts=True)
+    # Opposite biases on two instruments would hide each other.
+    separate = names[(sizes >= MIN_FOR_BIAS) & (names != "")].tolist()
+    findings = []
+    for column, (target, card) in enumerate(model.card["targets"].items()):
+        for instrument in ["", *(separate if len(separate) > 1 else [])]:
+            has_value = np.isfinite(evidence.lab[:, column])
+            rows = np.flatnonzero(has_value & ((instruments == instrument) | (not instrument)))
+            if len(rows) >= _MIN_SAMPLES:
+                nir, lab = evidence.nir[rows, column], evidence.lab[rows, column]
+                check = Check.of(nir, lab, card, float(evidence.flagged[rows].mean()))
+                samples = [evidence.samples[row] for row in rows]
+                findings.append(Finding(model, target, instrument, samples, nir, lab, check))
+    if not findings:
+        raise InputError(
+            f"{data.scans.origin}: fewer than {_MIN_SAMPLES} new samples have a lab value; "
+            f"judging the bias takes {MIN_FOR_BIAS}"
+        )
+    return findings
+
+
+def comparisons(findings: Sequence[Finding]) -> list[str]:
+    """Say which of two models is the better for each target, if chance cannot explain it."""
+    lines = []
+    for pair in combinations([each for each in findings if not each.instrument], 2):
+        if pair[0].target == pair[1].target:
+            better, worse = sorted(pair, key=lambda each: each.check.rmsep)
+            p = difference_p(better.nir - better.lab, worse.nir - worse.lab)
+            verdict = f"{better.model.name} is better" if p < ALPHA else "neither is clearly better"
+            lines.append(
+                f"{better.target}: {verdict} (RMSEP {figure(better.check.rmsep)} for "
+                f"{better.model.name}, {figure(worse.check.rmsep)} for {worse.model.name}; "
+                f"p = {p:.2g})."
+            )
+    return lines
