@@ -18,6 +18,7 @@ from nirmill_agent.station.storage.lineage import begin_run
 from nirmill_agent.station.storage.store import Store
 from tests.support.bench_driver import AXIS_NM, absorbance_of
 from tests.support.cli import NIRMILL, nirmill, rows
+from tests.support.daemon import Daemon
 from tests.support.tools import wait_until
 
 TOPIC = "nirmill/v1/north-mill/intake-1"
@@ -76,7 +77,7 @@ def _toml(value):
     return json.dumps(value)
 
 
-class Station:
+class Station(Daemon):
     """By default it replays 12 %, 11 % and 11.5 % protein on command, in a loop.
 
     Keyword arguments replace the configuration's top-level keys.
@@ -85,7 +86,6 @@ class Station:
     def __init__(self, folder, url=None, **config):
         self.folder = folder
         self.file, self.data, self.log = folder / "station.toml", folder / "data", folder / "log"
-        self.process = None
         self.environment = {}
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "protein.onnx").write_bytes(toy_model())
@@ -143,23 +143,6 @@ class Station:
         assert self.process.poll() is None, self.log.read_text()
         with suppress(NotRunningError):
             return self.health()
-
-    def stop(self):
-        self.process.terminate()
-        assert self.process.wait(60) == 0, self.log.read_text()
-        return self
-
-    def kill(self):
-        if self.process:
-            self.process.kill()
-            self.process.wait()
-        return self
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.kill()
 
     def ask(self, name, **arguments):
         return ask(self.data, name, 60, **arguments)

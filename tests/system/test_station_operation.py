@@ -8,6 +8,7 @@ import pytest
 
 from nirmill_drivers.errors import NirmillError
 from tests.support.cli import nirmill, refused
+from tests.support.models import mixtures, write_table
 from tests.support.station import toy_model
 from tests.support.tools import wait_until
 
@@ -189,3 +190,16 @@ def test_a_simulated_instrument_renews_its_own_references_and_says_what_it_is(ne
     assert protein(first)["value"] > 0
     wait_until(lambda: station.scan()["reference"] != first["reference"])
     assert "SIMULATED" in nirmill("status", station.file).stdout
+
+
+def test_an_authenticity_model_runs_beside_a_regression_and_is_traced(new_station):
+    station = new_station(products={"wheat": {"models": ["protein.onnx", "brand-a.onnx"]}})
+    genuine = write_table(station.folder / "genuine.csv", mixtures(60))
+    nirmill(
+        "train-authenticity", genuine, "--method", "gauss", "-o", station.folder / "brand-a.onnx"
+    )
+    result = station.start().scan()
+    assert result["authenticity"]["brand-a"]["verdict"] == "suspect"
+    assert protein(result)["value"] == pytest.approx(12)
+    assert station.export()[0]["brand-a_verdict"] == "suspect"
+    assert nirmill("trace", station.data, "00001").stdout.count("agrees") == 2

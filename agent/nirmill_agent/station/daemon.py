@@ -9,11 +9,10 @@ import logging
 import signal
 import socket
 from contextlib import closing, suppress
-from pathlib import Path
 
 from nirmill_agent.messages import Origin
 from nirmill_agent.station.catalog import Catalog, require_fit
-from nirmill_agent.station.config import StationConfig, load_config
+from nirmill_agent.station.config import StationConfig
 from nirmill_agent.station.control.commands import Commands
 from nirmill_agent.station.control.server import occupy, serve
 from nirmill_agent.station.delivery.uplink import Uplink
@@ -34,11 +33,8 @@ log = logging.getLogger(__name__)
 _OTHER_CALLS_PER_ROUND = 4
 
 
-def run_station(file: Path | str, verbose: bool = False) -> None:
-    """Run the station that ``file`` configures, until SIGTERM or SIGINT."""
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("nirmill_agent").setLevel(logging.DEBUG if verbose else logging.INFO)
-    asyncio.run(_run_until_signal(load_config(Path(file))))
+def run_station(config: StationConfig) -> None:
+    asyncio.run(_run_until_signal(config))
 
 
 async def _run_until_signal(config: StationConfig) -> None:

@@ -17,7 +17,7 @@ from nirmill_agent.station.scanning.presence import Presence
 from nirmill_agent.station.scanning.recorder import Recorder
 from nirmill_agent.station.storage.disk import DiskKeeper
 from nirmill_agent.station.storage.store import StorageError
-from nirmill_drivers.driver import Reading, Subject
+from nirmill_drivers.driver import Identity, Reading, Subject
 from nirmill_drivers.errors import InputError, InstrumentError
 
 _LONGEST_SLEEP_S = 0.5
@@ -39,6 +39,7 @@ class Scanner:
 
     def __post_init__(self) -> None:
         self._presence = Presence[Reading](self.config)
+        self._watched: Identity | None = None
         self._due_at = 0.0
 
     async def run(self, note_progress: Callable[[], object]) -> None:
@@ -120,6 +121,9 @@ class Scanner:
         return await self._record(readings, product, began, sample) if readings else None
 
     async def _watch(self) -> bool:
+        if (identity := self.optics.instrument.identity) is not self._watched:
+            # Scans from before a reconnect must not count towards this sample.
+            self._presence, self._watched = Presence(self.config), identity
         readings = await self.optics.read_sample(1)
         absorbance = self.optics.references.absorbance(readings[0]) if readings else None
         if absorbance is None:
