@@ -80,6 +80,9 @@ def _dispatch(name: str, arguments: list[str]) -> None:
         from importlib.metadata import version
 
         print(version("nirmill"))
+    elif name == "run" and len(arguments) == 1 and not arguments[0].startswith("-"):
+        # With no options to parse, the daemon need not keep a parser in memory for months.
+        load("nirmill_agent.station.launch:launch")(arguments[0])
     elif name in COMMANDS:
         import typer
 

@@ -6,8 +6,12 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
+from types import SimpleNamespace
 from typing import TextIO, TypeAlias
+
+import msgspec
 
 from nirmill_drivers.cells import guard
 from nirmill_drivers.errors import InputError
@@ -15,6 +19,7 @@ from nirmill_drivers.errors import InputError
 Cell: TypeAlias = str | int | float | None
 
 _TERMINAL_COLUMNS = 24
+_json = msgspec.json.Encoder(enc_hook=float).encode
 
 
 def note(message: str) -> None:
@@ -23,9 +28,19 @@ def note(message: str) -> None:
 
 def write_csv(stream: TextIO, header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
     """Write CSV with full precision, in which no text can act as a spreadsheet formula."""
-    writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow(map(csv_cell, header))
-    writer.writerows(map(csv_cell, row) for row in rows)
+    # The writer returns what its file's `write` does: here, the line itself.
+    quoted = csv.writer(SimpleNamespace(write=str)).writerow
+    n_leading = len(header)
+    while n_leading > 1 and header[n_leading - 1].replace(".", "", 1).isdecimal():
+        n_leading -= 1
+    for row in chain([header], rows):
+        # Under wavelengths there are only numbers, which JSON spells ten times faster.
+        spectrum = _json(row[n_leading:])[1:-1].decode()
+        if spectrum and '"' not in spectrum:
+            leading = quoted(map(csv_cell, row[:n_leading]))[:-2]
+            stream.write(f"{leading},{spectrum.replace('null', '')}\n")
+        else:
+            stream.write(f"{quoted(map(csv_cell, row))[:-2]}\n")
 
 
 def csv_cell(cell: Cell) -> Cell:

@@ -14,6 +14,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import stats
 from scipy.ndimage import maximum_filter1d
 from scipy.spatial.distance import cdist
 
@@ -38,8 +39,8 @@ _LEAST_LIMITS = np.array([3.0, 1.0, 0.0, 0.0, 25.0])
 _LEADING = 8
 _COMPONENTS = 24
 _NEIGHBOURS = 1000
-# Standard deviations of a log distance: about 1% of ordinary scans exceed each limit.
-_TAIL = 2.6
+# The share of ordinary scans beyond each limit, were the distances log-normal.
+_TAIL = 0.003
 _FLAT_SHARE = 0.01
 _MIN_SPREAD_AU = 1e-7
 
@@ -180,12 +181,15 @@ def _fit_weighted(absorbance: Floats, groups: Indices) -> Guard:
     # Second differences of the deviations hold little but noise; their median ignores bad scans.
     bends = np.abs(np.diff(shapes - np.median(shapes, axis=0), 2, axis=1))
     noise = maximum_filter1d(np.pad(np.median(bends, axis=0), 1, mode="edge"), 3)
-    ordinary = max(float(np.median(noise)), 1e-12)
+    ordinary = max(float(np.quantile(noise, 0.2)), 1e-12)
     return Guard.fit(absorbance, groups, ordinary / np.maximum(noise, ordinary))
 
 
 def limits_from(held_out: Floats) -> Floats:
     """Extend the bulk of the held-out distances to a limit, which a few bad scans cannot move."""
     middle, upper = np.quantile(np.log(held_out + 1e-12), [0.5, 0.9], axis=0)
-    limits: Floats = np.maximum(np.exp(middle + _TAIL * (upper - middle) / 1.28), _LEAST_LIMITS)
+    spread = (upper - middle) / stats.norm.ppf(0.9)
+    # Student's bound, since two quantiles tell about as much as a third of the scans would.
+    reach = stats.t.isf(_TAIL, max(5, len(held_out) // 3))
+    limits: Floats = np.maximum(np.exp(middle + reach * spread), _LEAST_LIMITS)
     return limits

@@ -52,4 +52,6 @@ def exceedance_limit(scores: Floats, groups: Indices, rate: float) -> float:
     _, index, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     order = np.argsort(scores)
     ranks = np.cumsum(1 / sizes[index][order])
-    return float(np.interp((len(sizes) + 1) * (1 - rate), ranks, scores[order]))
+    # Between logarithms, so that one wild score cannot drag the limit far.
+    logs = np.log(np.maximum(scores[order], 1e-300))
+    return float(np.exp(np.interp((len(sizes) + 1) * (1 - rate), ranks, logs)))

@@ -9,7 +9,7 @@ import numpy as np
 
 from nirmill_drivers.arrays import Floats, Indices, Mask
 from nirmill_training.authenticity.detectors import DDSIMCA, KNNDD, SVDD, Gauss
-from nirmill_training.authenticity.scorer import Part, Scorer, blend, in_row_order
+from nirmill_training.authenticity.scorer import Leaning, Part, Scorer, blend, in_row_order
 from nirmill_training.folds import count, grouped_folds
 from nirmill_training.methods import FullPLS
 from nirmill_training.pls.estimators import PLS
@@ -76,14 +76,15 @@ class OneClassMethod:
             settings = {"preprocess": [part.recipe.text for part in parts], **_sizes(parts, scorer)}
             if not has_fakes:
                 return Fitted(scorer, settings)
-            fakes = blend([each.transform(absorbance[~is_genuine]) for each in scorer.pipelines])
+            fakes = scorer.distances(absorbance[~is_genuine])
             tried.append((_catch(scorer.score(fakes)), Fitted(scorer, settings)))
         if self.name == "auto":
-            discriminant, leaning = self._discriminant(absorbance, is_genuine, groups)
-            aimed = Scorer(scorer.pipelines, discriminant)
-            measures = np.column_stack([held_out, leaning[is_genuine]])
-            aimed.set_limit(measures, own_groups, self.false_reject_rate)
-            caught = _catch(aimed.score(np.column_stack([fakes, leaning[~is_genuine]])))
+            discriminant, leanings = self._discriminant(absorbance, is_genuine, groups)
+            leaning = Leaning.scaled(discriminant, leanings[is_genuine], held_out)
+            aimed = Scorer(scorer.pipelines, leaning)
+            factors = leaning.factor(leanings)
+            aimed.set_limit(held_out * factors[is_genuine], own_groups, self.false_reject_rate)
+            caught = _catch(aimed.score(fakes * factors[~is_genuine]))
             tried.append((caught, Fitted(aimed, settings | {"discriminant": True})))
         return max(tried, key=lambda trial: trial[0])[1]
 

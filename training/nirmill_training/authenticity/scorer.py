@@ -12,10 +12,13 @@ from sklearn.pipeline import Pipeline
 
 from nirmill_drivers.arrays import Floats, Indices
 from nirmill_training.authenticity.detectors import Detector
-from nirmill_training.export.graph import Affine, Signal, side_by_side, through
+from nirmill_training.export.graph import Affine, Signal, through
 from nirmill_training.folds import Split
 from nirmill_training.intervals import exceedance_limit
 from nirmill_training.recipes import Recipe
+
+_LEANING_WEIGHT = 1.5
+_MOST_LOG_FACTOR = 3.0
 
 
 class Part(NamedTuple):
@@ -42,50 +45,73 @@ def in_row_order(results: Sequence[Floats], splits: Sequence[Split]) -> Floats:
     return np.concatenate(results)[np.argsort(np.concatenate([test for _, test in splits]))]
 
 
+@dataclass(frozen=True)
+class Leaning:
+    """Raises the score of a scan that leans towards known fakes, and never lowers one."""
+
+    discriminant: Any
+    middle: float
+    rate: float
+
+    @classmethod
+    def scaled(cls, discriminant: Any, leanings: Floats, distances: Floats) -> Leaning:
+        """Weigh it against the distances by how much each varies among held-out genuine scans."""
+        middle, upper = np.quantile(leanings, [0.5, 0.9]).tolist()
+        reach = np.ptp(np.log(np.quantile(distances, [0.5, 0.9])))
+        return cls(discriminant, middle, _LEANING_WEIGHT * float(reach) / (upper - middle + 1e-12))
+
+    def factor(self, leanings: Floats) -> Floats:
+        return np.exp(np.clip((leanings - self.middle) * self.rate, 0, _MOST_LOG_FACTOR))[:, None]
+
+    def emit_factor(self, signal: Signal) -> str:
+        graph = signal.graph
+        centred = through(self.discriminant, signal) + Affine(graph, {}, np.array([-self.middle]))
+        exponent = (centred @ np.array([[self.rate]])).emit()
+        return graph.op("Exp", graph.op("Min", graph.op("Max", exponent, 0.0), _MOST_LOG_FACTOR))
+
+
 @dataclass
 class Scorer:
-    """The score is the largest of its measures, each first brought to the first one's scale.
+    """The score is the largest distance, each first brought to the first one's scale.
 
-    The measures are the detectors' distances (their geometric mean, if there are several
-    detectors) and, where fakes were known, a discriminant towards them.
+    One detector may give two distances; several detectors give their geometric mean.
     """
 
     pipelines: list[Pipeline]
-    discriminant: Any = None
+    leaning: Leaning | None = None
     slopes: Floats = field(default_factory=lambda: np.ones(1))
     offsets: Floats = field(default_factory=lambda: np.zeros(1))
 
-    def set_limit(self, held_out: Floats, groups: Indices, false_reject_rate: float) -> Floats:
-        """Scale so that this share of new genuine samples scores above 1; return their scores."""
+    def set_limit(self, held_out: Floats, groups: Indices, false_reject_rate: float) -> None:
+        """Scale so that this share of new genuine samples scores above 1."""
         middle, upper = np.quantile(held_out, [0.5, 0.9], axis=0)
         reach = upper - middle + 1e-100
-        slopes = reach[0] / reach
-        offsets = middle[0] - middle * slopes
-        scores: Floats = (held_out * slopes + offsets).max(axis=1)
-        limit = exceedance_limit(scores, groups, false_reject_rate)
-        self.slopes, self.offsets = slopes / limit, offsets / limit
-        return scores / limit
+        self.slopes = reach[0] / reach
+        self.offsets = middle[0] - middle * self.slopes
+        limit = exceedance_limit(self.score(held_out), groups, false_reject_rate)
+        self.slopes, self.offsets = self.slopes / limit, self.offsets / limit
+
+    def distances(self, absorbance: Floats) -> Floats:
+        distances = blend([pipeline.transform(absorbance) for pipeline in self.pipelines])
+        if self.leaning is None:
+            return distances
+        return distances * self.leaning.factor(self.leaning.discriminant.predict(absorbance))
+
+    def score(self, distances: Floats) -> Floats:
+        return np.asarray((distances * self.slopes + self.offsets).max(axis=1))
 
     def predict(self, absorbance: Floats) -> Floats:
-        measures = [blend([pipeline.transform(absorbance) for pipeline in self.pipelines])]
-        if self.discriminant is not None:
-            measures.append(self.discriminant.predict(absorbance))
-        return self.score(np.column_stack(measures))
-
-    def score(self, measures: Floats) -> Floats:
-        return np.asarray((measures * self.slopes + self.offsets).max(axis=1))
+        return self.score(self.distances(absorbance))
 
     def to_graph(self, signal: Signal) -> Affine:
         graph = signal.graph
         distances = graph.concat(*(through(each, signal).emit() for each in self.pipelines))
         if len(self.pipelines) > 1:
             distances = graph.op("Exp", graph.reduce("ReduceMean", graph.op("Log", distances)))
-        width = len(self.slopes) - (self.discriminant is not None)
-        measures = [Affine(graph, {distances: np.eye(width)}, np.zeros(width))]
-        if self.discriminant is not None:
-            measures.append(through(self.discriminant, signal))
-        scaled = side_by_side(measures) @ np.diag(self.slopes) + Affine(graph, {}, self.offsets)
-        return Affine(graph, {graph.reduce("ReduceMax", scaled.emit()): np.eye(1)}, np.zeros(1))
+        if self.leaning is not None:
+            distances = graph.op("Mul", distances, self.leaning.emit_factor(signal))
+        scaled = graph.op("Gemm", distances, np.diag(self.slopes), self.offsets)
+        return Affine(graph, {graph.reduce("ReduceMax", scaled): np.eye(1)}, np.zeros(1))
 
 
 def blend(distances: Sequence[Floats]) -> Floats:

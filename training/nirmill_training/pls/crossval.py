@@ -119,9 +119,10 @@ def _through_rows(
 
         fitted = fit_components(times_gram, (wanted * in_train) @ rows, n_components)
         miss = fitted.mixing @ np.stack(scores, axis=2) - wanted[problems, held_out][:, None]
-        errors: Floats = np.vecdot(miss * miss, in_test[problems, held_out][:, None])
+        errors = np.vecdot(miss * miss, in_test[problems, held_out][:, None])
         return np.asarray(errors.reshape(len(batch), len(splits), n_targets, -1).sum(axis=1))
 
     width = combinations.shape[1] * blocks.shape[2]
     floats_each = width * (n_scans + len(wanted) * n_components)
-    return np.concatenate([batch_errors(batch) for batch in _batches(combinations, floats_each)])
+    errors: list[Floats] = [batch_errors(batch) for batch in _batches(combinations, floats_each)]
+    return np.concatenate(errors)

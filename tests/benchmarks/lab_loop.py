@@ -1,0 +1,92 @@
+"""Transfer between the corn instruments, and ``select`` against random picks.
+
+Run as: python -m tests.benchmarks.lab_loop DATA_FOLDER [transfer|selection]
+"""
+
+import sys
+import tempfile
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from nirmill_agent.model import Model
+from nirmill_training.dataset import Dataset
+from nirmill_training.export.revision import StoredModel
+from nirmill_training.lab.selection import pick_samples
+from nirmill_training.lab.transfer import Transfer, pair_up
+from nirmill_training.methods import METHODS
+from tests.benchmarks.real_data import Workbench, errors, flagged, lab, rms, show
+from tests.support.models import quick_model
+
+DRAWS = 25
+
+
+def transfer(bench):
+    master = bench.read("corn_m5", "train")
+    old = Dataset.build(master, master.wavelengths_nm)
+    for method in ("auto", "pls"):
+        stored = StoredModel(bench.train("corn_m5", "protein", "--method", method))
+        for name in ("corn_mp5", "corn_mp6"):
+            scans, test = bench.read(name, "train"), bench.read(name)
+            for source in ("shared scans", "lab values"):
+                rmseps, oks = [], []
+                for draw in range(DRAWS):
+                    shared = scans.take(np.random.default_rng(draw).permutation(len(scans))[:20])
+                    values = lab(shared, "protein")[:, None]
+                    new = Dataset.build(shared, shared.wavelengths_nm, ["protein"], values)
+                    pairs = pair_up(new, old) if source == "shared scans" else (new, None)
+                    model = Model(Transfer(stored, *pairs).model_file())
+                    predictions = model.predict(test.absorbance())
+                    rmseps.append(rms(errors(predictions, test, "protein")))
+                    oks.append(1 - flagged(predictions).mean())
+                show(
+                    f"{method} to {name}, 20 {source}: median, worst, least ok",
+                    f"{np.median(rmseps):.3f}, {max(rmseps):.3f}, {min(oks):.0%}",
+                    "0.16, 0.20, 80%" if source == "shared scans" else "",
+                )
+
+
+def selection(bench):
+    """Start from 20 samples, add 20 from the rest of the training file, and score the test file."""
+    ratios = []
+    for name, target in (
+        ("wheat", "protein"),
+        ("wheat", "moisture"),
+        ("barley", "protein"),
+        ("barley", "moisture"),
+        ("wheat_kernels", "protein"),
+        ("tecator", "fat"),
+        ("tecator", "protein"),
+        ("coffee_barley", "barley_pct"),
+    ):
+        train, test = bench.read(name, "train"), bench.read(name)
+        picked, drawn = np.array([_one_start(train, test, target, seed) for seed in range(10)]).T
+        ratios.append(rms(picked) / rms(drawn))
+        show(f"{name} {target}: RMSEP, picked and random", f"{rms(picked):.3f}, {rms(drawn):.3f}")
+    show("picked over random, geometric mean", f"{np.exp(np.log(ratios).mean()):.2f}", "under 1")
+
+
+def _one_start(train, test, target, seed):
+    rng = np.random.default_rng(seed)
+    start, pool = np.split(rng.permutation(len(train)), [20])
+    axis, values = train.wavelengths_nm, lab(train, target)
+
+    def rmsep(added):
+        rows = np.concatenate([start, added])
+        fitted = METHODS["auto"](axis).fit(train.absorbance()[rows], values[rows, None], rows)
+        return rms(fitted[0].estimator.predict(test.absorbance()) - lab(test, target))
+
+    # Only the guards matter to the picks, so a target that 20 samples can learn stands in.
+    first = train.take(start)
+    first.columns["level"] = list(map(str, first.absorbance().mean(axis=1)))
+    model = Model(quick_model(first, ["level"], preprocess=["raw"]))
+    picks = pick_samples(model, Dataset.build(train.take(pool), axis), 20, 0, seed)
+    picked = [train.samples.index(pick.sample) for pick in picks]
+    return rmsep(picked), rms([rmsep(rng.choice(pool, 20, replace=False)) for _ in range(3)])
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
+        for section in (transfer, selection):
+            if section.__name__ in sys.argv[2:] or not sys.argv[2:]:
+                section(Workbench(sys.argv[1], scratch))
