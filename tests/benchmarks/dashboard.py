@@ -43,8 +43,8 @@ PAGES = {
 def fill(folder, stations):
     """A result every 30 s, in turn from each station, through the hub's own intake."""
     with open_store(folder) as database, database:
-        database.execute("PRAGMA cache_size = -1000000")
-        intake = Intake(database)
+        database.executescript("PRAGMA cache_size = -500000; PRAGMA synchronous = OFF")
+        intake = Intake(database, "hub")
 
         def take(kind, message):
             topic = Topic("big-mill", message["station"], kind)
@@ -62,6 +62,8 @@ def fill(folder, stations):
             product = ("wheat", "rye")[line % 2]
             take("result", result(seq, **place, values=values, sample=sample, product=product))
             take("spectrum", spectrum(seq, **place))
+            if index % 20_000 == 0:
+                database.commit()
         for account in intake.accounts.values():
             account.save()
 

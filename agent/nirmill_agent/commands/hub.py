@@ -16,6 +16,8 @@ from nirmill_agent.hub.collector import Collector
 from nirmill_agent.hub.dashboard.access import PASSWORD_VARIABLE, Access
 from nirmill_agent.hub.dashboard.process import Setup, serving
 from nirmill_agent.hub.store import open_store, unusable
+from nirmill_agent.messages import is_name
+from nirmill_drivers.errors import InputError
 
 # Only the dashboard's process imports these, and by then it is too late to name the extra.
 for _library in ("jinja2", "starlette", "uvicorn"):
@@ -47,11 +49,16 @@ def hub(
     stale_minutes: Annotated[
         float, typer.Option(min=0, help="The age at which a station's last result is marked stale.")
     ] = 30,
+    name: Annotated[
+        str, typer.Option(help="The name on its receipts. A second hub needs one of its own.")
+    ] = "hub",
 ) -> None:
     """Store every station's results once, fetch what is missing, and serve the dashboard.
 
     A new hub fills itself from the stations' history. Stop it with Ctrl-C or SIGTERM.
     """
+    if not is_name(name):
+        raise InputError("--name may hold only letters, digits, '.', '-' and '_'")
     password = read_secret(password_file, PASSWORD_VARIABLE)
     access = Access(
         host, port, tuple(hostname or ()), password, tls_cert, tls_key, behind_tls_proxy
@@ -63,6 +70,6 @@ def hub(
     setup = Setup(data_dir, broker, access, 60 * stale_minutes)
     try:
         with open_store(data_dir) as database, serving(setup):
-            Collector(database, broker).run(stop)
+            Collector(database, broker, name).run(stop)
     except sqlite3.Error as error:
         raise unusable(data_dir, error) from None

@@ -23,8 +23,6 @@ from nirmill_agent.messages import (
     Topic,
 )
 
-CONSUMER = "hub"
-
 
 class Notice(NamedTuple):
     """A message for a station."""
@@ -43,7 +41,10 @@ class _Unavailable(TypedDict):
 class Account:
     """The caller owns the transaction, and sends receipts only after its commit."""
 
-    def __init__(self, database: sqlite3.Connection, site: str, station: str) -> None:
+    def __init__(
+        self, database: sqlite3.Connection, site: str, station: str, consumer: str
+    ) -> None:
+        self._consumer = consumer
         self._database = database
         self._origin = (site, station)
         self._ledgers = load_ledgers(database, site, station)
@@ -187,7 +188,7 @@ class Account:
         return receipt
 
     def _notice(self, receipt: Receipt) -> Notice:
-        topic = Topic(*self._origin, "receipt", CONSUMER)
+        topic = Topic(*self._origin, "receipt", self._consumer)
         return Notice(str(topic), messages.encode(receipt), receipt["journal"] == self._journal)
 
     def _ledger(self, journal: str, stream: Stream) -> Ledger:

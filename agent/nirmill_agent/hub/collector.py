@@ -33,12 +33,12 @@ _LONG_REPLAYS = 3
 
 
 class Collector:
-    def __init__(self, database: sqlite3.Connection, broker: BrokerSettings) -> None:
+    def __init__(self, database: sqlite3.Connection, broker: BrokerSettings, consumer: str) -> None:
         self._database = database
         self._events: queue.Queue[Event] = queue.Queue(_QUEUE_SIZE)
         self._stopped = False
         self._link = Link(broker, "nirmill-hub", self._enqueue, SUBSCRIPTIONS)
-        self._intake = Intake(database)
+        self._intake = Intake(database, consumer)
         #: Only the newest receipt for a journal matters, so none pile up behind a slow broker.
         self._due: dict[tuple[Account, str], Notice] = {}
         self._last_complaint: str | None = None
@@ -84,7 +84,7 @@ class Collector:
             except sqlite3.OperationalError as error:
                 self._complain(f"cannot store results ({error}); they wait on the stations")
                 self._database.rollback()
-                self._intake = Intake(self._database)
+                self._intake = Intake(self._database, self._intake.consumer)
                 stop.wait(_DISK_RETRY_S)
                 continue
             for account in touched:

@@ -23,16 +23,19 @@ SUBSCRIPTIONS = [
     Subscription(str(Topic("+", "+", kind, "+" if kind == "reply" else None))) for kind in _SHAPES
 ]
 _LOGGED_FAULTS = 20
+# Wide enough for any wrong clock, and clear of the calendar's ends, where sums overflow.
+_YEARS = range(1900, 9000)
 
 
 class Intake:
     """Holds the accounts. After a rollback they are ahead of the database: make a new one."""
 
-    def __init__(self, database: sqlite3.Connection) -> None:
+    def __init__(self, database: sqlite3.Connection, consumer: str) -> None:
         self._database = database
+        self.consumer = consumer
         self._faults = 0
         self.accounts = {
-            (site, station): Account(database, site, station)
+            (site, station): Account(database, site, station, consumer)
             for site, station in database.execute("SELECT site, station FROM stations").fetchall()
         }
 
@@ -50,7 +53,7 @@ class Intake:
 
     def _store(self, topic: Topic, body: Any, retained: bool) -> tuple[Account, bool]:
         if topic[:2] not in self.accounts:
-            self.accounts[topic[:2]] = Account(self._database, topic.site, topic.station)
+            self.accounts[topic[:2]] = Account(self._database, *topic[:2], self.consumer)
         account = self.accounts[topic[:2]]
         match topic.kind:
             case "result":
@@ -87,6 +90,6 @@ def _checked(topic: Topic, payload: bytes) -> Any:
     # The broker's ACL confines a station to its topics; this confines it to its own name.
     if topic.kind != "reply" and (body["site"], body["station"]) != topic[:2]:
         raise MessageError("it names another station than its topic does")
-    if "time" in body:
-        messages.parse_time(body["time"])
+    if "time" in body and messages.parse_time(body["time"]).year not in _YEARS:
+        raise MessageError(f"no clock shows {body['time']}")
     return body

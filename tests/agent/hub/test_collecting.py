@@ -44,6 +44,13 @@ def test_each_result_is_stored_once_and_the_receipt_is_retained(hub, subscriber,
         receipted(late, 3)
 
 
+def test_a_second_hub_signs_its_receipts_with_its_own_name(new_hub, mosquitto, subscriber):
+    new_hub(mosquitto.url, "--name", "head-office").start()
+    send(subscriber, 1)
+    subscriber.wait_for("receipt/head-office", where=lambda receipt: receipt["seq"] == 1)
+    assert subscriber.messages("receipt/hub") == []
+
+
 def test_gaps_a_missing_spectrum_and_the_tail_are_asked_for(hub, subscriber):
     send(subscriber, 1, 4, 6)
     subscriber.publish(f"{TOPIC}/result", result(5))
@@ -90,6 +97,7 @@ def test_malformed_messages_are_counted_and_skipped(hub, subscriber):
         ("result", json.dumps(result(sample="\ud800"))),
         ("spectrum", spectrum(absorbance=[0.1])),
         ("health", health(time="0000-01-01T00:00:00Z")),
+        ("health", health(seq=5, time="9999-12-31T23:59:59Z")),
         ("status", {**ORIGIN, "status": "asleep"}),
         ("reply/a", {"id": "a", "ok": True, "message": "", "data": {"missing": 3}}),
     ]

@@ -63,6 +63,8 @@ class Crew:
         log = self._folder / f"{len(self._logs)}.log"
         # Settings of a real installation have no place in the demo.
         environment = {k: v for k, v in os.environ.items() if not k.startswith("NIRMILL_")}
+        # Side by side on small tables, the trainings only lose by each starting workers.
+        environment["LOKY_MAX_CPU_COUNT"] = "1"
         with log.open("wb") as output:
             process = subprocess.Popen(
                 [sys.executable, "-m", "nirmill_agent", *arguments],

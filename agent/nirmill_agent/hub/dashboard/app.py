@@ -2,6 +2,7 @@
 
 import logging
 import re
+import socket
 import sys
 from collections.abc import Callable, Generator
 from contextlib import contextmanager
@@ -41,6 +42,8 @@ def serve(setup: Setup) -> None:
         listener = access.listen()
     except InputError as error:
         sys.exit(f"nirmill: {error}")
+    # Connections inherit this; without it, each page waits 40 ms between head and body.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     remote = Remote(setup.broker)
     config = uvicorn.Config(
         _Site(setup, remote).app(),
