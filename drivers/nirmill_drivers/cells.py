@@ -60,6 +60,10 @@ def plain_number(text: str, mark: DecimalMark) -> str | None:
     return re.sub(rf"[^\deE+\-{mark}]", "", text).replace(",", ".")
 
 
+def is_number(text: str) -> bool:
+    return bool(plain_number(text, ".") or plain_number(text, ","))
+
+
 def is_missing(text: str) -> bool:
     """Whether a cell is one of the ways in which people say that there is no value."""
     letters = re.sub(r"[\s./?\-–—_]", "", text).casefold()

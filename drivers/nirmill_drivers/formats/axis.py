@@ -31,6 +31,7 @@ class Point(NamedTuple):
 
     value: float
     label: str = ""
+    is_grouped: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,52 +43,59 @@ class Axis:
     label: str
 
     @property
-    def merit(self) -> tuple[bool, bool, int]:
-        """How much it looks like an instrument's axis, and how little like numbered samples."""
-        is_counter = bool((np.abs(np.diff(self.values)) == 1).all())
-        return _is_regular(self.values), not is_counter, len(self.values)
+    def is_regular(self) -> bool:
+        steps = np.diff(np.sort(self.values))
+        alike = np.maximum(steps[1:], steps[:-1]) < 1.6 * np.minimum(steps[1:], steps[:-1])
+        return len(self.values) >= 8 and bool(alike.mean() >= 0.85)
+
+    @property
+    def is_counter(self) -> bool:
+        """Whether it goes up in ones, as numbered samples do."""
+        return bool(np.median(np.abs(np.diff(self.values))) == 1)
+
+
+def axis_scale(label: str) -> float:
+    """Return 1000 if a cell announces an axis in micrometres."""
+    return unit_named(label)[1] if len(label) < 8 or AXIS_LABEL.search(label) else 1.0
 
 
 def axis_point(cell: Cell, scale: float = 1.0) -> Point | None:
     """Read one cell as a place on an axis; ``scale`` is 1000 for a column of micrometres."""
     try:
-        readings, label = [float(cell)], ""
-        if AXIS_RANGE[0] <= readings[0] * scale <= AXIS_RANGE[1]:
-            return Point(readings[0] * scale)
+        if AXIS_RANGE[0] <= (value := float(cell) * scale) <= AXIS_RANGE[1]:
+            return Point(value)
     except ValueError:
         pass
-    if not (found := _POINT.fullmatch(cell_text(cell))) or found["before"] in ("-", "."):
+    text = cell_text(cell).replace("\uff0e", ".")
+    if not (found := _POINT.fullmatch(text)) or found["before"] in ("-", "."):
         return None
     label = f"{found['before']} {found['after'] or ''}".strip()
     if found["after"]:
         scale = unit_named(found["after"])[1]
     # The range spans less than a factor of 1000, so only one reading of "1,100" can lie in it.
     plain = (plain_number(found["number"].strip(), mark) for mark in (".", ","))
-    readings = [float(text) * scale for text in plain if text]
+    readings = [float(number) * scale for number in plain if number]
     inside = [value for value in readings if AXIS_RANGE[0] <= value <= AXIS_RANGE[1]]
-    return Point(inside[0], label) if inside else None
+    return Point(inside[0], label, inside[0] > min(readings)) if inside else None
 
 
 def find_axis(cells: Sequence[Cell], scale: float = 1.0) -> Axis | None:
     """Return the longest believable axis among the cells."""
     points = [axis_point(cell, scale) for cell in cells]
-    families: dict[str, dict[int, float]] = {}
+    families: dict[str, dict[int, Point]] = {}
     for label, group in groupby(enumerate(points), lambda item: item[1] and item[1].label):
-        run = {position: point.value for position, point in group if point}
+        run = {position: point for position, point in group if point}
         if label is not None and len(run) >= MIN_CHANNELS:
             families.setdefault(label, {}).update(run)
-    axes = [Axis(np.array([*run.values()]), [*run], label) for label, run in families.items()]
-    believable = (axis for axis in axes if _is_believable(axis.values))
-    return max(believable, key=lambda axis: len(axis.positions), default=None)
-
-
-def _is_believable(values: Floats) -> bool:
-    steps = np.diff(values)
-    # Two detectors may overlap, and a program may have sorted the headers as text.
-    return bool(max(np.mean(steps > 0), np.mean(steps < 0)) >= 0.9) or _is_regular(values)
-
-
-def _is_regular(values: Floats) -> bool:
-    steps = np.diff(np.sort(values))
-    alike = np.maximum(steps[1:], steps[:-1]) < 1.6 * np.minimum(steps[1:], steps[:-1])
-    return len(values) >= 8 and bool(alike.mean() >= 0.85)
+    for label, run in sorted(families.items(), key=lambda family: -len(family[1])):
+        axis = Axis(np.array([point.value for point in run.values()]), [*run], label)
+        steps = np.diff(axis.values)
+        one_way = max(np.mean(steps > 0), np.mean(steps < 0))
+        if any(point.is_grouped for point in run.values()):
+            # "1.234" is far more often a value with three decimals.
+            if one_way == 1 and axis.is_regular:
+                return axis
+        # Two detectors may overlap, and a program may have sorted the headers as text.
+        elif one_way >= 0.9 or axis.is_regular:
+            return axis
+    return None

@@ -22,9 +22,6 @@ _ID_NAMES = [
         "name|file|filename|spectrum(id|name)?",
     )
 ]
-_INSTRUMENT_NAMES = re.compile(
-    r"(instrument|device|spectrometer)(serial|serialnumber|serialno|sn|id|name)?"
-)
 _SUMMARY = re.compile(r"(grand)?totals?|sum|summe|mean|average|mittelwert|moyenne|stdev|stddev")
 
 
@@ -81,18 +78,6 @@ def text_columns(
             # Neither of two columns with one name may pass for the one that was asked for.
             unique = name if name and repeats[name] == 1 else f"{name} (column {number})".strip()
             result[unique] = [spelt[cell] for cell in cells]
-    return result
-
-
-def with_marks(columns: dict[str, list[str]]) -> dict[str, list[str]]:
-    """Give the instrument and the mark of simulated data their standard names and spelling."""
-    result = dict(columns)
-    for name, cells in columns.items():
-        if _INSTRUMENT_NAMES.fullmatch(key(name)):
-            result.setdefault("instrument", cells)
-        elif key(name) == "simulated":
-            marked = ("true", "1", "yes", "wahr", "vrai", "verdadero", "verdadeiro", "vero")
-            result["simulated"] = ["true" if key(cell) in marked else cell for cell in cells]
     return result
 
 

@@ -113,8 +113,8 @@ def _common_axis(parts: Sequence[Spectra]) -> Floats:
     latest = max(parts, key=lambda part: part.wavelengths_nm[0])
     earliest = min(parts, key=lambda part: part.wavelengths_nm[-1])
     low, high = latest.wavelengths_nm[0], earliest.wavelengths_nm[-1]
-    axis: Floats = parts[0].wavelengths_nm
-    axis = axis[(axis >= low - AXIS_TOLERANCE_NM) & (axis <= high + AXIS_TOLERANCE_NM)]
+    own = parts[0].wavelengths_nm
+    axis: Floats = own[(own >= low - AXIS_TOLERANCE_NM) & (own <= high + AXIS_TOLERANCE_NM)]
     if len(axis) < 3:
         raise InputError(
             f"{earliest.origin} ends at {high:.6g} nm and {latest.origin} starts at {low:.6g} nm, "

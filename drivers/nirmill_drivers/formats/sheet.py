@@ -1,14 +1,15 @@
 """The rows of a text table or of a workbook's sheets, before any meaning is given to them."""
 
-import csv
-import re
+import math
+from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
-from typing import NamedTuple, TypeAlias
+from itertools import chain, islice, starmap
+from typing import NamedTuple, TypeAlias, cast
 
-from nirmill_drivers.cells import plain_number, tidy
+from nirmill_drivers.cells import is_missing, plain_number, tidy
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.formats.delimited import Delimited
 from nirmill_drivers.formats.source import Source
 from nirmill_drivers.plugins import load
 
@@ -17,18 +18,19 @@ Cell: TypeAlias = str | float
 
 #: A header must stand within this many rows.
 HEAD_ROWS = 160
+_HEAD_CELLS = 2_000_000
 WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-
-_SEPARATORS = "\t;,|"
-_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 
 
 class Row(NamedTuple):
     number: int
     cells: Sequence[Cell]
 
+    def cell(self, column: int) -> Cell:
+        return self.cells[column] if column < len(self.cells) else ""
+
     def text(self, column: int) -> str:
-        return cell_text(self.cells[column]) if column < len(self.cells) else ""
+        return cell_text(self.cell(column))
 
     @property
     def width(self) -> int:
@@ -47,23 +49,55 @@ class Sheet:
     head: list[Row]
     rest: Iterator[Row]
     name: str = ""
-    separator: str | None = None
+    text: Delimited | None = None
 
     @classmethod
     def of(
-        cls, source: Source, rows: Iterator[Row], name: str = "", separator: str | None = None
+        cls, source: Source, rows: Iterator[Row], name: str = "", text: Delimited | None = None
     ) -> "Sheet":
         filled = (row for row in rows if _is_filled(row, source))
         head, cells = [], 0
         for row in islice(filled, HEAD_ROWS):
             head.append(row)
             source.check_size(1, len(row.cells))
-            if (cells := cells + len(row.cells)) > 3_000_000:
+            if (cells := cells + len(row.cells)) > _HEAD_CELLS:
                 break
-        return cls(source, head, filled, name, separator)
+        return cls(source, head, filled, name, text)
 
     def rows(self, start: int) -> Iterator[Row]:
         return chain(self.head[start:], self.rest)
+
+    @property
+    def separator(self) -> str | None:
+        return self.text.separator if self.text else None
+
+    def expect_numbers(self, columns: range, like: Row) -> None:
+        """Say where the spectra are, which speeds up the rest of a text table."""
+        if self.text:
+            self.text.numbers, self.text.length = columns, len(like.cells)
+
+    def add_values(self, values: "array[float]", row: Row, cells: Sequence[Cell]) -> None:
+        """Append the spectral cells of a row; a blank one becomes NaN."""
+        try:
+            values.fromlist(cast(list[float], list(cells)))
+        except TypeError:
+            values.fromlist([self._value(row, cell) for cell in cells])
+
+    def _value(self, row: Row, cell: Cell) -> float:
+        try:
+            # No spectrum in use reaches a thousand, so a comma can only be the decimal mark.
+            return float(cell.replace(",", ".")) if isinstance(cell, str) else cell
+        except ValueError:
+            text = cell_text(cell)
+        if plain := plain_number(text, ".") or plain_number(text, ","):
+            return float(plain)
+        if is_missing(text):
+            return math.nan
+        raise self.error(
+            row,
+            f"{text[:40]!r} in column {row.cells.index(cell) + 1} is not a number; "
+            "correct it or remove the scan",
+        )
 
     def error(self, row: Row, message: str) -> InputError:
         place = f"sheet '{self.name}', row" if self.name else "line"
@@ -81,13 +115,8 @@ def sheets_of(source: Source) -> Iterator[Sheet]:
     if source.data.startswith(WORKBOOK_SIGNATURES):
         yield from load("nirmill_drivers.formats.workbook:read_sheets", "formats")(source)
         return
-    lines = source.lines()
-    head = list(islice(lines, HEAD_ROWS))
-    if head and (stated := _SEPARATOR_LINE.fullmatch(head[0])):
-        separator, head[0] = stated[1], ""
-    else:
-        separator = _separator(head)
-    yield Sheet.of(source, _split(source, chain(head, lines), separator), separator=separator)
+    text = Delimited(source)
+    yield Sheet.of(source, starmap(Row, text), text=text)
 
 
 def _is_filled(row: Row, source: Source) -> bool:
@@ -98,37 +127,3 @@ def _is_filled(row: Row, source: Source) -> bool:
         if cell.strip(" \t\0\x1a\xa0"):
             return not cell.startswith("```")
     return False
-
-
-def _split(source: Source, lines: Iterator[str], separator: str) -> Iterator[Row]:
-    if separator == " ":
-        lines = (line.strip() for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    start = 1
-    try:
-        for cells in reader:
-            yield Row(start, cells)
-            start = reader.line_num + 1
-    except csv.Error as error:
-        raise source.error(
-            f"line {start}: this cannot be read as a table ({error}); "
-            "look for a stray quotation mark, or export the file again"
-        ) from None
-
-
-def _separator(lines: list[str]) -> str:
-    """Choose the separator that yields the most numbers, since commas can be decimal marks."""
-    starts = [line[:300].rstrip("\r\n") for line in lines]
-    present = [mark for mark in _SEPARATORS if any(mark in line for line in starts)]
-    if not any(mark in line for mark in present for line in starts[-3:]):
-        present.append(" ")
-    if len(present) == 1:
-        return present[0]
-
-    def merit(mark: str) -> tuple[int, int]:
-        rows = [row for row in (line.split(mark) for line in starts) if len(row) > 1]
-        cells = (cell.strip(' "') for row in rows for cell in row)
-        found = sum(bool(plain_number(cell, ".") or plain_number(cell, ",")) for cell in cells)
-        return found, len(rows)
-
-    return max(present, key=merit)

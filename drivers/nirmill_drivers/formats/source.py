@@ -16,8 +16,9 @@ MAX_CHANNELS = 250_000
 MAX_ROWS = 2_000_000
 MAX_VALUES = 200_000_000
 
-# With more code pages to choose from, a few accents among many numbers are often misjudged.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp1251")
+# Given more code pages, a few accents among many numbers are misjudged, and differently in each
+# file, so that the ids of scans and lab values would no longer match.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,16 @@
 """Tables without spectra, such as the lab's spreadsheet."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from nirmill_drivers.cells import plain_number
+from nirmill_drivers.cells import is_number
 from nirmill_drivers.formats.columns import id_column, id_rank, is_summary, text_columns
 from nirmill_drivers.formats.sheet import Row, Sheet, sheets_of
 from nirmill_drivers.formats.source import Source
+
+_UNIT = re.compile(r"[(\[]?(%.*|cP|RVU|g/.+|mPa.?s|a\.?u\.?|nm|cm-1|units?)[)\]]?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,9 @@ def read_table(path: Path) -> Table:
     """Read a text table, or every sheet of a workbook that has a column of sample ids."""
     source = Source.read(Path(path))
     sheets = [sheet for sheet in sheets_of(source) if sheet.head]
-    headed = [(sheet, at) for sheet in sheets if (at := _named_header(sheet)) is not None]
+    found = [(sheet, header) for sheet in sheets if (header := _named_header(sheet))]
+    surest = min((rank for _, (rank, _) in found), default=0)
+    headed = [(sheet, at) for sheet, (rank, at) in found if rank == surest]
     if not headed and sheets:
         widest = max(sheets, key=lambda sheet: max(row.width for row in sheet.head))
         headed = [(widest, _unnamed_header(widest))]
@@ -47,7 +52,7 @@ def stack_columns(parts: Sequence[tuple[int, Mapping[str, Sequence[str]]]]) -> d
 
 
 def data_rows(sheet: Sheet, header_at: int) -> Iterator[Row]:
-    """Yield the rows below a header, without repeats of it, comments and closing totals."""
+    """Yield the rows below a header, without units, comments, repeats of it and closing totals."""
     header = sheet.head[header_at]
     width = header.width
     held: list[Row] = []
@@ -55,6 +60,8 @@ def data_rows(sheet: Sheet, header_at: int) -> Iterator[Row]:
     for row in sheet.rows(header_at + 1):
         first = next(filter(None, map(row.text, range(len(row.cells)))), "")
         if row.cells == header.cells or (first.startswith("# ") and row.width < width):
+            continue
+        if not started and _is_units(row):
             continue
         if sheet.separator and row.width > width:
             raise sheet.error(
@@ -69,24 +76,30 @@ def data_rows(sheet: Sheet, header_at: int) -> Iterator[Row]:
         started = True
 
 
-def _named_header(sheet: Sheet) -> int | None:
-    """Find the row that names the id column, below any title or ``Name: value`` lines."""
+def _is_units(row: Row) -> bool:
+    texts = list(map(row.text, range(min(len(row.cells), 200))))
+    has_id = bool(texts[0].strip("-")) and not _UNIT.fullmatch(texts[0])
+    return not has_id and any(map(_UNIT.fullmatch, texts)) and not any(map(is_number, texts))
+
+
+def _named_header(sheet: Sheet) -> tuple[int, int] | None:
+    """Return the id column's rank and its row, below any title or ``Name: value`` lines."""
     found = []
     for at, row in enumerate(sheet.head):
         names = [row.text(column) for column in range(min(row.width, 200))]
         column = id_column(names)
         if column is not None and sum(map(bool, names)) > 1 and not names[column].endswith(":"):
-            found.append((-row.width, id_rank(names[column]), at))
+            found.append((-row.width, id_rank(names[column]) or 0, at))
     if not found or -min(found)[0] * 2 <= max(row.width for row in sheet.head) - 2:
         return None
-    return min(found)[2]
+    return min(found)[1:]
 
 
 def _unnamed_header(sheet: Sheet) -> int:
     widest = max(row.width for row in sheet.head)
     for at, row in enumerate(sheet.head):
         names = [row.text(column) for column in range(row.width)]
-        is_text = not any(plain_number(name, ".") or plain_number(name, ",") for name in names)
+        is_text = not any(map(is_number, names))
         if row.width == widest > 1 and is_text and not names[0].endswith(":"):
             return at
     raise sheet.source.error(
@@ -99,7 +112,7 @@ def _table(sheet: Sheet, header_at: int) -> Table:
     names = [header.text(column) for column in range(header.width)]
     rows = []
     for row in data_rows(sheet, header_at):
-        rows.append([*row.cells[: len(names)], *[""] * (len(names) - len(row.cells))])
+        rows.append(list(map(row.cell, range(len(names)))))
         sheet.source.check_size(len(rows), len(names))
     cells = [[row[column] for row in rows] for column in range(len(names))]
     ids = id_column(names)

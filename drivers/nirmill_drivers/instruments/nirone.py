@@ -64,7 +64,9 @@ class _Sensor:
         for _ in range(_FETCHES):
             self._send(f"Xm0,{points}")
             data = self._port.read(4 * points, deadline.within(1))
-            if len(data) == 4 * points and data == previous:
+            # Bytes to spare mean that others came first, and shifted every value.
+            is_aligned = self._port.read(3, deadline.within(0.02)) in (b"", b"\r\n")
+            if len(data) == 4 * points and is_aligned and data == previous:
                 with np.errstate(invalid="ignore"):
                     values = np.frombuffer(data, "<f4").astype(np.float64)
                 if np.isfinite(values).all():

@@ -1,0 +1,117 @@
+import os
+import time
+
+import pytest
+
+from nirmill_drivers.driver import Context
+from nirmill_drivers.errors import InputError, InstrumentError
+from nirmill_drivers.formats.source import Source
+from nirmill_drivers.instruments import create_driver, folder
+from tests.support.spectra_files import opus
+
+HEADER = "sample,1100,1102,1104\n"
+
+
+class Watch:
+    """A station's part: a journal of keys that outlives the driver, and a clock we can move."""
+
+    def __init__(self, path, monkeypatch):
+        self.path, self.keys, self._skipped_s = path, set(), 0.0
+        clock = type("Clock", (), {"monotonic": lambda: time.monotonic() + self._skipped_s})
+        monkeypatch.setattr(folder, "time", clock)
+        self.restart()
+
+    def restart(self):
+        context = Context(self.path.parent, self.keys.__contains__)
+        self.driver = create_driver("folder", {"path": self.path.name, "settle_s": 100}, context)
+        self.driver.open(30)
+
+    def take(self, seconds=101, most=99):
+        """Let the driver look, let time pass, and return the ids that it then gives."""
+        taken = []
+        for pause_s in (5, seconds):
+            self._skipped_s += pause_s
+            while len(taken) < most and (reading := self.driver.read("sample", 30)):
+                self.keys.add(reading.key)
+                self.driver.committed(reading)
+                taken.append(reading.sample)
+        return taken
+
+
+@pytest.fixture
+def watch(tmp_path, monkeypatch):
+    (tmp_path / "in/today").mkdir(parents=True)
+    return Watch(tmp_path / "in", monkeypatch)
+
+
+def test_each_scan_is_taken_once_across_restarts_and_in_the_order_saved(watch):
+    (watch.path / "a.csv").write_text(HEADER + "a,.1,.2,.3\nb,.1,.2,.3\nb,.1,.2,.3\n")
+    (watch.path / "today/z.0").write_bytes(opus(a=[0.1, 0.2, 0.3]))
+    os.utime(watch.path / "today/z.0", (0, 0))
+    assert watch.take(most=3) == ["bag 7", "a", "b"]
+    watch.restart()
+    assert watch.take() == ["b"]
+    watch.restart()
+    assert watch.take() == []
+
+
+def test_a_scan_is_offered_until_it_is_committed(watch):
+    (watch.path / "a.csv").write_text(HEADER + "a,.1,.2,.3\nb,.1,.2,.4\n")
+    watch.take(most=1)
+    assert [watch.driver.read("sample", 30).sample for _ in range(2)] == ["b", "b"]
+
+
+def test_renaming_or_extending_a_file_repeats_nothing(watch):
+    path = watch.path / "log.csv"
+    path.write_text(HEADER + ",.1,.2,.3\n")
+    assert watch.take() == ["log"]
+    path.write_text(HEADER + ",.1,.2,.3\n,.2,.2,.3\n")
+    assert watch.take() == ["log:2"]
+    path.rename(watch.path / "today/old.csv")
+    assert watch.take() == []
+
+
+def test_a_file_that_is_still_being_written_is_left_alone(watch):
+    path = watch.path / "a.csv"
+    path.write_text(HEADER + "a,.1,.2,.3\n")
+    assert watch.take(seconds=50) == []
+    path.write_text(HEADER + "a,.1,.2,.3\nb,.1,.2,.")
+    assert watch.take(seconds=60) == []
+    path.write_text(HEADER + "a,.1,.2,.3\nb,.1,.2,.3")
+    assert watch.take() + watch.take() == []
+    assert watch.take(seconds=500) == ["a", "b"]
+
+
+def test_an_unreadable_file_is_reported_once_and_stays_untouched(watch):
+    whole = opus(a=[0.1, 0.2, 0.3])
+    (watch.path / "a.0").write_bytes(whole[:-30])
+    (watch.path / "b.csv").write_text(HEADER + "b,.1,.2,.3\n")
+    with pytest.raises(InputError, match=r"a\.0: this OPUS file is damaged"):
+        watch.take()
+    assert watch.take() == ["b"]
+    assert (watch.path / "a.0").read_bytes() == whole[:-30]
+    (watch.path / "a.0").write_bytes(whole)
+    assert watch.take() == ["bag 7"]
+
+
+def test_a_locked_file_is_tried_again(watch, monkeypatch):
+    def locked(path):
+        raise InputError("busy")
+
+    (watch.path / "a.csv").write_text(HEADER + "a,.1,.2,.3\n")
+    with monkeypatch.context() as patch:
+        patch.setattr(Source, "read", locked)
+        with pytest.raises(InputError, match="busy"):
+            watch.take()
+        assert watch.take() == []
+    assert watch.take() == ["a"]
+
+
+def test_a_share_that_goes_and_returns_loses_nothing(watch):
+    (watch.path / "a.csv").write_text(HEADER + "a,.1,.2,.3\n")
+    away = watch.path.rename(watch.path.with_name("away"))
+    with pytest.raises(InstrumentError, match="mounted"):
+        watch.take()
+    away.rename(watch.path)
+    watch.driver.open(30)
+    assert watch.take() == ["a"]
