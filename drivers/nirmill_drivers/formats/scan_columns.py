@@ -40,7 +40,11 @@ def read_scan_columns(sheet: Sheet, column: int, found: Axis) -> Block:
     is_alone = len(ids) == 1 and (_ANONYMOUS.fullmatch(key(ids[0])) or is_missing(ids[0]))
     if is_alone or (names in titles and len(set(ids)) == 1 and quantity_named(ids[0])):
         ids = [""] * len(ids)
-    facts = [row for row in labelled if 0 < names.number < row.number and row not in titles]
+    facts = [
+        row
+        for row in labelled
+        if 0 < names.number < row.number and row not in titles and not is_missing(row.text(column))
+    ]
     columns = text_columns(
         [row.text(column).rstrip(":") for row in facts],
         [[row.cell(scans[at]) for at in keep] for row in facts],
