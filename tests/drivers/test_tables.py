@@ -219,3 +219,14 @@ def test_the_fast_path_gives_every_number_to_the_last_bit(tmp_path_factory, scan
     path = tmp_path_factory.getbasetemp() / "exact.csv"
     path.write_text(text([*CLEAN, ["last", 1, *scan]]), encoding="utf-8")
     assert read_spectra([path]).values[-1].tolist() == scan
+
+
+@pytest.mark.parametrize("corner", ["sample", "wavelength", ""])
+def test_real_data_sets_read_the_same_on_their_side(shared, read, corner):
+    for path in (shared / "data").glob("*/test.csv"):
+        upright = read_spectra([path])
+        rows = list(csv.reader(io.StringIO(path.read_text(encoding="utf-8"))))
+        rows[0][0] = corner
+        turned = read(text(transposed(rows)))
+        assert (turned.samples, turned.columns) == (upright.samples, upright.columns), path
+        np.testing.assert_array_equal(turned.values, upright.values)

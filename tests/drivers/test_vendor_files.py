@@ -159,3 +159,16 @@ def test_every_real_data_set_reads_as_it_does_in_pandas(shared):
         assert spectra.quantity == "absorbance"
         assert spectra.unit == ("cm-1" if spectra.axis[0] > 4000 else "nm")
         np.testing.assert_allclose(spectra.values, table.filter(regex=r"^\d"), atol=1e-12)
+
+
+@pytest.mark.parametrize("shared_axis", [True, False])
+def test_spc_files_with_listed_axes_as_another_writer_makes_them(read, shared_axis):
+    from spc_io import SPC
+
+    axis = np.array([1100.0, 1101, 1103, 1107, 1110, 1120, 1125, 1140])
+    file = SPC(xarray=axis if shared_axis else None, xtype="XNMETR", ytype="YABSRB")
+    for time in (1.0, 2.0):
+        file.add_subfile(xarray=None if shared_axis else axis, yarray=np.array(SCAN), z=time)
+    spectra = read(file.to_spc_raw().to_bytes())
+    assert spectra.axis.tolist() == axis.tolist()
+    assert spectra.values.tolist() == [SCAN, SCAN]

@@ -19,6 +19,7 @@ AXIS_LABEL = re.compile(
     re.IGNORECASE,
 )
 
+_USUAL_PREFIX = re.compile(r"(|x|band|wl|wv|nm|spc|nir|abs|refl)[\W_]*", re.IGNORECASE)
 _POINT = re.compile(
     r"(?P<before>\D{0,24})(?P<number>\d[\d.,' \u202f]{0,24}?([eE][+-]?\d{1,3})?)"
     r"(?P<after>[\s_]*[(\[]?(nm|[uµμ]m|cm\W{0,3}[1¹]|1/cm)[)\]]?)?",
@@ -47,6 +48,11 @@ class Axis:
         steps = np.diff(np.sort(self.values))
         alike = np.maximum(steps[1:], steps[:-1]) < 1.6 * np.minimum(steps[1:], steps[:-1])
         return len(self.values) >= 8 and bool(alike.mean() >= 0.85)
+
+    @property
+    def is_named_like_ids(self) -> bool:
+        """Whether the text around its numbers is none that is usual for wavelengths."""
+        return not (_USUAL_PREFIX.fullmatch(self.label) or AXIS_LABEL.search(self.label))
 
     @property
     def is_counter(self) -> bool:

@@ -42,7 +42,7 @@ class Delimited:
     def __iter__(self) -> Iterator[tuple[int, list[str] | list[str | float]]]:
         number = 1
         for line in self._lines:
-            if self.numbers and (quick := self._split_quickly(line)):
+            if 0 < self.length < len(line) and (quick := self._split_quickly(line)):
                 yield number, quick
                 number += 1
                 continue

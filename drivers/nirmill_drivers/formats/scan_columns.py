@@ -62,8 +62,10 @@ def _names_row(sheet: Sheet, full: list[Row], titles: list[Row], column: int) ->
     if titles:
         return titles[0]
     for row in full:
-        value = row.text(column + 1)
-        if is_number(value) and not value.isdigit():
+        label, value = row.text(column), row.text(column + 1)
+        # A first row of values whose wavelength is spoilt must not pass for a heading.
+        is_no_name = row is full[0] or is_missing(label) or re.search(r"\d{3}", label)
+        if is_no_name and is_number(value) and not value.isdigit():
             raise _not_a_wavelength(sheet, row, column)
     return next((row for row in full if not row.text(column).endswith(":")), _NO_ROW)
 

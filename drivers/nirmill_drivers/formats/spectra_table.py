@@ -45,11 +45,19 @@ def _runs_down(sheet: Sheet, header: tuple[int, Axis], column: tuple[int, Axis])
         return (down.is_regular, len(down.values)) > (across.is_regular, len(across.values))
     corner = sheet.head[header_at].text(column_at)
     is_id = id_rank(corner) is not None
-    if AXIS_LABEL.search(corner) and not is_id and not down.label:
+    if down.is_named_like_ids:
+        return False
+    if AXIS_LABEL.search(corner) and not is_id:
         return down.is_regular or not across.is_regular
     # A table that was turned on its side keeps "sample" in its corner.
+    if (corner and not is_id) or not down.is_regular:
+        return False
     could_be_ids = across.is_counter or not across.is_regular
-    return (is_id or not corner) and could_be_ids and down.is_regular and not down.is_counter
+    if not down.is_counter:
+        return could_be_ids
+    # Some instruments step by one nm, but they leave no gaps.
+    has_gaps = across.is_counter and len(across.values) >= 8 and not across.is_regular
+    return has_gaps or (could_be_ids and across.is_named_like_ids)
 
 
 def _axis_row(sheet: Sheet) -> tuple[int, Axis] | None:
