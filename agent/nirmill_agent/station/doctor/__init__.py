@@ -1,0 +1,1 @@
+"""Checks an installation, beside its running daemon or without one, and stores nothing."""

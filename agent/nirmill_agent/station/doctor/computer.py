@@ -1,0 +1,87 @@
+"""The checks of the computer itself: its runtime, its disk and its clock."""
+
+import os
+import platform
+import shutil
+import time
+from importlib.metadata import version
+from pathlib import Path
+
+from nirmill_agent.messages import timestamp
+from nirmill_agent.records import JOURNAL_FILE
+from nirmill_agent.station.clock import is_synced
+from nirmill_agent.station.config import StationConfig
+from nirmill_agent.station.doctor.findings import Finding
+from nirmill_agent.station.storage.store import RESERVE_BYTES
+from nirmill_drivers.errors import NirmillError
+
+# The reserve file, and the write-ahead log at its largest.
+_LEAST_FREE_BYTES = 4 * RESERVE_BYTES
+_CLOCK_SLACK_S = 600.0
+
+
+def runtime() -> Finding:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    text = (
+        f"nirmill {version('nirmill')}, Python {platform.python_version()} on "
+        f"{platform.machine()}, onnxruntime {onnxruntime.__version__}"
+    )
+    return Finding("ok", "runtime", text)
+
+
+def disk(config: StationConfig, is_running: bool) -> Finding:
+    folder = config.data_dir
+    if not is_running:
+        _require_writable(folder)
+    free = shutil.disk_usage(_nearest(folder)).free
+    text = f"{folder}: {free / 1e6:.0f} MB free"
+    if free < _LEAST_FREE_BYTES:
+        raise NirmillError(f"{text}; free some room, or move data_dir to a larger disk")
+    journal = folder / JOURNAL_FILE
+    used = journal.stat().st_size if journal.exists() else 0
+    if free + used < config.storage.budget_mb * 1e6:
+        remedy = "so the journal may fill the disk; free some room, or lower storage.budget_mb"
+        return Finding("warning", "disk", f"{text}, less than the budget, {remedy}")
+    return Finding("ok", "disk", text)
+
+
+def clock(config: StationConfig | None) -> Finding:
+    now = timestamp()
+    remedy = "connect the network, then run: sudo timedatectl set-ntp true"
+    if is_synced():
+        return Finding("ok", "clock", f"{now}, synchronised")
+    journal = config and config.data_dir / JOURNAL_FILE
+    if journal and journal.exists() and journal.stat().st_mtime > time.time() + _CLOCK_SLACK_S:
+        raise NirmillError(f"{now} is earlier than the journal's last entry; {remedy}")
+    effect = "results are marked so, and references expire at each reboot"
+    return Finding("warning", "clock", f"{now}, not synchronised: {effect}; {remedy}")
+
+
+def _nearest(folder: Path) -> Path:
+    """Return the folder or, if the station has yet to create it, the place where it will."""
+    return next(path for path in (folder, *folder.parents) if path.exists())
+
+
+def _require_writable(folder: Path) -> None:
+    place = _nearest(folder)
+    if not place.is_dir():
+        raise NirmillError(f"{place} is not a folder; set another data_dir")
+    if os.statvfs(place).f_flag & os.ST_RDONLY:
+        raise NirmillError(
+            f"{place} is on a read-only disk; the card may be failing, so copy the data "
+            "to a new one, or set another data_dir"
+        )
+    owner = place.stat().st_uid
+    if place == folder and owner not in (0, os.geteuid()):
+        # A technician need not be able to write here, so judge for the folder's owner.
+        barred = [path for path in folder.glob(f"{JOURNAL_FILE}*") if path.stat().st_uid != owner]
+    else:
+        wanted = [place, *folder.glob(f"{JOURNAL_FILE}*"), *folder.glob("models")]
+        barred = [path for path in wanted if not os.access(path, os.W_OK)]
+    if barred:
+        raise NirmillError(
+            f"the station's user cannot write to {barred[0]}; "
+            "give it to that user with chown and chmod u+w, or set another data_dir"
+        )
