@@ -1,0 +1,224 @@
+#!/bin/bash
+# Installs or upgrades nirmill on 64-bit Raspberry Pi OS or Debian. See docs/install.md.
+#
+# Each version is built in a folder of its own, and one link says which is in use. Data and
+# configuration lie elsewhere, and are never changed.
+set -euo pipefail
+umask 022
+export PATH=/usr/sbin:/usr/bin:/sbin:/bin
+
+CHECKOUT=$(dirname "$(dirname "$(readlink -f "$0")")")
+RELEASES=/opt/nirmill/releases
+CURRENT=/opt/nirmill/current
+SERVICES=(nirmill nirmill-hub)
+# Less than RestartSec, so that a service that has crashed is still down when it is looked at.
+SETTLE_S=6
+
+previous=   # The release that was in use at the start.
+release=    # The release to use from now on.
+working=()  # The services that were running at the start, and so must be running at the end.
+
+say() { echo "nirmill: $*" >&2; }
+fail() { say "$*"; exit 1; }
+has_systemd() { [[ -d /run/systemd/system ]]; }
+
+usage() {
+    cat <<EOF
+Usage: sudo $0 [FOLDER]
+
+Installs nirmill from this checkout, or upgrades to it, keeping data and configuration.
+FOLDER holds a new station's station.toml, with the models and other files that it names.
+EOF
+}
+
+require_system() {
+    ((EUID == 0)) || fail "this needs root; run: sudo $0"
+    command -v systemctl >/dev/null || fail "this needs systemd, as on Raspberry Pi OS or Debian"
+    python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
+        fail "this needs Python 3.11 or later; use Raspberry Pi OS 12 (Bookworm) or later"
+    # 32-bit Raspberry Pi OS has a 64-bit kernel, so uname cannot tell.
+    (($(getconf LONG_BIT) == 64)) || fail "onnxruntime has no 32-bit build; use the 64-bit system"
+    if ! python3 -c 'import ensurepip' 2>/dev/null; then
+        apt-get update
+        apt-get install --yes python3-venv
+    fi
+}
+
+require_new_configuration() {
+    [[ -f $1/station.toml ]] || fail "$1 holds no station.toml; start from deploy/station.toml"
+    [[ ! -e /etc/nirmill/station.toml ]] || cmp -s "$1/station.toml" /etc/nirmill/station.toml ||
+        fail "/etc/nirmill/station.toml exists and is kept; edit it there, and name no folder"
+}
+
+fingerprint() (
+    cd "$CHECKOUT"
+    {
+        python3 --version
+        find pyproject.toml deploy drivers agent training -name __pycache__ -prune -o -type f -print0 |
+            LC_ALL=C sort -z | xargs -0 sha256sum
+    } | sha256sum
+)
+
+is_sound() {
+    "$1/bin/python" -I -m pip check --quiet &&
+        ORT_DISABLE_TELEMETRY=1 "$1/bin/python" -I -c \
+            'import onnxruntime, nirmill_agent.station.daemon, nirmill_agent.commands.hub'
+}
+
+build_release() {
+    release=$(mktemp --directory "$RELEASES/$(date +%Y%m%d)-XXXX")
+    chmod 755 "$release"
+    say "building $release"
+    python3 -m venv "$release"
+    local install=("$release/bin/python" -I -m pip install --quiet --no-cache-dir --no-deps)
+    "${install[@]}" --only-binary :all: --requirement "$CHECKOUT/deploy/pins.txt"
+    "${install[@]}" --no-build-isolation "$CHECKOUT"
+    cp -R --no-preserve=mode "$CHECKOUT/deploy" "$release/deploy"
+    is_sound "$release"
+    fingerprint >"$release/fingerprint"
+}
+
+create_accounts() {
+    local name
+    for name in "${SERVICES[@]}"; do
+        id "$name" &>/dev/null || useradd --system --user-group --home-dir "/var/lib/$name" \
+            --shell /usr/sbin/nologin "$name"
+        [[ -d /var/lib/$name ]] || install -d -m 750 -o "$name" -g "$name" "/var/lib/$name"
+        # Files that are copied in take the folder's group, so that the service can read them.
+        [[ -d /etc/$name ]] || install -d -m 2750 -g "$name" "/etc/$name"
+    done
+    usermod --append --groups dialout nirmill
+    if [[ ${SUDO_USER:-root} != root ]]; then
+        usermod --append --groups nirmill,dialout "$SUDO_USER"
+    fi
+}
+
+copy_configuration() {
+    [[ -e /etc/nirmill/station.toml ]] && return
+    cp -R --dereference --no-preserve=mode "$1/." /etc/nirmill
+    chgrp -R nirmill /etc/nirmill
+    chmod -R u=rwX,g=rX,o= /etc/nirmill
+}
+
+# A power cut leaves either the old file or the new.
+put() {
+    install -D -m 644 "$1" "$2.new"
+    sync "$2.new"
+    mv "$2.new" "$2"
+}
+
+activate() {
+    local name
+    for name in "${SERVICES[@]}"; do
+        put "$1/deploy/$name.service" "/etc/systemd/system/$name.service"
+    done
+    put "$1/deploy/70-nirmill.rules" /etc/udev/rules.d/70-nirmill.rules
+    sync --file-system "$1"
+    ln -sfn "$1" "$CURRENT.new"
+    mv -T "$CURRENT.new" "$CURRENT"
+    sync "${CURRENT%/*}"
+    ln -sfn "$CURRENT/bin/nirmill" /usr/local/bin/nirmill
+    if has_systemd; then
+        systemctl daemon-reload
+    fi
+    if [[ -e /run/udev/control ]]; then
+        udevadm control --reload
+        udevadm trigger --subsystem-match=hidraw --subsystem-match=usb
+    fi
+}
+
+# Runs a systemctl verb on services, and succeeds if they then stay up.
+bring_up() {
+    local name
+    if systemctl "$@" && sleep "$SETTLE_S"; then
+        for name in "${@:2}"; do
+            systemctl is-active --quiet "$name" || return
+        done
+    else
+        return 1
+    fi
+}
+
+show_log() {
+    journalctl --no-pager --output=cat --lines=15 "${@/#/--unit=}" >&2 || true
+}
+
+undo() {
+    trap '' HUP INT TERM PIPE
+    set +e
+    if [[ -n $previous && $(readlink "$CURRENT") != "$previous" ]]; then
+        activate "$previous"
+        ((${#working[@]} == 0)) || systemctl restart "${working[@]}"
+    fi
+    [[ -z $release || $release == "$(readlink "$CURRENT")" ]] || rm -rf "$release"
+    if [[ -n $previous ]]; then
+        fail "the upgrade failed, as shown above; the installed version stays in use"
+    fi
+    fail "the installation failed, as shown above; mend that, and run this again"
+}
+
+install_release() {
+    local name
+    for name in "${SERVICES[@]}"; do
+        if has_systemd && systemctl is-active --quiet "$name"; then
+            working+=("$name")
+        fi
+    done
+    previous=$(readlink "$CURRENT" || true)
+    trap undo EXIT
+    if [[ -n $previous ]] && fingerprint | cmp -s - "$previous/fingerprint" && is_sound "$previous"; then
+        say "this version is installed already"
+        release=$previous
+    else
+        build_release
+    fi
+    create_accounts
+    activate "$release"
+    if [[ $release != "$previous" ]] && ((${#working[@]})) && ! bring_up restart "${working[@]}"; then
+        show_log "${working[@]}"
+        exit 1
+    fi
+    trap - EXIT
+    if [[ $release != "$previous" ]]; then
+        find "$RELEASES" -mindepth 1 -maxdepth 1 ! -path "$release" ! -path "$previous" \
+            -exec rm -rf {} +
+    fi
+}
+
+start_if_configured() {
+    local name=$1 file=$2
+    if [[ -e $file && " ${working[*]} " != *" $name "* ]] && has_systemd; then
+        bring_up restart "$name" || {
+            show_log "$name"
+            fail "installed, but $name does not start with $file; it tries again every 10 s"
+        }
+    fi
+}
+
+main() {
+    case ${1:-} in
+    -h | --help) usage && exit ;;
+    -*) usage >&2 && exit 2 ;;
+    esac
+    (($# <= 1)) || { usage >&2 && exit 2; }
+    require_system
+    (($# == 0)) || require_new_configuration "$1"
+    mkdir -p "$RELEASES"
+    exec 9>>"$RELEASES/../lock"
+    flock --nonblock 9 || fail "another installation is running; wait for it to end"
+
+    install_release
+    (($# == 0)) || copy_configuration "$1"
+    systemctl enable --quiet "${SERVICES[@]}"
+    start_if_configured nirmill /etc/nirmill/station.toml
+    start_if_configured nirmill-hub /etc/nirmill-hub/hub.env
+
+    say "version $("$CURRENT/bin/nirmill" --version) is installed"
+    if [[ -e /etc/nirmill/station.toml ]]; then
+        say "check the station with: sudo nirmill doctor"
+    elif [[ ! -e /etc/nirmill-hub/hub.env ]]; then
+        say "nothing is configured yet; docs/install.md says how to set up a station or a hub"
+    fi
+}
+
+main "$@"
