@@ -5,6 +5,8 @@ import pytest
 from hypothesis import settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# The tests run side by side already, and their data are too small to repay a pool of workers.
+os.environ["LOKY_MAX_CPU_COUNT"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 pytest_plugins = [f"tests.support.{name}" for name in ("mosquitto", "station", "hub", "browser")]
 
@@ -19,3 +21,11 @@ def shared():
     if not folder.is_dir():
         pytest.skip("needs the real data in ../shared")
     return folder
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs ``nirmill`` in this process, which spares each call a second or two of imports."""
+    from tests.support.cli import InProcess
+
+    return InProcess(monkeypatch, capsys)

@@ -14,13 +14,13 @@ from tests.benchmarks.real_data import (
     errors,
     flagged,
     judge,
-    lab,
     rms,
     show,
     with_values,
 )
 from tests.benchmarks.training_cost import cost
 from tests.support.cli import nirmill
+from tests.support.models import lab
 
 
 def regression(bench):

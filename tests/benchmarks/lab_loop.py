@@ -15,8 +15,8 @@ from nirmill_training.export.revision import StoredModel
 from nirmill_training.lab.selection import pick_samples
 from nirmill_training.lab.transfer import Transfer, pair_up
 from nirmill_training.methods import METHODS
-from tests.benchmarks.real_data import Workbench, errors, flagged, lab, rms, show
-from tests.support.models import quick_model
+from tests.benchmarks.real_data import Workbench, errors, flagged, rms, show
+from tests.support.models import lab, quick_model, with_columns
 
 DRAWS = 25
 
@@ -77,8 +77,7 @@ def _one_start(train, test, target, seed):
         return rms(fitted[0].estimator.predict(test.absorbance()) - lab(test, target))
 
     # Only the guards matter to the picks, so a target that 20 samples can learn stands in.
-    first = train.take(start)
-    first.columns["level"] = list(map(str, first.absorbance().mean(axis=1)))
+    first = with_columns(train.take(start), level=train.absorbance()[start].mean(axis=1))
     model = Model(quick_model(first, ["level"], preprocess=["raw"]))
     picks = pick_samples(model, Dataset.build(train.take(pool), axis), 20, 0, seed)
     picked = [train.samples.index(pick.sample) for pick in picks]

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from nirmill_agent.model import Model
-from nirmill_drivers.formats import numbers, read_spectra
+from nirmill_drivers.formats import read_spectra
 from tests.support.cli import nirmill
-from tests.support.models import write_table
+from tests.support.models import lab, write_table
 
 
 class Workbench:
@@ -44,10 +44,6 @@ def judge(path, spectra):
 
 def flagged(predictions):
     return np.array([prediction.status != "ok" for prediction in predictions])
-
-
-def lab(spectra, target):
-    return numbers(spectra.columns[target], target, spectra.origin)
 
 
 def errors(predictions, spectra, target):

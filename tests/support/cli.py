@@ -5,6 +5,8 @@ import io
 import subprocess
 import sys
 
+from nirmill_agent.cli import main
+
 NIRMILL = [sys.executable, "-m", "nirmill_agent"]
 
 
@@ -22,6 +24,33 @@ def refused(*arguments, **options):
     assert "Traceback" not in done.stderr, done.stderr
     assert done.stdout == ""
     return done.stderr
+
+
+class InProcess:
+    """`nirmill` and `refused` without a process of their own."""
+
+    def __init__(self, monkeypatch, capsys):
+        self._monkeypatch, self._capsys = monkeypatch, capsys
+
+    def __call__(self, *arguments):
+        done = self._run(arguments)
+        assert not done.returncode, done.returncode
+        return done
+
+    def refused(self, *arguments):
+        done = self._run(arguments)
+        assert done.returncode, done.stdout
+        assert done.stdout == ""
+        return f"{done.stderr}{done.returncode}"
+
+    def _run(self, arguments):
+        self._monkeypatch.setattr(sys, "argv", ["nirmill", *map(str, arguments)])
+        code = 0
+        try:
+            main()
+        except SystemExit as stop:
+            code = stop.code
+        return subprocess.CompletedProcess(arguments, code, *self._capsys.readouterr())
 
 
 def rows(done):

@@ -1,7 +1,12 @@
 """Real models, small enough to train in a moment."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from nirmill_agent.output import write_csv
+from nirmill_drivers.formats import numbers
+from nirmill_drivers.formats.writing import spectra_rows
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.assessment import Assessment
 from nirmill_training.calibration import calibrate
@@ -29,6 +34,15 @@ def mixtures(n=40, seed=0, repeats=1, axis_nm=AXIS_NM, prefix="S", lab_noise=0.0
     )
 
 
+def lab(spectra, target):
+    return numbers(spectra.columns[target], target, spectra.origin)
+
+
+def with_columns(spectra, **columns):
+    texts = {name: list(map(str, cells)) for name, cells in columns.items()}
+    return replace(spectra, columns={**spectra.columns, **texts})
+
+
 def calibration_of(spectra, targets=("protein",), method="pls", preprocess=("snv",), **settings):
     targets = make_targets(targets, settings.pop("pasting", False))
     data = labelled(spectra, spectra.wavelengths_nm, targets, LabSource())
@@ -42,9 +56,6 @@ def quick_model(spectra, *arguments, **settings):
 
 
 def write_table(path, spectra):
-    from nirmill_agent.output import write_csv
-    from nirmill_drivers.formats.writing import spectra_rows
-
     with path.open("w", encoding="utf-8", newline="") as file:
         write_csv(file, *spectra_rows(spectra))
     return path

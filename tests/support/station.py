@@ -46,6 +46,8 @@ def toy_model(target="protein", bias=0.0, axis_nm=AXIS_NM, size_mb=0, unit="%", 
     weights = np.full((channels, 1 + int(size_mb * 1e6) // (8 * channels)), 20 / channels)
     model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "weights"))
     details = {"unit": unit, "moisture_basis": None, "range": [0, 20], "method": "toy"}
+    details["settings"] = {}
+    training = {"left_out": [], "spectrum_hashes": [], "sample_hashes": []}
     card = {
         "format": FORMAT_VERSION,
         "kind": "regression",
@@ -56,7 +58,7 @@ def toy_model(target="protein", bias=0.0, axis_nm=AXIS_NM, size_mb=0, unit="%", 
         "simulated": False,
         "targets": {target: {**details, "rmsecv": 0.12, "samples": 1, "validation": {}}},
         "guards": {},
-        "training": {"samples": 1, "scans": 1, "spectrum_hashes": [], "sample_hashes": []},
+        "training": {"samples": 1, "scans": 1, **training},
         "provenance": [],
         "self_test": {"absorbance": [[0.5] * channels], "outputs": {"value": [[10 + bias]]}},
     } | card

@@ -9,6 +9,9 @@ from scipy import stats
 
 from nirmill_drivers.arrays import Floats, Indices
 
+# Held-out correlations stray further than the t-test expects, so about 1% get through.
+_LUCK = 0.003
+
 
 @dataclass(frozen=True)
 class Figures:
@@ -67,7 +70,7 @@ def group_means(values: Floats, groups: Indices) -> Floats:
 
 
 def has_skill(held_out: Floats, lab: Floats, repeats: Indices) -> bool:
-    """Whether held-out predictions beat the mean, by more than luck would (1% level)."""
+    """Whether held-out predictions beat the mean, by more than luck would."""
     known = np.isfinite(held_out) & np.isfinite(lab)
     predicted, truth = (group_means(column[known], repeats[known]) for column in (held_out, lab))
     if len(truth) < 3 or np.ptp(predicted) == 0 or rms(held_out - lab) >= np.nanstd(lab):
@@ -76,7 +79,7 @@ def has_skill(held_out: Floats, lab: Floats, repeats: Indices) -> bool:
 
 
 def _least_correlation(n: int) -> float:
-    t = stats.t.ppf(0.99, n - 2)
+    t = stats.t.isf(_LUCK, n - 2)
     return float(t / np.sqrt(n - 2 + t**2))
 
 

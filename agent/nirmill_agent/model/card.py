@@ -1,9 +1,9 @@
 """The card in a model file's metadata: all that is known about the model but its graph."""
 
 import hashlib
-import json
-from typing import Any, Literal, NotRequired, TypedDict, cast
+from typing import Any, Literal, NotRequired, TypedDict
 
+import msgspec
 import numpy as np
 
 from nirmill_drivers.arrays import Floats
@@ -50,8 +50,11 @@ class SelfTest(TypedDict):
     outputs: dict[str, list[Any]]
 
 
-class Card(TypedDict):
+class _Versioned(TypedDict):
     format: int
+
+
+class Card(_Versioned):
     kind: Literal["regression", "authenticity"]
     method: str
     wavelengths_nm: list[float]
@@ -75,18 +78,20 @@ def parse_card(text: str | None) -> Card:
     if text is None:
         raise ModelError("this ONNX file has no nirmill card; make models with nirmill train")
     try:
-        card = json.loads(text)
-        version = int(card["format"])
-    except (ValueError, KeyError, TypeError):
-        raise ModelError("the model's card is damaged; copy the file again") from None
-    if version > FORMAT_VERSION:
-        raise ModelError(
-            f"the model has format {version}, newer than this nirmill reads ({FORMAT_VERSION}); "
-            "upgrade nirmill"
-        )
-    if missing := Card.__required_keys__ - card.keys():
-        raise ModelError(f"the model's card lacks '{min(missing)}'; copy the file again")
-    return cast(Card, card)
+        version = msgspec.json.decode(text, type=_Versioned)["format"]
+        if version > FORMAT_VERSION:
+            raise ModelError(
+                f"the model has format {version}, newer than this nirmill reads "
+                f"({FORMAT_VERSION}); upgrade nirmill"
+            )
+        card = msgspec.json.decode(text, type=Card)
+    except msgspec.DecodeError as error:
+        raise ModelError(f"the model's card is damaged ({error}); copy the file again") from None
+    if not (
+        card["targets"] if card["kind"] == "regression" else "name" in card.get("authenticity", ())
+    ):
+        raise ModelError("the model's card is damaged (it names no result); copy the file again")
+    return card
 
 
 def text_hash(text: str) -> str:

@@ -16,6 +16,7 @@ from nirmill_agent.model.runtime import read_model_file
 from nirmill_drivers.arrays import Floats
 from nirmill_training.export.converters import INPUT
 from nirmill_training.export.model_file import seal
+from nirmill_training.guards import least_spread
 from nirmill_training.head import Head, RegressionHead
 
 _MAPPED = "transfer.absorbance"
@@ -35,20 +36,28 @@ class InputMap:
         banded = scans @ self.matrix
         return banded * self.keep + banded @ self.into @ self.back + self.offset
 
-    def prepend_to(self, graph: onnx.GraphProto) -> None:
+    def prepend_to(self, graph: onnx.GraphProto, least_spread: float) -> None:
         # The matrix has a few entries near its diagonal; stored whole it would take megabytes.
         n_taps = np.count_nonzero(self.matrix, axis=0).max()
         taps = np.argsort(self.matrix == 0, axis=0, kind="stable")[:n_taps]
         constants = {
             "taps": taps.astype(np.int64),
             "tap_weights": np.take_along_axis(self.matrix, taps, axis=0),
+            "least": np.array(least_spread * np.sqrt(len(self.matrix))),
+            "nan": np.array(np.nan),
             "axes": np.array([1], dtype=np.int64),
             **{
                 name: np.asarray(getattr(self, name)) for name in ("keep", "into", "back", "offset")
             },
         }
         steps: list[tuple[str, list[str], str, dict[str, Any]]] = [
-            ("Gather", ["input", "taps"], "near", {"axis": 1}),
+            # The offset would give a flat scan the shape of a good one, so it is caught here.
+            ("ReduceMean", ["input"], "mean", {"axes": [1]}),
+            ("Sub", ["input", "mean"], "centred", {}),
+            ("ReduceL2", ["centred"], "length", {"axes": [1]}),
+            ("Greater", ["length", "least"], "usable", {}),
+            ("Where", ["usable", "input", "nan"], "checked", {}),
+            ("Gather", ["checked", "taps"], "near", {"axis": 1}),
             ("Mul", ["near", "tap_weights"], "weighted", {}),
             ("ReduceSum", ["weighted", "axes"], "banded", {"keepdims": 0}),
             ("Mul", ["banded", "keep"], "kept", {}),
@@ -111,5 +120,5 @@ class StoredModel:
             if tensor.name in constants:
                 tensor.CopyFrom(numpy_helper.from_array(constants[tensor.name], tensor.name))
         if input_map is not None:
-            input_map.prepend_to(proto.graph)
+            input_map.prepend_to(proto.graph, least_spread(scans))
         return seal(proto, card, head.limits, scans, expected)

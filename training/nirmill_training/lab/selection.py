@@ -43,7 +43,10 @@ def pick_samples(model: Model, data: Dataset, n_novel: int, n_random: int, seed:
     )
     rest = rest[~is_spike[rest]]
     shapes = group_means(SNV().fit_transform(data.absorbance), data.repeats)
-    unexplained = _unexplained(shapes, scores, measured["residual"])
+    unexplained = np.zeros((len(scores), _NOVEL_COMPONENTS))
+    if len(rest):
+        found = _unexplained(shapes[rest], scores[rest], measured["residual"][rest])
+        unexplained[rest, : found.shape[1]] = found
     points = np.hstack([scores / np.sqrt(scores.shape[1]), unexplained])
     gaps = measured["nh"] + np.vecdot(unexplained, unexplained)
     novel = rest[farthest_first(points[rest], gaps[rest], n_novel)]
@@ -57,10 +60,10 @@ def pick_samples(model: Model, data: Dataset, n_novel: int, n_random: int, seed:
 def _unexplained(shapes: Floats, scores: Floats, residuals: Floats) -> Floats:
     """Place samples by what the model's leading scores miss, at the distance that it measured."""
     design = np.column_stack([np.ones(len(scores)), scores])
-    left = shapes - design @ np.linalg.lstsq(design, shapes)[0]
+    # Fitted on the ordinary samples only, or the fit would explain the novelty away.
+    ordinary = residuals <= np.quantile(residuals, 0.7)
+    left = shapes - design @ np.linalg.lstsq(design[ordinary], shapes[ordinary])[0]
     directions = left @ principal_axes(left, _NOVEL_COMPONENTS)[0]
-    lengths = np.linalg.norm(directions, axis=1, keepdims=True) + 1e-300
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True) + 1e-300
     # A typical residual then counts about as much as a typical gap between neighbours.
-    return np.asarray(
-        directions / lengths * np.sqrt(0.3 * residuals / np.median(residuals))[:, None]
-    )
+    return np.asarray(directions * np.sqrt(0.3 * residuals / np.median(residuals))[:, None])

@@ -13,7 +13,7 @@ from nirmill_drivers.arrays import Floats
 from nirmill_training.export.revision import InputMap
 
 # Of the differences' variance: what is taken to be noise in every direction.
-_NOISE_SHARE = 1e-3
+_NOISE_SHARE = 2e-4
 
 
 class Standardisation(NamedTuple):
@@ -34,8 +34,8 @@ class Standardisation(NamedTuple):
 STANDARDISATIONS = (
     Standardisation("offset"),
     Standardisation("piecewise", aligns=True),
-    Standardisation("subspace", keep=0.2),
-    Standardisation("piecewise and subspace", aligns=True, keep=0.2),
+    Standardisation("subspace", keep=0.5),
+    Standardisation("piecewise and subspace", aligns=True, keep=0.5),
 )
 
 

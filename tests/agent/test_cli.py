@@ -1,0 +1,64 @@
+import csv
+import io
+import math
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nirmill_agent.cli import COMMANDS
+from nirmill_agent.output import replacing, write_csv
+from nirmill_drivers.cells import unguard
+from tests.support.cli import NIRMILL, refused
+from tests.support.models import mixtures, write_table
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_command_has_help(command, name):
+    assert f"Usage: nirmill {name}" in command(name, "--help").stdout
+    assert f"  {name} " in command("--help").stdout
+
+
+def test_the_list_of_commands_loads_nothing_heavy():
+    code = "import sys, nirmill_agent.cli as c; c.main(); assert 'numpy' not in sys.modules"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
+
+
+def test_an_unknown_command_is_named():
+    assert "no command 'trian'" in refused("trian")
+
+
+def test_a_reader_that_stops_early_causes_no_traceback(tmp_path):
+    table = write_table(tmp_path / "big.csv", mixtures(500))
+    with subprocess.Popen([*NIRMILL, "convert", table], stdout=-1, stderr=-1) as process:
+        process.stdout.readline()
+        process.stdout.close()
+        assert process.stderr.read() == b""
+
+
+@given(
+    st.text(st.characters(exclude_characters="\0")), st.lists(st.floats(), min_size=2, max_size=2)
+)
+def test_csv_keeps_text_and_every_digit(text, numbers):
+    stream = io.StringIO(newline="")
+    write_csv(stream, ["sample", "lab", "950", "955.5"], [[text, numbers[0], *numbers]])
+    stream.seek(0)
+    sample, *cells = list(csv.reader(stream))[1]
+    assert unguard(sample) == text
+    assert not sample.startswith(("=", "@"))
+    expected = [number if math.isfinite(number) else None for number in (numbers[0], *numbers)]
+    assert [float(cell) if cell else None for cell in cells] == expected
+
+
+def test_an_interrupted_write_leaves_the_old_file(tmp_path):
+    def interrupted():
+        with replacing(tmp_path / "m.onnx") as file:
+            file.write_text("half")
+            raise KeyboardInterrupt
+
+    (tmp_path / "m.onnx").write_text("old")
+    with pytest.raises(KeyboardInterrupt):
+        interrupted()
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
