@@ -170,6 +170,8 @@ def test_doubtful_simulated_and_old_results_are_marked_on_a_phone(page, hub, sub
     expect(page.locator(".current .pass")).to_have_count(0)
     expect(page.get_by_role("img", name="Pasting sketch")).to_have_count(0)
     expect(page.locator(".stale-mark")).to_have_count(0)
+    subscriber.publish(f"{scripted.TOPIC}/health", scripted.health(seq=12, oldest_seq=10))
+    expect(page.locator(".stale-mark")).to_have_text("Stale: a newer result has not arrived yet")
     publish(12, time="2020-01-01T00:00:00.000Z")
     expect(page.locator(".stale-mark")).to_have_text("Stale: no recent scan")
 

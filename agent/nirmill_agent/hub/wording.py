@@ -92,12 +92,14 @@ def local_time(text: str) -> str:
 
 
 def _verdict(name: str, part: Verdict) -> Reading:
-    look = _NO_READING
+    look, score = _NO_READING, part["score"]
     if part["verdict"] == "genuine":
         look = Look("pass", "Genuine")
+    elif part["verdict"] == "suspect" and score is not None and score <= 1:
+        # The station withheld the pass for a fault of its own, which says nothing of the sample.
+        look = _UNCONFIRMED
     elif part["verdict"] == "suspect":
         look = Look("fail", "Suspect", (f"The sample does not match genuine {name}.",))
-    score = part["score"]
     shown = "–" if score is None else _digits(score, _enough_decimals(2, [score], [1.0]))
     return Reading(name, shown, "score", "", "genuine up to 1", look, part["model"])
 

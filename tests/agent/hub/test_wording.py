@@ -52,6 +52,13 @@ def test_the_worst_part_names_the_result(names, verdict, word):
     assert wording.overall(combined(names, verdict)).word == word
 
 
+def test_a_fault_of_the_station_is_not_blamed_on_the_sample():
+    withheld = {"brand-a": {"verdict": "suspect", "score": 0.4, "model": "m"}}
+    doubted = result(status="outlier", reasons=["expired"], values={}, authenticity=withheld)
+    look = wording.overall(doubted)
+    assert (look.word, look.why[1:]) == ("Outlier", ("Expired.",))
+
+
 def test_digits_follow_the_interval_and_the_limit_is_in_words():
     peak = measurement(2235.4, low=1950.2, high=2520.6, unit="cP")
     peak["limit"] = {"min": 1500.0, "max": 3000.0, "outcome": "pass"}

@@ -70,14 +70,14 @@ def _value_trend(name: str, latest: Measurement, results: list[Result]) -> Chart
     spec: dict[str, Any] = {"kind": "trend", **_lines([_trusted(part) for part in parts])}
     spec["doubtful"] = [part["value"] if part and not _trusted(part) else None for part in parts]
     spec["limits"] = wording.bounds_of(latest["limit"]) if "limit" in latest else {}
-    return Chart(wording.title(name), latest["unit"] or "", spec)
+    return Chart(f"{wording.title(name)} trend", latest["unit"] or "", spec)
 
 
 def _score_trend(name: str, results: list[Result]) -> Chart:
     parts = [result["authenticity"].get(name) for result in results]
     scores = [part["score"] if part else None for part in parts]
     spec = {"kind": "trend", "value": scores, "limits": {"max": 1}}
-    return Chart(name, "score; above 1 is suspect", spec)
+    return Chart(f"{name} trend", "score; above 1 is suspect", spec)
 
 
 def _trusted(part: Measurement | None) -> Measurement | None:

@@ -12,6 +12,7 @@ import msgspec
 from nirmill_agent.hub.store import load_ledgers
 from nirmill_agent.messages import Health, Result, parse_time
 from nirmill_agent.ranges import Ranges
+from nirmill_agent.records import AT_SEQ
 
 # Three missed health messages.
 _SILENT_S = 35.0
@@ -52,6 +53,7 @@ class Station:
     health: Health | None
     delivery: Delivery
     recent: list[Row]
+    lacks_newest: bool
     stale_after_s: float
 
     @property
@@ -81,6 +83,8 @@ class Station:
             return None
         if not self.online:
             return "the station is offline"
+        if self.lacks_newest:
+            return "a newer result has not arrived yet"
         if self.age_s is None:
             return "the station's clock has changed since"
         return "no recent scan" if self.age_s > self.stale_after_s else None
@@ -136,6 +140,7 @@ def stations(
                 health=health,
                 delivery=_delivery(database, site, name, health),
                 recent=_recent(database, site, name, health, depth),
+                lacks_newest=health is not None and _lacks_newest(database, health),
                 stale_after_s=stale_after_s,
             )
         )
@@ -168,6 +173,12 @@ def _recent(
     if not rows:
         rows += database.execute(f"{query} ORDER BY time DESC LIMIT ?", (site, name, depth))
     return [Row.of(*row) for row in rows]
+
+
+def _lacks_newest(database: sqlite3.Connection, health: Health) -> bool:
+    query = f"SELECT 1 FROM results WHERE {AT_SEQ}"
+    newest = (health["site"], health["station"], health["journal"], health["seq"])
+    return health["seq"] > 0 and not database.execute(query, newest).fetchone()
 
 
 def _delivery(
