@@ -47,7 +47,7 @@ def test_folds_test_each_row_once_and_never_part_a_group(groups, n_folds, seed):
 @pytest.mark.parametrize("method", METHODS)
 def test_no_method_shows_skill_on_shuffled_lab_values(method):
     # Repeats under ids of their own are the bait: leaked, they would show perfect skill.
-    scans = mixtures(20, repeats=2)
+    scans = mixtures(30, repeats=2)
     shuffled = np.random.default_rng(1).permutation(lab(scans, "protein")[::2]).repeat(2)
     scans = replace(scans, samples=[f"{name}_{row % 2}" for row, name in enumerate(scans.samples)])
     with pytest.raises(NoSkillError, match="no skill for 'protein'"):

@@ -60,7 +60,8 @@ def _without_condition(conditions: Indices, groups: Indices, seed: int) -> list[
         shared = np.isin(groups[others], groups[test]).mean() > 0.25
         for _, part in grouped_folds(groups[test], 2 if shared else 1, seed):
             train = others[~np.isin(groups[others], groups[test[part]])]
-            if count(groups[train]) >= MIN_SAMPLES:
+            # From a small remnant, the error would show only that the remnant is small.
+            if count(groups[train]) >= max(MIN_SAMPLES, count(groups) / 4):
                 splits.append((train, test[part]))
     return splits
 
