@@ -33,7 +33,7 @@ lint: .venv/dev.installed
 	$(BIN)/lint-imports
 
 check-package: .venv/dev.installed
-	$(BIN)/pytest tests/deploy/check_package.py $(ARGS)
+	$(BIN)/pytest -n 2 tests/deploy/check_package.py $(ARGS)
 
 check-deploy: .venv/dev.installed
 	$(BIN)/pytest -n 2 --dist loadfile tests/deploy/check_arm.py tests/deploy/check_install.py $(ARGS)
@@ -51,6 +51,9 @@ bench-interval_search: UNSET := -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE
 bench-%: tests/benchmarks/%.py .venv/dev.installed
 	@echo "== $*"
 	@env $(UNSET) $(BIN)/python -m tests.benchmarks.$*
+
+bench-%:
+	@echo "there is no benchmark $*; they are in tests/benchmarks/" >&2; exit 1
 
 .venv/all.installed .venv/dev.installed: .venv/%.installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"

@@ -21,6 +21,7 @@ working=()  # The services that were running at the start, and so must be runnin
 say() { echo "nirmill: $*" >&2; }
 fail() { say "$*"; exit 1; }
 has_systemd() { [[ -d /run/systemd/system ]]; }
+was_working() { [[ " ${working[*]} " == *" $1 "* ]]; }
 
 usage() {
     cat <<EOF
@@ -44,10 +45,15 @@ require_system() {
     fi
 }
 
+files_in() { find -L "$1" -type f -printf '%P\0'; }
+
 require_new_configuration() {
+    local name
     [[ -f $1/station.toml ]] || fail "$1 holds no station.toml; start from deploy/station.toml"
-    [[ ! -e /etc/nirmill/station.toml ]] || cmp -s "$1/station.toml" /etc/nirmill/station.toml ||
-        fail "/etc/nirmill/station.toml exists and is kept; edit it there, and name no folder"
+    while IFS= read -rd '' name; do
+        [[ ! -e /etc/nirmill/$name ]] || cmp -s "$1/$name" "/etc/nirmill/$name" ||
+            fail "/etc/nirmill/$name differs and is kept; change it there, and name no folder"
+    done < <(files_in "$1")
 }
 
 fingerprint() (
@@ -93,19 +99,33 @@ create_accounts() {
     fi
 }
 
-copy_configuration() {
-    [[ -e /etc/nirmill/station.toml ]] && return
-    cp -R --dereference --no-preserve=mode "$1/." /etc/nirmill
-    chgrp -R nirmill /etc/nirmill
-    chmod -R u=rwX,g=rX,o= /etc/nirmill
-}
-
 # A power cut leaves either the old file or the new.
 put() {
-    install -D -m 644 "$1" "$2.new"
+    install -D -m 644 "${@:3}" "$1" "$2.new"
     sync "$2.new"
     mv "$2.new" "$2"
 }
+
+copy_configuration() {
+    local name
+    while IFS= read -rd '' name; do
+        [[ -e /etc/nirmill/$name ]] || put "$1/$name" "/etc/nirmill/$name" -m 640 -g nirmill
+    done < <(files_in "$1")
+}
+
+# A station whose files were spoilt since its start would come back under neither release.
+can_restart_station() (
+    # Its secrets may be in its environment.
+    mapfile -td '' variables <"/proc/$(systemctl show --value --property=MainPID nirmill)/environ"
+    export "${variables[@]}"
+    cd /
+    setpriv --reuid nirmill --regid nirmill --init-groups "$release/bin/python" -I -c '
+import pathlib, sys
+from nirmill_agent.station import catalog, config
+sys.tracebacklimit = 0
+station = config.load_config(pathlib.Path("/etc/nirmill/station.toml"))
+station.create_driver(), catalog.Catalog(station)'
+)
 
 activate() {
     local name
@@ -127,16 +147,14 @@ activate() {
     fi
 }
 
-# Runs a systemctl verb on services, and succeeds if they then stay up.
+# Restarts services, and succeeds if they then stay up.
 bring_up() {
     local name
-    if systemctl "$@" && sleep "$SETTLE_S"; then
-        for name in "${@:2}"; do
-            systemctl is-active --quiet "$name" || return
-        done
-    else
-        return 1
-    fi
+    systemctl restart "$@" || return
+    sleep "$SETTLE_S"
+    for name; do
+        systemctl is-active --quiet "$name" || return
+    done
 }
 
 show_log() {
@@ -171,10 +189,13 @@ install_release() {
         release=$previous
     else
         build_release
+        if was_working nirmill; then
+            can_restart_station
+        fi
     fi
     create_accounts
     activate "$release"
-    if [[ $release != "$previous" ]] && ((${#working[@]})) && ! bring_up restart "${working[@]}"; then
+    if [[ $release != "$previous" ]] && ((${#working[@]})) && ! bring_up "${working[@]}"; then
         show_log "${working[@]}"
         exit 1
     fi
@@ -187,8 +208,8 @@ install_release() {
 
 start_if_configured() {
     local name=$1 file=$2
-    if [[ -e $file && " ${working[*]} " != *" $name "* ]] && has_systemd; then
-        bring_up restart "$name" || {
+    if [[ -e $file ]] && ! was_working "$name" && has_systemd; then
+        bring_up "$name" || {
             show_log "$name"
             fail "installed, but $name does not start with $file; it tries again every 10 s"
         }

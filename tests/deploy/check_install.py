@@ -166,18 +166,22 @@ def test_another_configuration_never_replaces_the_one_in_use(pi):
     ("file", "fault"),
     [
         ("deploy/pins.txt", "absent==1"),
+        ("agent/nirmill_agent/station/catalog.py", "Catalog = lambda _: exit('a refused model')"),
         ("agent/nirmill_agent/station/launch.py", "raise SystemExit('a faulty release')"),
     ],
-    ids=["cannot be built", "does not start"],
+    ids=["cannot be built", "refuses the files", "does not start"],
 )
 def test_a_failed_upgrade_leaves_the_working_installation(pi, file, fault):
     before, sound = (pi.kept(), pi.releases()), pi.source(file).read_text()
+    process = pi.unit("MainPID")
     pi.source(file).write_text(f"{sound}\n{fault}\n")
     done = pi.install(check=False)
     pi.source(file).write_text(sound)
     assert done.returncode != 0
     assert "the installed version stays in use" in done.stderr
     assert (pi.kept(), pi.releases()) == before
+    was_tried = "a faulty release" in done.stderr
+    assert was_tried == file.endswith("launch.py") == (pi.unit("MainPID") != process)
     assert pi.unit("ActiveState", "nirmill-hub") == "active"
 
 

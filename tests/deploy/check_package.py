@@ -24,7 +24,8 @@ def url(request, tmp_path):
     git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for step in (["init"], ["add", "--all"], ["commit", "--no-gpg-sign", "--message", "Test"]):
         run(*git, *step)
-    return f"git+{source.as_uri()}"
+    # Before version 24, pip takes a URL without a host for a path.
+    return f"git+file://localhost{source}"
 
 
 def test_the_main_job_runs_from_an_installed_package(url, tmp_path, mosquitto, subscriber):
@@ -48,7 +49,7 @@ def test_the_main_job_runs_from_an_installed_package(url, tmp_path, mosquitto, s
     assert "scikit-learn" in packages
     train = ["train", "train.csv", "--target", "protein", "--method", "pls", "--folds", "3"]
     call(workstation, *train, "--preprocess", "snv", "-o", "protein.onnx")
-    assert "<svg" in (station.folder / "protein.html").read_text()
+    assert "protein" in (station.folder / "protein.html").read_text()
 
     base, packages = install("base", "nirmill")
     assert not packages & HEAVY

@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple, TypeVar
 
 from nirmill_drivers.errors import NirmillError
 
+_WIND_DOWN_S = 10.0
+
 _Answer = TypeVar("_Answer")
 
 
@@ -30,11 +32,16 @@ def within(timeout_s: float, job: Callable[[], _Answer], remedy: str) -> _Answer
         except Exception as error:  # A broken installation can fail in any way.
             answer.set_exception(NirmillError(f"{type(error).__name__}: {error}; {remedy}"))
 
-    threading.Thread(target=run, daemon=True).start()
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
     try:
         return answer.result(timeout_s)
     except TimeoutError:
         raise NirmillError(f"no answer within {timeout_s:g} s; {remedy}") from None
+    except KeyboardInterrupt:
+        # A scan that is cut short would leave the lamp on.
+        thread.join(_WIND_DOWN_S)
+        raise
 
 
 def check(topic: str, timeout_s: float, job: Callable[[], Finding], remedy: str) -> Finding:
