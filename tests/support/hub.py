@@ -9,19 +9,19 @@ import pytest
 
 from nirmill_agent.messages import timestamp
 from tests.support.cli import NIRMILL, nirmill, rows
+from tests.support.daemon import Daemon
 from tests.support.tools import free_port, wait_until
 
 TOPIC = "nirmill/v1/north-mill/intake-1"
 ORIGIN = {"site": "north-mill", "station": "intake-1"}
 
 
-class Hub:
+class Hub(Daemon):
     def __init__(self, folder, broker_url, *options, environment=None):
         self.data = folder
         self.log = folder.with_suffix(".log")
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
-        self.process = None
         self.arguments = ["hub", "--mqtt", broker_url, "--data-dir", folder, "--port", self.port]
         self.arguments += options
         self._environment = os.environ | (environment or {})
@@ -46,23 +46,6 @@ class Hub:
 
         wait_until(is_logged, f"the hub to say '{text}'")
         return self
-
-    def stop(self):
-        self.process.terminate()
-        assert self.process.wait(60) == 0, self.log.read_text()
-        return self
-
-    def kill(self):
-        if self.process:
-            self.process.kill()
-            self.process.wait()
-        return self
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        self.kill()
 
     def query(self, sql, *parameters):
         with closing(sqlite3.connect(f"file:{self.data}/hub.db?mode=ro", uri=True)) as database:

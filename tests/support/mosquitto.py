@@ -10,10 +10,11 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from nirmill_agent.broker import BrokerSettings, Link, Message, Subscription
+from tests.support.daemon import Daemon
 from tests.support.tools import free_port, is_listening, need_tool, wait_until
 
 
-class Mosquitto:
+class Mosquitto(Daemon):
     """Keeps nothing on disk. ``extra`` lines follow the listener, and may set its TLS."""
 
     def __init__(self, folder, extra=""):
@@ -22,7 +23,6 @@ class Mosquitto:
         self.url = f"mqtt://127.0.0.1:{self.port}"
         self.config = folder / f"mosquitto-{self.port}.conf"
         self.log = self.config.with_suffix(".log")
-        self.process = None
         self.configure(extra)
 
     def configure(self, extra):
@@ -39,18 +39,11 @@ class Mosquitto:
         assert self.process.poll() is None, self.log.read_text()
         return self
 
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
-
     def restart(self):
         self.kill()
         self.start()
 
     __enter__ = start
-
-    def __exit__(self, *_):
-        self.kill()
 
 
 class Subscriber:

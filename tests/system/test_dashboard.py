@@ -73,8 +73,10 @@ def test_an_operator_references_labels_scans_and_corrects(page, hub, mosquitto, 
     answer, health = page.locator("output"), page.locator("#live_health")
     expect(health).to_contain_text("missing")
 
+    page.get_by_label("Sample id").fill("too-early")
     page.get_by_role("button", name="Scan now").click()
     expect(answer).to_contain_text(re.compile("Not done.*product"))
+    expect(page.get_by_label("Sample id")).to_have_value("too-early")
     page.get_by_label("Product").select_option("wheat")
     expect(answer).to_contain_text("wheat")
     page.get_by_text("Take a reference").click()

@@ -1,6 +1,7 @@
 """Who may reach the pages of a real hub."""
 
 import os
+import socket
 
 import httpx
 import pytest
@@ -53,6 +54,12 @@ def plain(broker, tmp_path_factory):
 def test_serving_others_needs_a_password_and_tls(settings, complaint):
     with pytest.raises(InputError, match=complaint):
         Access(**settings)
+
+
+def test_beyond_loopback_it_answers_to_addresses_and_its_own_names_only():
+    access = Access("0.0.0.0", names=("Hub.example",), password=PASSWORD, behind_tls_proxy=True)
+    assert all(map(access.answers_to, ("hub.example", "192.0.2.1", socket.gethostname().lower())))
+    assert not any(map(access.answers_to, ("", "rebound.example", "hub.example.rebound.example")))
 
 
 @pytest.mark.parametrize(

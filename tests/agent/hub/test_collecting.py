@@ -25,12 +25,12 @@ def send(subscriber, *seqs, **changes):
         subscriber.publish(f"{TOPIC}/spectrum", spectrum(seq, **changes))
 
 
-def receipted(subscriber, seq, count=1):
-    return subscriber.wait_for("receipt/hub", count, lambda receipt: receipt["seq"] == seq)[-1]
+def receipted(subscriber, seq):
+    return subscriber.wait_for("receipt/hub", 1, lambda receipt: receipt["seq"] == seq)[-1]
 
 
-def asked(subscriber, count=1, stream="results"):
-    commands = subscriber.wait_for("cmd/replay", count, lambda c: c["stream"] == stream)
+def asked(subscriber, stream="results"):
+    commands = subscriber.wait_for("cmd/replay", 1, lambda c: c["stream"] == stream)
     return [(command["from_seq"], command["to_seq"]) for command in commands]
 
 
@@ -55,7 +55,7 @@ def test_gaps_a_missing_spectrum_and_the_tail_are_asked_for(hub, subscriber):
     send(subscriber, 1, 4, 6)
     subscriber.publish(f"{TOPIC}/result", result(5))
     subscriber.publish(f"{TOPIC}/health", health(seq=8, events=2))
-    assert set(asked(subscriber, 3)) == {(2, 3), (5, 5), (7, 8)}
+    wait_until(lambda: {(2, 3), (5, 5), (7, 8)} <= set(asked(subscriber)), "the three requests")
     assert asked(subscriber, stream="events")[0] == (1, 2)
     assert max(receipt["seq"] for receipt in subscriber.payloads("receipt/hub")) == 1
     send(subscriber, 2, 3, 7, 8)

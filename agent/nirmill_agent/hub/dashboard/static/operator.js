@@ -38,13 +38,23 @@ async function post(command, values) {
   }
 }
 
+// Typed text returns for another try. The list returns to the product that the station has.
+function takeBack(form, values) {
+  if ("product" in values) form.reset();
+  for (const field of form.querySelectorAll("input:not([type=checkbox])")) {
+    if (field.value || !values[field.name]) continue;
+    field.value = values[field.name];
+    // The next barcode must replace it, not run on from it.
+    field.select();
+  }
+}
+
 async function send(form, { command, busy }, values) {
   panel.ariaBusy = "true";
   say(`${busy}…`);
   const { ok, message } = await post(command, values);
   say(ok ? message : `Not done. ${message}`, ok ? "done" : "refused");
-  // The list must never show a product that the station has not taken.
-  if (!ok && "product" in values) form.reset();
+  if (!ok) takeBack(form, values);
   panel.ariaBusy = "false";
 }
 
@@ -63,7 +73,9 @@ function submit(event) {
 function catchTyping(event) {
   const isCharacter = event.key?.length === 1 && event.key !== " " && !event.ctrlKey && !event.metaKey;
   if (isCharacter && !event.target.matches("input:not([type=checkbox])")) {
-    document.getElementById("sample-id")?.focus();
+    const field = document.getElementById("sample-id");
+    field?.focus();
+    field?.select();
   }
 }
 
