@@ -16,9 +16,10 @@ from nirmill_agent.station.doctor import checkup, computer, instrument
 from nirmill_agent.station.doctor.findings import check
 from nirmill_drivers.errors import NirmillError
 from tests.support.cli import NIRMILL
+from tests.support.nirone_emulator import Nirone
 from tests.support.nirscan_emulator import UartNirscan
 from tests.support.station import toy_model
-from tests.support.tools import free_port
+from tests.support.tools import free_port, wait_until
 
 TOPICS = {"runtime", "configuration", "daemon", "instrument", "models", "broker", "disk", "clock"}
 BEYOND_NM = np.linspace(1900, 2400, 50)
@@ -148,6 +149,17 @@ def test_a_watched_folder_gives_its_range_from_a_file(new_station):
 def test_a_hung_driver_cannot_hang_it(new_station):
     station = new_station(scan={"timeout_s": 0.1}).on_bench(fault="hang")
     assert "no answer within" in failures(doctor(station))["instrument"]
+
+
+def test_ctrl_c_during_the_scan_leaves_the_lamp_off(new_station, tmp_path):
+    emulator = Nirone(tmp_path)
+    station = new_station(instrument={"driver": "nirone", **emulator.options, "warm_up_s": 1})
+    with subprocess.Popen([*NIRMILL, "doctor", station.file], stdout=subprocess.DEVNULL) as process:
+        wait_until(lambda: emulator.lamp, "the lamp")
+        process.send_signal(signal.SIGINT)
+    emulator.unplug()
+    assert process.returncode != 0
+    assert not emulator.lamp
 
 
 def test_a_silent_broker_cannot_hang_it(new_station, monkeypatch):
