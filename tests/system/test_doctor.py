@@ -84,7 +84,7 @@ def test_a_running_station_keeps_its_instrument_and_broker(new_station, mosquitt
     assert [status["status"] for status in subscriber.payloads("status")] == ["online"]
 
     (station.folder / "protein.onnx").write_bytes(toy_model(axis_nm=BEYOND_NM))
-    assert "1900-2400 nm is needed" in failures(examined(station))["models"]
+    assert "1900-2400 nm is needed" in failures(doctor(station))["models"]
 
 
 def test_every_fault_is_reported_in_one_run(new_station):
