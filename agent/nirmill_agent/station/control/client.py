@@ -12,6 +12,7 @@ from nirmill_agent.messages import Reply, decode, encode, new_command
 from nirmill_drivers.errors import NirmillError
 
 SOCKET_FILE = "control.sock"
+_MAX_SOCKET_PATH_BYTES = 100
 
 
 class NotRunningError(NirmillError):
@@ -25,9 +26,7 @@ def ask(data_dir: Path, name: str, timeout_s: float, **arguments: Any) -> Reply:
         request = b"%s\n%s\n" % (name.encode(), encode(new_command(None, **given)))
         with socket.socket(socket.AF_UNIX) as stream, stream.makefile("rb") as answers:
             stream.settimeout(timeout_s)
-            # A socket's path may have only about 100 bytes, which a relative one always fits.
-            with chdir(data_dir):
-                stream.connect(SOCKET_FILE)
+            _connect(stream, data_dir)
             stream.sendall(request)
             answer = answers.readline()
     except UnicodeError:
@@ -48,3 +47,12 @@ def ask(data_dir: Path, name: str, timeout_s: float, **arguments: Any) -> Reply:
     if not reply["ok"]:
         raise NirmillError(reply["message"])
     return reply
+
+
+def _connect(stream: socket.socket, data_dir: Path) -> None:
+    # Under sudo there may be no way back to the current folder, so leave it only if need be.
+    if len(path := bytes(data_dir / SOCKET_FILE)) <= _MAX_SOCKET_PATH_BYTES:
+        stream.connect(path)
+    else:
+        with chdir(data_dir):
+            stream.connect(SOCKET_FILE)

@@ -59,7 +59,8 @@ class Commands:
 
     async def _run(self, name: str, payload: bytes, is_remote: bool) -> Answer:
         if name == "status" and not is_remote:
-            return "running", {"health": health_of(self._parts)}
+            range_nm = self._parts.optics.range_nm
+            return "running", {"health": health_of(self._parts), "range_nm": range_nm}
         if name not in self._handlers:
             raise InputError(f"there is no command {name!r}; use {', '.join(self._handlers)}")
         shape, handler = self._handlers[name]

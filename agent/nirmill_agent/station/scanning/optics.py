@@ -46,6 +46,13 @@ class Optics:
         setup, *ends = self._store.recall("range", [None])
         return np.array(ends) if setup == self.references.setup else None
 
+    @property
+    def range_nm(self) -> list[float] | None:
+        """The ends of the instrument's axis, if they are known."""
+        stated = self.instrument.identity.wavelengths_nm if self.instrument.identity else None
+        axis = self.seen_range_nm if stated is None else stated
+        return None if axis is None else [float(axis[0]), float(axis[-1])]
+
     async def connect(self) -> Identity:
         identity = await self.instrument.connect()
         self.simulated, self._needs_references = identity.simulated, bool(identity.references)
