@@ -73,7 +73,7 @@ def _one_start(train, test, target, seed):
 
     def rmsep(added):
         rows = np.concatenate([start, added])
-        fitted = METHODS["auto"](axis).fit(train.absorbance()[rows], values[rows, None], rows)
+        fitted = METHODS["auto"](axis).fit(train.absorbance()[rows], values[rows, None], rows, rows)
         return rms(fitted[0].estimator.predict(test.absorbance()) - lab(test, target))
 
     # Only the guards matter to the picks, so a target that 20 samples can learn stands in.

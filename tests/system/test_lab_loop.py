@@ -16,7 +16,7 @@ SAMPLES = 40
 def new_harvest(seed, prefix):
     """Its bran absorbs beside the protein band, which the old model has never had to tell apart."""
     scans = mixtures(SAMPLES, seed, prefix=prefix)
-    amounts = np.random.default_rng(seed).normal(0.012, 0.004, (SAMPLES, 1))
+    amounts = np.random.default_rng(seed).normal(0.02, 0.012, (SAMPLES, 1))
     return replace(scans, values=scans.values + amounts * np.exp(-(((AXIS_NM - 1530) / 30) ** 2)))
 
 

@@ -43,7 +43,7 @@ def test_its_gradient_is_right():
 @pytest.mark.parametrize("width", [5, 40])
 def test_left_out_errors_equal_refitting(width):
     features, groups = RNG.normal(size=(25, width)), RNG.integers(0, 9, 25)
-    coefficients, left_out = ridge(features, VALUES, groups)
+    coefficients, left_out = ridge(features.copy(), VALUES, groups)
     peer = Ridge(1, fit_intercept=False)
     np.testing.assert_allclose(coefficients, peer.fit(features, VALUES).coef_, atol=1e-9)
     for rows in groups == np.unique(groups)[:, None]:

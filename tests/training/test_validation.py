@@ -21,7 +21,7 @@ from tests.support.models import calibration_of, lab, mixtures, quick_model, wit
 
 def repeats_of(samples, values=None, spectra=None):
     spectra = np.eye(len(samples)) if spectra is None else np.array(spectra)
-    return find_repeats(samples, spectra, values and np.array(values, dtype=float)).tolist()
+    return find_repeats(samples, spectra, values and np.array(values, dtype=float))[0].tolist()
 
 
 def test_repeats_are_found_by_id_by_suffix_with_equal_values_and_by_spectrum():
@@ -29,6 +29,15 @@ def test_repeats_are_found_by_id_by_suffix_with_equal_values_and_by_spectrum():
     assert repeats_of(["a", "a_1", "a_2", "a_3"], [[1], [1], [1], [2]]) == [0, 0, 0, 1]
     assert repeats_of(["a_1", "a_2", "b_1"], [[1, 5], [1, np.nan], [1, 5]]) == [0, 0, 1]
     assert repeats_of(["a", "b", "c"], [[1], [2], [3]], [[0.1], [0.2], [0.1]]) == [0, 1, 0]
+
+
+def test_in_a_numbered_series_equal_values_share_a_fold_but_are_not_one_sample():
+    values = np.array([[1.0], [1], [2], [3], [4], [5], [6], [1]])
+    repeats, groups = find_repeats([f"wheat_{n}" for n in range(8)], np.eye(8), values)
+    assert (repeats.tolist(), groups.tolist()) == (
+        [0, 0, 1, 2, 3, 4, 5, 6],
+        [0, 0, 1, 2, 3, 4, 5, 0],
+    )
 
 
 def test_without_lab_values_a_numbered_series_is_not_one_sample():

@@ -63,9 +63,9 @@ class Dataset:
         group: str | None = None,
     ) -> Dataset:
         absorbance = np.ascontiguousarray(scans.absorbance(wavelengths_nm))
-        groups = repeats = find_repeats(scans.samples, absorbance, lab)
+        repeats, groups = find_repeats(scans.samples, absorbance, lab)
         if group is not None and group.casefold() != "sample":
-            groups = link(repeats.tolist(), [cell or None for cell in cells(scans, group)])
+            groups = link(groups.tolist(), [cell or None for cell in cells(scans, group)])
         values = np.empty((len(scans), 0)) if lab is None else lab
         return cls(
             scans,

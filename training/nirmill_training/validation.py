@@ -76,13 +76,14 @@ def run_trials(data: Dataset, plans: Mapping[Method, Mapping[str, list[Split]]])
         for scheme, splits in {"": [(everything, everything[:0])], **plans[trial.method]}.items()
         for split in splits
     ]
+    grouped, ungrouped = (data.groups, data.repeats), (everything, everything)
     jobs = [
         (
             trial.method,
             data.absorbance,
             data.lab,
-            everything if scheme == UNGROUPED else data.groups,
-            *split,
+            *(ungrouped if scheme == UNGROUPED else grouped),
+            split,
         )
         for trial, scheme, split in tasks
     ]
@@ -97,16 +98,19 @@ def run_trials(data: Dataset, plans: Mapping[Method, Mapping[str, list[Split]]])
 
 
 def _fit_and_predict(
-    method: Method, absorbance: Floats, lab: Floats, groups: Indices, train: Indices, test: Indices
+    method: Method, absorbance: Floats, lab: Floats, groups: Indices, repeats: Indices, split: Split
 ) -> Floats | list[Choice]:
     """Return predictions for ``test``, or the models themselves if it is empty."""
+    train, test = split
     choices: dict[int, Choice] = {}
     # Targets with the same blanks share one search.
     patterns, pattern_of = np.unique(np.isfinite(lab[train]), axis=1, return_inverse=True)
     for index, known in enumerate(patterns.T):
         rows, targets = train[known], np.flatnonzero(pattern_of == index)
         if count(groups[rows]) >= MIN_GROUPS - 1:
-            fitted = method.fit(absorbance[rows], lab[np.ix_(rows, targets)], groups[rows])
+            fitted = method.fit(
+                absorbance[rows], lab[np.ix_(rows, targets)], groups[rows], repeats[rows]
+            )
             choices.update(zip(targets.tolist(), fitted, strict=True))
     if not len(test):
         return [choices[target] for target in range(lab.shape[1])]

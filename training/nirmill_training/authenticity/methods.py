@@ -97,7 +97,7 @@ class OneClassMethod:
             fitting_windows(text, absorbance.shape[1]) for text in _RECIPES
         ]
         search = FullPLS(self.wavelengths_nm, tuple(recipes), self.seed)
-        choice = search.fit(absorbance, labels[:, None], groups)[0]
+        choice = search.fit(absorbance, labels[:, None], groups, groups)[0]
         model = choice.recipe.pipeline(PLS(choice.settings["components"]))
         # Other folds than those that chose the settings.
         splits = grouped_folds(groups, 10, self.seed + 1)

@@ -21,6 +21,7 @@ from nirmill_drivers.arrays import Floats, Mask
 from nirmill_drivers.errors import NirmillError
 from nirmill_training.dataset import Dataset, Suspect
 from nirmill_training.export.converters import to_onnx
+from nirmill_training.folds import sample_stems
 from nirmill_training.guarded import GuardedModel
 from nirmill_training.guards import DISTANCES
 
@@ -68,7 +69,9 @@ def _sample_hashes(data: Dataset) -> list[set[str]]:
             for target, value in zip(data.targets, values, strict=True)
             if np.isfinite(value) and sample
         }
-        for sample, values in zip(data.samples, data.lab.tolist(), strict=True)
+        for sample, values in zip(
+            sample_stems(data.samples, data.lab), data.lab.tolist(), strict=True
+        )
     ]
 
 

@@ -72,13 +72,20 @@ class GaussianProcessBlend(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.wavelengths_nm = wavelengths_nm
         self.random_state = random_state
 
-    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
-        """Rows with the same group and value are taken as repeat scans of one sample."""
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        groups: ArrayLike | None = None,
+        repeats: ArrayLike | None = None,
+    ) -> Self:
+        """Rows with one value and one number in ``repeats`` (or ``groups``) are one sample."""
         absorbance, values = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
         group_of = np.unique(
             np.arange(len(values)) if groups is None else groups, return_inverse=True
         )[1]
-        samples = Samples(values, group_of, self.random_state)
+        repeat_of = group_of if repeats is None else np.unique(repeats, return_inverse=True)[1]
+        samples = Samples(values, group_of, repeat_of, self.random_state)
         mean, scale = values.mean(), values.std() or 1.0
         n_channels = absorbance.shape[1]
         axis = (

@@ -60,10 +60,10 @@ class Samples:
     zero and fit every sample exactly, so variances are learnt from one scan of each at a time.
     """
 
-    def __init__(self, values: Floats, groups: Indices, seed: int) -> None:
+    def __init__(self, values: Floats, groups: Indices, repeats: Indices, seed: int) -> None:
         self.groups = groups
         _, sample, sizes = np.unique(
-            np.column_stack([groups, values]), axis=0, return_inverse=True, return_counts=True
+            np.column_stack([repeats, values]), axis=0, return_inverse=True, return_counts=True
         )
         self.n_repeats = sizes[sample]
         rng = np.random.default_rng(seed)
@@ -86,15 +86,12 @@ def fit_member(
     n_intervals = min(member.n_intervals, *(max(1, len(view.centre) // 2) for view in views))
     scales = [view.scales(n_intervals, member.levelling) for view in views]
     embedding, points = views[-1].embedded
-    blocks = [
-        Block(
-            _kernels(views, scales, n_intervals, rows),
-            cdist(points[rows], points[rows]),
-            values[rows],
-        )
-        for rows in samples.blocks
-    ]
-    variances = maximise(blocks, len(views), member.spread, samples.block_weight)
+    variances = maximise(
+        [_block(views, scales, n_intervals, values, rows) for rows in samples.blocks],
+        len(views),
+        member.spread,
+        samples.block_weight,
+    )
 
     # The posterior mean is a ridge regression on explicit features, which scales to any size.
     for view, scale, weights in zip(
@@ -105,19 +102,18 @@ def fit_member(
     per_length = np.sqrt(5) / variances.length
     among = matern(cdist(embedding.landmarks, embedding.landmarks) * per_length)
     factor = cholesky((among + 1e-10 * np.eye(len(among))) / variances.curve, lower=True)
-    correlations = matern(cdist(embedding.landmarks, points) * per_length)
-    features = np.hstack(
-        [
-            *(view.centred * scale for view, scale in zip(views, scales, strict=True)),
-            solve_triangular(factor, correlations, lower=True).T,
-            np.full((len(values), 1), np.sqrt(CONSTANT)),
-        ]
-    )
+    edges = np.cumsum([len(scale) for scale in scales])
+    features = np.full((len(values), edges[-1] + len(among) + 1), np.sqrt(CONSTANT))
+    *linear_parts, curved_part = np.split(features[:, :-1], edges, axis=1)
+    for columns, view, scale in zip(linear_parts, views, scales, strict=True):
+        np.multiply(view.centred, scale, out=columns)
+    correlations = matern(cdist(points, embedding.landmarks) * per_length).T
+    curved_part[:] = solve_triangular(factor, correlations, lower=True, overwrite_b=True).T
     # A sample counts once, however often it was scanned.
     noise = np.sqrt(variances.noise * samples.n_repeats)
     features /= noise[:, None]
     coefficients, left_out = ridge(features, values / noise, samples.groups)
-    *linear, curved = np.split(coefficients[:-1], np.cumsum([len(scale) for scale in scales]))
+    *linear, curved = np.split(coefficients[:-1], edges)
     return Posterior(
         vectors=[vector * scale for vector, scale in zip(linear, scales, strict=True)],
         intercept=float(coefficients[-1] * np.sqrt(CONSTANT)),
@@ -127,13 +123,13 @@ def fit_member(
     )
 
 
-def _kernels(
-    views: Sequence[View], scales: Sequence[Floats], n_intervals: int, rows: Indices
-) -> Floats:
-    kernels = []
-    for view, scale in zip(views, scales, strict=True):
+def _block(
+    views: Sequence[View], scales: Sequence[Floats], n_intervals: int, values: Floats, rows: Indices
+) -> Block:
+    kernels = np.empty((len(views), n_intervals, len(rows), len(rows)))
+    for of_view, view, scale in zip(kernels, views, scales, strict=True):
         scaled = view.centred[rows] * scale
-        kernels += [
-            (scaled[:, part] @ scaled[:, part].T).ravel() for part in view.intervals(n_intervals)
-        ]
-    return np.array(kernels)
+        for kernel, part in zip(of_view, view.intervals(n_intervals), strict=True):
+            np.matmul(scaled[:, part], scaled[:, part].T, out=kernel)
+    points = views[-1].embedded[1][rows]
+    return Block(kernels.reshape(-1, len(rows) ** 2), cdist(points, points), values[rows])

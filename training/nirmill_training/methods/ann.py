@@ -17,7 +17,9 @@ class NeuralNetwork(Method):
     name = "ann"
     title = "Neural network"
 
-    def fit(self, absorbance: Floats, lab: Floats, groups: Indices) -> list[Choice]:
+    def fit(
+        self, absorbance: Floats, lab: Floats, groups: Indices, repeats: Indices
+    ) -> list[Choice]:
         recipes = self.recipes
         # PLS ranks the recipes in a hundredth of the time that networks would take.
         splits = grouped_folds(groups, INNER_FOLDS, self.seed)

@@ -13,7 +13,9 @@ class Auto(Method):
     name = "auto"
     title = "Blend of Gaussian processes"
 
-    def fit(self, absorbance: Floats, lab: Floats, groups: Indices) -> list[Choice]:
+    def fit(
+        self, absorbance: Floats, lab: Floats, groups: Indices, repeats: Indices
+    ) -> list[Choice]:
         axis = self.wavelengths_nm
         members = [
             Member((text,), n_intervals, levelling=0.5)
@@ -22,7 +24,9 @@ class Auto(Method):
         ] or default_members(len(axis))
         choices = []
         for values in lab.T:
-            blend = GaussianProcessBlend(members, axis, self.seed).fit(absorbance, values, groups)
+            blend = GaussianProcessBlend(members, axis, self.seed).fit(
+                absorbance, values, groups, repeats
+            )
             leading = members[int(np.argmax(blend.weights_))]
             described = [
                 {"preprocess": member.recipes, "intervals": member.n_intervals, "share": share}

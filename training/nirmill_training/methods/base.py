@@ -56,5 +56,10 @@ class Method(ABC):
             combinations(len(recipe.kept(self.wavelengths_nm)), *self.layout())
 
     @abstractmethod
-    def fit(self, absorbance: Floats, lab: Floats, groups: Indices) -> list[Choice]:
-        """Search and fit each column of ``lab``, which has no blanks."""
+    def fit(
+        self, absorbance: Floats, lab: Floats, groups: Indices, repeats: Indices
+    ) -> list[Choice]:
+        """Search and fit each column of ``lab``, which has no blanks.
+
+        No fold may part ``groups``. Within them, ``repeats`` numbers the physical samples.
+        """

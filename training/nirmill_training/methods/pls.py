@@ -45,7 +45,9 @@ class FullPLS(Method):
     def shortlist(self, absorbance: Floats, lab: Floats, splits: list[Split]) -> list[Recipe]:
         return self.recipes
 
-    def fit(self, absorbance: Floats, lab: Floats, groups: Indices) -> list[Choice]:
+    def fit(
+        self, absorbance: Floats, lab: Floats, groups: Indices, repeats: Indices
+    ) -> list[Choice]:
         splits = grouped_folds(groups, INNER_FOLDS, self.seed)
         errors = {
             recipe: recipe_rmsecv(

@@ -115,7 +115,7 @@ def _through_rows(
         def times_gram(vectors: Floats) -> Floats:
             score = centre(vectors @ rows.swapaxes(1, 2))
             scores.append(score[:, problems, held_out])
-            return (score * in_train) @ rows
+            return np.asarray((score * in_train) @ rows)
 
         fitted = fit_components(times_gram, (wanted * in_train) @ rows, n_components)
         miss = fitted.mixing @ np.stack(scores, axis=2) - wanted[problems, held_out][:, None]
@@ -124,5 +124,4 @@ def _through_rows(
 
     width = combinations.shape[1] * blocks.shape[2]
     floats_each = width * (n_scans + len(wanted) * n_components)
-    errors: list[Floats] = [batch_errors(batch) for batch in _batches(combinations, floats_each)]
-    return np.concatenate(errors)
+    return np.concatenate([batch_errors(batch) for batch in _batches(combinations, floats_each)])
