@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 from nirmill_drivers.arrays import Floats
+from nirmill_drivers.spectra import AxisUnit, Quantity
 
 Subject = Literal["sample", "white", "dark"]
 
@@ -21,10 +22,14 @@ class Context:
     ----------
     base_dir : the folder that relative paths in the options start from
     is_taken : whether the journal already holds the reading with this ``key``
+    usual_quantity, usual_unit : how the models' training files were written; for files that
+        do not say
     """
 
     base_dir: Path = Path()
     is_taken: Callable[[str], bool] = lambda key: False
+    usual_quantity: Quantity | None = None
+    usual_unit: AxisUnit | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +63,8 @@ class Reading:
     serial : the instrument, where it can differ from scan to scan (files)
     simulated : set where only the reading can tell (files)
     key : stored in the same transaction as the result, for sources that must give it only once
+    batch_key : stored likewise; marks the last scan of a file, which then needs no second look
+    found_at : the `time.monotonic` at which a scan that was made elsewhere first showed
     diagnostics : such as ``temperature_c`` and ``lamp_level``
     """
 
@@ -68,6 +75,8 @@ class Reading:
     simulated: bool = False
     saturated: bool = False
     key: str | None = None
+    batch_key: str | None = None
+    found_at: float | None = None
     diagnostics: Mapping[str, float] = field(default_factory=dict)
 
 

@@ -32,7 +32,7 @@ class Watch:
         for pause_s in (5, seconds):
             self._skipped_s += pause_s
             while len(taken) < most and (reading := self.driver.read("sample", 30)):
-                self.keys.add(reading.key)
+                self.keys |= {reading.key, reading.batch_key}
                 self.driver.committed(reading)
                 taken.append(reading.sample)
         return taken
@@ -115,3 +115,19 @@ def test_a_share_that_goes_and_returns_loses_nothing(watch):
     away.rename(watch.path)
     watch.driver.open(30)
     assert watch.take() == ["a"]
+
+
+def test_a_restart_does_not_parse_finished_files_again(watch, monkeypatch):
+    for number in range(5):
+        (watch.path / f"{number}.csv").write_text(f"{HEADER}{number},.1,.2,.3\n")
+    assert len(watch.take()) == 5
+    parsed, parse = [], folder.read_source
+    monkeypatch.setattr(folder, "read_source", lambda *it: parsed.append(it) or parse(*it))
+    watch.restart()
+    assert (watch.take(), len(parsed)) == ([], 1)
+
+
+def test_an_ambiguous_file_names_the_key_that_settles_it(watch):
+    (watch.path / "a.csv").write_text(HEADER + "a,7,8,9\n")
+    with pytest.raises(InputError, match=r"with instrument\.quantity"):
+        watch.take()

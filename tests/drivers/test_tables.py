@@ -230,3 +230,8 @@ def test_real_data_sets_read_the_same_on_their_side(shared, read, corner):
         turned = read(text(transposed(rows)))
         assert (turned.samples, turned.columns) == (upright.samples, upright.columns), path
         np.testing.assert_array_equal(turned.values, upright.values)
+
+
+def test_ids_in_an_unknown_code_page_stay_apart(read):
+    content = "sample,1100,1102,1104\n" + "".join(f"{c}a,.1,.2,.3\n" for c in "ŤŹť")
+    assert len(set(read(content.encode("cp1250")).samples)) == 3

@@ -214,7 +214,7 @@ def add_results(journal, count, protein=12.0, axis_nm=AXIS_NM, **fields):
             "values": {"protein": {**value, "status": "ok", "model": "9b1d22c4"}},
             "authenticity": {},
         }
-        journal.add_result(result | fields, scan, None)
+        journal.add_result(result | fields, scan, ())
 
 
 def fill_journal(station, count):

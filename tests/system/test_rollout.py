@@ -13,6 +13,7 @@ from nirmill_agent.model.runtime import model_id
 from nirmill_agent.model_files import sha256
 from nirmill_agent.rollout.fleet import Address, Fleet
 from nirmill_agent.rollout.signing import create_key, read_private_key, sign
+from tests.support.bench_driver import AXIS_NM, absorbance_of
 from tests.support.cli import NIRMILL, nirmill, refused, rows
 from tests.support.station import toy_model
 from tests.support.tools import wait_until
@@ -213,3 +214,27 @@ def test_a_lost_pushed_file_or_a_newly_configured_one_is_explained(trusting, key
     assert (active(station)["id"], station.alarms()) == (model_id(NEW), {})
     (station.stop().folder / "protein.onnx").write_bytes(toy_model(bias=5))
     assert "changed since the last push" in active(station.start())["why"]
+
+
+@pytest.mark.parametrize("driver", ["replay", "folder"])
+def test_files_are_read_as_the_configured_model_was_trained(trusting, mosquitto, key, driver):
+    options = {"settle_s": 0} if driver == "folder" else {}
+    station = trusting(
+        mosquitto.url, instrument={"driver": driver, "path": "in", **options}, scan=SCANNING
+    )
+    source = {"axis": "nm", "quantity": "reflectance"}
+    (station.folder / "protein.onnx").write_bytes(toy_model(source=source))
+    (station.folder / "in").mkdir()
+
+    def save(sample):
+        lines = [["sample", *AXIS_NM], [sample, *10 ** -absorbance_of(12)]]
+        text = "".join(",".join(map(str, line)) + "\n" for line in lines)
+        (station.folder / "in/scan.csv").write_text(text)
+
+    save("before")
+    station.start().wait_for(lambda health: health["seq"])
+    nirmill(*arguments("push", key, mosquitto.url, NEW))
+    station.stop()
+    save("after")
+    station.start().wait_for(lambda health: health["seq"] == 2)
+    assert [float(row["protein_nir"]) for row in station.export()] == pytest.approx([12, 13])

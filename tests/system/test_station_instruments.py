@@ -43,3 +43,15 @@ def test_a_watched_folder_gives_each_file_once_across_kills(new_station, mosquit
 
     (station.folder / "protein.onnx").write_bytes(toy_model(simulated=True))
     assert "simulated data" in refused("run", station.file)
+
+
+def test_an_id_does_not_land_on_a_file_that_was_saved_before_it(new_station):
+    watching = {"driver": "folder", "path": "inbox", "settle_s": 2}
+    station = new_station(instrument=watching, scan={"every_s": 0.05})
+    (inbox := station.folder / "inbox").mkdir()
+    write_recording(inbox / "first.csv", [12])
+    station.start().ask("label", sample="next truck")
+    station.wait_for(lambda health: health["seq"])
+    write_recording(inbox / "second.csv", [13])
+    station.wait_for(lambda health: health["seq"] == 2)
+    assert [row["sample"] for row in station.export()] == ["00001", "next truck"]

@@ -8,17 +8,20 @@ import msgspec
 from nirmill_agent.limits import Limit
 from nirmill_agent.messages import ActiveModel, Bounds, encode
 from nirmill_agent.model import Model, ModelError
+from nirmill_agent.model.card import Source
 from nirmill_agent.model.runtime import read_model_file
 from nirmill_agent.model_files import ModelFiles, outputs_of, sha256
 from nirmill_agent.output import replacing
 from nirmill_agent.station.config import StationConfig
-from nirmill_drivers.driver import Identity
+from nirmill_drivers.driver import Context, Identity
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.spectra import AxisUnit, Quantity
 
 
 class Pushed(msgspec.Struct):
     history: list[str]
     why: str
+    source: Source
 
 
 class PushState(msgspec.Struct):
@@ -30,11 +33,16 @@ class PushState(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Slot:
-    """``history`` holds the SHA-256 of the configured file, then of each model pushed over it."""
+    """``history`` holds the SHA-256 of the configured file, then of each model pushed over it.
+
+    ``source`` is the configured file's. A model retrained from an export knows only absorbance,
+    and pushing it does not change what the instrument saves.
+    """
 
     model: Model
     why: str
     history: list[str]
+    source: Source
     fault: str | None = None
 
     def describe(self, name: str) -> ActiveModel:
@@ -71,6 +79,17 @@ class Catalog:
 
     def all_models(self) -> list[Model]:
         return [model for product in self.slots for model in self.models(product)]
+
+    def driver_context(self) -> Context:
+        """Have files read as `predict` reads them, as far as the models agree on how."""
+        sources = [slot.source for slots in self.slots.values() for slot in slots.values()]
+        quantities = {Quantity(source["quantity"]) for source in sources}
+        units = {AxisUnit(source["axis"]) for source in sources}
+        return Context(
+            self._config.folder,
+            usual_quantity=quantities.pop() if len(quantities) == 1 else None,
+            usual_unit=units.pop() if len(units) == 1 else None,
+        )
 
     def limits(self, product: str) -> Mapping[str, Limit]:
         return self._config.products[product].limits
@@ -113,9 +132,10 @@ class Catalog:
 
     def switch(self, product: str, slot: str, model: Model, history: list[str], why: str) -> None:
         """Activate the last of ``history``. One rename decides which model a restart finds."""
-        slots = self.state.slots | {f"{product}/{slot}": Pushed(history, why)}
+        source = self.slots[product][slot].source
+        slots = self.state.slots | {f"{product}/{slot}": Pushed(history, why, source)}
         self._write_state(PushState(self.state.counter, slots))
-        self.slots[product][slot] = Slot(model, why, history)
+        self.slots[product][slot] = Slot(model, why, history, source)
 
     def _load_slot(self, product: str, slot: str) -> Slot:
         path = self._config.products[product].slots[slot]
@@ -128,7 +148,7 @@ class Catalog:
         elif pushed:
             history = pushed.history
             try:
-                return Slot(self.files.load(history[-1]), pushed.why, history)
+                return Slot(self.files.load(history[-1]), pushed.why, history, pushed.source)
             except ModelError as error:
                 why += ", because the pushed model cannot be loaded"
                 fault = (
@@ -136,7 +156,8 @@ class Catalog:
                 )
         if base not in self._loaded:
             self._loaded[base] = Model(content, str(path))
-        return Slot(self._loaded[base], why, history, fault)
+        model = self._loaded[base]
+        return Slot(model, why, history, model.card["source"], fault)
 
     def _read_state(self) -> PushState:
         try:

@@ -9,6 +9,7 @@ import logging
 import signal
 import socket
 from contextlib import closing, suppress
+from dataclasses import replace
 
 from nirmill_agent.messages import Origin
 from nirmill_agent.station.catalog import Catalog, require_fit
@@ -24,7 +25,6 @@ from nirmill_agent.station.storage.lineage import begin_run
 from nirmill_agent.station.storage.store import Store
 from nirmill_agent.station.systemd import Watchdog, notify
 from nirmill_agent.station.upkeep import Upkeep
-from nirmill_drivers.driver import Context
 from nirmill_drivers.errors import InstrumentError
 
 log = logging.getLogger(__name__)
@@ -61,8 +61,9 @@ async def _run(config: StationConfig) -> None:
     def is_taken(key: str) -> bool:
         return asyncio.run_coroutine_threadsafe(look_up(key), loop).result()
 
-    context = Context(config.folder, is_taken)
-    driver, catalog = config.create_driver(context), Catalog(config)
+    catalog = Catalog(config)
+    context = replace(catalog.driver_context(), is_taken=is_taken)
+    driver = config.create_driver(context)
     with occupy(config.data_dir) as listener, closing(Store(config.data_dir)) as store:
         journal = Journal(store, Origin(site=config.site, station=config.station))
         begin_run(journal)

@@ -65,7 +65,8 @@ class Source:
     def lines(self) -> Iterator[str]:
         """Yield the text, line ends included."""
         encoding = "ascii" if self.data.isascii() else self._encoding()
-        text = io.TextIOWrapper(io.BytesIO(self.data), encoding, errors="replace", newline="")
+        # Ids that differ only in bytes which this encoding lacks must stay different.
+        text = io.TextIOWrapper(io.BytesIO(self.data), encoding, "backslashreplace", newline="")
         while line := text.readline(MAX_LINE_CHARACTERS):
             if len(line) == MAX_LINE_CHARACTERS:
                 raise self.error(

@@ -13,7 +13,7 @@ from nirmill_drivers.driver import Context, Driver, Identity, Reading, Subject
 from nirmill_drivers.errors import InputError, InstrumentError, NirmillError
 from nirmill_drivers.formats.reading import read_source, spectra_files
 from nirmill_drivers.formats.source import Source
-from nirmill_drivers.instruments.recordings import FileOptions, readings
+from nirmill_drivers.instruments.recordings import FileOptions, readings, with_keys
 from nirmill_drivers.options import Between, parse_options
 from nirmill_drivers.spectra import Spectra
 
@@ -45,6 +45,7 @@ class _Version(NamedTuple):
 class _File:
     version: _Version
     # On our own clock, since a file server's may be wrong.
+    found_at: float
     due_at: float
     is_done: bool = False
     was_doubted: bool = False
@@ -58,6 +59,7 @@ class FolderDriver(Driver):
 
     def __init__(self, options: Mapping[str, Any], context: Context) -> None:
         self._options = parse_options(Options, options, "instrument", context.base_dir)
+        self._hints = self._options.hints(context)
         self._is_taken = context.is_taken
         self._files: dict[Path, _File] = {}
         self._ready = deque[tuple[Path, _File]]()
@@ -102,7 +104,7 @@ class FolderDriver(Driver):
             if version is not None:
                 is_same = path in known and known[path].version == version
                 due_at = now + self._options.settle_s
-                self._files[path] = known[path] if is_same else _File(version, due_at)
+                self._files[path] = known[path] if is_same else _File(version, now, due_at)
         due = [
             item for item in self._files.items() if not item[1].is_done and item[1].due_at <= now
         ]
@@ -120,12 +122,17 @@ class FolderDriver(Driver):
                 return
             file.was_reported = True
             raise
+        batch_key = hashlib.sha256(source.data).hexdigest()[:32]
+        # One file is read in any case, to learn how many points are usual.
+        is_known = self._usual_points and self._is_taken(batch_key)
         file.is_done = True
+        if is_known:
+            return
         try:
-            parts = read_source(replace(source, stem=_UNNAMED), self._options.hints)
+            parts = read_source(replace(source, stem=_UNNAMED), self._hints)
         except NirmillError as error:
             if _Version.of(path) == file.version:
-                raise InputError(str(error)) from None
+                raise InputError(with_keys(error)) from None
             return
         if _Version.of(path) != file.version:
             return
@@ -134,7 +141,8 @@ class FolderDriver(Driver):
             file.due_at = time.monotonic() + _DOUBTFUL_REST * self._options.settle_s
             return
         self._usual_points = len(parts[-1].axis)
-        self._pending.extend(_keyed(parts, source.stem))
+        *scans, last = (replace(it, found_at=file.found_at) for it in _keyed(parts, source.stem))
+        self._pending.extend([*scans, replace(last, batch_key=batch_key)])
 
     def _may_be_unfinished(self, source: Source, last: Spectra) -> bool:
         is_text = b"\0" not in source.data[:512]

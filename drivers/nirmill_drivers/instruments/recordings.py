@@ -1,10 +1,11 @@
 """What the drivers that play files have in common."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from nirmill_drivers.driver import Reading
+from nirmill_drivers.driver import Context, Reading
 from nirmill_drivers.formats import Hints
 from nirmill_drivers.spectra import AxisUnit, Quantity, Spectra
 
@@ -15,9 +16,13 @@ class FileOptions:
     quantity: Quantity | None = None
     axis: AxisUnit | None = None
 
-    @property
-    def hints(self) -> Hints:
-        return Hints(self.quantity, self.axis)
+    def hints(self, context: Context) -> Hints:
+        return Hints(self.quantity, self.axis, context.usual_quantity, context.usual_unit)
+
+
+def with_keys(error: Exception) -> str:
+    """Word a reader's remedy for a station, which has keys in place of flags."""
+    return re.sub(r"(?<= )--(quantity|axis)\b", r"instrument.\1", str(error))
 
 
 def readings(spectra: Spectra) -> Iterator[Reading]:

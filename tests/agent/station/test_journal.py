@@ -148,3 +148,11 @@ def test_a_contradicting_receipt_moves_only_what_is_in_doubt_with_its_correction
         assert (
             len(journal.spectrum_of(journal.result_from(journal.current, 2))["absorbance"]) == 141
         )
+
+
+def test_a_receipt_may_write_its_time_in_another_notation(tmp_path):
+    with open_journal(tmp_path) as journal:
+        add_results(journal, 1, time="2027-01-02T08:15:42.310Z")
+        receipt = receipt_for(journal, 1) | {"time": "2027-01-02T09:15:42.310000+01:00"}
+        assert check_receipt(journal, receipt)
+        assert len(journal.volumes) == 1

@@ -93,8 +93,10 @@ class Uplink:
         elif self._is_leaving:
             return
         elif isinstance(event, broker.Message):
-            with suppress(MessageError, StorageError):
+            try:
                 self._on_message(event)
+            except (MessageError, StorageError) as error:
+                log.info("ignored a message on %r: %s", event.topic, error)
         elif isinstance(event, broker.Connected):
             self._on_connected(event)
         else:

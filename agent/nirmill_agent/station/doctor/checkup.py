@@ -1,7 +1,7 @@
 """The checks of a station, in order. A failure stops only those that depend on it."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from nirmill_agent.broker import BrokerSettings, Link
@@ -52,8 +52,11 @@ def examine(file: Path) -> Iterator[Finding]:
 
 
 def _configure(file: Path) -> tuple[StationConfig, Driver]:
-    config = load_config(file)
-    return config, config.create_driver()
+    config, context = load_config(file), None
+    # The runtime and the models have checks of their own.
+    with suppress(Exception):
+        context = Catalog(config).driver_context()
+    return config, config.create_driver(context)
 
 
 def _meet(

@@ -67,10 +67,9 @@ class Recorder:
             await self._commit(self._held)
 
     async def _commit(self, held: _Held) -> Result:
+        keys = filter(None, (held.reading.key, held.reading.batch_key))
         try:
-            result = self._journal.add_result(
-                held.result, held.scan, held.reading.key, **held.state
-            )
+            result = self._journal.add_result(held.result, held.scan, keys, **held.state)
         except StorageError as error:
             message = f"scanning has stopped, and one result waits in memory: {error}"
             self._alarms.set("journal", message)

@@ -118,6 +118,9 @@ class Scanner:
         if self.optics.instrument.recorded:
             # The call only waited for a file, so what was chosen meanwhile counts.
             product, began = self.labels.require_product(), time.monotonic()
+            if readings and self.config.trigger != "command":
+                # An id that came while this file settled or queued is for the next sample.
+                began = readings[0].found_at or began
         return await self._record(readings, product, began, sample) if readings else None
 
     async def _watch(self) -> bool:

@@ -3,7 +3,7 @@
 import secrets
 import sqlite3
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple, cast
@@ -96,9 +96,9 @@ class Journal:
         return volume
 
     def add_result(
-        self, result: dict[str, Any], scan: dict[str, Any], key: str | None, **state: Any
+        self, result: dict[str, Any], scan: dict[str, Any], keys: Iterable[str], **state: Any
     ) -> Result:
-        """Number and commit a result with its scan, the source's ``key`` and ``state``."""
+        """Number and commit a result with its scan, the source's ``keys`` and ``state``."""
         volume = self._growing()
         place = {**self.origin, "journal": volume.id, "seq": volume.seq + 1, "time": result["time"]}
         numbered = cast(Result, place | result | {"replayed": False})
@@ -106,8 +106,7 @@ class Journal:
         with self.store.transaction(**state) as database:
             store_result(database, numbered)
             store_spectrum(database, spectrum)
-            if key is not None:
-                database.execute("INSERT OR IGNORE INTO taken VALUES (?)", (key,))
+            database.executemany("INSERT OR IGNORE INTO taken VALUES (?)", zip(keys))
         volume.seq += 1
         messages = {"result": numbered, "spectrum": spectrum}
         self.on_commit(Record(volume.id, "results", volume.seq, messages))

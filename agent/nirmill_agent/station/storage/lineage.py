@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from nirmill_agent.messages import Event, Place, Receipt
+from nirmill_agent.messages import Event, Place, Receipt, parse_time
 from nirmill_agent.output import replacing
 from nirmill_agent.records import store_event, store_result, store_spectrum
 from nirmill_agent.station.storage.journal import IN_VOLUME, Journal, Volume
@@ -44,8 +44,9 @@ def check_receipt(journal: Journal, receipt: Receipt) -> bool:
     if "time" not in receipt or seq == 0:
         return seq <= volume.seq
     own = journal.result_from(volume, seq)
+    # A consumer's database may give the same moment back in another notation.
     contradicted = seq > volume.seq or bool(
-        own and own["seq"] == seq and own["time"] != receipt["time"]
+        own and own["seq"] == seq and parse_time(own["time"]) != parse_time(receipt["time"])
     )
     if volume is journal.current:
         # Two histories can only part where a run began, and not before a result that both hold.
