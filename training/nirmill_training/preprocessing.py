@@ -5,6 +5,7 @@ All take (scans, channels). Derivatives and trends are per channel, not per nm.
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -31,18 +32,19 @@ class _Step(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def transform(self, X: ArrayLike) -> Floats:
         check_is_fitted(self)
-        return self._apply(validate_data(self, X, dtype=np.float64, reset=False))
+        return self.apply(validate_data(self, X, dtype=np.float64, reset=False))
 
     def _learn(self, X: Floats) -> None:
         pass
 
-    def _apply(self, X: Floats) -> Floats:
+    def apply(self, X: Floats) -> Floats:
+        """`transform` without the input checks, which would dominate a search's inner loop."""
         raise NotImplementedError
 
 
 class _LinearStep(_Step):
     def to_graph(self, signal: Signal) -> Signal:
-        return signal.then(LinearStep(self.n_features_in_, self._apply, self._emit))
+        return signal.then(LinearStep(self.n_features_in_, self.apply, self._emit))
 
     def _emit(self, graph: Graph, tensor: str) -> str:
         raise NotImplementedError
@@ -66,7 +68,7 @@ def emit_centred(graph: Graph, tensor: str) -> tuple[str, str, str]:
 class SNV(_Step):
     """Standard normal variate: zero mean and unit spread (``ddof=1``) for each scan."""
 
-    def _apply(self, X: Floats) -> Floats:
+    def apply(self, X: Floats) -> Floats:
         centred = _centred(X)
         centred /= np.sqrt(np.vecdot(centred, centred) / (X.shape[1] - 1))[:, None]
         return centred
@@ -88,7 +90,7 @@ class MSC(_Step):
         shape = _centred(self.reference_[None]).T
         self.slope_weights_ = shape / np.sum(shape**2)
 
-    def _apply(self, X: Floats) -> Floats:
+    def apply(self, X: Floats) -> Floats:
         centred = _centred(X)
         corrected: Floats = centred / (centred @ self.slope_weights_) + self.reference_.mean()
         return corrected
@@ -113,7 +115,7 @@ class Detrend(_LinearStep):
         positions = np.linspace(-1, 1, X.shape[1])
         self.basis_ = np.linalg.qr(np.vander(positions, self.degree + 1))[0]
 
-    def _apply(self, X: Floats) -> Floats:
+    def apply(self, X: Floats) -> Floats:
         return np.asarray(X - (X @ self.basis_) @ self.basis_.T)
 
     def _emit(self, graph: Graph, tensor: str) -> str:
@@ -141,11 +143,17 @@ class RangeCut(_LinearStep):
                 f"channels; choose one within {axis.min():.6g}-{axis.max():.6g} nm"
             )
 
-    def _apply(self, X: Floats) -> Floats:
+    def apply(self, X: Floats) -> Floats:
         return X[:, self.channels_]
 
     def _emit(self, graph: Graph, tensor: str) -> str:
         return graph.op("Gather", tensor, self.channels_.astype(np.int64), axis=1)
+
+
+@cache
+def _window_filters(window: int, degree: int, derivative: int) -> Floats:
+    """Column j holds the weights of output j of one window: the two ends, and the centre."""
+    return np.asarray(savgol_filter(np.eye(window), window, degree, derivative))
 
 
 class SavitzkyGolay(_LinearStep):
@@ -164,12 +172,9 @@ class SavitzkyGolay(_LinearStep):
             )
         if not 0 <= self.derivative <= self.degree:
             raise InputError(f"derivative {self.derivative} needs a degree at least as high")
-        # Column j holds the weights of output j of one window: the two ends, and the centre.
-        self.filters_ = savgol_filter(
-            np.eye(self.window), self.window, self.degree, self.derivative
-        )
+        self.filters_ = _window_filters(self.window, self.degree, self.derivative)
 
-    def _apply(self, X: Floats) -> Floats:
+    def apply(self, X: Floats) -> Floats:
         half = self.window // 2
         filtered: Floats = correlate1d(X, self.filters_[:, half], axis=1)
         filtered[:, :half] = X[:, : self.window] @ self.filters_[:, :half]

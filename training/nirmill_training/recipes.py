@@ -58,9 +58,8 @@ class Recipe:
     def apply(self, absorbance: Floats, train: Any = slice(None)) -> Floats:
         """Transform all rows, having learnt from the ``train`` rows only."""
         for step in self.steps:
-            absorbance = (
-                type(step)(**step.get_params()).fit(absorbance[train]).transform(absorbance)
-            )
+            fitted = MSC().fit(absorbance[train]) if isinstance(step, MSC) else step
+            absorbance = fitted.apply(absorbance)
         return absorbance
 
     def kept(self, wavelengths_nm: Floats) -> Floats:

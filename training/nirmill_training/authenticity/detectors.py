@@ -29,6 +29,10 @@ class Detector(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: ArrayLike, y: Any = None, groups: Indices | None = None) -> Self:
         spectra = validate_data(self, X, dtype=np.float64, ensure_min_samples=3)
+        return self.learn(spectra, np.arange(len(spectra)) if groups is None else groups)
+
+    def learn(self, spectra: Floats, groups: Indices) -> Self:
+        """`fit` without the input checks, which would dominate leaving out each sample in turn."""
         self.centre_: Floats = spectra.mean(axis=0)
         centred = spectra - self.centre_
         self.axes_: Floats | None = None
@@ -36,12 +40,15 @@ class Detector(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             # One direction must be left for the residual.
             most = max(1, min(self.n_components, min(spectra.shape) - 2))
             self.axes_ = principal_axes(centred, most)[0]
-        self._learn(*self.split(spectra), np.arange(len(spectra)) if groups is None else groups)
+        self._learn(*self.split(spectra), groups)
         return self
 
     def transform(self, X: ArrayLike) -> Floats:
         check_is_fitted(self)
-        return self._distances(*self.split(validate_data(self, X, dtype=np.float64, reset=False)))
+        return self.measure(validate_data(self, X, dtype=np.float64, reset=False))
+
+    def measure(self, spectra: Floats) -> Floats:
+        return self._distances(*self.split(spectra))
 
     def split(self, spectra: Floats) -> tuple[Floats, Floats]:
         """Return the points that the detector sees, and (scans, 0 or 1) squared residuals."""

@@ -32,11 +32,10 @@ class Part(NamedTuple):
 
     def held_out(self, genuine: Floats, groups: Indices, splits: Sequence[Split]) -> Floats:
         shared = None if self.recipe.learns else self.recipe.apply(genuine)
-        distances = []
+        detector, distances = clone(self.detector), []
         for train, test in splits:
             spectra = self.recipe.apply(genuine, train) if shared is None else shared
-            detector = clone(self.detector).fit(spectra[train], groups=groups[train])
-            distances.append(detector.transform(spectra[test]))
+            distances.append(detector.learn(spectra[train], groups[train]).measure(spectra[test]))
         return in_row_order(distances, splits)
 
 

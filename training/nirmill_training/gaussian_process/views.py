@@ -41,7 +41,6 @@ class Embedding:
 
 class View:
     def __init__(self, recipe: Recipe, absorbance: Floats) -> None:
-        self.recipe = recipe
         self.steps = recipe.pipeline()
         spectra = self.steps.fit_transform(absorbance)
         self.centre: Floats = spectra.mean(axis=0)
