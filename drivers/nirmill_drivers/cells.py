@@ -14,6 +14,7 @@ from nirmill_drivers.errors import InputError
 DecimalMark: TypeAlias = Literal[".", ","]
 
 _FORMULA = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
+_TEXT_FORMULA = re.compile(r'="([^"]*)"')
 _SIGNED = re.compile(r"[+-]?(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?")
 _SPELLINGS = {
     mark: re.compile(
@@ -48,7 +49,9 @@ def tidy(text: str) -> str:
     if not text.isascii():
         text = unicodedata.normalize("NFC", text).replace("\xa0", " ")
         text = text.replace("\u200b", "").replace("\ufeff", "")
-    return unguard(text.replace("\0", "").strip())
+    text = text.replace("\0", "").strip()
+    # Lab systems write ="00417" to make a spreadsheet keep the zeros.
+    return literal[1] if (literal := _TEXT_FORMULA.fullmatch(text)) else unguard(text)
 
 
 def plain_number(text: str, mark: DecimalMark) -> str | None:

@@ -235,3 +235,7 @@ def test_real_data_sets_read_the_same_on_their_side(shared, read, corner):
 def test_ids_in_an_unknown_code_page_stay_apart(read):
     content = "sample,1100,1102,1104\n" + "".join(f"{c}a,.1,.2,.3\n" for c in "ŤŹť")
     assert len(set(read(content.encode("cp1250")).samples)) == 3
+
+
+def test_an_id_written_as_a_text_formula_is_its_text(read):
+    assert list(read('sample,1100,1102,1104\n="00417",.1,.2,.3\n').samples) == ["00417"]

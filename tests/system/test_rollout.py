@@ -15,7 +15,7 @@ from nirmill_agent.rollout.fleet import Address, Fleet
 from nirmill_agent.rollout.signing import create_key, read_private_key, sign
 from tests.support.bench_driver import AXIS_NM, absorbance_of
 from tests.support.cli import NIRMILL, nirmill, refused, rows
-from tests.support.station import toy_model
+from tests.support.station import toy_model, use_pls_model
 from tests.support.tools import wait_until
 
 ADDRESS = Address("north-mill", "intake-1")
@@ -238,3 +238,13 @@ def test_files_are_read_as_the_configured_model_was_trained(trusting, mosquitto,
     save("after")
     station.start().wait_for(lambda health: health["seq"] == 2)
     assert [float(row["protein_nir"]) for row in station.export()] == pytest.approx([12, 13])
+
+
+def test_a_push_drops_a_target_only_if_the_slot_is_named(trusting, mosquitto, key):
+    station = trusting(mosquitto.url)
+    use_pls_model(station)
+    push = arguments("push", key, mosquitto.url, toy_model())
+    station.start()
+    assert "no longer give moisture" in failed(push)[0]["detail"]
+    nirmill(*push, "--slot", "protein")
+    assert active(station)["targets"] == ["protein"]

@@ -55,3 +55,13 @@ def test_an_id_does_not_land_on_a_file_that_was_saved_before_it(new_station):
     write_recording(inbox / "second.csv", [13])
     station.wait_for(lambda health: health["seq"] == 2)
     assert [row["sample"] for row in station.export()] == ["00001", "next truck"]
+
+
+def test_a_simulated_instrument_starts_without_a_reference_alarm(new_station):
+    station = new_station(instrument={"driver": "simulated"}).start()
+    station.wait_for(lambda health: health["scanning"])
+    assert "reference is missing" not in station.stop().log.read_text()
+
+
+def test_a_file_in_place_of_the_data_folder_is_named(new_station):
+    assert "cannot be the data_dir" in refused("run", new_station(data_dir="scans.csv").file)

@@ -151,6 +151,12 @@ class Delivery:
         if len(fitting) != 1:
             choices = (f"--product {name} --slot {slot['slot']}" for name, slot in fitting or slots)
             raise InputError(f"say which model to replace: {', or '.join(choices)}")
+        dropped = set(fitting[0][1]["targets"]) - order.outputs
+        if dropped and order.content is not None and order.slot is None:
+            raise InputError(
+                f"the station would no longer give {', '.join(sorted(dropped))}; train the model "
+                f"with every target, or agree with --slot {fitting[0][1]['slot']}"
+            )
         return fitting[0]
 
 

@@ -162,7 +162,7 @@ class Catalog:
     def _read_state(self) -> PushState:
         try:
             return msgspec.json.decode(self._state_path.read_bytes(), type=PushState)
-        except FileNotFoundError:
+        except (FileNotFoundError, NotADirectoryError):
             return PushState()
         except (msgspec.DecodeError, UnicodeError):
             raise InputError(

@@ -169,7 +169,6 @@ class References:
         )
         self._journal.add_event(event, references=stored)
         self._use(stored)
-        self.review(temperature_c)
         return message
 
     def _use(self, stored: _Stored) -> None:
