@@ -313,34 +313,6 @@ class CorrectCommand(Command):
     why: Text
 
 
-class Manifest(Origin):
-    """What a push's signature covers. "replace_own" agrees to replace an adjusted model."""
-
-    product: str
-    slot: str
-    sha256: Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
-    size: Count
-    counter: Seq
-    rollback: bool
-    replace_own: bool
-
-
-class PushCommand(Command):
-    """Offer a model. "manifest" holds the manifest's JSON, and "signature" is Ed25519."""
-
-    manifest: bytes
-    signature: bytes
-
-
-class ChunkCommand(Command):
-    """A piece of the model that was offered under "counter"."""
-
-    counter: Seq
-    offset: Count
-    data: bytes
-    last: bool
-
-
 class Reply(Identified):
     """The answer to one command; the message is for the operator."""
 

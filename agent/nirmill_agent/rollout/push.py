@@ -7,9 +7,10 @@ from typing import Literal, NamedTuple
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from nirmill_agent.broker import TooLargeError
-from nirmill_agent.messages import ActiveModel, Health, Manifest, Reply
+from nirmill_agent.messages import ActiveModel, Health, Reply
 from nirmill_agent.model_files import sha256
 from nirmill_agent.rollout.fleet import Address, Fleet, NoAnswerError
+from nirmill_agent.rollout.protocol import Manifest
 from nirmill_agent.rollout.signing import sign
 from nirmill_drivers.errors import InputError, NirmillError
 

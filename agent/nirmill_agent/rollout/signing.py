@@ -7,8 +7,9 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from nirmill_agent.messages import Manifest, encode
+from nirmill_agent.messages import encode
 from nirmill_agent.output import require_writable
+from nirmill_agent.rollout.protocol import Manifest
 from nirmill_agent.rollout.verification import MAX_KEY_BYTES, PURPOSE
 from nirmill_drivers.errors import InputError
 

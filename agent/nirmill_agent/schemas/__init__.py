@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from nirmill_agent import messages
+from nirmill_agent.rollout import protocol
 
 FOLDER = Path(__file__).parent
 
@@ -25,8 +26,8 @@ SHAPES: dict[str, type] = {
     "cmd-label": messages.LabelCommand,
     "cmd-reference": messages.ReferenceCommand,
     "cmd-correct": messages.CorrectCommand,
-    "cmd-push": messages.PushCommand,
-    "cmd-chunk": messages.ChunkCommand,
+    "cmd-push": protocol.PushCommand,
+    "cmd-chunk": protocol.ChunkCommand,
 }
 
 

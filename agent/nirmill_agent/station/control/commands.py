@@ -5,12 +5,10 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from nirmill_agent.messages import (
-    ChunkCommand,
     Command,
     CorrectCommand,
     Identified,
     LabelCommand,
-    PushCommand,
     ReferenceCommand,
     ReplayCommand,
     Reply,
@@ -18,6 +16,7 @@ from nirmill_agent.messages import (
     decode,
     encodable,
 )
+from nirmill_agent.rollout.protocol import ChunkCommand, PushCommand
 from nirmill_agent.station.control.answers import Answer, RefusalError
 from nirmill_agent.station.control.corrections import correct_sample
 from nirmill_agent.station.control.gate import Gate

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from nirmill_agent.messages import ChunkCommand, Manifest, PushCommand, decode, timestamp
+from nirmill_agent.messages import decode, timestamp
 from nirmill_agent.model import Model, ModelError
 from nirmill_agent.model.runtime import MAX_MODEL_BYTES
 from nirmill_agent.model_files import sha256
+from nirmill_agent.rollout.protocol import ChunkCommand, Manifest, PushCommand
 from nirmill_agent.rollout.verification import find_signer
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.catalog import Catalog, Slot, require_fit
