@@ -51,6 +51,8 @@ require_new_configuration() {
     local name
     [[ -f $1/station.toml ]] || fail "$1 holds no station.toml; start from deploy/station.toml"
     while IFS= read -rd '' name; do
+        [[ $name != *.pub || ! -e $1/${name%.pub}.key ]] ||
+            fail "$1/${name%.pub}.key signs models, so no station may hold it; move it away"
         [[ ! -e /etc/nirmill/$name ]] || cmp -s "$1/$name" "/etc/nirmill/$name" ||
             fail "/etc/nirmill/$name differs and is kept; change it there, and name no folder"
     done < <(files_in "$1")
@@ -124,7 +126,7 @@ import pathlib, sys
 from nirmill_agent.station import catalog, config
 sys.tracebacklimit = 0
 station = config.load_config(pathlib.Path("/etc/nirmill/station.toml"))
-station.create_driver(), catalog.Catalog(station)'
+station.create_driver(catalog.Catalog(station).driver_context())'
 )
 
 activate() {

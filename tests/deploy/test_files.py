@@ -1,6 +1,7 @@
 """The quick checks of deploy/. The slow ones are the check_*.py beside this file."""
 
 import re
+import subprocess
 import sys
 
 import pytest
@@ -38,3 +39,21 @@ def test_the_udev_rule_names_the_device_that_the_driver_opens():
 
 def test_the_shell_scripts_pass_shellcheck():
     assert not run(need_tool("shellcheck"), DEPLOY / "install.sh", CHECKOUT / ".ci" / "run").stdout
+
+
+def test_the_install_script_refuses_a_folder_with_the_signing_key(tmp_path):
+    """Only its functions are loaded, so nothing is installed."""
+    script = (DEPLOY / "install.sh").read_text()
+    names = r"say|fail|files_in|require_new_configuration"
+    functions = re.findall(rf"^(?:{names})\(\) {{(?:.*}}$|\n(?: .*\n)*}})", script, re.MULTILINE)
+    check = "\n".join([*functions, "require_new_configuration ."]).replace("/etc/", "/absent/")
+
+    def attempt():
+        return subprocess.run(["bash", "-c", check], cwd=tmp_path, capture_output=True, text=True)
+
+    for name in ("station.toml", "client.key", "rollout.pub"):
+        (tmp_path / name).touch()
+    assert attempt().returncode == 0
+    (tmp_path / "rollout.key").touch()
+    done = attempt()
+    assert (done.returncode, "rollout.key signs models" in done.stderr) == (1, True)
