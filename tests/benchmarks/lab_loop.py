@@ -13,7 +13,7 @@ from nirmill_agent.model import Model
 from nirmill_training.dataset import Dataset
 from nirmill_training.export.revision import StoredModel
 from nirmill_training.lab.selection import pick_samples
-from nirmill_training.lab.transfer import Transfer, pair_up
+from nirmill_training.lab.transfer import Transfer, pair_up, sound_scans
 from nirmill_training.methods import METHODS
 from tests.benchmarks.real_data import Workbench, errors, flagged, rms, show
 from tests.support.models import lab, quick_model, with_columns
@@ -33,7 +33,9 @@ def transfer(bench):
                 for draw in range(DRAWS):
                     shared = scans.take(np.random.default_rng(draw).permutation(len(scans))[:20])
                     values = lab(shared, "protein")[:, None]
-                    new = Dataset.build(shared, shared.wavelengths_nm, ["protein"], values)
+                    new = sound_scans(
+                        Dataset.build(shared, shared.wavelengths_nm, ["protein"], values)
+                    )
                     pairs = pair_up(new, old) if source == "shared scans" else (new, None)
                     model = Model(Transfer(stored, *pairs).model_file())
                     predictions = model.predict(test.absorbance())

@@ -147,3 +147,18 @@ def test_mistakes_are_named(command, tmp_path, options, words):
     assert words in command.refused(
         "train-authenticity", table, *options, "-o", tmp_path / "m.onnx"
     )
+
+
+def test_numbered_repeats_count_once_unless_told_otherwise(command, tmp_path):
+    bags = mixtures(6, repeats=8)
+    bags = replace(bags, samples=[f"{name}_{row % 8}" for row, name in enumerate(bags.samples)])
+    arguments = (
+        "train-authenticity",
+        write_table(tmp_path / "bags.csv", bags),
+        "-o",
+        tmp_path / "m.onnx",
+    )
+    assert "there are 6 (ids like" in command.refused(*arguments)
+    assert rows(command(*arguments, "--group", "sample"))[0]["samples"] == "48"
+    rescanned = write_table(tmp_path / "again.csv", replace(bags, values=bags.values + 1e-3))
+    assert "give new samples" in command.refused("validate", tmp_path / "m.onnx", rescanned)

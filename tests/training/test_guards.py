@@ -114,3 +114,21 @@ def test_an_export_that_differs_from_the_python_model_is_refused(monkeypatch):
     monkeypatch.setattr(PLS, "predict", lambda self, X: honest(self, X) + 1e-3)
     with pytest.raises(ExportError, match="does not equal the trained one"):
         assessment.export()
+
+
+def test_many_spiked_training_scans_do_not_blind_the_guards():
+    scans = mixtures(40)
+    values = scans.values.copy()
+    values[range(6), range(10, 70, 10)] += 0.05
+    model = Model(quick_model(replace(scans, values=values)))
+    assert sorted(model.card["training"]["left_out"]) == scans.samples[:6]
+    assert "ok" not in statuses(model, FAULTS["spike"](NEW.values))
+
+
+@pytest.mark.parametrize("method", ["pls", "auto"])
+def test_noise_free_spectra_export(method):
+    amounts = np.random.default_rng(0).uniform(1, 2, (30, 2))
+    values = amounts @ np.array([np.sin(CHANNELS / 9), np.cos(CHANNELS / 5)]) / 10 + 1
+    scans = with_columns(replace(mixtures(30), values=values), protein=amounts[:, 0])
+    (prediction,) = Model(quick_model(scans, method=method, preprocess=["raw"])).predict(values[:1])
+    assert prediction.values["protein"].value == pytest.approx(amounts[0, 0], rel=1e-3)

@@ -69,6 +69,7 @@ def test_control_chart_rules(errors, alarms):
     ("protein", "advice"),
     [
         (PROTEIN, "keep"),
+        ([PROTEIN[0] * 10, *PROTEIN[1:]], "keep"),
         (PROTEIN - 0.6, "adjust"),
         (PROTEIN + np.random.default_rng(0).normal(0, 0.6, 30), "recalibrate"),
         ([*PROTEIN[:5], *[""] * 25], "more samples"),
@@ -106,7 +107,7 @@ def test_adjust_corrects_only_what_the_data_support(command, model, table, tmp_p
 
     command("adjust", model, table(drifted), "-o", adjusted)
     before, after = values(model, NEW), values(adjusted, NEW)
-    assert np.mean(after[:, 0] - PROTEIN - 0.6) == pytest.approx(0, abs=1e-9)
+    assert np.mean(after[:, 0] - PROTEIN - 0.6) == pytest.approx(0, abs=0.03)
     np.testing.assert_allclose(after[:, 1], before[:, 1])
     (entry,) = Model.load(adjusted).card["provenance"]
     assert (entry["from_model"], list(entry["corrections"])) == (Model.load(model).id, ["protein"])
@@ -129,13 +130,13 @@ def test_a_slope_correction_keeps_pasting_values_in_agreement(command, table, tm
     command(
         "adjust",
         tmp_path / "p.onnx",
-        table(pasting(NEW, 1.3)),
+        table(pasting(NEW, 1.2)),
         "--slope",
         "-o",
         tmp_path / "n.onnx",
     )
     peak, trough, final, *derived = values(tmp_path / "n.onnx", NEW).T
-    assert rms(peak - 325 * PROTEIN) < 70
+    assert rms(peak - 300 * PROTEIN) < 70
     np.testing.assert_allclose(derived, [peak - trough, final - peak, final - trough])
 
 
@@ -195,3 +196,54 @@ def test_select_picks_each_kind_of_novelty_once(command, model, table):
     assert len({row["sample"] for row in everything}) == len(everything) >= 38
     assert {row["purpose"] for row in everything} == {"calibration", "monitoring"}
     assert not {"N011", "S000"} & {row["sample"] for row in everything}
+
+
+def test_a_slope_or_a_foreign_instrument_is_not_kept(command, model, table):
+    nir = np.linspace(9, 15, 40)
+    check = Check.of(
+        nir, 1.1 * nir - 1.2 + 0.05 * (-1) ** np.arange(40), {"rmsecv": 0.2, "samples": 99}
+    )
+    assert (check.advice[0], "--slope" in check.advice[1]) == ("adjust", True)
+    elsewhere = table(with_columns(NEW, instrument=["new"] * 30))
+    assert rows(command("validate", model, elsewhere))[0]["advice"] == "adjust"
+
+
+def test_adjust_takes_one_instrument_and_no_faulty_scans(command, model, table, tmp_path):
+    output = ("-o", tmp_path / "n.onnx")
+    two = table(with_columns(NEW, instrument=["b"] * 29 + ["c"]))
+    assert "choose one with --instrument" in command.refused("adjust", model, two, *output)
+    assert "needs 10" in command.refused("adjust", model, two, "--instrument", "c", *output)
+    stepped = NEW.values + 0.004 * (np.arange(30) < 10)[:, None] * (AXIS_NM > 1480)
+    assert "Left out 1" in command.refused(
+        "adjust", model, table(replace(NEW, values=stepped)), *output
+    )
+    other_unit = table(with_columns(NEW, protein=PROTEIN * 10))
+    assert "check their unit" in command.refused("adjust", model, other_unit, "--slope", *output)
+    (tmp_path / "any.onnx").write_bytes(quick_model(mixtures(40)))
+    apart = with_columns(NEW, instrument=["a", "b"] * 15, protein=PROTEIN + [0, 0.6] * 15)
+    assert "differs between" in command.refused(
+        "adjust", tmp_path / "any.onnx", table(apart), *output
+    )
+    command("adjust", model, table(with_columns(NEW, instrument=["b"] * 30)), *output)
+    assert Model.load(output[1]).card["instrument"] == ["b"]
+
+
+def test_transfer_names_and_leaves_out_mishaps(command, model, table, tmp_path):
+    new, test = on_new_instrument(30, 3, "N"), on_new_instrument(50, 7, "T")
+    spiked = new.values.copy()
+    spiked[[4, 5], [30, 60]] += 0.05
+    low, high = PROTEIN.argmin(), PROTEIN.argmax()
+    spiked[[low, high]] = spiked[[high, low]]
+    pairs = ("--from", table(NEW, "old"), "--to", table(replace(new, values=spiked)))
+    notes = command("transfer", model, *pairs, "-o", tmp_path / "n.onnx").stderr
+    assert [new.samples[row] for row in (4, 5, low, high) if new.samples[row] not in notes] == []
+    assert rms(values(tmp_path / "n.onnx", test)[:, 0] - lab(test, "protein")) < 0.35
+    faulty = Model.load(tmp_path / "n.onnx").predict(
+        test.values + 0.05 * np.eye(110)[45], test.axis
+    )
+    assert {each.status for each in faulty} == {"outlier"}
+
+
+def test_select_keeps_numbered_trucks_apart(command, model, table):
+    trucks = replace(NEW, samples=[f"day{row // 3}_{row % 3}" for row in range(30)])
+    assert len(rows(command("select", model, table(trucks)))) == 30

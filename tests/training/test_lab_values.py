@@ -111,3 +111,14 @@ def test_invalid_and_check_scans_are_left_out_and_products_never_mix():
     assert product_scans(export, "wheat").samples == ["a"]
     with pytest.raises(InputError, match="rice, wheat; choose one with --product"):
         product_scans(export, None)
+
+
+def test_only_the_lab_files_values_are_converted(joined):
+    text = "sample,protein,water\nnew,10,0\n"
+    values = joined(scans("old", "new", protein=[9, ""]), text, 12, moisture="water")
+    np.testing.assert_allclose(values, [9, 8.8])
+
+
+def test_a_year_that_disagrees_is_named_as_the_cause(joined):
+    with pytest.raises(InputError, match="ids match, but the site or the date"):
+        joined(scans("7", time=["2027-01-02T10:00:00Z"]), "sample,crop year,protein\n7,2026,11\n")

@@ -63,8 +63,8 @@ class Dataset:
         group: str | None = None,
     ) -> Dataset:
         absorbance = np.ascontiguousarray(scans.absorbance(wavelengths_nm))
-        repeats, groups = find_repeats(scans.samples, absorbance, lab)
-        if group is not None and group.casefold() != "sample":
+        repeats, groups = find_repeats(scans.samples, absorbance, lab, group == "sample")
+        if group is not None and group != "sample":
             groups = link(groups.tolist(), [cell or None for cell in cells(scans, group)])
         values = np.empty((len(scans), 0)) if lab is None else lab
         return cls(
@@ -158,7 +158,7 @@ def training_axis(scans: Spectra, wanted: str | None) -> Floats:
     return axis
 
 
-def product_scans(scans: Spectra, product: str | None) -> Spectra:
+def product_scans(scans: Spectra, product: str | None, genuine: str | None = None) -> Spectra:
     """Keep one product's scans, without a station's invalid and check-cell ones."""
     blank = [""] * len(scans)
     status, kind, products = (
@@ -167,7 +167,9 @@ def product_scans(scans: Spectra, product: str | None) -> Spectra:
     kept = (status != "invalid") & (kind != "check")
     if not kept.all():
         note(f"Left out {np.sum(~kept)} invalid or check-cell scans.")
-    names = sorted(set(products[kept].tolist()) - {""})
+    # Other products are the known fakes, if that is how the genuine one was named.
+    is_label = (genuine or "").casefold().startswith("product=")
+    names = [] if is_label else sorted(set(products[kept].tolist()) - {""})
     if product is not None:
         kept &= (products == product) | (products == "")
     if (product is None and len(names) > 1) or (product is not None and product not in names):

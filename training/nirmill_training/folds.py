@@ -15,6 +15,7 @@ Split: TypeAlias = tuple[Indices, Indices]
 
 _REPEAT_SUFFIX = re.compile(r"(?<=.)_\d+$")
 _MOST_VALUES_PER_STEM = 5
+_MOST_SERIES = 4
 
 
 def link(*keyings: Iterable[Hashable | None]) -> Indices:
@@ -33,14 +34,14 @@ def link(*keyings: Iterable[Hashable | None]) -> Indices:
 
 
 def find_repeats(
-    samples: Sequence[str], absorbance: Floats, lab: Floats | None = None
+    samples: Sequence[str], absorbance: Floats, lab: Floats | None = None, exact_ids: bool = False
 ) -> tuple[Indices, Indices]:
     """Number the physical samples, and the groups of rows that may be one.
 
     Scans are repeats if they share an id or a spectrum, or if their ids differ only by a trailing
     ``_<digits>`` and their lab values agree. In a numbered series such as ``A_1`` to ``A_48``,
     values also agree by chance, so there only neighbours count as one sample. The groups, which
-    keep folds honest, take no such risk.
+    keep folds honest, take no such risk. Without lab values, ``exact_ids`` ignores suffixes.
     """
     keyings: list[Iterable[Hashable | None]] = [
         [sample or None for sample in samples],
@@ -48,7 +49,7 @@ def find_repeats(
     ]
     stems = sample_stems(samples, lab)
     if lab is None:
-        repeats = link(*keyings, [stem or None for stem in stems])
+        repeats = link(*keyings, [None if exact_ids else stem or None for stem in stems])
         return repeats, repeats
     bare = [_REPEAT_SUFFIX.sub("", sample) for sample in samples]
     changes = np.diff(np.nan_to_num(lab), axis=0, prepend=0).any(axis=1)
@@ -62,8 +63,10 @@ def sample_stems(samples: Sequence[str], lab: Floats | None) -> list[str]:
     stems = [_REPEAT_SUFFIX.sub("", sample) for sample in samples]
     kinds = samples if lab is None else [row.tobytes() for row in np.nan_to_num(lab)]
     per_stem = Counter(stem for stem, _ in set(zip(stems, kinds, strict=True)))
-    # Without lab values, all that marks repeats is that there are more stems than scans of one.
-    most = len(per_stem) if lab is None else _MOST_VALUES_PER_STEM
+    most = _MOST_VALUES_PER_STEM
+    if lab is None:
+        # A few stems name brands or batches; many name samples.
+        most = len(samples) if len(per_stem) > _MOST_SERIES else len(per_stem)
     return [
         stem if per_stem[stem] <= most else sample
         for stem, sample in zip(stems, samples, strict=True)

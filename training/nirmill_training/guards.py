@@ -35,7 +35,9 @@ DISTANCES = {
     "level": Flag.LEVEL,
 }
 # The limits that operators know for GH and NH, and five standard deviations for the level.
-_LEAST_LIMITS = np.array([3.0, 1.0, 0.0, 0.0, 25.0])
+_LEAST_LIMITS = np.array([3.0, 1.0, 1e-3, 1e-3, 25.0])
+# Added to every distance, so that on noise-free spectra none consists of rounding alone.
+_GRAIN = 1e-6
 _LEADING = 8
 _COMPONENTS = 24
 _NEIGHBOURS = 1000
@@ -120,7 +122,7 @@ class Guard:
             left.max(axis=1),
             np.sum(((levels - self.level_centre) / self.level_spread) ** 2, axis=1),
         ]
-        return np.column_stack(distances), leading
+        return np.column_stack(distances) + _GRAIN, leading
 
     def emit(self, graph: Graph, absorbance: str) -> tuple[str, str]:
         """As `measure`, with NaN distances for a flat or non-finite scan."""
@@ -159,7 +161,7 @@ class Guard:
         sums[:k, :2] = sums[-3, 1] = 1 / k
         sums[k:n_components, 2] = sums[-2, 2] = sums[-1, 3] = 1
         sums[-5:-3, 4] = self.level_spread**-2
-        return op("MatMul", parts, sums), leading
+        return op("Gemm", parts, sums, [_GRAIN]), leading
 
 
 def _n_components(absorbance: Floats, groups: Indices) -> int:
@@ -185,10 +187,10 @@ def _fit_weighted(absorbance: Floats, groups: Indices) -> Guard:
     return Guard.fit(absorbance, groups, ordinary / np.maximum(noise, ordinary))
 
 
-def limits_from(held_out: Floats) -> Floats:
+def limits_from(held_out: Floats, upper: float = 0.9) -> Floats:
     """Extend the bulk of the held-out distances to a limit, which a few bad scans cannot move."""
-    middle, upper = np.quantile(np.log(held_out + 1e-12), [0.5, 0.9], axis=0)
-    spread = (upper - middle) / stats.norm.ppf(0.9)
+    middle, high = np.quantile(np.log(held_out + 1e-12), [0.5, upper], axis=0)
+    spread = (high - middle) / stats.norm.ppf(upper)
     # Student's bound, since two quantiles tell about as much as a third of the scans would.
     reach = stats.t.isf(_TAIL, max(5, len(held_out) // 3))
     limits: Floats = np.maximum(np.exp(middle + reach * spread), _LEAST_LIMITS)

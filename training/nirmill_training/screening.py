@@ -18,6 +18,9 @@ from nirmill_training.wording import figure
 # Multiples of a guard's limit.
 _CORRUPT = 8.0
 _UNUSUAL = 2.0
+_MOST_CORRUPT = 0.25
+_ROUNDS = 4
+_MASKED_ROOM = 20.0
 # Robust standard deviations of the held-out error.
 _DOUBTFUL = 3.5
 _MOST_SHARE = 0.03
@@ -37,22 +40,27 @@ class Screened:
 
 def screen_scans(data: Dataset, seed: int) -> Screened:
     data, suspects = data.without_unusable()
-    allowed = max(2, int(_MOST_SHARE * len(data)))
-    while True:
+    least_kept = (1 - _MOST_CORRUPT) * len(data)
+    for rounds_left in reversed(range(_ROUNDS)):
         guard, distances = fit_guard(data.absorbance, data.groups, seed)
-        excess = distances / limits_from(distances)
+        excess = _excess(distances)
         worst = excess.max(axis=1)
-        corrupt = np.flatnonzero(worst > _CORRUPT)
-        # Many far scans are a second kind of sample, not accidents.
-        if not 0 < len(corrupt) <= allowed:
+        good = worst <= _CORRUPT
+        if good.all() or good.sum() < least_kept or not rounds_left:
             break
-        allowed -= len(corrupt)
-        suspects += [_far(data, row, excess[row], left_out=True) for row in corrupt.tolist()]
-        data = data.take(worst <= _CORRUPT)
+        suspects += [_far(data, row, excess[row], True) for row in np.flatnonzero(~good).tolist()]
+        data = data.take(good)
     suspects += [
         _far(data, row, excess[row], False) for row in np.flatnonzero(worst > _UNUSUAL).tolist()
     ]
     return Screened(data, guard, distances, suspects)
+
+
+def _excess(distances: Floats) -> Floats:
+    """Return held-out distances as multiples of their limits."""
+    # Where over a tenth of the scans are bad, they lift the usual limits themselves.
+    unmoved = _MASKED_ROOM * limits_from(distances, upper=0.7)
+    return distances / np.minimum(limits_from(distances), unmoved)
 
 
 def _far(data: Dataset, row: int, excess: Floats, left_out: bool) -> Suspect:

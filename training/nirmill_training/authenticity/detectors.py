@@ -21,6 +21,8 @@ from nirmill_training.decomposition import principal_axes
 from nirmill_training.export.graph import Affine, Graph, Signal
 
 _TINY = 1e-300
+# Far below any noise: the residual of noise-free spectra must not be rounding alone.
+_ROUNDING = 1e-20
 _MOST_AXES = 100
 
 
@@ -56,7 +58,9 @@ class Detector(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         if self.axes_ is None:
             return centred, centred[:, :0]
         points = centred @ self.axes_
-        return points, np.sum((centred - points @ self.axes_.T) ** 2, axis=1, keepdims=True)
+        return points, np.sum(
+            (centred - points @ self.axes_.T) ** 2, axis=1, keepdims=True
+        ) + _ROUNDING
 
     def to_graph(self, signal: Signal) -> Signal:
         graph = signal.graph
@@ -65,7 +69,7 @@ class Detector(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         if self.axes_ is not None:
             points = graph.op("MatMul", centred, self.axes_)
             left = graph.op("Gemm", points, -self.axes_.T, centred)
-            residuals = [graph.reduce("ReduceSumSquare", left)]
+            residuals = [graph.op("Add", graph.reduce("ReduceSumSquare", left), _ROUNDING)]
         return Signal(graph, self._emit_distances(graph, points, residuals))
 
     def _distances(self, points: Floats, residuals: Floats) -> Floats:

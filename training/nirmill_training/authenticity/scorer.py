@@ -84,7 +84,7 @@ class Scorer:
     def set_limit(self, held_out: Floats, groups: Indices, false_reject_rate: float) -> None:
         """Scale so that this share of new genuine samples scores above 1."""
         middle, upper = np.quantile(held_out, [0.5, 0.9], axis=0)
-        reach = upper - middle + 1e-100
+        reach = upper - middle + 1e-3 * middle
         self.slopes = reach[0] / reach
         self.offsets = middle[0] - middle * self.slopes
         limit = exceedance_limit(self.score(held_out), groups, false_reject_rate)

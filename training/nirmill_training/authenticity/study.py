@@ -148,9 +148,14 @@ def require_genuine(labelled: Labelled, rule: str | None, rate: float) -> None:
         raise InputError(f"{scans.origin}: no row has {rule}; that column holds: {values}")
     n = count(labelled.data.groups[labelled.is_genuine])
     if n < (needed := max(MIN_SAMPLES, samples_needed(rate))):
+        merged = n < len(
+            {labelled.data.samples[row] for row in np.flatnonzero(labelled.is_genuine).tolist()}
+        )
         raise InputError(
             f"{scans.origin}: a false-reject rate of {rate * 100:g}% needs at least {needed} "
-            f"independent genuine samples, and there are {n}; scan more samples"
+            f"independent genuine samples, and there are {n}"
+            + (" (ids like X_1 and X_2 count once, but not with --group sample)" if merged else "")
+            + "; scan more samples"
             + (
                 f", or pass --false-reject {np.ceil(100 / (n + 1)) / 100:g}"
                 if n >= MIN_SAMPLES

@@ -5,12 +5,12 @@ from typing import Annotated
 import typer
 
 from nirmill_agent.commands.options import AxisOption, Data, ModelFile, QuantityOption
-from nirmill_agent.output import note, print_table
+from nirmill_agent.output import print_table
 from nirmill_drivers.errors import InputError
 from nirmill_training.commands import options
 from nirmill_training.export.revision import StoredModel
 from nirmill_training.lab.adjustment import Correction, adjust_model
-from nirmill_training.lab.evidence import Evidence, independent, read_scans, targets_of
+from nirmill_training.lab.evidence import independent, one_instrument, read_scans, targets_of
 from nirmill_training.lab.values import LabSource
 from nirmill_training.targets import labelled
 
@@ -21,6 +21,7 @@ def adjust(
     output: options.Output,
     lab: options.LabOption = None,
     slope: Annotated[bool, typer.Option("--slope", help="Correct the slope too.")] = False,
+    instrument: options.InstrumentOption = None,
     product: options.ProductOption = None,
     rvu: options.RvuOption = False,
     lab_moisture: options.LabMoistureOption = None,
@@ -33,12 +34,10 @@ def adjust(
     model = stored.model
     if not model.targets:
         raise InputError(f"{model_file}: an authenticity model has no bias; see nirmill transfer")
-    scans = read_scans(model.card, data, quantity, axis, product)
+    scans = one_instrument(model, read_scans(model.card, data, quantity, axis, product), instrument)
     source = LabSource(lab, rvu, lab_moisture, needs_all=False)
     dataset = labelled(scans, model.wavelengths_nm, targets_of(model.card), source)
     dataset = independent(dataset.with_lab_values(), model)
     content, corrections = adjust_model(stored, dataset, slope)
     options.write_model(output, content)
-    if Evidence.gather(model, dataset).flagged.mean() > 0.5:
-        note("The guards flag most of these scans, and still will; see nirmill transfer.")
     print_table(Correction._fields, corrections)

@@ -32,6 +32,9 @@ LabMoistureOption = Annotated[
 ProductOption = Annotated[
     str | None, typer.Option("--product", help="Use only this product's scans from an export.")
 ]
+InstrumentOption = Annotated[
+    str | None, typer.Option("--instrument", help="Use only this instrument's scans.")
+]
 PreprocessOption = Annotated[
     list[str] | None,
     typer.Option(

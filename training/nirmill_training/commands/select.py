@@ -28,7 +28,7 @@ def select(
     """List the samples most worth sending to the lab, the most valuable first."""
     model = Model.load(model_file)
     scans = read_scans(model.card, data, quantity, axis, product)
-    candidates = independent(Dataset.build(scans, model.wavelengths_nm), model)
+    candidates = independent(Dataset.build(scans, model.wavelengths_nm, group="sample"), model)
     if count + random > candidates.n_samples:
         random = candidates.n_samples * random // (count + random)
         note(f"There are only {candidates.n_samples} samples to choose from.")

@@ -61,7 +61,7 @@ def train_authenticity(
     if components and names == ["auto"]:
         raise InputError("--components does not apply to --method auto; name another method")
 
-    scans = product_scans(read_spectra(data, Hints(quantity, axis)), product)
+    scans = product_scans(read_spectra(data, Hints(quantity, axis)), product, genuine)
     wavelengths_nm = training_axis(scans, wavelengths)
     scans, is_genuine = genuine_rows(scans, genuine)
     training, test_set = (
@@ -74,7 +74,7 @@ def train_authenticity(
         require_genuine(training, genuine, false_reject)
     elif test:
         read = read_spectra(test, Hints(quantity, axis, scans.quantity, scans.unit))
-        read, is_genuine = genuine_rows(product_scans(read, product), genuine)
+        read, is_genuine = genuine_rows(product_scans(read, product, genuine), genuine)
         test_set = _unseen(Labelled(Dataset.build(read, wavelengths_nm), is_genuine), training)
     methods = [
         OneClassMethod(

@@ -12,8 +12,8 @@ from nirmill_drivers.formats import Hints, read_spectra
 from nirmill_training.commands import options
 from nirmill_training.dataset import Dataset, product_scans
 from nirmill_training.export.revision import StoredModel
-from nirmill_training.lab.evidence import read_scans, targets_of
-from nirmill_training.lab.transfer import Transfer, pair_up, transfer_axis
+from nirmill_training.lab.evidence import one_instrument, read_scans, targets_of
+from nirmill_training.lab.transfer import Transfer, pair_up, sound_scans, transfer_axis
 from nirmill_training.lab.values import LabSource
 from nirmill_training.targets import labelled
 
@@ -29,6 +29,7 @@ def transfer(
         ),
     ] = None,
     lab: options.LabOption = None,
+    instrument: options.InstrumentOption = None,
     product: options.ProductOption = None,
     rvu: options.RvuOption = False,
     lab_moisture: options.LabMoistureOption = None,
@@ -42,19 +43,22 @@ def transfer(
     if from_data and lab:
         raise InputError("give either --from or --lab: lab values stand in for the old instrument")
     scans = product_scans(read_spectra(to, Hints(quantity, axis)), product)
+    scans = one_instrument(model, scans, instrument)
     new_axis = transfer_axis(stored, scans)
     if from_data:
         old_scans = read_scans(model.card, from_data, None, None, product)
-        old = _usable(Dataset.build(old_scans, model.wavelengths_nm))
+        old = sound_scans(Dataset.build(old_scans, model.wavelengths_nm))
         if foreign := next(filter(None, map(model.foreign_instrument, old.instruments)), None):
             raise InputError(
                 f"--from must be the model's own instrument, but {foreign.split(';')[0]}"
             )
-        moved = Transfer(stored, *pair_up(_usable(Dataset.build(scans, new_axis)), old))
+        moved = Transfer(
+            stored, *pair_up(sound_scans(Dataset.build(scans, new_axis, group="sample")), old)
+        )
     elif model.targets:
         source = LabSource(lab, rvu, lab_moisture)
         dataset = labelled(scans, new_axis, targets_of(model.card), source)
-        moved = Transfer(stored, _usable(dataset.with_lab_values()), None)
+        moved = Transfer(stored, sound_scans(dataset.with_lab_values()), None)
     else:
         raise InputError(
             "an authenticity model needs --from: the same samples on the old instrument"
@@ -67,9 +71,3 @@ def transfer(
             for each in moved.tried
         ],
     )
-
-
-def _usable(scans: Dataset) -> Dataset:
-    usable, dropped = scans.without_unusable()
-    options.note_suspects(dropped)
-    return usable

@@ -16,10 +16,12 @@ from nirmill_training.commands import options
 from nirmill_training.dataset import Dataset
 from nirmill_training.lab.evidence import independent, read_scans, targets_of
 from nirmill_training.lab.review import FIGURES, comparisons, review
-from nirmill_training.lab.values import LabSource
+from nirmill_training.lab.values import LabSource, find_column
 from nirmill_training.report.validation import validation_report
 from nirmill_training.targets import labelled
 from nirmill_training.wording import listing
+
+_FAKES_TO_CATCH = 0.8
 
 
 def validate(
@@ -51,7 +53,7 @@ def validate(
         )
     scans = read_scans(model.card, data, quantity, axis, product)
     if not model.targets:
-        _validate_authenticity(models, scans, genuine or model.card["authenticity"]["genuine"])
+        _validate_authenticity(models, scans, genuine)
         return
     report = report or model_file.with_suffix(".validation.html")
     if report.suffix.lower() != ".html":
@@ -67,7 +69,7 @@ def validate(
 
     note("Errors are NIR minus lab: a positive bias means that NIR reads high.")
     for finding in findings:
-        note(f"{finding.title}: {': '.join(finding.check.advice)}.")
+        note(f"{finding.title}: {': '.join(finding.advice)}.")
         for rule, samples in finding.alarms_by_rule.items():
             note(f"  Control chart alarm, {rule}: {listing(samples)}")
     for line in (*verdicts, f"The control chart is in {report}."):
@@ -79,6 +81,11 @@ def validate(
 
 
 def _validate_authenticity(models: Sequence[Model], scans: Spectra, genuine: str | None) -> None:
+    trained_on = models[0].card["authenticity"]["genuine"]
+    if genuine is None and trained_on and find_column(scans, trained_on.partition("=")[0].strip()):
+        genuine = trained_on
+    if genuine is None:
+        note("Every scan is taken to be genuine; if not, say which are with --genuine.")
     scans, is_genuine = genuine_rows(scans, genuine)
     dataset = independent(Dataset.build(scans, models[0].wavelengths_nm), *models)
     rows = []
@@ -89,8 +96,10 @@ def _validate_authenticity(models: Sequence[Model], scans: Spectra, genuine: str
         outcome = Outcome.of(dict(zip(names, outputs, strict=True)), judged)
         rows += [[model.name, *row] for row in outcome.rows()]
         promised = 1 - model.card["authenticity"]["false_reject_rate"]
-        if outcome.sensitivity:
-            holds = outcome.sensitivity.high >= promised
-            advice = "keep" if holds else "recalibrate: it rejects too many genuine samples"
-            note(f"{model.name}: {advice}.")
+        advice = "keep"
+        if outcome.sensitivity and outcome.sensitivity.high < promised:
+            advice = "recalibrate: it rejects too many genuine samples"
+        elif outcome.specificity and outcome.specificity.high < _FAKES_TO_CATCH:
+            advice = "recalibrate: it misses many of these fakes; train again with them"
+        note(f"{model.name}: {advice}.")
     print_table(["model", *Outcome.COLUMNS], rows)

@@ -63,16 +63,15 @@ def training_record(data: Dataset, suspects: Sequence[Suspect] = ()) -> Training
 
 def _sample_hashes(data: Dataset) -> list[set[str]]:
     """An id alone may be reused next year; with the same lab value it is the same sample."""
-    return [
-        {
-            text_hash(f"{sample}\n{target}\n{value:.5g}")
-            for target, value in zip(data.targets, values, strict=True)
-            if np.isfinite(value) and sample
-        }
-        for sample, values in zip(
-            sample_stems(data.samples, data.lab), data.lab.tolist(), strict=True
-        )
-    ]
+    stems = sample_stems(data.samples, data.lab)
+    hashes = []
+    for *names, values in zip(data.samples, stems, data.lab.tolist(), strict=True):
+        known = zip(data.targets, values, strict=True)
+        facts = [f"{target}\n{value:.5g}" for target, value in known if np.isfinite(value)]
+        if not data.targets:
+            names, facts = names[:1], [""]
+        hashes.append({text_hash(f"{name}\n{fact}") for name in names for fact in facts})
+    return hashes
 
 
 def seen_in_training(training: Training, data: Dataset) -> Mask:

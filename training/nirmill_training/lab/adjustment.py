@@ -6,8 +6,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy import stats
 
-from nirmill_agent.model import TargetCard
+from nirmill_agent.model import Model, TargetCard
+from nirmill_agent.output import note
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.errors import InputError
 from nirmill_training.dataset import Dataset
@@ -15,12 +18,11 @@ from nirmill_training.export.revision import StoredModel
 from nirmill_training.intervals import half_width
 from nirmill_training.lab.checks import MIN_FOR_BIAS, MIN_FOR_SLOPE, Check
 from nirmill_training.lab.correction import corrected_head, require_useful, revised_card
-from nirmill_training.lab.evidence import Evidence
+from nirmill_training.lab.evidence import Evidence, gross
 from nirmill_training.metrics import rms
 from nirmill_training.wording import figure, listing
 
-# Robust standard deviations from the median error: a typo, not drift.
-_MISTYPED = 6.0
+_PLAUSIBLE_SLOPES = (0.5, 2.0)
 
 
 class Correction(NamedTuple):
@@ -41,6 +43,7 @@ def adjust_model(
     stored: StoredModel, data: Dataset, with_slope: bool
 ) -> tuple[bytes, list[Correction]]:
     """Return the adjusted file. Its intervals widen if these samples err more than they allow."""
+    data = _without_flagged(stored.model, data)
     evidence = Evidence.gather(stored.model, data)
     cards = stored.card["targets"]
     corrections = [
@@ -80,22 +83,43 @@ def adjust_model(
     return stored.revised(card, head, data.absorbance), corrections
 
 
+def _without_flagged(model: Model, data: Dataset) -> Dataset:
+    """A few flagged scans are faulty or novel; if most are, it is the instrument that differs."""
+    flagged = np.flatnonzero(model.run(data.absorbance, ["flags"])[0].any(axis=1))
+    if 2 * len(flagged) > len(data):
+        note("The guards flag most of these scans, and still will; see nirmill transfer.")
+        return data
+    if len(flagged):
+        note(f"Left out {len(flagged)} flagged scans: {listing(data.take(flagged).samples)}")
+    return data.take(np.setdiff1d(np.arange(len(data)), flagged))
+
+
 def _correction(
     name: str, card: TargetCard, evidence: Evidence, column: int, with_slope: bool
 ) -> Correction:
     nir, lab = evidence.nir[:, column], evidence.lab[:, column]
     if (n := int(np.isfinite(lab).sum())) < MIN_FOR_BIAS:
         return Correction(name, n, 1.0, 0.0, f"{n} samples, and bias needs {MIN_FOR_BIAS}")
-    off = np.abs(nir - lab - np.nanmedian(nir - lab))
-    scale = max(1.48 * float(np.nanmedian(off)), card["rmsecv"])
-    if (mistyped := off > _MISTYPED * scale).any():
+    if (mistyped := gross(nir - lab, card["rmsecv"])).any():
         samples = listing([evidence.samples[row] for row in np.flatnonzero(mistyped)])
         raise InputError(
             f"'{name}' of {samples} is far further off than the other samples', and would bend the "
             "correction; check that scan and lab value, and correct or remove the row"
         )
+    _require_one_bias(name, nir - lab, np.array(evidence.instruments))
+    low, high = card["range"]
+    if not low - card["rmsecv"] <= np.nanmedian(lab) <= high + card["rmsecv"]:
+        raise InputError(
+            f"most lab values of '{name}' are outside the model's range of {figure(low)} to "
+            f"{figure(high)}; check their unit and moisture basis, or train again with them"
+        )
     check = Check.of(nir[np.isfinite(lab)], lab[np.isfinite(lab)], card)
-    if with_slope and check.has_slope and check.slope > 0:
+    if with_slope and check.has_slope:
+        if not _PLAUSIBLE_SLOPES[0] <= check.slope <= _PLAUSIBLE_SLOPES[1]:
+            raise InputError(
+                f"a slope of {figure(check.slope)} for '{name}' is no drift; "
+                "check the lab's values and their unit, or train again with them"
+            )
         return Correction(name, n, check.slope, check.intercept, "the slope differs from 1")
     declined = ""
     if with_slope:
@@ -105,6 +129,16 @@ def _correction(
     if check.has_bias:
         return Correction(name, n, 1.0, -check.bias, f"{bias} is significant")
     return Correction(name, n, 1.0, 0.0, f"{bias} is within chance, ±{figure(check.bias_limit)}")
+
+
+def _require_one_bias(name: str, errors: Floats, instruments: NDArray[np.str_]) -> None:
+    apart = [errors[(instruments == each) & np.isfinite(errors)] for each in np.unique(instruments)]
+    judged = [each for each in apart if len(each) >= MIN_FOR_BIAS // 2]
+    if len(judged) > 1 and stats.f_oneway(*judged).pvalue < 0.01:
+        raise InputError(
+            f"the bias of '{name}' differs between these instruments; "
+            "adjust for each in turn, with --instrument"
+        )
 
 
 def _errors_to_expect(errors: Floats, card: TargetCard) -> tuple[float, float]:

@@ -21,6 +21,8 @@ ALPHA = 0.05
 MIN_FOR_BIAS = 10
 MIN_FOR_SLOPE = 20
 _RUN = 9
+# Among many samples even a harmless slope is significant.
+_WORTH_A_SLOPE = 0.9
 
 Advice = Literal["keep", "adjust", "recalibrate", "more samples"]
 
@@ -103,6 +105,11 @@ class Check:
                     f", from a slope of {figure(self.slope)} (adjust --slope can bridge the wait)"
                 )
             return "recalibrate", f"{why}; train again with these samples added"
+        if self.has_slope and self.sep_after_slope < _WORTH_A_SLOPE * self.sep:
+            return "adjust", (
+                f"the slope is {figure(self.slope)}, further from 1 than chance allows; "
+                "run nirmill adjust --slope, and plan to recalibrate"
+            )
         if self.has_bias:
             side = "high" if self.bias > 0 else "low"
             return "adjust", (

@@ -11,7 +11,7 @@ import numpy as np
 from nirmill_agent.model import Card, Flag, Model
 from nirmill_agent.model.files import read_for
 from nirmill_agent.output import note
-from nirmill_drivers.arrays import Floats, Indices
+from nirmill_drivers.arrays import Floats, Indices, Mask
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import join
 from nirmill_drivers.spectra import AxisUnit, Quantity, Spectra
@@ -20,6 +20,10 @@ from nirmill_training.export.model_file import seen_in_training
 from nirmill_training.folds import count, link
 from nirmill_training.metrics import group_means
 from nirmill_training.targets import Target, reported
+from nirmill_training.wording import listing
+
+# Robust standard deviations.
+_GROSS = 6.0
 
 
 def read_scans(
@@ -29,7 +33,32 @@ def read_scans(
     axis: AxisUnit | None,
     product: str | None,
 ) -> Spectra:
-    return product_scans(join(read_for(card, paths, quantity, axis)), product)
+    genuine = card.get("authenticity", {}).get("genuine")
+    return product_scans(join(read_for(card, paths, quantity, axis)), product, genuine)
+
+
+def one_instrument(model: Model, scans: Spectra, instrument: str | None) -> Spectra:
+    """Keep one instrument's scans, since each has its own bias; the model's own may mix."""
+    names = np.array(scans.columns.get("instrument", [""] * len(scans)))
+    present = sorted(set(names.tolist()) - {""})
+    if instrument is None and (
+        len(present) <= 1 or not any(map(model.foreign_instrument, present))
+    ):
+        return scans
+    if instrument not in present:
+        raise InputError(
+            f"{scans.origin}: a correction is for one instrument, and those here are: "
+            f"{listing(present) or 'not named'}; choose one with --instrument"
+        )
+    return scans.take(names == instrument)
+
+
+def gross(errors: Floats, expected: float) -> Mask:
+    """Mark the errors so far from all the others that they are typos or mix-ups, not drift."""
+    if not np.isfinite(errors).any():
+        return np.zeros(len(errors), dtype=bool)
+    off = np.abs(errors - np.nanmedian(errors))
+    return np.asarray(off > _GROSS * max(1.48 * float(np.nanmedian(off)), expected))
 
 
 def targets_of(card: Card) -> list[Target]:

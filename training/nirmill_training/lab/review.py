@@ -13,9 +13,16 @@ from nirmill_agent.output import Cell
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.errors import InputError
 from nirmill_training.dataset import Dataset
-from nirmill_training.lab.checks import ALPHA, MIN_FOR_BIAS, Check, chart_alarms, difference_p
-from nirmill_training.lab.evidence import Evidence
-from nirmill_training.wording import figure
+from nirmill_training.lab.checks import (
+    ALPHA,
+    MIN_FOR_BIAS,
+    Advice,
+    Check,
+    chart_alarms,
+    difference_p,
+)
+from nirmill_training.lab.evidence import Evidence, gross
+from nirmill_training.wording import figure, listing
 
 FIGURES = (
     *("n", "rmsep", "bias", "bias_limit", "bias_p", "sep", "sep_limit", "sep_p"),
@@ -35,11 +42,27 @@ class Finding:
     nir: Floats
     lab: Floats
     check: Check
+    is_foreign: bool
 
     @property
     def title(self) -> str:
         where = f" on {self.instrument}" if self.instrument else ""
         return f"{self.target}{where} ({self.model.name})"
+
+    @property
+    def advice(self) -> tuple[Advice, str]:
+        """The figures count every sample, but one typo must not call for a new calibration."""
+        advice, why = self.check.advice
+        mistyped = gross(self.nir - self.lab, self.check.expected)
+        if mistyped.any() and (~mistyped).sum() >= _MIN_SAMPLES:
+            card = self.model.card["targets"][self.target]
+            rest = Check.of(self.nir[~mistyped], self.lab[~mistyped], card, self.check.flagged)
+            samples = listing([self.samples[row] for row in np.flatnonzero(mistyped)])
+            advice, why = rest.advice
+            why = f"first check scan and lab value of {samples}, far off the rest; else {why}"
+        if advice == "keep" and self.is_foreign:
+            return "adjust", f"{why}, but the model gives no pass on this instrument until adjusted"
+        return advice, why
 
     @property
     def alarms(self) -> dict[int, str]:
@@ -55,7 +78,7 @@ class Finding:
     def row(self) -> list[Cell]:
         figures = [getattr(self.check, name) for name in FIGURES]
         names = [self.target, self.model.id, self.instrument]
-        return [*names, *figures, len(self.alarms), self.check.advice[0]]
+        return [*names, *figures, len(self.alarms), self.advice[0]]
 
 
 def review(model: Model, data: Dataset) -> list[Finding]:
@@ -73,7 +96,10 @@ def review(model: Model, data: Dataset) -> list[Finding]:
                 nir, lab = evidence.nir[rows, column], evidence.lab[rows, column]
                 check = Check.of(nir, lab, card, float(evidence.flagged[rows].mean()))
                 samples = [evidence.samples[row] for row in rows]
-                findings.append(Finding(model, target, instrument, samples, nir, lab, check))
+                is_foreign = any(map(model.foreign_instrument, instruments[rows].tolist()))
+                findings.append(
+                    Finding(model, target, instrument, samples, nir, lab, check, is_foreign)
+                )
     if not findings:
         raise InputError(
             f"{data.scans.origin}: fewer than {_MIN_SAMPLES} new samples have a lab value; "

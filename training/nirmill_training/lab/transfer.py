@@ -16,7 +16,7 @@ from nirmill_training.folds import count, grouped_folds
 from nirmill_training.guards import limits_from
 from nirmill_training.intervals import half_width, spread_widths
 from nirmill_training.lab.correction import corrected_head, require_useful, revised_card
-from nirmill_training.lab.evidence import targets_of
+from nirmill_training.lab.evidence import gross, targets_of
 from nirmill_training.lab.standardisation import (
     STANDARDISATIONS,
     Population,
@@ -24,6 +24,7 @@ from nirmill_training.lab.standardisation import (
     fit_map,
 )
 from nirmill_training.metrics import group_means
+from nirmill_training.screening import screen_scans
 from nirmill_training.targets import fitted_names, reported
 from nirmill_training.wording import listing
 
@@ -69,6 +70,18 @@ def transfer_axis(stored: StoredModel, scans: Spectra) -> Floats:
     return have[start : np.searchsorted(have, need[-1] - AXIS_TOLERANCE_NM) + 1]
 
 
+def sound_scans(scans: Dataset) -> Dataset:
+    """Name and leave out the scans that are corrupt beside their own instrument's others."""
+    kept, suspects = scans.without_unusable()
+    if count(kept.groups) >= MIN_SHARED:
+        screened = screen_scans(scans, seed=0)
+        kept, suspects = screened.data, screened.suspects
+    for suspect in suspects:
+        if suspect.left_out:
+            note(f"Left out {suspect.sample}: {suspect.reason}.")
+    return kept
+
+
 def pair_up(new: Dataset, old: Dataset) -> tuple[Dataset, Floats]:
     """Return the new scans that have a partner, and the mean old scan of each one's sample."""
     names, index = np.unique(old.samples, return_inverse=True)
@@ -103,10 +116,27 @@ class Transfer:
         axis = new.wavelengths_nm
         self._resampling = resample(axis, np.eye(len(axis)), stored.model.wavelengths_nm)
         self._usual = Population.from_constants(stored.constants, new.absorbance @ self._resampling)
+        self._drop_mishaps()
         self.tried = [self._try(k) for k in STANDARDISATIONS if old is not None or not k.aligns]
         errors = np.array([each.rmse for each in self.tried]) + 1e-12
         loss = np.mean(errors / errors.min(axis=0), axis=1)
         self.chosen = self.tried[int(np.argmax(loss <= _GOOD_ENOUGH * loss.min()))]
+
+    def _drop_mishaps(self) -> None:
+        """A swapped id or a typo among so few samples would bend everything."""
+        plain, new = self._try(STANDARDISATIONS[0]), self._new
+        is_bad = np.zeros(len(new), dtype=bool)
+        for errors, card in zip(
+            plain.errors.T, self._stored.card["targets"].values(), strict=False
+        ):
+            is_bad |= gross(errors, card["rmsecv"])
+        if is_bad.any():
+            names = listing(new.take(is_bad).samples)
+            if count(new.groups[~is_bad]) < MIN_SHARED:
+                raise InputError(f"{names} do not fit the other samples; check them, or scan more")
+            note(f"Left out, as they do not fit the others (wrong id or lab value?): {names}")
+            self._new, self._wanted = new.take(~is_bad), self._wanted[~is_bad]
+            self._old = None if self._old is None else self._old[~is_bad]
 
     def _run(self, absorbance: Floats) -> list[Floats]:
         main = "value" if self._is_regression else "score"

@@ -57,30 +57,43 @@ class LabSource:
             )
         if self.rvu and not viscosities:
             raise InputError("--rvu is for viscosities; use it with --pasting or --unit TARGET=cP")
-        fixed = self.moisture is None or re.fullmatch(r"\d+\.?\d*", self.moisture)
-        values = self._read(scans, [*names] if fixed else [*names, str(self.moisture)])
-        moisture = np.float64(self.moisture or 0) if fixed else values[:, -1].copy()
-        if np.any((moisture < 0) | (moisture >= 100)):
-            raise InputError(f"--lab-moisture {self.moisture}: moisture must be from 0 to 100%")
+        lab = None if self.file is None else read_table(self.file)
+        tables: list[Spectra | Table] = [scans] if lab is None else [scans, lab]
+        absent = [name for name in names if not any(find_column(each, name) for each in tables)]
+        if absent and (self.needs_all or len(absent) == len(names)):
+            raise no_column(tables[-1], absent[0])
+        # Beside a lab file, the scans' own values are an earlier calibration's: already converted.
+        values = _numbers(tables[-1], names)
+        moisture = self._moisture(tables[-1], values[:, rebased])
         for column, (name, basis) in enumerate(zip(names, bases, strict=True)):
             if self.rvu and name in viscosities:
                 values[:, column] *= CP_PER_RVU
             if basis is not None and rebased[column]:
                 values[:, column] *= (100 - basis) / (100 - moisture)
-        return values[:, : len(names)]
-
-    def _read(self, scans: Spectra, names: Sequence[str]) -> Floats:
-        tables: list[Spectra | Table] = [scans]
-        if self.file is not None:
-            tables.append(lab := read_table(self.file))
-        absent = [name for name in names if not any(find_column(each, name) for each in tables)]
-        for name in absent:
-            if self.needs_all or name == self.moisture or set(names) <= {*absent, self.moisture}:
-                raise no_column(tables[-1], name)
+        if lab is None:
+            return values
         own = _numbers(scans, names)
-        if self.file is None:
-            return own
-        joined = join_lab(scans, own, lab, _numbers(lab, names))
+        if (self.rvu or self.moisture) and np.isfinite(own).any():
+            note(f"Only the values in {lab.origin} were converted, not those beside the scans.")
+        return self._join(scans, own, lab, values)
+
+    def _moisture(self, table: Spectra | Table, converted: Floats) -> Floats:
+        if self.moisture is None or re.fullmatch(r"\d+\.?\d*", self.moisture):
+            moisture = np.full(len(table), float(self.moisture or 0))
+        elif find_column(table, self.moisture):
+            moisture = _numbers(table, [self.moisture])[:, 0]
+        else:
+            raise no_column(table, self.moisture)
+        if np.any((moisture < 0) | (moisture >= 100)):
+            raise InputError(f"--lab-moisture {self.moisture}: moisture must be from 0 to 100%")
+        lost = np.flatnonzero(np.isnan(moisture) & np.isfinite(converted).any(axis=1)).tolist()
+        if lost:
+            samples = listing([table.samples[row] for row in lost])
+            note(f"{len(lost)} rows have no moisture, so their values are left out: {samples}")
+        return moisture
+
+    def _join(self, scans: Spectra, own: Floats, lab: Table, values: Floats) -> Floats:
+        joined = join_lab(scans, own, lab, values)
         for ids, meaning in (
             (
                 joined.unmatched_lab_rows,
@@ -92,6 +105,11 @@ class LabSource:
         ):
             if ids:
                 note(f"{len(ids)} {meaning}: {listing(ids, 50)}")
+        if np.isnan(joined.values).all() and set(joined.unmatched_lab_rows) & set(scans.samples):
+            raise InputError(
+                f"{lab.origin}: the ids match, but the site or the date (or year) does not; "
+                "correct that column, or rename it if it means something else, such as the crop"
+            )
         if np.isnan(joined.values).all():
             raise InputError(
                 f"{lab.origin}: no lab row matches a scan. Ids are compared as text, so check for "
