@@ -4,7 +4,7 @@ PYTHON ?= python3
 # The public data sets, for the benchmarks of accuracy.
 DATA ?= ../shared/data
 # The quick ones come first. Choose some with: make bench BENCH="scan_speed chaos"
-BENCH ?= scan_speed interval_search scan_latency table_loading fleet_push hub_backlog hub_fleet \
+BENCH ?= scan_speed interval_search command_times scan_latency table_loading fleet_push hub_backlog hub_fleet \
 	chaos station_memory dashboard lab_loop accuracy
 
 BIN := .venv/bin

@@ -73,9 +73,14 @@ def guards(bench):
         test = bench.read(name)
         for fault, values in _faults(test.values).items():
             found = flagged(judge(bench.train(name, target), with_values(test, values)))
-            missed.setdefault(fault, []).extend(~found)
+            missed.setdefault(fault, []).extend(np.where(found, "", name).tolist())
     for fault, scans in missed.items():
-        show(f"{fault}: scans that read ok", f"{sum(scans)} of {len(scans)}", "0")
+        where = " ".join(sorted(set(scans)))
+        show(
+            f"{fault}: scans that read ok{where}",
+            f"{len(scans) - scans.count('')} of {len(scans)}",
+            "0",
+        )
 
 
 def _faults(values):

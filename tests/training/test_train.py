@@ -1,7 +1,6 @@
 """``train``, ``inspect`` and ``predict`` as a user meets them."""
 
 import json
-import os
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +8,8 @@ import pytest
 
 from nirmill_agent.model import Model
 from nirmill_drivers.spectra import AxisUnit, Quantity
-from tests.support.cli import nirmill, rows
+from nirmill_training import parallel
+from tests.support.cli import rows
 from tests.support.models import AXIS_NM, lab, mixtures, with_columns, write_table
 
 QUICK = ("--method", "pls", "--preprocess", "snv", "--folds", "3")
@@ -157,12 +157,14 @@ def test_a_sensor_with_few_channels_trains_by_default(command, tmp_path):
     assert (rows(done)[0]["method"], float(rows(done)[0]["r2"]) > 0.9) == ("auto", True)
 
 
-def test_the_same_seed_gives_the_same_file_on_one_core_or_two(tmp_path):
+def test_the_same_seed_gives_the_same_file_on_one_core_or_two(command, tmp_path, monkeypatch):
     table = write_table(tmp_path / "train.csv", mixtures(20))
+    monkeypatch.setattr(parallel, "_SMALL_TABLE", 0)
     for cores in "12":
-        environment = os.environ | {"LOKY_MAX_CPU_COUNT": cores}
-        arguments = ("--target", "protein", "--folds", "3", "-o", tmp_path / f"{cores}.onnx")
-        nirmill("train", table, *arguments, env=environment)
+        monkeypatch.setenv("LOKY_MAX_CPU_COUNT", cores)
+        command(
+            "train", table, "--target", "protein", "--folds", 3, "-o", tmp_path / f"{cores}.onnx"
+        )
     assert (tmp_path / "1.onnx").read_bytes() == (tmp_path / "2.onnx").read_bytes()
 
 

@@ -88,7 +88,7 @@ def run_trials(data: Dataset, plans: Mapping[Method, Mapping[str, list[Split]]])
         for trial, scheme, split in tasks
     ]
     for (trial, scheme, (_, test)), result in zip(
-        tasks, run_all(_fit_and_predict, jobs, "Fitting and validating"), strict=True
+        tasks, run_all(_fit_and_predict, jobs, data.absorbance.size), strict=True
     ):
         if isinstance(result, list):
             trial.choices = result

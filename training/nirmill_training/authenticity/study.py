@@ -192,7 +192,7 @@ def run_study(
         for each in methods
         for rows in (np.arange(len(data)), *(train for train, _ in splits))
     ]
-    results = iter(run_all(OneClassMethod.fit, jobs, "Fitting and validating"))
+    results = iter(run_all(OneClassMethod.fit, jobs, data.absorbance.size))
     head = Head(_GROSS * limits_from(screened.distances))
     test = test and test.take(test.data.usable)
     trials = []

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from onnx.numpy_helper import from_array
 
 from nirmill_drivers.arrays import Floats
 
@@ -30,6 +29,9 @@ class Graph:
         key = name or (array.dtype.str, array.shape, array.tobytes())
         if key not in self._known:
             self._known[key] = name or self._scope.get_unique_variable_name("constant")
+            # Imported here, since workers that only fit should not wait a second for onnx.
+            from onnx.numpy_helper import from_array
+
             # add_initializer would merge a named constant with any equal one.
             self._container.initializers.append(from_array(array, self._known[key]))
         return self._known[key]

@@ -1,0 +1,80 @@
+"""Makes the files that a release stores, from simulated scans, for later releases to open.
+
+Run once per release as: python -m tests.released.make VERSION. Never remake an earlier folder.
+"""
+
+import shutil
+import sqlite3
+import sys
+import tempfile
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from tests.support.cli import nirmill
+from tests.support.hub import Hub
+from tests.support.models import lab, mixtures, with_columns, write_table
+from tests.support.mosquitto import Mosquitto
+from tests.support.station import Station
+from tests.support.tools import wait_until
+
+CORRECTION = "--seq 2 --sample 00417 --why mistyped --by operator"
+
+
+def simulated(n, seed, prefix):
+    return with_columns(mixtures(n, seed, prefix=prefix), simulated=["true"] * n)
+
+
+def make_models(folder, scratch):
+    table = write_table(scratch / "train.csv", simulated(24, 0, "S"))
+    new = simulated(20, 1, "N")
+    drifted = write_table(scratch / "new.csv", with_columns(new, protein=lab(new, "protein") + 0.4))
+    other = write_table(scratch / "other.csv", replace(new, values=new.values * 1.02 + 0.01))
+    nirmill("train", table, "--target", "protein", "--unit", "%", "-o", folder / "protein.onnx")
+    nirmill("train-authenticity", table, "-o", folder / "genuine.onnx")
+    nirmill("adjust", folder / "protein.onnx", drifted, "-o", scratch / "adjusted.onnx")
+    pairs = ("--from", drifted, "--to", other)
+    nirmill("transfer", scratch / "adjusted.onnx", *pairs, "-o", folder / "moved.onnx")
+    scans = replace(simulated(4, 2, "00"), columns={"simulated": ["true"] * 4})
+    scans.values[2, 30] += 0.1
+    scans.values[3] = 0.3
+    write_table(folder / "scans.csv", scans)
+    for report in folder.glob("*.html"):
+        report.unlink()
+    for model in folder.glob("*.onnx"):
+        model.with_suffix(".csv").write_text(nirmill("predict", model, folder / "scans.csv").stdout)
+
+
+def make_databases(folder, scratch):
+    models = ["protein.onnx", "genuine.onnx"]
+    products = {"wheat": {"models": models, "limits": {"protein": {"min": 11.5}}}}
+    with (
+        Mosquitto(scratch) as broker,
+        Hub(scratch / "hub", broker.url) as hub,
+        Station(scratch / "station", broker.url) as station,
+    ):
+        for name in ("scans.csv", *models):
+            shutil.copy(folder / name, station.folder)
+        hub.start()
+        station.configure(products=products).start()
+        for _ in range(4):
+            station.scan()
+        nirmill("correct", station.file, *CORRECTION.split())
+        hub.wait_for(4)
+        wait_until(lambda: hub.export() == station.export(), "the correction")
+        station.stop()
+        hub.stop()
+    for source in (station.data / "journal.db", hub.data / "hub.db"):
+        (folder / source.stem).mkdir()
+        with closing(sqlite3.connect(source)) as database:
+            database.execute("VACUUM INTO ?", (str(folder / source.stem / source.name),))
+    shutil.copytree(station.data / "models", folder / "journal" / "models")
+    (folder / "export.csv").write_text(nirmill("export", station.data, "--spectra").stdout)
+
+
+if __name__ == "__main__":
+    target = Path(__file__).parent / sys.argv[1]
+    target.mkdir()
+    with tempfile.TemporaryDirectory() as work:
+        make_models(target, Path(work))
+        make_databases(target, Path(work))

@@ -1,0 +1,60 @@
+"""What users stored with any release opens whole in this one."""
+
+import csv
+import io
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support.cli import rows
+from tests.support.models import lab, mixtures, with_columns, write_table
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/export.csv"))
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
+def stored(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "stored")
+
+
+def assert_holds(found, path):
+    """Later releases may add columns, and another processor may round otherwise."""
+    expected = list(csv.DictReader(io.StringIO(path.read_text())))
+    assert len(found) == len(expected) > 0
+    for row, wanted in zip(found, expected, strict=True):
+        for name, cell in wanted.items():
+            if name != "reasons" and row[name] != cell:
+                assert float(row[name]) == pytest.approx(float(cell), rel=1e-6), name
+
+
+@pytest.mark.parametrize("name", ["protein", "genuine", "moved"])
+def test_models_predict_as_they_did(command, stored, name):
+    found = rows(command("predict", stored / f"{name}.onnx", stored / "scans.csv"))
+    assert_holds(found, stored / f"{name}.csv")
+
+
+def test_a_model_can_still_be_adjusted(command, stored):
+    scans = mixtures(20, seed=7, prefix="L")
+    table = write_table(stored / "lab.csv", with_columns(scans, protein=lab(scans, "protein") + 1))
+    (correction,) = rows(command("adjust", stored / "protein.onnx", table, "-o", stored / "n.onnx"))
+    assert float(correction["intercept"]) == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize("folder", ["journal", "hub"])
+def test_databases_export_as_they_did(command, stored, folder):
+    assert_holds(rows(command("export", stored / folder, "--spectra")), stored / "export.csv")
+
+
+def test_a_corrected_sample_can_still_be_traced(command, stored):
+    assert "mistyped" in command("trace", stored / "journal", "00417").stdout
+
+
+def test_a_station_and_a_hub_carry_on(stored, mosquitto, new_station, new_hub):
+    station, hub = new_station(mosquitto.url), new_hub(mosquitto.url)
+    shutil.copytree(stored / "journal", station.data)
+    shutil.copytree(stored / "hub", hub.data)
+    hub.start()
+    station.start().scan()
+    hub.wait_for(5)
+    assert [row["sample"] for row in hub.export()] == ["00000", "00417", "00002", "00003", "00001"]
