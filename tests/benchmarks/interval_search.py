@@ -27,7 +27,7 @@ UNSCALED = {"center_X": True, "center_Y": True, "scale_X": False, "scale_Y": Fal
 
 
 def problem(n_scans, n_channels):
-    rice = simulate_table("rice", samples=n_scans // 2 + 20).take(np.arange(n_scans))
+    rice = simulate_table("rice", samples=n_scans * 3 // 5).take(np.arange(n_scans))
     X = rice.absorbance(np.linspace(*rice.wavelengths_nm[[0, -1]], n_channels))
     X = X + np.random.default_rng(0).normal(0, 2e-5, X.shape)
     peak, trough, final = (lab(rice, name) for name in ("peak", "trough", "final"))

@@ -29,6 +29,7 @@ from nirmill_training.targets import fitted_names, reported
 from nirmill_training.wording import listing
 
 MIN_SHARED = 10
+_FEW_SCANS = 100
 # A simpler method wins unless it errs this much more than the best.
 _GOOD_ENOUGH = 1.05
 # Limits found from so few samples are rough, so they get some room.
@@ -152,7 +153,8 @@ class Transfer:
     def _try(self, kind: Standardisation) -> Tried:
         errors = np.empty_like(self._wanted)
         distances = np.empty((len(errors), len(self._stored.head.limits)))
-        for train, test in grouped_folds(self._new.groups, 20, seed=0):
+        n_folds = 20 if len(errors) <= _FEW_SCANS else 4
+        for train, test in grouped_folds(self._new.groups, n_folds, seed=0):
             input_map, bias = self._fit(kind, train)
             predicted, distances[test] = self._run(input_map.apply(self._new.absorbance[test]))
             errors[test] = predicted - bias - self._wanted[test]
