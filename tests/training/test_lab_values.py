@@ -72,9 +72,12 @@ def test_a_reused_id_is_refused_until_site_or_date_settles_it(
             joined(spectra, text)
 
 
-def test_last_years_lab_row_is_not_this_years_sample(joined):
+@pytest.mark.parametrize(
+    "dates", [("2025-08-02", "2026-08-02"), ("2/8/25", "2-Aug-26"), ("45871", "46236.5")]
+)
+def test_last_years_lab_row_is_not_this_years_sample(joined, dates):
     this_year = scans("7", "8", time=["2026-08-01T10:00:00Z"] * 2)
-    values = joined(this_year, "sample,date,protein\n7,2025-08-02,11\n8,2026-08-02,12\n")
+    values = joined(this_year, "sample,date,protein\n7,{},11\n8,{},12\n".format(*dates))
     np.testing.assert_array_equal(values, [NAN, 12])
 
 

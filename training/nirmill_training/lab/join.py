@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import date, timedelta
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from nirmill_drivers.spectra import Spectra
 
 # Longer than a lab takes, and shorter than the time from one harvest to the next.
 _SAME_SAMPLE_DAYS = 180
+_SPREADSHEET_EPOCH = date(1899, 12, 30)
 
 
 class _Occasion(NamedTuple):
@@ -141,10 +142,14 @@ def _column(columns: Mapping[str, Sequence[str]], *words: str) -> Sequence[str] 
 
 
 def _occasion(site: str, time: str) -> _Occasion:
-    day = None
+    place = re.sub(r"[\W_]", "", site.casefold())
+    if re.fullmatch(r"[3-6]\d{4}(\.\d*)?", time):
+        time = (_SPREADSHEET_EPOCH + timedelta(days=int(time[:5]))).isoformat()
     with suppress(ValueError):
         day = date.fromisoformat(time[:10].replace("/", "-"))
-    # 01/02/2027 could be either of two days, but its year is plain.
-    year = re.search(r"(?<!\d)(19|20)\d\d(?!\d)", time)
-    place = re.sub(r"[\W_]", "", site.casefold())
-    return _Occasion(place, day.year if day else int(year[0]) if year else None, day)
+        return _Occasion(place, day.year, day)
+    # 01/02/27 could be either of two days, but its year is plain.
+    if year := re.search(r"(?<!\d)(?:19|20)\d\d(?!\d)", time):
+        return _Occasion(place, int(year[0]), None)
+    short = re.match(r"\d\d?([./ -])\w+\1(\d\d)\b", time)
+    return _Occasion(place, 2000 + int(short[2]) if short else None, None)
