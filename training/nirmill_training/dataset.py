@@ -31,6 +31,11 @@ class Suspect(NamedTuple):
     reason: str
     left_out: bool
 
+    @property
+    def notice(self) -> str:
+        action = "Left out" if self.left_out else "Kept, but check"
+        return f"{action} {self.sample}: {self.reason}."
+
 
 @dataclass(frozen=True, eq=False)
 class Dataset:

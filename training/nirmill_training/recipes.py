@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 from sklearn.pipeline import Pipeline, make_pipeline
 
 from nirmill_drivers.arrays import Floats
@@ -52,8 +53,7 @@ class Recipe:
 
     def pipeline(self, *last: Any) -> Pipeline:
         """Return fresh, unfitted steps, followed by ``last``."""
-        steps = [type(step)(**step.get_params()) for step in self.steps]
-        return make_pipeline(*(steps + list(last) or ["passthrough"]))
+        return make_pipeline(*([*clone(self.steps), *last] or ["passthrough"]))
 
     def apply(self, absorbance: Floats, train: Any = slice(None)) -> Floats:
         """Transform all rows, having learnt from the ``train`` rows only."""
@@ -79,7 +79,7 @@ def choose_recipes(
         for text in defaults
         if all(2 * int(window) <= len(wavelengths_nm) for window in re.findall(r":(\d+)", text))
     ]
-    return [Recipe.parse(text, wavelengths_nm) for text in asked or suitable or ["raw"]]
+    return [Recipe.parse(text, wavelengths_nm) for text in asked or suitable]
 
 
 def fitting_windows(text: str, n_channels: int) -> str:

@@ -111,7 +111,6 @@ def write_with_report(output: Path, model: bytes, report: str, simulated: bool) 
 
 def note_suspects(suspects: Sequence[Suspect], most: int = 12) -> None:
     for suspect in sorted(suspects, key=lambda suspect: not suspect.left_out)[:most]:
-        action = "Left out" if suspect.left_out else "Kept, but check"
-        note(f"{action} {suspect.sample}: {suspect.reason}.")
+        note(suspect.notice)
     if len(suspects) > most:
         note(f"The report lists {len(suspects) - most} more such rows.")

@@ -79,7 +79,7 @@ def sound_scans(scans: Dataset) -> Dataset:
         kept, suspects = screened.data, screened.suspects
     for suspect in suspects:
         if suspect.left_out:
-            note(f"Left out {suspect.sample}: {suspect.reason}.")
+            note(suspect.notice)
     return kept
 
 
@@ -117,27 +117,29 @@ class Transfer:
         axis = new.wavelengths_nm
         self._resampling = resample(axis, np.eye(len(axis)), stored.model.wavelengths_nm)
         self._usual = Population.from_constants(stored.constants, new.absorbance @ self._resampling)
-        self._drop_mishaps()
-        self.tried = [self._try(k) for k in STANDARDISATIONS if old is not None or not k.aligns]
+        simplest, *others = (k for k in STANDARDISATIONS if old is not None or not k.aligns)
+        self.tried = [self._try_without_mishaps(simplest), *map(self._try, others)]
         errors = np.array([each.rmse for each in self.tried]) + 1e-12
         loss = np.mean(errors / errors.min(axis=0), axis=1)
         self.chosen = self.tried[int(np.argmax(loss <= _GOOD_ENOUGH * loss.min()))]
 
-    def _drop_mishaps(self) -> None:
-        """A swapped id or a typo among so few samples would bend everything."""
-        plain, new = self._try(STANDARDISATIONS[0]), self._new
+    def _try_without_mishaps(self, kind: Standardisation) -> Tried:
+        """A swapped id or a typo among so few samples would bend everything: drop it for good."""
+        plain, new = self._try(kind), self._new
         is_bad = np.zeros(len(new), dtype=bool)
         for errors, card in zip(
             plain.errors.T, self._stored.card["targets"].values(), strict=False
         ):
             is_bad |= gross(errors, card["rmsecv"])
-        if is_bad.any():
-            names = listing(new.take(is_bad).samples)
-            if count(new.groups[~is_bad]) < MIN_SHARED:
-                raise InputError(f"{names} do not fit the other samples; check them, or scan more")
-            note(f"Left out, as they do not fit the others (wrong id or lab value?): {names}")
-            self._new, self._wanted = new.take(~is_bad), self._wanted[~is_bad]
-            self._old = None if self._old is None else self._old[~is_bad]
+        if not is_bad.any():
+            return plain
+        names = listing(new.take(is_bad).samples)
+        if count(new.groups[~is_bad]) < MIN_SHARED:
+            raise InputError(f"{names} do not fit the other samples; check them, or scan more")
+        note(f"Left out, as they do not fit the others (wrong id or lab value?): {names}")
+        self._new, self._wanted = new.take(~is_bad), self._wanted[~is_bad]
+        self._old = None if self._old is None else self._old[~is_bad]
+        return self._try(kind)
 
     def _run(self, absorbance: Floats) -> list[Floats]:
         main = "value" if self._is_regression else "score"

@@ -40,11 +40,10 @@ class Method(ABC):
 
     name: ClassVar[str]
     title: ClassVar[str]
-    default_recipes: ClassVar[tuple[str, ...]] = SEARCHED
 
     @property
     def recipes(self) -> list[Recipe]:
-        return choose_recipes(self.preprocess, self.default_recipes, self.wavelengths_nm)
+        return choose_recipes(self.preprocess, SEARCHED, self.wavelengths_nm)
 
     def layout(self) -> tuple[int, int]:
         """Return the number of intervals to search, and how many of them one model uses."""
