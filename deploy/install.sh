@@ -70,7 +70,7 @@ fingerprint() (
 is_sound() {
     "$1/bin/python" -I -m pip check --quiet &&
         ORT_DISABLE_TELEMETRY=1 "$1/bin/python" -I -c \
-            'import onnxruntime, nirmill_agent.station.daemon, nirmill_agent.commands.hub'
+            'import onnxruntime, nirmill_agent.station.daemon, nirmill.cli.hub.hub'
 }
 
 build_release() {
@@ -123,7 +123,8 @@ can_restart_station() (
     cd /
     setpriv --reuid nirmill --regid nirmill --init-groups "$release/bin/python" -I -c '
 import pathlib, sys
-from nirmill_agent.station import catalog, config
+from nirmill_agent.station.analysis import catalog
+from nirmill_agent.station.config import settings as config
 sys.tracebacklimit = 0
 station = config.load_config(pathlib.Path("/etc/nirmill/station.toml"))
 station.create_driver(catalog.Catalog(station).driver_context())'

@@ -6,7 +6,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from nirmill_agent.broker import (
+from nirmill.demo.broker import embedded_broker
+from nirmill_agent.mqtt import (
     Acknowledged,
     BrokerError,
     BrokerSettings,
@@ -19,7 +20,6 @@ from nirmill_agent.broker import (
     Will,
 )
 from nirmill_drivers.errors import InputError
-from nirmill_training.demo.broker import embedded_broker
 from tests.support.mosquitto import Subscriber
 from tests.support.tools import free_port, wait_until
 

@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nirmill_agent.cli import COMMANDS
-from nirmill_agent.output import replacing, write_csv
+from nirmill.cli.main import COMMANDS
+from nirmill_agent.csv_table import write_csv
+from nirmill_agent.files import replacing
 from nirmill_drivers.cells import unguard
 from tests.support.cli import NIRMILL, refused
 from tests.support.models import mixtures, write_table
@@ -22,7 +23,7 @@ def test_every_command_has_help(command, name):
 
 
 def test_the_list_of_commands_loads_nothing_heavy():
-    code = "import sys, nirmill_agent.cli as c; c.main(); assert 'numpy' not in sys.modules"
+    code = "import sys, nirmill.cli.main as c; c.main(); assert 'numpy' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
 
 

@@ -5,7 +5,7 @@ import re
 
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from nirmill_agent.home_assistant import discovery
+from nirmill_agent.station.outputs.home_assistant import discovery
 from tests.support.hub import measurement, result
 from tests.support.mosquitto import Subscriber
 

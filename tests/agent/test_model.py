@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nirmill_agent.limits import Limit, parse_limits
 from nirmill_agent.model import Model, ModelError, Value
+from nirmill_agent.results.limits import Limit, parse_limits
 from nirmill_drivers.errors import InputError
 from tests.support.station import toy_model
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 import httpx
 
-from nirmill_agent.broker import Message
-from nirmill_agent.hub.intake import Intake
-from nirmill_agent.hub.store import open_store
-from nirmill_agent.messages import Topic, encode, timestamp
+from nirmill_agent.hub.ingest.intake import Intake
+from nirmill_agent.hub.store.database import open_store
+from nirmill_agent.mqtt import Message
+from nirmill_agent.protocol.wire import Topic, encode, timestamp
 from tests.support.browser import WALL, chromium
 from tests.support.hub import Hub, health, measurement, result, spectrum
 from tests.support.mosquitto import Mosquitto

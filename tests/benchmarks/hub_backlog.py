@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from nirmill_agent.broker import Message
-from nirmill_agent.records import JOURNAL_FILE, open_database, store_result, store_spectrum
+from nirmill_agent.mqtt import Message
+from nirmill_agent.records.tables import JOURNAL_FILE, open_database, store_result, store_spectrum
 from tests.support.hub import Hub, spectrum
 from tests.support.mosquitto import Mosquitto, Subscriber
 from tests.support.station import Station

@@ -11,8 +11,8 @@ import httpx
 import numpy as np
 import psutil
 
-from nirmill_agent.broker import BrokerSettings, Link, Message, Subscription
-from nirmill_agent.messages import Topic, encode, timestamp
+from nirmill_agent.mqtt import BrokerSettings, Link, Message, Subscription
+from nirmill_agent.protocol.wire import Topic, encode, timestamp
 from tests.support.hub import Hub, health, result, spectrum
 from tests.support.mosquitto import Mosquitto
 from tests.support.tools import wait_until

@@ -10,11 +10,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from nirmill_agent.model import Model
-from nirmill_training.dataset import Dataset
-from nirmill_training.export.revision import StoredModel
-from nirmill_training.lab.selection import pick_samples
-from nirmill_training.lab.transfer import Transfer, pair_up, sound_scans
-from nirmill_training.methods import METHODS
+from nirmill_training.data.dataset import Dataset
+from nirmill_training.maintenance.selection import pick_samples
+from nirmill_training.maintenance.transfer import Transfer, pair_up, sound_scans
+from nirmill_training.model_file.revision import StoredModel
+from nirmill_training.tasks.regression.methods import METHODS
 from tests.benchmarks.real_data import Workbench, errors, flagged, rms, show
 from tests.support.models import lab, quick_model, with_columns
 

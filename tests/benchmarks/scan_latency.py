@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nirmill_agent.broker import BrokerSettings, Link, Message, Subscription
+from nirmill_agent.mqtt import BrokerSettings, Link, Message, Subscription
 from tests.support.mosquitto import Mosquitto
 from tests.support.station import TOPIC, Station, use_pls_model
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from nirmill_agent.rollout.signing import create_key
+from nirmill_agent.protocol.signatures.signing import create_key
 from tests.support.cli import nirmill
 from tests.support.mosquitto import Mosquitto, Subscriber
 from tests.support.station import Station, use_pls_model

@@ -89,7 +89,7 @@ def test_a_real_model_gives_the_same_outputs(shared, arm_python, tmp_path):
     targets = ("--target", "protein", "--target", "moisture")
     nirmill("train", wheat / "train.csv", *targets, "-o", model)
     here = rows(nirmill("predict", model, wheat / "test.csv"))
-    there = rows(arm_python("-m", "nirmill_agent", "predict", model, wheat / "test.csv"))
+    there = rows(arm_python("-m", "nirmill", "predict", model, wheat / "test.csv"))
 
     assert len(here) == 45
     assert [row["status"] for row in there] == [row["status"] for row in here]

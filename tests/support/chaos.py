@@ -6,7 +6,7 @@ from collections import Counter
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
-from nirmill_agent.records import reading
+from nirmill_agent.records.tables import reading
 from nirmill_drivers.errors import InputError
 from tests.support.cli import nirmill
 from tests.support.hub import Hub

@@ -5,9 +5,9 @@ import io
 import subprocess
 import sys
 
-from nirmill_agent.cli import main
+from nirmill.cli.main import main
 
-NIRMILL = [sys.executable, "-m", "nirmill_agent"]
+NIRMILL = [sys.executable, "-m", "nirmill"]
 
 
 def nirmill(*arguments, **options):

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from nirmill_agent.messages import timestamp
+from nirmill_agent.protocol.wire import timestamp
 from tests.support.cli import NIRMILL, nirmill, rows
 from tests.support.daemon import Daemon
 from tests.support.tools import free_port, wait_until

@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from nirmill_agent.output import write_csv
+from nirmill_agent.csv_table import write_csv
 from nirmill_drivers.formats import numbers
 from nirmill_drivers.formats.writing import spectra_rows
 from nirmill_drivers.spectra import Spectra
-from nirmill_training.assessment import Assessment
-from nirmill_training.calibration import calibrate
-from nirmill_training.lab.values import LabSource
-from nirmill_training.methods import METHODS
-from nirmill_training.targets import labelled, make_targets
+from nirmill_training.data.lab_values import LabSource
+from nirmill_training.data.targets import labelled, make_targets
+from nirmill_training.tasks.regression.assessment import Assessment
+from nirmill_training.tasks.regression.calibration import calibrate
+from nirmill_training.tasks.regression.methods import METHODS
 
 AXIS_NM = np.linspace(950, 1650, 71)
 

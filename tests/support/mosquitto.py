@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from nirmill_agent.broker import BrokerSettings, Link, Message, Subscription
+from nirmill_agent.mqtt import BrokerSettings, Link, Message, Subscription
 from tests.support.daemon import Daemon
 from tests.support.tools import free_port, is_listening, need_tool, wait_until
 

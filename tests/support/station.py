@@ -10,12 +10,12 @@ import numpy as np
 import onnx
 import pytest
 
-from nirmill_agent.messages import timestamp
 from nirmill_agent.model.card import FORMAT_VERSION, METADATA_KEY
+from nirmill_agent.protocol.wire import timestamp
 from nirmill_agent.station.control.client import NotRunningError, ask
-from nirmill_agent.station.storage.journal import Journal
-from nirmill_agent.station.storage.lineage import begin_run
-from nirmill_agent.station.storage.store import Store
+from nirmill_agent.station.journal.journal import Journal
+from nirmill_agent.station.journal.lineage import begin_run
+from nirmill_agent.station.journal.store import Store
 from tests.support.bench_driver import AXIS_NM, absorbance_of
 from tests.support.cli import NIRMILL, nirmill, rows
 from tests.support.daemon import Daemon

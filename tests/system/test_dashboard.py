@@ -6,7 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from nirmill_agent.messages import timestamp
+from nirmill_agent.protocol.wire import timestamp
 from tests.support import hub as scripted
 from tests.support.browser import PHONE
 from tests.support.certificates import Authority

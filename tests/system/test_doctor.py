@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from nirmill_agent.station.config import load_config
+from nirmill_agent.station.config.settings import load_config
 from nirmill_agent.station.doctor import checkup, computer, instrument
 from nirmill_agent.station.doctor.findings import check
 from nirmill_drivers.errors import NirmillError

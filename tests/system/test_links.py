@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from nirmill_agent.broker import Acknowledged, BrokerError, BrokerSettings, Link
+from nirmill_agent.mqtt import Acknowledged, BrokerError, BrokerSettings, Link
 from tests.support.certificates import Authority
 from tests.support.cli import NIRMILL, nirmill, refused
 from tests.support.mosquitto import Mosquitto, Subscriber

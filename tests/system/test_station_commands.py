@@ -16,7 +16,8 @@ import psutil
 import pytest
 
 from nirmill_agent import schemas
-from nirmill_agent.messages import Topic, new_command, timestamp
+from nirmill_agent.protocol.commands import new_command
+from nirmill_agent.protocol.wire import Topic, timestamp
 from tests.support.cli import NIRMILL, nirmill, refused, rows
 from tests.support.station import TOPIC, Station, toy_model
 from tests.support.tools import free_port, need_tool
@@ -24,7 +25,7 @@ from tests.support.tools import free_port, need_tool
 
 def with_clock(synced):
     patch = f"import nirmill_agent.station.clock as c; c.is_synced = lambda: {synced}"
-    return [sys.executable, "-c", f"{patch}\nfrom nirmill_agent.cli import main; main()"]
+    return [sys.executable, "-c", f"{patch}\nfrom nirmill.cli.main import main; main()"]
 
 
 def answer(subscriber, name, command, count=1):

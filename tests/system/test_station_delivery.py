@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from nirmill_agent.messages import RECEIPT_WINDOW, new_command
-from nirmill_training.demo.broker import embedded_broker
+from nirmill.demo.broker import embedded_broker
+from nirmill_agent.protocol.commands import RECEIPT_WINDOW, new_command
 from tests.support.mosquitto import Relay, Subscriber
 from tests.support.station import TOPIC, fill_journal
 from tests.support.tools import wait_until
@@ -15,7 +15,7 @@ from tests.support.tools import wait_until
 OLD_PROTOCOL = [
     sys.executable,
     "-c",
-    "from nirmill_agent.broker import Link; from nirmill_agent.cli import main\n"
+    "from nirmill_agent.mqtt import Link; from nirmill.cli.main import main\n"
     "attempt = Link._attempt; Link._attempt = lambda link, mqtt5: attempt(link, False); main()",
 ]
 

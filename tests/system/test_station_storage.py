@@ -6,7 +6,7 @@ import shutil
 import psutil
 import pytest
 
-from nirmill_agent.messages import new_command
+from nirmill_agent.protocol.commands import new_command
 from nirmill_drivers.errors import NirmillError
 from tests.support.station import TOPIC, fill_journal
 

@@ -11,8 +11,8 @@ from sklearn.neighbors import NearestNeighbors
 from nirmill_agent.model import Model
 from nirmill_drivers.formats import join
 from nirmill_training import DDSIMCA, KNNDD, SVDD, Gauss
-from nirmill_training.authenticity.methods import TITLES, OneClassMethod
-from nirmill_training.sampling import kennard_stone
+from nirmill_training.estimators.sampling import kennard_stone
+from nirmill_training.tasks.authenticity.methods import TITLES, OneClassMethod
 from tests.support.cli import rows
 from tests.support.models import AXIS_NM, mixtures, with_columns, write_table
 

@@ -15,7 +15,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import nirmill_training as nm
 from nirmill_drivers.errors import InputError
-from nirmill_training.recipes import Recipe
+from nirmill_training.estimators.recipes import Recipe
 from tests.support.models import AXIS_NM, lab, mixtures
 
 TRAIN, NEW = mixtures(30), mixtures(7, seed=1).values

@@ -6,15 +6,15 @@ from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.linear_model import Ridge
 
 from nirmill_training import GaussianProcessBlend
-from nirmill_training.gaussian_process import member, views
-from nirmill_training.gaussian_process.evidence import (
+from nirmill_training.estimators.gaussian_process import member, views
+from nirmill_training.estimators.gaussian_process.evidence import (
     CONSTANT,
     Block,
     Variances,
     negative_log_likelihood,
 )
-from nirmill_training.gaussian_process.ridge import ridge
-from nirmill_training.metrics import rms
+from nirmill_training.estimators.gaussian_process.ridge import ridge
+from nirmill_training.validation.metrics import rms
 from tests.support.models import lab, mixtures
 
 RNG = np.random.default_rng(0)

@@ -9,9 +9,9 @@ import pytest
 
 from nirmill_agent.model import Model
 from nirmill_training import PLS
-from nirmill_training.assessment import Assessment
-from nirmill_training.export.model_file import ExportError
-from nirmill_training.methods import METHODS
+from nirmill_training.model_file.writing import ExportError
+from nirmill_training.tasks.regression.assessment import Assessment
+from nirmill_training.tasks.regression.methods import METHODS
 from tests.support.models import AXIS_NM, calibration_of, lab, mixtures, quick_model, with_columns
 
 NEW = mixtures(200, seed=9)

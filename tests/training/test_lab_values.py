@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from nirmill_drivers.errors import InputError
-from nirmill_training.dataset import product_scans
-from nirmill_training.lab.values import LabSource
+from nirmill_training.data.dataset import product_scans
+from nirmill_training.data.lab_values import LabSource
 from tests.support.models import mixtures, with_columns
 
 NAN = np.nan

@@ -9,9 +9,9 @@ from sklearn.cross_decomposition import PLSRegression
 
 from nirmill_drivers.errors import InputError
 from nirmill_training import MSC, PLS, SynergyIntervalPLS
-from nirmill_training.folds import grouped_folds
-from nirmill_training.methods.pls import recipe_rmsecv
-from nirmill_training.recipes import Recipe
+from nirmill_training.estimators.recipes import Recipe
+from nirmill_training.tasks.regression.methods.pls import recipe_rmsecv
+from nirmill_training.validation.folds import grouped_folds
 from tests.support.models import AXIS_NM, lab, mixtures
 
 TRAIN = mixtures(40)

@@ -10,12 +10,12 @@ from scipy import stats
 from sklearn import metrics
 
 from nirmill_agent.model import Model
-from nirmill_training.assessment import Assessment
-from nirmill_training.calibration import NoSkillError
-from nirmill_training.folds import find_repeats, grouped_folds
-from nirmill_training.intervals import exceedance_limit, half_width
-from nirmill_training.methods import METHODS
-from nirmill_training.metrics import figures, proportion_interval
+from nirmill_training.tasks.regression.assessment import Assessment
+from nirmill_training.tasks.regression.calibration import NoSkillError
+from nirmill_training.tasks.regression.methods import METHODS
+from nirmill_training.validation.folds import find_repeats, grouped_folds
+from nirmill_training.validation.intervals import exceedance_limit, half_width
+from nirmill_training.validation.metrics import figures, proportion_interval
 from tests.support.models import calibration_of, lab, mixtures, quick_model, with_columns
 
 

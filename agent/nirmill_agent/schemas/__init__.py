@@ -6,28 +6,39 @@ from typing import Any
 
 import msgspec
 
-from nirmill_agent import messages
-from nirmill_agent.rollout import protocol
+from nirmill_agent.protocol.commands import (
+    CorrectCommand,
+    LabelCommand,
+    Receipt,
+    ReferenceCommand,
+    ReplayCommand,
+    Reply,
+    ScanCommand,
+)
+from nirmill_agent.protocol.events import Event
+from nirmill_agent.protocol.health import Health, Status
+from nirmill_agent.protocol.push import ChunkCommand, PushCommand
+from nirmill_agent.protocol.results import Result, Spectrum
 
 FOLDER = Path(__file__).parent
 
 #: By file name: the topic, with ``-`` for the ``/`` below cmd.
 SHAPES: dict[str, type] = {
-    "result": messages.Result,
-    "latest": messages.Result,
-    "spectrum": messages.Spectrum,
-    "status": messages.Status,
-    "health": messages.Health,
-    "event": messages.Event,
-    "receipt": messages.Receipt,
-    "reply": messages.Reply,
-    "cmd-replay": messages.ReplayCommand,
-    "cmd-scan": messages.ScanCommand,
-    "cmd-label": messages.LabelCommand,
-    "cmd-reference": messages.ReferenceCommand,
-    "cmd-correct": messages.CorrectCommand,
-    "cmd-push": protocol.PushCommand,
-    "cmd-chunk": protocol.ChunkCommand,
+    "result": Result,
+    "latest": Result,
+    "spectrum": Spectrum,
+    "status": Status,
+    "health": Health,
+    "event": Event,
+    "receipt": Receipt,
+    "reply": Reply,
+    "cmd-replay": ReplayCommand,
+    "cmd-scan": ScanCommand,
+    "cmd-label": LabelCommand,
+    "cmd-reference": ReferenceCommand,
+    "cmd-correct": CorrectCommand,
+    "cmd-push": PushCommand,
+    "cmd-chunk": ChunkCommand,
 }
 
 

@@ -5,9 +5,11 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from nirmill_agent.messages import Alarm, Event, encodable, timestamp
-from nirmill_agent.station.storage.journal import Journal
-from nirmill_agent.station.storage.store import StorageError
+from nirmill_agent.protocol.events import Event
+from nirmill_agent.protocol.health import Alarm
+from nirmill_agent.protocol.wire import encodable, timestamp
+from nirmill_agent.station.journal.journal import Journal
+from nirmill_agent.station.journal.store import StorageError
 
 log = logging.getLogger(__name__)
 

@@ -11,18 +11,18 @@ import socket
 from contextlib import closing, suppress
 from dataclasses import replace
 
-from nirmill_agent.messages import Origin
-from nirmill_agent.station.catalog import Catalog, require_fit
-from nirmill_agent.station.config import StationConfig
+from nirmill_agent.protocol.wire import Origin
+from nirmill_agent.station.acquisition.barcode import read_barcodes
+from nirmill_agent.station.acquisition.instrument import GRACE_S
+from nirmill_agent.station.analysis.catalog import Catalog, require_fit
+from nirmill_agent.station.config.settings import StationConfig
 from nirmill_agent.station.control.commands import Commands
 from nirmill_agent.station.control.server import occupy, serve
-from nirmill_agent.station.delivery.uplink import Uplink
+from nirmill_agent.station.journal.journal import Journal
+from nirmill_agent.station.journal.lineage import begin_run
+from nirmill_agent.station.journal.store import Store
+from nirmill_agent.station.outputs.mqtt.uplink import Uplink
 from nirmill_agent.station.parts import Parts, assemble
-from nirmill_agent.station.scanning.barcode import read_barcodes
-from nirmill_agent.station.scanning.instrument import GRACE_S
-from nirmill_agent.station.storage.journal import Journal
-from nirmill_agent.station.storage.lineage import begin_run
-from nirmill_agent.station.storage.store import Store
 from nirmill_agent.station.systemd import Watchdog, notify
 from nirmill_agent.station.upkeep import Upkeep
 from nirmill_drivers.errors import InstrumentError

@@ -2,8 +2,9 @@
 
 import time
 
-from nirmill_agent.messages import Health, Holding, InstrumentState, Product, timestamp
-from nirmill_agent.station.catalog import Catalog, bounds_of
+from nirmill_agent.protocol.health import Health, Holding, InstrumentState, Product
+from nirmill_agent.protocol.wire import timestamp
+from nirmill_agent.station.analysis.catalog import Catalog, bounds_of
 from nirmill_agent.station.clock import is_synced
 from nirmill_agent.station.parts import Parts
 

@@ -10,7 +10,7 @@ from types import ModuleType
 def launch(file: Path | str, verbose: bool = False) -> None:
     """Run the station that ``file`` configures, until SIGTERM or SIGINT."""
     _import_paho_without_proxies()
-    from nirmill_agent.station.config import load_config
+    from nirmill_agent.station.config.settings import load_config
     from nirmill_agent.station.daemon import run_station
 
     logging.basicConfig(format="%(message)s")

@@ -3,22 +3,22 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from nirmill_agent.station.acquisition.instrument import Instrument
+from nirmill_agent.station.acquisition.labels import Labels
+from nirmill_agent.station.acquisition.optics import Optics
+from nirmill_agent.station.acquisition.references import References
+from nirmill_agent.station.acquisition.scanner import Scanner
 from nirmill_agent.station.alarms import Alarms
-from nirmill_agent.station.catalog import Catalog
+from nirmill_agent.station.analysis.catalog import Catalog
+from nirmill_agent.station.analysis.check_cell import CheckChart
+from nirmill_agent.station.analysis.recorder import Recorder
 from nirmill_agent.station.clock import Clock
-from nirmill_agent.station.config import StationConfig
+from nirmill_agent.station.config.settings import StationConfig
 from nirmill_agent.station.control.installer import Installer
-from nirmill_agent.station.delivery.backlog import Backlog
-from nirmill_agent.station.scanning.check_cell import CheckChart
-from nirmill_agent.station.scanning.instrument import Instrument
-from nirmill_agent.station.scanning.labels import Labels
-from nirmill_agent.station.scanning.optics import Optics
-from nirmill_agent.station.scanning.recorder import Recorder
-from nirmill_agent.station.scanning.references import References
-from nirmill_agent.station.scanning.scanner import Scanner
-from nirmill_agent.station.storage.disk import DiskKeeper
-from nirmill_agent.station.storage.journal import Journal
-from nirmill_agent.station.storage.receipts import Receipts
+from nirmill_agent.station.journal.disk import DiskKeeper
+from nirmill_agent.station.journal.journal import Journal
+from nirmill_agent.station.journal.receipts import Receipts
+from nirmill_agent.station.outputs.mqtt.backlog import Backlog
 from nirmill_drivers.driver import Driver
 
 

@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from nirmill_agent.station.journal.lineage import begin_run
+from nirmill_agent.station.journal.store import StorageError
 from nirmill_agent.station.parts import Parts
-from nirmill_agent.station.storage.lineage import begin_run
-from nirmill_agent.station.storage.store import StorageError
 from nirmill_agent.station.systemd import Watchdog
 
 _TICK_S = 0.25

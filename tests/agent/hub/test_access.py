@@ -6,7 +6,7 @@ import socket
 import httpx
 import pytest
 
-from nirmill_agent.hub.dashboard.access import Access
+from nirmill_agent.hub.web.access import Access
 from nirmill_drivers.errors import InputError
 from tests.support.hub import TOPIC, Hub, health, result
 from tests.support.mosquitto import Mosquitto, Subscriber

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nirmill_agent.hub.ledger import MAX_REQUESTS, Ledger
+from nirmill_agent.hub.ingest.sequence_tracker import MAX_REQUESTS, Ledger
 
 numbers = st.integers(1, 80)
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nirmill_agent.hub import wording
+from nirmill_agent.hub.web import wording
 from tests.support.hub import measurement, result
 
 PARTS = {

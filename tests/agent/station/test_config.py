@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from nirmill_agent.station.catalog import Catalog
-from nirmill_agent.station.config import load_config
+from nirmill_agent.station.analysis.catalog import Catalog
+from nirmill_agent.station.config.settings import load_config
 from nirmill_drivers.errors import InputError
 from tests.support.cli import refused
 from tests.support.station import Station, toy_model

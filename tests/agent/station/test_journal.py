@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nirmill_agent.station.control.corrections import correct_sample
-from nirmill_agent.station.storage import salvage
-from nirmill_agent.station.storage.lineage import check_receipt
-from nirmill_agent.station.storage.store import StorageError
+from nirmill_agent.station.journal import salvage
+from nirmill_agent.station.journal.lineage import check_receipt
+from nirmill_agent.station.journal.store import StorageError
 from nirmill_drivers.errors import InputError
 from tests.support.station import add_results, open_journal
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from nirmill_agent.limits import Limit
 from nirmill_agent.model import Model
-from nirmill_agent.station.scanning.judge import Scans, judge
+from nirmill_agent.results.limits import Limit
+from nirmill_agent.station.analysis.judge import Scans, judge
 from tests.support.bench_driver import AXIS_NM, absorbance_of
 from tests.support.station import toy_model
 

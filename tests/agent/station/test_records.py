@@ -11,9 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nirmill_agent import schemas
-from nirmill_agent.export import Selection, export_table
-from nirmill_agent.messages import MessageError, Receipt, Topic, decode, encode
-from nirmill_agent.records import (
+from nirmill_agent.protocol.commands import Receipt
+from nirmill_agent.protocol.wire import MessageError, Topic, decode, encode
+from nirmill_agent.records.export import Selection, export_table
+from nirmill_agent.records.tables import (
     HUB_FILE,
     open_database,
     reading,

@@ -10,14 +10,10 @@ from sklearn.base import clone
 
 from nirmill_agent.model.runtime import model_id
 from nirmill_drivers.arrays import Floats, Indices, Mask
-from nirmill_training.authenticity.detectors import SVDD, Detector
-from nirmill_training.authenticity.methods import TITLES, OneClassMethod
-from nirmill_training.authenticity.scorer import Part
-from nirmill_training.authenticity.study import Outcome, Study
-from nirmill_training.decomposition import principal_axes
-from nirmill_training.folds import grouped_folds
-from nirmill_training.intervals import exceedance_limit
-from nirmill_training.recipes import Recipe
+from nirmill_training.estimators.decomposition import principal_axes
+from nirmill_training.estimators.one_class.detectors import SVDD, Detector
+from nirmill_training.estimators.one_class.scorer import Part
+from nirmill_training.estimators.recipes import Recipe
 from nirmill_training.report.page import (
     BLUE,
     INK,
@@ -28,6 +24,10 @@ from nirmill_training.report.page import (
     spectra_figure,
     thinned,
 )
+from nirmill_training.tasks.authenticity.methods import TITLES, OneClassMethod
+from nirmill_training.tasks.authenticity.study import Outcome, Study
+from nirmill_training.validation.folds import grouped_folds
+from nirmill_training.validation.intervals import exceedance_limit
 
 _WIDTH_FACTORS = (0.4, 1.0, 2.5)
 

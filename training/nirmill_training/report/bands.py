@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from nirmill_drivers.arrays import Floats
-from nirmill_training.preprocessing import MSC
+from nirmill_training.estimators.preprocessing import MSC
 
 _STEP_AU = 1e-6
 _CHUNK_CHANNELS = 500

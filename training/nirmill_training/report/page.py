@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from nirmill_drivers.arrays import Floats, Indices
-from nirmill_training.recipes import Recipe
+from nirmill_training.estimators.recipes import Recipe
 from nirmill_training.wording import figure, percent
 
 BLUE, ORANGE, GREY, INK = "#1f6fb2", "#d9730d", "#9aa3ad", "#1d2733"

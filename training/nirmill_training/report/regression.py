@@ -10,12 +10,6 @@ from matplotlib.ticker import MaxNLocator
 
 from nirmill_agent.model.runtime import model_id
 from nirmill_drivers.arrays import Floats
-from nirmill_training.assessment import USES, Assessment, TargetAssessment, use_for
-from nirmill_training.calibration import Calibration
-from nirmill_training.folds import count, grouped_folds
-from nirmill_training.guards import DISTANCES
-from nirmill_training.methods import Choice
-from nirmill_training.methods.pls import INNER_FOLDS, FullPLS, recipe_rmsecv
 from nirmill_training.report.bands import band_shares
 from nirmill_training.report.page import (
     BLUE,
@@ -28,6 +22,12 @@ from nirmill_training.report.page import (
     spectra_figure,
     thinned,
 )
+from nirmill_training.tasks.regression.assessment import USES, Assessment, TargetAssessment, use_for
+from nirmill_training.tasks.regression.calibration import Calibration
+from nirmill_training.tasks.regression.methods import Choice
+from nirmill_training.tasks.regression.methods.pls import INNER_FOLDS, FullPLS, recipe_rmsecv
+from nirmill_training.validation.folds import count, grouped_folds
+from nirmill_training.validation.guards import DISTANCES
 
 
 def regression_report(assessment: Assessment, name: str, model: bytes) -> str:

@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from nirmill_agent.model import Model
-from nirmill_training.dataset import Dataset
-from nirmill_training.lab.review import Finding
+from nirmill_training.data.dataset import Dataset
+from nirmill_training.maintenance.review import Finding
 from nirmill_training.report.page import BLUE, INK, ORANGE, image, panels, render
 
 

@@ -8,7 +8,8 @@ from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
-from nirmill_agent.messages import Reply, decode, encode, new_command
+from nirmill_agent.protocol.commands import Reply, new_command
+from nirmill_agent.protocol.wire import decode, encode
 from nirmill_drivers.errors import NirmillError
 
 SOCKET_FILE = "control.sock"

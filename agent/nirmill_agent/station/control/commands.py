@@ -4,7 +4,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from nirmill_agent.messages import (
+from nirmill_agent.protocol.commands import (
     Command,
     CorrectCommand,
     Identified,
@@ -13,16 +13,15 @@ from nirmill_agent.messages import (
     ReplayCommand,
     Reply,
     ScanCommand,
-    decode,
-    encodable,
 )
-from nirmill_agent.rollout.protocol import ChunkCommand, PushCommand
+from nirmill_agent.protocol.push import ChunkCommand, PushCommand
+from nirmill_agent.protocol.wire import decode, encodable
+from nirmill_agent.station.acquisition.labels import CHECK_CELL_ID, sample_id
 from nirmill_agent.station.control.answers import Answer, RefusalError
 from nirmill_agent.station.control.corrections import correct_sample
 from nirmill_agent.station.control.gate import Gate
 from nirmill_agent.station.health import health_of
 from nirmill_agent.station.parts import Parts
-from nirmill_agent.station.scanning.labels import CHECK_CELL_ID, sample_id
 from nirmill_drivers.errors import InputError, NirmillError
 
 log = logging.getLogger(__name__)

@@ -1,9 +1,10 @@
 """Gives a recorded result another sample id, by appending an event."""
 
-from nirmill_agent.messages import CorrectCommand, Correction
-from nirmill_agent.records import AT_KEY, key_of
-from nirmill_agent.station.scanning.labels import sample_id
-from nirmill_agent.station.storage.journal import Journal
+from nirmill_agent.protocol.commands import CorrectCommand
+from nirmill_agent.protocol.events import Correction
+from nirmill_agent.records.tables import AT_KEY, key_of
+from nirmill_agent.station.acquisition.labels import sample_id
+from nirmill_agent.station.journal.journal import Journal
 from nirmill_drivers.errors import InputError
 
 

@@ -3,10 +3,11 @@
 from collections import deque
 from datetime import UTC, datetime
 
-from nirmill_agent.messages import Command, parse_time
+from nirmill_agent.protocol.commands import Command
+from nirmill_agent.protocol.wire import parse_time
 from nirmill_agent.station.clock import Clock, is_synced
 from nirmill_agent.station.control.answers import RefusalError
-from nirmill_agent.station.storage.store import StorageError, Store
+from nirmill_agent.station.journal.store import StorageError, Store
 from nirmill_drivers.errors import InputError
 
 #: These change nothing, or carry a signature, so anyone whom the broker lets in may send them.

@@ -6,19 +6,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from nirmill_agent.messages import decode, timestamp
 from nirmill_agent.model import Model, ModelError
+from nirmill_agent.model.archive import sha256
 from nirmill_agent.model.runtime import MAX_MODEL_BYTES
-from nirmill_agent.model_files import sha256
-from nirmill_agent.rollout.protocol import ChunkCommand, Manifest, PushCommand
-from nirmill_agent.rollout.verification import find_signer
+from nirmill_agent.protocol.push import ChunkCommand, Manifest, PushCommand
+from nirmill_agent.protocol.signatures.verification import find_signer
+from nirmill_agent.protocol.wire import decode, timestamp
+from nirmill_agent.station.acquisition.optics import Optics
 from nirmill_agent.station.alarms import Alarms
-from nirmill_agent.station.catalog import Catalog, Slot, require_fit
-from nirmill_agent.station.config import StationConfig
+from nirmill_agent.station.analysis.catalog import Catalog, Slot, require_fit
+from nirmill_agent.station.config.settings import StationConfig
 from nirmill_agent.station.control.answers import Answer, RefusalError
-from nirmill_agent.station.scanning.optics import Optics
-from nirmill_agent.station.storage.journal import Journal
-from nirmill_agent.station.storage.store import StorageError
+from nirmill_agent.station.journal.journal import Journal
+from nirmill_agent.station.journal.store import StorageError
 from nirmill_drivers.errors import InputError, NirmillError
 
 _ABANDONED_S = 120.0

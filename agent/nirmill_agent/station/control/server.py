@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import chdir, closing, contextmanager, suppress
 from pathlib import Path
 
-from nirmill_agent.messages import encode
+from nirmill_agent.protocol.wire import encode
 from nirmill_agent.station.control.client import SOCKET_FILE
 from nirmill_agent.station.control.commands import Commands
 from nirmill_drivers.errors import InputError

@@ -4,18 +4,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from nirmill_agent.broker import BrokerSettings, Link
 from nirmill_agent.model import Model
-from nirmill_agent.station.catalog import Catalog, require_fit
-from nirmill_agent.station.config import StationConfig, load_config
+from nirmill_agent.mqtt import BrokerSettings, Link
+from nirmill_agent.station.analysis.catalog import Catalog, require_fit
+from nirmill_agent.station.config.settings import StationConfig, load_config
 from nirmill_agent.station.doctor import computer
 from nirmill_agent.station.doctor.findings import Finding, check, within
-from nirmill_agent.station.doctor.instrument import (
-    Running,
-    daemon_or_none,
-    probe,
-    probe_barcode,
-)
+from nirmill_agent.station.doctor.instrument import Running, daemon_or_none, probe, probe_barcode
 from nirmill_drivers.driver import Driver, Identity
 from nirmill_drivers.errors import NirmillError
 

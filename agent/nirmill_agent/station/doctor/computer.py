@@ -7,12 +7,12 @@ import time
 from importlib.metadata import version
 from pathlib import Path
 
-from nirmill_agent.messages import timestamp
-from nirmill_agent.records import JOURNAL_FILE
+from nirmill_agent.protocol.wire import timestamp
+from nirmill_agent.records.tables import JOURNAL_FILE
 from nirmill_agent.station.clock import is_synced
-from nirmill_agent.station.config import StationConfig
+from nirmill_agent.station.config.settings import StationConfig
 from nirmill_agent.station.doctor.findings import Finding
-from nirmill_agent.station.storage.store import RESERVE_BYTES
+from nirmill_agent.station.journal.store import RESERVE_BYTES
 from nirmill_drivers.errors import NirmillError
 
 # The reserve file, and the write-ahead log at its largest.

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from nirmill_agent.messages import Health
-from nirmill_agent.station.config import BarcodeConfig, StationConfig
+from nirmill_agent.protocol.health import Health
+from nirmill_agent.station.config.settings import BarcodeConfig, StationConfig
 from nirmill_agent.station.control.client import NotRunningError, ask
 from nirmill_agent.station.doctor.findings import Finding
 from nirmill_drivers.barcode import BarcodeReader

@@ -1,3 +1,0 @@
-from nirmill_agent.cli import main
-
-main()

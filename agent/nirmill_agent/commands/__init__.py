@@ -1,1 +1,0 @@
-"""One module per subcommand: options in, results out, the work done elsewhere."""

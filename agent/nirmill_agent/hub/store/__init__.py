@@ -1,0 +1,1 @@
+"""The hub's database, and all of its SQL."""

@@ -1,0 +1,106 @@
+"""Where the dashboard listens, under which names, and what must protect it there."""
+
+import ipaddress
+import socket
+import ssl
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nirmill_agent.mqtt import is_loopback
+from nirmill_drivers.errors import InputError
+
+PASSWORD_VARIABLE = "NIRMILL_DASHBOARD_PASSWORD"
+MIN_PASSWORD_LENGTH = 8
+# The pages of a hub that was just killed may hold the port a moment longer.
+_BIND_PATIENCE_S = 1.0
+
+
+@dataclass(frozen=True)
+class Access:
+    """Checked when made: there is no way to serve other machines in clear or to anyone."""
+
+    host: str = "127.0.0.1"
+    port: int = 8080
+    names: tuple[str, ...] = ()
+    password: str | None = field(default=None, repr=False)
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    behind_tls_proxy: bool = False
+
+    def __post_init__(self) -> None:
+        for name in self.names:
+            if not name or "/" in name or ":" in name:
+                raise InputError(f"--hostname {name}: give the name alone, as in hub.example.org")
+        if self.is_exposed and self.password is None:
+            raise InputError(
+                "other machines could reach the dashboard, so it needs a password; "
+                f"give --password-file or set {PASSWORD_VARIABLE}"
+            )
+        if self.is_exposed and not self.is_encrypted:
+            raise InputError(
+                "other machines could reach the dashboard, so it needs TLS; "
+                "give --tls-cert and --tls-key, or --behind-tls-proxy"
+            )
+        if self.password is not None and len(self.password) < MIN_PASSWORD_LENGTH:
+            raise InputError(f"the dashboard's password needs {MIN_PASSWORD_LENGTH} characters")
+        if self.behind_tls_proxy and not self.names:
+            raise InputError("--behind-tls-proxy needs the name that browsers use: --hostname")
+        if self.tls_key or self.tls_cert:
+            self._check_certificate()
+
+    @property
+    def is_exposed(self) -> bool:
+        return self.behind_tls_proxy or not all(map(is_loopback, (self.host, *self.names)))
+
+    @property
+    def is_encrypted(self) -> bool:
+        return self.behind_tls_proxy or self.tls_cert is not None
+
+    @property
+    def url(self) -> str:
+        if self.behind_tls_proxy:
+            return f"https://{self.names[0]}/"
+        everywhere = self.host in ("0.0.0.0", "::")
+        name = (*self.names, socket.gethostname() if everywhere else self.host)[0]
+        scheme = "https" if self.tls_cert else "http"
+        return f"{scheme}://{f'[{name}]' if ':' in name else name}:{self.port}/"
+
+    def is_declared(self, name: str) -> bool:
+        return name in map(str.lower, self.names)
+
+    def answers_to(self, name: str) -> bool:
+        """Another site can point its own name at us, but it cannot own an address."""
+        if is_loopback(name) or self.is_declared(name):
+            return True
+        if is_loopback(self.host):
+            return False
+        try:
+            return bool(ipaddress.ip_address(name))
+        except ValueError:
+            machine = socket.gethostname().lower()
+            return name in (self.host.lower(), machine, f"{machine}.local")
+
+    def listen(self) -> socket.socket:
+        family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
+        deadline = time.monotonic() + _BIND_PATIENCE_S
+        while True:
+            try:
+                return socket.create_server((self.host, self.port), family=family)
+            except OSError as error:
+                if time.monotonic() > deadline:
+                    raise InputError(
+                        f"cannot serve the dashboard: {error.strerror}; "
+                        "choose another --port or --host"
+                    ) from None
+                time.sleep(0.05)
+
+    def _check_certificate(self) -> None:
+        try:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(self.tls_cert or "", self.tls_key, password="")
+        except OSError as error:
+            raise InputError(
+                "--tls-cert and --tls-key must name a readable PEM certificate and its own "
+                f"unencrypted key ({error})"
+            ) from None

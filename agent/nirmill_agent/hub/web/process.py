@@ -1,0 +1,65 @@
+"""Keeps the pages running in a process of their own, where they cannot hold up collecting."""
+
+import logging
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+
+from nirmill_agent.hub.web.access import Access
+from nirmill_agent.mqtt import BrokerSettings
+
+log = logging.getLogger(__name__)
+
+_RESTART_S = 1.0
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that the pages need. It holds passwords, so it travels by pipe and not as arguments."""
+
+    folder: Path
+    broker: BrokerSettings
+    access: Access
+    stale_after_s: float
+
+    def encode(self) -> bytes:
+        return msgspec.json.encode(self, enc_hook=str) + b"\n"
+
+    @classmethod
+    def decode(cls, line: bytes) -> "Setup":
+        return msgspec.json.decode(line, type=cls, dec_hook=lambda shape, text: shape(text))
+
+
+@contextmanager
+def serving(setup: Setup) -> Iterator[None]:
+    """Serve the dashboard while the block runs, starting it again whenever it ends."""
+    with setup.access.listen() as trial:
+        setup = replace(setup, access=replace(setup.access, port=trial.getsockname()[1]))
+    done = threading.Event()
+    keeper = threading.Thread(target=_keep_running, args=(setup, done), name="dashboard")
+    keeper.start()
+    try:
+        yield
+    finally:
+        done.set()
+        keeper.join()
+
+
+def _keep_running(setup: Setup, done: threading.Event) -> None:
+    command = [sys.executable, "-P", "-m", __package__]
+    while not done.is_set():
+        # The pages end when this pipe closes, which it also does if the hub is killed.
+        with subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0) as pages:
+            assert pages.stdin
+            with suppress(OSError):
+                pages.stdin.write(setup.encode())
+            while pages.poll() is None and not done.wait(_RESTART_S):
+                pass
+        if not done.wait(_RESTART_S):
+            log.warning("the dashboard ended (status %s); starting it again", pages.returncode)

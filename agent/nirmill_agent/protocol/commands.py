@@ -1,0 +1,94 @@
+"""What is sent to a station: receipts and commands, with their replies."""
+
+import secrets
+from datetime import UTC, datetime, timedelta
+from typing import Any, Literal, NotRequired, TypedDict
+
+from nirmill_agent.protocol.health import Health
+from nirmill_agent.protocol.wire import Count, Name, Seq, Stream, Text, Time, parse_time, timestamp
+
+#: A backlog runs at full speed while it is less than this many results ahead of a receipt.
+RECEIPT_WINDOW = 400
+
+
+class Receipt(TypedDict):
+    """A consumer has stored every result and spectrum up to "seq", or knows them to be gone.
+
+    "time" is that of its result at "seq". It lets a restored card notice that it reuses numbers.
+    """
+
+    journal: Name
+    seq: Count
+    time: NotRequired[Time]
+
+
+class Identified(TypedDict):
+    id: Name
+
+
+class Command(Identified):
+    """The fields of every command. "clock" says that "expires" counts from health's "time"."""
+
+    expires: Time
+    clock: NotRequired[Name]
+
+
+class ReplayCommand(Command):
+    """Send history again: by default the current journal's results, up to the newest.
+
+    The reply's data holds "missing", the [first, last] ranges that the station has lost or pruned.
+    """
+
+    journal: NotRequired[Name]
+    stream: NotRequired[Stream]
+    from_seq: Seq
+    to_seq: NotRequired[Seq]
+
+
+class LabelCommand(Command):
+    """Select the product, name the next sample, or both."""
+
+    product: NotRequired[Text]
+    sample: NotRequired[Text]
+
+
+class ScanCommand(LabelCommand):
+    """Scan now; with "check", the check cell. The reply's data holds "result"."""
+
+    check: NotRequired[bool]
+
+
+class ReferenceCommand(Command):
+    """Take a reference of what is on the window; the default subject is white."""
+
+    subject: NotRequired[Literal["white", "dark"]]
+    new_lamp: NotRequired[bool]
+
+
+class CorrectCommand(Command):
+    """Give a result another sample id. The default journal is the current one."""
+
+    journal: NotRequired[Name]
+    seq: Seq
+    sample: Text
+    by: Text
+    why: Text
+
+
+class Reply(Identified):
+    """The answer to one command; the message is for the operator."""
+
+    ok: bool
+    message: str
+    data: dict[str, Any]
+
+
+def new_command(health: Health | None, ttl_s: float = 60, **arguments: Any) -> dict[str, Any]:
+    """Build a command that expires by the station's own clock, however wrong that is.
+
+    Without the station's newest ``health``, it expires by this machine's clock.
+    """
+    now = parse_time(health["time"]) if health else datetime.now(UTC)
+    clock = {"clock": health["clock"]} if health else {}
+    expires = timestamp(now + timedelta(seconds=ttl_s))
+    return {"id": secrets.token_hex(8), "expires": expires, **clock, **arguments}

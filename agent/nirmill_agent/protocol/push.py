@@ -1,0 +1,36 @@
+"""The messages of a push. Their docstrings become the schemas' descriptions."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from nirmill_agent.protocol.commands import Command
+from nirmill_agent.protocol.wire import Count, Origin, Seq
+
+
+class Manifest(Origin):
+    """What a push's signature covers. "replace_own" agrees to replace an adjusted model."""
+
+    product: str
+    slot: str
+    sha256: Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
+    size: Count
+    counter: Seq
+    rollback: bool
+    replace_own: bool
+
+
+class PushCommand(Command):
+    """Offer a model. "manifest" holds the manifest's JSON, and "signature" is Ed25519."""
+
+    manifest: bytes
+    signature: bytes
+
+
+class ChunkCommand(Command):
+    """A piece of the model that was offered under "counter"."""
+
+    counter: Seq
+    offset: Count
+    data: bytes
+    last: bool

@@ -1,0 +1,1 @@
+"""Stored results: their tables, export and trace."""

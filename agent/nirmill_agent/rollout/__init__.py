@@ -1,1 +1,0 @@
-"""Signed model rollout: keys, manifests, and the sending side of a push."""

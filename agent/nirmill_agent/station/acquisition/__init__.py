@@ -1,0 +1,1 @@
+"""From the instrument to absorbance, with the id and product that it belongs to."""

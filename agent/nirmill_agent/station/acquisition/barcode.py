@@ -1,0 +1,28 @@
+"""Passes what a serial barcode reader reads on to the labels."""
+
+import asyncio
+
+from nirmill_agent.station.acquisition.labels import Labels
+from nirmill_agent.station.alarms import Alarms
+from nirmill_agent.station.config.settings import BarcodeConfig
+from nirmill_drivers.errors import InstrumentError, NirmillError
+
+_READ_S = 0.5
+_RETRY_S = 1.0
+
+
+async def read_barcodes(config: BarcodeConfig, labels: Labels, alarms: Alarms) -> None:
+    from nirmill_drivers.barcode import BarcodeReader
+
+    reader = BarcodeReader(str(config.port), config.baud)
+    while True:
+        try:
+            code = await asyncio.to_thread(reader.read, _READ_S)
+            alarms.set("barcode", None)
+            if code is not None:
+                labels.take_barcode(code)
+        except InstrumentError as error:
+            alarms.set("barcode", f"the barcode reader is not working: {error}")
+            await asyncio.sleep(_RETRY_S)
+        except NirmillError as error:
+            alarms.notice("barcode_refused", str(error))

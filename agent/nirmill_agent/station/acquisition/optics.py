@@ -1,0 +1,138 @@
+"""From the instrument's readings to absorbance, with all that is known against it."""
+
+import numpy as np
+
+from nirmill_agent.station.acquisition.instrument import Instrument
+from nirmill_agent.station.acquisition.presence import classify, distance_au
+from nirmill_agent.station.acquisition.references import References
+from nirmill_agent.station.alarms import Alarms
+from nirmill_agent.station.analysis.judge import Scans
+from nirmill_agent.station.config.settings import StationConfig
+from nirmill_agent.station.journal.store import Store
+from nirmill_drivers.arrays import Floats
+from nirmill_drivers.driver import Identity, Reading, Subject
+from nirmill_drivers.errors import InputError
+
+_SATURATED = "the detector is saturated; lower the exposure or the gain, then renew the references"
+_DARK = (
+    "too little light comes back; check that a sample covers the window, and that the lamp is on"
+)
+
+
+class Optics:
+    def __init__(
+        self,
+        instrument: Instrument,
+        references: References,
+        store: Store,
+        alarms: Alarms,
+        config: StationConfig,
+    ) -> None:
+        self.instrument = instrument
+        self.references = references
+        self.simulated = False
+        self._needs_references = False
+        self._store = store
+        self._alarms = alarms
+        self._config = config
+
+    @property
+    def temperature_c(self) -> float | None:
+        return self.instrument.diagnostics.get("temperature_c")
+
+    @property
+    def seen_range_nm(self) -> Floats | None:
+        """The ends of this set-up's last scan, for drivers that cannot tell before they scan."""
+        setup, *ends = self._store.recall("range", [None])
+        return np.array(ends) if setup == self.references.setup else None
+
+    @property
+    def range_nm(self) -> list[float] | None:
+        """The ends of the instrument's axis, if they are known."""
+        stated = self.instrument.identity.wavelengths_nm if self.instrument.identity else None
+        axis = self.seen_range_nm if stated is None else stated
+        return None if axis is None else [float(axis[0]), float(axis[-1])]
+
+    async def connect(self) -> Identity:
+        identity = await self.instrument.connect()
+        self.simulated, self._needs_references = identity.simulated, bool(identity.references)
+        self.references.attach(identity)
+        return identity
+
+    async def prepare(self) -> None:
+        """Connect and review the references. With no operator, a simulation renews its own."""
+        identity = await self.connect()
+        if identity.simulated:
+            for subject in self.references.faults(self.temperature_c):
+                await self.take_reference(subject, new_lamp=False)
+        self.references.review(self.temperature_c)
+
+    async def take_reference(self, subject: Subject, new_lamp: bool) -> str:
+        await self.connect()
+        self.references.require_wanted(subject)
+        reading = await self._read(subject)
+        if reading is None:
+            raise InputError("the instrument gave no scan; try again")
+        return self.references.accept(subject, reading, self.temperature_c, new_lamp)
+
+    async def read_sample(self, repeats: int) -> list[Reading]:
+        """Return ``repeats`` readings, or none if the source has nothing new."""
+        readings: list[Reading] = []
+        while len(readings) < repeats:
+            reading = await self._read("sample")
+            if reading is None:
+                return []
+            readings.append(reading)
+        return readings
+
+    def scans(self, readings: list[Reading]) -> Scans:
+        first = readings[0]
+        converted = [self.references.absorbance(reading) for reading in readings]
+        usable = [scan for scan in converted if scan is not None]
+        doubts = list(self.references.faults(self.temperature_c).values())
+        if len(usable) < len(readings):
+            faults = doubts or ["the references do not fit this scan; take them again"]
+            usable = [np.full(len(first.wavelengths_nm), np.nan)]
+        else:
+            faults = self._light_faults(readings, usable)
+        if len(usable) > 1 and not faults:
+            spread_au = max(distance_au(scan, np.mean(usable, axis=0)) for scan in usable)
+            if spread_au > self._config.scan.max_spread_au:
+                doubts.append(f"the repeats differ by {spread_au:.3f} AU; mix and scan again")
+        return Scans(
+            first.wavelengths_nm,
+            np.array(usable),
+            serial=first.serial or (None if self.instrument.recorded else self.instrument.serial),
+            simulated=bool(first.simulated or self.simulated),
+            faults=faults,
+            doubts=doubts,
+        )
+
+    def _light_faults(self, readings: list[Reading], scans: list[Floats]) -> list[str]:
+        fault = None
+        if any(reading.saturated for reading in readings):
+            fault = _SATURATED
+        elif self._needs_references:
+            views = {classify(scan, self._config.scan.empty_absorbance) for scan in scans}
+            if "empty" in views:
+                fault = _DARK
+            elif "white" in views:
+                fault = "the white tile is on the window; put a sample there"
+        self._alarms.set("light", fault)
+        return [fault] if fault else []
+
+    async def _read(self, subject: Subject) -> Reading | None:
+        reading = await self.instrument.read(subject)
+        if reading is not None:
+            ends = reading.wavelengths_nm[[0, -1]].tolist()
+            self._store.remember("range", [self.references.setup, *ends])
+        allowed, now_c = self._config.temperature, self.temperature_c
+        if now_c is None or allowed.min_c <= now_c <= allowed.max_c:
+            self._alarms.set("temperature", None)
+        else:
+            self._alarms.set(
+                "temperature",
+                f"the instrument is at {now_c:.0f} °C, outside {allowed.min_c:g} to "
+                f"{allowed.max_c:g} °C; check its ventilation, or move it",
+            )
+        return reading

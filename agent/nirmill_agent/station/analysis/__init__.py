@@ -1,0 +1,1 @@
+"""From absorbance to a decided result."""

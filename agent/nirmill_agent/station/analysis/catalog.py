@@ -1,0 +1,215 @@
+"""Which model serves each slot of each product, and the checks that a model must pass."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import msgspec
+
+from nirmill_agent.files import replacing
+from nirmill_agent.model import Model, ModelError
+from nirmill_agent.model.archive import ModelFiles, outputs_of, sha256
+from nirmill_agent.model.card import Source
+from nirmill_agent.model.runtime import read_model_file
+from nirmill_agent.protocol.health import ActiveModel
+from nirmill_agent.protocol.results import Bounds
+from nirmill_agent.protocol.wire import encode
+from nirmill_agent.results.limits import Limit
+from nirmill_agent.station.config.settings import StationConfig
+from nirmill_drivers.driver import Context, Identity
+from nirmill_drivers.errors import InputError
+from nirmill_drivers.spectra import AxisUnit, Quantity
+
+
+class Pushed(msgspec.Struct):
+    history: list[str]
+    why: str
+    source: Source
+
+
+class PushState(msgspec.Struct):
+    """Kept apart from the journal, so that damage there cannot reopen old pushes to replay."""
+
+    counter: int = 0
+    slots: dict[str, Pushed] = {}
+
+
+@dataclass(frozen=True)
+class Slot:
+    """``history`` holds the SHA-256 of the configured file, then of each model pushed over it.
+
+    ``source`` is the configured file's. A model retrained from an export knows only absorbance,
+    and pushing it does not change what the instrument saves.
+    """
+
+    model: Model
+    why: str
+    history: list[str]
+    source: Source
+    fault: str | None = None
+
+    def describe(self, name: str) -> ActiveModel:
+        return ActiveModel(
+            slot=name,
+            id=self.model.id,
+            source="pushed" if len(self.history) > 1 and not self.fault else "configured",
+            why=self.why,
+            targets=outputs_of(self.model),
+            simulated=self.model.card["simulated"],
+            previous=self.history[-2] if len(self.history) > 1 else None,
+        )
+
+
+class Catalog:
+    """Loads and checks all models. Only `keep_copies`, `spend` and `switch` write to the disk."""
+
+    def __init__(self, config: StationConfig) -> None:
+        self.files = ModelFiles(config.data_dir)
+        self._config = config
+        self._state_path = config.data_dir / "pushed.json"
+        self.state = self._read_state()
+        self._loaded: dict[str, Model] = {}
+        self.slots = {
+            name: {slot: self._load_slot(name, slot) for slot in product.slots}
+            for name, product in config.products.items()
+        }
+        del self._loaded
+        for name in config.products:
+            self._check_product(name, self.models(name))
+
+    def models(self, product: str) -> list[Model]:
+        return [slot.model for slot in self.slots[product].values()]
+
+    def all_models(self) -> list[Model]:
+        return [model for product in self.slots for model in self.models(product)]
+
+    def driver_context(self) -> Context:
+        """Have files read as `predict` reads them, as far as the models agree on how."""
+        sources = [slot.source for slots in self.slots.values() for slot in slots.values()]
+        quantities = {Quantity(source["quantity"]) for source in sources}
+        units = {AxisUnit(source["axis"]) for source in sources}
+        return Context(
+            self._config.folder,
+            usual_quantity=quantities.pop() if len(quantities) == 1 else None,
+            usual_unit=units.pop() if len(units) == 1 else None,
+        )
+
+    def limits(self, product: str) -> Mapping[str, Limit]:
+        return self._config.products[product].limits
+
+    def check_replacement(self, product: str, slot: str, model: Model) -> None:
+        models = {name: each.model for name, each in self.slots[product].items()}
+        self._check_product(product, (models | {slot: model}).values())
+        _require_same_units(models[slot], model, self.limits(product))
+
+    def _check_product(self, product: str, models: Iterable[Model]) -> None:
+        """Refuse models that claim one name twice, or that leave a limit without its target."""
+        place = f"{self._config.path}: products.{product}"
+        owners: dict[tuple[str, str], Model] = {}
+        for model in models:
+            for name in outputs_of(model):
+                if (model.card["kind"], name) in owners:
+                    raise InputError(
+                        f"{place}.models: {owners[model.card['kind'], name].name} and "
+                        f"{model.name} both give {name}; keep one of them"
+                    )
+                owners[model.card["kind"], name] = model
+        targets = [name for kind, name in owners if kind == "regression"]
+        if unknown := [target for target in self.limits(product) if target not in targets]:
+            raise InputError(
+                f"{place}.limits.{unknown[0]}: no model of this product predicts {unknown[0]}; "
+                f"its targets are: {', '.join(targets) or 'none'}"
+            )
+
+    def keep_copies(self) -> None:
+        """Keep the configured files, for tracing their results and for rolling back to them."""
+        for name, product in self._config.products.items():
+            for slot, path in product.slots.items():
+                content = read_model_file(path)
+                if sha256(content) != self.slots[name][slot].history[0]:
+                    raise ModelError(f"{path}: changed while the station started; start again")
+                self.files.keep(content)
+
+    def spend(self, counter: int) -> None:
+        self._write_state(PushState(counter, self.state.slots))
+
+    def switch(self, product: str, slot: str, model: Model, history: list[str], why: str) -> None:
+        """Activate the last of ``history``. One rename decides which model a restart finds."""
+        source = self.slots[product][slot].source
+        slots = self.state.slots | {f"{product}/{slot}": Pushed(history, why, source)}
+        self._write_state(PushState(self.state.counter, slots))
+        self.slots[product][slot] = Slot(model, why, history, source)
+
+    def _load_slot(self, product: str, slot: str) -> Slot:
+        path = self._config.products[product].slots[slot]
+        content = read_model_file(path)
+        base, why, fault = sha256(content), f"configured as {path.name}", None
+        history = [base]
+        pushed = self.state.slots.get(f"{product}/{slot}")
+        if pushed and pushed.history[0] != base:
+            why += ", which has changed since the last push"
+        elif pushed:
+            history = pushed.history
+            try:
+                return Slot(self.files.load(history[-1]), pushed.why, history, pushed.source)
+            except ModelError as error:
+                why += ", because the pushed model cannot be loaded"
+                fault = (
+                    f"{product} uses {path.name} instead of its pushed model: {error}; push again"
+                )
+        if base not in self._loaded:
+            self._loaded[base] = Model(content, str(path))
+        model = self._loaded[base]
+        return Slot(model, why, history, model.card["source"], fault)
+
+    def _read_state(self) -> PushState:
+        try:
+            return msgspec.json.decode(self._state_path.read_bytes(), type=PushState)
+        except (FileNotFoundError, NotADirectoryError):
+            return PushState()
+        except (msgspec.DecodeError, UnicodeError):
+            raise InputError(
+                f"{self._state_path}: damaged; delete it to use the configured models, "
+                "then push again"
+            ) from None
+
+    def _write_state(self, state: PushState) -> None:
+        with replacing(self._state_path) as scratch:
+            scratch.write_bytes(encode(state))
+        self.state = state
+
+
+def bounds_of(limit: Limit) -> Bounds:
+    bounds = Bounds()
+    if limit.min is not None:
+        bounds["min"] = limit.min
+    if limit.max is not None:
+        bounds["max"] = limit.max
+    if limit.decide == "value":
+        bounds["decide"] = limit.decide
+    return bounds
+
+
+def require_fit(model: Model, identity: Identity | None) -> None:
+    """Refuse a model that this instrument (None: one that is absent) can never feed."""
+    if model.card["simulated"] and not (identity and identity.simulated):
+        raise ModelError(
+            f"{model.name}: was trained on simulated data, so it cannot judge real scans; "
+            "train a model on real samples"
+        )
+    if identity is not None and identity.wavelengths_nm is not None:
+        model.require_cover(identity.wavelengths_nm)
+
+
+def _require_same_units(old: Model, new: Model, limited: Iterable[str]) -> None:
+    """A limit's numbers mean something only in the unit that they were written for."""
+    for target in set(limited) & set(old.targets):
+        before, after = old.card["targets"][target], new.card["targets"][target]
+        for what, was, now in (
+            ("unit", before["unit"], after["unit"]),
+            ("moisture basis", before["moisture_basis"], after["moisture_basis"]),
+        ):
+            if None not in (was, now) and was != now:
+                raise InputError(
+                    f"{target} has a limit, but its {what} would change from {was} to {now}; "
+                    "change model and limit together, in the station's configuration"
+                )

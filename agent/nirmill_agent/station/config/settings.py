@@ -1,0 +1,181 @@
+"""The station's configuration, checked whole before anything starts."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from nirmill_agent.mqtt import BrokerSettings
+from nirmill_agent.protocol.signatures.verification import read_public_key
+from nirmill_agent.protocol.wire import is_name
+from nirmill_agent.results.limits import Limit
+from nirmill_agent.station.config.file import read_toml
+from nirmill_drivers.driver import Context, Driver
+from nirmill_drivers.errors import InputError
+from nirmill_drivers.instruments import create_driver
+from nirmill_drivers.options import Between, parse_options
+
+
+@dataclass(frozen=True)
+class ProductConfig:
+    models: list[Path]
+    limits: dict[str, Limit] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not self.models:
+            raise InputError("models is empty; list at least one .onnx file")
+        if len(self.slots) < len(self.models):
+            raise InputError("models holds two files of one name; drop or rename one")
+
+    @property
+    def slots(self) -> dict[str, Path]:
+        """A push names the model that it replaces by its file's name, without the ending."""
+        return {path.stem: path for path in self.models}
+
+
+@dataclass(frozen=True)
+class ScanConfig:
+    trigger: Literal["interval", "presence", "command"] = "interval"
+    every_s: Annotated[float, Between(0)] = 1.0
+    timeout_s: Annotated[float, Between(0.1, 3600)] = 30.0
+    repeats: Annotated[int, Between(1, 32)] = 1
+    max_spread_au: Annotated[float, Between(0)] = 0.05
+    empty_absorbance: Annotated[float, Between(0.1)] = 1.3
+    stable_scans: Annotated[int, Between(2, 32)] = 2
+    stable_au: Annotated[float, Between(0)] = 0.01
+    stuck_s: Annotated[float, Between(0)] = 600.0
+    id_expires_s: Annotated[float, Between(0.1)] = 120.0
+
+
+@dataclass(frozen=True)
+class ReferenceConfig:
+    max_age_s: Annotated[float, Between(0.1)] = 8 * 3600.0
+    max_drift_c: Annotated[float, Between(0.1)] = 5.0
+    max_change: Annotated[float, Between(0.001, 1)] = 0.1
+    min_lamp_level: Annotated[float, Between(0, 1)] = 0.8
+
+
+@dataclass(frozen=True)
+class TemperatureConfig:
+    min_c: float = 0.0
+    max_c: float = 50.0
+
+    def __post_init__(self) -> None:
+        if self.min_c >= self.max_c:
+            raise InputError("min_c must be below max_c")
+
+
+@dataclass(frozen=True)
+class StorageConfig:
+    budget_mb: Annotated[float, Between(0.2, 1e9)] = 4000.0
+    consumers: list[str] = field(default_factory=lambda: ["hub"])
+    prune_unreceipted: bool = False
+    backlog_per_s: Annotated[float, Between(1)] = 200.0
+
+    def __post_init__(self) -> None:
+        for consumer in self.consumers:
+            _require_name("consumers", consumer)
+        if not self.consumers and not self.prune_unreceipted:
+            raise InputError(
+                "consumers is empty, so nothing could ever be pruned; name one, "
+                "or set prune_unreceipted = true"
+            )
+
+
+@dataclass(frozen=True)
+class RolloutConfig:
+    public_keys: list[Path] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.read_keys()
+
+    def read_keys(self) -> list[bytes]:
+        return list(map(read_public_key, self.public_keys))
+
+
+@dataclass(frozen=True)
+class BarcodeConfig:
+    port: Path
+    baud: Annotated[int, Between(300, 4_000_000)] = 9600
+
+
+@dataclass(frozen=True)
+class _File:
+    site: str
+    station: str
+    data_dir: Path
+    products: dict[str, ProductConfig]
+    instrument: dict[str, Any]
+    remote_commands: bool = False
+    home_assistant: bool = False
+    scan: ScanConfig = field(default_factory=ScanConfig)
+    references: ReferenceConfig = field(default_factory=ReferenceConfig)
+    temperature: TemperatureConfig = field(default_factory=TemperatureConfig)
+    storage: StorageConfig = field(default_factory=StorageConfig)
+    rollout: RolloutConfig = field(default_factory=RolloutConfig)
+    barcode: BarcodeConfig | None = None
+    mqtt: dict[str, Any] | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StationConfig(_File):
+    """The file's keys, with its ``path`` and the checked ``[mqtt]`` table as ``broker``."""
+
+    path: Path
+    broker: BrokerSettings | None
+
+    def __post_init__(self) -> None:
+        _require_name("site", self.site)
+        _require_name("station", self.station)
+        if not self.products:
+            raise InputError("products is empty; add a table such as [products.wheat]")
+        if not isinstance(self.instrument.get("driver"), str):
+            raise InputError('instrument.driver is missing; for example driver = "nirscan"')
+
+    @property
+    def driver(self) -> str:
+        return str(self.instrument["driver"])
+
+    @property
+    def folder(self) -> Path:
+        return self.path.absolute().parent
+
+    def create_driver(self, context: Context | None = None) -> Driver:
+        """Check the ``[instrument]`` options and return a driver that is not yet open."""
+        options = {key: value for key, value in self.instrument.items() if key != "driver"}
+        try:
+            driver = create_driver(self.driver, options, context or Context(self.folder))
+            if driver.recorded:
+                _require_no_window(self)
+        except InputError as error:
+            raise InputError(f"{self.path}: {error}") from None
+        return driver
+
+
+def load_config(path: Path) -> StationConfig:
+    """Raise `InputError`, naming file and key. The driver checks its own table when created."""
+    table, folder = read_toml(path), path.absolute().parent
+    try:
+        # The general check would quote the value, and a misplaced URL may hold a password.
+        if not isinstance(table.get("mqtt", {}), dict):
+            raise InputError("mqtt must be a table: write [mqtt], and url = ... below it")
+        file = parse_options(_File, table, "", folder)
+        broker = None if file.mqtt is None else BrokerSettings.from_table(file.mqtt, folder)
+        return StationConfig(**vars(file), path=path, broker=broker)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _require_no_window(config: StationConfig) -> None:
+    reason = f"the {config.driver} driver gives finished scans, each of which is one result"
+    if config.scan.trigger == "presence":
+        raise InputError(f"scan.trigger cannot be 'presence': {reason}; use 'interval'")
+    if config.scan.repeats > 1:
+        raise InputError(f"scan.repeats must be 1: {reason}")
+
+
+def _require_name(key: str, name: str) -> None:
+    if not is_name(name):
+        raise InputError(
+            f"{key} becomes part of MQTT topics, so it cannot be {name!r}; "
+            "use up to 64 letters, digits, '-', '_' and '.'"
+        )

@@ -1,0 +1,1 @@
+"""What leaves the station. Each output subscribes to the journal."""

@@ -1,0 +1,149 @@
+"""Hands records to the broker: live ones at once, history in the room that is left."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from nirmill_agent.mqtt import Acknowledged, Connected, Link, TooLargeError
+from nirmill_agent.protocol.wire import Topic, encode
+from nirmill_agent.station.alarms import Alarms
+from nirmill_agent.station.journal.journal import Journal, Record
+from nirmill_agent.station.journal.store import StorageError
+from nirmill_agent.station.outputs.mqtt.backlog import Backlog
+
+# A result, its spectrum and `latest` must never wait behind history.
+_ROOM_FOR_LIVE = 3
+# On a stalled link, further live records wait in the journal instead of in memory.
+_MAX_IN_FLIGHT = 200
+_RETRY_REFUSED_S = 60.0
+_PACE_TICK_S = 0.02
+_STRIKES = 3
+
+
+@dataclass(eq=False)
+class _Flight:
+    record: Record
+    unanswered: int
+    refused: bool = False
+
+
+class Publisher:
+    def __init__(self, link: Link, journal: Journal, backlog: Backlog, alarms: Alarms) -> None:
+        self._link = link
+        self._journal = journal
+        self._backlog = backlog
+        self._alarms = alarms
+        self._terms: Connected | None = None
+        self._flights: dict[_Flight, None] = {}
+        self._suspects: list[object] = []
+        self._latest_is_due = False
+        self._wake = asyncio.Event()
+
+    def connected(self, terms: Connected) -> None:
+        self._terms = terms
+        self._latest_is_due = True
+        self._backlog.restart()
+        if terms.mqtt5:
+            self._backlog.retry_refused()
+        self.wake()
+
+    def disconnected(self) -> None:
+        flights, terms = list(self._flights), self._terms
+        self._flights, self._terms = {}, None
+        if flights and terms and not terms.mqtt5:
+            # Hanging up is the only way in which an MQTT 3.1.1 broker can refuse a message.
+            suspect = flights[0].record[:3]
+            self._suspects = [*self._suspects[1 - _STRIKES :], suspect]
+            if self._suspects.count(suspect) == _STRIKES:
+                self._refused(flights[0].record, "it hangs up on this message")
+
+    def acknowledged(self, answer: Acknowledged) -> None:
+        flight = answer.tag
+        if flight not in self._flights:
+            return
+        flight.unanswered -= 1
+        if answer.refusal:
+            flight.refused = True
+            self._refused(flight.record, answer.refusal)
+        if flight.unanswered == 0:
+            del self._flights[flight]
+            if not flight.refused:
+                self._backlog.answered(flight.record, refused=False)
+                if "refused" in self._alarms.standing and not self._backlog.has_refused:
+                    self._alarms.set("refused", None)
+        self.wake()
+
+    def committed(self, record: Record) -> None:
+        """Publish a record that has just reached the journal."""
+        is_live = self._terms is not None and len(self._flights) < _MAX_IN_FLIGHT
+        self._backlog.committed(record, is_sent=is_live)
+        if is_live:
+            self._send(record)
+        result = record.messages.get("result")
+        if result and result["kind"] == "sample":
+            self._latest_is_due = not is_live
+            if is_live:
+                self.announce("latest", result, retain=True)
+
+    def announce(
+        self, kind: str, message: Mapping[str, Any], name: str | None = None, retain: bool = False
+    ) -> None:
+        """Publish a message that the journal does not keep; the next one will do as well."""
+        origin = self._journal.origin
+        topic = str(Topic(origin["site"], origin["station"], kind, name))
+        try:
+            self._link.publish(topic, encode(message), retain=retain)
+        except TooLargeError as error:
+            self._alarms.set("too_large", str(error))
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    async def send_history(self) -> None:
+        retry_at = time.monotonic() + _RETRY_REFUSED_S
+        while True:
+            self._wake.clear()
+            if time.monotonic() > retry_at:
+                retry_at = time.monotonic() + _RETRY_REFUSED_S
+                self._backlog.retry_refused()
+            with suppress(StorageError):
+                self._fill_window()
+            is_busy = self._terms is not None and self._backlog.has_queued
+            timer = asyncio.get_running_loop().call_later(_PACE_TICK_S if is_busy else 1, self.wake)
+            await self._wake.wait()
+            timer.cancel()
+
+    def _fill_window(self) -> None:
+        if self._terms is None:
+            return
+        if self._latest_is_due and self._link.room:
+            if latest := self._journal.latest():
+                self.announce("latest", latest, retain=True)
+            self._latest_is_due = False
+        needed = min(self._terms.window, _ROOM_FOR_LIVE + 2)
+        for _ in range(self._terms.window):
+            if self._link.room < needed or not (record := self._backlog.next_record()):
+                return
+            self._send(record)
+
+    def _send(self, record: Record) -> None:
+        flight = _Flight(record, unanswered=len(record.messages))
+        self._flights[flight] = None
+        for kind, message in record.messages.items():
+            topic = str(Topic(message["site"], message["station"], kind))
+            try:
+                self._link.publish(topic, encode(message), tag=flight)
+            except TooLargeError as error:
+                refusal = Acknowledged(flight, str(error))
+                asyncio.get_running_loop().call_soon(self.acknowledged, refusal)
+
+    def _refused(self, record: Record, refusal: str) -> None:
+        self._backlog.answered(record, refused=True)
+        self._alarms.set(
+            "refused",
+            f"the broker refuses messages ({refusal}); they stay in the journal and are tried "
+            "again; check its ACL and its size limits",
+        )

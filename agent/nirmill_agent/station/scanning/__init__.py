@@ -1,1 +1,0 @@
-"""From the instrument to a judged result."""

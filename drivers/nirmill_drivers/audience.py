@@ -1,0 +1,58 @@
+"""Whom the library is speaking to: how they spell an option, and where their notes go.
+
+The same reader serves a command line, a Python call, a configuration file and a web page. So a
+message names an option through `option`, and remarks go through `note`, never to the terminal.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+
+def _keyword(name: str, value: object) -> str:
+    return f"{name}=" if value is None else f"{name}={value!r}"
+
+
+class Audience(NamedTuple):
+    """The default is a Python caller: options are keywords, and nothing is printed."""
+
+    spell: Callable[[str, object], str] = _keyword
+    hear: Callable[[str], object] = lambda message: None
+
+
+_PYTHON = Audience()
+_current = ContextVar("audience", default=_PYTHON)
+
+
+@contextmanager
+def addressing(audience: Audience) -> Iterator[None]:
+    """Speak to ``audience`` inside the block. A new thread or process starts with the default."""
+    token = _current.set(audience)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+@contextmanager
+def collecting_notes() -> Iterator[list[str]]:
+    """Yield a list of the notes made inside the block. The present audience hears them too."""
+    outer, notes = _current.get(), list[str]()
+
+    def hear(message: str) -> None:
+        notes.append(message)
+        outer.hear(message)
+
+    with addressing(outer._replace(hear=hear)):
+        yield notes
+
+
+def option(name: str, value: object = None) -> str:
+    """Spell the option that is the keyword ``name`` in Python, with a value if one is meant."""
+    return _current.get().spell(name, value)
+
+
+def note(message: str) -> None:
+    """Tell the user something that is not an error, such as what was inferred."""
+    _current.get().hear(message)

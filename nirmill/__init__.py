@@ -1,0 +1,1 @@
+"""Near-infrared quality control for mills."""

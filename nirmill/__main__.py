@@ -1,0 +1,3 @@
+from nirmill.cli.main import main
+
+main()

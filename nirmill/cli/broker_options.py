@@ -1,0 +1,58 @@
+"""The command-line options that say how to reach the broker."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from nirmill_agent.mqtt import BrokerSettings, read_secret
+from nirmill_agent.mqtt.settings import PASSWORD_VARIABLE
+
+
+def _settings(
+    mqtt: Annotated[
+        str, typer.Option(metavar="URL", help="The broker: mqtt://HOST:PORT, or mqtts:// for TLS.")
+    ] = "mqtt://127.0.0.1:1883",
+    mqtt_ca: Annotated[
+        Path | None, typer.Option(help="The authority that signed the broker's certificate.")
+    ] = None,
+    mqtt_cert: Annotated[Path | None, typer.Option(help="A client certificate.")] = None,
+    mqtt_key: Annotated[Path | None, typer.Option(help="The client certificate's key.")] = None,
+    mqtt_user: Annotated[str | None, typer.Option(help="The account at the broker.")] = None,
+    mqtt_password_file: Annotated[
+        Path | None, typer.Option(help=f"Holds its password; or set {PASSWORD_VARIABLE}.")
+    ] = None,
+    mqtt_allow_clear_password: Annotated[
+        bool,
+        typer.Option(
+            "--mqtt-allow-clear-password", help="Send the password to another host without TLS."
+        ),
+    ] = False,
+) -> BrokerSettings:
+    wanted = mqtt_user or mqtt_password_file
+    password = read_secret(mqtt_password_file, PASSWORD_VARIABLE) if wanted else None
+    return BrokerSettings(
+        mqtt, mqtt_ca, mqtt_cert, mqtt_key, mqtt_user, password, mqtt_allow_clear_password
+    )
+
+
+def with_broker(command: Callable[..., None]) -> Callable[..., None]:
+    """Replace a command's ``broker: BrokerSettings`` parameter with the ``--mqtt`` options."""
+    options = inspect.signature(_settings).parameters
+    parameters = [
+        parameter.replace(kind=parameter.KEYWORD_ONLY)
+        for own in inspect.signature(command).parameters.values()
+        for parameter in (options.values() if own.name == "broker" else [own])
+    ]
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        broker = _settings(**{name: arguments.pop(name) for name in options})
+        command(broker=broker, **arguments)
+
+    run.__dict__["__signature__"] = inspect.Signature(parameters)
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run

@@ -1,0 +1,92 @@
+"""The commands that talk to a running station through its local socket."""
+
+import getpass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from nirmill.cli.output import print_table
+from nirmill_agent.protocol.commands import Reply
+from nirmill_agent.protocol.wire import encode
+from nirmill_agent.results.describe import health_lines, result_rows
+from nirmill_agent.station.config.file import data_dir_of
+from nirmill_agent.station.control.client import ask
+from nirmill_drivers.audience import note
+
+INSTALLED = Path("/etc/nirmill/station.toml")
+_QUICK_S = 30.0
+# The station gives every call to its instrument a deadline, so this only guards against its death.
+_SCAN_S = 3600.0
+
+StationFile = Annotated[
+    Path, typer.Argument(metavar="[STATION.toml]", help="The running station's configuration.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the MQTT message's JSON instead.")]
+Product = Annotated[str | None, typer.Option(help="Select this product.")]
+
+
+def status(file: StationFile = INSTALLED, as_json: AsJson = False) -> None:
+    """Show a running station's instrument, references, models, backlog and alarms."""
+    health = _ask(file, "status")["data"]["health"]
+    print(encode(health).decode() if as_json else "\n".join(health_lines(health)))
+
+
+def scan(
+    file: StationFile = INSTALLED,
+    sample: Annotated[str | None, typer.Option(help="The sample's id.")] = None,
+    product: Product = None,
+    check: Annotated[bool, typer.Option("--check", help="It is the check cell.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Have a running station scan what is on its window, and print the result."""
+    reply = _ask(file, "scan", _SCAN_S, sample=sample, product=product, check=check)
+    note(reply["message"])
+    if as_json:
+        print(encode(reply["data"]["result"]).decode())
+    else:
+        print_table(*result_rows(reply["data"]["result"]))
+
+
+def reference(
+    file: StationFile = INSTALLED,
+    dark: Annotated[bool, typer.Option("--dark", help="Take the dark reference.")] = False,
+    new_lamp: Annotated[
+        bool, typer.Option("--new-lamp", help="Record a lamp change, and restart the trends.")
+    ] = False,
+) -> None:
+    """Take a white reference, with the clean tile on the window.
+
+    One that is unlike the last is refused, and the last stays in use.
+    """
+    subject = "dark" if dark else "white"
+    print(_ask(file, "reference", _SCAN_S, subject=subject, new_lamp=new_lamp)["message"])
+
+
+def label(
+    file: StationFile = INSTALLED,
+    sample: Annotated[str | None, typer.Option(help="The next sample's id.")] = None,
+    product: Product = None,
+) -> None:
+    """Select the product, or name the next sample. An id that is not used soon expires."""
+    print(_ask(file, "label", sample=sample, product=product)["message"])
+
+
+def correct(
+    file: StationFile = INSTALLED,
+    *,
+    seq: Annotated[int, typer.Option(min=1, help="The result's seq, as nirmill export shows it.")],
+    sample: Annotated[str, typer.Option(help="The right sample id.")],
+    why: Annotated[str, typer.Option(help="The reason, for the record.")],
+    by: Annotated[str | None, typer.Option(help="Who corrects it; default: this user.")] = None,
+    journal: Annotated[str | None, typer.Option(help="Its journal, if an earlier one.")] = None,
+) -> None:
+    """Give a result another sample id. The first id stays on record, with who and why."""
+    who = getpass.getuser() if by is None else by
+    print(
+        _ask(file, "correct", seq=seq, sample=sample, why=why, by=who, journal=journal)["message"]
+    )
+
+
+def _ask(file: Path, name: str, timeout_s: float = _QUICK_S, **arguments: Any) -> Reply:
+    return ask(data_dir_of(file), name, timeout_s, **arguments)

@@ -1,0 +1,1 @@
+"""From scans and lab sheets to data sets."""

@@ -1,0 +1,187 @@
+"""Scans made ready for learning: one axis, lab values, and which rows belong together."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from nirmill_drivers.arrays import Floats, Indices, Mask
+from nirmill_drivers.audience import note
+from nirmill_drivers.errors import InputError
+from nirmill_drivers.spectra import Spectra
+from nirmill_training.data.lab_values import cells
+from nirmill_training.estimators.preprocessing import RangeCut
+from nirmill_training.estimators.recipes import parse_range
+from nirmill_training.validation.folds import count, find_repeats, link
+from nirmill_training.validation.guards import least_spread, usable
+from nirmill_training.wording import listing
+
+MAX_SCANS = 100_000
+MAX_CHANNELS = 10_000
+MIN_CHANNELS = 5
+
+
+class Suspect(NamedTuple):
+    """A calibration row that a person should look at."""
+
+    sample: str
+    reason: str
+    left_out: bool
+
+    @property
+    def notice(self) -> str:
+        action = "Left out" if self.left_out else "Kept, but check"
+        return f"{action} {self.sample}: {self.reason}."
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """
+    Attributes
+    ----------
+    scans : as read, for their ids and columns
+    lab : (scans, targets), NaN where blank
+    rows : each row's position in the set as it was first built
+    repeats : the physical sample of each row
+    groups : rows with the same number never straddle a fold
+    """
+
+    scans: Spectra
+    wavelengths_nm: Floats
+    absorbance: Floats
+    targets: tuple[str, ...]
+    lab: Floats
+    rows: Indices
+    repeats: Indices
+    groups: Indices
+
+    @classmethod
+    def build(
+        cls,
+        scans: Spectra,
+        wavelengths_nm: Floats,
+        targets: Sequence[str] = (),
+        lab: Floats | None = None,
+        group: str | None = None,
+    ) -> Dataset:
+        absorbance = np.ascontiguousarray(scans.absorbance(wavelengths_nm))
+        repeats, groups = find_repeats(scans.samples, absorbance, lab, group == "sample")
+        if group is not None and group != "sample":
+            groups = link(groups.tolist(), [cell or None for cell in cells(scans, group)])
+        values = np.empty((len(scans), 0)) if lab is None else lab
+        return cls(
+            scans,
+            wavelengths_nm,
+            absorbance,
+            tuple(targets),
+            values,
+            np.arange(len(scans)),
+            repeats,
+            groups,
+        )
+
+    def __len__(self) -> int:
+        return len(self.scans)
+
+    @property
+    def samples(self) -> Sequence[str]:
+        return self.scans.samples
+
+    @property
+    def n_samples(self) -> int:
+        return count(self.repeats)
+
+    @property
+    def simulated(self) -> bool:
+        return any(cell.casefold() == "true" for cell in self.scans.columns.get("simulated", ()))
+
+    @property
+    def instruments(self) -> list[str]:
+        """The instruments of the scans; none unless every scan names one."""
+        names = set(self.scans.columns.get("instrument", ()))
+        return [] if "" in names else sorted(names)
+
+    @property
+    def usable(self) -> Mask:
+        return usable(self.absorbance, least_spread(self.absorbance))
+
+    def take(self, rows: Indices | Mask) -> Dataset:
+        return replace(
+            self,
+            scans=self.scans.take(rows),
+            absorbance=self.absorbance[rows],
+            lab=self.lab[rows],
+            rows=self.rows[rows],
+            repeats=self.repeats[rows],
+            groups=self.groups[rows],
+        )
+
+    def on_axis(self, wavelengths_nm: Floats) -> Dataset:
+        absorbance = np.ascontiguousarray(self.scans.absorbance(wavelengths_nm))
+        return replace(self, wavelengths_nm=wavelengths_nm, absorbance=absorbance)
+
+    def with_lab_values(self) -> Dataset:
+        known = np.isfinite(self.lab).any(axis=1)
+        if not known.any():
+            raise InputError(
+                f"{self.scans.origin}: no scan has a lab value for {listing(self.targets)}; "
+                "fill in that column, or give the lab's file with --lab"
+            )
+        return self.take(np.flatnonzero(known))
+
+    def without_unusable(self) -> tuple[Dataset, list[Suspect]]:
+        good = self.usable
+        if not good.any():
+            raise InputError(
+                f"{self.scans.origin}: every scan is flat or has missing values; "
+                "if only the ends of the spectrum are blank, cut them off with --range"
+            )
+        reason = "the scan is flat or has missing values"
+        dropped = [
+            Suspect(self.samples[row], reason, True) for row in np.flatnonzero(~good).tolist()
+        ]
+        return self.take(good), dropped
+
+
+def training_axis(scans: Spectra, wanted: str | None) -> Floats:
+    """Return the scans' wavelengths, cut to a ``--range`` such as ``950-1650``."""
+    axis = scans.wavelengths_nm
+    if wanted is not None:
+        low, high = parse_range(wanted)
+        # No near-infrared range starts this high in nm.
+        if low >= 3000 and low > axis[-1]:
+            low, high = 1e7 / high, 1e7 / low
+        axis = axis[RangeCut(axis, low, high).fit(axis[None]).channels_]
+    if len(scans) > MAX_SCANS or not MIN_CHANNELS <= len(axis) <= MAX_CHANNELS:
+        raise InputError(
+            f"{scans.origin}: {len(scans):,} scans of {len(axis):,} channels; training takes up to "
+            f"{MAX_SCANS:,} scans of {MIN_CHANNELS} to {MAX_CHANNELS:,} channels (see --range)"
+        )
+    return axis
+
+
+def product_scans(scans: Spectra, product: str | None, genuine: str | None = None) -> Spectra:
+    """Keep one product's scans, without a station's invalid and check-cell ones."""
+    blank = [""] * len(scans)
+    status, kind, products = (
+        np.array(scans.columns.get(name, blank)) for name in ("status", "kind", "product")
+    )
+    kept = (status != "invalid") & (kind != "check")
+    if not kept.all():
+        note(f"Left out {np.sum(~kept)} invalid or check-cell scans.")
+    # Other products are the known fakes, if that is how the genuine one was named.
+    is_label = (genuine or "").casefold().startswith("product=")
+    names = [] if is_label else sorted(set(products[kept].tolist()) - {""})
+    if product is not None:
+        kept &= (products == product) | (products == "")
+    if (product is None and len(names) > 1) or (product is not None and product not in names):
+        raise InputError(
+            f"{scans.origin}: a model is for one product, and the products here are: "
+            f"{listing(names) or 'not named'}; choose one with --product"
+        )
+    if not kept.any():
+        raise InputError(f"{scans.origin}: it holds only invalid and check-cell scans")
+    return scans if kept.all() else scans.take(kept)

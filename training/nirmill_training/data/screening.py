@@ -1,0 +1,144 @@
+"""Finds corrupt scans and mistyped lab values before they can bend a model or blind its guards.
+
+Only gross faults are left out. Everything doubtful is listed, whether left out or not.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nirmill_drivers.arrays import Floats, Indices
+from nirmill_training.data.dataset import Dataset, Suspect
+from nirmill_training.estimators.pls.crossval import fit_pls, squared_errors
+from nirmill_training.estimators.recipes import choose_recipes
+from nirmill_training.validation.folds import count, grouped_folds
+from nirmill_training.validation.guards import DISTANCES, Guard, fit_guard, limits_from
+from nirmill_training.wording import figure
+
+# Multiples of a guard's limit.
+_CORRUPT = 8.0
+_UNUSUAL = 2.0
+_MOST_CORRUPT = 0.25
+_ROUNDS = 4
+_MASKED_ROOM = 20.0
+# Robust standard deviations of the held-out error.
+_DOUBTFUL = 3.5
+_MOST_SHARE = 0.03
+_QUICK_RECIPES = ("raw", "snv", "snv,d1:7", "d2:15")
+_WHOLE = np.array([[0]])
+
+
+@dataclass(frozen=True)
+class Screened:
+    """The scans that remain, their guard, and each one's held-out distances."""
+
+    data: Dataset
+    guard: Guard
+    distances: Floats
+    suspects: list[Suspect]
+
+
+def screen_scans(data: Dataset, seed: int) -> Screened:
+    data, suspects = data.without_unusable()
+    least_kept = (1 - _MOST_CORRUPT) * len(data)
+    for rounds_left in reversed(range(_ROUNDS)):
+        guard, distances = fit_guard(data.absorbance, data.groups, seed)
+        excess = _excess(distances)
+        worst = excess.max(axis=1)
+        good = worst <= _CORRUPT
+        if good.all() or good.sum() < least_kept or not rounds_left:
+            break
+        suspects += [_far(data, row, excess[row], True) for row in np.flatnonzero(~good).tolist()]
+        data = data.take(good)
+    suspects += [
+        _far(data, row, excess[row], False) for row in np.flatnonzero(worst > _UNUSUAL).tolist()
+    ]
+    return Screened(data, guard, distances, suspects)
+
+
+def _excess(distances: Floats) -> Floats:
+    """Return held-out distances as multiples of their limits."""
+    # Where over a tenth of the scans are bad, they lift the usual limits themselves.
+    unmoved = _MASKED_ROOM * limits_from(distances, upper=0.7)
+    return distances / np.minimum(limits_from(distances), unmoved)
+
+
+def _far(data: Dataset, row: int, excess: Floats, left_out: bool) -> Suspect:
+    name = list(DISTANCES)[excess.argmax()]
+    reason = f"the scan is unlike the others ({name} is {figure(excess.max())} times its limit)"
+    return Suspect(data.samples[row], reason, left_out)
+
+
+def screen_lab(data: Dataset, seed: int) -> tuple[Dataset, list[Suspect]]:
+    """Blank each lab value that the other samples contradict beyond doubt."""
+    lab, suspects = data.lab.copy(), []
+    recipes = choose_recipes((), _QUICK_RECIPES, data.wavelengths_nm)
+    views = [recipe.apply(data.absorbance) for recipe in recipes]
+    for name, values in zip(data.targets, lab.T, strict=True):
+        for _ in range(max(2, min(10, int(_MOST_SHARE * data.n_samples)))):
+            found = _mistyped(views, values, data, seed)
+            if found is None:
+                break
+            rows, expected = found
+            reason = _disagreement(name, values[rows[0]], expected)
+            suspects.append(Suspect(data.samples[rows[0]], reason, True))
+            values[rows] = np.nan
+    return replace(data, lab=lab), suspects
+
+
+def _mistyped(
+    views: list[Floats], values: Floats, data: Dataset, seed: int
+) -> tuple[Indices, float] | None:
+    known = np.flatnonzero(np.isfinite(values))
+    errors = _quick_errors(views, values, data.groups, known, known, seed)
+    worst = known[np.abs(errors).argmax()]
+    accused = (data.repeats[known] == data.repeats[worst]) & (values[known] == values[worst])
+    if np.ptp(values[known[~accused]]) == 0:
+        return None
+    # A typo spoils every fold that learns from it, so judge it by models that never saw it.
+    errors = _quick_errors(views, values, data.groups, known[~accused], known, seed)
+    n = count(data.groups[known])
+    # Among many samples one must be further off to matter; among few, chance reaches further.
+    bound = max(np.clip(np.sqrt(0.3 * n), 7, 12), 200 / n)
+    if np.abs(errors[accused]).min() <= bound * _robust_spread(errors[~accused]):
+        return None
+    return known[accused], float(values[worst] + errors[accused].mean())
+
+
+def _quick_errors(
+    views: list[Floats], values: Floats, groups: Indices, learn: Indices, judge: Indices, seed: int
+) -> Floats:
+    """Return the ``judge`` rows' held-out errors, from the best PLS model on the ``learn`` rows."""
+    splits = [
+        (np.intersect1d(judge[train], learn), judge[test])
+        for train, test in grouped_folds(groups[judge], 10, seed)
+    ]
+    scored = [(train, np.intersect1d(test, learn)) for train, test in splits]
+    lab = np.nan_to_num(values)[:, None]
+    curves = np.array([squared_errors(view, lab, scored, 1, _WHOLE, 15)[0, 0] for view in views])
+    best, components = np.unravel_index(curves.argmin(), curves.shape)
+    errors = np.empty(len(values))
+    for train, test in splits:
+        vector, intercept = fit_pls(views[best][train], values[train], int(components) + 1)
+        errors[test] = views[best][test] @ vector + intercept - values[test]
+    return errors[judge]
+
+
+def _robust_spread(errors: Floats) -> float:
+    # The 90% point follows heavy tails where the median would not.
+    return float(np.nanquantile(np.abs(errors), 0.9) / 1.645)
+
+
+def _disagreement(name: str, value: float, expected: float) -> str:
+    return f"its lab value for {name} is {value:g}, but the spectrum says {figure(expected)}"
+
+
+def doubtful_values(data: Dataset, held_out: Floats) -> list[Suspect]:
+    """List the samples that the finished method predicts worst."""
+    suspects = {}
+    for name, values, predicted in zip(data.targets, data.lab.T, held_out.T, strict=False):
+        errors = np.abs(predicted - values)
+        for row in np.flatnonzero(errors > _DOUBTFUL * _robust_spread(errors)).tolist():
+            reason = _disagreement(name, values[row], predicted[row])
+            suspects[name, data.repeats[row]] = Suspect(data.samples[row], reason, False)
+    return list(suspects.values())

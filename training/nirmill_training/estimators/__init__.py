@@ -1,0 +1,1 @@
+"""The maths, as scikit-learn estimators."""

@@ -1,0 +1,1 @@
+"""Distances from one class of samples."""

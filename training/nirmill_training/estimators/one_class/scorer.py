@@ -1,0 +1,119 @@
+"""Joins detectors into one score, whose limit of 1 comes from leave-sample-out distances."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+
+from nirmill_drivers.arrays import Floats, Indices
+from nirmill_training.estimators.one_class.detectors import Detector
+from nirmill_training.estimators.recipes import Recipe
+from nirmill_training.graph.builder import Affine, Signal, through
+from nirmill_training.validation.folds import Split
+from nirmill_training.validation.intervals import exceedance_limit
+
+_LEANING_WEIGHT = 1.5
+_MOST_LOG_FACTOR = 3.0
+
+
+class Part(NamedTuple):
+    recipe: Recipe
+    detector: Detector
+
+    def fit(self, genuine: Floats, groups: Indices) -> Pipeline:
+        detector = clone(self.detector)
+        pipeline = self.recipe.pipeline(detector)
+        return pipeline.fit(genuine, **{f"{pipeline.steps[-1][0]}__groups": groups})
+
+    def held_out(self, genuine: Floats, groups: Indices, splits: Sequence[Split]) -> Floats:
+        shared = None if self.recipe.learns else self.recipe.apply(genuine)
+        detector, distances = clone(self.detector), []
+        for train, test in splits:
+            spectra = self.recipe.apply(genuine, train) if shared is None else shared
+            distances.append(detector.learn(spectra[train], groups[train]).measure(spectra[test]))
+        return in_row_order(distances, splits)
+
+
+def in_row_order(results: Sequence[Floats], splits: Sequence[Split]) -> Floats:
+    """Stack each fold's results for its test rows, and undo the shuffle."""
+    return np.concatenate(results)[np.argsort(np.concatenate([test for _, test in splits]))]
+
+
+@dataclass(frozen=True)
+class Leaning:
+    """Raises the score of a scan that leans towards known fakes, and never lowers one."""
+
+    discriminant: Any
+    middle: float
+    rate: float
+
+    @classmethod
+    def scaled(cls, discriminant: Any, leanings: Floats, distances: Floats) -> Leaning:
+        """Weigh it against the distances by how much each varies among held-out genuine scans."""
+        middle, upper = np.quantile(leanings, [0.5, 0.9]).tolist()
+        reach = np.ptp(np.log(np.quantile(distances, [0.5, 0.9])))
+        return cls(discriminant, middle, _LEANING_WEIGHT * float(reach) / (upper - middle + 1e-12))
+
+    def factor(self, leanings: Floats) -> Floats:
+        return np.exp(np.clip((leanings - self.middle) * self.rate, 0, _MOST_LOG_FACTOR))[:, None]
+
+    def emit_factor(self, signal: Signal) -> str:
+        graph = signal.graph
+        centred = through(self.discriminant, signal) + Affine(graph, {}, np.array([-self.middle]))
+        exponent = (centred @ np.array([[self.rate]])).emit()
+        return graph.op("Exp", graph.op("Min", graph.op("Max", exponent, 0.0), _MOST_LOG_FACTOR))
+
+
+@dataclass
+class Scorer:
+    """The score is the largest distance, each first brought to the first one's scale.
+
+    One detector may give two distances; several detectors give their geometric mean.
+    """
+
+    pipelines: list[Pipeline]
+    leaning: Leaning | None = None
+    slopes: Floats = field(default_factory=lambda: np.ones(1))
+    offsets: Floats = field(default_factory=lambda: np.zeros(1))
+
+    def set_limit(self, held_out: Floats, groups: Indices, false_reject_rate: float) -> None:
+        """Scale so that this share of new genuine samples scores above 1."""
+        middle, upper = np.quantile(held_out, [0.5, 0.9], axis=0)
+        reach = upper - middle + 1e-3 * middle
+        self.slopes = reach[0] / reach
+        self.offsets = middle[0] - middle * self.slopes
+        limit = exceedance_limit(self.score(held_out), groups, false_reject_rate)
+        self.slopes, self.offsets = self.slopes / limit, self.offsets / limit
+
+    def distances(self, absorbance: Floats) -> Floats:
+        distances = blend([pipeline.transform(absorbance) for pipeline in self.pipelines])
+        if self.leaning is None:
+            return distances
+        return distances * self.leaning.factor(self.leaning.discriminant.predict(absorbance))
+
+    def score(self, distances: Floats) -> Floats:
+        return np.asarray((distances * self.slopes + self.offsets).max(axis=1))
+
+    def predict(self, absorbance: Floats) -> Floats:
+        return self.score(self.distances(absorbance))
+
+    def to_graph(self, signal: Signal) -> Affine:
+        graph = signal.graph
+        distances = graph.concat(*(through(each, signal).emit() for each in self.pipelines))
+        if len(self.pipelines) > 1:
+            distances = graph.op("Exp", graph.reduce("ReduceMean", graph.op("Log", distances)))
+        if self.leaning is not None:
+            distances = graph.op("Mul", distances, self.leaning.emit_factor(signal))
+        scaled = graph.op("Gemm", distances, np.diag(self.slopes), self.offsets)
+        return Affine(graph, {graph.reduce("ReduceMax", scaled): np.eye(1)}, np.zeros(1))
+
+
+def blend(distances: Sequence[Floats]) -> Floats:
+    if len(distances) == 1:
+        return distances[0]
+    return np.asarray(np.exp(np.mean(np.log(distances), axis=0)))

@@ -1,0 +1,127 @@
+"""Held-out PLS errors for many sets of channels, folds and targets at once."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nirmill_drivers.arrays import Floats, Indices
+from nirmill_training.estimators.pls.kernel import fit_components
+from nirmill_training.validation.folds import Split
+
+# Each batch should stay in the processor's cache.
+_BATCH_BYTES = 4 << 20
+
+
+def fit_pls(X: Floats, y: Floats, n_components: int) -> tuple[Floats, float]:
+    """Return the regression vector and intercept of one model."""
+    centre = X.mean(axis=0)
+    centred = X - centre
+    fitted = fit_components(
+        lambda vector: (vector @ centred.T) @ centred, (y - y.mean())[None] @ centred, n_components
+    )
+    coefficients = fitted.coefficients[0, -1]
+    return coefficients, float(y.mean() - centre @ coefficients)
+
+
+def squared_errors(
+    X: Floats,
+    Y: Floats,
+    splits: Sequence[Split],
+    n_intervals: int,
+    combinations: Indices,
+    n_components: int,
+) -> Floats:
+    """Sum the held-out squared errors, as (combinations, targets, components).
+
+    Each row of ``combinations`` names the intervals, out of ``n_intervals``, of one model.
+    """
+    blocks = _blocks(X - X.mean(axis=0), n_intervals)
+    width = combinations.shape[1] * blocks.shape[2]
+    # X'X pays only where many models share its blocks and it is smaller than X.
+    if combinations.shape[1] == 1 or len(X) < width:
+        return _through_rows(blocks, Y, splits, combinations, n_components)
+    errors = [_through_gram(blocks, Y, split, combinations, n_components) for split in splits]
+    return np.asarray(np.sum(errors, axis=0))
+
+
+def _blocks(X: Floats, n_intervals: int) -> Floats:
+    """Return (scans, intervals, width). Narrow intervals get a zero channel, which PLS ignores."""
+    parts = np.array_split(X, n_intervals, axis=1)
+    blocks = np.zeros((len(X), n_intervals, parts[0].shape[1]))
+    for interval, part in enumerate(parts):
+        blocks[:, interval, : part.shape[1]] = part
+    return blocks
+
+
+def _batches(combinations: Indices, floats_each: int) -> list[Indices]:
+    size = max(1, _BATCH_BYTES // (8 * floats_each))
+    return [combinations[start : start + size] for start in range(0, len(combinations), size)]
+
+
+def _through_gram(
+    blocks: Floats, Y: Floats, split: Split, combinations: Indices, n_components: int
+) -> Floats:
+    train, test = split
+    _, n_intervals, block_width = blocks.shape
+    n_targets = Y.shape[1]
+    flat = blocks.reshape(len(blocks), -1)
+    centre, mean = flat[train].mean(axis=0), Y[train].mean(axis=0)
+    centred = flat[train] - centre
+    gram_pieces = (centred.T @ centred).reshape(-1, block_width)
+    covariance = centred.T @ (Y[train] - mean)
+    unseen, wanted = np.ascontiguousarray((flat[test] - centre).T), (Y[test] - mean).T[:, None]
+    width = combinations.shape[1] * block_width
+    errors = []
+    for batch in _batches(combinations, width * (width + len(test) + n_targets * n_components)):
+        channels = (batch[..., None] * block_width + np.arange(block_width)).reshape(-1, width)
+        pieces = channels[..., None] * n_intervals + batch[:, None]
+        gram = gram_pieces.take(pieces, axis=0).reshape(-1, width, width)
+        start = np.ascontiguousarray(covariance[channels].swapaxes(1, 2))
+        fitted = fit_components(gram.__rmatmul__, start, n_components)
+        scores = fitted.weights.reshape(len(batch), -1, width) @ unseen[channels]
+        miss = fitted.mixing @ scores.reshape(len(batch), n_targets, n_components, -1) - wanted
+        errors.append(np.vecdot(miss, miss))
+    return np.concatenate(errors)
+
+
+def _through_rows(
+    blocks: Floats, Y: Floats, splits: Sequence[Split], combinations: Indices, n_components: int
+) -> Floats:
+    """Run all folds side by side: a fold is a weight on each row."""
+    n_scans, n_targets = Y.shape
+    in_train, in_test = (
+        np.repeat(
+            [np.bincount(split[side], minlength=n_scans) for split in splits], n_targets, 0
+        ).astype(float)
+        for side in (0, 1)
+    )
+    share = in_train / in_train.sum(axis=1, keepdims=True)
+
+    def centre(rows: Floats) -> Floats:
+        rows -= np.vecdot(rows, share)[..., None]
+        return rows
+
+    wanted = centre(np.tile(Y.T, (len(splits), 1)))
+    # Only a fold's held-out rows are scored; shorter folds are padded with rows that count zero.
+    held_out = np.argsort(in_test == 0, axis=1, kind="stable")[:, : (in_test > 0).sum(1).max()]
+    problems = np.arange(len(wanted))[:, None]
+
+    def batch_errors(batch: Indices) -> Floats:
+        rows = np.ascontiguousarray(
+            blocks[:, batch].reshape(n_scans, len(batch), -1).swapaxes(0, 1)
+        )
+        scores = []
+
+        def times_gram(vectors: Floats) -> Floats:
+            score = centre(vectors @ rows.swapaxes(1, 2))
+            scores.append(score[:, problems, held_out])
+            return np.asarray((score * in_train) @ rows)
+
+        fitted = fit_components(times_gram, (wanted * in_train) @ rows, n_components)
+        miss = fitted.mixing @ np.stack(scores, axis=2) - wanted[problems, held_out][:, None]
+        errors = np.vecdot(miss * miss, in_test[problems, held_out][:, None])
+        return np.asarray(errors.reshape(len(batch), len(splits), n_targets, -1).sum(axis=1))
+
+    width = combinations.shape[1] * blocks.shape[2]
+    floats_each = width * (n_scans + len(wanted) * n_components)
+    return np.concatenate([batch_errors(batch) for batch in _batches(combinations, floats_each)])

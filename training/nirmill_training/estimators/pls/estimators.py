@@ -1,0 +1,135 @@
+"""PLS and interval PLS as scikit-learn estimators. Channels are centred, never scaled."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.model_selection import check_cv
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from nirmill_drivers.arrays import Floats, Indices
+from nirmill_drivers.errors import InputError
+from nirmill_training.estimators.pls.crossval import fit_pls, squared_errors
+from nirmill_training.graph.builder import Affine, Signal
+
+MAX_COMBINATIONS = 1_000_000
+
+
+class _LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """``coef_`` is (targets, channels), or (channels,) for a one-dimensional ``y``."""
+
+    def predict(self, X: ArrayLike) -> Floats:
+        check_is_fitted(self)
+        spectra: Floats = validate_data(self, X, dtype=np.float64, reset=False)
+        return spectra @ self.coef_.T + self.intercept_
+
+    def to_graph(self, signal: Signal) -> Affine:
+        return signal.project(np.atleast_2d(self.coef_).T, np.atleast_1d(self.intercept_))
+
+    def _checked(self, X: ArrayLike, y: ArrayLike) -> tuple[Floats, Floats]:
+        spectra, values = validate_data(
+            self, X, y, dtype=np.float64, multi_output=True, y_numeric=True, ensure_min_samples=2
+        )
+        return spectra, values.astype(np.float64)
+
+    def _fit_each(self, X: Floats, y: Floats, plans: list[tuple[Indices, int]]) -> Self:
+        coefficients, intercepts = np.zeros((len(plans), X.shape[1])), np.zeros(len(plans))
+        for target, (channels, n_components) in enumerate(plans):
+            coefficients[target, channels], intercepts[target] = fit_pls(
+                X[:, channels], y.reshape(len(y), -1)[:, target], n_components
+            )
+        self.coef_: Floats = coefficients.reshape(*y.shape[1:], -1)
+        self.intercept_: Floats = intercepts.reshape(y.shape[1:])
+        return self
+
+
+class PLS(_LinearModel):
+    """One PLS1 model per target, on ``channels`` (default: all)."""
+
+    def __init__(self, n_components: int = 10, channels: ArrayLike | None = None) -> None:
+        self.n_components = n_components
+        self.channels = channels
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        spectra, values = self._checked(X, y)
+        if self.n_components < 1:
+            raise InputError(f"n_components must be at least 1, not {self.n_components}")
+        channels = np.arange(spectra.shape[1]) if self.channels is None else self.channels
+        plan = (np.asarray(channels, dtype=np.intp), self.n_components)
+        return self._fit_each(spectra, values, [plan] * values[0].size)
+
+
+class SynergyIntervalPLS(_LinearModel):
+    """Search all combinations of spectral intervals (Norgaard et al., Appl. Spectrosc. 54:413).
+
+    iPLS is the case ``n_combined=1``. Each target is then refitted on its own best choice.
+
+    Parameters
+    ----------
+    cv : a list of (train, test) row indices, or anything else that scikit-learn takes
+
+    Attributes
+    ----------
+    rmsecv_ : (combinations, targets, components)
+        Held-out errors pooled over n. Combinations are in `itertools.combinations` order, and
+        intervals those of `numpy.array_split`. A count that a fold cannot hold repeats the last.
+    combinations_ : (combinations, n_combined)
+    intervals_ : (targets, n_combined), the best
+    n_components_ : (targets,), the best
+    """
+
+    def __init__(
+        self, n_intervals: int = 20, n_combined: int = 3, max_components: int = 10, cv: Any = 10
+    ) -> None:
+        self.n_intervals = n_intervals
+        self.n_combined = n_combined
+        self.max_components = max_components
+        self.cv = cv
+
+    def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
+        spectra, values = self._checked(X, y)
+        if self.max_components < 1:
+            raise InputError(f"max_components must be at least 1, not {self.max_components}")
+        self.combinations_ = combinations(spectra.shape[1], self.n_intervals, self.n_combined)
+        rows = np.arange(len(spectra))
+        splits = [(rows[a], rows[b]) for a, b in check_cv(self.cv).split(spectra, values, groups)]
+        errors = squared_errors(
+            spectra,
+            values.reshape(len(values), -1),
+            splits,
+            self.n_intervals,
+            self.combinations_,
+            self.max_components,
+        )
+        self.rmsecv_ = np.sqrt(errors / sum(len(test) for _, test in splits))
+        self.intervals_ = self.combinations_[self.rmsecv_.min(axis=2).argmin(axis=0)]
+        self.n_components_ = self.rmsecv_.min(axis=0).argmin(axis=1) + 1
+        plans = [
+            (channels_of(intervals, spectra.shape[1], self.n_intervals), int(n_components))
+            for intervals, n_components in zip(self.intervals_, self.n_components_, strict=True)
+        ]
+        return self._fit_each(spectra, values, plans)
+
+
+def combinations(n_channels: int, n_intervals: int, n_combined: int) -> Indices:
+    if not 1 <= n_combined <= n_intervals <= n_channels:
+        raise InputError(
+            f"cannot combine {n_combined} of {n_intervals} intervals of {n_channels} channels; "
+            "ask for fewer intervals"
+        )
+    if (number := math.comb(n_intervals, n_combined)) > MAX_COMBINATIONS:
+        raise InputError(
+            f"{n_combined} of {n_intervals} intervals make {number:,} combinations; "
+            f"the limit is {MAX_COMBINATIONS:,}"
+        )
+    return np.array(list(itertools.combinations(range(n_intervals), n_combined)))
+
+
+def channels_of(intervals: Indices, n_channels: int, n_intervals: int) -> Indices:
+    parts = np.array_split(np.arange(n_channels), n_intervals)
+    return np.concatenate([parts[interval] for interval in intervals])

@@ -1,0 +1,201 @@
+"""Spectral preprocessing as scikit-learn transformers, usable in any order.
+
+All take (scans, channels). Derivatives and trends are per channel, not per nm.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.ndimage import correlate1d
+from scipy.signal import savgol_filter
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from nirmill_drivers.arrays import Floats
+from nirmill_drivers.errors import InputError
+from nirmill_drivers.spectra import AXIS_TOLERANCE_NM
+from nirmill_training.graph.builder import Graph, LinearStep, Signal
+
+# Relative to a scan's largest value: below this its spread is rounding.
+_FLAT = 1e-12
+_BLOCK_CHANNELS = 32
+
+
+class _Step(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    def fit(self, X: ArrayLike, y: Any = None) -> Self:
+        self._learn(validate_data(self, X, dtype=np.float64))
+        return self
+
+    def transform(self, X: ArrayLike) -> Floats:
+        check_is_fitted(self)
+        return self.apply(validate_data(self, X, dtype=np.float64, reset=False))
+
+    def _learn(self, X: Floats) -> None:
+        pass
+
+    def apply(self, X: Floats) -> Floats:
+        """`transform` without the input checks, which would dominate a search's inner loop."""
+        raise NotImplementedError
+
+
+class _LinearStep(_Step):
+    def to_graph(self, signal: Signal) -> Signal:
+        return signal.then(LinearStep(self.n_features_in_, self.apply, self._emit))
+
+    def _emit(self, graph: Graph, tensor: str) -> str:
+        raise NotImplementedError
+
+
+def _centred(X: Floats) -> Floats:
+    centred: Floats = X - X.mean(axis=1, keepdims=True)
+    flat = np.abs(centred).max(axis=1) <= _FLAT * np.abs(X).max(axis=1)
+    if flat.any():
+        raise InputError(f"scan {flat.argmax() + 1} is flat, so its scatter cannot be corrected")
+    return centred
+
+
+def emit_centred(graph: Graph, tensor: str) -> tuple[str, str, str]:
+    """Return each scan's mean, the scan less its mean, and the length of that."""
+    mean = graph.reduce("ReduceMean", tensor)
+    centred = graph.op("Sub", tensor, mean)
+    return mean, centred, graph.reduce("ReduceL2", centred)
+
+
+class SNV(_Step):
+    """Standard normal variate: zero mean and unit spread (``ddof=1``) for each scan."""
+
+    def apply(self, X: Floats) -> Floats:
+        centred = _centred(X)
+        centred /= np.sqrt(np.vecdot(centred, centred) / (X.shape[1] - 1))[:, None]
+        return centred
+
+    def to_graph(self, signal: Signal) -> Signal:
+        _, centred, length = emit_centred(signal.graph, signal.emit())
+        factor = np.sqrt(self.n_features_in_ - 1.0)
+        rescale = LinearStep(
+            self.n_features_in_, lambda X: X * factor, lambda graph, x: graph.op("Mul", x, factor)
+        )
+        return Signal(signal.graph, signal.graph.op("Div", centred, length), (rescale,))
+
+
+class MSC(_Step):
+    """Multiplicative scatter correction towards the mean training spectrum."""
+
+    def _learn(self, X: Floats) -> None:
+        self.reference_ = X.mean(axis=0)
+        shape = _centred(self.reference_[None]).T
+        self.slope_weights_ = shape / np.sum(shape**2)
+
+    def apply(self, X: Floats) -> Floats:
+        centred = _centred(X)
+        corrected: Floats = centred / (centred @ self.slope_weights_) + self.reference_.mean()
+        return corrected
+
+    def to_graph(self, signal: Signal) -> Signal:
+        graph = signal.graph
+        tensor = signal.emit()
+        centred = graph.op("Sub", tensor, graph.reduce("ReduceMean", tensor))
+        scaled = graph.op("Div", centred, graph.op("MatMul", centred, self.slope_weights_))
+        return Signal(graph, graph.op("Add", scaled, self.reference_.mean()))
+
+
+class Detrend(_LinearStep):
+    """Subtract each scan's least-squares polynomial."""
+
+    def __init__(self, degree: int = 1) -> None:
+        self.degree = degree
+
+    def _learn(self, X: Floats) -> None:
+        if not 0 <= self.degree < X.shape[1] - 1:
+            raise InputError(f"cannot detrend {X.shape[1]} channels with degree {self.degree}")
+        positions = np.linspace(-1, 1, X.shape[1])
+        self.basis_ = np.linalg.qr(np.vander(positions, self.degree + 1))[0]
+
+    def apply(self, X: Floats) -> Floats:
+        return np.asarray(X - (X @ self.basis_) @ self.basis_.T)
+
+    def _emit(self, graph: Graph, tensor: str) -> str:
+        return graph.op("Gemm", graph.op("MatMul", tensor, self.basis_), -self.basis_.T, tensor)
+
+
+class RangeCut(_LinearStep):
+    """Keep the channels from ``low_nm`` to ``high_nm``, both included."""
+
+    def __init__(self, wavelengths_nm: ArrayLike, low_nm: float, high_nm: float) -> None:
+        self.wavelengths_nm = wavelengths_nm
+        self.low_nm = low_nm
+        self.high_nm = high_nm
+
+    def _learn(self, X: Floats) -> None:
+        axis = np.asarray(self.wavelengths_nm, dtype=np.float64)
+        if len(axis) != X.shape[1]:
+            raise InputError(f"{len(axis)} wavelengths were given for {X.shape[1]} channels")
+        self.channels_ = np.flatnonzero(
+            (axis >= self.low_nm - AXIS_TOLERANCE_NM) & (axis <= self.high_nm + AXIS_TOLERANCE_NM)
+        )
+        if len(self.channels_) < 3:
+            raise InputError(
+                f"the range {self.low_nm:g}-{self.high_nm:g} nm keeps {len(self.channels_)} "
+                f"channels; choose one within {axis.min():.6g}-{axis.max():.6g} nm"
+            )
+
+    def apply(self, X: Floats) -> Floats:
+        return X[:, self.channels_]
+
+    def _emit(self, graph: Graph, tensor: str) -> str:
+        return graph.op("Gather", tensor, self.channels_.astype(np.int64), axis=1)
+
+
+@cache
+def _window_filters(window: int, degree: int, derivative: int) -> Floats:
+    """Column j holds the weights of output j of one window: the two ends, and the centre."""
+    return np.asarray(savgol_filter(np.eye(window), window, degree, derivative))
+
+
+class SavitzkyGolay(_LinearStep):
+    """Smooth or differentiate. At each end the last window's polynomial is evaluated."""
+
+    def __init__(self, window: int = 15, derivative: int = 0, degree: int = 2) -> None:
+        self.window = window
+        self.derivative = derivative
+        self.degree = degree
+
+    def _learn(self, X: Floats) -> None:
+        if self.window % 2 == 0 or not self.degree < self.window <= X.shape[1]:
+            raise InputError(
+                f"a Savitzky-Golay window must be odd, above {self.degree} and at most the "
+                f"{X.shape[1]} channels, not {self.window}"
+            )
+        if not 0 <= self.derivative <= self.degree:
+            raise InputError(f"derivative {self.derivative} needs a degree at least as high")
+        self.filters_ = _window_filters(self.window, self.degree, self.derivative)
+
+    def apply(self, X: Floats) -> Floats:
+        half = self.window // 2
+        filtered: Floats = correlate1d(X, self.filters_[:, half], axis=1)
+        filtered[:, :half] = X[:, : self.window] @ self.filters_[:, :half]
+        filtered[:, -half:] = X[:, -self.window :] @ self.filters_[:, half + 1 :]
+        return filtered
+
+    def _emit(self, graph: Graph, tensor: str) -> str:
+        # Conv has no float64 kernel and a dense matrix takes megabytes, so overlapping blocks
+        # of the spectrum share one small matrix.
+        channels, window, half = self.n_features_in_, self.window, self.window // 2
+        span = _BLOCK_CHANNELS + 2 * half
+        starts = np.arange(0, channels - 2 * half, _BLOCK_CHANNELS)
+        blocks = np.minimum(starts[:, None] + np.arange(span), channels - 1).astype(np.int64)
+        band = np.zeros((span, _BLOCK_CHANNELS))
+        for column in range(_BLOCK_CHANNELS):
+            band[column : column + window, column] = self.filters_[:, half]
+        filtered = graph.op("MatMul", graph.op("Gather", tensor, blocks, axis=1), band)
+        return graph.concat(
+            graph.op("MatMul", graph.columns(tensor, 0, window), self.filters_[:, :half]),
+            graph.columns(graph.op("Flatten", filtered), 0, channels - 2 * half),
+            graph.op(
+                "MatMul", graph.columns(tensor, -window, channels), self.filters_[:, half + 1 :]
+            ),
+        )

@@ -1,0 +1,111 @@
+"""Preprocessing recipes as users write them: steps joined by commas, such as ``snv,d2:15``."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline, make_pipeline
+
+from nirmill_drivers.arrays import Floats
+from nirmill_drivers.errors import InputError
+from nirmill_training.estimators.preprocessing import MSC, SNV, Detrend, RangeCut, SavitzkyGolay
+
+STEPS_HELP = "raw, snv, msc, detrend, smooth[:WINDOW], d1[:WINDOW], d2[:WINDOW], range:LOW-HIGH"
+_DERIVATIVES = {"smooth": 0, "d1": 1, "d2": 2}
+_DEFAULT_WINDOW = 15
+
+_FILTERS = [f"d{order}:{window}" for order in (1, 2) for window in (7, 15, 25)]
+#: What a chemometrician would try, and the rice paper's MSC recipes.
+SEARCHED = (
+    "raw",
+    "snv",
+    *(form.format(step) for step in _FILTERS for form in ("{}", "snv,{}", "{},snv")),
+    "msc",
+    "msc,d2:15",
+)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    text: str
+    steps: tuple[Any, ...] = field(compare=False)
+
+    @classmethod
+    def parse(cls, text: str, wavelengths_nm: Floats) -> "Recipe":
+        words = [word for word in re.split(r"[,+\s]+", text.lower()) if word]
+        steps = []
+        for word in words:
+            if word not in ("raw", "none"):
+                steps.append(_step(word, wavelengths_nm))
+                # Fitting checks the step against the channels that reach it.
+                steps[-1].fit(wavelengths_nm[None])
+                if isinstance(steps[-1], RangeCut):
+                    wavelengths_nm = wavelengths_nm[steps[-1].channels_]
+        return cls(",".join(words) or "raw", tuple(steps))
+
+    @property
+    def learns(self) -> bool:
+        """Whether the result for one scan depends on the training rows."""
+        return any(isinstance(step, MSC) for step in self.steps)
+
+    def pipeline(self, *last: Any) -> Pipeline:
+        """Return fresh, unfitted steps, followed by ``last``."""
+        return make_pipeline(*([*clone(self.steps), *last] or ["passthrough"]))
+
+    def apply(self, absorbance: Floats, train: Any = slice(None)) -> Floats:
+        """Transform all rows, having learnt from the ``train`` rows only."""
+        for step in self.steps:
+            fitted = MSC().fit(absorbance[train]) if isinstance(step, MSC) else step
+            absorbance = fitted.apply(absorbance)
+        return absorbance
+
+    def kept(self, wavelengths_nm: Floats) -> Floats:
+        """Return the wavelengths of the channels that come out."""
+        for step in self.steps:
+            if isinstance(step, RangeCut):
+                wavelengths_nm = wavelengths_nm[step.channels_]
+        return wavelengths_nm
+
+
+def choose_recipes(
+    asked: Sequence[str], defaults: Sequence[str], wavelengths_nm: Floats
+) -> list[Recipe]:
+    """Parse the user's recipes, or else those defaults whose windows suit the axis."""
+    suitable = [
+        text
+        for text in defaults
+        if all(2 * int(window) <= len(wavelengths_nm) for window in re.findall(r":(\d+)", text))
+    ]
+    return [Recipe.parse(text, wavelengths_nm) for text in asked or suitable]
+
+
+def fitting_windows(text: str, n_channels: int) -> str:
+    """Scale a built-in recipe's windows, given for 200 channels, to an instrument's number."""
+
+    def scaled(window: re.Match[str]) -> str:
+        return str(max(3, int(int(window[0]) * (n_channels / 200) ** 0.5) | 1))
+
+    return re.sub(r"(?<=:)\d+", scaled, text)
+
+
+def parse_range(text: str) -> tuple[float, float]:
+    match = re.fullmatch(r"\s*(\d+\.?\d*)\s*[-–]\s*(\d+\.?\d*)\s*", text)
+    if not match:
+        raise InputError(f"'{text}' is not a range; write two numbers, such as 950-1650")
+    low, high = np.sort([float(match[1]), float(match[2])]).tolist()
+    return low, high
+
+
+def _step(word: str, wavelengths_nm: Floats) -> Any:
+    name, _, setting = word.partition(":")
+    if name == "range":
+        return RangeCut(wavelengths_nm, *parse_range(setting))
+    if name in _DERIVATIVES and (setting.isdecimal() or not setting):
+        return SavitzkyGolay(int(setting or _DEFAULT_WINDOW), _DERIVATIVES[name])
+    plain = {"snv": SNV, "msc": MSC, "detrend": Detrend}
+    if word not in plain:
+        raise InputError(f"--preprocess: there is no step '{word}'; the steps are {STEPS_HELP}")
+    return plain[word]()

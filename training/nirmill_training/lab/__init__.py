@@ -1,1 +1,0 @@
-"""The lab loop: lab values in, and calibrations kept right."""

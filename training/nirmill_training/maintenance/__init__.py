@@ -1,0 +1,1 @@
+"""Keeping a calibration right: select, validate, adjust and transfer."""

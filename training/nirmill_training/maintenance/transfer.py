@@ -1,0 +1,204 @@
+"""Moves a model, with its guards and intervals, to another instrument."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nirmill_drivers.arrays import Floats, Indices
+from nirmill_drivers.audience import note
+from nirmill_drivers.errors import InputError, RangeError
+from nirmill_drivers.spectra import AXIS_TOLERANCE_NM, Spectra, require_cover, resample
+from nirmill_training.data.dataset import Dataset
+from nirmill_training.data.screening import screen_scans
+from nirmill_training.data.targets import fitted_names, reported
+from nirmill_training.maintenance.correction import corrected_head, require_useful, revised_card
+from nirmill_training.maintenance.evidence import gross, targets_of
+from nirmill_training.maintenance.standardisation import (
+    STANDARDISATIONS,
+    Population,
+    Standardisation,
+    fit_map,
+)
+from nirmill_training.model_file.revision import InputMap, StoredModel
+from nirmill_training.validation.folds import count, grouped_folds
+from nirmill_training.validation.guards import limits_from
+from nirmill_training.validation.intervals import half_width, spread_widths
+from nirmill_training.validation.metrics import group_means
+from nirmill_training.wording import listing
+
+MIN_SHARED = 10
+_FEW_SCANS = 100
+# A simpler method wins unless it errs this much more than the best.
+_GOOD_ENOUGH = 1.05
+# Limits found from so few samples are rough, so they get some room.
+_LIMIT_ROOM = 1.3
+_MOST_CHANGED_VERDICTS = 0.15
+
+
+@dataclass(frozen=True)
+class Tried:
+    """Held-out results of one method: ``errors`` against the old instrument, or else the lab."""
+
+    kind: Standardisation
+    errors: Floats
+    distances: Floats
+
+    @property
+    def rmse(self) -> Floats:
+        return np.asarray(np.sqrt(np.nanmean(self.errors**2, axis=0)))
+
+
+def transfer_axis(stored: StoredModel, scans: Spectra) -> Floats:
+    """Return the part of the new instrument's axis that the model needs."""
+    if any(entry["kind"] == "transfer" for entry in stored.card["provenance"]):
+        raise InputError(
+            f"{stored.model.name} was itself transferred, and errors would add up; "
+            "start from the model that nirmill train wrote"
+        )
+    have, need = scans.wavelengths_nm, stored.model.wavelengths_nm
+    try:
+        require_cover(have, need)
+    except RangeError:
+        low, high = np.ceil(max(have[0], need[0])), np.floor(min(have[-1], need[-1]))
+        remedy = f"--range {low:.0f}-{high:.0f}" if low < high else "a --range that both share"
+        raise RangeError(
+            f"{scans.origin}: the new instrument covers {have[0]:.6g}-{have[-1]:.6g} nm, and the "
+            f"model needs {need[0]:.6g}-{need[-1]:.6g} nm; retrain with {remedy}, then transfer"
+        ) from None
+    start = np.searchsorted(have, need[0] + AXIS_TOLERANCE_NM, side="right") - 1
+    return have[start : np.searchsorted(have, need[-1] - AXIS_TOLERANCE_NM) + 1]
+
+
+def sound_scans(scans: Dataset) -> Dataset:
+    """Name and leave out the scans that are corrupt beside their own instrument's others."""
+    kept, suspects = scans.without_unusable()
+    if count(kept.groups) >= MIN_SHARED:
+        screened = screen_scans(scans, seed=0)
+        kept, suspects = screened.data, screened.suspects
+    for suspect in suspects:
+        if suspect.left_out:
+            note(suspect.notice)
+    return kept
+
+
+def pair_up(new: Dataset, old: Dataset) -> tuple[Dataset, Floats]:
+    """Return the new scans that have a partner, and the mean old scan of each one's sample."""
+    names, index = np.unique(old.samples, return_inverse=True)
+    if lone := [sample for sample in new.samples if sample not in names]:
+        note(f"{len(set(lone))} samples were scanned on the new instrument only: {listing(lone)}")
+    new = new.take(np.isin(new.samples, names))
+    return new, group_means(old.absorbance, index)[np.searchsorted(names, new.samples)]
+
+
+class Transfer:
+    """Tries each standardisation by cross-validation, and keeps the simplest that works.
+
+    ``old`` has the old instrument's scan for each row of ``new``. Without it, ``new.lab`` serves.
+    """
+
+    def __init__(self, stored: StoredModel, new: Dataset, old: Floats | None) -> None:
+        self._stored, self._new, self._old = stored, new, old
+        self._is_regression = stored.card["kind"] == "regression"
+        if old is not None:
+            self._wanted = self._run(old)[0]
+        else:
+            self._wanted = reported(targets_of(stored.card), new.lab)
+        least = min(count(new.groups[np.isfinite(column)]) for column in self._wanted.T)
+        if least < MIN_SHARED:
+            needed = (
+                "with the same id on both instruments" if old is not None else "with lab values"
+            )
+            raise InputError(
+                f"{new.scans.origin}: {least} usable samples {needed}; "
+                f"a transfer needs {MIN_SHARED}, and 20 to 30 are usual"
+            )
+        axis = new.wavelengths_nm
+        self._resampling = resample(axis, np.eye(len(axis)), stored.model.wavelengths_nm)
+        self._usual = Population.from_constants(stored.constants, new.absorbance @ self._resampling)
+        simplest, *others = (k for k in STANDARDISATIONS if old is not None or not k.aligns)
+        self.tried = [self._try_without_mishaps(simplest), *map(self._try, others)]
+        errors = np.array([each.rmse for each in self.tried]) + 1e-12
+        loss = np.mean(errors / errors.min(axis=0), axis=1)
+        self.chosen = self.tried[int(np.argmax(loss <= _GOOD_ENOUGH * loss.min()))]
+
+    def _try_without_mishaps(self, kind: Standardisation) -> Tried:
+        """A swapped id or a typo among so few samples would bend everything: drop it for good."""
+        plain, new = self._try(kind), self._new
+        is_bad = np.zeros(len(new), dtype=bool)
+        for errors, card in zip(
+            plain.errors.T, self._stored.card["targets"].values(), strict=False
+        ):
+            is_bad |= gross(errors, card["rmsecv"])
+        if not is_bad.any():
+            return plain
+        names = listing(new.take(is_bad).samples)
+        if count(new.groups[~is_bad]) < MIN_SHARED:
+            raise InputError(f"{names} do not fit the other samples; check them, or scan more")
+        note(f"Left out, as they do not fit the others (wrong id or lab value?): {names}")
+        self._new, self._wanted = new.take(~is_bad), self._wanted[~is_bad]
+        self._old = None if self._old is None else self._old[~is_bad]
+        return self._try(kind)
+
+    def _run(self, absorbance: Floats) -> list[Floats]:
+        main = "value" if self._is_regression else "score"
+        return self._stored.model.run(absorbance, (main, "distances"))
+
+    def _fit(self, kind: Standardisation, rows: Indices) -> tuple[InputMap, Floats]:
+        """Return the map, and the bias that is left after it."""
+        scans, old = self._new.absorbance[rows], None if self._old is None else self._old[rows]
+        input_map = fit_map(kind, self._resampling, scans, old, self._usual)
+        bias = np.nanmean(self._run(input_map.apply(scans))[0] - self._wanted[rows], axis=0)
+        return input_map, bias * self._is_regression
+
+    def _try(self, kind: Standardisation) -> Tried:
+        errors = np.empty_like(self._wanted)
+        distances = np.empty((len(errors), len(self._stored.head.limits)))
+        n_folds = 20 if len(errors) <= _FEW_SCANS else 4
+        for train, test in grouped_folds(self._new.groups, n_folds, seed=0):
+            input_map, bias = self._fit(kind, train)
+            predicted, distances[test] = self._run(input_map.apply(self._new.absorbance[test]))
+            errors[test] = predicted - bias - self._wanted[test]
+        return Tried(kind, errors, distances)
+
+    def model_file(self) -> bytes:
+        stored, new, chosen = self._stored, self._new, self.chosen
+        input_map, bias = self._fit(chosen.kind, np.arange(len(new)))
+        entry = {
+            "kind": "transfer",
+            "method": chosen.kind.name,
+            "against": "lab values" if self._old is None else "the old instrument",
+            "from_instrument": stored.card["instrument"],
+        }
+        head, remedy = stored.head, "check that the ids pair the same samples, or train anew"
+        if self._is_regression:
+            rmse, widths = self._errors_to_expect()
+            require_useful(stored.card, rmse, remedy)
+            n_fitted = len(fitted_names(targets_of(stored.card)))
+            floor, slopes = spread_widths(widths, chosen.distances)
+            head = corrected_head(stored, np.ones(n_fitted), -bias[:n_fitted])
+            head = replace(head, width_floor=floor, width_slopes=slopes)
+            card = revised_card(stored, new, entry, rmse, widths)
+        else:
+            changed = np.mean((self._wanted + chosen.errors > 1) != (self._wanted > 1))
+            if changed > _MOST_CHANGED_VERDICTS:
+                raise InputError(
+                    f"{changed:.0%} of the verdicts would change on the new instrument, "
+                    f"so nothing was written; {remedy}"
+                )
+            card = revised_card(stored, new, entry | {"verdicts_changed": float(changed)})
+        limits = np.maximum(head.limits, limits_from(_LIMIT_ROOM * chosen.distances))
+        card["wavelengths_nm"] = new.wavelengths_nm.tolist()
+        card["instrument"] = new.instruments
+        card["source"] = {"axis": new.scans.unit, "quantity": new.scans.quantity}
+        return stored.revised(card, replace(head, limits=limits), new.absorbance, input_map)
+
+    def _errors_to_expect(self) -> tuple[Floats, Floats]:
+        cards = self._stored.card["targets"].values()
+        before = [[card["rmsecv"], card["validation"]["half_width"]] for card in cards]
+        widths = [half_width(errors, self._new.groups) for errors in self.chosen.errors.T]
+        # Errors against the old instrument come on top of the model's own; the lab's include them.
+        combine = np.maximum if self._old is None else np.hypot
+        rmse, half_widths = combine(np.transpose(before), np.array([self.chosen.rmse, widths]))
+        return rmse, half_widths

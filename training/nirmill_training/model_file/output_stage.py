@@ -1,0 +1,119 @@
+"""The last stage of every graph: corrections, intervals and flags.
+
+Each field is a named constant in the file, so that ``adjust`` and ``transfer`` can change a
+finished model without its training data.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import TensorProto
+
+from nirmill_agent.model import Flag
+from nirmill_drivers.arrays import Floats
+from nirmill_training.graph.builder import Affine, Graph
+from nirmill_training.validation.guards import DISTANCES
+
+_GUARD_BITS = np.array(list(DISTANCES.values()), dtype=np.float64)
+_LARGEST = np.finfo(np.float64).max
+
+
+@dataclass(frozen=True)
+class Head:
+    """For an authenticity model, only the guards' ``limits``."""
+
+    limits: Floats
+
+    def constants(self) -> dict[str, Floats]:
+        return {f"head.{field.name}": getattr(self, field.name) for field in fields(self)}
+
+    def _named(self, graph: Graph) -> dict[str, str]:
+        return {
+            name.removeprefix("head."): graph.constant(value, name)
+            for name, value in self.constants().items()
+        }
+
+    def apply(self, predicted: Floats, distances: Floats) -> dict[str, NDArray[Any]]:
+        """Return the graph's outputs for usable scans."""
+        return {"score": predicted, "flags": self._guard_flags(distances)}
+
+    def emit(self, predicted: Affine, distances: str) -> dict[str, str]:
+        graph = predicted.graph
+        score = _blank_if_unusable(predicted, distances).emit()
+        bounds = graph.op("Concat", self._named(graph)["limits"], [_LARGEST], axis=0)
+        bits = np.append(_GUARD_BITS, Flag.UNUSABLE)[:, None]
+        return {
+            "score": score,
+            "flags": _flags(graph, graph.concat(distances, score), bounds, bits),
+        }
+
+    def _guard_flags(self, distances: Floats) -> NDArray[np.int64]:
+        return ((distances > self.limits) @ _GUARD_BITS[:, None]).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class RegressionHead(Head):
+    """
+    Attributes
+    ----------
+    mixing, bias : (fitted, reported) and (reported,), from predictions to values
+    width_floor, width_slopes : (reported,) and (distances, reported); an interval's squared half
+        width is the floor plus the distances times the slopes
+    lowest, highest : the calibrated range with its margin
+    """
+
+    mixing: Floats
+    bias: Floats
+    width_floor: Floats
+    width_slopes: Floats
+    lowest: Floats
+    highest: Floats
+
+    def apply(self, predicted: Floats, distances: Floats) -> dict[str, NDArray[Any]]:
+        value = predicted @ self.mixing + self.bias
+        half_width = np.sqrt(self.width_floor + distances @ self.width_slopes)
+        flags = (
+            self._guard_flags(distances)
+            + (value < self.lowest) * int(Flag.BELOW_RANGE)
+            + (value > self.highest) * int(Flag.ABOVE_RANGE)
+        )
+        return {
+            "value": value,
+            "low": value - half_width,
+            "high": value + half_width,
+            "flags": flags,
+        }
+
+    def emit(self, predicted: Affine, distances: str) -> dict[str, str]:
+        graph, n = predicted.graph, len(self.bias)
+        op, named = graph.op, self._named(graph)
+        fitted = _blank_if_unusable(predicted, distances).emit()
+        value = op("Gemm", fitted, named["mixing"], named["bias"])
+        half_width = op("Sqrt", op("Gemm", distances, named["width_slopes"], named["width_floor"]))
+        high = op("Add", value, half_width)
+        measured = graph.concat(distances, op("Neg", value), value, high)
+        bounds = op(
+            "Concat",
+            *(named["limits"], op("Neg", named["lowest"]), named["highest"], np.full(n, _LARGEST)),
+            axis=0,
+        )
+        each = [Flag.BELOW_RANGE, Flag.ABOVE_RANGE, Flag.UNUSABLE]
+        bits = np.vstack([np.outer(_GUARD_BITS, np.ones(n)), *(bit * np.eye(n) for bit in each)])
+        flags = _flags(graph, measured, bounds, bits)
+        return {"value": value, "low": op("Sub", value, half_width), "high": high, "flags": flags}
+
+
+def _blank_if_unusable(predicted: Affine, distances: str) -> Affine:
+    # An unusable scan has NaN distances, and zero times NaN is NaN.
+    zeros = np.zeros((len(DISTANCES), len(predicted.bias)))
+    return predicted + Affine(predicted.graph, {distances: zeros}, zeros[0])
+
+
+def _flags(graph: Graph, measured: str, bounds: str, bits: Floats) -> str:
+    """Start with every bit raised and clear those within bounds, so that NaN clears none."""
+    within = graph.op("Cast", graph.op("LessOrEqual", measured, bounds), to=TensorProto.DOUBLE)
+    return graph.op("Cast", graph.op("Gemm", within, -bits, bits.sum(axis=0)), to=TensorProto.INT64)

@@ -1,0 +1,124 @@
+"""Changes a finished model file: a new head, and perhaps a map from another instrument."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from nirmill_agent.model import Card, Model
+from nirmill_agent.model.runtime import read_model_file
+from nirmill_drivers.arrays import Floats
+from nirmill_training.graph.converters import INPUT
+from nirmill_training.model_file.output_stage import Head, RegressionHead
+from nirmill_training.model_file.writing import seal
+from nirmill_training.validation.guards import least_spread
+
+_MAPPED = "transfer.absorbance"
+
+
+@dataclass(frozen=True)
+class InputMap:
+    """Gives ``banded * keep + banded @ into @ back + offset``, with ``banded = scans @ matrix``."""
+
+    matrix: Floats
+    keep: float
+    into: Floats
+    back: Floats
+    offset: Floats
+
+    def apply(self, scans: Floats) -> Floats:
+        banded = scans @ self.matrix
+        return banded * self.keep + banded @ self.into @ self.back + self.offset
+
+    def prepend_to(self, graph: onnx.GraphProto, least_spread: float) -> None:
+        # The matrix has a few entries near its diagonal; stored whole it would take megabytes.
+        n_taps = np.count_nonzero(self.matrix, axis=0).max()
+        taps = np.argsort(self.matrix == 0, axis=0, kind="stable")[:n_taps]
+        constants = {
+            "taps": taps.astype(np.int64),
+            "tap_weights": np.take_along_axis(self.matrix, taps, axis=0),
+            "least": np.array(least_spread * np.sqrt(len(self.matrix))),
+            "nan": np.array(np.nan),
+            "axes": np.array([1], dtype=np.int64),
+            **{
+                name: np.asarray(getattr(self, name)) for name in ("keep", "into", "back", "offset")
+            },
+        }
+        steps: list[tuple[str, list[str], str, dict[str, Any]]] = [
+            # The offset would give a flat scan the shape of a good one, so it is caught here.
+            ("ReduceMean", ["input"], "mean", {"axes": [1]}),
+            ("Sub", ["input", "mean"], "centred", {}),
+            ("ReduceL2", ["centred"], "length", {"axes": [1]}),
+            ("Greater", ["length", "least"], "usable", {}),
+            ("Where", ["usable", "input", "nan"], "checked", {}),
+            ("Gather", ["checked", "taps"], "near", {"axis": 1}),
+            ("Mul", ["near", "tap_weights"], "weighted", {}),
+            ("ReduceSum", ["weighted", "axes"], "banded", {"keepdims": 0}),
+            ("Mul", ["banded", "keep"], "kept", {}),
+            ("Add", ["kept", "offset"], "shifted", {}),
+            ("MatMul", ["banded", "into"], "amounts", {}),
+            ("Gemm", ["amounts", "back", "shifted"], "absorbance", {}),
+        ]
+        nodes = [
+            helper.make_node(
+                operator,
+                [INPUT if name == "input" else f"transfer.{name}" for name in inputs],
+                [f"transfer.{output}"],
+                **attributes,
+            )
+            for operator, inputs, output, attributes in steps
+        ]
+        for node in graph.node:
+            node.input[:] = [_MAPPED if name == INPUT else name for name in node.input]
+        for position, node in enumerate(nodes):
+            graph.node.insert(position, node)
+        graph.initializer.extend(
+            numpy_helper.from_array(array, f"transfer.{name}") for name, array in constants.items()
+        )
+        graph.input[0].type.tensor_type.shape.dim[1].dim_value = len(self.matrix)
+
+
+class StoredModel:
+    """A model file, both running and opened up."""
+
+    def __init__(self, path: Path) -> None:
+        content = read_model_file(path)
+        self.model = Model(content, str(path))
+        self.card = self.model.card
+        self._proto = onnx.load_model_from_string(content)
+        self.constants = {
+            tensor.name: numpy_helper.to_array(tensor) for tensor in self._proto.graph.initializer
+        }
+        kind = RegressionHead if self.card["kind"] == "regression" else Head
+        self.head = kind(*(self.constants[f"head.{field.name}"] for field in fields(kind)))
+
+    def new_card(self) -> Card:
+        return copy.deepcopy(self.card)
+
+    def revised(
+        self, card: Card, head: Head, scans: Floats, input_map: InputMap | None = None
+    ) -> bytes:
+        """Return the new file, checked on the usable ``scans`` of its own axis.
+
+        A regression ``head``'s mixing and bias act on the values that the model reports now.
+        """
+        mapped = scans if input_map is None else input_map.apply(scans)
+        main = "value" if isinstance(head, RegressionHead) else "score"
+        predicted, distances, scores = self.model.run(mapped, (main, "distances", "scores"))
+        expected = {**head.apply(predicted, distances), "distances": distances, "scores": scores}
+        if isinstance(head, RegressionHead) and isinstance(self.head, RegressionHead):
+            bias = self.head.bias @ head.mixing + head.bias
+            head = replace(head, mixing=self.head.mixing @ head.mixing, bias=bias)
+        proto, constants = copy.deepcopy(self._proto), head.constants()
+        for tensor in proto.graph.initializer:
+            if tensor.name in constants:
+                tensor.CopyFrom(numpy_helper.from_array(constants[tensor.name], tensor.name))
+        if input_map is not None:
+            input_map.prepend_to(proto.graph, least_spread(scans))
+        return seal(proto, card, head.limits, scans, expected)

@@ -1,0 +1,135 @@
+"""Puts graph and card into one file, and refuses a file that differs from the Python model."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+from nirmill_agent.model import Card, Flag, Model
+from nirmill_agent.model.card import (
+    FORMAT_VERSION,
+    METADATA_KEY,
+    Training,
+    spectrum_hash,
+    text_hash,
+)
+from nirmill_agent.model.runtime import outputs_agree
+from nirmill_drivers.arrays import Floats, Mask
+from nirmill_drivers.errors import NirmillError
+from nirmill_training.data.dataset import Dataset, Suspect
+from nirmill_training.graph.converters import to_onnx
+from nirmill_training.model_file.guarded import GuardedModel
+from nirmill_training.validation.folds import sample_stems
+from nirmill_training.validation.guards import DISTANCES
+
+_SELF_TEST_SCANS = 3
+_COMPARED_SCANS = 500
+
+
+class ExportError(NirmillError):
+    """The graph does not compute what the Python model does."""
+
+
+def base_card(data: Dataset, method: str, suspects: Sequence[Suspect]) -> Card:
+    """Return the card of a regression model with no targets yet."""
+    return Card(
+        format=FORMAT_VERSION,
+        kind="regression",
+        method=method,
+        simulated=data.simulated,
+        instrument=data.instruments,
+        targets={},
+        guards={},
+        provenance=[],
+        source={"axis": data.scans.unit, "quantity": data.scans.quantity},
+        wavelengths_nm=data.wavelengths_nm.tolist(),
+        training=training_record(data, suspects),
+        self_test={"absorbance": [], "outputs": {}},
+    )
+
+
+def training_record(data: Dataset, suspects: Sequence[Suspect] = ()) -> Training:
+    return Training(
+        samples=data.n_samples,
+        scans=len(data),
+        left_out=[suspect.sample for suspect in suspects if suspect.left_out],
+        spectrum_hashes=sorted(set(map(spectrum_hash, data.absorbance))),
+        sample_hashes=sorted(set().union(*_sample_hashes(data))),
+    )
+
+
+def _sample_hashes(data: Dataset) -> list[set[str]]:
+    """An id alone may be reused next year; with the same lab value it is the same sample."""
+    stems = sample_stems(data.samples, data.lab)
+    hashes = []
+    for *names, values in zip(data.samples, stems, data.lab.tolist(), strict=True):
+        known = zip(data.targets, values, strict=True)
+        facts = [f"{target}\n{value:.5g}" for target, value in known if np.isfinite(value)]
+        if not data.targets:
+            names, facts = names[:1], [""]
+        hashes.append({text_hash(f"{name}\n{fact}") for name in names for fact in facts})
+    return hashes
+
+
+def seen_in_training(training: Training, data: Dataset) -> Mask:
+    """Mark the scans of every sample that the model has learnt from."""
+    spectra, samples = (
+        set(training["spectrum_hashes"]),
+        set(training["sample_hashes"]),
+    )
+    seen = [
+        spectrum_hash(scan) in spectra or not samples.isdisjoint(hashes)
+        for scan, hashes in zip(data.absorbance, _sample_hashes(data), strict=True)
+    ]
+    return np.isin(data.repeats, data.repeats[np.array(seen, dtype=bool)])
+
+
+def export(model: GuardedModel, card: Card, absorbance: Floats) -> bytes:
+    """Return the model file, checked on the (usable) scans given."""
+    scans = absorbance[:: len(absorbance) // _COMPARED_SCANS + 1]
+    # Training scans sit at zero distance from themselves; blends of two test the general case.
+    scans = np.vstack([0.8 * scans + 0.2 * np.roll(scans, 1, axis=0), scans])
+    expected = model.outputs(scans)
+    return seal(to_onnx(model, expected), card, model.head.limits, scans, expected)
+
+
+def seal(
+    graph: onnx.ModelProto,
+    card: Card,
+    limits: Floats,
+    scans: Floats,
+    expected: Mapping[str, NDArray[Any]],
+) -> bytes:
+    """Add the card, and compare the file with ``expected`` through the station's own runtime."""
+    tested = np.linspace(0, (len(scans) - 1) // 2, _SELF_TEST_SCANS).astype(int)
+    card = card.copy()
+    card["guards"] = dict(zip(DISTANCES, limits.tolist(), strict=True))
+    card["self_test"] = {
+        "absorbance": scans[tested].tolist(),
+        "outputs": {name: output[tested].tolist() for name, output in expected.items()},
+    }
+    text = json.dumps(card, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    onnx.helper.set_model_props(graph, {METADATA_KEY: text})
+    graph.producer_name = "nirmill"
+    content: bytes = graph.SerializeToString()
+    try:
+        model = Model(content)
+    except NirmillError as error:
+        raise _refusal(str(error)) from error
+    for name, output in zip(expected, model.run(scans, list(expected)), strict=True):
+        if not outputs_agree(output, expected[name]):
+            raise _refusal(f"output '{name}' differs")
+    bad_scans = np.array([np.full(scans.shape[1], 0.5), np.full(scans.shape[1], np.nan)])
+    if not np.all(model.run(bad_scans, ["flags"])[0] & Flag.UNUSABLE):
+        raise _refusal("it accepts a flat scan")
+    return content
+
+
+def _refusal(detail: str) -> ExportError:
+    return ExportError(
+        f"the exported model does not equal the trained one ({detail}), so nothing was written; "
+        "try another --method, and please report this"
+    )

@@ -1,0 +1,1 @@
+"""From data to a validated model, for each kind of model."""

@@ -1,0 +1,119 @@
+"""The one-class methods: which detectors each tries, and how known fakes choose among them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nirmill_drivers.arrays import Floats, Indices, Mask
+from nirmill_training.estimators.one_class.detectors import DDSIMCA, KNNDD, SVDD, Gauss
+from nirmill_training.estimators.one_class.scorer import Leaning, Part, Scorer, blend, in_row_order
+from nirmill_training.estimators.pls.estimators import PLS
+from nirmill_training.estimators.recipes import Recipe, choose_recipes, fitting_windows
+from nirmill_training.tasks.regression.methods import FullPLS
+from nirmill_training.validation.folds import count, grouped_folds
+
+DETECTORS: dict[str, Any] = {"svdd": SVDD, "knndd": KNNDD, "gauss": Gauss, "simca": DDSIMCA}
+TITLES = {
+    "auto": "Blend of Gaussian models",
+    "svdd": "SVDD",
+    "knndd": "KNNDD",
+    "gauss": "Gauss",
+    "simca": "DD-SIMCA",
+}
+#: No one recipe suits all products, and without fakes none can be chosen. Recipe: ridge.
+_BLEND = {"d1:15": 0.3, "d2:25,snv": 0.3, "snv": 0.01}
+_PAPER_RECIPE = "snv"
+_RECIPES = (_PAPER_RECIPE, "d1:15", "snv,d1:15", "d2:25")
+_MIN_FAKES = 5
+
+
+class Fitted(NamedTuple):
+    scorer: Scorer
+    settings: dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class OneClassMethod:
+    """``n_components`` None means all channels."""
+
+    name: str
+    wavelengths_nm: Floats
+    preprocess: tuple[str, ...] = ()
+    n_components: int | None = 2
+    false_reject_rate: float = 0.05
+    seed: int = 0
+
+    def candidates(self, has_fakes: bool) -> list[list[Part]]:
+        axis = self.wavelengths_nm
+        if self.name == "auto":
+            ridges = dict.fromkeys(self.preprocess, 0.1) or {
+                fitting_windows(text, len(axis)): ridge for text, ridge in _BLEND.items()
+            }
+            return [
+                [
+                    Part(Recipe.parse(text, axis), Gauss(ridge=ridge, autoscale=True))
+                    for text, ridge in ridges.items()
+                ]
+            ]
+        recipes = choose_recipes(self.preprocess, _RECIPES, axis)
+        detector = DETECTORS[self.name](self.n_components)
+        return [[Part(recipe, detector)] for recipe in (recipes if has_fakes else recipes[:1])]
+
+    def fit(self, absorbance: Floats, is_genuine: Mask, groups: Indices) -> Fitted:
+        """Describe the genuine rows. The others only help to choose, and never move the limit."""
+        genuine, own_groups = absorbance[is_genuine], groups[is_genuine]
+        has_fakes = count(groups[~is_genuine]) >= _MIN_FAKES
+        n = count(own_groups)
+        splits = grouped_folds(own_groups, n if n <= 60 else 20 if n <= 300 else 10, self.seed)
+        tried = []
+        for parts in self.candidates(has_fakes):
+            scorer = Scorer([part.fit(genuine, own_groups) for part in parts])
+            held_out = blend([part.held_out(genuine, own_groups, splits) for part in parts])
+            scorer.set_limit(held_out, own_groups, self.false_reject_rate)
+            settings = {"preprocess": [part.recipe.text for part in parts], **_sizes(parts, scorer)}
+            if not has_fakes:
+                return Fitted(scorer, settings)
+            fakes = scorer.distances(absorbance[~is_genuine])
+            tried.append((_catch(scorer.score(fakes)), Fitted(scorer, settings)))
+        if self.name == "auto":
+            discriminant, leanings = self._discriminant(absorbance, is_genuine, groups)
+            leaning = Leaning.scaled(discriminant, leanings[is_genuine], held_out)
+            aimed = Scorer(scorer.pipelines, leaning)
+            factors = leaning.factor(leanings)
+            aimed.set_limit(held_out * factors[is_genuine], own_groups, self.false_reject_rate)
+            caught = _catch(aimed.score(fakes * factors[~is_genuine]))
+            tried.append((caught, Fitted(aimed, settings | {"discriminant": True})))
+        return max(tried, key=lambda trial: trial[0])[1]
+
+    def _discriminant(
+        self, absorbance: Floats, is_genuine: Mask, groups: Indices
+    ) -> tuple[Any, Floats]:
+        """Return PLS towards the known fakes, and each row's held-out prediction."""
+        labels = (~is_genuine).astype(float)
+        recipes = self.preprocess or [
+            fitting_windows(text, absorbance.shape[1]) for text in _RECIPES
+        ]
+        search = FullPLS(self.wavelengths_nm, tuple(recipes), self.seed)
+        choice = search.fit(absorbance, labels[:, None], groups, groups)[0]
+        model = choice.recipe.pipeline(PLS(choice.settings["components"]))
+        # Other folds than those that chose the settings.
+        splits = grouped_folds(groups, 10, self.seed + 1)
+        leanings = [
+            model.fit(absorbance[train], labels[train]).predict(absorbance[test])
+            for train, test in splits
+        ]
+        return choice.estimator, in_row_order(leanings, splits)
+
+
+def _catch(fake_scores: Floats) -> float:
+    """Return the share of fakes rejected, with those near the limit counting in part."""
+    return float(np.mean(np.clip(2 * fake_scores - 1.5, 0, 1)))
+
+
+def _sizes(parts: list[Part], scorer: Scorer) -> dict[str, Any]:
+    width = getattr(scorer.pipelines[0][-1], "width_", None)
+    sizes = {"components": parts[0].detector.n_components or "all channels"}
+    return sizes if width is None else sizes | {"kernel_width": width}

@@ -1,0 +1,227 @@
+"""What validation says about a calibration: the figures for its card and its report."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from nirmill_agent.model import TargetCard, Value
+from nirmill_agent.model.prediction import status_of
+from nirmill_agent.results.limits import Limit
+from nirmill_drivers.arrays import Floats
+from nirmill_training.data.dataset import Dataset
+from nirmill_training.data.targets import Target, reported
+from nirmill_training.model_file.writing import base_card, export, seen_in_training
+from nirmill_training.tasks.regression.calibration import Calibration
+from nirmill_training.tasks.regression.methods import Choice
+from nirmill_training.validation.folds import count
+from nirmill_training.validation.guards import usable
+from nirmill_training.validation.metrics import Figures, figures
+from nirmill_training.validation.nested import GROUPED, UNGROUPED
+
+#: The least RPD for each use (AACC 39-00 for the upper three).
+USES = {
+    "process control": 8.0,
+    "quality control": 5.0,
+    "screening": 2.5,
+    "rough sorting": 1.4,
+    "nothing yet": 0.0,
+}
+# One-sided 5% risks of a false alarm and of a miss: twice 1.645.
+DETECTION_FACTOR = 3.3
+# A percentage whose calibration reaches 100 is a purity; the durum article's range and limit.
+_PURITY_FOCUS = (85.0, 100.0)
+_PURITY_LIMIT = Limit(min=97.0)
+
+
+@dataclass(frozen=True)
+class LimitCheck:
+    """How held-out scans fare against a limit: outcome counts for truly good and bad samples."""
+
+    limit: Limit
+    good: Mapping[str, int]
+    bad: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class TargetAssessment:
+    """
+    Attributes
+    ----------
+    fitted, held_out, test : give RMSEC, RMSECV and RMSEP
+    conditions : with whole years, batches or instruments held out
+    methods : the held-out figures of each method tried
+    half_width : of a typical scan's interval
+    """
+
+    target: Target
+    choice: Choice | None
+    n_samples: int
+    lab_range: tuple[float, float]
+    lab_spread: float
+    fitted: Figures
+    held_out: Figures
+    test: Figures | None
+    ungrouped: Figures | None
+    conditions: Mapping[str, Figures]
+    methods: Mapping[str, Figures]
+    focus: tuple[float, float] | None
+    in_focus: Figures | None
+    half_width: float
+    limit_check: LimitCheck | None
+
+    @property
+    def worst_rmse(self) -> float:
+        """The largest error among all the honest estimates."""
+        estimates = (self.held_out, self.test, *self.conditions.values())
+        return max(estimate.rmse for estimate in estimates if estimate)
+
+    @property
+    def fit_for(self) -> str:
+        return use_for(self.lab_spread, self.worst_rmse)
+
+    @property
+    def smallest_detectable(self) -> float:
+        return DETECTION_FACTOR * (self.in_focus or self.held_out).rmse
+
+    def card(self, method: str) -> TargetCard:
+        validation: dict[str, Any] = {
+            "fit_for": self.fit_for,
+            "rmsec": self.fitted.rmse,
+            "rmsep": self.test and self.test.rmse,
+            **{
+                name: getattr(self.held_out, name)
+                for name in ("r", "r2", "mae", "bias", "sep", "rpd")
+            },
+            "lab_spread": self.lab_spread,
+            "half_width": self.half_width,
+            "smallest_detectable": self.smallest_detectable,
+            "rmsecv_ungrouped": self.ungrouped and self.ungrouped.rmse,
+            "rmsecv_by_condition": {name: each.rmse for name, each in self.conditions.items()},
+            "rmsecv_by_method": {name: each.rmse for name, each in self.methods.items()},
+            "focus": self.in_focus and {"range": self.focus, **asdict(self.in_focus)},
+        }
+        return TargetCard(
+            unit=self.target.unit,
+            moisture_basis=self.target.moisture_basis,
+            range=list(self.lab_range),
+            method=method,
+            settings=self.choice.settings
+            if self.choice
+            else {"difference": self.target.difference},
+            rmsecv=self.held_out.rmse,
+            samples=self.n_samples,
+            validation=validation,
+        )
+
+
+def use_for(lab_spread: float, rmse: float) -> str:
+    return next(use for use, rpd in USES.items() if lab_spread >= rpd * rmse)
+
+
+class Assessment:
+    def __init__(
+        self,
+        calibration: Calibration,
+        test: Dataset | None = None,
+        limits: Mapping[str, Limit] | None = None,
+        focus: tuple[float, float] | None = None,
+    ) -> None:
+        self.calibration = calibration
+        self.notes: list[str] = []
+        self._limits = limits or {}
+        self._focus = focus
+        self._card = base_card(
+            calibration.data, calibration.trials[0].method.name, calibration.suspects
+        )
+        self._fitted = calibration.model.outputs(calibration.data.absorbance)["value"]
+        self._held_out = calibration.model.head.apply(
+            calibration.trials[0].held_out[GROUPED], calibration.distances
+        )
+        #: (rows, reported targets), of the independent test scans.
+        self.test_lab = self.test_values = np.empty((0, len(calibration.targets)))
+        if test is not None:
+            self._apply_to(test)
+
+    def _apply_to(self, test: Dataset) -> None:
+        model = self.calibration.model
+        seen = seen_in_training(self._card["training"], test)
+        good = usable(test.absorbance, model.guard.least_spread)
+        for rows, which in ((seen, "are in the training data"), (~good, "are unusable")):
+            if rows.any():
+                self.notes.append(f"RMSEP leaves out {rows.sum()} test scans that {which}.")
+        if (good & ~seen).any():
+            outputs = model.outputs(test.absorbance[good & ~seen])
+            self.test_values = outputs["value"]
+            self.test_lab = reported(self.calibration.targets, test.lab[good & ~seen])
+            if flagged := outputs["flags"].any(axis=1).sum():
+                self.notes.append(f"RMSEP includes {flagged} test scans that the guards flag.")
+
+    @cached_property
+    def targets(self) -> list[TargetAssessment]:
+        return [self._assess(*each) for each in enumerate(self.calibration.targets)]
+
+    def _assess(self, column: int, target: Target) -> TargetAssessment:
+        calibration = self.calibration
+        lab, trial = calibration.lab[:, column], calibration.trials[0]
+        by_scheme = _known(
+            {name: figures(calibration.held_out(name)[:, column], lab) for name in trial.held_out}
+        )
+        by_method = _known(
+            {
+                each.method.name: figures(calibration.held_out(trial=each)[:, column], lab)
+                for each in calibration.trials
+            }
+        )
+        is_purity = np.nanmax(lab) == 100 and np.nanmin(lab) >= 0
+        focus = self._focus or (_PURITY_FOCUS if is_purity else None)
+        in_focus = np.where((lab >= focus[0]) & (lab <= focus[1]), lab, np.nan) if focus else None
+        is_durum = is_purity and "durum" in target.name.casefold()
+        limit = self._limits.get(target.name, _PURITY_LIMIT if is_durum else None)
+        widths = self._held_out["high"][:, column] - self._held_out["low"][:, column]
+        return TargetAssessment(
+            target=target,
+            choice=None if target.difference else trial.choices[column],
+            n_samples=count(calibration.data.repeats[np.isfinite(lab)]),
+            lab_range=(float(np.nanmin(lab)), float(np.nanmax(lab))),
+            lab_spread=float(np.nanstd(lab, ddof=1)),
+            fitted=_known({"": figures(self._fitted[:, column], lab)})[""],
+            held_out=by_scheme.pop(GROUPED),
+            test=figures(self.test_values[:, column], self.test_lab[:, column]),
+            ungrouped=by_scheme.pop(UNGROUPED, None),
+            conditions=by_scheme,
+            methods=by_method,
+            focus=focus,
+            in_focus=None
+            if in_focus is None
+            else figures(calibration.held_out()[:, column], in_focus),
+            half_width=float(np.nanmedian(widths) / 2),
+            limit_check=self._check(limit, column, lab) if limit else None,
+        )
+
+    def _check(self, limit: Limit, column: int, lab: Floats) -> LimitCheck:
+        tallies = {
+            truth: dict.fromkeys(("pass", "inconclusive", "fail"), 0) for truth in (True, False)
+        }
+        outputs = (
+            self._held_out[name][:, column].tolist() for name in ("value", "low", "high", "flags")
+        )
+        for truth, value, low, high, flags in zip(lab.tolist(), *outputs, strict=True):
+            if np.isfinite(truth + value):
+                is_good = limit.outcome(Value(truth, truth, truth, "ok")) == "pass"
+                tallies[is_good][limit.outcome(Value(value, low, high, status_of(flags)))] += 1
+        return LimitCheck(limit, tallies[True], tallies[False])
+
+    def export(self) -> bytes:
+        """Return the model file."""
+        calibration, card = self.calibration, self._card.copy()
+        card["targets"] = {each.target.name: each.card(card["method"]) for each in self.targets}
+        return export(calibration.model, card, calibration.data.absorbance)
+
+
+def _known(estimates: Mapping[str, Figures | None]) -> dict[str, Figures]:
+    return {name: estimate for name, estimate in estimates.items() if estimate}

@@ -1,0 +1,146 @@
+"""From a data set to a validated, guarded regression model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from nirmill_drivers.arrays import Floats
+from nirmill_drivers.errors import InputError
+from nirmill_training.data.dataset import Dataset, Suspect
+from nirmill_training.data.screening import doubtful_values, screen_lab, screen_scans
+from nirmill_training.data.targets import Target, mixing, reported
+from nirmill_training.model_file.guarded import GuardedModel
+from nirmill_training.model_file.output_stage import RegressionHead
+from nirmill_training.tasks.regression.methods import FullPLS, Method
+from nirmill_training.validation.folds import count
+from nirmill_training.validation.guards import limits_from
+from nirmill_training.validation.intervals import fit_widths
+from nirmill_training.validation.metrics import has_skill, rms
+from nirmill_training.validation.nested import (
+    GROUPED,
+    MIN_GROUPS,
+    MIN_SAMPLES,
+    Trial,
+    outer_folds,
+    run_trials,
+    side_schemes,
+)
+from nirmill_training.wording import figure
+
+# In RMSECVs. A sample at the very end of the range must not read as beyond it.
+_RANGE_MARGIN = 3.0
+
+
+class NoSkillError(InputError):
+    """The spectra predict a target no better than its mean does."""
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """
+    Attributes
+    ----------
+    data : the rows that were learnt from
+    trials : the chosen method first, then those tried beside it
+    distances : each row's held-out guard distances
+    """
+
+    data: Dataset
+    targets: Sequence[Target]
+    trials: list[Trial]
+    n_folds: int
+    model: GuardedModel
+    distances: Floats
+    suspects: list[Suspect]
+
+    @cached_property
+    def lab(self) -> Floats:
+        """(rows, reported targets)"""
+        return reported(self.targets, self.data.lab)
+
+    def held_out(self, scheme: str = GROUPED, trial: Trial | None = None) -> Floats:
+        return reported(self.targets, (trial or self.trials[0]).held_out[scheme])
+
+
+def calibrate(
+    data: Dataset,
+    targets: Sequence[Target],
+    method: Method,
+    compared: Sequence[Method] = (),
+    n_folds: int | None = None,
+) -> Calibration:
+    """Screen, fit and validate. Plain PLS is always tried beside ``method``.
+
+    Raises
+    ------
+    NoSkillError
+        If a fitted target's held-out predictions do not beat its mean.
+    """
+    # Scans without lab values teach nothing, so they must not widen what the guards accept.
+    data = data.with_lab_values()
+    _require_samples(data, targets)
+    screened = screen_scans(data, method.seed)
+    _require_samples(screened.data, targets)
+    data, mistyped = screen_lab(screened.data, method.seed)
+
+    folds = {GROUPED: outer_folds(data, n_folds, method.seed)}
+    plans = {method: folds | side_schemes(data, method.seed)}
+    for other in (*compared, FullPLS(data.wavelengths_nm, seed=method.seed)):
+        if all(other.name != planned.name for planned in plans):
+            plans[other] = folds
+    trials = run_trials(data, plans)
+    held_out = trials[0].held_out[GROUPED]
+    _require_skill(data, held_out)
+
+    lab = reported(targets, data.lab)
+    errors = reported(targets, held_out) - lab
+    margin = _RANGE_MARGIN * np.array([rms(column) for column in errors.T])
+    head = RegressionHead(
+        limits_from(screened.distances),
+        mixing(targets),
+        np.zeros(len(targets)),
+        *fit_widths(errors, screened.distances, data.groups),
+        lowest=np.nanmin(lab, axis=0) - margin,
+        highest=np.nanmax(lab, axis=0) + margin,
+    )
+    model = GuardedModel([choice.estimator for choice in trials[0].choices], screened.guard, head)
+    suspects = screened.suspects + mistyped + doubtful_values(data, held_out)
+    return Calibration(
+        data, targets, trials, len(folds[GROUPED]), model, screened.distances, suspects
+    )
+
+
+def _require_samples(data: Dataset, targets: Sequence[Target]) -> None:
+    for target, values in zip(targets, reported(targets, data.lab).T, strict=True):
+        known = np.isfinite(values)
+        samples, groups = count(data.repeats[known]), count(data.groups[known])
+        if samples < MIN_SAMPLES:
+            raise InputError(
+                f"{data.scans.origin}: {samples} samples have a usable scan and a value for "
+                f"'{target.name}'; at least {MIN_SAMPLES} are needed, and 50 or more are usual"
+            )
+        if groups < MIN_GROUPS:
+            raise InputError(
+                f"{data.scans.origin}: --group leaves {groups} groups with '{target.name}'; "
+                f"nested validation needs {MIN_GROUPS}, so group by a finer column"
+            )
+        if np.ptp(values[known]) == 0:
+            raise NoSkillError(
+                f"{data.scans.origin}: '{target.name}' is {values[known][0]:g} in every row, "
+                "so there is nothing to learn; add samples that differ"
+            )
+
+
+def _require_skill(data: Dataset, held_out: Floats) -> None:
+    for name, predicted, lab in zip(data.targets, held_out.T, data.lab.T, strict=True):
+        if not has_skill(predicted, lab, data.repeats):
+            raise NoSkillError(
+                f"{data.scans.origin}: the model has no skill for '{name}', so it was not written: "
+                f"its held-out error is {figure(rms(predicted - lab))}, not clearly below the "
+                f"{figure(float(np.nanstd(lab)))} of always answering the mean. Check that the lab "
+                "values belong to these scans, or add samples"
+            )

@@ -1,0 +1,64 @@
+"""What every calibration method is: a search that ends in one pipeline per target."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from nirmill_drivers.arrays import Floats, Indices
+from nirmill_training.estimators.pls.estimators import combinations
+from nirmill_training.estimators.recipes import SEARCHED, Recipe, choose_recipes
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The model that a search settled on for one target.
+
+    Attributes
+    ----------
+    estimator : fitted on raw absorbance; has ``predict`` and can enter the graph
+    settings : what was chosen, for the card; ``bands_nm`` where intervals were
+    error_by_components : the search's own RMSECV, where there are components
+    """
+
+    estimator: Any
+    recipe: Recipe
+    settings: dict[str, Any]
+    error_by_components: Floats | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Method(ABC):
+    """Everything that a method chooses, it chooses from the rows given to `fit`."""
+
+    wavelengths_nm: Floats
+    preprocess: tuple[str, ...] = ()
+    seed: int = 0
+    n_intervals: int = 20
+    n_combined: int = 3
+
+    name: ClassVar[str]
+    title: ClassVar[str]
+
+    @property
+    def recipes(self) -> list[Recipe]:
+        return choose_recipes(self.preprocess, SEARCHED, self.wavelengths_nm)
+
+    def layout(self) -> tuple[int, int]:
+        """Return the number of intervals to search, and how many of them one model uses."""
+        return 1, 1
+
+    def check(self) -> None:
+        """Refuse settings that cannot work on this axis, before any long work."""
+        for recipe in self.recipes:
+            combinations(len(recipe.kept(self.wavelengths_nm)), *self.layout())
+
+    @abstractmethod
+    def fit(
+        self, absorbance: Floats, lab: Floats, groups: Indices, repeats: Indices
+    ) -> list[Choice]:
+        """Search and fit each column of ``lab``, which has no blanks.
+
+        No fold may part ``groups``. Within them, ``repeats`` numbers the physical samples.
+        """

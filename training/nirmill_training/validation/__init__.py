@@ -1,0 +1,1 @@
+"""Held-out errors, and the intervals and guards that come from them."""

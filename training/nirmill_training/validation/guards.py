@@ -1,0 +1,197 @@
+"""How far a scan is from the calibration spectra, and how far is too far.
+
+All but the level are measured on SNV spectra, with noisy channels weighted down:
+
+gh, nh    mean squared whitened score on the leading components, from the centre and from the
+          nearest calibration scan
+residual  all that the leading components leave, each direction over its usual variance
+peak      the largest squared residual of any one channel, which finds spikes and steps
+level     the squared standard score of the scan's mean absorbance, plus that of its log spread
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+from scipy.ndimage import maximum_filter1d
+from scipy.spatial.distance import cdist
+
+from nirmill_agent.model import Flag
+from nirmill_drivers.arrays import Floats, Indices, Mask
+from nirmill_training.estimators.decomposition import principal_axes
+from nirmill_training.estimators.preprocessing import emit_centred
+from nirmill_training.estimators.sampling import kennard_stone
+from nirmill_training.graph.builder import Graph
+from nirmill_training.validation.folds import count, grouped_folds
+
+#: The columns of the ``distances`` output, and the flag that each raises.
+DISTANCES = {
+    "gh": Flag.GH,
+    "nh": Flag.NH,
+    "residual": Flag.RESIDUAL,
+    "peak": Flag.ARTEFACT,
+    "level": Flag.LEVEL,
+}
+# The limits that operators know for GH and NH, and five standard deviations for the level.
+_LEAST_LIMITS = np.array([3.0, 1.0, 1e-3, 1e-3, 25.0])
+# Added to every distance, so that on noise-free spectra none consists of rounding alone.
+_GRAIN = 1e-6
+_LEADING = 8
+_COMPONENTS = 24
+_NEIGHBOURS = 1000
+# The share of ordinary scans beyond each limit, were the distances log-normal.
+_TAIL = 0.003
+_FLAT_SHARE = 0.01
+_MIN_SPREAD_AU = 1e-7
+
+
+def spreads(absorbance: Floats) -> Floats:
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.asarray(absorbance.std(axis=1))
+
+
+def least_spread(absorbance: Floats) -> float:
+    """Return the spread below which a scan of this material counts as flat."""
+    finite = np.nan_to_num(spreads(absorbance), posinf=0)
+    return max(_MIN_SPREAD_AU, _FLAT_SHARE * float(np.median(finite)))
+
+
+def usable(absorbance: Floats, least: float) -> Mask:
+    spread = spreads(absorbance)
+    return np.isfinite(spread) & (spread > least)
+
+
+def _shape_and_level(absorbance: Floats) -> tuple[Floats, Floats]:
+    mean = absorbance.mean(axis=1, keepdims=True)
+    length = np.linalg.norm(absorbance - mean, axis=1, keepdims=True)
+    return (absorbance - mean) / length, np.hstack([mean, np.log(length)])
+
+
+@dataclass(frozen=True)
+class Guard:
+    least_spread: float
+    centre: Floats
+    channel_weights: Floats
+    #: (channels, components) that give whitened scores, and the way back.
+    whitening: Floats
+    loadings: Floats
+    n_leading: int
+    residual_variance: float
+    neighbours: Floats
+    level_centre: Floats
+    level_spread: Floats
+
+    @classmethod
+    def fit(cls, absorbance: Floats, groups: Indices, channel_weights: Floats) -> Guard:
+        shapes, levels = _shape_and_level(absorbance)
+        centre = shapes.mean(axis=0)
+        weighted = (shapes - centre) * channel_weights
+        axes, variances = principal_axes(weighted, _n_components(absorbance, groups))
+        whitening = axes / np.sqrt(variances)
+        n_leading = min(_LEADING, len(variances))
+        scores = weighted @ whitening[:, :n_leading]
+        if len(scores) > _NEIGHBOURS:
+            scores = scores[kennard_stone(scores, _NEIGHBOURS)]
+        return cls(
+            least_spread=least_spread(absorbance),
+            centre=centre,
+            channel_weights=channel_weights,
+            whitening=whitening,
+            loadings=(axes * np.sqrt(variances)).T,
+            n_leading=n_leading,
+            residual_variance=float(variances[-1]),
+            neighbours=scores,
+            level_centre=levels.mean(axis=0),
+            # Spectra that were scatter-corrected before export have no level to speak of.
+            level_spread=np.maximum(levels.std(axis=0), 1e-3),
+        )
+
+    def measure(self, absorbance: Floats) -> tuple[Floats, Floats]:
+        """Return ``distances`` and the leading ``scores`` of usable scans."""
+        shapes, levels = _shape_and_level(absorbance)
+        weighted = (shapes - self.centre) * self.channel_weights
+        scores = weighted @ self.whitening
+        leading, minor = np.split(scores, [self.n_leading], axis=1)
+        left = (weighted - scores @ self.loadings) ** 2 / self.residual_variance
+        distances = [
+            np.mean(leading**2, axis=1),
+            cdist(leading, self.neighbours, "sqeuclidean").min(axis=1) / self.n_leading,
+            np.sum(minor**2, axis=1) + left.sum(axis=1),
+            left.max(axis=1),
+            np.sum(((levels - self.level_centre) / self.level_spread) ** 2, axis=1),
+        ]
+        return np.column_stack(distances) + _GRAIN, leading
+
+    def emit(self, graph: Graph, absorbance: str) -> tuple[str, str]:
+        """As `measure`, with NaN distances for a flat or non-finite scan."""
+        n_channels, n_components = self.whitening.shape
+        k, op = self.n_leading, graph.op
+
+        def stored(name: str, value: Floats) -> str:
+            # A transfer reads these back, to know how the calibration spectra varied.
+            return graph.constant(value, f"guard.{name}")
+
+        mean, centred, length = emit_centred(graph, absorbance)
+        is_usable = op("Greater", length, self.least_spread * np.sqrt(n_channels))
+        log_length = op("Log", op("Where", is_usable, length, np.nan))
+        unit = 1 / np.sqrt(self.residual_variance)
+        shape = op("Sub", op("Div", centred, length), stored("centre", self.centre))
+        weighted = op("Mul", shape, stored("weights", self.channel_weights * unit))
+        scores = op("MatMul", weighted, self.whitening / unit)
+        residual = op("Gemm", scores, stored("loadings", -self.loadings * unit), weighted)
+        left = op("Mul", residual, residual)
+        leading = graph.columns(scores, 0, k)
+        # Less the scan's own squared length, which the last matrix adds.
+        to_neighbours = op(
+            "Gemm", leading, -2 * self.neighbours.T, np.vecdot(self.neighbours, self.neighbours)
+        )
+        levels = op(
+            "Sub", graph.concat(mean, log_length), stored("level_centre", self.level_centre)
+        )
+        standard = graph.concat(scores, levels)
+        parts = graph.concat(
+            op("Mul", standard, standard),
+            graph.reduce("ReduceMin", to_neighbours),
+            graph.reduce("ReduceSum", left),
+            graph.reduce("ReduceMax", left),
+        )
+        sums = np.zeros((n_components + 5, len(DISTANCES)))
+        sums[:k, :2] = sums[-3, 1] = 1 / k
+        sums[k:n_components, 2] = sums[-2, 2] = sums[-1, 3] = 1
+        sums[-5:-3, 4] = self.level_spread**-2
+        return op("Gemm", parts, sums, [_GRAIN]), leading
+
+
+def _n_components(absorbance: Floats, groups: Indices) -> int:
+    return max(1, min(_COMPONENTS, count(groups) // 3, absorbance.shape[1] // 3))
+
+
+def fit_guard(absorbance: Floats, groups: Indices, seed: int) -> tuple[Guard, Floats]:
+    """Return the guard, and each row's distances from a guard that never saw its group."""
+    held_out = np.empty((len(absorbance), len(DISTANCES)))
+    for train, test in grouped_folds(groups, 10, seed):
+        held_out[test] = _fit_weighted(absorbance[train], groups[train]).measure(absorbance[test])[
+            0
+        ]
+    return _fit_weighted(absorbance, groups), held_out
+
+
+def _fit_weighted(absorbance: Floats, groups: Indices) -> Guard:
+    shapes = _shape_and_level(absorbance)[0]
+    # Second differences of the deviations hold little but noise; their median ignores bad scans.
+    bends = np.abs(np.diff(shapes - np.median(shapes, axis=0), 2, axis=1))
+    noise = maximum_filter1d(np.pad(np.median(bends, axis=0), 1, mode="edge"), 3)
+    ordinary = max(float(np.quantile(noise, 0.2)), 1e-12)
+    return Guard.fit(absorbance, groups, ordinary / np.maximum(noise, ordinary))
+
+
+def limits_from(held_out: Floats, upper: float = 0.9) -> Floats:
+    """Extend the bulk of the held-out distances to a limit, which a few bad scans cannot move."""
+    middle, high = np.quantile(np.log(held_out + 1e-12), [0.5, upper], axis=0)
+    spread = (high - middle) / stats.norm.ppf(upper)
+    # Student's bound, since two quantiles tell about as much as a third of the scans would.
+    reach = stats.t.isf(_TAIL, max(5, len(held_out) // 3))
+    limits: Floats = np.maximum(np.exp(middle + reach * spread), _LEAST_LIMITS)
+    return limits
