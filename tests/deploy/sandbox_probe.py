@@ -10,8 +10,8 @@ from pathlib import Path
 import hidraw
 from seabreeze.spectrometers import list_devices
 
-from nirmill_drivers.deadline import Deadline
-from nirmill_drivers.serial_port import SerialPort
+from nirmill_drivers.ports.deadline import Deadline
+from nirmill_drivers.ports.serial_port import SerialPort
 
 for device in sys.argv[1:]:
     Path(device).open("r+b").close()

@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from nirmill_drivers.barcode import BarcodeReader
 from nirmill_drivers.driver import Context
 from nirmill_drivers.errors import InputError, InstrumentError
 from nirmill_drivers.instruments import create_driver
+from nirmill_drivers.ports.barcode import BarcodeReader
 from tests.support.pty_device import PtyDevice
 
 

@@ -73,7 +73,7 @@ def test_an_ambiguous_quantity_asks_for_the_flag(table, low, high, stated, usual
         (1e7 / NIR_NM, "", Hints(), WAVENUMBER),
         (np.arange(400, 4000, 100), "", Hints(), WAVENUMBER),
         (1e7 / np.arange(400, 4000, 100), "", Hints(usual_unit=WAVENUMBER), NM),
-        (NIR_NM, "", Hints(unit=WAVENUMBER), WAVENUMBER),
+        (NIR_NM, "", Hints(axis=WAVENUMBER), WAVENUMBER),
         (NIR_NM, " cm-1", Hints(), WAVENUMBER),
         (NIR_NM, " cm⁻¹", Hints(), WAVENUMBER),
         (NIR_WAVENUMBERS, "nm", Hints(), NM),

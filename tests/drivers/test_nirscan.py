@@ -5,15 +5,15 @@ from contextlib import suppress
 import numpy as np
 import pytest
 
-from nirmill_drivers.deadline import Deadline
 from nirmill_drivers.driver import Context
 from nirmill_drivers.errors import InstrumentError
 from nirmill_drivers.formats import read_spectra
-from nirmill_drivers.formats.tpl import parse_configuration, parse_scan
+from nirmill_drivers.formats.vendors.nirscan.tpl import parse_configuration, parse_scan
 from nirmill_drivers.instruments import create_driver
 from nirmill_drivers.instruments.nirscan.protocol import Command
 from nirmill_drivers.instruments.nirscan.transport import Uart, Usb
-from nirmill_drivers.serial_port import SerialPort
+from nirmill_drivers.ports.deadline import Deadline
+from nirmill_drivers.ports.serial_port import SerialPort
 from tests.support.nirscan_emulator import COLUMN, FORBIDDEN, configuration, frame, scan_file
 from tests.support.pty_device import PtyDevice
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.formats.hints import Hints
 from nirmill_drivers.spectra import AxisUnit, Quantity, Spectra
 
 #: Every axis that is read, in nm or cm-1, lies within these numbers.
@@ -38,22 +39,6 @@ _UNIT_WORDS = {
     r"(?<![a-z])nm\b|nanomet": AxisUnit.NM,
 }
 _MICROMETRES = re.compile(r"(?<![a-z])[uµμ]m\b|micro(n|met)", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class Hints:
-    """What to assume of a file that does not say.
-
-    Attributes
-    ----------
-    quantity, unit : the user's word
-    usual_quantity, usual_unit : what a model was trained on; used only where the numbers fit
-    """
-
-    quantity: Quantity | None = None
-    unit: AxisUnit | None = None
-    usual_quantity: Quantity | None = None
-    usual_unit: AxisUnit | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +77,7 @@ def settle(block: Block, hints: Hints, origin: str) -> Spectra:
     if not (np.isfinite(block.axis) & (block.axis > 0)).all():
         raise InputError(f"{origin}: the axis must hold positive numbers; export the file again")
     try:
-        unit = block.unit or hints.unit or _likely_unit(block.axis, hints.usual_unit)
+        unit = block.unit or hints.axis or _likely_unit(block.axis, hints.usual_unit)
         quantity = _quantity(block, hints)
     except InputError as error:
         raise InputError(f"{origin}: {error}") from None

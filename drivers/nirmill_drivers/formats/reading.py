@@ -9,9 +9,10 @@ import numpy as np
 
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.errors import InputError
-from nirmill_drivers.formats.meaning import Hints, settle
+from nirmill_drivers.formats.hints import NO_HINTS, Hints
+from nirmill_drivers.formats.meaning import settle
 from nirmill_drivers.formats.source import Source
-from nirmill_drivers.formats.table import stack_columns
+from nirmill_drivers.formats.tables.table import stack_columns
 from nirmill_drivers.plugins import load
 from nirmill_drivers.spectra import AXIS_TOLERANCE_NM, Spectra
 
@@ -27,24 +28,27 @@ class Format(NamedTuple):
 
 # The first match wins. Names prove little (OPUS counts .0, .1 ...), so they only filter folders.
 FORMATS = (
-    Format("opus", rb"\n\n\xfe\xfe", r"\d+"),
-    Format("omnic", rb"Spectral Data File", "spa"),
-    Format("nirscan_dat", rb"tpl\0", "dat"),
-    Format("jcamp", rb"(?i)(\xef\xbb\xbf)?(\s|\$\$[^\r\n]*+)*+## ?(TITLE|JCAMP)", "j?dx|jcm|jcamp"),
-    Format("spc", rb"(?s)(?!PK\x03\x04).[KLM].{0,254}\0", "spc", "formats"),
-    Format("spectra_table", b"", "csv|tsv|txt|dpt|prn|asc|xls[xmb]?|ods"),
+    Format("vendors.opus", rb"\n\n\xfe\xfe", r"\d+"),
+    Format("vendors.omnic", rb"Spectral Data File", "spa"),
+    Format("vendors.nirscan.dat", rb"tpl\0", "dat"),
+    Format(
+        "vendors.jcamp.blocks",
+        rb"(?i)(\xef\xbb\xbf)?(\s|\$\$[^\r\n]*+)*+## ?(TITLE|JCAMP)",
+        "j?dx|jcm|jcamp",
+    ),
+    Format("vendors.spc", rb"(?s)(?!PK\x03\x04).[KLM].{0,254}\0", "spc", "formats"),
+    Format("tables.spectra_table", b"", "csv|tsv|txt|dpt|prn|asc|xls[xmb]?|ods"),
 )
 _SUFFIXES = re.compile("|".join(kind.suffixes for kind in FORMATS), re.IGNORECASE)
-_NO_HINTS = Hints()
 
 
-def read_each(paths: Iterable[Path], hints: Hints = _NO_HINTS) -> list[Spectra]:
+def read_each(paths: Iterable[Path], hints: Hints = NO_HINTS) -> list[Spectra]:
     """Read files and folders; each result keeps the axis, unit and quantity of its file."""
     sources = (Source.read(file) for path in paths for file in _files(Path(path)))
     return [spectra for source in sources for spectra in read_source(source, hints)]
 
 
-def read_spectra(paths: Iterable[Path], hints: Hints = _NO_HINTS) -> Spectra:
+def read_spectra(paths: Iterable[Path], hints: Hints = NO_HINTS) -> Spectra:
     """Read files and folders as one set of scans."""
     return join(read_each(paths, hints))
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
-from nirmill_drivers.deadline import Deadline
 from nirmill_drivers.driver import Context, Driver, Identity, Reading, Subject
 from nirmill_drivers.errors import InputError, InstrumentError, NirmillError
 from nirmill_drivers.formats.reading import read_source, spectra_files
 from nirmill_drivers.formats.source import Source
 from nirmill_drivers.instruments.recordings import FileOptions, readings, with_keys
 from nirmill_drivers.options import Between, parse_options
+from nirmill_drivers.ports.deadline import Deadline
 from nirmill_drivers.spectra import Spectra
 
 # A text file cannot show that it is complete, so a doubtful one must rest this much longer.

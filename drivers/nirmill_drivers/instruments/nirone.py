@@ -9,11 +9,11 @@ from typing import Annotated, Any
 import numpy as np
 
 from nirmill_drivers.arrays import Floats
-from nirmill_drivers.deadline import Deadline
 from nirmill_drivers.driver import Context, Driver, Identity, Reading, Subject
 from nirmill_drivers.errors import InstrumentError
 from nirmill_drivers.options import Between, parse_options
-from nirmill_drivers.serial_port import SerialPort
+from nirmill_drivers.ports.deadline import Deadline
+from nirmill_drivers.ports.serial_port import SerialPort
 
 _BAUD = 115200
 _MAX_POINTS = 512

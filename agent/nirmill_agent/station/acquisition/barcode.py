@@ -12,7 +12,7 @@ _RETRY_S = 1.0
 
 
 async def read_barcodes(config: BarcodeConfig, labels: Labels, alarms: Alarms) -> None:
-    from nirmill_drivers.barcode import BarcodeReader
+    from nirmill_drivers.ports.barcode import BarcodeReader
 
     reader = BarcodeReader(str(config.port), config.baud)
     while True:

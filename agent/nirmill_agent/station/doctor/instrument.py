@@ -14,10 +14,10 @@ from nirmill_agent.protocol.health import Health
 from nirmill_agent.station.config.settings import BarcodeConfig, StationConfig
 from nirmill_agent.station.control.client import NotRunningError, ask
 from nirmill_agent.station.doctor.findings import Finding
-from nirmill_drivers.barcode import BarcodeReader
-from nirmill_drivers.deadline import Deadline
 from nirmill_drivers.driver import Driver, Identity, Reading
 from nirmill_drivers.errors import InputError, NirmillError
+from nirmill_drivers.ports.barcode import BarcodeReader
+from nirmill_drivers.ports.deadline import Deadline
 
 _ANSWER_S = 15.0
 # A watched folder gives a file only once it has seen it lie still.

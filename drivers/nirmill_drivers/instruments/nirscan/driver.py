@@ -6,10 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from nirmill_drivers.deadline import Deadline
 from nirmill_drivers.driver import Context, Driver, Identity, Reading, Subject
 from nirmill_drivers.errors import InstrumentError
-from nirmill_drivers.formats.tpl import (
+from nirmill_drivers.formats.vendors.nirscan.tpl import (
     Configuration,
     Scan,
     TplError,
@@ -20,6 +19,7 @@ from nirmill_drivers.formats.tpl import (
 from nirmill_drivers.instruments.nirscan.protocol import Command, Link, RefusedError
 from nirmill_drivers.instruments.nirscan.transport import Uart, Usb
 from nirmill_drivers.options import Between, parse_options
+from nirmill_drivers.ports.deadline import Deadline
 
 _LAST_SCAN_FILE = 0
 _POLL_S = 0.05

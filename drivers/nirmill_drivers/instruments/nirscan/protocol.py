@@ -6,7 +6,6 @@ from collections.abc import Callable
 from enum import Enum
 from typing import TypeVar
 
-from nirmill_drivers.deadline import Deadline
 from nirmill_drivers.errors import InstrumentError
 from nirmill_drivers.instruments.nirscan.transport import (
     HEADER,
@@ -15,6 +14,7 @@ from nirmill_drivers.instruments.nirscan.transport import (
     Reply,
     Transport,
 )
+from nirmill_drivers.ports.deadline import Deadline
 
 _READ, _WRITE = 0xC0, 0x40
 _BUSY = 0x20

@@ -7,9 +7,9 @@ from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import NamedTuple, Protocol
 
-from nirmill_drivers.deadline import Deadline
 from nirmill_drivers.errors import InstrumentError
-from nirmill_drivers.serial_port import SerialPort
+from nirmill_drivers.ports.deadline import Deadline
+from nirmill_drivers.ports.serial_port import SerialPort
 
 USB_VENDOR, USB_PRODUCT = 0x0451, 0x4200
 

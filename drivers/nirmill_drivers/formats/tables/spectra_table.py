@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from nirmill_drivers.formats.axis import AXIS_LABEL, Axis, axis_scale, find_axis
-from nirmill_drivers.formats.columns import id_rank
 from nirmill_drivers.formats.meaning import Block
-from nirmill_drivers.formats.scan_columns import read_scan_columns
-from nirmill_drivers.formats.scan_rows import read_scan_rows
-from nirmill_drivers.formats.sheet import Sheet, sheets_of
 from nirmill_drivers.formats.source import Source
+from nirmill_drivers.formats.tables.axis import AXIS_LABEL, Axis, axis_scale, find_axis
+from nirmill_drivers.formats.tables.columns import id_rank
+from nirmill_drivers.formats.tables.scan_columns import read_scan_columns
+from nirmill_drivers.formats.tables.scan_rows import read_scan_rows
+from nirmill_drivers.formats.tables.sheets.sheet import Sheet, sheets_of
 
 
 def read(source: Source) -> Iterator[Block]:

@@ -1,8 +1,8 @@
 """A barcode reader in serial (virtual COM port) mode."""
 
-from nirmill_drivers.deadline import Deadline
 from nirmill_drivers.errors import InstrumentError
-from nirmill_drivers.serial_port import SerialPort
+from nirmill_drivers.ports.deadline import Deadline
+from nirmill_drivers.ports.serial_port import SerialPort
 
 MAX_CODE_BYTES = 512
 

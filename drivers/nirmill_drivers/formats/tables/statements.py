@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from nirmill_drivers.formats.columns import key
 from nirmill_drivers.formats.meaning import Block, quantity_named, raman_error, unit_named
-from nirmill_drivers.formats.sheet import Row, Sheet
+from nirmill_drivers.formats.tables.columns import key
+from nirmill_drivers.formats.tables.sheets.sheet import Row, Sheet
 from nirmill_drivers.spectra import Quantity
 
 _QUANTITY_KEYS = re.compile(r"quantity|yunits?|yaxis(units?)?|ordinate|datatype|dataformat")

@@ -7,12 +7,12 @@ from operator import itemgetter
 import numpy as np
 
 from nirmill_drivers.cells import is_number
-from nirmill_drivers.formats.axis import AXIS_LABEL, Axis
-from nirmill_drivers.formats.columns import decimal_mark, id_column, text_columns
 from nirmill_drivers.formats.meaning import Block
-from nirmill_drivers.formats.sheet import Cell, Sheet, cell_text
-from nirmill_drivers.formats.statements import with_statements
-from nirmill_drivers.formats.table import data_rows
+from nirmill_drivers.formats.tables.axis import AXIS_LABEL, Axis
+from nirmill_drivers.formats.tables.columns import decimal_mark, id_column, text_columns
+from nirmill_drivers.formats.tables.sheets.sheet import Cell, Sheet, cell_text
+from nirmill_drivers.formats.tables.statements import with_statements
+from nirmill_drivers.formats.tables.table import data_rows
 
 _ID_ENDING = re.compile(r"(^|[\W_])(id|name|no|nr|number|code)\W*$", re.IGNORECASE)
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.cells import is_missing, is_number
-from nirmill_drivers.formats.axis import AXIS_LABEL, Axis, axis_point, axis_scale
-from nirmill_drivers.formats.columns import decimal_mark, id_column, key, text_columns
 from nirmill_drivers.formats.meaning import Block, quantity_named, unit_named
-from nirmill_drivers.formats.sheet import Row, Sheet
-from nirmill_drivers.formats.statements import with_statements
+from nirmill_drivers.formats.tables.axis import AXIS_LABEL, Axis, axis_point, axis_scale
+from nirmill_drivers.formats.tables.columns import decimal_mark, id_column, key, text_columns
+from nirmill_drivers.formats.tables.sheets.sheet import Row, Sheet
+from nirmill_drivers.formats.tables.statements import with_statements
 from nirmill_drivers.spectra import Quantity
 
 _SIGNAL = re.compile(r"signal|intensity|counts", re.IGNORECASE)

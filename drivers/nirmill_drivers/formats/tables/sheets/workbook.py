@@ -8,8 +8,8 @@ from typing import IO
 
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from nirmill_drivers.formats.sheet import Cell, Row, Sheet
 from nirmill_drivers.formats.source import MAX_FILE_BYTES, Source
+from nirmill_drivers.formats.tables.sheets.sheet import Cell, Row, Sheet
 
 MAX_SHEET_CELLS = 50_000_000
 

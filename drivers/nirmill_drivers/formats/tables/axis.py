@@ -11,7 +11,7 @@ import numpy as np
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.cells import plain_number
 from nirmill_drivers.formats.meaning import AXIS_RANGE, unit_named
-from nirmill_drivers.formats.sheet import Cell, cell_text
+from nirmill_drivers.formats.tables.sheets.sheet import Cell, cell_text
 
 MIN_CHANNELS = 3
 AXIS_LABEL = re.compile(

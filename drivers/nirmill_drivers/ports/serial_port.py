@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from nirmill_drivers.deadline import Deadline
 from nirmill_drivers.errors import InstrumentError
+from nirmill_drivers.ports.deadline import Deadline
 
 _POLL_S = 0.02
 

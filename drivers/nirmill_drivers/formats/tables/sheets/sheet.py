@@ -9,8 +9,8 @@ from typing import NamedTuple, TypeAlias, cast
 
 from nirmill_drivers.cells import is_missing, plain_number, tidy
 from nirmill_drivers.errors import InputError
-from nirmill_drivers.formats.delimited import Delimited
 from nirmill_drivers.formats.source import Source
+from nirmill_drivers.formats.tables.sheets.delimited import Delimited
 from nirmill_drivers.plugins import load
 
 #: A workbook knows which of its cells are numbers.
@@ -113,7 +113,9 @@ def cell_text(cell: Cell) -> str:
 
 def sheets_of(source: Source) -> Iterator[Sheet]:
     if source.data.startswith(WORKBOOK_SIGNATURES):
-        yield from load("nirmill_drivers.formats.workbook:read_sheets", "formats")(source)
+        yield from load("nirmill_drivers.formats.tables.sheets.workbook:read_sheets", "formats")(
+            source
+        )
         return
     text = Delimited(source)
     yield Sheet.of(source, starmap(Row, text), text=text)

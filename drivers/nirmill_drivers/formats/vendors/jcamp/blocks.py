@@ -9,10 +9,10 @@ import numpy as np
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.cells import tidy
 from nirmill_drivers.errors import InputError
-from nirmill_drivers.formats.columns import key
-from nirmill_drivers.formats.jcamp_values import decode_ordinates
 from nirmill_drivers.formats.meaning import Block, quantity_named, raman_error, unit_named
 from nirmill_drivers.formats.source import Source
+from nirmill_drivers.formats.tables.columns import key
+from nirmill_drivers.formats.vendors.jcamp.ordinates import decode_ordinates
 
 #: The lines under each label; the first is what follows the equals sign.
 _Records: TypeAlias = dict[str, list[str]]

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from nirmill_drivers.cells import Ambiguous, DecimalMark, plain_number
-from nirmill_drivers.formats.sheet import Cell, cell_text
+from nirmill_drivers.formats.tables.sheets.sheet import Cell, cell_text
 
 _SAMPLE = r"(samples?|probe|proben|echantillon|muestra|amostra|campione)"
 _NUMBERED = r"(id|name|nom|no|nr|num|number|nummer|code|ref|identifier)"

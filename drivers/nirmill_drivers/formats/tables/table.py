@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nirmill_drivers.cells import is_number
-from nirmill_drivers.formats.columns import id_column, id_rank, is_summary, text_columns
-from nirmill_drivers.formats.sheet import Row, Sheet, sheets_of
+from nirmill_drivers.formats.hints import NO_HINTS, Hints
 from nirmill_drivers.formats.source import Source
+from nirmill_drivers.formats.tables.columns import id_column, id_rank, is_summary, text_columns
+from nirmill_drivers.formats.tables.sheets.sheet import Row, Sheet, sheets_of
 
 _UNIT = re.compile(r"[(\[]?(%.*|cP|RVU|g/.+|mPa.?s|a\.?u\.?|nm|cm-1|units?)[)\]]?", re.IGNORECASE)
 
@@ -25,7 +26,7 @@ class Table:
         return len(self.samples)
 
 
-def read_table(path: Path) -> Table:
+def read_table(path: Path, hints: Hints = NO_HINTS) -> Table:
     """Read a text table, or every sheet of a workbook that has a column of sample ids."""
     source = Source.read(Path(path))
     sheets = [sheet for sheet in sheets_of(source) if sheet.head]

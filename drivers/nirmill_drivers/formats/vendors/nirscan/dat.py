@@ -6,7 +6,13 @@ import numpy as np
 
 from nirmill_drivers.formats.meaning import Block
 from nirmill_drivers.formats.source import Source
-from nirmill_drivers.formats.tpl import SCAN_FILE_BYTES, Scan, TplError, parse_scan, text
+from nirmill_drivers.formats.vendors.nirscan.tpl import (
+    SCAN_FILE_BYTES,
+    Scan,
+    TplError,
+    parse_scan,
+    text,
+)
 from nirmill_drivers.spectra import AxisUnit, Quantity
 
 

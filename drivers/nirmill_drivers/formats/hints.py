@@ -1,0 +1,87 @@
+"""The options for reading files, the same on the command line, in Python and at a station."""
+
+import codecs
+import math
+import re
+from dataclasses import KW_ONLY, dataclass
+from enum import StrEnum
+from typing import TypeVar
+
+from nirmill_drivers.audience import option
+from nirmill_drivers.errors import InputError
+from nirmill_drivers.spectra import AxisUnit, Quantity
+
+_Choice = TypeVar("_Choice", bound=StrEnum)
+_RANGE = re.compile(r"\s*(\d+\.?\d*)\s*[-–:]\s*(\d+\.?\d*)\s*")
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user says of the files, and what a model remembers of its own.
+
+    Attributes
+    ----------
+    quantity : what the values are
+    axis : the unit of the axis
+    usual_quantity, usual_unit : what a model was trained on; used only where the numbers fit
+    wavelengths : the first and last point of an evenly spaced axis, as in ``"1100-2300"``, for
+        a table that is headed by channel numbers; in nm unless ``axis`` says cm-1
+    id_column : the header of the column that holds the sample ids
+    encoding : of text files, as in ``"cp1251"``
+    sheet : the one sheet of a workbook to read
+    """
+
+    quantity: Quantity | None = None
+    axis: AxisUnit | None = None
+    usual_quantity: Quantity | None = None
+    usual_unit: AxisUnit | None = None
+    _: KW_ONLY
+    wavelengths: str | None = None
+    id_column: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "quantity", _choice(Quantity, "quantity", self.quantity))
+        object.__setattr__(self, "axis", _choice(AxisUnit, "axis", self.axis))
+        for name in ("wavelengths", "id_column", "encoding", "sheet"):
+            if not isinstance(value := getattr(self, name), str | None):
+                raise InputError(f"{option(name)} must be text, not {value!r}")
+        if self.wavelengths is not None:
+            axis_ends(self.wavelengths)
+        if self.encoding is not None:
+            _check_encoding(self.encoding)
+
+
+def axis_ends(wavelengths: str) -> tuple[float, float]:
+    """Return the first and last point that the ``wavelengths`` option names."""
+    found = _RANGE.fullmatch(wavelengths)
+    first, last = map(float, found.groups()) if found else (0, 0)
+    if first == last or not 0 < first * last < math.inf:
+        raise InputError(
+            f"{option('wavelengths', wavelengths)} is not a range; give the first and the last "
+            f"point, as in {option('wavelengths', '1100-2300')}"
+        )
+    return first, last
+
+
+def _choice(choices: type[_Choice], name: str, value: str | None) -> _Choice | None:
+    try:
+        return None if value is None else choices(value)
+    except ValueError:
+        raise InputError(
+            f"{option(name, value)} is not known; use one of {', '.join(choices)}"
+        ) from None
+
+
+def _check_encoding(encoding: str) -> None:
+    try:
+        codecs.lookup(encoding)
+        "".encode(encoding)
+    except (LookupError, ValueError):
+        raise InputError(
+            f"{option('encoding', encoding)} is not known; use a name such as utf-8 or cp1252"
+        ) from None
+
+
+NO_HINTS = Hints()

@@ -1,0 +1,1 @@
+"""Formats that an instrument maker or a standard defines."""

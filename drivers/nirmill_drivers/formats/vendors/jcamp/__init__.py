@@ -1,0 +1,1 @@
+"""JCAMP-DX, as the standard defines it and as FOSS and InnoSpectra write it."""

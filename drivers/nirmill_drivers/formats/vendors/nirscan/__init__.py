@@ -1,0 +1,1 @@
+"""Files of the TI NIRscan Nano and the InnoSpectra instruments built on it."""

@@ -1,0 +1,1 @@
+"""Serial ports, the barcode reader on one, and the deadlines that bound every wait."""
