@@ -1,13 +1,12 @@
 """The command-line options that say how to reach the broker."""
 
-import functools
 import inspect
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from nirmill.cli.option_groups import option_group
 from nirmill_agent.mqtt import BrokerSettings, read_secret
 from nirmill_agent.mqtt.settings import PASSWORD_VARIABLE
 
@@ -39,20 +38,5 @@ def _settings(
     )
 
 
-def with_broker(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace a command's ``broker: BrokerSettings`` parameter with the ``--mqtt`` options."""
-    options = inspect.signature(_settings).parameters
-    parameters = [
-        parameter.replace(kind=parameter.KEYWORD_ONLY)
-        for own in inspect.signature(command).parameters.values()
-        for parameter in (options.values() if own.name == "broker" else [own])
-    ]
-
-    @functools.wraps(command)
-    def run(**arguments: Any) -> None:
-        broker = _settings(**{name: arguments.pop(name) for name in options})
-        command(broker=broker, **arguments)
-
-    run.__dict__["__signature__"] = inspect.Signature(parameters)
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return run
+#: Replaces a command's ``broker: BrokerSettings`` parameter with the ``--mqtt`` options.
+with_broker = option_group("broker", inspect.signature(_settings).parameters, _settings)

@@ -1,10 +1,14 @@
 """Arguments and options that several commands share."""
 
+from dataclasses import Field, fields
+from inspect import Parameter
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from nirmill.cli.option_groups import option_group
+from nirmill_drivers.formats import Hints
 from nirmill_drivers.spectra import AxisUnit, Quantity
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL.onnx", help="A nirmill model file.")]
@@ -21,3 +25,23 @@ LimitOption = Annotated[
         "--limit", metavar="TARGET:min=N", help="A limit, such as durum:min=97 or moisture:max=14."
     ),
 ]
+
+
+def _flag_of(hint: Field[Any]) -> Parameter:
+    flag = typer.Option(
+        f"--{hint.name.replace('_', '-')}",
+        help=hint.metadata["help"],
+        metavar=hint.metadata.get("metavar"),
+    )
+    return Parameter(
+        hint.name,
+        Parameter.KEYWORD_ONLY,
+        default=hint.default,
+        annotation=Annotated[hint.type, flag],
+    )
+
+
+_HINT_FLAGS = {hint.name: _flag_of(hint) for hint in fields(Hints) if "help" in hint.metadata}
+
+#: Replaces a command's ``hints: Hints`` parameter with a flag for each hint that has a help text.
+with_hints = option_group("hints", _HINT_FLAGS, Hints)

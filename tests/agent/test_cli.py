@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nirmill.cli.main import COMMANDS
+from nirmill.cli.commands import COMMANDS, Command, Group
 from nirmill_agent.csv_table import write_csv
 from nirmill_agent.files import replacing
 from nirmill_drivers.cells import unguard
@@ -16,19 +16,36 @@ from tests.support.cli import NIRMILL, refused
 from tests.support.models import mixtures, write_table
 
 
-@pytest.mark.parametrize("name", COMMANDS)
-def test_every_command_has_help(command, name):
-    assert f"Usage: nirmill {name}" in command(name, "--help").stdout
-    assert f"  {name} " in command("--help").stdout
+def paths_of(table):
+    for name, row in table.items():
+        yield name
+        if isinstance(row, Group):
+            yield from (f"{name} {below}" for below in paths_of(row.commands))
+
+
+@pytest.mark.parametrize("path", list(paths_of(COMMANDS)))
+def test_every_command_has_help(command, path):
+    *group, name = path.split()
+    assert f"Usage: nirmill {path}" in command(*group, name, "--help").stdout
+    assert f"  {name} " in command(*group, "-h").stdout
+
+
+def test_commands_may_stand_in_a_group(command, monkeypatch):
+    write = Command("files.simulate:simulate", "Write one")
+    monkeypatch.setitem(COMMANDS, "table", Group("Make tables", {"write": write}))
+    assert "write  Write one" in command("table", "-h").stdout
+    assert command("table", "write", "durum", "--samples", 2).stdout.startswith("sample,")
 
 
 def test_the_list_of_commands_loads_nothing_heavy():
-    code = "import sys, nirmill.cli.main as c; c.main(); assert 'numpy' not in sys.modules"
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0
+    code = [sys.executable, "-X", "importtime", "-m", "nirmill", "--help"]
+    imported = subprocess.run(code, capture_output=True, text=True, check=True).stderr
+    assert "nirmill.cli.commands" in imported
+    assert "numpy" not in imported
 
 
 def test_an_unknown_command_is_named():
-    assert "no command 'trian'" in refused("trian")
+    assert "No such command 'trian'. Did you mean 'train'" in refused("trian")
 
 
 def test_a_reader_that_stops_early_causes_no_traceback(tmp_path):

@@ -1,0 +1,52 @@
+"""The table of commands. A command's module is imported only when that command is run."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+
+class Command(NamedTuple):
+    """``function`` is ``module:name`` below ``nirmill.cli``; ``extra`` is the one it needs."""
+
+    function: str
+    summary: str
+    extra: str | None = None
+
+
+class Group(NamedTuple):
+    """Commands under a common word, as in ``nirmill user add``."""
+
+    summary: str
+    commands: Mapping[str, "Command | Group"]
+
+
+COMMANDS: dict[str, Command | Group] = {
+    "demo": Command("station.demo:demo", "Run a simulated mill with its dashboard", "all"),
+    "simulate": Command("files.simulate:simulate", "Write a simulated training table"),
+    "convert": Command("files.convert:convert", "Print spectra files as one table"),
+    "train": Command("models.train:train", "Calibrate against lab values", "training"),
+    "train-authenticity": Command(
+        "models.train_authenticity:train_authenticity",
+        "Learn what a genuine product looks like",
+        "training",
+    ),
+    "inspect": Command("models.inspect:inspect", "Print a model's card"),
+    "predict": Command("models.predict:predict", "Apply a model to spectra files"),
+    "select": Command("lab.select:select", "Pick scans to send to the lab", "training"),
+    "validate": Command("lab.validate:validate", "Check a model on new lab values", "training"),
+    "adjust": Command("lab.adjust:adjust", "Correct a model's bias or slope", "training"),
+    "transfer": Command("lab.transfer:transfer", "Move a model to another instrument", "training"),
+    "run": Command("station.run:run", "Run a station"),
+    "doctor": Command("station.doctor:doctor", "Check a station's installation"),
+    "status": Command("station.control:status", "Show the state of a running station"),
+    "scan": Command("station.control:scan", "Have a running station scan now"),
+    "reference": Command("station.control:reference", "Take a white or dark reference"),
+    "label": Command("station.control:label", "Set the product or the next sample id"),
+    "correct": Command("station.control:correct", "Correct the sample id of a result"),
+    "hub": Command("hub.hub:hub", "Collect from all stations; serve the dashboard", "hub"),
+    "backup": Command("hub.backup:backup", "Copy a hub's database while it runs"),
+    "export": Command("records.export:export", "Print a station's or hub's results"),
+    "trace": Command("records.trace:trace", "Show and recompute a sample's whole record"),
+    "keygen": Command("station.rollout:keygen", "Make a key for signing models"),
+    "push": Command("station.rollout:push", "Send a signed model to stations"),
+    "rollback": Command("station.rollout:rollback", "Return stations to their previous model"),
+}
