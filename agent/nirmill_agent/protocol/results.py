@@ -1,25 +1,37 @@
 """A result, and the spectrum behind it."""
 
+from collections.abc import Iterator
 from typing import Literal, NotRequired, TypedDict
 
-from nirmill_agent.protocol.wire import Name, Origin, Place
+from nirmill_agent.protocol.wire import Count, Name, Origin, Place
 
 ScanStatus = Literal["ok", "outlier", "invalid"]
+Outcome = Literal["pass", "fail", "inconclusive"]
+Decision = Literal["pass", "fail", "inconclusive", "outlier", "invalid", "measured"]
 Scan = list[float | None]
 
 
 class Bounds(TypedDict):
+    """A limit: inclusive bounds on a value, or the "classes" of which a sample must be one."""
+
     min: NotRequired[float]
     max: NotRequired[float]
     decide: NotRequired[Literal["interval", "value"]]
+    classes: NotRequired[list[str]]
 
 
 class LimitCheck(Bounds):
-    outcome: Literal["pass", "fail", "inconclusive"]
+    outcome: Outcome
 
 
 class Measurement(TypedDict):
-    """A predicted value with its 95% interval; null where the scan is invalid."""
+    """A value with its 95% interval; null where the scan is invalid.
+
+    "new_harvest" says that the interval is the wider one for a harvest that the model has not
+    been checked on. "repeatability" is the standard deviation between scans of one calibration
+    sample. A derived value names its inputs in "derived_from". In a lot, "spread" is the
+    standard deviation between the scans, and "least" and "most" are their extremes.
+    """
 
     value: float | None
     low: float | None
@@ -29,14 +41,50 @@ class Measurement(TypedDict):
     status: ScanStatus
     limit: NotRequired[LimitCheck]
     model: Name
+    new_harvest: NotRequired[bool]
+    repeatability: NotRequired[float]
+    derived_from: NotRequired[list[str]]
+    spread: NotRequired[float]
+    least: NotRequired[float]
+    most: NotRequired[float]
 
 
 class Verdict(TypedDict):
-    """A score above 1 is beyond the model's limit; null where the scan is invalid."""
+    """A score above 1 is beyond the model's limit. A scan in doubt has no verdict."""
 
     verdict: Literal["genuine", "suspect"] | None
     score: float | None
     model: Name
+    limit: NotRequired[LimitCheck]
+
+
+class Identification(TypedDict):
+    """The likeliest class, and the candidates that hold the true one for 95% of samples."""
+
+    identity: str | None
+    probability: float | None
+    candidates: list[str]
+    model: Name
+    limit: NotRequired[LimitCheck]
+
+
+class Findings(TypedDict):
+    """What the models say of a sample, and what the station decided.
+
+    Results from release 0.1.0 lack "decision". A product with grades has "grade", which goes by
+    the values, its "bin", and the "possible_grades" that the intervals allow; where the product
+    has lots, only the lot has these.
+    """
+
+    status: ScanStatus
+    reasons: list[str]
+    values: dict[str, Measurement]
+    authenticity: dict[str, Verdict]
+    identity: NotRequired[dict[str, Identification]]
+    decision: NotRequired[Decision]
+    grade: NotRequired[str | None]
+    possible_grades: NotRequired[list[str]]
+    bin: NotRequired[int | None]
 
 
 class Instrument(TypedDict):
@@ -44,10 +92,36 @@ class Instrument(TypedDict):
     serial: str | None
 
 
-class Result(Origin, Place):
+class LotProgress(TypedDict):
+    """How a lot stands. "advice" is for the operator, such as "probe 2 of 3".
+
+    "scans" counts the usable ones so far, and "needed" those that the product asks for. A stream
+    needs no number, and has its moving "average" instead.
+    """
+
+    id: Name
+    sample: str | None
+    scans: Count
+    needed: Count | None
+    closed: bool
+    advice: str
+    average: NotRequired[Findings]
+
+
+class Rejudgement(Place):
+    """The result that this one replaces, after its product was corrected."""
+
+    by: str
+    why: str
+
+
+class Result(Origin, Place, Findings):
     """One sample or, with kind "check", one scan of the check cell.
 
-    "was" gives the place that the result had before a restored card was noticed.
+    "was" gives the place that the result had before a restored card was noticed. "history" marks
+    one that tells nothing of the sample now at the station: an old file, or a scan judged again,
+    which "corrects" an earlier result. "check_due" says that a model needs lab values of this
+    "harvest".
     """
 
     clock_synced: bool
@@ -58,10 +132,12 @@ class Result(Origin, Place):
     kind: NotRequired[Literal["sample", "check"]]
     product: str | None
     sample: str | None
-    status: ScanStatus
-    reasons: list[str]
-    values: dict[str, Measurement]
-    authenticity: dict[str, Verdict]
+    tags: NotRequired[dict[str, str]]
+    harvest: NotRequired[str]
+    check_due: NotRequired[bool]
+    lot: NotRequired[LotProgress]
+    history: NotRequired[bool]
+    corrects: NotRequired[Rejudgement]
     was: NotRequired[Place]
 
 
@@ -72,3 +148,10 @@ class Spectrum(Origin, Place):
     wavelengths_nm: list[float]
     absorbance: Scan
     repeats: NotRequired[list[Scan]]
+
+
+def parts_of(findings: Findings) -> Iterator[tuple[str, Measurement | Verdict | Identification]]:
+    """Yield each value, verdict and identification under its name."""
+    yield from findings["values"].items()
+    yield from findings["authenticity"].items()
+    yield from findings.get("identity", {}).items()

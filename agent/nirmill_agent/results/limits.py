@@ -1,56 +1,102 @@
-"""Limits on a target, and what a prediction interval says about them."""
+"""Limits on a value or a class, and whether a finding keeps them."""
 
 import math
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from nirmill_agent.model import Value
+from nirmill_agent.protocol.results import Bounds, Findings, Outcome
+from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
-
-Outcome = Literal["pass", "fail", "inconclusive"]
 
 
 @dataclass(frozen=True)
 class Limit:
-    """Inclusive bounds. With ``decide="value"`` the plain value decides, not its interval."""
+    """Inclusive bounds on a value, or the classes of which a sample must be one.
+
+    With ``decide="value"`` the plain value or the likeliest class decides, not the interval or
+    the candidates. The classes of an authenticity model are ``genuine`` and ``suspect``.
+    """
 
     min: float | None = None
     max: float | None = None
     decide: Literal["interval", "value"] = "interval"
+    classes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        bounds = [bound for bound in (self.min, self.max) if bound is not None]
-        if not bounds or not all(map(math.isfinite, bounds)) or bounds != sorted(bounds):
-            raise InputError("a limit needs a finite min, max or both, with min at most max")
+        ends = [end for end in (self.min, self.max) if end is not None]
+        if self.classes and ends:
+            raise InputError("a limit has either classes, or a min and max")
+        if not (self.classes or (ends and all(map(math.isfinite, ends)) and ends == sorted(ends))):
+            raise InputError(
+                "a limit needs a finite min, max or both, with min at most max, or else classes"
+            )
 
-    def outcome(self, value: Value) -> Outcome:
-        """Judge a prediction. One that cannot be trusted neither passes nor fails."""
+    @property
+    def bounds(self) -> Bounds:
+        """This limit as messages state it."""
+        stated = Bounds()
+        if self.min is not None:
+            stated["min"] = self.min
+        if self.max is not None:
+            stated["max"] = self.max
+        if self.decide == "value":
+            stated["decide"] = self.decide
+        if self.classes:
+            stated["classes"] = list(self.classes)
+        return stated
+
+    @property
+    def span(self) -> tuple[float, float]:
+        return (
+            -math.inf if self.min is None else self.min,
+            math.inf if self.max is None else self.max,
+        )
+
+    def judge(self, findings: Findings, name: str, by_value: bool = False) -> Outcome:
+        """Judge the part called ``name``. A scan in doubt neither passes nor fails."""
+        if findings["status"] != "ok":
+            return "inconclusive"
+        if self.classes:
+            possible = _possible_classes(findings, name, by_value or self.decide == "value")
+            kept = {each in self.classes for each in possible}
+            return "inconclusive" if len(kept) != 1 else "pass" if True in kept else "fail"
+        part = findings["values"][name]
+        return self.outcome(
+            Value(part["value"], part["low"], part["high"], part["status"]), by_value
+        )
+
+    def outcome(self, value: Value, by_value: bool = False) -> Outcome:
         if value.status != "ok" or value.value is None or value.low is None or value.high is None:
             return "inconclusive"
-        low, high = (value.value,) * 2 if self.decide == "value" else (value.low, value.high)
-        least = -math.inf if self.min is None else self.min
-        most = math.inf if self.max is None else self.max
+        by_value = by_value or self.decide == "value"
+        low, high = (value.value, value.value) if by_value else (value.low, value.high)
+        least, most = self.span
         if high < least or low > most:
             return "fail"
         return "pass" if least <= low and high <= most else "inconclusive"
 
 
+def _possible_classes(findings: Findings, name: str, likeliest_only: bool) -> list[str]:
+    if name in findings["authenticity"]:
+        return list(filter(None, [findings["authenticity"][name]["verdict"]]))
+    part = findings["identity"][name]
+    return list(filter(None, [part["identity"]])) if likeliest_only else part["candidates"]
+
+
 def parse_limits(texts: Iterable[str], targets: Collection[str]) -> dict[str, Limit]:
-    """Read ``--limit`` options such as ``durum>=97`` or ``moisture:max=14``; two make a band."""
-    limits: dict[str, Limit] = {}
+    """Read limits such as ``durum>=97`` or ``moisture:max=14``; two make a band."""
+    ends: dict[str, dict[str, float]] = {}
     for text in texts:
         match = re.fullmatch(r"(.+?)\s*(>=|<=|:min=|:max=)\s*([+-]?\d*\.?\d+)\s*", text)
+        given = option("limits", [text])
         if not match:
-            raise InputError(f"--limit {text}: write TARGET:min=NUMBER or TARGET:max=NUMBER")
-        target, side, bound = match[1], match[2], float(match[3])
-        if target not in targets:
+            raise InputError(f"{given}: write TARGET:min=NUMBER or TARGET:max=NUMBER")
+        if match[1] not in targets:
             known = ", ".join(targets) or "none"
-            raise InputError(f"--limit {text}: no target '{target}'; the model's are: {known}")
-        earlier = limits.get(target)
-        if side in (">=", ":min="):
-            limits[target] = replace(earlier, min=bound) if earlier else Limit(min=bound)
-        else:
-            limits[target] = replace(earlier, max=bound) if earlier else Limit(max=bound)
-    return limits
+            raise InputError(f"{given}: no target '{match[1]}'; the model's are: {known}")
+        end = "min" if match[2] in (">=", ":min=") else "max"
+        ends.setdefault(match[1], {})[end] = float(match[3])
+    return {target: Limit(each.get("min"), each.get("max")) for target, each in ends.items()}

@@ -17,6 +17,7 @@ from nirmill_agent.protocol.commands import (
 )
 from nirmill_agent.protocol.events import Event
 from nirmill_agent.protocol.health import Health, Status
+from nirmill_agent.protocol.lots import Lot
 from nirmill_agent.protocol.push import ChunkCommand, PushCommand
 from nirmill_agent.protocol.results import Result, Spectrum
 
@@ -26,6 +27,7 @@ FOLDER = Path(__file__).parent
 SHAPES: dict[str, type] = {
     "result": Result,
     "latest": Result,
+    "lot": Lot,
     "spectrum": Spectrum,
     "status": Status,
     "health": Health,

@@ -1,0 +1,58 @@
+"""A lot: the scans under one sample id, such as the probes of a truck."""
+
+from typing import Literal, NotRequired, TypedDict
+
+from nirmill_agent.protocol.results import Findings, Instrument
+from nirmill_agent.protocol.wire import Count, Name, Origin, Seq, Time
+
+Closing = Literal["complete", "next_id", "command", "timeout", "correction"]
+
+
+class StreamTotals(TypedDict):
+    """All of a stream's lot so far, from the scan "first_seq" on."""
+
+    first_seq: Seq
+    scans: Count
+    skipped: Count
+    duration_s: float
+    out_of_limits_s: float
+
+
+class LotSummary(Findings):
+    """The mean of the scans that are not "flagged". A "layered" load's probes disagree."""
+
+    scans: list[Seq]
+    flagged: list[Seq]
+    complete: bool
+    layered: bool
+    tags: dict[str, str]
+    stream: NotRequired[StreamTotals]
+
+
+class Lot(Origin, LotSummary):
+    """One revision of a lot. Of those with one "id", the highest "revision" holds.
+
+    Lots count by "number" from 1 in each journal, apart from the results. "scans" gives each
+    result's seq in "scans_journal", which is by default "journal"; a lot that corrections left
+    without any is void. "time" is that of this revision, and "opened" that of the first scan.
+    "closed_by" is null only for a running stream, which is sent whenever its decision changes.
+    "revised" says why a closed lot changed, and "history" that it is not the load at the station.
+    """
+
+    journal: Name
+    number: Seq
+    time: Time
+    replayed: bool
+    id: Name
+    revision: Seq
+    opened: Time
+    closed_by: Closing | None
+    sample: str | None
+    product: str
+    simulated: bool
+    instrument: Instrument
+    harvest: NotRequired[str]
+    check_due: NotRequired[bool]
+    scans_journal: NotRequired[Name]
+    revised: NotRequired[str]
+    history: NotRequired[bool]

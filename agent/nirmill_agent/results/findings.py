@@ -1,0 +1,48 @@
+"""Gathers what several models say of one scan, in the shape that messages have."""
+
+from collections.abc import Iterable, Sequence
+
+from nirmill_agent.model import Model, Prediction, Value, worst
+from nirmill_agent.model.archive import outputs_of
+from nirmill_agent.protocol.results import (
+    Findings,
+    Measurement,
+    ScanStatus,
+    Verdict,
+)
+
+
+def gather(
+    answers: Iterable[tuple[Model, Prediction]],
+    status: ScanStatus = "ok",
+    reasons: Sequence[str] = (),
+) -> Findings:
+    """Join the answers. ``status`` and ``reasons`` are what was known before any model ran."""
+    findings = Findings(status=status, reasons=list(reasons), values={}, authenticity={})
+    for model, prediction in answers:
+        findings["status"] = worst((findings["status"], prediction.status))
+        findings["reasons"] += prediction.reasons
+        for target, value in prediction.values.items():
+            findings["values"][target] = _measurement(model, target, value)
+        if prediction.authenticity is not None:
+            verdict, score = prediction.authenticity
+            findings["authenticity"][outputs_of(model)[0]] = Verdict(
+                verdict=verdict, score=score, model=model.id
+            )
+    findings["reasons"] = list(dict.fromkeys(findings["reasons"]))
+    return findings
+
+
+def _measurement(model: Model, target: str, value: Value) -> Measurement:
+    card = model.card["targets"][target]
+    measurement = Measurement(
+        value=value.value,
+        low=value.low,
+        high=value.high,
+        unit=card["unit"],
+        status=value.status,
+        model=model.id,
+    )
+    if card["moisture_basis"] is not None:
+        measurement["moisture_basis"] = card["moisture_basis"]
+    return measurement
