@@ -19,6 +19,7 @@ class Audience(NamedTuple):
 
     spell: Callable[[str, object], str] = _keyword
     hear: Callable[[str], object] = lambda message: None
+    watch: Callable[[int, int], object] = lambda done, total: None
 
 
 _PYTHON = Audience()
@@ -56,3 +57,8 @@ def option(name: str, value: object = None) -> str:
 def note(message: str) -> None:
     """Tell the user something that is not an error, such as what was inferred."""
     _current.get().hear(message)
+
+
+def progress(done: int, total: int) -> None:
+    """Tell the user how many steps of a long job are done. The first call has ``done`` 0."""
+    _current.get().watch(done, total)

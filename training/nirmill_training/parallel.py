@@ -1,16 +1,16 @@
-"""Spreads work through joblib, behind a progress bar."""
+"""Spreads work through joblib, and reports its progress to the audience."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from joblib import Parallel, delayed
-from rich.console import Console
-from rich.progress import track
+
+from nirmill_drivers.audience import progress
 
 Result = TypeVar("Result")
 
-# Workers take seconds to start, which a small table's whole validation may not.
+# Workers take seconds to start, which may be longer than a small table's whole validation.
 _SMALL_TABLE = 200_000
 _WORTH_WORKERS_S = 4.0
 
@@ -19,16 +19,12 @@ def run_all(
     function: Callable[..., Result], jobs: Sequence[Sequence[Any]], table_size: int
 ) -> list[Result]:
     """Call ``function(*job)`` for each job: if that is long work, where `parallel_config` says."""
-    console = Console(stderr=True)
-    results = track(
-        _results(function, list(jobs), table_size),
-        "Fitting and validating",
-        total=len(jobs),
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-    )
-    return list(results)
+    results = []
+    progress(0, len(jobs))
+    for result in _results(function, list(jobs), table_size):
+        results.append(result)
+        progress(len(results), len(jobs))
+    return results
 
 
 def _results(

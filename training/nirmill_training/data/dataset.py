@@ -15,7 +15,7 @@ from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.lab_values import cells
 from nirmill_training.estimators.preprocessing import RangeCut
 from nirmill_training.estimators.recipes import parse_range
-from nirmill_training.validation.folds import count, find_repeats, link
+from nirmill_training.validation.folds import find_repeats, link, n_groups
 from nirmill_training.validation.guards import least_spread, usable
 from nirmill_training.wording import listing
 
@@ -92,7 +92,7 @@ class Dataset:
 
     @property
     def n_samples(self) -> int:
-        return count(self.repeats)
+        return n_groups(self.repeats)
 
     @property
     def simulated(self) -> bool:

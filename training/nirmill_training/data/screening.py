@@ -11,7 +11,7 @@ from nirmill_drivers.arrays import Floats, Indices
 from nirmill_training.data.dataset import Dataset, Suspect
 from nirmill_training.estimators.pls.crossval import fit_pls, squared_errors
 from nirmill_training.estimators.recipes import choose_recipes
-from nirmill_training.validation.folds import count, grouped_folds
+from nirmill_training.validation.folds import grouped_folds, n_groups
 from nirmill_training.validation.guards import DISTANCES, Guard, fit_guard, limits_from
 from nirmill_training.wording import figure
 
@@ -97,7 +97,7 @@ def _mistyped(
         return None
     # A typo spoils every fold that learns from it, so judge it by models that never saw it.
     errors = _quick_errors(views, values, data.groups, known[~accused], known, seed)
-    n = count(data.groups[known])
+    n = n_groups(data.groups[known])
     # Among many samples one must be further off to matter; among few, chance reaches further.
     bound = max(np.clip(np.sqrt(0.3 * n), 7, 12), 200 / n)
     if np.abs(errors[accused]).min() <= bound * _robust_spread(errors[~accused]):

@@ -15,7 +15,7 @@ from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
 from nirmill_training.data.dataset import Dataset
 from nirmill_training.maintenance.checks import MIN_FOR_BIAS, MIN_FOR_SLOPE, Check
-from nirmill_training.maintenance.correction import corrected_head, require_useful, revised_card
+from nirmill_training.maintenance.correction import corrected_stage, require_useful, revised_card
 from nirmill_training.maintenance.evidence import Evidence, gross
 from nirmill_training.model_file.revision import StoredModel
 from nirmill_training.validation.intervals import half_width
@@ -63,15 +63,15 @@ def adjust_model(
         )
 
     slopes = np.array([each.slope for each in corrections])
-    head = corrected_head(stored, slopes, np.array([each.intercept for each in corrections]))
-    errors = evidence.nir @ head.mixing + head.bias - evidence.lab
+    stage = corrected_stage(stored, slopes, np.array([each.intercept for each in corrections]))
+    errors = evidence.nir @ stage.mixing + stage.bias - evidence.lab
     rmse, widths = np.array(
         [_errors_to_expect(*each) for each in zip(errors.T, cards.values(), strict=True)]
     ).T
     require_useful(stored.card, rmse, "check the lab file, or train again with these samples")
     growth = (widths / [card["validation"]["half_width"] for card in cards.values()]) ** 2
-    head = replace(
-        head, width_floor=head.width_floor * growth, width_slopes=head.width_slopes * growth
+    stage = replace(
+        stage, width_floor=stage.width_floor * growth, width_slopes=stage.width_slopes * growth
     )
     changes = {
         it.target: {"slope": it.slope, "intercept": it.intercept}
@@ -80,7 +80,7 @@ def adjust_model(
     }
     card = revised_card(stored, data, {"kind": "adjust", "corrections": changes}, rmse, widths)
     card["instrument"] = data.instruments or card["instrument"]
-    return stored.revised(card, head, data.absorbance), corrections
+    return stored.revised(card, stage, data.absorbance), corrections
 
 
 def _without_flagged(model: Model, data: Dataset) -> Dataset:

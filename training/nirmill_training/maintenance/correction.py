@@ -1,4 +1,4 @@
-"""A bias or slope correction: its head for the graph, and its entry on the card."""
+"""A bias or slope correction: its stage for the graph, and its entry on the card."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from nirmill_drivers.errors import InputError
 from nirmill_training.data.dataset import Dataset
 from nirmill_training.data.targets import mixing
 from nirmill_training.maintenance.evidence import targets_of
-from nirmill_training.model_file.output_stage import RegressionHead
+from nirmill_training.model_file.output_stage import RegressionStage
 from nirmill_training.model_file.revision import StoredModel
 from nirmill_training.model_file.writing import training_record
 from nirmill_training.tasks.regression.assessment import use_for
@@ -25,13 +25,13 @@ from nirmill_training.wording import figure
 _MOST_OF_SPREAD = 0.8
 
 
-def corrected_head(stored: StoredModel, slopes: Floats, intercepts: Floats) -> RegressionHead:
+def corrected_stage(stored: StoredModel, slopes: Floats, intercepts: Floats) -> RegressionStage:
     """Correct the fitted targets, and derive the differences from the corrected values."""
-    assert isinstance(stored.head, RegressionHead)
+    assert isinstance(stored.stage, RegressionStage)
     derive = mixing(targets_of(stored.card))
     matrix = np.zeros((derive.shape[1],) * 2)
     matrix[: len(derive)] = slopes[:, None] * derive
-    return replace(stored.head, mixing=matrix, bias=intercepts @ derive)
+    return replace(stored.stage, mixing=matrix, bias=intercepts @ derive)
 
 
 def revised_card(

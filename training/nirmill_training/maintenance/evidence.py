@@ -18,7 +18,7 @@ from nirmill_drivers.spectra import AxisUnit, Quantity, Spectra
 from nirmill_training.data.dataset import Dataset, product_scans
 from nirmill_training.data.targets import Target, reported
 from nirmill_training.model_file.writing import seen_in_training
-from nirmill_training.validation.folds import count, link
+from nirmill_training.validation.folds import link, n_groups
 from nirmill_training.validation.metrics import group_means
 from nirmill_training.wording import listing
 
@@ -78,7 +78,7 @@ def independent(data: Dataset, *models: Model) -> Dataset:
     if unusable.any():
         note(f"Left out {unusable.sum()} invalid scans.")
     if seen.any():
-        note(f"Left out {count(data.repeats[seen])} samples that the model was trained on.")
+        note(f"Left out {n_groups(data.repeats[seen])} samples that the model was trained on.")
     if (unusable | seen).all():
         raise InputError(
             f"{data.scans.origin}: no scan is left that is usable and that the model was not "

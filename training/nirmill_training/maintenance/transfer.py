@@ -13,7 +13,7 @@ from nirmill_drivers.spectra import AXIS_TOLERANCE_NM, Spectra, require_cover, r
 from nirmill_training.data.dataset import Dataset
 from nirmill_training.data.screening import screen_scans
 from nirmill_training.data.targets import fitted_names, reported
-from nirmill_training.maintenance.correction import corrected_head, require_useful, revised_card
+from nirmill_training.maintenance.correction import corrected_stage, require_useful, revised_card
 from nirmill_training.maintenance.evidence import gross, targets_of
 from nirmill_training.maintenance.standardisation import (
     STANDARDISATIONS,
@@ -22,7 +22,7 @@ from nirmill_training.maintenance.standardisation import (
     fit_map,
 )
 from nirmill_training.model_file.revision import InputMap, StoredModel
-from nirmill_training.validation.folds import count, grouped_folds
+from nirmill_training.validation.folds import grouped_folds, n_groups
 from nirmill_training.validation.guards import limits_from
 from nirmill_training.validation.intervals import half_width, spread_widths
 from nirmill_training.validation.metrics import group_means
@@ -74,7 +74,7 @@ def transfer_axis(stored: StoredModel, scans: Spectra) -> Floats:
 def sound_scans(scans: Dataset) -> Dataset:
     """Name and leave out the scans that are corrupt beside their own instrument's others."""
     kept, suspects = scans.without_unusable()
-    if count(kept.groups) >= MIN_SHARED:
+    if n_groups(kept.groups) >= MIN_SHARED:
         screened = screen_scans(scans, seed=0)
         kept, suspects = screened.data, screened.suspects
     for suspect in suspects:
@@ -105,7 +105,7 @@ class Transfer:
             self._wanted = self._run(old)[0]
         else:
             self._wanted = reported(targets_of(stored.card), new.lab)
-        least = min(count(new.groups[np.isfinite(column)]) for column in self._wanted.T)
+        least = min(n_groups(new.groups[np.isfinite(column)]) for column in self._wanted.T)
         if least < MIN_SHARED:
             needed = (
                 "with the same id on both instruments" if old is not None else "with lab values"
@@ -134,7 +134,7 @@ class Transfer:
         if not is_bad.any():
             return plain
         names = listing(new.take(is_bad).samples)
-        if count(new.groups[~is_bad]) < MIN_SHARED:
+        if n_groups(new.groups[~is_bad]) < MIN_SHARED:
             raise InputError(f"{names} do not fit the other samples; check them, or scan more")
         note(f"Left out, as they do not fit the others (wrong id or lab value?): {names}")
         self._new, self._wanted = new.take(~is_bad), self._wanted[~is_bad]
@@ -154,7 +154,7 @@ class Transfer:
 
     def _try(self, kind: Standardisation) -> Tried:
         errors = np.empty_like(self._wanted)
-        distances = np.empty((len(errors), len(self._stored.head.limits)))
+        distances = np.empty((len(errors), len(self._stored.stage.limits)))
         n_folds = 20 if len(errors) <= _FEW_SCANS else 4
         for train, test in grouped_folds(self._new.groups, n_folds, seed=0):
             input_map, bias = self._fit(kind, train)
@@ -171,14 +171,14 @@ class Transfer:
             "against": "lab values" if self._old is None else "the old instrument",
             "from_instrument": stored.card["instrument"],
         }
-        head, remedy = stored.head, "check that the ids pair the same samples, or train anew"
+        stage, remedy = stored.stage, "check that the ids pair the same samples, or train anew"
         if self._is_regression:
             rmse, widths = self._errors_to_expect()
             require_useful(stored.card, rmse, remedy)
             n_fitted = len(fitted_names(targets_of(stored.card)))
             floor, slopes = spread_widths(widths, chosen.distances)
-            head = corrected_head(stored, np.ones(n_fitted), -bias[:n_fitted])
-            head = replace(head, width_floor=floor, width_slopes=slopes)
+            stage = corrected_stage(stored, np.ones(n_fitted), -bias[:n_fitted])
+            stage = replace(stage, width_floor=floor, width_slopes=slopes)
             card = revised_card(stored, new, entry, rmse, widths)
         else:
             changed = np.mean((self._wanted + chosen.errors > 1) != (self._wanted > 1))
@@ -188,11 +188,11 @@ class Transfer:
                     f"so nothing was written; {remedy}"
                 )
             card = revised_card(stored, new, entry | {"verdicts_changed": float(changed)})
-        limits = np.maximum(head.limits, limits_from(_LIMIT_ROOM * chosen.distances))
+        limits = np.maximum(stage.limits, limits_from(_LIMIT_ROOM * chosen.distances))
         card["wavelengths_nm"] = new.wavelengths_nm.tolist()
         card["instrument"] = new.instruments
         card["source"] = {"axis": new.scans.unit, "quantity": new.scans.quantity}
-        return stored.revised(card, replace(head, limits=limits), new.absorbance, input_map)
+        return stored.revised(card, replace(stage, limits=limits), new.absorbance, input_map)
 
     def _errors_to_expect(self) -> tuple[Floats, Floats]:
         cards = self._stored.card["targets"].values()

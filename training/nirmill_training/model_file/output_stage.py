@@ -23,7 +23,7 @@ _LARGEST = np.finfo(np.float64).max
 
 
 @dataclass(frozen=True)
-class Head:
+class OutputStage:
     """For an authenticity model, only the guards' ``limits``."""
 
     limits: Floats
@@ -56,7 +56,7 @@ class Head:
 
 
 @dataclass(frozen=True)
-class RegressionHead(Head):
+class RegressionStage(OutputStage):
     """
     Attributes
     ----------

@@ -1,4 +1,4 @@
-"""Changes a finished model file: a new head, and perhaps a map from another instrument."""
+"""Changes a finished model file: a new stage, and perhaps a map from another instrument."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from nirmill_agent.model import Card, Model
 from nirmill_agent.model.runtime import read_model_file
 from nirmill_drivers.arrays import Floats
 from nirmill_training.graph.converters import INPUT
-from nirmill_training.model_file.output_stage import Head, RegressionHead
+from nirmill_training.model_file.output_stage import OutputStage, RegressionStage
 from nirmill_training.model_file.writing import seal
 from nirmill_training.validation.guards import least_spread
 
@@ -95,30 +95,30 @@ class StoredModel:
         self.constants = {
             tensor.name: numpy_helper.to_array(tensor) for tensor in self._proto.graph.initializer
         }
-        kind = RegressionHead if self.card["kind"] == "regression" else Head
-        self.head = kind(*(self.constants[f"head.{field.name}"] for field in fields(kind)))
+        kind = RegressionStage if self.card["kind"] == "regression" else OutputStage
+        self.stage = kind(*(self.constants[f"head.{field.name}"] for field in fields(kind)))
 
     def new_card(self) -> Card:
         return copy.deepcopy(self.card)
 
     def revised(
-        self, card: Card, head: Head, scans: Floats, input_map: InputMap | None = None
+        self, card: Card, stage: OutputStage, scans: Floats, input_map: InputMap | None = None
     ) -> bytes:
         """Return the new file, checked on the usable ``scans`` of its own axis.
 
-        A regression ``head``'s mixing and bias act on the values that the model reports now.
+        A regression ``stage``'s mixing and bias act on the values that the model reports now.
         """
         mapped = scans if input_map is None else input_map.apply(scans)
-        main = "value" if isinstance(head, RegressionHead) else "score"
+        main = "value" if isinstance(stage, RegressionStage) else "score"
         predicted, distances, scores = self.model.run(mapped, (main, "distances", "scores"))
-        expected = {**head.apply(predicted, distances), "distances": distances, "scores": scores}
-        if isinstance(head, RegressionHead) and isinstance(self.head, RegressionHead):
-            bias = self.head.bias @ head.mixing + head.bias
-            head = replace(head, mixing=self.head.mixing @ head.mixing, bias=bias)
-        proto, constants = copy.deepcopy(self._proto), head.constants()
+        expected = {**stage.apply(predicted, distances), "distances": distances, "scores": scores}
+        if isinstance(stage, RegressionStage) and isinstance(self.stage, RegressionStage):
+            bias = self.stage.bias @ stage.mixing + stage.bias
+            stage = replace(stage, mixing=self.stage.mixing @ stage.mixing, bias=bias)
+        proto, constants = copy.deepcopy(self._proto), stage.constants()
         for tensor in proto.graph.initializer:
             if tensor.name in constants:
                 tensor.CopyFrom(numpy_helper.from_array(constants[tensor.name], tensor.name))
         if input_map is not None:
             input_map.prepend_to(proto.graph, least_spread(scans))
-        return seal(proto, card, head.limits, scans, expected)
+        return seal(proto, card, stage.limits, scans, expected)

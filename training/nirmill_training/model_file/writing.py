@@ -93,7 +93,7 @@ def export(model: GuardedModel, card: Card, absorbance: Floats) -> bytes:
     # Training scans sit at zero distance from themselves; blends of two test the general case.
     scans = np.vstack([0.8 * scans + 0.2 * np.roll(scans, 1, axis=0), scans])
     expected = model.outputs(scans)
-    return seal(to_onnx(model, expected), card, model.head.limits, scans, expected)
+    return seal(to_onnx(model, expected), card, model.stage.limits, scans, expected)
 
 
 def seal(

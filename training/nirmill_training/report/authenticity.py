@@ -11,8 +11,7 @@ from sklearn.base import clone
 from nirmill_agent.model.runtime import model_id
 from nirmill_drivers.arrays import Floats, Indices, Mask
 from nirmill_training.estimators.decomposition import principal_axes
-from nirmill_training.estimators.one_class.detectors import SVDD, Detector
-from nirmill_training.estimators.one_class.scorer import Part
+from nirmill_training.estimators.one_class import SVDD, Detector
 from nirmill_training.estimators.recipes import Recipe
 from nirmill_training.report.page import (
     BLUE,
@@ -25,6 +24,7 @@ from nirmill_training.report.page import (
     thinned,
 )
 from nirmill_training.tasks.authenticity.methods import TITLES, OneClassMethod
+from nirmill_training.tasks.authenticity.scorer import Part
 from nirmill_training.tasks.authenticity.study import Outcome, Study
 from nirmill_training.validation.folds import grouped_folds
 from nirmill_training.validation.intervals import exceedance_limit

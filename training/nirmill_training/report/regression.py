@@ -26,7 +26,7 @@ from nirmill_training.tasks.regression.assessment import USES, Assessment, Targe
 from nirmill_training.tasks.regression.calibration import Calibration
 from nirmill_training.tasks.regression.methods import Choice
 from nirmill_training.tasks.regression.methods.pls import INNER_FOLDS, FullPLS, recipe_rmsecv
-from nirmill_training.validation.folds import count, grouped_folds
+from nirmill_training.validation.folds import grouped_folds, n_groups
 from nirmill_training.validation.guards import DISTANCES
 
 
@@ -45,10 +45,10 @@ def regression_report(assessment: Assessment, name: str, model: bytes) -> str:
         sections=sections,
         methods=[trial.method for trial in calibration.trials],
         n_folds=calibration.n_folds,
-        n_groups=count(data.groups),
+        n_groups=n_groups(data.groups),
         notes=assessment.notes,
         suspects=calibration.suspects,
-        guards=dict(zip(DISTANCES, calibration.model.head.limits, strict=True)),
+        guards=dict(zip(DISTANCES, calibration.model.stage.limits, strict=True)),
         spectra=[spectra_figure(data.wavelengths_nm, data.absorbance, each) for each in recipes],
         uses=USES,
         use_for=use_for,

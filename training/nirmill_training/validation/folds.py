@@ -3,15 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from typing import TypeAlias
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from nirmill_drivers.arrays import Floats, Indices
-
-Split: TypeAlias = tuple[Indices, Indices]
+from nirmill_drivers.arrays import Floats, Indices, Split
 
 _REPEAT_SUFFIX = re.compile(r"(?<=.)_\d+$")
 _MOST_VALUES_PER_STEM = 5
@@ -95,5 +92,5 @@ def grouped_folds(groups: Indices, n_folds: int, seed: int) -> list[Split]:
     ]
 
 
-def count(groups: Indices) -> int:
+def n_groups(groups: Indices) -> int:
     return len(np.unique(groups))

@@ -24,7 +24,7 @@ from nirmill_training.estimators.decomposition import principal_axes
 from nirmill_training.estimators.preprocessing import emit_centred
 from nirmill_training.estimators.sampling import kennard_stone
 from nirmill_training.graph.builder import Graph
-from nirmill_training.validation.folds import count, grouped_folds
+from nirmill_training.validation.folds import grouped_folds, n_groups
 
 #: The columns of the ``distances`` output, and the flag that each raises.
 DISTANCES = {
@@ -165,7 +165,7 @@ class Guard:
 
 
 def _n_components(absorbance: Floats, groups: Indices) -> int:
-    return max(1, min(_COMPONENTS, count(groups) // 3, absorbance.shape[1] // 3))
+    return max(1, min(_COMPONENTS, n_groups(groups) // 3, absorbance.shape[1] // 3))
 
 
 def fit_guard(absorbance: Floats, groups: Indices, seed: int) -> tuple[Guard, Floats]:

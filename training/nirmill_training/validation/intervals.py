@@ -4,7 +4,7 @@ import numpy as np
 from scipy import stats
 
 from nirmill_drivers.arrays import Floats, Indices
-from nirmill_training.validation.folds import count
+from nirmill_training.validation.folds import n_groups
 from nirmill_training.validation.guards import DISTANCES
 from nirmill_training.validation.metrics import group_means
 
@@ -33,7 +33,7 @@ def half_width(errors: Floats, groups: Indices) -> float:
     """
     known = np.isfinite(errors)
     errors, groups = np.abs(errors[known]), groups[known]
-    n = count(groups)
+    n = n_groups(groups)
     student = stats.t.ppf((1 + LEVEL) / 2, n) * np.sqrt(group_means(errors**2, groups).mean())
     conformal = exceedance_limit(errors, groups, 1 - LEVEL) if n >= samples_needed(1 - LEVEL) else 0
     return float(max(student, conformal))

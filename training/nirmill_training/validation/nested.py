@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from nirmill_drivers.arrays import Floats, Indices
+from nirmill_drivers.arrays import Floats, Indices, Split
 from nirmill_training.data.dataset import Dataset
 from nirmill_training.parallel import run_all
 from nirmill_training.tasks.regression.methods import Choice, Method
-from nirmill_training.validation.folds import Split, count, grouped_folds, link
+from nirmill_training.validation.folds import grouped_folds, link, n_groups
 
 MIN_SAMPLES = 8
 MIN_GROUPS = 3
@@ -33,22 +33,22 @@ class Trial:
 
 def outer_folds(data: Dataset, n_folds: int | None, seed: int) -> list[Split]:
     """Leave one group out where groups are few; else use ten folds, or five for large sets."""
-    n = count(data.groups)
+    n = n_groups(data.groups)
     return grouped_folds(data.groups, n_folds or (n if n <= 30 else 10 if n <= 150 else 5), seed)
 
 
 def side_schemes(data: Dataset, seed: int) -> dict[str, list[Split]]:
     """Return folds that ignore the groups, and folds that hold out whole years and the like."""
     schemes = {}
-    if count(data.groups) < 0.9 * len(data):
+    if n_groups(data.groups) < 0.9 * len(data):
         schemes[UNGROUPED] = grouped_folds(np.arange(len(data)), _SIDE_FOLDS, seed)
     for name, cells in data.scans.columns.items():
         if _CONDITIONS.intersection(re.split(r"[\W_]+", name.casefold())):
             conditions = link(cells)
-            is_grouping = count(link(conditions.tolist(), data.groups.tolist())) == count(
+            is_grouping = n_groups(link(conditions.tolist(), data.groups.tolist())) == n_groups(
                 data.groups
             )
-            if count(conditions) > 1 and not is_grouping and name not in data.targets:
+            if n_groups(conditions) > 1 and not is_grouping and name not in data.targets:
                 schemes[name] = _without_condition(conditions, data.groups, seed)
     return {name: splits for name, splits in schemes.items() if splits}
 
@@ -61,7 +61,7 @@ def _without_condition(conditions: Indices, groups: Indices, seed: int) -> list[
         for _, part in grouped_folds(groups[test], 2 if shared else 1, seed):
             train = others[~np.isin(groups[others], groups[test[part]])]
             # From a small remnant, the error would show only that the remnant is small.
-            if count(groups[train]) >= max(MIN_SAMPLES, count(groups) / 4):
+            if n_groups(groups[train]) >= max(MIN_SAMPLES, n_groups(groups) / 4):
                 splits.append((train, test[part]))
     return splits
 
@@ -107,7 +107,7 @@ def _fit_and_predict(
     patterns, pattern_of = np.unique(np.isfinite(lab[train]), axis=1, return_inverse=True)
     for index, known in enumerate(patterns.T):
         rows, targets = train[known], np.flatnonzero(pattern_of == index)
-        if count(groups[rows]) >= MIN_GROUPS - 1:
+        if n_groups(groups[rows]) >= MIN_GROUPS - 1:
             fitted = method.fit(
                 absorbance[rows], lab[np.ix_(rows, targets)], groups[rows], repeats[rows]
             )

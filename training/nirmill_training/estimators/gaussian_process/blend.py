@@ -17,7 +17,6 @@ from nirmill_training.estimators.gaussian_process.member import Member, Samples,
 from nirmill_training.estimators.gaussian_process.views import Embedding, View
 from nirmill_training.estimators.recipes import Recipe, fitting_windows
 from nirmill_training.graph.builder import Affine, Signal, through, total
-from nirmill_training.validation.metrics import rms
 
 # The first three seek out the bands that matter; the others trust the whole spectrum, which is
 # safer with few or noisy samples. Windows are for 200 channels.
@@ -95,7 +94,7 @@ class GaussianProcessBlend(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         texts = dict.fromkeys(text for member in members for text in member.recipes)
         views = {text: View(Recipe.parse(text, axis), absorbance) for text in texts}
         fits = [fit_member(member, views, (values - mean) / scale, samples) for member in members]
-        self.errors_ = scale * np.array([rms(fit.left_out) + 1e-12 for fit in fits])
+        self.errors_ = scale * (np.sqrt([np.nanmean(fit.left_out**2) for fit in fits]) + 1e-12)
         has_intervals = np.array([member.n_intervals > 1 for member in members])
         flattery = 1 + _TUNING_COST * has_intervals / (group_of.max() + 1)
         weights = (flattery * self.errors_ / scale) ** _SHARPNESS

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nirmill_drivers.arrays import Floats, Indices
+from nirmill_drivers.arrays import Floats, Indices, Split
 from nirmill_training.estimators.pls.kernel import fit_components
-from nirmill_training.validation.folds import Split
 
 # Each batch should stay in the processor's cache.
 _BATCH_BYTES = 4 << 20

@@ -8,12 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nirmill_drivers.arrays import Floats, Indices, Mask
-from nirmill_training.estimators.one_class.detectors import DDSIMCA, KNNDD, SVDD, Gauss
-from nirmill_training.estimators.one_class.scorer import Leaning, Part, Scorer, blend, in_row_order
+from nirmill_training.estimators.one_class import DDSIMCA, KNNDD, SVDD, Gauss
 from nirmill_training.estimators.pls.estimators import PLS
 from nirmill_training.estimators.recipes import Recipe, choose_recipes, fitting_windows
+from nirmill_training.tasks.authenticity.scorer import (
+    DiscriminantBoost,
+    Part,
+    Scorer,
+    blend,
+    in_row_order,
+)
 from nirmill_training.tasks.regression.methods import FullPLS
-from nirmill_training.validation.folds import count, grouped_folds
+from nirmill_training.validation.folds import grouped_folds, n_groups
 
 DETECTORS: dict[str, Any] = {"svdd": SVDD, "knndd": KNNDD, "gauss": Gauss, "simca": DDSIMCA}
 TITLES = {
@@ -65,8 +71,8 @@ class OneClassMethod:
     def fit(self, absorbance: Floats, is_genuine: Mask, groups: Indices) -> Fitted:
         """Describe the genuine rows. The others only help to choose, and never move the limit."""
         genuine, own_groups = absorbance[is_genuine], groups[is_genuine]
-        has_fakes = count(groups[~is_genuine]) >= _MIN_FAKES
-        n = count(own_groups)
+        has_fakes = n_groups(groups[~is_genuine]) >= _MIN_FAKES
+        n = n_groups(own_groups)
         splits = grouped_folds(own_groups, n if n <= 60 else 20 if n <= 300 else 10, self.seed)
         tried = []
         for parts in self.candidates(has_fakes):
@@ -80,7 +86,7 @@ class OneClassMethod:
             tried.append((_catch(scorer.score(fakes)), Fitted(scorer, settings)))
         if self.name == "auto":
             discriminant, leanings = self._discriminant(absorbance, is_genuine, groups)
-            leaning = Leaning.scaled(discriminant, leanings[is_genuine], held_out)
+            leaning = DiscriminantBoost.scaled(discriminant, leanings[is_genuine], held_out)
             aimed = Scorer(scorer.pipelines, leaning)
             factors = leaning.factor(leanings)
             aimed.set_limit(held_out * factors[is_genuine], own_groups, self.false_reject_rate)

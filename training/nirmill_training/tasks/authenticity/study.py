@@ -16,15 +16,15 @@ from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.dataset import Dataset, Suspect
 from nirmill_training.data.lab_values import cells
 from nirmill_training.data.screening import screen_scans
-from nirmill_training.estimators.one_class.scorer import in_row_order
 from nirmill_training.estimators.preprocessing import SNV
 from nirmill_training.estimators.sampling import kennard_stone
 from nirmill_training.model_file.guarded import GuardedModel
-from nirmill_training.model_file.output_stage import Head
+from nirmill_training.model_file.output_stage import OutputStage
 from nirmill_training.model_file.writing import base_card, export, training_record
 from nirmill_training.parallel import run_all
 from nirmill_training.tasks.authenticity.methods import OneClassMethod
-from nirmill_training.validation.folds import count, grouped_folds
+from nirmill_training.tasks.authenticity.scorer import in_row_order
+from nirmill_training.validation.folds import grouped_folds, n_groups
 from nirmill_training.validation.guards import limits_from
 from nirmill_training.validation.intervals import samples_needed
 from nirmill_training.validation.metrics import group_means, proportion_interval
@@ -146,7 +146,7 @@ def require_genuine(labelled: Labelled, rule: str | None, rate: float) -> None:
     if rule and not labelled.is_genuine.any():
         values = listing(cells(scans, rule.partition("=")[0].strip()))
         raise InputError(f"{scans.origin}: no row has {rule}; that column holds: {values}")
-    n = count(labelled.data.groups[labelled.is_genuine])
+    n = n_groups(labelled.data.groups[labelled.is_genuine])
     if n < (needed := max(MIN_SAMPLES, samples_needed(rate))):
         merged = n < len(
             {labelled.data.samples[row] for row in np.flatnonzero(labelled.is_genuine).tolist()}
@@ -193,13 +193,13 @@ def run_study(
         for rows in (np.arange(len(data)), *(train for train, _ in splits))
     ]
     results = iter(run_all(OneClassMethod.fit, jobs, data.absorbance.size))
-    head = Head(_GROSS * limits_from(screened.distances))
+    stage = OutputStage(_GROSS * limits_from(screened.distances))
     test = test and test.take(test.data.usable)
     trials = []
     for each in methods:
         fitted = next(results)
         scores = [next(results).scorer.predict(data.absorbance[rows]) for _, rows in splits]
-        model = GuardedModel([fitted.scorer], screened.guard, head)
+        model = GuardedModel([fitted.scorer], screened.guard, stage)
         held_out = Outcome(in_row_order(scores, splits), is_genuine, data.repeats)
         tested = Outcome.of(model.outputs(test.data.absorbance), test) if test else None
         trials.append(Trial(each, fitted.settings, model, held_out, tested))

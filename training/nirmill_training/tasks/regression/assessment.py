@@ -18,7 +18,7 @@ from nirmill_training.data.targets import Target, reported
 from nirmill_training.model_file.writing import base_card, export, seen_in_training
 from nirmill_training.tasks.regression.calibration import Calibration
 from nirmill_training.tasks.regression.methods import Choice
-from nirmill_training.validation.folds import count
+from nirmill_training.validation.folds import n_groups
 from nirmill_training.validation.guards import usable
 from nirmill_training.validation.metrics import Figures, figures
 from nirmill_training.validation.nested import GROUPED, UNGROUPED
@@ -139,7 +139,7 @@ class Assessment:
             calibration.data, calibration.trials[0].method.name, calibration.suspects
         )
         self._fitted = calibration.model.outputs(calibration.data.absorbance)["value"]
-        self._held_out = calibration.model.head.apply(
+        self._held_out = calibration.model.stage.apply(
             calibration.trials[0].held_out[GROUPED], calibration.distances
         )
         #: (rows, reported targets), of the independent test scans.
@@ -186,7 +186,7 @@ class Assessment:
         return TargetAssessment(
             target=target,
             choice=None if target.difference else trial.choices[column],
-            n_samples=count(calibration.data.repeats[np.isfinite(lab)]),
+            n_samples=n_groups(calibration.data.repeats[np.isfinite(lab)]),
             lab_range=(float(np.nanmin(lab)), float(np.nanmax(lab))),
             lab_spread=float(np.nanstd(lab, ddof=1)),
             fitted=_known({"": figures(self._fitted[:, column], lab)})[""],

@@ -14,9 +14,9 @@ from nirmill_training.data.dataset import Dataset, Suspect
 from nirmill_training.data.screening import doubtful_values, screen_lab, screen_scans
 from nirmill_training.data.targets import Target, mixing, reported
 from nirmill_training.model_file.guarded import GuardedModel
-from nirmill_training.model_file.output_stage import RegressionHead
+from nirmill_training.model_file.output_stage import RegressionStage
 from nirmill_training.tasks.regression.methods import FullPLS, Method
-from nirmill_training.validation.folds import count
+from nirmill_training.validation.folds import n_groups
 from nirmill_training.validation.guards import limits_from
 from nirmill_training.validation.intervals import fit_widths
 from nirmill_training.validation.metrics import has_skill, rms
@@ -99,7 +99,7 @@ def calibrate(
     lab = reported(targets, data.lab)
     errors = reported(targets, held_out) - lab
     margin = _RANGE_MARGIN * np.array([rms(column) for column in errors.T])
-    head = RegressionHead(
+    stage = RegressionStage(
         limits_from(screened.distances),
         mixing(targets),
         np.zeros(len(targets)),
@@ -107,7 +107,7 @@ def calibrate(
         lowest=np.nanmin(lab, axis=0) - margin,
         highest=np.nanmax(lab, axis=0) + margin,
     )
-    model = GuardedModel([choice.estimator for choice in trials[0].choices], screened.guard, head)
+    model = GuardedModel([choice.estimator for choice in trials[0].choices], screened.guard, stage)
     suspects = screened.suspects + mistyped + doubtful_values(data, held_out)
     return Calibration(
         data, targets, trials, len(folds[GROUPED]), model, screened.distances, suspects
@@ -117,7 +117,7 @@ def calibrate(
 def _require_samples(data: Dataset, targets: Sequence[Target]) -> None:
     for target, values in zip(targets, reported(targets, data.lab).T, strict=True):
         known = np.isfinite(values)
-        samples, groups = count(data.repeats[known]), count(data.groups[known])
+        samples, groups = n_groups(data.repeats[known]), n_groups(data.groups[known])
         if samples < MIN_SAMPLES:
             raise InputError(
                 f"{data.scans.origin}: {samples} samples have a usable scan and a value for "

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from nirmill_drivers.arrays import Floats, Indices
+from nirmill_drivers.arrays import Floats, Indices, Split
 from nirmill_training.estimators.network import Network
 from nirmill_training.estimators.recipes import Recipe
 from nirmill_training.tasks.regression.methods.base import Choice, Method
 from nirmill_training.tasks.regression.methods.pls import INNER_FOLDS, recipe_rmsecv
-from nirmill_training.validation.folds import Split, grouped_folds
+from nirmill_training.validation.folds import grouped_folds
 
 _DECAYS = (1.0, 0.1, 0.01, 0.001)
 _TUNING_FOLDS = 4

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from nirmill_drivers.arrays import Floats, Indices
+from nirmill_drivers.arrays import Floats, Indices, Split
 from nirmill_training.estimators.pls.crossval import squared_errors
 from nirmill_training.estimators.pls.estimators import PLS, channels_of, combinations
 from nirmill_training.estimators.recipes import Recipe
 from nirmill_training.tasks.regression.methods.base import Choice, Method
-from nirmill_training.validation.folds import Split, grouped_folds
+from nirmill_training.validation.folds import grouped_folds
 
 INNER_FOLDS = 10
 

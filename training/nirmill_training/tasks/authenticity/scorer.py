@@ -10,11 +10,10 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
-from nirmill_drivers.arrays import Floats, Indices
-from nirmill_training.estimators.one_class.detectors import Detector
+from nirmill_drivers.arrays import Floats, Indices, Split
+from nirmill_training.estimators.one_class import Detector
 from nirmill_training.estimators.recipes import Recipe
 from nirmill_training.graph.builder import Affine, Signal, through
-from nirmill_training.validation.folds import Split
 from nirmill_training.validation.intervals import exceedance_limit
 
 _LEANING_WEIGHT = 1.5
@@ -45,7 +44,7 @@ def in_row_order(results: Sequence[Floats], splits: Sequence[Split]) -> Floats:
 
 
 @dataclass(frozen=True)
-class Leaning:
+class DiscriminantBoost:
     """Raises the score of a scan that leans towards known fakes, and never lowers one."""
 
     discriminant: Any
@@ -53,7 +52,7 @@ class Leaning:
     rate: float
 
     @classmethod
-    def scaled(cls, discriminant: Any, leanings: Floats, distances: Floats) -> Leaning:
+    def scaled(cls, discriminant: Any, leanings: Floats, distances: Floats) -> DiscriminantBoost:
         """Weigh it against the distances by how much each varies among held-out genuine scans."""
         middle, upper = np.quantile(leanings, [0.5, 0.9]).tolist()
         reach = np.ptp(np.log(np.quantile(distances, [0.5, 0.9])))
@@ -77,7 +76,7 @@ class Scorer:
     """
 
     pipelines: list[Pipeline]
-    leaning: Leaning | None = None
+    leaning: DiscriminantBoost | None = None
     slopes: Floats = field(default_factory=lambda: np.ones(1))
     offsets: Floats = field(default_factory=lambda: np.zeros(1))
 

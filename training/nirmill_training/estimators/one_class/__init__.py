@@ -1,1 +1,0 @@
-"""Distances from one class of samples."""
