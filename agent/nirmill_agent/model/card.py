@@ -26,6 +26,8 @@ class TargetCard(TypedDict):
     rmsecv: float
     samples: int
     validation: dict[str, Any]
+    #: The harvests with enough lab values of this target; absent from format 1.
+    harvests: NotRequired[list[str]]
 
 
 class Source(TypedDict):
@@ -66,6 +68,8 @@ class Card(_Versioned):
     targets: dict[str, TargetCard]
     #: ``name`` (the key in results), ``false_reject_rate`` and the validation figures.
     authenticity: NotRequired[dict[str, Any]]
+    #: The harvests on which every target has been checked; absent if the model tells none apart.
+    harvests: NotRequired[list[str]]
     #: The limit of each guard distance.
     guards: dict[str, float]
     training: Training

@@ -34,12 +34,17 @@ REASONS = {
 
 
 class Value(NamedTuple):
-    """A predicted value with its 95% interval; None where the scan is invalid."""
+    """A predicted value with its 95% interval; None where the scan is invalid.
+
+    ``new_harvest`` says that the model has not been checked on the scan's harvest, so the interval
+    is the wider one.
+    """
 
     value: float | None
     low: float | None
     high: float | None
     status: Status
+    new_harvest: bool = False
 
 
 class Authenticity(NamedTuple):

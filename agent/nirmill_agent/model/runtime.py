@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nirmill_agent.model.card import METADATA_KEY, ModelError, parse_card
+from nirmill_agent.model.harvest import harvest_of
 from nirmill_agent.model.prediction import (
     Authenticity,
     Flag,
@@ -88,21 +89,43 @@ class Model:
         ]
         return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
 
-    def predict(self, absorbance: Floats, wavelengths_nm: Floats | None = None) -> list[Prediction]:
-        """Judge (scans, channels), given on ascending ``wavelengths_nm`` or the model's axis."""
+    def is_new_harvest(self, harvest: str) -> bool:
+        """Whether a check is due. A model that tells no harvests apart never asks for one."""
+        return harvest not in self.card.get("harvests", [harvest])
+
+    def predict(
+        self,
+        absorbance: Floats,
+        wavelengths_nm: Floats | None = None,
+        harvests: Sequence[str] | None = None,
+    ) -> list[Prediction]:
+        """Judge (scans, channels), given on ascending ``wavelengths_nm`` or the model's axis.
+
+        ``harvests`` has each scan's `harvest_of`; the default is the present year.
+        """
         if wavelengths_nm is not None:
             absorbance = resample(wavelengths_nm, absorbance, self.wavelengths_nm)
         if self.card["kind"] == "authenticity":
             scores, flags = self.run(absorbance, ("score", "flags"))
             return list(map(_verdict, scores.ravel().tolist(), flags.ravel().tolist()))
         outputs = self.run(absorbance, ("value", "low", "high", "flags"))
-        return list(map(self._values, *(output.tolist() for output in outputs)))
+        harvests = [harvest_of()] * len(absorbance) if harvests is None else harvests
+        return list(map(self._values, harvests, *(output.tolist() for output in outputs)))
 
     def _values(
-        self, values: list[float], lows: list[float], highs: list[float], flags: list[int]
+        self,
+        harvest: str,
+        values: list[float],
+        lows: list[float],
+        highs: list[float],
+        flags: list[int],
     ) -> Prediction:
         statuses = list(map(status_of, flags))
-        by_target = dict(zip(self.targets, map(Value, values, lows, highs, statuses), strict=True))
+        is_new = [
+            harvest not in it.get("harvests", [harvest]) for it in self.card["targets"].values()
+        ]
+        answers = map(Value, values, lows, highs, statuses, is_new)
+        by_target = dict(zip(self.targets, answers, strict=True))
         if not any(flags):
             return Prediction("ok", [], by_target)
         if "invalid" in statuses:
