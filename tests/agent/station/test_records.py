@@ -65,7 +65,7 @@ def test_a_foreign_topic_is_refused(topic):
 def test_a_hub_fed_in_any_order_and_twice_exports_what_the_station_does(tmp_path):
     sent = []
     with open_journal(tmp_path / "station") as journal:
-        journal.on_commit = lambda record: sent.extend(record.messages.items())
+        journal.subscribe(lambda record: sent.extend(record.messages.items()))
         add_results(journal, 5)
         for sample in ("=wrong", "right"):
             correct_sample(journal, {"seq": 2, "sample": sample, "by": "me", "why": "typo"})

@@ -1,5 +1,6 @@
 """The station's history: numbers results and events, commits them, and reads them back."""
 
+import logging
 import secrets
 import sqlite3
 import zlib
@@ -21,6 +22,8 @@ from nirmill_agent.records.tables import (
     store_spectrum,
 )
 from nirmill_agent.station.journal.store import StorageError, Store
+
+log = logging.getLogger(__name__)
 
 IN_VOLUME = "site = ? AND station = ? AND journal = ?"
 _CHECKPOINT_EVERY = 32
@@ -57,14 +60,25 @@ class Record(NamedTuple):
 class Journal:
     """Every method that touches the file may raise `StorageError`, and then changes nothing.
 
-    `lineage.begin_run` makes it ready. ``on_commit`` hears of each new record once it is safe.
+    `lineage.begin_run` makes it ready.
     """
 
     def __init__(self, store: Store, origin: Origin) -> None:
         self.store = store
         self.origin = origin
-        self.on_commit: Callable[[Record], object] = lambda record: None
         self.volumes: dict[str, Volume] = {}
+        self._subscribers: list[Callable[[Record], object]] = []
+
+    def subscribe(self, subscriber: Callable[[Record], object]) -> None:
+        """Have each new record announced once it is safe. A subscriber must not block."""
+        self._subscribers.append(subscriber)
+
+    def _announce(self, record: Record) -> None:
+        for subscriber in self._subscribers:
+            try:
+                subscriber(record)
+            except Exception:  # One output's fault must not keep the record from the others.
+                log.exception("an output failed on %s %s", record.stream, record.number)
 
     @property
     def current(self) -> Volume:
@@ -117,7 +131,7 @@ class Journal:
             database.executemany("INSERT OR IGNORE INTO taken VALUES (?)", zip(keys))
         volume.seq += 1
         messages = {"result": numbered, "spectrum": spectrum}
-        self.on_commit(Record(volume.id, "results", volume.seq, messages))
+        self._announce(Record(volume.id, "results", volume.seq, messages))
         if volume.seq % _CHECKPOINT_EVERY == 0:
             self.store.checkpoint()
         return numbered
@@ -134,7 +148,7 @@ class Journal:
         with self.store.transaction(**state) as database:
             store_event(database, event)
         volume.events += 1
-        self.on_commit(Record(volume.id, "events", volume.events, {"event": event}))
+        self._announce(Record(volume.id, "events", volume.events, {"event": event}))
 
     def _growing(self) -> Volume:
         if self.store.salvaged:

@@ -48,7 +48,7 @@ class Uplink:
         )
         self._publisher = Publisher(self._link, parts.journal, parts.backlog, self._alarms)
         self._is_leaving = False
-        parts.journal.on_commit = self._publisher.committed
+        parts.journal.subscribe(self._publisher.committed)
         self._alarms.on_unrecorded = lambda event: self._publisher.announce("event", event)
 
     async def run(self) -> None:

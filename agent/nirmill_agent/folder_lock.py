@@ -1,0 +1,34 @@
+"""Keeps a data folder to one station or hub at a time."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from nirmill_drivers.errors import InputError
+
+
+class FolderInUseError(InputError):
+    """Another process holds the folder."""
+
+
+@contextmanager
+def occupying(folder: Path, owner: str) -> Iterator[None]:
+    """Create and lock the data folder of a "station" or "hub". A kill releases the lock."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True, mode=0o750)
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be the data folder: {error.strerror}") from None
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise FolderInUseError(
+                f"{folder}: another {owner} is already running in this folder; "
+                "stop it, or choose another data folder"
+            ) from None
+        yield
+    finally:
+        os.close(descriptor)
