@@ -3,7 +3,7 @@
 import codecs
 import math
 import re
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum
 from typing import TypeVar
 
@@ -19,27 +19,35 @@ _RANGE = re.compile(r"\s*(\d+\.?\d*)\s*[-–:]\s*(\d+\.?\d*)\s*")
 class Hints:
     """What the user says of the files, and what a model remembers of its own.
 
-    Attributes
-    ----------
-    quantity : what the values are
-    axis : the unit of the axis
-    usual_quantity, usual_unit : what a model was trained on; used only where the numbers fit
-    wavelengths : the first and last point of an evenly spaced axis, as in ``"1100-2300"``, for
-        a table that is headed by channel numbers; in nm unless ``axis`` says cm-1
-    id_column : the header of the column that holds the sample ids
-    encoding : of text files, as in ``"cp1251"``
-    sheet : the one sheet of a workbook to read
+    Each field with a ``help`` is an option. ``usual_quantity`` and ``usual_unit`` are what a
+    model was trained on, and count only where the file itself leaves the matter open.
     """
 
-    quantity: Quantity | None = None
-    axis: AxisUnit | None = None
+    quantity: Quantity | None = field(
+        default=None, metadata={"help": "What the files' values are, where they do not show it."}
+    )
+    axis: AxisUnit | None = field(
+        default=None, metadata={"help": "The unit of the files' axis, where they do not show it."}
+    )
     usual_quantity: Quantity | None = None
     usual_unit: AxisUnit | None = None
     _: KW_ONLY
-    wavelengths: str | None = None
-    id_column: str | None = None
-    encoding: str | None = None
-    sheet: str | None = None
+    wavelengths: str | None = field(
+        default=None,
+        metadata={
+            "help": "First and last wavelength of a table that is headed by channel numbers.",
+            "metavar": "FIRST-LAST",
+        },
+    )
+    id_column: str | None = field(
+        default=None, metadata={"help": "The column with the sample ids.", "metavar": "COL"}
+    )
+    encoding: str | None = field(
+        default=None, metadata={"help": "Of text files, such as cp1251.", "metavar": "NAME"}
+    )
+    sheet: str | None = field(
+        default=None, metadata={"help": "The one sheet of a workbook to read.", "metavar": "NAME"}
+    )
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "quantity", _choice(Quantity, "quantity", self.quantity))
