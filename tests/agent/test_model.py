@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nirmill_agent.model import Model, ModelError, Value
+from nirmill_agent.model import Authenticity, Identity, Model, ModelError, Prediction, Value
 from nirmill_agent.results.limits import Limit, parse_limits
 from nirmill_drivers.errors import InputError
 from tests.support.station import toy_model
@@ -34,13 +34,14 @@ def double_the_weights(proto):
         (b"sample,950\n", "not a model file"),
         (changed(lambda proto: proto.ClearField("metadata_props")), "no nirmill card"),
         (changed(lambda proto: setattr(proto.metadata_props[0], "value", "[]")), "damaged"),
-        (toy_model(format=2), "format 2, newer"),
+        (toy_model(format=99), "format 99, newer"),
         (changed(lambda proto: setattr(proto, "ir_version", 99)), "newer than this onnxruntime"),
         (changed(lambda proto: setattr(proto.opset_import[0], "version", 99)), "newer than this"),
         (changed(double_the_weights), "self-test"),
         (toy_model(self_test={"absorbance": [], "outputs": {}}), "self-test"),
         (toy_model(targets=[]), "damaged"),
         (toy_model(kind="authenticity"), "damaged"),
+        (toy_model(kind="texture"), "knows no 'texture' models"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -94,3 +95,14 @@ def test_limit_options():
             parse_limits(texts, ["a"])
     with pytest.raises(InputError):
         Limit(min=np.nan)
+
+
+@pytest.mark.parametrize("verdict", ["genuine", "suspect"])
+def test_a_doubted_scan_is_neither_passed_nor_accused(verdict):
+    prediction = Prediction(
+        "ok", [], {}, Authenticity(verdict, 0.9), Identity("rye", 0.99, ["rye"])
+    )
+    assert prediction.doubted(None) == prediction
+    assert prediction.doubted("the lamp is cold") == Prediction(
+        "outlier", ["the lamp is cold"], {}, Authenticity(None, 0.9), Identity("rye", None, [])
+    )

@@ -8,11 +8,8 @@ from nirmill_agent.csv_table import write_csv
 from nirmill_drivers.formats import numbers
 from nirmill_drivers.formats.writing import spectra_rows
 from nirmill_drivers.spectra import Spectra
-from nirmill_training.data.lab_values import LabSource
-from nirmill_training.data.targets import labelled, make_targets
-from nirmill_training.tasks.regression.assessment import Assessment
-from nirmill_training.tasks.regression.calibration import calibrate
-from nirmill_training.tasks.regression.methods import METHODS
+from nirmill_training.data.targets import make_targets
+from nirmill_training.tasks.regression.task import RegressionTask
 
 AXIS_NM = np.linspace(950, 1650, 71)
 
@@ -43,16 +40,15 @@ def with_columns(spectra, **columns):
     return replace(spectra, columns={**spectra.columns, **texts})
 
 
-def calibration_of(spectra, targets=("protein",), method="pls", preprocess=("snv",), **settings):
-    targets = make_targets(targets, settings.pop("pasting", False))
-    data = labelled(spectra, spectra.wavelengths_nm, targets, LabSource())
-    chosen = METHODS[method](data.wavelengths_nm, tuple(preprocess), **settings)
-    return calibrate(data, targets, chosen, n_folds=4)
+def study_of(spectra, targets=("protein",), method="pls", preprocess=("snv",), **options):
+    targets = make_targets(targets, options.pop("pasting", False))
+    task = RegressionTask(targets=targets, method=method, preprocess=preprocess, folds=4, **options)
+    return task.run(spectra)
 
 
-def quick_model(spectra, *arguments, **settings):
+def quick_model(spectra, *arguments, **options):
     """Return the bytes of a model file."""
-    return Assessment(calibration_of(spectra, *arguments, **settings)).export()
+    return study_of(spectra, *arguments, **options).export()
 
 
 def write_table(path, spectra):

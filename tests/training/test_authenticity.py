@@ -13,6 +13,7 @@ from nirmill_drivers.formats import join
 from nirmill_training import DDSIMCA, KNNDD, SVDD, Gauss
 from nirmill_training.estimators.sampling import kennard_stone
 from nirmill_training.tasks.authenticity.methods import TITLES, OneClassMethod
+from nirmill_training.validation.nested import Examples
 from tests.support.cli import rows
 from tests.support.models import AXIS_NM, mixtures, with_columns, write_table
 
@@ -26,6 +27,11 @@ def brands(n_genuine, n_fakes=0, seed=0, adulterant=0.004):
     band = adulterant * np.exp(-(((AXIS_NM - 1320) / 25) ** 2))
     scans = replace(scans, values=scans.values + is_fake[:, None] * band)
     return with_columns(scans, brand=np.where(is_fake, "B", "A"))
+
+
+def examples(scans):
+    rows = np.arange(len(scans))
+    return Examples(scans.values, np.array(scans.columns["brand"]) == "A", rows, rows)
 
 
 def test_gauss_is_the_mahalanobis_distance():
@@ -75,12 +81,7 @@ def test_kennard_stone_starts_with_the_farthest_pair():
 def test_the_false_reject_rate_holds_and_a_novel_adulterant_is_seen(name):
     method, new = OneClassMethod(name, AXIS_NM, false_reject_rate=0.2), brands(300, 50, 99, 0.05)
     scores = np.array(
-        [
-            method.fit(
-                brands(20, seed=seed).values, np.ones(20, bool), np.arange(20)
-            ).scorer.predict(new.values)
-            for seed in range(12)
-        ]
+        [method.learn(examples(brands(20, seed=seed))).predict(new.values) for seed in range(12)]
     )
     assert 0.12 < np.mean(scores[:, :300] > 1) < 0.28
     assert np.mean(scores[:, 300:] > 1) > 0.99
@@ -91,8 +92,8 @@ def test_known_fakes_sharpen_the_model():
     scans = brands(40, 40, adulterant=0.0012)
     caught = []
     for n in (40, 80):
-        fitted = method.fit(scans.values[:n], np.arange(n) < 40, np.arange(n))
-        scores = fitted.scorer.predict(new.values)
+        fitted = method.learn(examples(scans.take(np.arange(n))))
+        scores = fitted.predict(new.values)
         assert np.mean(scores[:200] > 1) < 0.15
         caught.append(np.mean(scores[200:] > 1))
     assert caught[1] > caught[0] + 0.1

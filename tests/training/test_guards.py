@@ -10,9 +10,8 @@ import pytest
 from nirmill_agent.model import Model
 from nirmill_training import PLS
 from nirmill_training.model_file.writing import ExportError
-from nirmill_training.tasks.regression.assessment import Assessment
 from nirmill_training.tasks.regression.methods import METHODS
-from tests.support.models import AXIS_NM, calibration_of, lab, mixtures, quick_model, with_columns
+from tests.support.models import AXIS_NM, lab, mixtures, quick_model, study_of, with_columns
 
 NEW = mixtures(200, seed=9)
 CHANNELS = np.arange(len(AXIS_NM))
@@ -29,7 +28,7 @@ FAULTS = {
 
 @cache
 def model_file(method):
-    return quick_model(mixtures(50), method=method, n_intervals=6)
+    return quick_model(mixtures(50), method=method, intervals=6)
 
 
 def statuses(model, scans):
@@ -109,11 +108,11 @@ def test_a_corrupt_scan_and_a_typo_are_named_and_do_no_harm(method):
 
 
 def test_an_export_that_differs_from_the_python_model_is_refused(monkeypatch):
-    assessment = Assessment(calibration_of(mixtures(30)))
+    study = study_of(mixtures(30))
     honest = PLS.predict
     monkeypatch.setattr(PLS, "predict", lambda self, X: honest(self, X) + 1e-3)
     with pytest.raises(ExportError, match="does not equal the trained one"):
-        assessment.export()
+        study.export()
 
 
 def test_many_spiked_training_scans_do_not_blind_the_guards():

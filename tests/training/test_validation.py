@@ -10,13 +10,12 @@ from scipy import stats
 from sklearn import metrics
 
 from nirmill_agent.model import Model
-from nirmill_training.tasks.regression.assessment import Assessment
-from nirmill_training.tasks.regression.calibration import NoSkillError
 from nirmill_training.tasks.regression.methods import METHODS
+from nirmill_training.tasks.task import NoSkillError
 from nirmill_training.validation.folds import find_repeats, grouped_folds
 from nirmill_training.validation.intervals import exceedance_limit, half_width
 from nirmill_training.validation.metrics import figures, proportion_interval
-from tests.support.models import calibration_of, lab, mixtures, quick_model, with_columns
+from tests.support.models import lab, mixtures, quick_model, study_of, with_columns
 
 
 def repeats_of(samples, values=None, spectra=None):
@@ -60,7 +59,7 @@ def test_no_method_shows_skill_on_shuffled_lab_values(method):
     shuffled = np.random.default_rng(1).permutation(lab(scans, "protein")[::2]).repeat(2)
     scans = replace(scans, samples=[f"{name}_{row % 2}" for row, name in enumerate(scans.samples)])
     with pytest.raises(NoSkillError, match="no skill for 'protein'"):
-        calibration_of(with_columns(scans, protein=shuffled), method=method, n_intervals=6)
+        study_of(with_columns(scans, protein=shuffled), method=method, intervals=6)
 
 
 def test_a_blank_drops_the_row_for_that_target_only():
@@ -76,7 +75,7 @@ def test_a_year_effect_lowers_the_verdict():
     marked = scans.values + 0.002 * np.eye(71)[[10, 30, 60]][year]
     protein = lab(scans, "protein") + np.array([0, 1.5, -1])[year]
     scans = with_columns(replace(scans, values=marked), protein=protein, year=2024 + year)
-    target = Assessment(calibration_of(scans)).targets[0]
+    target = study_of(scans).details.targets[0]
     assert target.conditions["year"].rmse > 3 * target.held_out.rmse
     assert target.held_out.rpd > 2.5
     assert target.fit_for in ("rough sorting", "nothing yet")

@@ -35,4 +35,4 @@ def sha256(content: bytes) -> str:
 
 def outputs_of(model: Model) -> list[str]:
     """Return the names under which a model's answers appear in a result."""
-    return model.targets or [model.card["authenticity"]["name"]]
+    return model.outputs

@@ -1,7 +1,7 @@
 """The card in a model file's metadata: all that is known about the model but its graph."""
 
 import hashlib
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import msgspec
 import numpy as np
@@ -9,7 +9,8 @@ import numpy as np
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.errors import InputError
 
-FORMAT_VERSION = 1
+#: The newest format that this release reads.
+FORMAT_VERSION = 2
 METADATA_KEY = "nirmill"
 
 
@@ -28,6 +29,17 @@ class TargetCard(TypedDict):
     validation: dict[str, Any]
     #: The harvests with enough lab values of this target; absent from format 1.
     harvests: NotRequired[list[str]]
+
+
+class IdentityCard(TypedDict):
+    #: The key in results.
+    name: str
+    #: The column that named the classes in training.
+    label: str
+    #: In the order of the columns of ``probabilities``.
+    classes: list[str]
+    settings: dict[str, Any]
+    validation: dict[str, Any]
 
 
 class Source(TypedDict):
@@ -57,17 +69,18 @@ class _Versioned(TypedDict):
 
 
 class Card(_Versioned):
-    kind: Literal["regression", "authenticity"]
+    kind: str
     method: str
     wavelengths_nm: list[float]
     source: Source
     #: Serial numbers or names of the instruments that the model is valid for; empty if unknown.
     instrument: list[str]
     simulated: bool
-    #: In the order of the columns of ``value``; empty for an authenticity model.
+    #: In the order of the columns of ``value``; empty for other kinds than regression.
     targets: dict[str, TargetCard]
     #: ``name`` (the key in results), ``false_reject_rate`` and the validation figures.
     authenticity: NotRequired[dict[str, Any]]
+    identity: NotRequired[IdentityCard]
     #: The harvests on which every target has been checked; absent if the model tells none apart.
     harvests: NotRequired[list[str]]
     #: The limit of each guard distance.
@@ -88,14 +101,9 @@ def parse_card(text: str | None) -> Card:
                 f"the model has format {version}, newer than this nirmill reads "
                 f"({FORMAT_VERSION}); upgrade nirmill"
             )
-        card = msgspec.json.decode(text, type=Card)
+        return msgspec.json.decode(text, type=Card)
     except msgspec.DecodeError as error:
         raise ModelError(f"the model's card is damaged ({error}); copy the file again") from None
-    if not (
-        card["targets"] if card["kind"] == "regression" else "name" in card.get("authenticity", ())
-    ):
-        raise ModelError("the model's card is damaged (it names no result); copy the file again")
-    return card
 
 
 def text_hash(text: str) -> str:

@@ -19,6 +19,7 @@ class Flag(IntFlag):
     ABOVE_RANGE = 32
     ARTEFACT = 64
     LEVEL = 128
+    UNKNOWN_CLASS = 256
 
 
 REASONS = {
@@ -28,6 +29,7 @@ REASONS = {
     Flag.RESIDUAL: "the spectrum has features that the calibration samples lack (residual)",
     Flag.ARTEFACT: "part of the spectrum is far off, as from a spike or a step; scan again",
     Flag.LEVEL: "the absorbance level is unlike the calibration's; check cup and white reference",
+    Flag.UNKNOWN_CLASS: "the sample is unlike every class that the model knows",
     Flag.BELOW_RANGE: "{target} is below the calibrated range",
     Flag.ABOVE_RANGE: "{target} is above the calibrated range",
 }
@@ -48,10 +50,22 @@ class Value(NamedTuple):
 
 
 class Authenticity(NamedTuple):
-    """A score above 1 is beyond the model's limit; None where the scan is invalid."""
+    """A score above 1 is beyond the model's limit. A scan in doubt has no verdict."""
 
     verdict: Literal["genuine", "suspect"] | None
     score: float | None
+
+
+class Identity(NamedTuple):
+    """The likeliest class. ``candidates``, likeliest first, hold the true one 19 times in 20."""
+
+    name: str | None
+    probability: float | None
+    candidates: list[str]
+
+    def doubted(self) -> "Identity":
+        """Keep the nearest class only: probabilities assume a sound scan of a known class."""
+        return Identity(self.name, None, [])
 
 
 class Prediction(NamedTuple):
@@ -59,15 +73,21 @@ class Prediction(NamedTuple):
     reasons: list[str]
     values: dict[str, Value]
     authenticity: Authenticity | None = None
+    identity: Identity | None = None
 
     def doubted(self, *objections: str | None) -> "Prediction":
-        """Keep the numbers, but withhold every pass if there is any objection."""
+        """If there is any objection, keep the numbers, but neither pass nor accuse the sample."""
         doubts = list(filter(None, objections))
         if self.status == "invalid" or not doubts:
             return self
         values = {name: value._replace(status="outlier") for name, value in self.values.items()}
-        verdict = self.authenticity and self.authenticity._replace(verdict="suspect")
-        return Prediction("outlier", self.reasons + doubts, values, verdict)
+        return self._replace(
+            status="outlier",
+            reasons=self.reasons + doubts,
+            values=values,
+            authenticity=self.authenticity and self.authenticity._replace(verdict=None),
+            identity=self.identity and self.identity.doubted(),
+        )
 
 
 def worst(statuses: Iterable[Status]) -> Status:

@@ -11,17 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nirmill_agent.model.card import METADATA_KEY, ModelError, parse_card
+from nirmill_agent.model.card import METADATA_KEY, Card, ModelError, parse_card
 from nirmill_agent.model.harvest import harvest_of
-from nirmill_agent.model.prediction import (
-    Authenticity,
-    Flag,
-    Prediction,
-    Value,
-    reasons_for,
-    status_of,
-    worst,
-)
+from nirmill_agent.model.kinds import KINDS, Kind
+from nirmill_agent.model.prediction import Prediction
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.errors import RangeError
 from nirmill_drivers.spectra import require_cover, resample
@@ -51,10 +44,14 @@ class Model:
             self._session = _open_session(content)
             metadata = self._session.get_modelmeta().custom_metadata_map
             self.card = parse_card(metadata.get(METADATA_KEY))
+            self.kind = _kind_of(self.card)
             self._self_test()
         except ModelError as error:
             raise ModelError(f"{name}: {error}") from None
         self.wavelengths_nm = np.array(self.card["wavelengths_nm"], dtype=np.float64)
+        #: The names under which its answers appear in a result.
+        self.outputs = self.kind.outputs
+        #: Those of them that are numbers.
         self.targets = list(self.card["targets"])
 
     @classmethod
@@ -105,33 +102,8 @@ class Model:
         """
         if wavelengths_nm is not None:
             absorbance = resample(wavelengths_nm, absorbance, self.wavelengths_nm)
-        if self.card["kind"] == "authenticity":
-            scores, flags = self.run(absorbance, ("score", "flags"))
-            return list(map(_verdict, scores.ravel().tolist(), flags.ravel().tolist()))
-        outputs = self.run(absorbance, ("value", "low", "high", "flags"))
         harvests = [harvest_of()] * len(absorbance) if harvests is None else harvests
-        return list(map(self._values, harvests, *(output.tolist() for output in outputs)))
-
-    def _values(
-        self,
-        harvest: str,
-        values: list[float],
-        lows: list[float],
-        highs: list[float],
-        flags: list[int],
-    ) -> Prediction:
-        statuses = list(map(status_of, flags))
-        is_new = [
-            harvest not in it.get("harvests", [harvest]) for it in self.card["targets"].values()
-        ]
-        answers = map(Value, values, lows, highs, statuses, is_new)
-        by_target = dict(zip(self.targets, answers, strict=True))
-        if not any(flags):
-            return Prediction("ok", [], by_target)
-        if "invalid" in statuses:
-            by_target = dict.fromkeys(self.targets, Value(None, None, None, "invalid"))
-        reasons = reasons_for(dict(zip(self.targets, flags, strict=True)))
-        return Prediction(worst(statuses), reasons, by_target)
+        return self.kind.predict(self.run, absorbance, harvests)
 
     def _self_test(self) -> None:
         try:
@@ -168,12 +140,13 @@ def read_model_file(path: Path) -> bytes:
         raise ModelError(f"{path}: cannot read the model: {error.strerror}") from None
 
 
-def _verdict(score: float, flags: int) -> Prediction:
-    if flags & Flag.UNUSABLE:
-        authenticity = Authenticity(None, None)
-    else:
-        authenticity = Authenticity("genuine" if score <= 1 and not flags else "suspect", score)
-    return Prediction(status_of(flags), reasons_for({"": flags}), {}, authenticity)
+def _kind_of(card: Card) -> Kind:
+    if card["kind"] not in KINDS:
+        raise ModelError(f"this nirmill knows no '{card['kind']}' models; upgrade nirmill")
+    kind = KINDS[card["kind"]](card)
+    if not kind.outputs:
+        raise ModelError("the model's card is damaged (it names no result); copy the file again")
+    return kind
 
 
 def _open_session(content: bytes) -> Any:
@@ -191,7 +164,7 @@ def _open_session(content: bytes) -> Any:
         "session.model_external_initializers_file_folder_path", os.devnull
     )
     try:
-        session = onnxruntime.InferenceSession(
+        return onnxruntime.InferenceSession(
             content, options, ["CPUExecutionProvider"], enable_fallback=False
         )
     except Exception as error:  # onnxruntime's errors have no common base class
@@ -202,6 +175,3 @@ def _open_session(content: bytes) -> Any:
         raise ModelError(
             "not a model file, or a truncated one; give the .onnx file that nirmill train wrote"
         ) from None
-    # The session would keep a second copy of the weights, only to change providers with.
-    session._model_bytes = None
-    return session

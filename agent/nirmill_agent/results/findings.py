@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from nirmill_agent.model import Model, Prediction, Value, worst
-from nirmill_agent.model.archive import outputs_of
 from nirmill_agent.protocol.results import (
     Findings,
+    Identification,
     Measurement,
     ScanStatus,
     Verdict,
@@ -26,8 +26,13 @@ def gather(
             findings["values"][target] = _measurement(model, target, value)
         if prediction.authenticity is not None:
             verdict, score = prediction.authenticity
-            findings["authenticity"][outputs_of(model)[0]] = Verdict(
+            findings["authenticity"][model.outputs[0]] = Verdict(
                 verdict=verdict, score=score, model=model.id
+            )
+        if prediction.identity is not None:
+            name, probability, candidates = prediction.identity
+            findings.setdefault("identity", {})[model.outputs[0]] = Identification(
+                identity=name, probability=probability, candidates=candidates, model=model.id
             )
     findings["reasons"] = list(dict.fromkeys(findings["reasons"]))
     return findings

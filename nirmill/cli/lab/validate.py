@@ -20,7 +20,8 @@ from nirmill_training.data.targets import labelled
 from nirmill_training.maintenance.evidence import independent, read_scans, targets_of
 from nirmill_training.maintenance.review import FIGURES, comparisons, review
 from nirmill_training.report.validation import validation_report
-from nirmill_training.tasks.authenticity.study import Labelled, Outcome, genuine_rows
+from nirmill_training.tasks.authenticity.outcome import GenuineRule, Outcome
+from nirmill_training.validation.metrics import RATE_COLUMNS
 from nirmill_training.wording import listing
 
 _FAKES_TO_CATCH = 0.8
@@ -88,14 +89,16 @@ def _validate_authenticity(models: Sequence[Model], scans: Spectra, genuine: str
         genuine = trained_on
     if genuine is None:
         note("Every scan is taken to be genuine; if not, say which are with --genuine.")
-    scans, is_genuine = genuine_rows(scans, genuine)
+    rule = GenuineRule(genuine)
+    scans = rule.labelled(scans)
     dataset = independent(Dataset.build(scans, models[0].wavelengths_nm), *models)
     rows = []
     for model in models:
         names = ("score", "flags")
         outputs = model.run(dataset.scans.absorbance(model.wavelengths_nm), names)
-        judged = Labelled(dataset, is_genuine[dataset.rows])
-        outcome = Outcome.of(dict(zip(names, outputs, strict=True)), judged)
+        outcome = Outcome.of(
+            dict(zip(names, outputs, strict=True)), rule.is_genuine(dataset.scans), dataset.repeats
+        )
         rows += [[model.name, *row] for row in outcome.rows()]
         promised = 1 - model.card["authenticity"]["false_reject_rate"]
         advice = "keep"
@@ -104,4 +107,4 @@ def _validate_authenticity(models: Sequence[Model], scans: Spectra, genuine: str
         elif outcome.specificity and outcome.specificity.high < _FAKES_TO_CATCH:
             advice = "recalibrate: it misses many of these fakes; train again with them"
         note(f"{model.name}: {advice}.")
-    print_table(["model", *Outcome.COLUMNS], rows)
+    print_table(["model", "figure", *RATE_COLUMNS], rows)

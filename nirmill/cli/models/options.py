@@ -1,6 +1,6 @@
 """Options and set-up that the workstation's commands share."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
@@ -9,11 +9,14 @@ import typer
 from joblib import parallel_config
 from threadpoolctl import threadpool_limits
 
+from nirmill.cli.output import print_table
 from nirmill_agent.files import replacing, require_writable
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
-from nirmill_training.data.dataset import Suspect
+from nirmill_drivers.formats import Hints, read_spectra
 from nirmill_training.estimators.recipes import STEPS_HELP
+from nirmill_training.report.training import training_report
+from nirmill_training.tasks.task import Task
 
 Output = Annotated[
     Path, typer.Option("--output", "-o", metavar="MODEL.onnx", help="The model file to write.")
@@ -85,13 +88,20 @@ def require_model_path(output: Path, original: Path | None = None) -> None:
     require_writable(output.with_suffix(".html"))
 
 
-def method_names(chosen: str, compared: Sequence[str] | None, known: Collection[str]) -> list[str]:
-    """Return the chosen method, then those to compare it with."""
-    others = [each for name in compared or () for each in (known if name == "all" else [name])]
-    names = list(dict.fromkeys([chosen, *others]))
-    if unknown := [name for name in names if name not in known]:
-        raise InputError(f"there is no method '{unknown[0]}'; choose from {', '.join(known)}")
-    return names
+def run_task(
+    task: Task, data: Sequence[Path], test: Sequence[Path] | None, hints: Hints, output: Path
+) -> None:
+    scans, test_scans = read_spectra(data, hints), None
+    if test:
+        test_scans = read_spectra(
+            test, Hints(hints.quantity, hints.axis, scans.quantity, scans.unit)
+        )
+    with all_cores():
+        study = task.run(scans, test_scans)
+        model = study.export()
+        report = training_report(study, output.name, model)
+    write_with_report(output, model, report, study.data.simulated)
+    print_table(*study.summary)
 
 
 def write_model(output: Path, model: bytes) -> None:
@@ -108,10 +118,3 @@ def write_with_report(output: Path, model: bytes, report: str, simulated: bool) 
     note(f"Wrote {output} and its report, {report_path}.")
     if simulated:
         note("The spectra are simulated: these figures say nothing of real grain.")
-
-
-def note_suspects(suspects: Sequence[Suspect], most: int = 12) -> None:
-    for suspect in sorted(suspects, key=lambda suspect: not suspect.left_out)[:most]:
-        note(suspect.notice)
-    if len(suspects) > most:
-        note(f"The report lists {len(suspects) - most} more such rows.")

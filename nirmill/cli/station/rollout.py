@@ -12,7 +12,6 @@ from nirmill.cli.broker_options import with_broker
 from nirmill.cli.options import ModelFile
 from nirmill.cli.output import print_table
 from nirmill_agent.model import Model
-from nirmill_agent.model.archive import outputs_of
 from nirmill_agent.model.runtime import read_model_file
 from nirmill_agent.mqtt import BrokerSettings
 from nirmill_agent.mqtt.command_client import Address, Fleet
@@ -69,7 +68,7 @@ def push(
     Each station verifies and tests it, and keeps its old model on any failure.
     """
     content = read_model_file(file)
-    outputs = frozenset(outputs_of(Model(content, str(file))))
+    outputs = frozenset(Model(content, str(file)).outputs)
     _roll_out(Order(read_private_key(key), content, outputs, product, slot, yes, wait), to, broker)
 
 

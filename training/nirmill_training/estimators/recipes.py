@@ -10,6 +10,7 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline, make_pipeline
 
 from nirmill_drivers.arrays import Floats
+from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
 from nirmill_training.estimators.preprocessing import MSC, SNV, Detrend, RangeCut, SavitzkyGolay
 
@@ -107,5 +108,7 @@ def _step(word: str, wavelengths_nm: Floats) -> Any:
         return SavitzkyGolay(int(setting or _DEFAULT_WINDOW), _DERIVATIVES[name])
     plain = {"snv": SNV, "msc": MSC, "detrend": Detrend}
     if word not in plain:
-        raise InputError(f"--preprocess: there is no step '{word}'; the steps are {STEPS_HELP}")
+        raise InputError(
+            f"{option('preprocess')}: there is no step '{word}'; the steps are {STEPS_HELP}"
+        )
     return plain[word]()

@@ -10,14 +10,15 @@ from numpy.typing import NDArray
 
 from nirmill_agent.model import Card, Flag, Model
 from nirmill_agent.model.card import (
-    FORMAT_VERSION,
     METADATA_KEY,
     Training,
     spectrum_hash,
     text_hash,
 )
+from nirmill_agent.model.kinds import KINDS
 from nirmill_agent.model.runtime import outputs_agree
 from nirmill_drivers.arrays import Floats, Mask
+from nirmill_drivers.audience import option
 from nirmill_drivers.errors import NirmillError
 from nirmill_training.data.dataset import Dataset, Suspect
 from nirmill_training.graph.converters import to_onnx
@@ -33,11 +34,11 @@ class ExportError(NirmillError):
     """The graph does not compute what the Python model does."""
 
 
-def base_card(data: Dataset, method: str, suspects: Sequence[Suspect]) -> Card:
-    """Return the card of a regression model with no targets yet."""
+def base_card(kind: str, data: Dataset, method: str, suspects: Sequence[Suspect]) -> Card:
+    """Return the part of the card that every kind of model has."""
     return Card(
-        format=FORMAT_VERSION,
-        kind="regression",
+        format=KINDS[kind].file_format,
+        kind=kind,
         method=method,
         simulated=data.simulated,
         instrument=data.instruments,
@@ -62,7 +63,7 @@ def training_record(data: Dataset, suspects: Sequence[Suspect] = ()) -> Training
 
 
 def _sample_hashes(data: Dataset) -> list[set[str]]:
-    """An id alone may be reused next year; with the same lab value it is the same sample."""
+    """Hash each id together with its lab values, since an id alone may be reused next year."""
     stems = sample_stems(data.samples, data.lab)
     hashes = []
     for *names, values in zip(data.samples, stems, data.lab.tolist(), strict=True):
@@ -131,5 +132,5 @@ def seal(
 def _refusal(detail: str) -> ExportError:
     return ExportError(
         f"the exported model does not equal the trained one ({detail}), so nothing was written; "
-        "try another --method, and please report this"
+        f"try another {option('method')}, and please report this"
     )

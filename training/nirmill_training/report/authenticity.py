@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 from sklearn.base import clone
 
-from nirmill_agent.model.runtime import model_id
 from nirmill_drivers.arrays import Floats, Indices, Mask
 from nirmill_training.estimators.decomposition import principal_axes
 from nirmill_training.estimators.one_class import SVDD, Detector
@@ -19,44 +18,40 @@ from nirmill_training.report.page import (
     ORANGE,
     image,
     panels,
-    render,
     spectra_figure,
     thinned,
 )
 from nirmill_training.tasks.authenticity.methods import TITLES, OneClassMethod
+from nirmill_training.tasks.authenticity.outcome import Outcome
 from nirmill_training.tasks.authenticity.scorer import Part
-from nirmill_training.tasks.authenticity.study import Outcome, Study
+from nirmill_training.tasks.authenticity.task import Comparison
+from nirmill_training.tasks.task import Study
 from nirmill_training.validation.folds import grouped_folds
 from nirmill_training.validation.intervals import exceedance_limit
 
 _WIDTH_FACTORS = (0.4, 1.0, 2.5)
 
 
-def authenticity_report(study: Study, name: str, model: bytes) -> str:
-    data, is_genuine = study.training.data, study.training.is_genuine
-    chosen = study.trials[0]
-    recipe = Recipe.parse(chosen.settings["preprocess"][0], data.wavelengths_nm)
+def contents(study: Study[Comparison]) -> dict[str, Any]:
+    data, (rule, test, methods) = study.data, study.details
+    chosen, is_genuine = methods[0], rule.is_genuine(data.scans)
+    recipe = Recipe.parse(chosen.scorer.settings["preprocess"][0], data.wavelengths_nm)
     genuine, groups = data.absorbance[is_genuine], data.groups[is_genuine]
-    shown = study.test or study.training
+    shown = test or data
     drawn = thinned(len(genuine), 300)
-    spectra = recipe.apply(np.vstack([genuine[drawn], shown.data.absorbance]), slice(len(drawn)))
+    spectra = recipe.apply(np.vstack([genuine[drawn], shown.absorbance]), slice(len(drawn)))
     own, others = np.split(spectra, [len(drawn)])
-    detector = chosen.model.predictors[0].pipelines[0][-1]
-    return render(
-        "authenticity.html",
-        name,
-        model_id(model),
-        data=data,
-        chosen=chosen,
-        trials=study.trials,
-        titles=TITLES,
-        suspects=study.suspects,
-        spectra=[spectra_figure(data.wavelengths_nm, genuine, recipe)],
-        scores=_scores_figure(chosen.tested or chosen.held_out, own),
-        boundaries=_boundary_figure(
-            chosen.method, detector, own, groups[drawn], others, shown.is_genuine
+    detector = chosen.scorer.pipelines[0][-1]
+    return {
+        "chosen": chosen,
+        "trials": methods,
+        "titles": TITLES,
+        "spectra": [spectra_figure(data.wavelengths_nm, genuine, recipe)],
+        "scores": _scores_figure(chosen.tested or chosen.held_out, own),
+        "boundaries": _boundary_figure(
+            chosen.method, detector, own, groups[drawn], others, rule.is_genuine(shown.scans)
         ),
-    )
+    }
 
 
 @image

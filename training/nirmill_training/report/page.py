@@ -1,4 +1,4 @@
-"""What both reports share: the templates, and figures as images inside the page."""
+"""What all reports share: the templates, and figures as images inside the page."""
 
 import base64
 import io

@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from nirmill_agent.model.runtime import model_id
 from nirmill_drivers.arrays import Floats
 from nirmill_training.report.bands import band_shares
 from nirmill_training.report.page import (
@@ -18,7 +17,6 @@ from nirmill_training.report.page import (
     ORANGE,
     image,
     panels,
-    render,
     spectra_figure,
     thinned,
 )
@@ -26,33 +24,29 @@ from nirmill_training.tasks.regression.assessment import USES, Assessment, Targe
 from nirmill_training.tasks.regression.calibration import Calibration
 from nirmill_training.tasks.regression.methods import Choice
 from nirmill_training.tasks.regression.methods.pls import INNER_FOLDS, FullPLS, recipe_rmsecv
+from nirmill_training.tasks.task import Study
 from nirmill_training.validation.folds import grouped_folds, n_groups
 from nirmill_training.validation.guards import DISTANCES
 
 
-def regression_report(assessment: Assessment, name: str, model: bytes) -> str:
+def contents(study: Study[Assessment]) -> dict[str, Any]:
+    assessment = study.details
     calibration = assessment.calibration
     data = calibration.data
     sections = [
         _section(assessment, column, each) for column, each in enumerate(assessment.targets)
     ]
-    recipes = dict.fromkeys(choice.recipe for choice in calibration.trials[0].choices)
-    return render(
-        "regression.html",
-        name,
-        model_id(model),
-        data=data,
-        sections=sections,
-        methods=[trial.method for trial in calibration.trials],
-        n_folds=calibration.n_folds,
-        n_groups=n_groups(data.groups),
-        notes=assessment.notes,
-        suspects=calibration.suspects,
-        guards=dict(zip(DISTANCES, calibration.model.stage.limits, strict=True)),
-        spectra=[spectra_figure(data.wavelengths_nm, data.absorbance, each) for each in recipes],
-        uses=USES,
-        use_for=use_for,
-    )
+    recipes = dict.fromkeys(choice.recipe for choice in calibration.trials[0].fitted)
+    return {
+        "sections": sections,
+        "methods": [trial.method for trial in calibration.trials],
+        "n_folds": calibration.n_folds,
+        "n_groups": n_groups(data.groups),
+        "guards": dict(zip(DISTANCES, calibration.model.stage.limits, strict=True)),
+        "spectra": [spectra_figure(data.wavelengths_nm, data.absorbance, each) for each in recipes],
+        "uses": USES,
+        "use_for": use_for,
+    }
 
 
 def _section(assessment: Assessment, column: int, target: TargetAssessment) -> dict[str, Any]:
@@ -71,7 +65,7 @@ def _bands(calibration: Calibration, column: int, choice: Choice) -> dict[str, A
     absorbance, lab = data.absorbance[known], data.lab[known, column, None]
     # Methods without components borrow the curve and the recipe of the PLS tried beside them.
     plain = next(trial for trial in calibration.trials if trial.method.name == FullPLS.name)
-    pls = plain.choices[column] if choice.error_by_components is None else choice
+    pls = plain.fitted[column] if choice.error_by_components is None else choice
     axis = pls.recipe.kept(data.wavelengths_nm)
     n_intervals = min(method.n_intervals, len(axis) // 2)
     splits = grouped_folds(data.groups[known], INNER_FOLDS, method.seed)

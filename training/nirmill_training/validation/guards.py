@@ -37,7 +37,7 @@ DISTANCES = {
 # The limits that operators know for GH and NH, and five standard deviations for the level.
 _LEAST_LIMITS = np.array([3.0, 1.0, 1e-3, 1e-3, 25.0])
 # Added to every distance, so that on noise-free spectra none consists of rounding alone.
-_GRAIN = 1e-6
+_DISTANCE_FLOOR = 1e-6
 _LEADING = 8
 _COMPONENTS = 24
 _NEIGHBOURS = 1000
@@ -104,7 +104,7 @@ class Guard:
             residual_variance=float(variances[-1]),
             neighbours=scores,
             level_centre=levels.mean(axis=0),
-            # Spectra that were scatter-corrected before export have no level to speak of.
+            # Spectra that were scatter-corrected before export all have the same level.
             level_spread=np.maximum(levels.std(axis=0), 1e-3),
         )
 
@@ -122,7 +122,7 @@ class Guard:
             left.max(axis=1),
             np.sum(((levels - self.level_centre) / self.level_spread) ** 2, axis=1),
         ]
-        return np.column_stack(distances) + _GRAIN, leading
+        return np.column_stack(distances) + _DISTANCE_FLOOR, leading
 
     def emit(self, graph: Graph, absorbance: str) -> tuple[str, str]:
         """As `measure`, with NaN distances for a flat or non-finite scan."""
@@ -143,7 +143,7 @@ class Guard:
         residual = op("Gemm", scores, stored("loadings", -self.loadings * unit), weighted)
         left = op("Mul", residual, residual)
         leading = graph.columns(scores, 0, k)
-        # Less the scan's own squared length, which the last matrix adds.
+        # Squared distances without the scan's own squared length, which ``sums`` adds below.
         to_neighbours = op(
             "Gemm", leading, -2 * self.neighbours.T, np.vecdot(self.neighbours, self.neighbours)
         )
@@ -157,11 +157,19 @@ class Guard:
             graph.reduce("ReduceSum", left),
             graph.reduce("ReduceMax", left),
         )
-        sums = np.zeros((n_components + 5, len(DISTANCES)))
-        sums[:k, :2] = sums[-3, 1] = 1 / k
-        sums[k:n_components, 2] = sums[-2, 2] = sums[-1, 3] = 1
-        sums[-5:-3, 4] = self.level_spread**-2
-        return op("Gemm", parts, sums, [_GRAIN]), leading
+        # One matrix sums the columns of ``parts`` into the five distances.
+        gh, nh, residual_sum, peak, level = np.eye(len(DISTANCES))
+        sums = np.vstack(
+            [
+                np.tile((gh + nh) / k, (k, 1)),
+                np.tile(residual_sum, (n_components - k, 1)),
+                np.outer(self.level_spread**-2, level),
+                nh / k,
+                residual_sum,
+                peak,
+            ]
+        )
+        return op("Gemm", parts, sums, [_DISTANCE_FLOOR]), leading
 
 
 def _n_components(absorbance: Floats, groups: Indices) -> int:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from nirmill_drivers.arrays import Floats, Indices
+from nirmill_drivers.arrays import Floats, Indices, Mask
 
-# Held-out correlations stray further than the t-test expects, so about 1% get through.
+# The t-test's level. Held-out correlations vary more than it assumes, so about 1% pass by luck.
 _LUCK = 0.003
 
 
@@ -81,6 +81,27 @@ def has_skill(held_out: Floats, lab: Floats, repeats: Indices) -> bool:
 def _least_correlation(n: int) -> float:
     t = stats.t.isf(_LUCK, n - 2)
     return float(t / np.sqrt(n - 2 + t**2))
+
+
+@dataclass(frozen=True)
+class Rate:
+    """The share of samples judged rightly, with its exact 95% interval."""
+
+    rate: float
+    low: float
+    high: float
+    samples: int
+
+
+RATE_COLUMNS = tuple(Rate.__annotations__)
+
+
+def sample_rate(is_right: Mask, repeats: Indices) -> Rate | None:
+    """Count each sample once, by the share of its scans that are right; None without scans."""
+    if not len(is_right):
+        return None
+    shares = group_means(is_right.astype(float), repeats)
+    return Rate(float(shares.mean()), *proportion_interval(shares.sum(), len(shares)), len(shares))
 
 
 def proportion_interval(hits: float, n: float) -> tuple[float, float]:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from nirmill_drivers.arrays import Floats, Indices, Split
-from nirmill_training.data.dataset import Dataset
+from nirmill_drivers.arrays import Floats, Indices, Mask, Split
 from nirmill_training.parallel import run_all
-from nirmill_training.tasks.regression.methods import Choice, Method
 from nirmill_training.validation.folds import grouped_folds, link, n_groups
 
 MIN_SAMPLES = 8
@@ -22,34 +22,62 @@ _CONDITIONS = {"year", "harvest", "season", "batch", "instrument"}
 _SIDE_FOLDS = 5
 
 
-@dataclass
-class Trial:
-    """One method's final models, and its held-out predictions (rows, fitted targets) by scheme."""
+@dataclass(frozen=True)
+class Examples:
+    """The rows that a method learns from.
 
-    method: Method
-    choices: list[Choice] = field(default_factory=list)
-    held_out: dict[str, Floats] = field(default_factory=dict)
+    Attributes
+    ----------
+    answers : each row's lab values, class number or whether it is genuine
+    groups : no fold may part rows with the same number
+    repeats : numbers the physical samples within the groups
+    """
+
+    absorbance: Floats
+    answers: NDArray[Any]
+    groups: Indices
+    repeats: Indices
+
+    def take(self, rows: Indices | Mask) -> Self:
+        return replace(self, **{name: column[rows] for name, column in vars(self).items()})
 
 
-def outer_folds(data: Dataset, n_folds: int | None, seed: int) -> list[Split]:
+class Learner(Protocol):
+    def learn(self, examples: Examples) -> Any:
+        """Choose and fit, from these rows alone, a model with ``predict(absorbance)``."""
+
+
+AnyLearner = TypeVar("AnyLearner", bound=Learner)
+
+
+@dataclass(frozen=True)
+class Trial(Generic[AnyLearner]):
+    """A method's model of all rows, and its held-out predictions (rows, outputs) by scheme."""
+
+    method: AnyLearner
+    fitted: Any
+    held_out: dict[str, Floats]
+
+
+def outer_fold_count(groups: Indices) -> int:
     """Leave one group out where groups are few; else use ten folds, or five for large sets."""
-    n = n_groups(data.groups)
-    return grouped_folds(data.groups, n_folds or (n if n <= 30 else 10 if n <= 150 else 5), seed)
+    n = n_groups(groups)
+    return n if n <= 30 else 10 if n <= 150 else 5
 
 
-def side_schemes(data: Dataset, seed: int) -> dict[str, list[Split]]:
+def side_schemes(
+    columns: Mapping[str, Sequence[str]], groups: Indices, seed: int
+) -> dict[str, list[Split]]:
     """Return folds that ignore the groups, and folds that hold out whole years and the like."""
     schemes = {}
-    if n_groups(data.groups) < 0.9 * len(data):
-        schemes[UNGROUPED] = grouped_folds(np.arange(len(data)), _SIDE_FOLDS, seed)
-    for name, cells in data.scans.columns.items():
+    if n_groups(groups) < 0.9 * len(groups):
+        schemes[UNGROUPED] = grouped_folds(np.arange(len(groups)), _SIDE_FOLDS, seed)
+    for name, cells in columns.items():
         if _CONDITIONS.intersection(re.split(r"[\W_]+", name.casefold())):
             conditions = link(cells)
-            is_grouping = n_groups(link(conditions.tolist(), data.groups.tolist())) == n_groups(
-                data.groups
-            )
-            if n_groups(conditions) > 1 and not is_grouping and name not in data.targets:
-                schemes[name] = _without_condition(conditions, data.groups, seed)
+            is_grouping = n_groups(link(conditions.tolist(), groups.tolist())) == n_groups(groups)
+            if n_groups(conditions) > 1 and not is_grouping:
+                schemes[name] = _without_condition(conditions, groups, seed)
     return {name: splits for name, splits in schemes.items() if splits}
 
 
@@ -60,61 +88,51 @@ def _without_condition(conditions: Indices, groups: Indices, seed: int) -> list[
         shared = np.isin(groups[others], groups[test]).mean() > 0.25
         for _, part in grouped_folds(groups[test], 2 if shared else 1, seed):
             train = others[~np.isin(groups[others], groups[test[part]])]
-            # From a small remnant, the error would show only that the remnant is small.
+            # Training on a small remainder would measure the lack of samples, not the condition.
             if n_groups(groups[train]) >= max(MIN_SAMPLES, n_groups(groups) / 4):
                 splits.append((train, test[part]))
     return splits
 
 
-def run_trials(data: Dataset, plans: Mapping[Method, Mapping[str, list[Split]]]) -> list[Trial]:
-    """Fit each method on all rows and on every split of its schemes, all in one pool of work."""
-    everything = np.arange(len(data))
-    trials = [Trial(method) for method in plans]
-    tasks = [
-        (trial, scheme, split)
-        for trial in trials
-        for scheme, splits in {"": [(everything, everything[:0])], **plans[trial.method]}.items()
-        for split in splits
-    ]
-    grouped, ungrouped = (data.groups, data.repeats), (everything, everything)
-    jobs = [
-        (
-            trial.method,
-            data.absorbance,
-            data.lab,
-            *(ungrouped if scheme == UNGROUPED else grouped),
-            split,
+def run_trials(
+    examples: Examples, plans: Mapping[AnyLearner, Mapping[str, Sequence[Split]]]
+) -> list[Trial[AnyLearner]]:
+    """Fit each method on all rows and on every split of its schemes, all in one pool of work.
+
+    A row that no split of a scheme tests has NaN there.
+    """
+    rows = np.arange(len(examples.answers))
+    ungrouped = replace(examples, groups=rows, repeats=rows)
+    jobs: list[tuple[Learner, Examples, Split | None]] = []
+    for method, schemes in plans.items():
+        jobs.append((method, examples, None))
+        for scheme, splits in schemes.items():
+            jobs += [(method, ungrouped if scheme == UNGROUPED else examples, s) for s in splits]
+    results = iter(run_all(_learn_and_predict, jobs, examples.absorbance.size))
+    return [
+        Trial(
+            method,
+            next(results),
+            {
+                scheme: in_row_order([next(results) for _ in splits], splits, len(rows))
+                for scheme, splits in schemes.items()
+            },
         )
-        for trial, scheme, split in tasks
+        for method, schemes in plans.items()
     ]
-    for (trial, scheme, (_, test)), result in zip(
-        tasks, run_all(_fit_and_predict, jobs, data.absorbance.size), strict=True
-    ):
-        if isinstance(result, list):
-            trial.choices = result
-        else:
-            trial.held_out.setdefault(scheme, np.full(data.lab.shape, np.nan))[test] = result
-    return trials
 
 
-def _fit_and_predict(
-    method: Method, absorbance: Floats, lab: Floats, groups: Indices, repeats: Indices, split: Split
-) -> Floats | list[Choice]:
-    """Return predictions for ``test``, or the models themselves if it is empty."""
+def _learn_and_predict(method: Learner, examples: Examples, split: Split | None) -> Any:
+    """Return the predictions for a split's test rows, or without a split the model itself."""
+    if split is None:
+        return method.learn(examples)
     train, test = split
-    choices: dict[int, Choice] = {}
-    # Targets with the same blanks share one search.
-    patterns, pattern_of = np.unique(np.isfinite(lab[train]), axis=1, return_inverse=True)
-    for index, known in enumerate(patterns.T):
-        rows, targets = train[known], np.flatnonzero(pattern_of == index)
-        if n_groups(groups[rows]) >= MIN_GROUPS - 1:
-            fitted = method.fit(
-                absorbance[rows], lab[np.ix_(rows, targets)], groups[rows], repeats[rows]
-            )
-            choices.update(zip(targets.tolist(), fitted, strict=True))
-    if not len(test):
-        return [choices[target] for target in range(lab.shape[1])]
-    predicted = np.full((len(test), lab.shape[1]), np.nan)
-    for target, choice in choices.items():
-        predicted[:, target] = choice.estimator.predict(absorbance[test])
-    return predicted
+    return method.learn(examples.take(train)).predict(examples.absorbance[test])
+
+
+def in_row_order(results: Sequence[Floats], splits: Sequence[Split], n_rows: int) -> Floats:
+    """Put each fold's results at its test rows."""
+    ordered = np.full((n_rows, *results[0].shape[1:]), np.nan)
+    for result, (_, test) in zip(results, splits, strict=True):
+        ordered[test] = result
+    return ordered

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +16,10 @@ from nirmill_training.tasks.authenticity.scorer import (
     Part,
     Scorer,
     blend,
-    in_row_order,
 )
 from nirmill_training.tasks.regression.methods import FullPLS
 from nirmill_training.validation.folds import grouped_folds, n_groups
+from nirmill_training.validation.nested import Examples, in_row_order
 
 DETECTORS: dict[str, Any] = {"svdd": SVDD, "knndd": KNNDD, "gauss": Gauss, "simca": DDSIMCA}
 TITLES = {
@@ -29,16 +29,11 @@ TITLES = {
     "gauss": "Gauss",
     "simca": "DD-SIMCA",
 }
-#: No one recipe suits all products, and without fakes none can be chosen. Recipe: ridge.
+#: Each recipe with its ridge. They are blended, since without fakes none can be chosen.
 _BLEND = {"d1:15": 0.3, "d2:25,snv": 0.3, "snv": 0.01}
 _PAPER_RECIPE = "snv"
 _RECIPES = (_PAPER_RECIPE, "d1:15", "snv,d1:15", "d2:25")
 _MIN_FAKES = 5
-
-
-class Fitted(NamedTuple):
-    scorer: Scorer
-    settings: dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,30 +63,31 @@ class OneClassMethod:
         detector = DETECTORS[self.name](self.n_components)
         return [[Part(recipe, detector)] for recipe in (recipes if has_fakes else recipes[:1])]
 
-    def fit(self, absorbance: Floats, is_genuine: Mask, groups: Indices) -> Fitted:
+    def learn(self, examples: Examples) -> Scorer:
         """Describe the genuine rows. The others only help to choose, and never move the limit."""
+        absorbance, is_genuine, groups = examples.absorbance, examples.answers, examples.groups
         genuine, own_groups = absorbance[is_genuine], groups[is_genuine]
         has_fakes = n_groups(groups[~is_genuine]) >= _MIN_FAKES
         n = n_groups(own_groups)
         splits = grouped_folds(own_groups, n if n <= 60 else 20 if n <= 300 else 10, self.seed)
         tried = []
         for parts in self.candidates(has_fakes):
-            scorer = Scorer([part.fit(genuine, own_groups) for part in parts])
+            pipelines = [part.fit(genuine, own_groups) for part in parts]
+            scorer = Scorer(pipelines, _settings(parts, pipelines[0][-1]))
             held_out = blend([part.held_out(genuine, own_groups, splits) for part in parts])
             scorer.set_limit(held_out, own_groups, self.false_reject_rate)
-            settings = {"preprocess": [part.recipe.text for part in parts], **_sizes(parts, scorer)}
             if not has_fakes:
-                return Fitted(scorer, settings)
+                return scorer
             fakes = scorer.distances(absorbance[~is_genuine])
-            tried.append((_catch(scorer.score(fakes)), Fitted(scorer, settings)))
+            tried.append((_share_caught(scorer.score(fakes)), scorer))
         if self.name == "auto":
-            discriminant, leanings = self._discriminant(absorbance, is_genuine, groups)
-            leaning = DiscriminantBoost.scaled(discriminant, leanings[is_genuine], held_out)
-            aimed = Scorer(scorer.pipelines, leaning)
-            factors = leaning.factor(leanings)
+            discriminant, fakeness = self._discriminant(absorbance, is_genuine, groups)
+            boost = DiscriminantBoost.scaled(discriminant, fakeness[is_genuine], held_out)
+            aimed = Scorer(scorer.pipelines, scorer.settings | {"discriminant": True}, boost)
+            factors = boost.factor(fakeness)
             aimed.set_limit(held_out * factors[is_genuine], own_groups, self.false_reject_rate)
-            caught = _catch(aimed.score(fakes * factors[~is_genuine]))
-            tried.append((caught, Fitted(aimed, settings | {"discriminant": True})))
+            caught = _share_caught(aimed.score(fakes * factors[~is_genuine]))
+            tried.append((caught, aimed))
         return max(tried, key=lambda trial: trial[0])[1]
 
     def _discriminant(
@@ -107,19 +103,21 @@ class OneClassMethod:
         model = choice.recipe.pipeline(PLS(choice.settings["components"]))
         # Other folds than those that chose the settings.
         splits = grouped_folds(groups, 10, self.seed + 1)
-        leanings = [
+        fakeness = [
             model.fit(absorbance[train], labels[train]).predict(absorbance[test])
             for train, test in splits
         ]
-        return choice.estimator, in_row_order(leanings, splits)
+        return choice.estimator, in_row_order(fakeness, splits, len(labels))
 
 
-def _catch(fake_scores: Floats) -> float:
+def _share_caught(fake_scores: Floats) -> float:
     """Return the share of fakes rejected, with those near the limit counting in part."""
     return float(np.mean(np.clip(2 * fake_scores - 1.5, 0, 1)))
 
 
-def _sizes(parts: list[Part], scorer: Scorer) -> dict[str, Any]:
-    width = getattr(scorer.pipelines[0][-1], "width_", None)
-    sizes = {"components": parts[0].detector.n_components or "all channels"}
-    return sizes if width is None else sizes | {"kernel_width": width}
+def _settings(parts: list[Part], fitted: Any) -> dict[str, Any]:
+    settings = {
+        "preprocess": [part.recipe.text for part in parts],
+        "components": parts[0].detector.n_components or "all channels",
+    }
+    return settings | {"kernel_width": fitted.width_} if isinstance(fitted, SVDD) else settings

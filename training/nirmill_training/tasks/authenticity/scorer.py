@@ -15,8 +15,9 @@ from nirmill_training.estimators.one_class import Detector
 from nirmill_training.estimators.recipes import Recipe
 from nirmill_training.graph.builder import Affine, Signal, through
 from nirmill_training.validation.intervals import exceedance_limit
+from nirmill_training.validation.nested import in_row_order
 
-_LEANING_WEIGHT = 1.5
+_BOOST_WEIGHT = 1.5
 _MOST_LOG_FACTOR = 3.0
 
 
@@ -35,12 +36,7 @@ class Part(NamedTuple):
         for train, test in splits:
             spectra = self.recipe.apply(genuine, train) if shared is None else shared
             distances.append(detector.learn(spectra[train], groups[train]).measure(spectra[test]))
-        return in_row_order(distances, splits)
-
-
-def in_row_order(results: Sequence[Floats], splits: Sequence[Split]) -> Floats:
-    """Stack each fold's results for its test rows, and undo the shuffle."""
-    return np.concatenate(results)[np.argsort(np.concatenate([test for _, test in splits]))]
+        return in_row_order(distances, splits, len(genuine))
 
 
 @dataclass(frozen=True)
@@ -52,14 +48,14 @@ class DiscriminantBoost:
     rate: float
 
     @classmethod
-    def scaled(cls, discriminant: Any, leanings: Floats, distances: Floats) -> DiscriminantBoost:
+    def scaled(cls, discriminant: Any, fakeness: Floats, distances: Floats) -> DiscriminantBoost:
         """Weigh it against the distances by how much each varies among held-out genuine scans."""
-        middle, upper = np.quantile(leanings, [0.5, 0.9]).tolist()
+        middle, upper = np.quantile(fakeness, [0.5, 0.9]).tolist()
         reach = np.ptp(np.log(np.quantile(distances, [0.5, 0.9])))
-        return cls(discriminant, middle, _LEANING_WEIGHT * float(reach) / (upper - middle + 1e-12))
+        return cls(discriminant, middle, _BOOST_WEIGHT * float(reach) / (upper - middle + 1e-12))
 
-    def factor(self, leanings: Floats) -> Floats:
-        return np.exp(np.clip((leanings - self.middle) * self.rate, 0, _MOST_LOG_FACTOR))[:, None]
+    def factor(self, fakeness: Floats) -> Floats:
+        return np.exp(np.clip((fakeness - self.middle) * self.rate, 0, _MOST_LOG_FACTOR))[:, None]
 
     def emit_factor(self, signal: Signal) -> str:
         graph = signal.graph
@@ -76,7 +72,8 @@ class Scorer:
     """
 
     pipelines: list[Pipeline]
-    leaning: DiscriminantBoost | None = None
+    settings: dict[str, Any]
+    boost: DiscriminantBoost | None = None
     slopes: Floats = field(default_factory=lambda: np.ones(1))
     offsets: Floats = field(default_factory=lambda: np.zeros(1))
 
@@ -91,9 +88,9 @@ class Scorer:
 
     def distances(self, absorbance: Floats) -> Floats:
         distances = blend([pipeline.transform(absorbance) for pipeline in self.pipelines])
-        if self.leaning is None:
+        if self.boost is None:
             return distances
-        return distances * self.leaning.factor(self.leaning.discriminant.predict(absorbance))
+        return distances * self.boost.factor(self.boost.discriminant.predict(absorbance))
 
     def score(self, distances: Floats) -> Floats:
         return np.asarray((distances * self.slopes + self.offsets).max(axis=1))
@@ -106,8 +103,8 @@ class Scorer:
         distances = graph.concat(*(through(each, signal).emit() for each in self.pipelines))
         if len(self.pipelines) > 1:
             distances = graph.op("Exp", graph.reduce("ReduceMean", graph.op("Log", distances)))
-        if self.leaning is not None:
-            distances = graph.op("Mul", distances, self.leaning.emit_factor(signal))
+        if self.boost is not None:
+            distances = graph.op("Mul", distances, self.boost.emit_factor(signal))
         scaled = graph.op("Gemm", distances, np.diag(self.slopes), self.offsets)
         return Affine(graph, {graph.reduce("ReduceMax", scaled): np.eye(1)}, np.zeros(1))
 

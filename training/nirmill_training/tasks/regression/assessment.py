@@ -15,11 +15,9 @@ from nirmill_agent.results.limits import Limit
 from nirmill_drivers.arrays import Floats
 from nirmill_training.data.dataset import Dataset
 from nirmill_training.data.targets import Target, reported
-from nirmill_training.model_file.writing import base_card, export, seen_in_training
 from nirmill_training.tasks.regression.calibration import Calibration
 from nirmill_training.tasks.regression.methods import Choice
 from nirmill_training.validation.folds import n_groups
-from nirmill_training.validation.guards import usable
 from nirmill_training.validation.metrics import Figures, figures
 from nirmill_training.validation.nested import GROUPED, UNGROUPED
 
@@ -33,9 +31,8 @@ USES = {
 }
 # One-sided 5% risks of a false alarm and of a miss: twice 1.645.
 DETECTION_FACTOR = 3.3
-# A percentage whose calibration reaches 100 is a purity; the durum article's range and limit.
+# Lab values from 0 to exactly 100 are a purity, and buyers care about its upper end.
 _PURITY_FOCUS = (85.0, 100.0)
-_PURITY_LIMIT = Limit(min=97.0)
 
 
 @dataclass(frozen=True)
@@ -63,7 +60,7 @@ class TargetAssessment:
     n_samples: int
     lab_range: tuple[float, float]
     lab_spread: float
-    fitted: Figures
+    fitted: Figures | None
     held_out: Figures
     test: Figures | None
     ungrouped: Figures | None
@@ -91,7 +88,7 @@ class TargetAssessment:
     def card(self, method: str) -> TargetCard:
         validation: dict[str, Any] = {
             "fit_for": self.fit_for,
-            "rmsec": self.fitted.rmse,
+            "rmsec": self.fitted and self.fitted.rmse,
             "rmsep": self.test and self.test.rmse,
             **{
                 name: getattr(self.held_out, name)
@@ -135,9 +132,6 @@ class Assessment:
         self.notes: list[str] = []
         self._limits = limits or {}
         self._focus = focus
-        self._card = base_card(
-            calibration.data, calibration.trials[0].method.name, calibration.suspects
-        )
         self._fitted = calibration.model.outputs(calibration.data.absorbance)["value"]
         self._held_out = calibration.model.stage.apply(
             calibration.trials[0].held_out[GROUPED], calibration.distances
@@ -145,19 +139,9 @@ class Assessment:
         #: (rows, reported targets), of the independent test scans.
         self.test_lab = self.test_values = np.empty((0, len(calibration.targets)))
         if test is not None:
-            self._apply_to(test)
-
-    def _apply_to(self, test: Dataset) -> None:
-        model = self.calibration.model
-        seen = seen_in_training(self._card["training"], test)
-        good = usable(test.absorbance, model.guard.least_spread)
-        for rows, which in ((seen, "are in the training data"), (~good, "are unusable")):
-            if rows.any():
-                self.notes.append(f"RMSEP leaves out {rows.sum()} test scans that {which}.")
-        if (good & ~seen).any():
-            outputs = model.outputs(test.absorbance[good & ~seen])
+            outputs = calibration.model.outputs(test.absorbance)
             self.test_values = outputs["value"]
-            self.test_lab = reported(self.calibration.targets, test.lab[good & ~seen])
+            self.test_lab = reported(calibration.targets, test.lab)
             if flagged := outputs["flags"].any(axis=1).sum():
                 self.notes.append(f"RMSEP includes {flagged} test scans that the guards flag.")
 
@@ -180,16 +164,15 @@ class Assessment:
         is_purity = np.nanmax(lab) == 100 and np.nanmin(lab) >= 0
         focus = self._focus or (_PURITY_FOCUS if is_purity else None)
         in_focus = np.where((lab >= focus[0]) & (lab <= focus[1]), lab, np.nan) if focus else None
-        is_durum = is_purity and "durum" in target.name.casefold()
-        limit = self._limits.get(target.name, _PURITY_LIMIT if is_durum else None)
+        limit = self._limits.get(target.name)
         widths = self._held_out["high"][:, column] - self._held_out["low"][:, column]
         return TargetAssessment(
             target=target,
-            choice=None if target.difference else trial.choices[column],
+            choice=None if target.difference else trial.fitted[column],
             n_samples=n_groups(calibration.data.repeats[np.isfinite(lab)]),
             lab_range=(float(np.nanmin(lab)), float(np.nanmax(lab))),
             lab_spread=float(np.nanstd(lab, ddof=1)),
-            fitted=_known({"": figures(self._fitted[:, column], lab)})[""],
+            fitted=figures(self._fitted[:, column], lab),
             held_out=by_scheme.pop(GROUPED),
             test=figures(self.test_values[:, column], self.test_lab[:, column]),
             ungrouped=by_scheme.pop(UNGROUPED, None),
@@ -215,12 +198,6 @@ class Assessment:
                 is_good = limit.outcome(Value(truth, truth, truth, "ok")) == "pass"
                 tallies[is_good][limit.outcome(Value(value, low, high, status_of(flags)))] += 1
         return LimitCheck(limit, tallies[True], tallies[False])
-
-    def export(self) -> bytes:
-        """Return the model file."""
-        calibration, card = self.calibration, self._card.copy()
-        card["targets"] = {each.target.name: each.card(card["method"]) for each in self.targets}
-        return export(calibration.model, card, calibration.data.absorbance)
 
 
 def _known(estimates: Mapping[str, Figures | None]) -> dict[str, Figures]:

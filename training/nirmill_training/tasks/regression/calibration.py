@@ -9,14 +9,16 @@ from functools import cached_property
 import numpy as np
 
 from nirmill_drivers.arrays import Floats
+from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
 from nirmill_training.data.dataset import Dataset, Suspect
 from nirmill_training.data.screening import doubtful_values, screen_lab, screen_scans
 from nirmill_training.data.targets import Target, mixing, reported
 from nirmill_training.model_file.guarded import GuardedModel
 from nirmill_training.model_file.output_stage import RegressionStage
-from nirmill_training.tasks.regression.methods import FullPLS, Method
-from nirmill_training.validation.folds import n_groups
+from nirmill_training.tasks.regression.methods import Method
+from nirmill_training.tasks.task import NoSkillError
+from nirmill_training.validation.folds import grouped_folds, n_groups
 from nirmill_training.validation.guards import limits_from
 from nirmill_training.validation.intervals import fit_widths
 from nirmill_training.validation.metrics import has_skill, rms
@@ -24,8 +26,9 @@ from nirmill_training.validation.nested import (
     GROUPED,
     MIN_GROUPS,
     MIN_SAMPLES,
+    Examples,
     Trial,
-    outer_folds,
+    outer_fold_count,
     run_trials,
     side_schemes,
 )
@@ -33,10 +36,6 @@ from nirmill_training.wording import figure
 
 # In RMSECVs. A sample at the very end of the range must not read as beyond it.
 _RANGE_MARGIN = 3.0
-
-
-class NoSkillError(InputError):
-    """The spectra predict a target no better than its mean does."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ class Calibration:
 
     data: Dataset
     targets: Sequence[Target]
-    trials: list[Trial]
+    trials: list[Trial[Method]]
     n_folds: int
     model: GuardedModel
     distances: Floats
@@ -62,37 +61,36 @@ class Calibration:
         """(rows, reported targets)"""
         return reported(self.targets, self.data.lab)
 
-    def held_out(self, scheme: str = GROUPED, trial: Trial | None = None) -> Floats:
+    def held_out(self, scheme: str = GROUPED, trial: Trial[Method] | None = None) -> Floats:
         return reported(self.targets, (trial or self.trials[0]).held_out[scheme])
 
 
 def calibrate(
     data: Dataset,
     targets: Sequence[Target],
-    method: Method,
-    compared: Sequence[Method] = (),
+    methods: Sequence[Method],
     n_folds: int | None = None,
 ) -> Calibration:
-    """Screen, fit and validate. Plain PLS is always tried beside ``method``.
+    """Screen, fit and validate. The first method is the model's; the others are for comparison.
 
     Raises
     ------
     NoSkillError
         If a fitted target's held-out predictions do not beat its mean.
     """
+    seed = methods[0].seed
     # Scans without lab values teach nothing, so they must not widen what the guards accept.
     data = data.with_lab_values()
     _require_samples(data, targets)
-    screened = screen_scans(data, method.seed)
+    screened = screen_scans(data, seed)
     _require_samples(screened.data, targets)
-    data, mistyped = screen_lab(screened.data, method.seed)
+    data, mistyped = screen_lab(screened.data, seed)
 
-    folds = {GROUPED: outer_folds(data, n_folds, method.seed)}
-    plans = {method: folds | side_schemes(data, method.seed)}
-    for other in (*compared, FullPLS(data.wavelengths_nm, seed=method.seed)):
-        if all(other.name != planned.name for planned in plans):
-            plans[other] = folds
-    trials = run_trials(data, plans)
+    folds = {GROUPED: grouped_folds(data.groups, n_folds or outer_fold_count(data.groups), seed)}
+    plans = dict.fromkeys(methods, folds)
+    columns = {name: it for name, it in data.scans.columns.items() if name not in data.targets}
+    plans[methods[0]] = folds | side_schemes(columns, data.groups, seed)
+    trials = run_trials(Examples(data.absorbance, data.lab, data.groups, data.repeats), plans)
     held_out = trials[0].held_out[GROUPED]
     _require_skill(data, held_out)
 
@@ -107,7 +105,7 @@ def calibrate(
         lowest=np.nanmin(lab, axis=0) - margin,
         highest=np.nanmax(lab, axis=0) + margin,
     )
-    model = GuardedModel([choice.estimator for choice in trials[0].choices], screened.guard, stage)
+    model = GuardedModel([choice.estimator for choice in trials[0].fitted], screened.guard, stage)
     suspects = screened.suspects + mistyped + doubtful_values(data, held_out)
     return Calibration(
         data, targets, trials, len(folds[GROUPED]), model, screened.distances, suspects
@@ -125,8 +123,8 @@ def _require_samples(data: Dataset, targets: Sequence[Target]) -> None:
             )
         if groups < MIN_GROUPS:
             raise InputError(
-                f"{data.scans.origin}: --group leaves {groups} groups with '{target.name}'; "
-                f"nested validation needs {MIN_GROUPS}, so group by a finer column"
+                f"{data.scans.origin}: {option('group')} leaves {groups} groups with "
+                f"'{target.name}'; nested validation needs {MIN_GROUPS}, so group more finely"
             )
         if np.ptp(values[known]) == 0:
             raise NoSkillError(

@@ -1,0 +1,40 @@
+"""What the runtime needs to know of a kind of model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, TypeAlias
+
+from numpy.typing import NDArray
+
+from nirmill_agent.model.card import Card
+from nirmill_agent.model.prediction import Prediction
+from nirmill_drivers.arrays import Floats
+
+#: Returns a graph's named outputs for (scans, channels).
+Run: TypeAlias = Callable[[Floats, Sequence[str]], list[NDArray[Any]]]
+
+
+class Kind(ABC):
+    """Turns the outputs of one model's graph into predictions."""
+
+    name: ClassVar[str]
+    #: The model file format that training writes: the oldest that can hold this kind.
+    file_format: ClassVar[int] = 1
+    #: The graph output from which the output stage computes all answers.
+    main_output: ClassVar[str]
+
+    def __init__(self, card: Card) -> None:
+        self.card = card
+
+    @property
+    @abstractmethod
+    def outputs(self) -> list[str]:
+        """The names under which the answers appear in a result; none if the card is damaged."""
+
+    @abstractmethod
+    def predict(self, run: Run, absorbance: Floats, harvests: Sequence[str]) -> list[Prediction]:
+        """Judge (scans, channels) on the model's own axis."""
+
+    @abstractmethod
+    def invalid(self, reasons: list[str]) -> Prediction:
+        """Return the prediction for a scan that allows no answer."""

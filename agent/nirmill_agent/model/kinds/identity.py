@@ -1,0 +1,38 @@
+"""Models that say which of several classes a scan is."""
+
+from collections.abc import Sequence
+
+from nirmill_agent.model.kinds.base import Kind, Run
+from nirmill_agent.model.prediction import Identity, Prediction, reasons_for, status_of
+from nirmill_drivers.arrays import Floats
+
+
+class IdentityKind(Kind):
+    name = "identity"
+    file_format = 2
+    main_output = "probabilities"
+
+    @property
+    def outputs(self) -> list[str]:
+        return [self.card["identity"]["name"]] if "identity" in self.card else []
+
+    def predict(self, run: Run, absorbance: Floats, harvests: Sequence[str]) -> list[Prediction]:
+        outputs = run(absorbance, ("probabilities", "candidates", "flags"))
+        return list(map(self._prediction, *(output.tolist() for output in outputs)))
+
+    def invalid(self, reasons: list[str]) -> Prediction:
+        return Prediction("invalid", reasons, {}, identity=Identity(None, None, []))
+
+    def _prediction(
+        self, probabilities: list[float], is_candidate: list[int], flags: list[int]
+    ) -> Prediction:
+        status, reasons = status_of(flags[0]), reasons_for({"": flags[0]})
+        if status == "invalid":
+            return self.invalid(reasons)
+        classes = self.card["identity"]["classes"]
+        ranked = sorted(range(len(classes)), key=probabilities.__getitem__, reverse=True)
+        candidates = [classes[number] for number in ranked if is_candidate[number]]
+        identity = Identity(classes[ranked[0]], probabilities[ranked[0]], candidates)
+        return Prediction(
+            status, reasons, {}, identity=identity if status == "ok" else identity.doubted()
+        )

@@ -1,0 +1,40 @@
+"""Models that predict lab values, each with its interval."""
+
+from collections.abc import Sequence
+
+from nirmill_agent.model.kinds.base import Kind, Run
+from nirmill_agent.model.prediction import Prediction, Value, reasons_for, status_of, worst
+from nirmill_drivers.arrays import Floats
+
+
+class RegressionKind(Kind):
+    name = "regression"
+    main_output = "value"
+
+    @property
+    def outputs(self) -> list[str]:
+        return list(self.card["targets"])
+
+    def predict(self, run: Run, absorbance: Floats, harvests: Sequence[str]) -> list[Prediction]:
+        outputs = run(absorbance, ("value", "low", "high", "flags"))
+        return list(map(self._prediction, harvests, *(output.tolist() for output in outputs)))
+
+    def invalid(self, reasons: list[str]) -> Prediction:
+        blank = Value(None, None, None, "invalid")
+        return Prediction("invalid", reasons, dict.fromkeys(self.outputs, blank))
+
+    def _prediction(
+        self,
+        harvest: str,
+        values: list[float],
+        lows: list[float],
+        highs: list[float],
+        flags: list[int],
+    ) -> Prediction:
+        targets, statuses = self.card["targets"], list(map(status_of, flags))
+        reasons = reasons_for(dict(zip(targets, flags, strict=True))) if any(flags) else []
+        if "invalid" in statuses:
+            return self.invalid(reasons)
+        is_new = [harvest not in it.get("harvests", [harvest]) for it in targets.values()]
+        answers = map(Value, values, lows, highs, statuses, is_new)
+        return Prediction(worst(statuses), reasons, dict(zip(targets, answers, strict=True)))

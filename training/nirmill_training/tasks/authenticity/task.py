@@ -1,0 +1,181 @@
+"""From scans of a genuine product, and perhaps of fakes, to a validated authenticity model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nirmill_drivers.arrays import Mask
+from nirmill_drivers.audience import option
+from nirmill_drivers.errors import InputError
+from nirmill_drivers.spectra import Spectra
+from nirmill_training.data.dataset import Dataset, product_scans
+from nirmill_training.data.lab_values import cells
+from nirmill_training.data.screening import screen_scans
+from nirmill_training.estimators.preprocessing import SNV
+from nirmill_training.estimators.sampling import kennard_stone
+from nirmill_training.model_file.guarded import GuardedModel
+from nirmill_training.model_file.output_stage import OutputStage
+from nirmill_training.model_file.writing import base_card
+from nirmill_training.tasks.authenticity.methods import TITLES, OneClassMethod
+from nirmill_training.tasks.authenticity.outcome import GenuineRule, Outcome
+from nirmill_training.tasks.authenticity.scorer import Scorer
+from nirmill_training.tasks.task import Study, Summary, Task
+from nirmill_training.validation.folds import grouped_folds, n_groups
+from nirmill_training.validation.guards import limits_from
+from nirmill_training.validation.intervals import samples_needed
+from nirmill_training.validation.metrics import RATE_COLUMNS, group_means
+from nirmill_training.validation.nested import GROUPED, MIN_SAMPLES, Examples, run_trials
+from nirmill_training.wording import listing
+
+# The score decides on authenticity, so the guards' limits are widened to catch gross faults only.
+_GUARD_WIDENING = 20.0
+
+
+class MethodOutcome(NamedTuple):
+    method: OneClassMethod
+    scorer: Scorer
+    held_out: Outcome
+    tested: Outcome | None
+
+
+class Comparison(NamedTuple):
+    """``methods`` has the chosen one first, then those tried beside it."""
+
+    rule: GenuineRule
+    test: Dataset | None
+    methods: list[MethodOutcome]
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuthenticityTask(Task):
+    """
+    Attributes
+    ----------
+    name : of the verdict in results
+    genuine : ``COLUMN=VALUE``; the other labelled rows are known fakes
+    components : a number of principal components, or "all" channels
+    kennard_stone : train on this many genuine samples, and test on all other rows
+    """
+
+    name: str
+    genuine: str | None = None
+    false_reject: float = 0.05
+    components: int | str | None = None
+    kennard_stone: int | None = None
+
+    METHODS = TITLES
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.components and self.method_names == ["auto"]:
+            raise InputError(
+                f"{option('components')} does not apply to {option('method', 'auto')}; "
+                "name another method"
+            )
+
+    @property
+    def rule(self) -> GenuineRule:
+        return GenuineRule(self.genuine)
+
+    def relevant(self, scans: Spectra) -> Spectra:
+        return self.rule.labelled(product_scans(scans, self.product, self.genuine))
+
+    def study(self, data: Dataset, test: Dataset | None) -> Study[Comparison]:
+        rule, methods = self.rule, [self._method(name, data) for name in self.method_names]
+        self._require_genuine(data)
+        if self.kennard_stone:
+            if test is not None:
+                both = f"{option('test')} and {option('kennard_stone')}"
+                raise InputError(f"{both} each give a test set; use one of them")
+            data, test = _split_kennard_stone(data, rule.is_genuine(data.scans), self.kennard_stone)
+            self._require_genuine(data)
+        is_genuine = rule.is_genuine(data.scans)
+        screened = screen_scans(data.take(is_genuine), self.seed)
+        data = data.take(np.isin(data.rows, screened.data.rows) | (~is_genuine & data.usable))
+        self._require_genuine(data)
+
+        is_genuine = rule.is_genuine(data.scans)
+        n_folds = self.folds or (10 if data.n_samples <= 150 else 5)
+        plan = {GROUPED: grouped_folds(data.groups, n_folds, self.seed)}
+        examples = Examples(data.absorbance, is_genuine, data.groups, data.repeats)
+        stage = OutputStage(_GUARD_WIDENING * limits_from(screened.distances))
+        outcomes = []
+        for trial in run_trials(examples, dict.fromkeys(methods, plan)):
+            held_out, tested = Outcome(trial.held_out[GROUPED], is_genuine, data.repeats), None
+            if test is not None:
+                model = GuardedModel([trial.fitted], screened.guard, stage)
+                outputs = model.outputs(test.absorbance)
+                tested = Outcome.of(outputs, rule.is_genuine(test.scans), test.repeats)
+            outcomes.append(MethodOutcome(trial.method, trial.fitted, held_out, tested))
+
+        chosen = outcomes[0]
+        card = base_card("authenticity", data, self.method, screened.suspects)
+        card["instrument"] = screened.data.instruments
+        card["authenticity"] = self._card_entry(chosen)
+        sets = {"held out": chosen.held_out, "test": chosen.tested}
+        rows = [[name, *row] for name, outcome in sets.items() if outcome for row in outcome.rows()]
+        return Study(
+            data,
+            GuardedModel([chosen.scorer], screened.guard, stage),
+            card,
+            screened.suspects,
+            Summary(["set", "figure", *RATE_COLUMNS], rows),
+            Comparison(rule, test, outcomes),
+        )
+
+    def _card_entry(self, chosen: MethodOutcome) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "genuine": self.genuine,
+            "false_reject_rate": self.false_reject,
+            "settings": chosen.scorer.settings,
+            **chosen.held_out.figures(),
+            "test": chosen.tested and chosen.tested.figures(),
+        }
+
+    def _method(self, name: str, data: Dataset) -> OneClassMethod:
+        size = str(self.components or (3 if name == "simca" else 2))
+        if not (size.isdecimal() and int(size) > 0) and (size != "all" or name == "simca"):
+            asked = option("components", self.components)
+            raise InputError(f"{asked}: give a number (or all, but not for simca)")
+        n_components = None if size == "all" else int(size)
+        recipes = tuple(self.preprocess)
+        return OneClassMethod(
+            name, data.wavelengths_nm, recipes, n_components, self.false_reject, self.seed
+        )
+
+    def _require_genuine(self, data: Dataset) -> None:
+        scans, rate = data.scans, self.false_reject
+        genuine = data.take(self.rule.is_genuine(scans))
+        if not len(genuine):
+            values = listing(cells(scans, self.rule.column))
+            raise InputError(
+                f"{scans.origin}: no row has {self.genuine}; that column holds: {values}"
+            )
+        n, needed = n_groups(genuine.groups), max(MIN_SAMPLES, samples_needed(rate))
+        if n >= needed:
+            return
+        merged = f" (ids like X_1 and X_2 count once, but not with {option('group', 'sample')})"
+        lowest_rate = float(np.ceil(100 / (n + 1)) / 100)
+        raise InputError(
+            f"{scans.origin}: a false-reject rate of {rate * 100:g}% needs at least {needed} "
+            f"independent genuine samples, and there are {n}"
+            + (merged if n < len(set(genuine.samples)) else "")
+            + "; scan more samples"
+            + (f", or pass {option('false_reject', lowest_rate)}" if n >= MIN_SAMPLES else "")
+        )
+
+
+def _split_kennard_stone(data: Dataset, is_genuine: Mask, n_train: int) -> tuple[Dataset, Dataset]:
+    """Train on the ``n_train`` genuine samples that span the class; test on all other rows."""
+    genuine = data.take(is_genuine).without_unusable()[0]
+    spectra = group_means(SNV().fit_transform(genuine.absorbance), genuine.groups)
+    chosen = np.unique(genuine.groups)[kennard_stone(spectra, n_train)]
+    train = np.isin(data.groups, chosen) & is_genuine
+    if not (test := ~train & data.usable).any():
+        asked = option("kennard_stone", n_train)
+        raise InputError(f"{asked} leaves no sample to test on; ask for fewer")
+    return data.take(train), data.take(test)

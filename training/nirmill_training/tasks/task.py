@@ -1,0 +1,131 @@
+"""What every kind of model shares on the way from scans to a validated model."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+from nirmill_agent.csv_table import Cell
+from nirmill_agent.model import Card
+from nirmill_drivers.arrays import Floats
+from nirmill_drivers.audience import note
+from nirmill_drivers.errors import InputError
+from nirmill_drivers.spectra import Spectra
+from nirmill_training.data.dataset import Dataset, Suspect, product_scans, training_axis
+from nirmill_training.model_file.guarded import GuardedModel
+from nirmill_training.model_file.writing import export, seen_in_training, training_record
+from nirmill_training.validation.guards import least_spread, usable
+
+Details = TypeVar("Details")
+
+_MOST_SUSPECTS_NOTED = 12
+
+
+class NoSkillError(InputError):
+    """The spectra predict no better than a constant answer does."""
+
+
+class Summary(NamedTuple):
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+
+
+@dataclass(frozen=True)
+class Study(Generic[Details]):
+    """A validated model.
+
+    Attributes
+    ----------
+    data : the rows that it learnt from
+    details : what the report of its kind shows
+    notes : remarks on the figures, for the user and the report
+    """
+
+    data: Dataset
+    model: GuardedModel
+    card: Card
+    suspects: list[Suspect]
+    summary: Summary
+    details: Details
+    notes: Sequence[str] = ()
+
+    def export(self) -> bytes:
+        """Return the model file."""
+        return export(self.model, self.card, self.data.absorbance)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task(ABC):
+    """A kind of model, with the user's options. Creating one checks those that need no data."""
+
+    method: str = "auto"
+    compare: Sequence[str] = ()
+    preprocess: Sequence[str] = ()
+    range: str | None = None
+    group: str | None = None
+    product: str | None = None
+    folds: int | None = None
+    seed: int = 0
+
+    METHODS: ClassVar[Mapping[str, Any]]
+    #: The method that is always validated beside the chosen one.
+    BASELINE: ClassVar[tuple[str, ...]] = ()
+
+    def __post_init__(self) -> None:
+        if unknown := [name for name in self.method_names if name not in self.METHODS]:
+            known = ", ".join(self.METHODS)
+            raise InputError(f"there is no method '{unknown[0]}'; choose from {known}")
+
+    @property
+    def method_names(self) -> list[str]:
+        """The chosen method, then those to compare it with."""
+        others = self.METHODS if "all" in self.compare else self.compare
+        return list(dict.fromkeys([self.method, *others, *self.BASELINE]))
+
+    def run(self, scans: Spectra, test: Spectra | None = None) -> Study[Any]:
+        """Screen, fit and validate; ``test`` holds independent samples to report on."""
+        scans = self.relevant(scans)
+        axis = training_axis(scans, self.range)
+        data = self.dataset(scans, axis, self.group)
+        test_data, left_out = None, list[str]()
+        if test is not None:
+            test_data, left_out = _independent(self.dataset(self.relevant(test), axis, None), data)
+        note(f"Training on {len(data)} scans of {data.n_samples} samples.")
+        study = self.study(data, test_data)
+        study = replace(study, notes=[*left_out, *study.notes])
+        _note_suspects(study.suspects)
+        for line in study.notes:
+            note(line)
+        return study
+
+    def relevant(self, scans: Spectra) -> Spectra:
+        """Keep the scans that this kind of model can learn from."""
+        return product_scans(scans, self.product)
+
+    def dataset(self, scans: Spectra, wavelengths_nm: Floats, group: str | None) -> Dataset:
+        return Dataset.build(scans, wavelengths_nm, group=group)
+
+    @abstractmethod
+    def study(self, data: Dataset, test: Dataset | None) -> Study[Any]:
+        """Fit and validate. ``test`` has only usable scans of samples that are not in ``data``."""
+
+
+def _independent(test: Dataset, training: Dataset) -> tuple[Dataset | None, list[str]]:
+    learnt = training.with_lab_values() if training.targets else training
+    seen = seen_in_training(training_record(learnt), test)
+    unusable = ~usable(test.absorbance, least_spread(training.absorbance))
+    notes = [
+        f"The test leaves out {rows.sum()} test scans that {which}."
+        for rows, which in ((seen, "are in the training data"), (unusable, "are unusable"))
+        if rows.any()
+    ]
+    return None if (seen | unusable).all() else test.take(~(seen | unusable)), notes
+
+
+def _note_suspects(suspects: Sequence[Suspect]) -> None:
+    for suspect in sorted(suspects, key=lambda each: not each.left_out)[:_MOST_SUSPECTS_NOTED]:
+        note(suspect.notice)
+    if len(suspects) > _MOST_SUSPECTS_NOTED:
+        note(f"The report lists {len(suspects) - _MOST_SUSPECTS_NOTED} more such rows.")
