@@ -21,8 +21,7 @@ from nirmill_drivers.arrays import Floats, Mask
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import NirmillError
 from nirmill_training.data.dataset import Dataset, Suspect
-from nirmill_training.graph.converters import to_onnx
-from nirmill_training.model_file.guarded import GuardedModel
+from nirmill_training.model_file.guarded import GuardedModel, to_onnx
 from nirmill_training.validation.folds import sample_stems
 from nirmill_training.validation.guards import DISTANCES
 
