@@ -1,107 +1,127 @@
-"""Checks a table of settings against a dataclass, so that every fault names its key."""
+"""Converts a table of settings with msgspec, and words each fault for whoever edits the file.
 
-import dataclasses
+msgspec's own messages leave out the keys of a mapping and let a dataclass ignore a misspelt key,
+so tables are converted from the inside out, one key at a time.
+"""
+
 import difflib
 import math
 import types
 import typing
 from collections.abc import Mapping
-from enum import Enum
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, TypeVar
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect
 
 from nirmill_drivers.errors import InputError
 
 _Settings = TypeVar("_Settings")
-_KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text in quotes"}
+_KINDS: dict[type, str] = {
+    inspect.BoolType: "true or false",
+    inspect.IntType: "a whole number",
+    inspect.FloatType: "a number",
+    inspect.StrType: "text in quotes",
+    inspect.CustomType: "a path in quotes",
+    inspect.ListType: "a list in [brackets]",
+    inspect.VarTupleType: "a list in [brackets]",
+}
 
 
-class Between(NamedTuple):
+def Between(least: float, most: float | None = None) -> msgspec.Meta:
     """Inclusive bounds on a number: ``Annotated[int, Between(1, 64)]``."""
-
-    least: float
-    most: float = math.inf
+    return msgspec.Meta(ge=least, le=most)
 
 
 def parse_options(
     shape: type[_Settings], table: object, section: str, base_dir: Path = Path()
 ) -> _Settings:
-    """Build the dataclass ``shape`` from the TOML table called ``section``.
+    """Build ``shape``, a dataclass or a msgspec Struct, from the TOML table called ``section``.
 
-    Fields may be bool, int, float, str, Path (relative to ``base_dir``), Literal, Enum, Any,
-    ``X | None``, ``list[X]``, ``tuple[X, ...]``, ``dict[str, X]`` or further dataclasses.
+    Fields may be of any type that msgspec converts, or a `Path`, which starts from ``base_dir``.
+    A ``__post_init__`` may raise `ValueError`.
+
+    Raises
+    ------
+    InputError
+        Naming the key. What stands in place of text or of a table may be a password, and is
+        never quoted.
     """
-    table = _require(table, Mapping, section, "a table")
-    fields = {field.name: field for field in dataclasses.fields(typing.cast(Any, shape))}
+    settings: _Settings = _convert(shape, table, section, base_dir)
+    return settings
+
+
+def _convert(kind: Any, value: Any, key: str, base_dir: Path) -> Any:
+    if typing.get_origin(kind) in (typing.Union, types.UnionType):
+        # TOML has no null, so None is only ever a default.
+        kind, *others = (each for each in typing.get_args(kind) if each is not types.NoneType)
+        kind = typing.Union[kind, *others]
+    info = inspect.type_info(kind)
+    if isinstance(info, inspect.StructType | inspect.DataclassType) and isinstance(value, Mapping):
+        return _build(info, value, key, base_dir)
+    inner = typing.get_args(kind)
+    if isinstance(info, inspect.DictType) and isinstance(value, Mapping):
+        return {
+            name: _convert(inner[1], item, f"{key}.{name}", base_dir)
+            for name, item in value.items()
+        }
+    if isinstance(info, inspect.ListType) and isinstance(value, list):
+        return [_convert(inner[0], item, key, base_dir) for item in value]
+    try:
+        if isinstance(value, float) and not math.isfinite(value):
+            raise msgspec.ValidationError
+        return msgspec.convert(value, kind, dec_hook=lambda _, text: _path(text, base_dir))
+    except msgspec.ValidationError:
+        raise InputError(f"{key} must be {_wanted(info, value)}") from None
+
+
+def _build(
+    info: inspect.StructType | inspect.DataclassType,
+    table: Mapping[str, Any],
+    section: str,
+    base_dir: Path,
+) -> Any:
+    fields = {field.encode_name: field for field in info.fields}
+    prefix = f"{section}." if section else ""
     for key in table:
         if key not in fields:
             close = difflib.get_close_matches(key, fields, n=1)
             remedy = f"did you mean '{close[0]}'?" if close else f"use {', '.join(fields)}"
-            raise InputError(f"{_dotted(section, key)} is not a known key; {remedy}")
+            raise InputError(f"{prefix}{key} is not a known key; {remedy}")
+    kinds, values = typing.get_type_hints(info.cls, include_extras=True), {}
     for key, field in fields.items():
-        if key not in table and field.default is field.default_factory is dataclasses.MISSING:
-            raise InputError(f"{_dotted(section, key)} is missing; add it")
-    kinds = typing.get_type_hints(shape, include_extras=True)
-    values = {key: _parse(kinds[key], table[key], _dotted(section, key), base_dir) for key in table}
+        if key in table:
+            values[field.name] = _convert(kinds[field.name], table[key], prefix + key, base_dir)
+        elif field.required:
+            raise InputError(f"{prefix}{key} is missing; add it")
     try:
-        return shape(**values)
-    except InputError as error:
+        return info.cls(**values)
+    except ValueError as error:
         raise InputError(f"{section}: {error}" if section else str(error)) from None
 
 
-def _dotted(section: str, key: str) -> str:
-    return f"{section}.{key}" if section else key
+def _path(text: object, base_dir: Path) -> Path:
+    if not isinstance(text, str) or not text or "\0" in text:
+        raise TypeError
+    return base_dir / Path(text).expanduser()
 
 
-def _parse(kind: Any, value: Any, key: str, base_dir: Path) -> Any:
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin is Annotated:
-        return _bounded(_parse(arguments[0], value, key, base_dir), arguments[1], key)
-    if origin in (typing.Union, types.UnionType):
-        return _parse(arguments[0], value, key, base_dir)
-    if origin is Literal:
-        return _chosen(value, arguments, key)
-    if origin in (list, tuple):
-        items = _require(value, list, key, "a list in [brackets]")
-        return origin(_parse(arguments[0], item, key, base_dir) for item in items)
-    if origin in (dict, Mapping):
-        items = _require(value, Mapping, key, "a table").items()
-        return {name: _parse(arguments[1], item, f"{key}.{name}", base_dir) for name, item in items}
-    return _parse_single(kind, value, key, base_dir)
-
-
-def _parse_single(kind: Any, value: Any, key: str, base_dir: Path) -> Any:
-    if kind is Any:
-        return value
-    if kind is Path:
-        if not _require(value, str, key, "a path in quotes") or "\0" in value:
-            raise InputError(f"{key} must be a path, not {value!r}")
-        return base_dir / Path(value).expanduser()
-    if dataclasses.is_dataclass(kind):
-        return parse_options(typing.cast(Any, kind), value, key, base_dir)
-    if issubclass(kind, Enum):
-        return kind(_chosen(value, tuple(member.value for member in kind), key))
-    if kind is float and type(value) is int:
-        value = float(value)
-    if type(value) is not kind or (kind is float and not math.isfinite(value)):
-        raise InputError(f"{key} must be {_KINDS[kind]}, not {value!r}")
-    return value
-
-
-def _require(value: object, kind: type, key: str, described: str) -> Any:
-    if not isinstance(value, kind):
-        raise InputError(f"{key} must be {described}, not {value!r}")
-    return value
-
-
-def _chosen(value: object, choices: tuple[object, ...], key: str) -> object:
-    if not any(type(value) is type(choice) and value == choice for choice in choices):
-        raise InputError(f"{key} must be one of {', '.join(map(repr, choices))}, not {value!r}")
-    return value
-
-
-def _bounded(value: float, bounds: Between, key: str) -> float:
-    if not bounds.least <= value <= bounds.most:
-        most = "" if math.isinf(bounds.most) else f" and at most {bounds.most:g}"
-        raise InputError(f"{key} must be at least {bounds.least:g}{most}, not {value:g}")
-    return value
+def _wanted(info: inspect.Type, value: object) -> str:
+    """Say what belongs in place of ``value``."""
+    if isinstance(info, inspect.VarTupleType) and isinstance(value, list):
+        return f"a list of which each is {_wanted(info.item_type, value)}"
+    wanted = _KINDS.get(type(info), "a table")
+    if isinstance(info, inspect.LiteralType):
+        wanted = f"one of {', '.join(map(repr, info.values))}"
+    elif isinstance(info, inspect.EnumType):
+        wanted = f"one of {', '.join(repr(member.value) for member in info.cls)}"
+    elif isinstance(info, inspect.IntType | inspect.FloatType):
+        ends = {"at least": info.ge, "above": info.gt, "at most": info.le, "below": info.lt}
+        bounds = " and ".join(f"{word} {end:g}" for word, end in ends.items() if end is not None)
+        kinds = (int, float) if isinstance(info, inspect.FloatType) else (int,)
+        is_number = type(value) in kinds and math.isfinite(typing.cast(float, value))
+        wanted = bounds if is_number and bounds else wanted
+    elif wanted in ("a table", "text in quotes"):
+        return wanted
+    return f"{wanted}, not {value!r}"

@@ -31,7 +31,7 @@ def _run(arguments: list[str]) -> None:
         match arguments:
             case ["run", file] if not file.startswith("-"):
                 # With no options to parse, the daemon is spared the parser's 3.6 MiB.
-                load("nirmill_agent.station.launch:launch")(file)
+                load("nirmill_agent.station.daemon:launch")(file)
             case _:
                 load("nirmill.cli.parser:run_command")(arguments)
     finally:

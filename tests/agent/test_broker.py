@@ -19,7 +19,9 @@ from nirmill_agent.mqtt import (
     TooLargeError,
     Will,
 )
+from nirmill_agent.mqtt.settings import BrokerTable
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.options import parse_options
 from tests.support.mosquitto import Subscriber
 from tests.support.tools import free_port, wait_until
 
@@ -165,7 +167,7 @@ def test_an_absent_or_foreign_server_is_named(connect):
         ({"url": ELSEWHERE, "password": SECRET}, "needs a username"),
         ({"url": ELSEWHERE, "username": "a", "password_env": SECRET}, "is not set"),
         ({"url": ELSEWHERE, "username": "a", "password_file": "absent"}, "cannot read"),
-        ({"url": ELSEWHERE, "passwd": SECRET}, "unknown key mqtt.passwd"),
+        ({"url": ELSEWHERE, "passwd": SECRET}, "mqtt.passwd is not a known key"),
         ({"url": ELSEWHERE, "password": [SECRET]}, "mqtt.password must be text"),
         ({"url": ELSEWHERE, "ca_file": "ca.pem"}, "use mqtts://"),
         ({"url": "mqtts://localhost", "ca_file": "absent.pem"}, "absent.pem"),
@@ -173,7 +175,7 @@ def test_an_absent_or_foreign_server_is_named(connect):
 )
 def test_unsafe_or_mistaken_settings_are_refused_without_the_password(table, complaint, tmp_path):
     with pytest.raises(InputError, match=complaint) as refusal:
-        BrokerSettings.from_table(table, tmp_path)
+        parse_options(BrokerTable, table, "mqtt", tmp_path)
     assert SECRET not in str(refusal.value)
 
 
@@ -182,7 +184,7 @@ def test_a_password_comes_from_a_file_or_the_environment_and_stays_hidden(tmp_pa
     monkeypatch.setenv("NIRMILL_MQTT_PASSWORD", SECRET)
     for source in ({"password_file": "secret"}, {}):
         table = {"url": ELSEWHERE, "username": "a", "allow_clear_password": True, **source}
-        settings = BrokerSettings.from_table(table, tmp_path)
+        settings = parse_options(BrokerTable, table, "mqtt", tmp_path)
         assert settings.password == SECRET
         assert SECRET not in repr(settings)
-    assert BrokerSettings.from_table({"url": ELSEWHERE}, tmp_path).password is None
+    assert parse_options(BrokerTable, {"url": ELSEWHERE}, "mqtt").password is None

@@ -167,7 +167,7 @@ def test_another_configuration_never_replaces_the_one_in_use(pi):
     [
         ("deploy/pins.txt", "absent==1"),
         ("agent/nirmill_agent/station/catalog.py", "Catalog = lambda _: exit('a refused model')"),
-        ("agent/nirmill_agent/station/launch.py", "raise SystemExit('a faulty release')"),
+        ("agent/nirmill_agent/station/daemon.py", "raise SystemExit('a faulty release')"),
     ],
     ids=["cannot be built", "refuses the files", "does not start"],
 )
@@ -181,7 +181,7 @@ def test_a_failed_upgrade_leaves_the_working_installation(pi, file, fault):
     assert "the installed version stays in use" in done.stderr
     assert (pi.kept(), pi.releases()) == before
     was_tried = "a faulty release" in done.stderr
-    assert was_tried == file.endswith("launch.py") == (pi.unit("MainPID") != process)
+    assert was_tried == file.endswith("daemon.py") == (pi.unit("MainPID") != process)
     assert pi.unit("ActiveState", "nirmill-hub") == "active"
 
 

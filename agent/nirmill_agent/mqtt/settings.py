@@ -3,10 +3,8 @@
 import ipaddress
 import os
 import ssl
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
 from urllib.parse import urlsplit
 
 from nirmill_drivers.errors import InputError
@@ -14,13 +12,6 @@ from nirmill_drivers.errors import InputError
 PASSWORD_VARIABLE = "NIRMILL_MQTT_PASSWORD"
 
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
-_FILE_KEYS = ("ca_file", "cert_file", "key_file", "password_file")
-_KEYS = {
-    **dict.fromkeys(("url", "username", "password", "password_env", *_FILE_KEYS), str),
-    "allow_clear_password": bool,
-    "keepalive_s": int,
-}
-_TYPE_NAMES = {str: "text in quotes", bool: "true or false", int: "a whole number"}
 
 
 def is_loopback(host: str) -> bool:
@@ -77,28 +68,6 @@ class BrokerSettings:
                 "set allow_clear_password = true (--mqtt-allow-clear-password)"
             )
 
-    @classmethod
-    def from_table(cls, table: Mapping[str, Any], folder: Path) -> Self:
-        """Read an ``[mqtt]`` table, whose paths are relative to ``folder``."""
-        for key, value in table.items():
-            if key not in _KEYS:
-                raise InputError(f"unknown key mqtt.{key}; the keys are {', '.join(_KEYS)}")
-            if type(value) is not _KEYS[key]:
-                raise InputError(f"mqtt.{key} must be {_TYPE_NAMES[_KEYS[key]]}")
-        if "url" not in table:
-            raise InputError('mqtt.url is missing; for example url = "mqtt://127.0.0.1:1883"')
-        if sum(key.startswith("password") for key in table) > 1:
-            raise InputError("give only one of mqtt.password, password_file and password_env")
-        values = {
-            key: folder / value if key in _FILE_KEYS else value for key, value in table.items()
-        }
-        file, variable = values.pop("password_file", None), values.pop("password_env", None)
-        if "password" not in values and (file or variable or "username" in values):
-            values["password"] = read_secret(file, variable or PASSWORD_VARIABLE)
-            if variable and values["password"] is None:
-                raise InputError("the variable that mqtt.password_env names is not set")
-        return cls(**values)
-
     @property
     def uses_tls(self) -> bool:
         return urlsplit(self.url).scheme == "mqtts"
@@ -136,3 +105,21 @@ class BrokerSettings:
                     f"key, in {self.key_file or 'the same file'} ({error})"
                 ) from None
         return context
+
+
+@dataclass(frozen=True)
+class BrokerTable(BrokerSettings):
+    """An ``[mqtt]`` table, whose password may also lie in a file or in the environment."""
+
+    password_file: Path | None = None
+    password_env: str | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        file, variable = self.password_file, self.password_env
+        if [self.password, file, variable].count(None) < 2:
+            raise InputError("give only one of password, password_file and password_env")
+        if self.password is None and (file or variable or self.username is not None):
+            object.__setattr__(self, "password", read_secret(file, variable or PASSWORD_VARIABLE))
+            if variable and self.password is None:
+                raise InputError("the variable that password_env names is not set")
+        super().__post_init__()

@@ -3,8 +3,9 @@
 import math
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 from typing import Literal
+
+import msgspec
 
 from nirmill_agent.model import Value
 from nirmill_agent.protocol.results import Bounds, Findings, Outcome
@@ -12,8 +13,7 @@ from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
 
 
-@dataclass(frozen=True)
-class Limit:
+class Limit(msgspec.Struct, frozen=True, omit_defaults=True):
     """Inclusive bounds on a value, or the classes of which a sample must be one.
 
     With ``decide="value"`` the plain value or the likeliest class decides, not the interval or
@@ -37,15 +37,7 @@ class Limit:
     @property
     def bounds(self) -> Bounds:
         """This limit as messages state it."""
-        stated = Bounds()
-        if self.min is not None:
-            stated["min"] = self.min
-        if self.max is not None:
-            stated["max"] = self.max
-        if self.decide == "value":
-            stated["decide"] = self.decide
-        if self.classes:
-            stated["classes"] = list(self.classes)
+        stated: Bounds = msgspec.json.decode(msgspec.json.encode(self))
         return stated
 
     @property

@@ -6,19 +6,11 @@ from typing import Any
 
 import msgspec
 
-from nirmill_agent.protocol.commands import (
-    CorrectCommand,
-    LabelCommand,
-    Receipt,
-    ReferenceCommand,
-    ReplayCommand,
-    Reply,
-    ScanCommand,
-)
+from nirmill_agent.protocol.command_table import COMMANDS
+from nirmill_agent.protocol.commands import Receipt, Reply
 from nirmill_agent.protocol.events import Event
 from nirmill_agent.protocol.health import Health, Status
 from nirmill_agent.protocol.lots import Lot
-from nirmill_agent.protocol.push import ChunkCommand, PushCommand
 from nirmill_agent.protocol.results import Result, Spectrum
 
 FOLDER = Path(__file__).parent
@@ -34,13 +26,7 @@ SHAPES: dict[str, type] = {
     "event": Event,
     "receipt": Receipt,
     "reply": Reply,
-    "cmd-replay": ReplayCommand,
-    "cmd-scan": ScanCommand,
-    "cmd-label": LabelCommand,
-    "cmd-reference": ReferenceCommand,
-    "cmd-correct": CorrectCommand,
-    "cmd-push": PushCommand,
-    "cmd-chunk": ChunkCommand,
+    **{f"cmd-{name}": command.shape for name, command in COMMANDS.items()},
 }
 
 

@@ -1,7 +1,6 @@
 """Puts a station together and runs it until it is told to stop.
 
-One scan goes instrument -> optics -> judge -> recorder -> journal -> publisher. All of that
-but the driver and the network runs on one event loop, so nothing needs a lock.
+Everything but the driver and the network runs on one event loop, so nothing needs a lock.
 """
 
 import asyncio
@@ -10,13 +9,15 @@ import signal
 import socket
 from contextlib import closing, suppress
 from dataclasses import replace
+from pathlib import Path
 
 from nirmill_agent.protocol.wire import Origin
 from nirmill_agent.station.acquisition.barcode import read_barcodes
 from nirmill_agent.station.acquisition.instrument import GRACE_S
 from nirmill_agent.station.analysis.catalog import Catalog, require_fit
-from nirmill_agent.station.config.settings import StationConfig
+from nirmill_agent.station.config.settings import StationConfig, load_config
 from nirmill_agent.station.control.commands import Commands
+from nirmill_agent.station.control.installer import Installer
 from nirmill_agent.station.control.server import occupy, serve
 from nirmill_agent.station.journal.journal import Journal
 from nirmill_agent.station.journal.lineage import begin_run
@@ -33,8 +34,11 @@ log = logging.getLogger(__name__)
 _OTHER_CALLS_PER_ROUND = 4
 
 
-def run_station(config: StationConfig) -> None:
-    asyncio.run(_run_until_signal(config))
+def launch(file: Path | str, verbose: bool = False) -> None:
+    """Run the station that ``file`` configures, until SIGTERM or SIGINT."""
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("nirmill_agent").setLevel(logging.DEBUG if verbose else logging.INFO)
+    asyncio.run(_run_until_signal(load_config(Path(file))))
 
 
 async def _run_until_signal(config: StationConfig) -> None:
@@ -84,18 +88,20 @@ async def _require_fitting_models(parts: Parts) -> None:
 
 
 async def _serve(parts: Parts, listener: socket.socket) -> None:
-    config, commands = parts.config, Commands(parts)
-    uplink = Uplink(config.broker, parts, commands) if config.broker else None
+    config = parts.config
+    installer = Installer(config, parts.catalog, parts.optics, parts.journal, parts.alarms)
+    commands = Commands(parts, installer)
+    uplink = Uplink(config.mqtt, parts, commands) if config.mqtt else None
     calls = config.scan.repeats + _OTHER_CALLS_PER_ROUND
     watchdog = Watchdog(longest_round_s=calls * (config.scan.timeout_s + GRACE_S))
-    upkeep = Upkeep(parts, watchdog, uplink.send_health if uplink else lambda: None)
+    upkeep = Upkeep(parts, installer, watchdog, uplink.send_health if uplink else lambda: None)
     try:
         async with asyncio.TaskGroup() as tasks:
             if uplink:
                 tasks.create_task(uplink.run())
                 await uplink.first_contact()
-            parts.installer.record_changes()
-            tasks.create_task(parts.scanner.run(watchdog.note_progress))
+            installer.record_changes()
+            tasks.create_task(parts.pipeline.run(watchdog.note_progress))
             tasks.create_task(serve(listener, commands))
             tasks.create_task(upkeep.run())
             if config.barcode:

@@ -4,7 +4,7 @@ import time
 
 from nirmill_agent.protocol.health import Health, Holding, InstrumentState, Product
 from nirmill_agent.protocol.wire import timestamp
-from nirmill_agent.station.analysis.catalog import Catalog, bounds_of
+from nirmill_agent.station.analysis.catalog import Catalog
 from nirmill_agent.station.clock import is_synced
 from nirmill_agent.station.parts import Parts
 
@@ -31,8 +31,8 @@ def health_of(parts: Parts) -> Health:
         ],
         backlog=parts.backlog.size,
         receipts=parts.receipts.of(current.id),
-        disk=parts.scanner.disk.state,
-        scanning=parts.scanner.is_scanning,
+        disk=parts.disk.state,
+        scanning=parts.pipeline.is_scanning,
         trigger=config.scan.trigger,
         remote_commands=config.remote_commands,
         products={name: _product(parts.catalog, name) for name in config.products},
@@ -47,7 +47,7 @@ def health_of(parts: Parts) -> Health:
             lamp_since=lamp_since,
         ),
         references=optics.references.states(optics.temperature_c),
-        check_cell=parts.scanner.chart.state,
+        check_cell=parts.pipeline.chart.state,
         push_counter=parts.catalog.state.counter,
         alarms=list(parts.alarms.standing.values()),
     )
@@ -72,7 +72,7 @@ class Heartbeat:
 def _product(catalog: Catalog, name: str) -> Product:
     return Product(
         models=[slot.describe(slot_name) for slot_name, slot in catalog.slots[name].items()],
-        limits={target: bounds_of(limit) for target, limit in catalog.limits(name).items()},
+        limits={target: limit.bounds for target, limit in catalog.limits(name).items()},
     )
 
 

@@ -7,18 +7,17 @@ from nirmill_agent.station.acquisition.instrument import Instrument
 from nirmill_agent.station.acquisition.labels import Labels
 from nirmill_agent.station.acquisition.optics import Optics
 from nirmill_agent.station.acquisition.references import References
-from nirmill_agent.station.acquisition.scanner import Scanner
+from nirmill_agent.station.acquisition.sampler import Sampler
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.analysis.catalog import Catalog
 from nirmill_agent.station.analysis.check_cell import CheckChart
-from nirmill_agent.station.analysis.recorder import Recorder
 from nirmill_agent.station.clock import Clock
 from nirmill_agent.station.config.settings import StationConfig
-from nirmill_agent.station.control.installer import Installer
 from nirmill_agent.station.journal.disk import DiskKeeper
 from nirmill_agent.station.journal.journal import Journal
 from nirmill_agent.station.journal.receipts import Receipts
 from nirmill_agent.station.outputs.mqtt.backlog import Backlog
+from nirmill_agent.station.pipeline import Pipeline
 from nirmill_drivers.driver import Driver
 
 
@@ -31,10 +30,10 @@ class Parts:
     clock: Clock
     receipts: Receipts
     backlog: Backlog
+    disk: DiskKeeper
     optics: Optics
     labels: Labels
-    scanner: Scanner
-    installer: Installer
+    pipeline: Pipeline
 
 
 def assemble(
@@ -46,20 +45,13 @@ def assemble(
 ) -> Parts:
     alarms = Alarms(journal)
     receipts = Receipts(journal, config.storage.consumers)
+    disk = DiskKeeper(journal, receipts, alarms, config.storage)
     instrument = Instrument(driver, replace_driver, config.scan.timeout_s, alarms)
     references = References(journal, alarms, config.references)
     optics = Optics(instrument, references, journal.store, alarms, config)
     labels = Labels(config, journal.store, alarms)
-    scanner = Scanner(
-        config.scan,
-        optics,
-        labels,
-        Recorder(journal, catalog, optics, alarms, config.driver),
-        DiskKeeper(journal, receipts, alarms, config.storage),
-        catalog,
-        CheckChart(journal, alarms),
-        alarms,
-    )
+    sampler = Sampler(config.scan, optics, labels, alarms)
+    chart = CheckChart(journal, alarms)
     return Parts(
         config=config,
         catalog=catalog,
@@ -68,8 +60,8 @@ def assemble(
         clock=Clock(),
         receipts=receipts,
         backlog=Backlog(journal, receipts, config.storage.backlog_per_s),
+        disk=disk,
         optics=optics,
         labels=labels,
-        scanner=scanner,
-        installer=Installer(config, catalog, optics, journal, alarms),
+        pipeline=Pipeline(config, optics, labels, sampler, catalog, chart, journal, disk, alarms),
     )

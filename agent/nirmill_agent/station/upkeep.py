@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from nirmill_agent.station.control.installer import Installer
 from nirmill_agent.station.journal.lineage import begin_run
 from nirmill_agent.station.journal.store import StorageError
 from nirmill_agent.station.parts import Parts
@@ -20,6 +21,7 @@ class Upkeep:
     def __init__(
         self,
         parts: Parts,
+        installer: Installer,
         watchdog: Watchdog,
         send_health: Callable[[], object],
     ) -> None:
@@ -37,8 +39,8 @@ class Upkeep:
             (_SAVE_S, self._journal.store.save),
             (_SAVE_S, self.remember),
             (_SAVE_S, self._journal.store.restore_reserve),
-            (_SAVE_S, parts.installer.record_changes),
-            (_SAVE_S, parts.installer.drop_abandoned),
+            (_SAVE_S, installer.record_changes),
+            (_SAVE_S, installer.drop_abandoned),
             (_TREND_S, self._record_trend),
         ]
 

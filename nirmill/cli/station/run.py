@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from nirmill_agent.station.launch import launch
+from nirmill_agent.station.daemon import launch
 
 
 def run(

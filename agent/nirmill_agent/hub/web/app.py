@@ -25,7 +25,8 @@ from nirmill_agent.hub.web import history, pages, streams
 from nirmill_agent.hub.web.fleet import Station
 from nirmill_agent.hub.web.guard import Guard, Sessions
 from nirmill_agent.hub.web.process import Setup
-from nirmill_agent.hub.web.remote import COMMANDS, Remote
+from nirmill_agent.hub.web.remote import Remote
+from nirmill_agent.protocol.command_table import COMMANDS
 from nirmill_agent.records.tables import reading
 from nirmill_drivers.errors import InputError
 
@@ -112,7 +113,7 @@ class _Site:
 
     async def _command(self, request: Request) -> Response:
         name = request.path_params["command"]
-        if name not in COMMANDS:
+        if name not in COMMANDS or not COMMANDS[name].is_operators:
             raise HTTPException(404)
         try:
             arguments = msgspec.json.decode(await _body(request), type=dict[str, Any])

@@ -8,23 +8,14 @@ from typing import Any, NamedTuple
 from nirmill_agent.hub.web import wording
 from nirmill_agent.hub.web.fleet import Station
 from nirmill_agent.mqtt import Acknowledged, BrokerSettings, Event, Link, Message, Subscription
+from nirmill_agent.protocol.command_table import COMMANDS
 from nirmill_agent.protocol.commands import (
-    CorrectCommand,
-    LabelCommand,
-    ReferenceCommand,
     Reply,
-    ScanCommand,
     new_command,
 )
 from nirmill_agent.protocol.results import Result
 from nirmill_agent.protocol.wire import MessageError, Topic, decode, encode
 
-COMMANDS: dict[str, type] = {
-    "label": LabelCommand,
-    "scan": ScanCommand,
-    "reference": ReferenceCommand,
-    "correct": CorrectCommand,
-}
 # A scan that starts long after the button was pressed may meet another sample.
 _EXPIRY_S = 25.0
 _REPLY_S = 90.0
@@ -46,7 +37,7 @@ class Remote:
             return Answer(False, station.why_no_commands)
         command = arguments | new_command(station.health, _EXPIRY_S)
         try:
-            payload = encode(decode(encode(command), COMMANDS[name]))
+            payload = encode(decode(encode(command), COMMANDS[name].shape))
         except MessageError:
             return Answer(False, "Fill in each field, with at most 256 characters.")
         reply_topic = str(Topic(station.site, station.name, "reply", command["id"]))

@@ -5,8 +5,8 @@ import numpy as np
 from nirmill_agent.station.acquisition.instrument import Instrument
 from nirmill_agent.station.acquisition.presence import classify, distance_au
 from nirmill_agent.station.acquisition.references import References
+from nirmill_agent.station.acquisition.sample import Scans
 from nirmill_agent.station.alarms import Alarms
-from nirmill_agent.station.analysis.judge import Scans
 from nirmill_agent.station.config.settings import StationConfig
 from nirmill_agent.station.journal.store import Store
 from nirmill_drivers.arrays import Floats
@@ -73,7 +73,9 @@ class Optics:
         reading = await self._read(subject)
         if reading is None:
             raise InputError("the instrument gave no scan; try again")
-        return self.references.accept(subject, reading, self.temperature_c, new_lamp)
+        message = self.references.accept(subject, reading, self.temperature_c, new_lamp)
+        self.references.review(self.temperature_c)
+        return message
 
     async def read_sample(self, repeats: int) -> list[Reading]:
         """Return ``repeats`` readings, or none if the source has nothing new."""
@@ -104,6 +106,7 @@ class Optics:
             np.array(usable),
             serial=first.serial or (None if self.instrument.recorded else self.instrument.serial),
             simulated=bool(first.simulated or self.simulated),
+            reference=self.references.id,
             faults=faults,
             doubts=doubts,
         )

@@ -15,17 +15,12 @@ _WHITE_AU = 0.05
 _Scan = TypeVar("_Scan")
 
 
-def quantile(values: Floats, share: float = 0.5) -> float:
-    """Return the median, or the value at ``share``. numpy's own would load 1 MiB of modules."""
-    return float(np.sort(values)[int(share * len(values))])
-
-
 def classify(absorbance: Floats, empty_absorbance: float) -> View:
     """Tell what is on the window. A channel without any light is NaN."""
     darkness = np.nan_to_num(absorbance, nan=empty_absorbance + 1)
-    if quantile(darkness) > empty_absorbance:
+    if np.median(darkness) > empty_absorbance:
         return "empty"
-    return "white" if quantile(np.abs(darkness)) < _WHITE_AU else "sample"
+    return "white" if np.median(np.abs(darkness)) < _WHITE_AU else "sample"
 
 
 def distance_au(one: Floats, other: Floats) -> float:
@@ -55,7 +50,7 @@ class Presence(Generic[_Scan]):
             return None
         return (
             "something has been on the window for long; take it off and clean the window. If it "
-            f"is free, set scan.empty_absorbance below {quantile(self._still[-1][0]):.2f}"
+            f"is free, set scan.empty_absorbance below {np.median(self._still[-1][0]):.2f}"
         )
 
     def see(self, absorbance: Floats, scan: _Scan) -> list[_Scan]:

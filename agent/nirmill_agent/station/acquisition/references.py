@@ -8,7 +8,6 @@ import numpy as np
 from nirmill_agent.protocol.health import ReferenceState
 from nirmill_agent.protocol.wire import encode, timestamp
 from nirmill_agent.station import clock
-from nirmill_agent.station.acquisition.presence import quantile
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.config.settings import ReferenceConfig
 from nirmill_agent.station.journal.journal import Journal
@@ -209,7 +208,7 @@ class References:
         level = float(signal.mean() / before.mean())
         lit = (signal > 0) & (before > 0)
         change_au = np.log10(signal[lit] / before[lit])
-        low, high = quantile(change_au, 0.05), quantile(change_au, 0.95)
+        low, high = np.quantile(change_au, [0.05, 0.95])
         if abs(level - 1) <= self._config.max_change and high - low <= _MAX_SHAPE_CHANGE_AU:
             return None
         return (
@@ -220,8 +219,8 @@ class References:
 
 def _signal_to_noise(signal: Floats) -> float:
     # Light varies smoothly over the channels, so second differences hold little but noise.
-    noise = quantile(np.abs(np.diff(signal, 2))) if len(signal) > 2 else 0.0
-    return quantile(signal) / max(noise, 1e-12)
+    noise = float(np.median(np.abs(np.diff(signal, 2)))) if len(signal) > 2 else 0.0
+    return float(np.median(signal)) / max(noise, 1e-12)
 
 
 def _digest(content: object) -> str:

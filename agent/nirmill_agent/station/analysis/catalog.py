@@ -11,7 +11,6 @@ from nirmill_agent.model.archive import ModelFiles, outputs_of, sha256
 from nirmill_agent.model.card import Source
 from nirmill_agent.model.runtime import read_model_file
 from nirmill_agent.protocol.health import ActiveModel
-from nirmill_agent.protocol.results import Bounds
 from nirmill_agent.protocol.wire import encode
 from nirmill_agent.results.limits import Limit
 from nirmill_agent.station.config.settings import StationConfig
@@ -176,17 +175,6 @@ class Catalog:
         with replacing(self._state_path) as scratch:
             scratch.write_bytes(encode(state))
         self.state = state
-
-
-def bounds_of(limit: Limit) -> Bounds:
-    bounds = Bounds()
-    if limit.min is not None:
-        bounds["min"] = limit.min
-    if limit.max is not None:
-        bounds["max"] = limit.max
-    if limit.decide == "value":
-        bounds["decide"] = limit.decide
-    return bounds
 
 
 def require_fit(model: Model, identity: Identity | None) -> None:

@@ -1,13 +1,15 @@
 """The station's configuration, checked whole before anything starts."""
 
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from nirmill_agent.mqtt import BrokerSettings
+from msgspec import Struct, field
+from msgspec.structs import asdict
+
+from nirmill_agent.mqtt.settings import BrokerTable
 from nirmill_agent.protocol.signatures.verification import read_public_key
 from nirmill_agent.protocol.wire import is_name
-from nirmill_agent.results.limits import Limit
+from nirmill_agent.results.rules import Rules
 from nirmill_agent.station.config.file import read_toml
 from nirmill_drivers.driver import Context, Driver
 from nirmill_drivers.errors import InputError
@@ -15,10 +17,8 @@ from nirmill_drivers.instruments import create_driver
 from nirmill_drivers.options import Between, parse_options
 
 
-@dataclass(frozen=True)
-class ProductConfig:
+class ProductConfig(Rules, frozen=True, kw_only=True):
     models: list[Path]
-    limits: dict[str, Limit] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not self.models:
@@ -32,8 +32,7 @@ class ProductConfig:
         return {path.stem: path for path in self.models}
 
 
-@dataclass(frozen=True)
-class ScanConfig:
+class ScanConfig(Struct, frozen=True):
     trigger: Literal["interval", "presence", "command"] = "interval"
     every_s: Annotated[float, Between(0)] = 1.0
     timeout_s: Annotated[float, Between(0.1, 3600)] = 30.0
@@ -46,16 +45,14 @@ class ScanConfig:
     id_expires_s: Annotated[float, Between(0.1)] = 120.0
 
 
-@dataclass(frozen=True)
-class ReferenceConfig:
+class ReferenceConfig(Struct, frozen=True):
     max_age_s: Annotated[float, Between(0.1)] = 8 * 3600.0
     max_drift_c: Annotated[float, Between(0.1)] = 5.0
     max_change: Annotated[float, Between(0.001, 1)] = 0.1
     min_lamp_level: Annotated[float, Between(0, 1)] = 0.8
 
 
-@dataclass(frozen=True)
-class TemperatureConfig:
+class TemperatureConfig(Struct, frozen=True):
     min_c: float = 0.0
     max_c: float = 50.0
 
@@ -64,8 +61,7 @@ class TemperatureConfig:
             raise InputError("min_c must be below max_c")
 
 
-@dataclass(frozen=True)
-class StorageConfig:
+class StorageConfig(Struct, frozen=True):
     budget_mb: Annotated[float, Between(0.2, 1e9)] = 4000.0
     consumers: list[str] = field(default_factory=lambda: ["hub"])
     prune_unreceipted: bool = False
@@ -81,9 +77,8 @@ class StorageConfig:
             )
 
 
-@dataclass(frozen=True)
-class RolloutConfig:
-    public_keys: list[Path] = field(default_factory=list)
+class RolloutConfig(Struct, frozen=True):
+    public_keys: list[Path] = []
 
     def __post_init__(self) -> None:
         self.read_keys()
@@ -92,14 +87,12 @@ class RolloutConfig:
         return list(map(read_public_key, self.public_keys))
 
 
-@dataclass(frozen=True)
-class BarcodeConfig:
+class BarcodeConfig(Struct, frozen=True):
     port: Path
     baud: Annotated[int, Between(300, 4_000_000)] = 9600
 
 
-@dataclass(frozen=True)
-class _File:
+class _File(Struct, frozen=True):
     site: str
     station: str
     data_dir: Path
@@ -107,21 +100,19 @@ class _File:
     instrument: dict[str, Any]
     remote_commands: bool = False
     home_assistant: bool = False
-    scan: ScanConfig = field(default_factory=ScanConfig)
-    references: ReferenceConfig = field(default_factory=ReferenceConfig)
-    temperature: TemperatureConfig = field(default_factory=TemperatureConfig)
+    scan: ScanConfig = ScanConfig()
+    references: ReferenceConfig = ReferenceConfig()
+    temperature: TemperatureConfig = TemperatureConfig()
     storage: StorageConfig = field(default_factory=StorageConfig)
-    rollout: RolloutConfig = field(default_factory=RolloutConfig)
+    rollout: RolloutConfig = RolloutConfig()
     barcode: BarcodeConfig | None = None
-    mqtt: dict[str, Any] | None = field(default=None, repr=False)
+    mqtt: BrokerTable | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class StationConfig(_File):
-    """The file's keys, with its ``path`` and the checked ``[mqtt]`` table as ``broker``."""
+class StationConfig(_File, frozen=True, kw_only=True):
+    """The file's keys, and its ``path``."""
 
     path: Path
-    broker: BrokerSettings | None
 
     def __post_init__(self) -> None:
         _require_name("site", self.site)
@@ -153,14 +144,10 @@ class StationConfig(_File):
 
 def load_config(path: Path) -> StationConfig:
     """Raise `InputError`, naming file and key. The driver checks its own table when created."""
-    table, folder = read_toml(path), path.absolute().parent
+    table = read_toml(path)
     try:
-        # The general check would quote the value, and a misplaced URL may hold a password.
-        if not isinstance(table.get("mqtt", {}), dict):
-            raise InputError("mqtt must be a table: write [mqtt], and url = ... below it")
-        file = parse_options(_File, table, "", folder)
-        broker = None if file.mqtt is None else BrokerSettings.from_table(file.mqtt, folder)
-        return StationConfig(**vars(file), path=path, broker=broker)
+        file = parse_options(_File, table, "", path.absolute().parent)
+        return StationConfig(**asdict(file), path=path)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 

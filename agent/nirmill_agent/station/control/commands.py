@@ -4,6 +4,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from nirmill_agent.protocol.command_table import COMMANDS
 from nirmill_agent.protocol.commands import (
     Command,
     CorrectCommand,
@@ -20,6 +21,7 @@ from nirmill_agent.station.acquisition.labels import CHECK_CELL_ID, sample_id
 from nirmill_agent.station.control.answers import Answer, RefusalError
 from nirmill_agent.station.control.corrections import correct_sample
 from nirmill_agent.station.control.gate import Gate
+from nirmill_agent.station.control.installer import Installer
 from nirmill_agent.station.health import health_of
 from nirmill_agent.station.parts import Parts
 from nirmill_drivers.errors import InputError, NirmillError
@@ -28,17 +30,17 @@ log = logging.getLogger(__name__)
 
 
 class Commands:
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: Parts, installer: Installer) -> None:
         self._parts = parts
         self._gate = Gate(parts.journal.store, parts.clock, parts.config.remote_commands)
-        self._handlers: dict[str, tuple[type, Callable[[Any], Awaitable[Answer]]]] = {
-            "replay": (ReplayCommand, self._replay),
-            "scan": (ScanCommand, self._scan),
-            "label": (LabelCommand, self._label),
-            "reference": (ReferenceCommand, self._reference),
-            "correct": (CorrectCommand, self._correct),
-            "push": (PushCommand, parts.installer.offer),
-            "chunk": (ChunkCommand, parts.installer.chunk),
+        self._handlers: dict[type, Callable[[Any], Awaitable[Answer]]] = {
+            ReplayCommand: self._replay,
+            ScanCommand: self._scan,
+            LabelCommand: self._label,
+            ReferenceCommand: self._reference,
+            CorrectCommand: self._correct,
+            PushCommand: installer.offer,
+            ChunkCommand: installer.chunk,
         }
 
     async def handle(self, name: str, payload: bytes, is_remote: bool) -> Reply | None:
@@ -59,12 +61,12 @@ class Commands:
         if name == "status" and not is_remote:
             range_nm = self._parts.optics.range_nm
             return "running", {"health": health_of(self._parts), "range_nm": range_nm}
-        if name not in self._handlers:
-            raise InputError(f"there is no command {name!r}; use {', '.join(self._handlers)}")
-        shape, handler = self._handlers[name]
+        if name not in COMMANDS:
+            raise InputError(f"there is no command {name!r}; use {', '.join(COMMANDS)}")
+        shape = COMMANDS[name].shape
         command: Command = decode(payload, shape)
         self._gate.admit(name, command, is_remote)
-        return await handler(command)
+        return await self._handlers[shape](command)
 
     async def _replay(self, command: ReplayCommand) -> Answer:
         journal = self._parts.journal
@@ -86,9 +88,9 @@ class Commands:
         sample = sample_id(command["sample"]) if "sample" in command else None
         if command.get("check"):
             sample = CHECK_CELL_ID
-        result, standing = await self._parts.scanner.scan(command.get("product"), sample)
+        result, chart = await self._parts.pipeline.scan(command.get("product"), sample)
         said = "; ".join([f"result {result['seq']} is {result['status']}", *result["reasons"]])
-        return standing or said, {"result": result}
+        return chart or said, {"result": result}
 
     async def _label(self, command: LabelCommand) -> Answer:
         labels = self._parts.labels
@@ -105,7 +107,7 @@ class Commands:
 
     async def _reference(self, command: ReferenceCommand) -> Answer:
         subject, new_lamp = command.get("subject", "white"), command.get("new_lamp", False)
-        message = await self._parts.scanner.take_reference(subject, new_lamp)
+        message = await self._parts.pipeline.take_reference(subject, new_lamp)
         return message, {"reference": self._parts.optics.references.id}
 
     async def _correct(self, command: CorrectCommand) -> Answer:

@@ -3,6 +3,7 @@
 from collections import deque
 from datetime import UTC, datetime
 
+from nirmill_agent.protocol.command_table import COMMANDS
 from nirmill_agent.protocol.commands import Command
 from nirmill_agent.protocol.wire import parse_time
 from nirmill_agent.station.clock import Clock, is_synced
@@ -10,8 +11,6 @@ from nirmill_agent.station.control.answers import RefusalError
 from nirmill_agent.station.journal.store import StorageError, Store
 from nirmill_drivers.errors import InputError
 
-#: These change nothing, or carry a signature, so anyone whom the broker lets in may send them.
-OPEN_COMMANDS = ("replay", "push", "chunk")
 _REMEMBERED_IDS = 100_000
 _RECENT_IDS = 1000
 # A clock that is days behind would take an old command for one with days to live.
@@ -27,7 +26,7 @@ class Gate:
 
     def admit(self, name: str, command: Command, is_remote: bool) -> None:
         """Raise `InputError` unless the command may run. Each id passes once."""
-        if is_remote and name not in OPEN_COMMANDS and not self._remote_commands:
+        if is_remote and COMMANDS[name].is_operators and not self._remote_commands:
             raise InputError(
                 f"this station takes no {name} command over MQTT; "
                 "set remote_commands = true in its configuration"

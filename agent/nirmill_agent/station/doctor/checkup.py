@@ -41,7 +41,7 @@ def examine(file: Path) -> Iterator[Finding]:
         yield from _models(config, identity)
     else:
         yield Finding("skipped", "models", "it needs the runtime")
-    yield check("broker", _QUICK_S, lambda: _broker(config.broker), "check mqtt.url")
+    yield check("broker", _QUICK_S, lambda: _broker(config.mqtt), "check mqtt.url")
     yield check("disk", _QUICK_S, lambda: computer.disk(config, bool(running)), _CHECK_DISK)
     yield check("clock", _QUICK_S, lambda: computer.clock(config), _CHECK_DISK)
 

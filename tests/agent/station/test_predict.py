@@ -3,7 +3,9 @@ import pytest
 
 from nirmill_agent.model import Model
 from nirmill_agent.results.limits import Limit
-from nirmill_agent.station.analysis.judge import Scans, judge
+from nirmill_agent.results.rules import Rules
+from nirmill_agent.station.acquisition.sample import Scans
+from nirmill_agent.station.analysis.predict import predict
 from tests.support.bench_driver import AXIS_NM, absorbance_of
 from tests.support.station import toy_model
 
@@ -12,6 +14,10 @@ LIMITS = {"protein": Limit(min=11.5), "moisture": Limit(max=14, decide="value")}
 
 def scans_of(*proteins, **facts):
     return Scans(AXIS_NM, np.array([absorbance_of(protein) for protein in proteins]), **facts)
+
+
+def judge(scans, models, limits):
+    return Rules(limits=limits).apply(predict(scans, models))
 
 
 def outcomes(judgement):
@@ -25,7 +31,7 @@ def test_each_model_answers_for_itself_and_the_worst_sets_the_status():
     assert [part["model"] for part in judgement["values"].values()] == [m.id for m in models]
     judgement = judge(scans_of(12, serial="B1"), models, LIMITS)
     assert judgement["status"] == "outlier"
-    assert outcomes(judgement) == {"protein": "pass", "moisture": "inconclusive"}
+    assert outcomes(judgement) == dict.fromkeys(LIMITS, "inconclusive")
 
 
 def test_a_scan_short_of_one_models_range_is_never_extrapolated():
@@ -37,5 +43,5 @@ def test_a_scan_short_of_one_models_range_is_never_extrapolated():
 
 
 def test_one_unusable_repeat_leaves_no_value():
-    judgement = judge(scans_of(12, np.nan), [Model(toy_model())], LIMITS)
+    judgement = judge(scans_of(12, np.nan), [Model(toy_model())], {"protein": Limit(min=11.5)})
     assert (judgement["status"], outcomes(judgement)) == ("invalid", {"protein": "inconclusive"})

@@ -1,0 +1,52 @@
+"""What acquisition hands to the rest of the pipeline."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from nirmill_drivers.arrays import Floats
+from nirmill_drivers.driver import Reading
+
+
+@dataclass(frozen=True, eq=False)
+class Scans:
+    """The repeats of one sample, and what is known against them.
+
+    Attributes
+    ----------
+    repeats : (repeats, channels), absorbance
+    reference : the id of the references that turned counts into absorbance
+    faults : reasons that allow no value
+    doubts : reasons that allow a value, but no pass
+    """
+
+    wavelengths_nm: Floats
+    repeats: Floats
+    serial: str | None = None
+    simulated: bool = False
+    reference: str | None = None
+    faults: Sequence[str] = ()
+    doubts: Sequence[str] = ()
+
+    @property
+    def mean(self) -> Floats:
+        return np.asarray(self.repeats.mean(axis=0))
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Scans, with the id and product that held when they were made.
+
+    Attributes
+    ----------
+    reading : the driver's last, which it keeps on offer until the result is committed
+    state : what the journal must store in the same transaction as the result
+    """
+
+    scans: Scans
+    id: str | None
+    product: str
+    reading: Reading
+    state: Mapping[str, Any] = field(default_factory=dict)

@@ -1,0 +1,55 @@
+"""Runs a product's models on the scans of one sample. No I/O."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from nirmill_agent.model import Authenticity, Model, Prediction, Status, Value
+from nirmill_agent.protocol.results import Findings
+from nirmill_agent.results.findings import gather
+from nirmill_agent.station.acquisition.sample import Scans
+from nirmill_drivers.errors import InputError
+
+
+def predict(scans: Scans, models: Iterable[Model]) -> Findings:
+    status: Status = "invalid" if scans.faults else "outlier" if scans.doubts else "ok"
+    answers = [(model, _prediction(model, scans)) for model in models]
+    return gather(answers, status, scans.faults or scans.doubts)
+
+
+def misfit(model: Model, scans: Scans) -> str | None:
+    """Say why no scan of this instrument can pass with this model."""
+    try:
+        model.require_cover(scans.wavelengths_nm)
+    except InputError as error:
+        return str(error)
+    return model.foreign_instrument(scans.serial)
+
+
+def _prediction(model: Model, scans: Scans) -> Prediction:
+    if scans.faults:
+        return _no_answer(model, [])
+    rows = scans.repeats if len(scans.repeats) == 1 else np.vstack([scans.mean, scans.repeats])
+    try:
+        prediction, *repeats = model.predict(rows, scans.wavelengths_nm)
+    except InputError as error:
+        return _no_answer(model, [str(error)])
+    foreign = model.foreign_instrument(scans.serial)
+    return prediction.doubted(*scans.doubts, foreign, _disagreement(prediction, repeats))
+
+
+def _disagreement(mean: Prediction, repeats: list[Prediction]) -> str | None:
+    if not repeats:
+        return None
+    if any(repeat.status == "invalid" for repeat in repeats):
+        return "one of the repeats is unusable; scan again"
+    for target, whole in mean.values.items():
+        spread = np.ptp([repeat.values[target].value or 0.0 for repeat in repeats])
+        if whole.low is not None and whole.high is not None and spread > whole.high - whole.low:
+            return f"the repeats differ in {target} by more than its interval; mix and scan again"
+    return None
+
+
+def _no_answer(model: Model, reasons: list[str]) -> Prediction:
+    values = dict.fromkeys(model.targets, Value(None, None, None, "invalid"))
+    return Prediction("invalid", reasons, values, None if values else Authenticity(None, None))

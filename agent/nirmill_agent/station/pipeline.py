@@ -1,0 +1,162 @@
+"""The path of a scan: acquire, identify, predict, derive, decide, journal.
+
+Each stage hands its work to the next and calls none of the others. The outputs are not called
+at all: they subscribe to the journal.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from nirmill_agent.protocol.results import Result
+from nirmill_agent.protocol.wire import encodable, timestamp
+from nirmill_agent.results.decision import decide
+from nirmill_agent.station import clock
+from nirmill_agent.station.acquisition.labels import CHECK_CELL_ID, Labels
+from nirmill_agent.station.acquisition.optics import Optics
+from nirmill_agent.station.acquisition.sample import Sample
+from nirmill_agent.station.acquisition.sampler import Sampler
+from nirmill_agent.station.alarms import Alarms
+from nirmill_agent.station.analysis.catalog import Catalog
+from nirmill_agent.station.analysis.check_cell import CheckChart
+from nirmill_agent.station.analysis.predict import misfit, predict
+from nirmill_agent.station.config.settings import StationConfig
+from nirmill_agent.station.journal.disk import DiskKeeper
+from nirmill_agent.station.journal.journal import Journal
+from nirmill_agent.station.journal.store import StorageError
+from nirmill_drivers.driver import Subject
+from nirmill_drivers.errors import InputError, InstrumentError
+
+log = logging.getLogger(__name__)
+
+_LONGEST_SLEEP_S = 0.5
+_RECONNECT_POLL_S = 0.1
+
+
+class Recorded(NamedTuple):
+    """A committed result. For the check cell, ``chart`` says how it stands."""
+
+    result: Result
+    chart: str | None
+
+
+@dataclass
+class Pipeline:
+    """Takes one sample at a time."""
+
+    config: StationConfig
+    optics: Optics
+    labels: Labels
+    sampler: Sampler
+    catalog: Catalog
+    chart: CheckChart
+    journal: Journal
+    disk: DiskKeeper
+    alarms: Alarms
+    is_scanning: bool = False
+    _turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    #: A sample and its result, which the journal has not been able to take yet.
+    _uncommitted: tuple[Sample, dict[str, Any]] | None = None
+
+    async def run(self, note_progress: Callable[[], object]) -> None:
+        """Scan whenever the trigger says so."""
+        while True:
+            async with self._turn:
+                pause_s = await self._round()
+            note_progress()
+            await asyncio.sleep(min(pause_s, _LONGEST_SLEEP_S))
+
+    async def scan(self, product: str | None, sample_id: str | None) -> Recorded:
+        """Scan now."""
+        async with self._turn:
+            if product is not None:
+                self.labels.select(product)
+            await self._get_ready()
+            if sample := await self.sampler.take(sample_id):
+                return await self._commit(sample, self._analyse(sample))
+        raise InputError("the instrument has no new scan to give")
+
+    async def take_reference(self, subject: Subject, new_lamp: bool) -> str:
+        async with self._turn:
+            message = await self.optics.take_reference(subject, new_lamp)
+        if new_lamp:
+            self.chart.restart()
+        return message
+
+    async def _round(self) -> float:
+        """Do what is due, and return how long to wait."""
+        if self.optics.instrument.is_resting:
+            return _RECONNECT_POLL_S
+        try:
+            await self._get_ready()
+        except (InstrumentError, StorageError, InputError):
+            # Each has raised its alarm.
+            self.is_scanning = False
+            return _LONGEST_SLEEP_S
+        self.is_scanning = True
+        try:
+            if sample := await self.sampler.poll():
+                await self._commit(sample, self._analyse(sample))
+        except InputError as error:
+            self.alarms.notice("unusable", str(error))
+        except (InstrumentError, StorageError):
+            self.is_scanning = False
+        return self.sampler.wait_s
+
+    async def _get_ready(self) -> None:
+        with suppress(StorageError):
+            self.disk.make_room()
+        if self._uncommitted:
+            await self._commit(*self._uncommitted)
+        if "disk_full" in self.alarms.standing:
+            raise StorageError(self.alarms.standing["disk_full"]["message"])
+        await self.optics.prepare()
+        self.labels.require_product()
+
+    def _analyse(self, sample: Sample) -> dict[str, Any]:
+        """Return the result, not yet numbered. Nothing is awaited, so no model changes midway."""
+        scans, product = sample.scans, sample.product
+        is_check = sample.id == CHECK_CELL_ID
+        models = self.catalog.models(product)
+        findings = predict(scans, models)
+        rules = self.config.products[product]
+        findings = decide(findings, {}) if is_check else rules.apply(findings)
+        misfits = (misfit(model, scans) for model in models)
+        self.alarms.set("model_misfit", next(filter(None, misfits), None))
+        return {
+            "time": timestamp(),
+            "clock_synced": clock.is_synced(),
+            "simulated": scans.simulated,
+            "instrument": {"driver": self.config.driver, "serial": scans.serial},
+            "reference": scans.reference,
+            "replayed": False,
+            "kind": "check" if is_check else "sample",
+            "product": product,
+            "sample": sample.id and encodable(sample.id),
+            **findings,
+        }
+
+    async def _commit(self, sample: Sample, draft: dict[str, Any]) -> Recorded:
+        """Journal a result, or keep it for the next round and raise `StorageError`."""
+        scans, reading = sample.scans, sample.reading
+        scan = {"wavelengths_nm": scans.wavelengths_nm.tolist(), "absorbance": scans.mean.tolist()}
+        if len(scans.repeats) > 1:
+            scan["repeats"] = scans.repeats.tolist()
+        keys = filter(None, (reading.key, reading.batch_key))
+        try:
+            result = self.journal.add_result(draft, scan, keys, **sample.state)
+        except StorageError as error:
+            self._uncommitted = sample, draft
+            message = f"scanning has stopped, and one result waits in memory: {error}"
+            self.alarms.set("journal", message)
+            raise StorageError(message) from None
+        self._uncommitted = None
+        self.alarms.set("journal", None)
+        log.debug("result %s: %s, %s", result["seq"], result["sample"], result["decision"])
+        await self.optics.instrument.committed(reading)
+        if result["kind"] == "sample":
+            return Recorded(result, None)
+        return Recorded(result, self.chart.add(result, scans, self.catalog.models(sample.product)))
