@@ -113,7 +113,8 @@ def _wanted(info: inspect.Type, value: object) -> str:
         return f"a list of which each is {_wanted(info.item_type, value)}"
     wanted = _KINDS.get(type(info), "a table")
     if isinstance(info, inspect.LiteralType):
-        wanted = f"one of {', '.join(map(repr, info.values))}"
+        words_first = sorted(info.values, key=lambda choice: not isinstance(choice, str))
+        wanted = f"one of {', '.join(map(repr, words_first))}"
     elif isinstance(info, inspect.EnumType):
         wanted = f"one of {', '.join(repr(member.value) for member in info.cls)}"
     elif isinstance(info, inspect.IntType | inspect.FloatType):

@@ -64,4 +64,4 @@ def test_a_simulated_instrument_starts_without_a_reference_alarm(new_station):
 
 
 def test_a_file_in_place_of_the_data_folder_is_named(new_station):
-    assert "cannot be the data_dir" in refused("run", new_station(data_dir="scans.csv").file)
+    assert "cannot be the data folder" in refused("run", new_station(data_dir="scans.csv").file)

@@ -82,6 +82,7 @@ class Pipeline:
     async def take_reference(self, subject: Subject, new_lamp: bool) -> str:
         async with self._turn:
             message = await self.optics.take_reference(subject, new_lamp)
+            self.optics.references.review(self.optics.temperature_c)
         if new_lamp:
             self.chart.restart()
         return message

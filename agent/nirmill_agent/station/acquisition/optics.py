@@ -73,9 +73,7 @@ class Optics:
         reading = await self._read(subject)
         if reading is None:
             raise InputError("the instrument gave no scan; try again")
-        message = self.references.accept(subject, reading, self.temperature_c, new_lamp)
-        self.references.review(self.temperature_c)
-        return message
+        return self.references.accept(subject, reading, self.temperature_c, new_lamp)
 
     async def read_sample(self, repeats: int) -> list[Reading]:
         """Return ``repeats`` readings, or none if the source has nothing new."""

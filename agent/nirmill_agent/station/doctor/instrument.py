@@ -1,7 +1,5 @@
 """Learns what the instrument is: from the daemon that holds it, or else by opening it."""
 
-import fcntl
-import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -10,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from nirmill_agent.folder_lock import FolderInUseError, occupying
 from nirmill_agent.protocol.health import Health
 from nirmill_agent.station.config.settings import BarcodeConfig, StationConfig
 from nirmill_agent.station.control.client import NotRunningError, ask
@@ -48,17 +47,14 @@ def daemon_or_none(config: StationConfig) -> Iterator[Running | None]:
 
 
 def _find_daemon(config: StationConfig, stack: ExitStack) -> Running | None:
-    try:
-        folder = os.open(config.data_dir, os.O_RDONLY | os.O_DIRECTORY)
-    except (FileNotFoundError, NotADirectoryError):
+    if not config.data_dir.is_dir():
         return None
-    stack.callback(os.close, folder)
     deadline = Deadline(_ANSWER_S)
     while deadline.left_s:
         try:
-            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            stack.enter_context(occupying(config.data_dir, "station"))
             return None
-        except BlockingIOError:
+        except FolderInUseError:
             try:
                 return Running.from_status(ask(config.data_dir, "status", _ANSWER_S)["data"])
             except NotRunningError:
