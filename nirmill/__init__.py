@@ -1,1 +1,42 @@
-"""Near-infrared quality control for mills."""
+"""Near-infrared quality control for mills.
+
+Each function does what the command of the same name does, and takes its options as keywords.
+The functions return objects, print nothing, and raise `NirmillError`.
+
+Examples
+--------
+>>> import nirmill
+>>> model = nirmill.train("scans.csv", targets=["protein"])
+>>> model.save("protein.onnx")
+>>> nirmill.load("protein.onnx").predict("new.csv")
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from nirmill_drivers import plugins as _plugins
+from nirmill_drivers.errors import NirmillError as NirmillError
+
+if TYPE_CHECKING:
+    from nirmill.api.inputs import read as read
+    from nirmill.api.models import Model as Model
+    from nirmill.api.models import load as load
+    from nirmill_drivers.spectra import Spectra as Spectra
+
+# Each name is imported on first use: a station runs from this package too, and must stay small.
+_MODULES = {
+    "Model": "nirmill.api.models",
+    "Spectra": "nirmill_drivers.spectra",
+    "load": "nirmill.api.models",
+    "read": "nirmill.api.inputs",
+}
+
+if not TYPE_CHECKING:
+    __all__ = ["NirmillError", *_MODULES]
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'nirmill' has no attribute '{name}'")
+        return _plugins.load(f"{_MODULES[name]}:{name}", "training")
+
+    def __dir__() -> list[str]:
+        return sorted(__all__)

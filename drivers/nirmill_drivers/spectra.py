@@ -40,6 +40,10 @@ class Spectra:
     samples : one id per scan; repeat scans share it
     columns : the other cells of each scan, as text
     origin : where the scans came from, for messages
+
+    Examples
+    --------
+    >>> Spectra(absorbance, wavelengths_nm, ["A", "B"], columns={"protein": ["11.2", "12.9"]})
     """
 
     values: Floats
@@ -51,7 +55,19 @@ class Spectra:
     origin: str = "spectra"
 
     def __post_init__(self) -> None:
-        if self.values.shape != (len(self.samples), len(self.axis)):
+        # A Python caller may give lists, pandas objects and plain strings.
+        try:
+            for name in ("values", "axis"):
+                object.__setattr__(self, name, np.asarray(getattr(self, name), dtype=np.float64))
+            object.__setattr__(self, "unit", AxisUnit(self.unit))
+            object.__setattr__(self, "quantity", Quantity(self.quantity))
+            shape = (len(self.samples), len(self.axis))
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"{self.origin}: {error}; give values as (scans, channels), an axis as "
+                "(channels,), and a list of sample ids"
+            ) from None
+        if self.values.shape != shape or self.axis.ndim != 1:
             raise InputError(
                 f"{self.origin}: values have shape {self.values.shape}, but there are "
                 f"{len(self.samples)} sample ids and {len(self.axis)} axis points"

@@ -15,7 +15,8 @@ class LazyGroup(TyperGroup):
 
     def __init__(self, table: Mapping[str, Command | Group] = COMMANDS, **settings: Any) -> None:
         listed = {name: TyperCommand(name, short_help=row.summary) for name, row in table.items()}
-        super().__init__(**settings | {"commands": listed, "rich_markup_mode": None})
+        settings.update(commands=listed, rich_markup_mode=None)
+        super().__init__(**settings)
         self._table = table
 
     def resolve_command(self, ctx: Any, args: list[str]) -> tuple[str | None, Any, list[str]]:

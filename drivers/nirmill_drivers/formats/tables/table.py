@@ -28,7 +28,10 @@ class Table:
 
 def read_table(path: Path, hints: Hints = NO_HINTS) -> Table:
     """Read a text table, or every sheet of a workbook that has a column of sample ids."""
-    source = Source.read(Path(path))
+    return table_of(Source.read(Path(path)), hints)
+
+
+def table_of(source: Source, hints: Hints) -> Table:
     sheets = [sheet for sheet in sheets_of(source) if sheet.head]
     found = [(sheet, header) for sheet in sheets if (header := _named_header(sheet))]
     surest = min((rank for _, (rank, _) in found), default=0)
@@ -40,7 +43,7 @@ def read_table(path: Path, hints: Hints = NO_HINTS) -> Table:
     if not tables:
         raise source.error("there are no rows below a header; export the table again")
     samples = [sample for table in tables for sample in table.samples]
-    return Table(samples, stack_columns([(len(t), t.columns) for t in tables]), str(path))
+    return Table(samples, stack_columns([(len(t), t.columns) for t in tables]), str(source.path))
 
 
 def stack_columns(parts: Sequence[tuple[int, Mapping[str, Sequence[str]]]]) -> dict[str, list[str]]:

@@ -1,0 +1,1 @@
+"""The functions behind ``import nirmill``. The commands are thin callers of them."""

@@ -1,0 +1,143 @@
+"""Turns whatever a caller gives as DATA or as the lab's table into scans and rows."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from nirmill.api.calls import options_of, public
+from nirmill_drivers.audience import option
+from nirmill_drivers.errors import InputError
+from nirmill_drivers.formats import Hints, Table, join, read_each
+from nirmill_drivers.formats.reading import read_source
+from nirmill_drivers.formats.source import Source
+from nirmill_drivers.formats.tables.table import table_of
+from nirmill_drivers.spectra import Spectra
+
+if TYPE_CHECKING:
+    import pandas
+
+FilePath: TypeAlias = str | os.PathLike[str]
+Sheet: TypeAlias = "FilePath | pandas.DataFrame"
+Data: TypeAlias = "Sheet | Spectra | Iterable[Sheet | Spectra]"
+
+
+@public(Hints)
+def read(data: Data, **options: Any) -> Spectra:
+    """Read scans. Every other function reads its ``data`` in the same way.
+
+    Parameters
+    ----------
+    data
+        A file or folder, a `Spectra`, a pandas table laid out like a CSV file (one row per scan,
+        with wavelengths as column names), or a list of these.
+    **options
+        What the files do not show themselves: ``quantity``, ``axis``, ``wavelengths``,
+        ``id_column``, ``encoding`` and ``sheet``.
+
+    Returns
+    -------
+    Spectra
+        ``absorbance()`` is (scans, channels) on ``wavelengths_nm``. ``samples`` has an id for
+        each scan, and ``columns`` the other cells, as text.
+
+    Examples
+    --------
+    >>> scans = nirmill.read(["2026.csv", "exports/"], quantity="reflectance")
+    >>> scans.absorbance().shape
+    """
+    return join(read_parts(data, hints_of(options)))
+
+
+def hints_of(options: Mapping[str, Any]) -> Hints:
+    return Hints(**options_of(Hints, options))
+
+
+def read_parts(data: Data, hints: Hints) -> list[Spectra]:
+    """Read DATA. Each part keeps the axis, unit and quantity of its source."""
+    items = [data] if _is_single(data) else data
+    if not isinstance(items, list | tuple | Iterator):
+        raise _not_data(data)
+    parts = [part for item in items for part in _parts_of(item, hints)]
+    if not parts:
+        raise InputError("there are no scans: the list of files or tables is empty")
+    return parts
+
+
+def read_sheet(sheet: Sheet, hints: Hints) -> Table:
+    """Read a table without spectra, such as the lab's."""
+    if _is_frame(sheet):
+        return table_of(_as_file(sheet, "the lab table"), replace(hints, encoding="utf-8"))
+    return table_of(Source.read(as_path(sheet, "a file or a pandas table")), hints)
+
+
+def as_path(path: object, wanted: str = "a file's name") -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"{wanted} is needed here, not a {type(path).__name__}")
+    if "\0" in (name := os.fsdecode(path)) or not name:
+        raise InputError(f"{name!r} is not the name of a file")
+    return Path(name).expanduser()
+
+
+def _is_single(data: object) -> bool:
+    return isinstance(data, str | os.PathLike | Spectra) or _is_frame(data)
+
+
+def _is_frame(data: object) -> bool:
+    # By its methods, since importing pandas would slow every command that reads files.
+    return hasattr(data, "to_csv") and hasattr(data, "reset_index") and hasattr(data, "columns")
+
+
+def _parts_of(item: object, hints: Hints) -> list[Spectra]:
+    if not _is_single(item):
+        raise _not_data(item)
+    if isinstance(item, Spectra):
+        return [_as_read(item, hints)]
+    if _is_frame(item):
+        return read_source(_as_file(item, "the table"), replace(hints, encoding="utf-8"))
+    return read_each([as_path(item)], hints)
+
+
+def _not_data(data: object) -> InputError:
+    return InputError(
+        f"scans cannot be read from a {type(data).__name__}; give a file, a folder, a pandas "
+        "table, or nirmill.Spectra(values, wavelengths_nm, samples) for an array of absorbance"
+    )
+
+
+def _as_file(frame: Any, name: str) -> Source:
+    """A table in memory takes the same way as a file, so that both give the same result."""
+    if frame.empty or frame.columns.nlevels > 1:
+        raise InputError(f"{name} needs one row of column names, and at least one row below it")
+    index = frame.index
+    # An index of bare numbers only counts the rows. Any other holds ids or facts.
+    only_counts = index.names == [None] and index.dtype.kind in "iu"
+    repeats_column = all(level in frame.columns for level in index.names)
+    text = frame.to_csv(index=not (only_counts or repeats_column))
+    return Source(Path(name), text.encode(errors="backslashreplace"), "row")
+
+
+def _as_read(scans: Spectra, hints: Hints) -> Spectra:
+    """Check a caller's own scans, and make their cells text, as a reader's are."""
+    for name, said, own in (
+        ("quantity", hints.quantity, scans.quantity),
+        ("axis", hints.axis, scans.unit),
+    ):
+        if said not in (None, own):
+            raise InputError(
+                f"{option(name, str(said))} is for files and tables, and these Spectra say "
+                f"{own} themselves; build them with the right one"
+            )
+    if len(scans) == 0 or len(scans.axis) < 2:
+        raise InputError(f"{scans.origin}: at least one scan of two channels is needed")
+    columns = {
+        str(name): ["" if cell is None else str(cell) for cell in cells]
+        for name, cells in scans.columns.items()
+    }
+    if uneven := [name for name, cells in columns.items() if len(cells) != len(scans)]:
+        raise InputError(
+            f"{scans.origin}: column '{uneven[0]}' has {len(columns[uneven[0]])} cells, "
+            f"but there are {len(scans)} scans"
+        )
+    return replace(scans, samples=list(map(str, scans.samples)), columns=columns)

@@ -1,0 +1,1 @@
+"""The functions that keep a calibration right."""

@@ -1,0 +1,172 @@
+"""A model in a caller's hands: to apply, to look at and to save."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from nirmill.api.calls import public
+from nirmill.api.inputs import Data, FilePath, as_path, hints_of, read_parts
+from nirmill.api.outcome import Outcome, ReportMaker
+from nirmill.api.prediction import Limits, judge_scans, limit_texts, table_of_findings
+from nirmill_agent.csv_table import Cell
+from nirmill_agent.files import replacing, require_writable
+from nirmill_agent.model import runtime
+from nirmill_agent.results.limits import parse_limits
+from nirmill_drivers.audience import note
+from nirmill_drivers.errors import InputError
+from nirmill_drivers.formats import Hints
+from nirmill_drivers.spectra import AxisUnit, Quantity, Spectra
+
+if TYPE_CHECKING:
+    import pandas
+
+ModelSource: TypeAlias = "Model | FilePath"
+
+
+class Model(Outcome):
+    """A model that has passed its self-test. Get one from `load`, or from a function that trains.
+
+    Attributes
+    ----------
+    id : the start of the file's SHA-256, as in results
+    card : all that the file says of itself, as in ``nirmill inspect --json``
+    targets : the names of the values that it predicts
+    wavelengths_nm : the axis that scans must cover
+    content : the bytes of the ONNX file
+    table : the figures of the training, adjustment or transfer that made it, else of its card
+    notes : what was left out or converted on the way
+
+    Examples
+    --------
+    >>> model = nirmill.load("protein.onnx")
+    >>> model.card["targets"]["protein"]["rmsecv"]
+    """
+
+    def __init__(
+        self,
+        content: bytes,
+        name: str = "model",
+        summary: tuple[Sequence[str], Iterable[Sequence[Cell]]] | None = None,
+        make_report: ReportMaker | None = None,
+    ) -> None:
+        self.content = content
+        self.runtime = runtime.Model(content, name)
+        self.id, self.card = self.runtime.id, self.runtime.card
+        self.targets, self.wavelengths_nm = self.runtime.targets, self.runtime.wavelengths_nm
+        self._make_report = make_report
+        super().__init__(*(summary or self._card_summary()))
+
+    @property
+    def report(self) -> str | None:
+        """The training report as a whole HTML page. Only a newly trained model has one."""
+        return self._make_report(self.runtime.name) if self._make_report else None
+
+    @public(Hints)
+    def predict(self, data: Data, *, limits: Limits = None, **options: Any) -> "pandas.DataFrame":
+        """Judge each scan.
+
+        Parameters
+        ----------
+        data, **options
+            The scans, as for `read`.
+        limits
+            In each target's unit: ``{"protein": {"min": 11.5}}`` or ``["protein:min=11.5"]``.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row per scan, with the columns of ``nirmill predict``.
+
+        Examples
+        --------
+        >>> results = model.predict("new.csv", limits={"protein": {"min": 11.5}})
+        >>> results[results.decision != "pass"]
+        """
+        return self.predictions(data, limits=limits, **options).table
+
+    @public(Hints)
+    def predictions(self, data: Data, *, limits: Limits = None, **options: Any) -> Outcome:
+        """Do as `predict` does without pandas, which the base install lacks.
+
+        Examples
+        --------
+        >>> results = model.predictions("new.csv")
+        >>> dict(zip(results.header, results.rows[0]))
+        """
+        wanted = parse_limits(limit_texts(limits), self.targets)
+        parts = self.read_parts(data, options)
+        scans = [scan for part in parts for scan in judge_scans(self.runtime, part, wanted)]
+        if self.card["simulated"]:
+            note("The model learnt from simulated spectra; its numbers say nothing of real grain.")
+        return Outcome(*table_of_findings(self.card, scans))
+
+    @public()
+    def save(self, path: FilePath) -> Path:
+        """Write the model to ``path``, which ends in ``.onnx``, and any report beside it.
+
+        Examples
+        --------
+        >>> model.save("protein.onnx")  # and protein.html
+        """
+        file = model_destination(path)
+        report = self._make_report(file.name) if self._make_report else None
+        with replacing(file) as scratch:
+            scratch.write_bytes(self.content)
+            if report is not None:
+                with replacing(file.with_suffix(".html")) as page:
+                    page.write_text(report, encoding="utf-8")
+        beside = f" and its report, {file.with_suffix('.html')}" if report else ""
+        note(f"Wrote {file}{beside}.")
+        return file
+
+    def read_parts(self, data: Data, options: Mapping[str, Any]) -> list[Spectra]:
+        """Read scans, expecting files like those that the model was trained on."""
+        source = self.card["source"]
+        usual = Quantity(source["quantity"]), AxisUnit(source["axis"])
+        hints = replace(hints_of(options), usual_quantity=usual[0], usual_unit=usual[1])
+        return read_parts(data, hints)
+
+    def __repr__(self) -> str:
+        return f"<nirmill.Model {self.id}: {self.card['kind']}, {self.card['method']}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A running graph cannot be pickled, and the report needs all of the training data.
+        made = (self.content, self.runtime.name, (self.header, self.rows))
+        return Model, made, {"notes": self.notes}
+
+    def _card_summary(self) -> tuple[list[str], list[list[Cell]]]:
+        if not self.targets:
+            facts = self.card["kind"], self.card["method"], self.card["training"]["samples"]
+            return ["kind", "method", "samples"], [list(facts)]
+        return ["target", "unit", "moisture_basis", "method", "samples", "rmsecv"], [
+            [name, it["unit"], it["moisture_basis"], it["method"], it["samples"], it["rmsecv"]]
+            for name, it in self.card["targets"].items()
+        ]
+
+
+@public()
+def load(path: FilePath) -> Model:
+    """Open the model file at ``path``, and run its self-test.
+
+    Examples
+    --------
+    >>> nirmill.load("protein.onnx").predict("new.csv")
+    """
+    file = as_path(path)
+    return Model(runtime.read_model_file(file), str(file))
+
+
+def as_model(model: ModelSource) -> Model:
+    return model if isinstance(model, Model) else load(as_path(model, "a Model or its file"))
+
+
+def model_destination(path: FilePath) -> Path:
+    """Check where a model is to be written. Commands do so before their long work."""
+    file = as_path(path)
+    # This also keeps swapped arguments from overwriting a table of spectra.
+    if file.suffix.lower() != ".onnx":
+        raise InputError(f"{file}: a model file's name must end in .onnx")
+    require_writable(file)
+    require_writable(file.with_suffix(".html"))
+    return file
