@@ -15,6 +15,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import nirmill_training as nm
 from nirmill_drivers.errors import InputError
+from nirmill_training.estimators.gaussian_process.member import Member
 from nirmill_training.estimators.recipes import Recipe
 from tests.support.models import AXIS_NM, lab, mixtures
 
@@ -101,5 +102,38 @@ def test_skl2onnx_converts_each_estimator(estimator):
     np.testing.assert_allclose(through_onnx(pipeline, NEW), expected.reshape(7, -1), rtol=1e-8)
 
 
-def test_scikit_learn_accepts_pls():
-    check_estimator(nm.PLS(2), on_skip=None)
+# scikit-learn's tables have 1 to 10 columns, so each estimator gets settings that suit those.
+CHECKED = [
+    nm.SNV(),
+    nm.MSC(),
+    nm.Detrend(0),
+    nm.SavitzkyGolay(1, degree=0),
+    nm.RangeCut([1, 2, 3], 1, 3),
+    nm.PLS(2),
+    nm.SynergyIntervalPLS(1, 1, 3, cv=2),
+    nm.Network(n_starts=1, max_iter=30),
+    nm.GaussianProcessBlend([Member(("raw",))]),
+    nm.Gauss(),
+    nm.KNNDD(),
+    nm.SVDD(),
+    nm.DDSIMCA(),
+]
+# The checks that these fail on purpose: their tables cannot be spectra.
+REFUSED = {
+    nm.SNV: "is flat",
+    nm.MSC: "is flat",
+    nm.Detrend: "cannot detrend 1 channels",
+    nm.RangeCut: "3 wavelengths were given",
+}
+
+
+def test_every_public_estimator_is_checked():
+    assert sorted(type(each).__name__ for each in CHECKED) == sorted(nm.__all__)
+
+
+@pytest.mark.parametrize("estimator", CHECKED, ids=lambda each: type(each).__name__)
+def test_scikit_learn_accepts_each_estimator(estimator):
+    results = check_estimator(estimator, on_skip=None, on_fail=None)
+    assert sum(each["status"] == "passed" for each in results) > 30
+    for error in (each["exception"] for each in results if each["status"] == "failed"):
+        assert REFUSED[type(estimator)] in str(error.__cause__ or error)

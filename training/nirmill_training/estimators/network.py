@@ -68,6 +68,7 @@ class Network(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 ).fit(inputs, (values - mean) / scale)
                 for start in range(self.n_starts)
             ]
+        self.n_iter_ = max(net.n_iter_ for net in nets)
         # The starts side by side are one wider network.
         self.hidden_weights_: Floats = axes @ np.hstack([net.coefs_[0] for net in nets])
         biases = np.concatenate([net.intercepts_[0] for net in nets])

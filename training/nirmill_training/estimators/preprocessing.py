@@ -178,7 +178,7 @@ class SavitzkyGolay(_LinearStep):
         half = self.window // 2
         filtered: Floats = correlate1d(X, self.filters_[:, half], axis=1)
         filtered[:, :half] = X[:, : self.window] @ self.filters_[:, :half]
-        filtered[:, -half:] = X[:, -self.window :] @ self.filters_[:, half + 1 :]
+        filtered[:, X.shape[1] - half :] = X[:, -self.window :] @ self.filters_[:, half + 1 :]
         return filtered
 
     def _emit(self, graph: Graph, tensor: str) -> str:
