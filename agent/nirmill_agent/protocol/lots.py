@@ -25,8 +25,7 @@ class LotSummary(Findings):
     flagged: list[Seq]
     complete: bool
     layered: bool
-    tags: dict[str, str]
-    stream: NotRequired[StreamTotals]
+    stream: StreamTotals | None
 
 
 class Lot(Origin, LotSummary):
@@ -49,6 +48,9 @@ class Lot(Origin, LotSummary):
     closed_by: Closing | None
     sample: str | None
     product: str
+    tags: dict[str, str]
+    #: By model id, when it was last trained or adjusted on lab values.
+    checked: dict[str, str]
     simulated: bool
     instrument: Instrument
     harvest: NotRequired[str]

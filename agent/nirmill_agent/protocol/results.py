@@ -68,6 +68,9 @@ class Identification(TypedDict):
     limit: NotRequired[LimitCheck]
 
 
+Part = Measurement | Verdict | Identification
+
+
 class Findings(TypedDict):
     """What the models say of a sample, and what the station decided.
 
@@ -150,7 +153,7 @@ class Spectrum(Origin, Place):
     repeats: NotRequired[list[Scan]]
 
 
-def parts_of(findings: Findings) -> Iterator[tuple[str, Measurement | Verdict | Identification]]:
+def parts_of(findings: Findings) -> Iterator[tuple[str, Part]]:
     """Yield each value, verdict and identification under its name."""
     yield from findings["values"].items()
     yield from findings["authenticity"].items()

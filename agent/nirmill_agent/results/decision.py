@@ -1,15 +1,15 @@
 """The one decision on a result or a lot. Every page, table, sensor and register repeats it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
-from nirmill_agent.protocol.results import Decision, Findings, Outcome, parts_of
+from nirmill_agent.protocol.results import Decision, Findings, Outcome
 from nirmill_agent.results.limits import Limit
 
 GENUINE = Limit(classes=("genuine",))
 _WORST_FIRST: tuple[Outcome, ...] = ("fail", "inconclusive", "pass")
 
 
-def decide(findings: Findings, limits: Mapping[str, Limit]) -> Findings:
+def decide(findings: Findings, limits: Iterable[tuple[str, Limit]] = ()) -> Findings:
     """Add each limit's outcome and the decision to ``findings``, and return them.
 
     One doubtful part puts the whole scan in doubt, so then no part of it is a pass.
@@ -21,11 +21,12 @@ def decide(findings: Findings, limits: Mapping[str, Limit]) -> Findings:
         for check in findings["authenticity"].values():
             if check["verdict"] == "genuine":
                 check["verdict"] = None
-    outcomes = {name: limit.judge(findings, name) for name, limit in limits.items()}
-    for name, part in parts_of(findings):
-        if name in limits:
-            part["limit"] = {**limits[name].bounds, "outcome": outcomes[name]}
-    findings["decision"] = _overall(findings, outcomes.values())
+    outcomes = []
+    for name, limit in limits:
+        outcomes.append(limit.judge(findings, name))
+        if part := limit.subject(findings, name):
+            part["limit"] = {**limit.bounds, "outcome": outcomes[-1]}
+    findings["decision"] = _overall(findings, outcomes)
     return findings
 
 

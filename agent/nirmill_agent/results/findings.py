@@ -10,6 +10,7 @@ from nirmill_agent.protocol.results import (
     ScanStatus,
     Verdict,
 )
+from nirmill_drivers.errors import InputError
 
 
 def gather(
@@ -38,6 +39,20 @@ def gather(
     return findings
 
 
+def answers_of(models: Sequence[Model]) -> tuple[Findings, dict[str, list[str]]]:
+    """Return what models give for an invalid scan, and the classes that each can answer."""
+    owners: dict[tuple[str, bool], Model] = {}
+    for model in models:
+        for name in model.outputs:
+            owner = owners.setdefault((name, bool(model.kind.classes)), model)
+            if owner is not model or models.count(model) > 1:
+                raise InputError(
+                    f"models: {owner.name} and {model.name} both give {name}; keep one of them"
+                )
+    classes = {name: model.kind.classes for (name, is_class), model in owners.items() if is_class}
+    return gather((model, model.kind.invalid([])) for model in models), classes
+
+
 def _measurement(model: Model, target: str, value: Value) -> Measurement:
     card = model.card["targets"][target]
     measurement = Measurement(
@@ -50,4 +65,6 @@ def _measurement(model: Model, target: str, value: Value) -> Measurement:
     )
     if card["moisture_basis"] is not None:
         measurement["moisture_basis"] = card["moisture_basis"]
+    if value.new_harvest:
+        measurement["new_harvest"] = True
     return measurement

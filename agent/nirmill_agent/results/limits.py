@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 
 from nirmill_agent.model import Value
-from nirmill_agent.protocol.results import Bounds, Findings, Outcome
+from nirmill_agent.protocol.results import Bounds, Findings, Outcome, Part
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
 
@@ -47,13 +47,23 @@ class Limit(msgspec.Struct, frozen=True, omit_defaults=True):
             math.inf if self.max is None else self.max,
         )
 
+    def admits(self, exact: float | str) -> bool:
+        least, most = self.span
+        return exact in self.classes if isinstance(exact, str) else least <= exact <= most
+
+    def subject(self, findings: Findings, name: str) -> Part | None:
+        """Find what this limit judges. A class and a value may have the same name."""
+        if self.classes:
+            return findings["authenticity"].get(name) or findings.get("identity", {}).get(name)
+        return findings["values"].get(name)
+
     def judge(self, findings: Findings, name: str, by_value: bool = False) -> Outcome:
         """Judge the part called ``name``. A scan in doubt neither passes nor fails."""
-        if findings["status"] != "ok":
+        if findings["status"] != "ok" or self.subject(findings, name) is None:
             return "inconclusive"
         if self.classes:
-            possible = _possible_classes(findings, name, by_value or self.decide == "value")
-            kept = {each in self.classes for each in possible}
+            possible = possible_classes(findings, name, by_value or self.decide == "value")
+            kept = set(map(self.admits, possible))
             return "inconclusive" if len(kept) != 1 else "pass" if True in kept else "fail"
         part = findings["values"][name]
         return self.outcome(
@@ -71,7 +81,7 @@ class Limit(msgspec.Struct, frozen=True, omit_defaults=True):
         return "pass" if least <= low and high <= most else "inconclusive"
 
 
-def _possible_classes(findings: Findings, name: str, likeliest_only: bool) -> list[str]:
+def possible_classes(findings: Findings, name: str, likeliest_only: bool = False) -> list[str]:
     if name in findings["authenticity"]:
         return list(filter(None, [findings["authenticity"][name]["verdict"]]))
     part = findings["identity"][name]

@@ -1,15 +1,130 @@
 """A product's rules: all that stands between its models' predictions and a decision."""
 
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Annotated
+
 import msgspec
+from msgspec import Meta
 
-from nirmill_agent.protocol.results import Findings
+from nirmill_agent.protocol.results import Findings, parts_of
 from nirmill_agent.results.decision import GENUINE, decide
+from nirmill_agent.results.derived import Derived
+from nirmill_agent.results.grades import Grade, assign_grade, reachable
 from nirmill_agent.results.limits import Limit
+from nirmill_drivers.errors import InputError
+
+_Probes = Annotated[int, Meta(ge=1, le=100)]
 
 
-class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+class LotRule(msgspec.Struct, frozen=True):
+    """Either a number of ``scans``, or a stream that is averaged over ``window_s``."""
+
+    scans: _Probes | None = None
+    max_scans: _Probes | None = None
+    window_s: Annotated[float, Meta(gt=0, le=3600)] | None = None
+    hold_s: Annotated[float, Meta(ge=0, le=3600)] | None = None
+    timeout_s: Annotated[float, Meta(gt=0, le=1e7)] | None = None
+
+    def __post_init__(self) -> None:
+        is_probed = self.scans is not None and self.window_s is self.hold_s is None
+        is_stream = self.window_s is not None and self.scans is self.max_scans is None
+        if not (is_probed or is_stream):
+            raise InputError(
+                "give scans (and max_scans) for probes, or window_s (and hold_s) for a stream"
+            )
+        if self.scans and self.max_scans and self.max_scans < self.scans:
+            raise InputError(f"max_scans is {self.max_scans}, less than scans ({self.scans})")
+
+
+class Rules(msgspec.Struct, frozen=True, kw_only=True):
     limits: dict[str, Limit] = {}
+    derived: dict[str, Derived] = {}
+    grades: Annotated[list[Grade], Meta(max_length=64)] = []
+    lot: LotRule | None = None
 
     def apply(self, findings: Findings) -> Findings:
-        """Decide on one scan. A sample must be genuine wherever a model can tell."""
-        return decide(findings, dict.fromkeys(findings["authenticity"], GENUINE) | self.limits)
+        """Derive and decide for one scan. A probe has no grade, since its lot gets one."""
+        self.derive(findings)
+        return (
+            self.decide(findings) if self.lot is None else decide(findings, self._limits(findings))
+        )
+
+    def derive(self, findings: Findings) -> Findings:
+        for name, rule in self.derived.items():
+            findings["values"][name] = rule.compute(findings["values"])
+        return findings
+
+    def decide(self, findings: Findings, may_pass: bool = True) -> Findings:
+        """Decide and grade. Without ``may_pass``, the best decision is ``inconclusive``."""
+        decide(findings, self._limits(findings))
+        if not may_pass and findings["decision"] in ("pass", "measured"):
+            findings["decision"] = "inconclusive"
+        if self.grades:
+            assign_grade(findings, self.grades)
+        return findings
+
+    def breaks_a_limit(self, findings: Findings) -> bool:
+        """Whether a plain value is beyond its limit, even if its interval is not."""
+        limits = self._limits(findings)
+        return any(limit.judge(findings, name, by_value=True) == "fail" for name, limit in limits)
+
+    def check(self, blank: Findings, classes: Mapping[str, Collection[str]]) -> None:
+        """Refuse rules that do not fit the product's models. The error starts with the key.
+
+        ``blank`` is what the models give for an invalid scan, and ``classes`` what each
+        authenticity or identity model can answer.
+        """
+        for name, rule in self.derived.items():
+            with _at(f"derived.{name}"):
+                if name in dict(parts_of(blank)):
+                    raise InputError(f"a model gives {name} already; choose another name")
+                blank["values"][name] = rule.compute(blank["values"])
+        graded = {f"grades.{grade.name}.limits": grade.limits for grade in self.grades}
+        for key, limits in {"limits": self.limits, **graded}.items():
+            for name, limit in limits.items():
+                with _at(f"{key}.{name}"):
+                    _require_subject(name, limit, blank["values"], classes)
+        if len(graded) < len(self.grades):
+            raise InputError("grades: two have the same name")
+        possible = [(name, Limit(classes=tuple(known))) for name, known in classes.items()]
+        within = reachable(self.grades, possible + self._limits(blank))
+        if lost := [grade.name for grade in self.grades if grade not in within]:
+            raise InputError(
+                f"grades.{lost[0]}: no sample can get this grade, since all that meet its limits "
+                "get an earlier one or fail the product's limits; list the grades best first"
+            )
+
+    @property
+    def inputs(self) -> set[str]:
+        """The names on whose unit and basis some limit, grade or derived value depends."""
+        graded = (name for grade in self.grades for name in grade.limits)
+        sources = (name for rule in self.derived.values() for name in (rule.source, rule.moisture))
+        return {*self.limits, *graded, *filter(None, sources)}
+
+    def _limits(self, findings: Findings) -> list[tuple[str, Limit]]:
+        """A sample must be genuine, unless a limit or a grade says what to make of its verdict."""
+        stated = (self.limits, *(grade.limits for grade in self.grades))
+        named = {name for limits in stated for name, limit in limits.items() if limit.classes}
+        implied = [(name, GENUINE) for name in findings["authenticity"] if name not in named]
+        return [*self.limits.items(), *implied]
+
+
+def _require_subject(
+    name: str, limit: Limit, values: Collection[str], classes: Mapping[str, Collection[str]]
+) -> None:
+    if name not in values and name not in classes:
+        known = ", ".join([*values, *classes]) or "none"
+        raise InputError(f"no model of this product predicts {name}; its targets are: {known}")
+    if limit.classes and name not in classes:
+        raise InputError(f"{name} is a number; give it a min, a max or both")
+    if not (set(limit.classes) <= set(classes[name]) if limit.classes else name in values):
+        raise InputError(f"give classes, a list of some of these: {', '.join(classes[name])}")
+
+
+@contextmanager
+def _at(key: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{key}: {error}") from None

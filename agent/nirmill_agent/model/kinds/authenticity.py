@@ -16,6 +16,10 @@ class AuthenticityKind(Kind):
         entry = self.card.get("authenticity", {})
         return [entry["name"]] if "name" in entry else []
 
+    @property
+    def classes(self) -> list[str]:
+        return ["genuine", "suspect"]
+
     def predict(self, run: Run, absorbance: Floats, harvests: Sequence[str]) -> list[Prediction]:
         scores, flags = run(absorbance, ("score", "flags"))
         return list(map(self._prediction, scores.ravel().tolist(), flags.ravel().tolist()))

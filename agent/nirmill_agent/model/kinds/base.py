@@ -31,6 +31,11 @@ class Kind(ABC):
     def outputs(self) -> list[str]:
         """The names under which the answers appear in a result; none if the card is damaged."""
 
+    @property
+    def classes(self) -> list[str]:
+        """What the answer can be, where it is not a number."""
+        return []
+
     @abstractmethod
     def predict(self, run: Run, absorbance: Floats, harvests: Sequence[str]) -> list[Prediction]:
         """Judge (scans, channels) on the model's own axis."""

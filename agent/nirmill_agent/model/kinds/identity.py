@@ -16,6 +16,10 @@ class IdentityKind(Kind):
     def outputs(self) -> list[str]:
         return [self.card["identity"]["name"]] if "identity" in self.card else []
 
+    @property
+    def classes(self) -> list[str]:
+        return self.card["identity"]["classes"]
+
     def predict(self, run: Run, absorbance: Floats, harvests: Sequence[str]) -> list[Prediction]:
         outputs = run(absorbance, ("probabilities", "candidates", "flags"))
         return list(map(self._prediction, *(output.tolist() for output in outputs)))
@@ -29,7 +33,7 @@ class IdentityKind(Kind):
         status, reasons = status_of(flags[0]), reasons_for({"": flags[0]})
         if status == "invalid":
             return self.invalid(reasons)
-        classes = self.card["identity"]["classes"]
+        classes = self.classes
         ranked = sorted(range(len(classes)), key=probabilities.__getitem__, reverse=True)
         candidates = [classes[number] for number in ranked if is_candidate[number]]
         identity = Identity(classes[ranked[0]], probabilities[ranked[0]], candidates)

@@ -12,6 +12,7 @@ from nirmill_agent.model.card import Source
 from nirmill_agent.model.runtime import read_model_file
 from nirmill_agent.protocol.health import ActiveModel
 from nirmill_agent.protocol.wire import encode
+from nirmill_agent.results.findings import answers_of
 from nirmill_agent.results.limits import Limit
 from nirmill_agent.station.config.settings import StationConfig
 from nirmill_drivers.driver import Context, Identity
@@ -98,26 +99,13 @@ class Catalog:
     def check_replacement(self, product: str, slot: str, model: Model) -> None:
         models = {name: each.model for name, each in self.slots[product].items()}
         self._check_product(product, (models | {slot: model}).values())
-        _require_same_units(models[slot], model, self.limits(product))
+        _require_same_units(models[slot], model, self._config.products[product].inputs)
 
     def _check_product(self, product: str, models: Iterable[Model]) -> None:
-        """Refuse models that claim one name twice, or that leave a limit without its target."""
-        place = f"{self._config.path}: products.{product}"
-        owners: dict[tuple[str, str], Model] = {}
-        for model in models:
-            for name in outputs_of(model):
-                if (model.card["kind"], name) in owners:
-                    raise InputError(
-                        f"{place}.models: {owners[model.card['kind'], name].name} and "
-                        f"{model.name} both give {name}; keep one of them"
-                    )
-                owners[model.card["kind"], name] = model
-        targets = [name for kind, name in owners if kind == "regression"]
-        if unknown := [target for target in self.limits(product) if target not in targets]:
-            raise InputError(
-                f"{place}.limits.{unknown[0]}: no model of this product predicts {unknown[0]}; "
-                f"its targets are: {', '.join(targets) or 'none'}"
-            )
+        try:
+            self._config.products[product].check(*answers_of(list(models)))
+        except InputError as error:
+            raise InputError(f"{self._config.path}: products.{product}.{error}") from None
 
     def keep_copies(self) -> None:
         """Keep the configured files, for tracing their results and for rolling back to them."""

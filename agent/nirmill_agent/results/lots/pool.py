@@ -1,0 +1,183 @@
+"""Averages the findings of several scans of one lot."""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from nirmill_agent.protocol.results import (
+    Findings,
+    Identification,
+    Measurement,
+    Verdict,
+    parts_of,
+)
+
+_Z_95 = 1.96
+# Repeatability is an estimate too, so it never explains away all of an interval.
+_LEAST_SHARED_SHARE = 0.5
+
+
+class Contribution(NamedTuple):
+    """What a usable scan adds to a pool; far smaller than its result, since streams keep many.
+
+    Attributes
+    ----------
+    values : value, half width of its interval, and repeatability, by name
+    classes : class, score or probability, and the possible classes, by name
+    """
+
+    values: dict[str, tuple[float, float, float]]
+    classes: dict[str, tuple[str | None, float, list[str]]]
+
+    @classmethod
+    def of(cls, findings: Findings) -> "Contribution":
+        values = {}
+        for name, part in findings["values"].items():
+            value, low, high = (
+                number or 0.0 for number in (part["value"], part["low"], part["high"])
+            )
+            values[name] = value, max(value - low, high - value), part.get("repeatability", 0.0)
+        verdicts: dict[str, tuple[str | None, float, list[str]]] = {
+            name: (part["verdict"], part["score"] or 0.0, [])
+            for name, part in findings["authenticity"].items()
+        }
+        identities = {
+            name: (part["identity"], part["probability"] or 0.0, part["candidates"])
+            for name, part in findings.get("identity", {}).items()
+        }
+        return cls(values, verdicts | identities)
+
+
+@dataclass
+class ValueSums:
+    """Running sums of one value. ``least`` and ``most`` also cover scans that were taken out."""
+
+    count: int = 0
+    mean: float = 0.0
+    squared_deviations: float = 0.0
+    shared_variances: float = 0.0
+    repeat_variances: float = 0.0
+    least: float = math.inf
+    most: float = -math.inf
+
+    def add(self, value: float, half_width: float, repeatability: float, weight: int) -> None:
+        # Welford's update, which a weight of -1 undoes.
+        self.count += weight
+        deviation = value - self.mean
+        self.mean += weight * deviation / self.count if self.count else -self.mean
+        self.squared_deviations += weight * deviation * (value - self.mean)
+        variance = (half_width / _Z_95) ** 2
+        shared = max(variance - repeatability**2, _LEAST_SHARED_SHARE**2 * variance)
+        self.shared_variances += weight * shared
+        self.repeat_variances += weight * (variance - shared)
+        self.least, self.most = min(self.least, value), max(self.most, value)
+
+    @property
+    def spread(self) -> float:
+        """The standard deviation between the scans (``ddof=1``); 0 for a single one."""
+        return math.sqrt(max(self.squared_deviations, 0) / max(self.count - 1, 1))
+
+    @property
+    def sampling_sd(self) -> float:
+        """A few scans may agree by chance, so this is at least the calibration's repeatability."""
+        return math.sqrt(max(self.spread**2, self.repeat_variances / self.count))
+
+    def half_width(self, n_scans: float) -> float:
+        """All scans share the model's error, so only the sampling part shrinks with more."""
+        shared = max(self.shared_variances, 0) / self.count
+        return _Z_95 * math.sqrt(shared + self.sampling_sd**2 / n_scans)
+
+
+@dataclass
+class _ClassSums:
+    votes: Counter[str | None] = field(default_factory=Counter)
+    possible: Counter[str] = field(default_factory=Counter)
+    scores: defaultdict[str | None, float] = field(default_factory=lambda: defaultdict(float))
+
+
+class Pool:
+    def __init__(self) -> None:
+        self.count = 0
+        self.values: defaultdict[str, ValueSums] = defaultdict(ValueSums)
+        self._classes: defaultdict[str, _ClassSums] = defaultdict(_ClassSums)
+
+    def add(self, scan: Contribution, weight: int = 1) -> None:
+        """Add a scan or, with a ``weight`` of -1, take it out again."""
+        self.count += weight
+        for name, numbers in scan.values.items():
+            self.values[name].add(*numbers, weight)
+        for name, (chosen, score, possible) in scan.classes.items():
+            sums = self._classes[name]
+            sums.votes[chosen] += weight
+            sums.scores[chosen] += weight * score
+            sums.possible.update(dict.fromkeys(possible, weight))
+
+    def disputed(self) -> list[str]:
+        """Name the verdicts and identities on which the scans differ."""
+        return [name for name, sums in self._classes.items() if len(+sums.votes) > 1]
+
+    def mean(self, like: Findings, with_extremes: bool = True) -> Findings:
+        """Return undecided findings, with the names, units and models of the scan ``like``."""
+        pooled = Findings(
+            status="ok" if self.count else "invalid",
+            reasons=[],
+            values={
+                name: self._value(name, part, with_extremes)
+                for name, part in like["values"].items()
+            },
+            authenticity={
+                name: self._verdict(name, part) for name, part in like["authenticity"].items()
+            },
+        )
+        if "identity" in like:
+            identities = like["identity"].items()
+            pooled["identity"] = {name: self._identity(name, part) for name, part in identities}
+        return pooled
+
+    def _value(self, name: str, like: Measurement, with_extremes: bool) -> Measurement:
+        part = like | {"value": None, "low": None, "high": None, "status": "invalid"}
+        part.pop("limit", None)
+        if self.count:
+            sums = self.values[name]
+            half = sums.half_width(self.count)
+            part |= {"value": sums.mean, "low": sums.mean - half, "high": sums.mean + half}
+            part |= {"status": "ok", "spread": sums.spread}
+            if with_extremes:
+                part |= {"least": sums.least, "most": sums.most}
+        return part
+
+    def _verdict(self, name: str, like: Verdict) -> Verdict:
+        """The majority's verdict, with the mean score of all."""
+        part = Verdict(verdict=None, score=None, model=like["model"])
+        if self.count:
+            sums = self._classes[name]
+            part["score"] = sum(sums.scores.values()) / self.count
+            if sums.votes["genuine"] != sums.votes["suspect"]:
+                is_genuine = sums.votes["genuine"] > sums.votes["suspect"]
+                part["verdict"] = "genuine" if is_genuine else "suspect"
+        return part
+
+    def _identity(self, name: str, like: Identification) -> Identification:
+        """The commonest class. A scan that chose another adds nothing to its probability."""
+        if not self.count:
+            return Identification(
+                identity=None, probability=None, candidates=[], model=like["model"]
+            )
+        sums = self._classes[name]
+        chosen = max(sums.scores, key=sums.scores.__getitem__)
+        # Among the hundreds of scans of a stream, every class is a candidate now and then.
+        usual = [each for each, n in sums.possible.most_common() if 4 * n >= self.count]
+        return Identification(
+            identity=chosen,
+            probability=sums.scores[chosen] / self.count,
+            candidates=usual,
+            model=like["model"],
+        )
+
+
+def scales_of(findings: Findings) -> dict[str, object]:
+    """Scans can be averaged only if they give the same names, in the same units and bases."""
+    return {
+        name: (part.get("unit"), part.get("moisture_basis")) for name, part in parts_of(findings)
+    }

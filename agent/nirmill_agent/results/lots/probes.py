@@ -1,0 +1,122 @@
+"""A lot of a few probes, such as a truck's."""
+
+import math
+from collections.abc import Iterator
+
+from nirmill_agent.protocol.lots import LotSummary
+from nirmill_agent.protocol.results import Findings
+from nirmill_agent.results.lots.pool import Contribution, Pool, scales_of
+from nirmill_agent.results.rules import Rules
+
+# One outlier may be a stone or chaff. More than one in four is something in the load.
+_PROBES_PER_OUTLIER = 4
+
+
+class ProbedLot:
+    """Takes probes until there are ``needed`` usable ones, and more where they could decide."""
+
+    def __init__(self, rules: Rules, needed: int, most: int) -> None:
+        self.needed = needed
+        self._rules = rules
+        self._most = most
+        self._probes: dict[int, Findings] = {}
+
+    def add(self, seq: int, findings: Findings, at_s: float) -> None:
+        self._probes[seq] = findings
+
+    @property
+    def usable(self) -> dict[int, Findings]:
+        """The unflagged probes. If a change of model altered a unit, only those since."""
+        passed = {seq: probe for seq, probe in self._probes.items() if probe["status"] == "ok"}
+        scales = [scales_of(probe) for probe in passed.values()]
+        return {seq: probe for seq, probe in passed.items() if scales_of(probe) == scales[-1]}
+
+    def summary(self) -> LotSummary:
+        usable, pool = self.usable, self._pool()
+        findings = self._mean(pool)
+        layers = list(self._disagreements(pool))
+        shortfall = [f"only {len(usable)} of {self.needed} probes are usable; probe again"]
+        objections = layers + shortfall * (len(usable) < self.needed)
+        findings["reasons"] = [*objections, *self._remarks()]
+        return {
+            **self._rules.decide(findings, may_pass=not objections),
+            "scans": list(self._probes),
+            "flagged": [seq for seq in self._probes if seq not in usable],
+            "complete": len(usable) >= self.needed,
+            "layered": bool(layers),
+            "stream": None,
+        }
+
+    def advice(self) -> str | None:
+        """Say what the operator should do next, or nothing once the lot can close."""
+        taken, usable = len(self._probes), len(self.usable)
+        spare = self._most - taken
+        wanted = max(self.needed - usable, self._outliers * _PROBES_PER_OUTLIER - self._judged)
+        if taken < self.needed or 0 < wanted <= spare:
+            if taken == usable:
+                return f"probe {usable + 1} of {self.needed}"
+            flagged = "a probe was" if taken - usable == 1 else f"{taken - usable} probes were"
+            return f"probe again: {flagged} flagged"
+        if wanted <= 0 < spare and self._could_settle(usable + spare):
+            return "probe again: that could settle the decision"
+        return None
+
+    @property
+    def _outliers(self) -> int:
+        return sum(probe["status"] == "outlier" for probe in self._probes.values())
+
+    @property
+    def _judged(self) -> int:
+        """An invalid scan says nothing of the load, so it counts on neither side."""
+        return len(self.usable) + self._outliers
+
+    def _pool(self) -> Pool:
+        pool = Pool()
+        for probe in self.usable.values():
+            pool.add(Contribution.of(probe))
+        return pool
+
+    def _mean(self, pool: Pool) -> Findings:
+        probes = list((self.usable or self._probes).values())
+        findings = pool.mean(probes[-1])
+        if self._outliers * _PROBES_PER_OUTLIER > self._judged:
+            findings["status"] = "outlier"
+        return findings
+
+    def _disagreements(self, pool: Pool) -> Iterator[str]:
+        """Probes disagree if their intervals have no value in common, or their classes differ."""
+        for name, sums in pool.values.items():
+            parts = [probe["values"][name] for probe in self.usable.values()]
+            if max(part["low"] or 0 for part in parts) > min(part["high"] or 0 for part in parts):
+                yield (
+                    f"the load is layered: {name} runs from {sums.least:.4g} to {sums.most:.4g} "
+                    "between its probes; send a mixed sample to the lab"
+                )
+        for name in pool.disputed():
+            yield f"the load is layered: its probes differ in {name}; send samples to the lab"
+
+    def _remarks(self) -> Iterator[str]:
+        usable = self.usable
+        for number, (seq, probe) in enumerate(self._probes.items(), 1):
+            if seq not in usable:
+                why = next(iter(probe["reasons"]), "the model or its units have changed since")
+                yield f"probe {number} is left out of the mean: {why}"
+        models = {
+            tuple(part["model"] for part in each["values"].values()) for each in usable.values()
+        }
+        if len(models) > 1:
+            yield "a model was replaced between the probes"
+
+    def _could_settle(self, n_scans: int) -> bool:
+        """Decide as if all probes were in, and had moved the mean one standard error our way."""
+        summary = self.summary()
+        if summary["decision"] != "inconclusive" or summary["layered"]:
+            return False
+        pool = self._pool()
+        hoped = self._mean(pool)
+        for name, part in hoped["values"].items():
+            sums = pool.values[name]
+            shift = sums.sampling_sd * math.sqrt(1 / sums.count - 1 / n_scans)
+            half = max(sums.half_width(n_scans) - shift, 0)
+            part["low"], part["high"] = sums.mean - half, sums.mean + half
+        return self._rules.decide(hoped)["decision"] != "inconclusive"
