@@ -18,16 +18,28 @@ from nirmill_drivers.errors import NirmillError as NirmillError
 
 if TYPE_CHECKING:
     from nirmill.api.inputs import read as read
+    from nirmill.api.maintenance.adjustment import adjust as adjust
+    from nirmill.api.maintenance.selection import select as select
+    from nirmill.api.maintenance.transfer import transfer as transfer
+    from nirmill.api.maintenance.validation import validate as validate
     from nirmill.api.models import Model as Model
     from nirmill.api.models import load as load
+    from nirmill.api.training import train as train
+    from nirmill.api.training import train_authenticity as train_authenticity
     from nirmill_drivers.spectra import Spectra as Spectra
 
 # Each name is imported on first use: a station runs from this package too, and must stay small.
 _MODULES = {
     "Model": "nirmill.api.models",
     "Spectra": "nirmill_drivers.spectra",
+    "adjust": "nirmill.api.maintenance.adjustment",
     "load": "nirmill.api.models",
     "read": "nirmill.api.inputs",
+    "select": "nirmill.api.maintenance.selection",
+    "train": "nirmill.api.training",
+    "train_authenticity": "nirmill.api.training",
+    "transfer": "nirmill.api.maintenance.transfer",
+    "validate": "nirmill.api.maintenance.validation",
 }
 
 if not TYPE_CHECKING:

@@ -4,7 +4,7 @@ The same reader serves a command line, a Python call, a configuration file and a
 message names an option through `option`, and remarks go through `note`, never to the terminal.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
@@ -47,6 +47,18 @@ def collecting_notes() -> Iterator[list[str]]:
 
     with addressing(outer._replace(hear=hear)):
         yield notes
+
+
+@contextmanager
+def respelling(names: Mapping[str, str]) -> Iterator[None]:
+    """Inside the block, call the options that are keys of ``names`` by their values."""
+    outer = _current.get()
+
+    def spell(name: str, value: object) -> str:
+        return outer.spell(names.get(name, name), value)
+
+    with addressing(outer._replace(spell=spell)):
+        yield
 
 
 def option(name: str, value: object = None) -> str:

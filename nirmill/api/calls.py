@@ -5,7 +5,7 @@ import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import Field, fields
-from typing import Any, ParamSpec, TypeVar
+from typing import Annotated, Any, ParamSpec, TypeAlias, TypeVar
 
 import msgspec
 
@@ -15,9 +15,15 @@ from nirmill_drivers.errors import InputError
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+Seed: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
 
 # These hold files, tables or models, and are checked where they are opened.
 _OPENED_LATER = {"self", "data", "test", "to", "from_", "lab", "model", "against", "path"}
+
+
+def as_list(names: str | list[str] | None) -> list[str]:
+    """One name stands for a list of one."""
+    return [names] if isinstance(names, str) else names or []
 
 
 def option_fields(group: type) -> dict[str, Field[Any]]:

@@ -1,4 +1,4 @@
-"""Turns whatever a caller gives as DATA or as the lab's table into scans and rows."""
+"""Turns whatever a caller gives as DATA into scans."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from nirmill.api.calls import options_of, public
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
-from nirmill_drivers.formats import Hints, Table, join, read_each
+from nirmill_drivers.formats import Hints, join, read_each
 from nirmill_drivers.formats.reading import read_source
 from nirmill_drivers.formats.source import Source
-from nirmill_drivers.formats.tables.table import table_of
 from nirmill_drivers.spectra import Spectra
 
 if TYPE_CHECKING:
@@ -65,13 +64,6 @@ def read_parts(data: Data, hints: Hints) -> list[Spectra]:
     return parts
 
 
-def read_sheet(sheet: Sheet, hints: Hints) -> Table:
-    """Read a table without spectra, such as the lab's."""
-    if _is_frame(sheet):
-        return table_of(_as_file(sheet, "the lab table"), replace(hints, encoding="utf-8"))
-    return table_of(Source.read(as_path(sheet, "a file or a pandas table")), hints)
-
-
 def as_path(path: object, wanted: str = "a file's name") -> Path:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"{wanted} is needed here, not a {type(path).__name__}")
@@ -81,10 +73,10 @@ def as_path(path: object, wanted: str = "a file's name") -> Path:
 
 
 def _is_single(data: object) -> bool:
-    return isinstance(data, str | os.PathLike | Spectra) or _is_frame(data)
+    return isinstance(data, str | os.PathLike | Spectra) or is_frame(data)
 
 
-def _is_frame(data: object) -> bool:
+def is_frame(data: object) -> bool:
     # By its methods, since importing pandas would slow every command that reads files.
     return hasattr(data, "to_csv") and hasattr(data, "reset_index") and hasattr(data, "columns")
 
@@ -94,8 +86,8 @@ def _parts_of(item: object, hints: Hints) -> list[Spectra]:
         raise _not_data(item)
     if isinstance(item, Spectra):
         return [_as_read(item, hints)]
-    if _is_frame(item):
-        return read_source(_as_file(item, "the table"), replace(hints, encoding="utf-8"))
+    if is_frame(item):
+        return read_source(as_file(item, "the table"), replace(hints, encoding="utf-8"))
     return read_each([as_path(item)], hints)
 
 
@@ -106,7 +98,7 @@ def _not_data(data: object) -> InputError:
     )
 
 
-def _as_file(frame: Any, name: str) -> Source:
+def as_file(frame: Any, name: str) -> Source:
     """A table in memory takes the same way as a file, so that both give the same result."""
     if frame.empty or frame.columns.nlevels > 1:
         raise InputError(f"{name} needs one row of column names, and at least one row below it")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
+from nirmill.api.calls import as_list
 from nirmill_agent.csv_table import Cell
 from nirmill_agent.model import Card, Model
 from nirmill_agent.model.harvest import harvests_of
@@ -29,7 +30,7 @@ def limit_texts(limits: Limits) -> list[str]:
             for target, bounds in limits.items()
             for end, bound in bounds.items()
         ]
-    return [limits] if isinstance(limits, str) else limits or []
+    return as_list(limits)
 
 
 def judge_scans(model: Model, scans: Spectra, limits: Mapping[str, Limit]) -> Iterator[Judged]:

@@ -25,7 +25,8 @@ def transfer(bench):
     master = bench.read("corn_m5", "train")
     old = Dataset.build(master, master.wavelengths_nm)
     for method in ("auto", "pls"):
-        stored = StoredModel(bench.train("corn_m5", "protein", "--method", method))
+        content = bench.train("corn_m5", "protein", "--method", method).read_bytes()
+        stored = StoredModel(content, Model(content))
         for name in ("corn_mp5", "corn_mp6"):
             scans, test = bench.read(name, "train"), bench.read(name)
             for source in ("shared scans", "lab values"):

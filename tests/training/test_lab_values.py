@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.formats import read_table
 from nirmill_training.data.dataset import product_scans
 from nirmill_training.data.lab_values import LabSource
 from tests.support.models import mixtures, with_columns
@@ -21,7 +22,9 @@ def scans(*samples, **columns):
 def joined(tmp_path):
     def run(spectra, text, basis=None, name="protein", **source):
         (tmp_path / "lab.csv").write_text(text)
-        return LabSource(tmp_path / "lab.csv", **source).values(spectra, [name], [basis])[:, 0]
+        return LabSource(read_table(tmp_path / "lab.csv"), **source).values(
+            spectra, [name], [basis]
+        )[:, 0]
 
     return run
 
@@ -89,9 +92,9 @@ def test_lost_leading_zeros_are_suspected(joined):
 def test_values_are_brought_to_the_moisture_basis(joined):
     text = "sample,protein,water\na,10,15\nb,10,\n"
     np.testing.assert_allclose(
-        joined(scans("a", "b"), text, 12, moisture="water"), [10 * 88 / 85, NAN]
+        joined(scans("a", "b"), text, 12, lab_moisture="water"), [10 * 88 / 85, NAN]
     )
-    np.testing.assert_allclose(joined(scans("a"), text, 0, moisture="14"), [10 / 0.86])
+    np.testing.assert_allclose(joined(scans("a"), text, 0, lab_moisture="14"), [10 / 0.86])
 
 
 def test_predictions_are_never_lab_values(joined):
@@ -118,7 +121,7 @@ def test_invalid_and_check_scans_are_left_out_and_products_never_mix():
 
 def test_only_the_lab_files_values_are_converted(joined):
     text = "sample,protein,water\nnew,10,0\n"
-    values = joined(scans("old", "new", protein=[9, ""]), text, 12, moisture="water")
+    values = joined(scans("old", "new", protein=[9, ""]), text, 12, lab_moisture="water")
     np.testing.assert_allclose(values, [9, 8.8])
 
 

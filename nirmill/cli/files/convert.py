@@ -2,7 +2,7 @@
 
 import sys
 
-from nirmill.cli.options import AxisOption, Data, QuantityOption
+from nirmill.cli.options import Data, Keywords, with_reading
 from nirmill_agent.csv_table import write_csv
 from nirmill_drivers.audience import note
 from nirmill_drivers.formats import Hints, join, read_each
@@ -10,9 +10,11 @@ from nirmill_drivers.formats.writing import spectra_rows
 from nirmill_drivers.spectra import Quantity
 
 
-def convert(data: Data, quantity: QuantityOption = None, axis: AxisOption = None) -> None:
+@with_reading
+def convert(data: Data, reading: Keywords) -> None:
     """Print spectra as CSV: sample, the other columns, then absorbance under ascending nm."""
-    parts = read_each(data, Hints(quantity, axis))
+    hints = Hints(**reading)
+    parts = read_each(data, hints)
     spectra = join(parts)
     converted = sorted({part.quantity for part in parts} - {Quantity.ABSORBANCE})
     if converted:
@@ -20,4 +22,4 @@ def convert(data: Data, quantity: QuantityOption = None, axis: AxisOption = None
     if len({len(part.axis) for part in (spectra, *parts)}) > 1:
         low, high = spectra.wavelengths_nm[[0, -1]]
         note(f"The axes differ: resampled to the first one, within {low:.6g}-{high:.6g} nm.")
-    write_csv(sys.stdout, *spectra_rows(spectra, state_quantity=bool(converted or quantity)))
+    write_csv(sys.stdout, *spectra_rows(spectra, state_quantity=bool(converted or hints.quantity)))

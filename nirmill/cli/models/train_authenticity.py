@@ -1,16 +1,18 @@
 """``nirmill train-authenticity``"""
 
+from functools import partial
 from typing import Annotated
 
 import typer
 
+import nirmill
 from nirmill.cli.models import options
-from nirmill.cli.options import AxisOption, Data, QuantityOption
-from nirmill_drivers.formats import Hints
+from nirmill.cli.models.recipes import PreprocessOption
+from nirmill.cli.options import Data, Keywords, with_reading
 from nirmill_training.tasks.authenticity.methods import TITLES
-from nirmill_training.tasks.authenticity.task import AuthenticityTask
 
 
+@with_reading
 def train_authenticity(
     data: Data,
     output: options.Output,
@@ -31,29 +33,32 @@ def train_authenticity(
         int | None,
         typer.Option(metavar="N", min=1, help="Train on N genuine samples; test on all the rest."),
     ] = None,
-    preprocess: options.PreprocessOption = None,
-    wavelengths: options.RangeOption = None,
+    preprocess: PreprocessOption = None,
+    used_range: options.RangeOption = None,
     group: options.GroupOption = None,
     test: options.TestOption = None,
     product: options.ProductOption = None,
     seed: options.SeedOption = 0,
-    quantity: QuantityOption = None,
-    axis: AxisOption = None,
+    *,
+    reading: Keywords,
 ) -> None:
     """Learn what a genuine product looks like. Writes the model, and beside it a report."""
-    options.require_model_path(output)
-    task = AuthenticityTask(
-        name=name or output.stem,
+    training = partial(
+        nirmill.train_authenticity,
+        data,
         genuine=genuine,
+        name=name or output.stem,
         false_reject=false_reject,
+        method=method,
+        compare=compare,
         components=components,
         kennard_stone=kennard_stone,
-        method=method,
-        compare=compare or (),
-        preprocess=preprocess or (),
-        range=wavelengths,
+        preprocess=preprocess,
+        range=used_range,
         group=group,
+        test=test,
         product=product,
         seed=seed,
+        **reading,
     )
-    options.run_task(task, data, test, Hints(quantity, axis), output)
+    options.write_model(output, training)

@@ -1,19 +1,16 @@
 """Finds each scan's lab values, and brings them to the unit and moisture basis that was asked."""
 
-from __future__ import annotations
-
 import difflib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
-from nirmill_drivers.formats import Table, numbers, read_table
+from nirmill_drivers.formats import Table, numbers
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.lab_join import join_lab
 from nirmill_training.wording import listing
@@ -27,15 +24,21 @@ class LabSource:
 
     Attributes
     ----------
-    file : the lab's spreadsheet, if the values are not beside the scans
+    table : the lab's spreadsheet, if the values are not beside the scans
     rvu : whether viscosities are in RVU
     moisture : the moisture that the values refer to: a column's name, or a percentage
     needs_all : if not, it is enough that the lab measured one of the targets
     """
 
-    file: Path | None = None
-    rvu: bool = False
-    moisture: str | None = None
+    table: Table | None = None
+    rvu: bool = field(default=False, metadata={"help": "The lab's viscosities are in RVU, not cP."})
+    lab_moisture: str | None = field(
+        default=None,
+        metadata={
+            "help": "The moisture that the lab's values refer to, to convert to the model's basis.",
+            "metavar": "COLUMN|PERCENT",
+        },
+    )
     needs_all: bool = True
 
     def values(
@@ -50,14 +53,14 @@ class LabSource:
             basis is not None and name not in viscosities
             for name, basis in zip(names, bases, strict=True)
         ]
-        if any(rebased) != (self.moisture is not None):
+        if any(rebased) != (self.lab_moisture is not None):
             raise InputError(
                 "a moisture basis needs both --moisture-basis when training (the one to report "
                 "on) and --lab-moisture (the column or percentage that the lab's values refer to)"
             )
         if self.rvu and not viscosities:
             raise InputError("--rvu is for viscosities; use it with --pasting or --unit TARGET=cP")
-        lab = None if self.file is None else read_table(self.file)
+        lab = self.table
         tables: list[Spectra | Table] = [scans] if lab is None else [scans, lab]
         absent = [name for name in names if not any(find_column(each, name) for each in tables)]
         if absent and (self.needs_all or len(absent) == len(names)):
@@ -73,19 +76,19 @@ class LabSource:
         if lab is None:
             return values
         own = _numbers(scans, names)
-        if (self.rvu or self.moisture) and np.isfinite(own).any():
+        if (self.rvu or self.lab_moisture) and np.isfinite(own).any():
             note(f"Only the values in {lab.origin} were converted, not those beside the scans.")
         return self._join(scans, own, lab, values)
 
     def _moisture(self, table: Spectra | Table, converted: Floats) -> Floats:
-        if self.moisture is None or re.fullmatch(r"\d+\.?\d*", self.moisture):
-            moisture = np.full(len(table), float(self.moisture or 0))
-        elif find_column(table, self.moisture):
-            moisture = _numbers(table, [self.moisture])[:, 0]
+        if self.lab_moisture is None or re.fullmatch(r"\d+\.?\d*", self.lab_moisture):
+            moisture = np.full(len(table), float(self.lab_moisture or 0))
+        elif find_column(table, self.lab_moisture):
+            moisture = _numbers(table, [self.lab_moisture])[:, 0]
         else:
-            raise no_column(table, self.moisture)
+            raise no_column(table, self.lab_moisture)
         if np.any((moisture < 0) | (moisture >= 100)):
-            raise InputError(f"--lab-moisture {self.moisture}: moisture must be from 0 to 100%")
+            raise InputError(f"--lab-moisture {self.lab_moisture}: moisture must be from 0 to 100%")
         lost = np.flatnonzero(np.isnan(moisture) & np.isfinite(converted).any(axis=1)).tolist()
         if lost:
             samples = listing([table.samples[row] for row in lost])

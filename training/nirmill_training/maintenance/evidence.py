@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from nirmill_agent.model import Card, Flag, Model
-from nirmill_agent.model.files import read_for
 from nirmill_drivers.arrays import Floats, Indices, Mask
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
-from nirmill_drivers.formats import join
-from nirmill_drivers.spectra import AxisUnit, Quantity, Spectra
-from nirmill_training.data.dataset import Dataset, product_scans
+from nirmill_drivers.spectra import Spectra
+from nirmill_training.data.dataset import Dataset
 from nirmill_training.data.targets import Target, reported
 from nirmill_training.model_file.writing import seen_in_training
 from nirmill_training.validation.folds import link, n_groups
@@ -24,17 +21,6 @@ from nirmill_training.wording import listing
 
 # Robust standard deviations.
 _GROSS = 6.0
-
-
-def read_scans(
-    card: Card,
-    paths: Sequence[Path],
-    quantity: Quantity | None,
-    axis: AxisUnit | None,
-    product: str | None,
-) -> Spectra:
-    genuine = card.get("authenticity", {}).get("genuine")
-    return product_scans(join(read_for(card, paths, quantity, axis)), product, genuine)
 
 
 def one_instrument(model: Model, scans: Spectra, instrument: str | None) -> Spectra:

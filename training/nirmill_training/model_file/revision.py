@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from dataclasses import dataclass, fields, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ import onnx
 from onnx import helper, numpy_helper
 
 from nirmill_agent.model import Card, Model
-from nirmill_agent.model.runtime import read_model_file
 from nirmill_drivers.arrays import Floats
 from nirmill_training.graph.converters import INPUT
 from nirmill_training.model_file.output_stage import OutputStage, RegressionStage
@@ -87,9 +85,8 @@ class InputMap:
 class StoredModel:
     """A model file, both running and opened up."""
 
-    def __init__(self, path: Path) -> None:
-        content = read_model_file(path)
-        self.model = Model(content, str(path))
+    def __init__(self, content: bytes, model: Model) -> None:
+        self.model = model
         self.card = self.model.card
         self._proto = onnx.load_model_from_string(content)
         self.constants = {

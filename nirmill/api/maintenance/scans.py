@@ -1,0 +1,16 @@
+"""New scans for an existing model."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from nirmill.api.inputs import Data
+from nirmill.api.models import Model
+from nirmill_drivers.formats import join
+from nirmill_drivers.spectra import Spectra
+from nirmill_training.data.dataset import product_scans
+
+
+def scans_for(model: Model, data: Data, product: str | None, options: Mapping[str, Any]) -> Spectra:
+    """Read one product's scans, without a station's invalid and check-cell ones."""
+    genuine = model.card.get("authenticity", {}).get("genuine")
+    return product_scans(join(model.read_parts(data, options)), product, genuine)

@@ -1,0 +1,95 @@
+"""``nirmill.transfer``"""
+
+from typing import Any
+
+from nirmill.api.calls import public
+from nirmill.api.inputs import Data, Sheet, hints_of, read_parts
+from nirmill.api.lab import LabHints, lab_source
+from nirmill.api.maintenance.scans import scans_for
+from nirmill.api.models import Model, ModelSource, as_model
+from nirmill_drivers.arrays import Floats
+from nirmill_drivers.audience import option
+from nirmill_drivers.errors import InputError
+from nirmill_drivers.formats import Hints, join
+from nirmill_drivers.spectra import Spectra
+from nirmill_training.data.dataset import Dataset, product_scans
+from nirmill_training.data.lab_values import LabSource
+from nirmill_training.data.targets import labelled
+from nirmill_training.maintenance.evidence import one_instrument, targets_of
+from nirmill_training.maintenance.transfer import Transfer, pair_up, sound_scans, transfer_axis
+from nirmill_training.model_file.revision import StoredModel
+
+
+@public(Hints, LabHints, LabSource)
+def transfer(
+    model: ModelSource,
+    to: Data,
+    *,
+    from_: "Data | None" = None,
+    lab: "Sheet | None" = None,
+    instrument: str | None = None,
+    product: str | None = None,
+    **options: Any,
+) -> Model:
+    """Return a copy of a model for a new instrument.
+
+    Parameters
+    ----------
+    model
+        A `Model` or its file. It stays as it is.
+    to, **options
+        Scans of 20 to 30 varied samples on the new instrument, as for `read`.
+    from_
+        The same samples on the old instrument, under the same ids. If its files need options,
+        `read` them first.
+    lab
+        Their lab values, as for `train`, where the old instrument is gone.
+    instrument, product
+        Use only the scans of this instrument, or product.
+
+    Returns
+    -------
+    Model
+        Its ``table`` has each method's cross-validated error, in the targets' units.
+
+    Examples
+    --------
+    >>> moved = nirmill.transfer("protein.onnx", to="new-unit.csv", from_="old-unit.csv")
+    >>> moved.save("protein-new.onnx")
+    """
+    model = as_model(model)
+    if from_ is not None and lab is not None:
+        raise InputError(
+            f"give either {option('from_')} or {option('lab')}: "
+            "lab values stand in for the old instrument"
+        )
+    if from_ is None and not model.targets:
+        raise InputError(
+            f"an {model.card['kind']} model needs {option('from_')}: "
+            "the same samples on the old instrument"
+        )
+    stored = StoredModel(model.content, model.runtime)
+    scans = product_scans(join(read_parts(to, hints_of(options))), product)
+    scans = one_instrument(model.runtime, scans, instrument)
+    axis = transfer_axis(stored, scans)
+    if from_ is None:
+        dataset = labelled(scans, axis, targets_of(model.card), lab_source(lab, options))
+        moved = Transfer(stored, sound_scans(dataset.with_lab_values()), None)
+    else:
+        old = scans_for(model, from_, product, {"id_column": options.get("id_column")})
+        moved = Transfer(stored, *_pairs(model, scans, axis, old))
+    header = ["method", "chosen", *(f"{name}_error" for name in model.targets or ["score"])]
+    rows = [
+        [each.kind.name, "yes" if each is moved.chosen else "no", *each.rmse.tolist()]
+        for each in moved.tried
+    ]
+    return Model(moved.model_file(), summary=(header, rows))
+
+
+def _pairs(model: Model, new: Spectra, new_axis: Floats, old: Spectra) -> tuple[Dataset, Floats]:
+    sound = sound_scans(Dataset.build(old, model.wavelengths_nm))
+    for foreign in filter(None, map(model.runtime.foreign_instrument, sound.instruments)):
+        raise InputError(
+            f"{option('from_')} must be the model's own instrument, but {foreign.split(';')[0]}"
+        )
+    return pair_up(sound_scans(Dataset.build(new, new_axis, group="sample")), sound)

@@ -1,0 +1,153 @@
+"""``nirmill.validate``"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from nirmill.api.calls import public
+from nirmill.api.inputs import Data, FilePath, Sheet, as_path
+from nirmill.api.lab import LabHints, lab_source
+from nirmill.api.maintenance.scans import scans_for
+from nirmill.api.models import ModelSource, as_model
+from nirmill.api.outcome import Outcome
+from nirmill_agent.csv_table import Cell
+from nirmill_agent.files import replacing, require_writable
+from nirmill_agent.model import Model
+from nirmill_drivers.audience import note
+from nirmill_drivers.errors import InputError
+from nirmill_drivers.formats import Hints
+from nirmill_drivers.plugins import load
+from nirmill_drivers.spectra import Spectra
+from nirmill_training.data.lab_values import LabSource
+from nirmill_training.data.targets import labelled
+from nirmill_training.maintenance.evidence import independent, targets_of
+from nirmill_training.maintenance.review import FIGURES, comparisons, review
+from nirmill_training.wording import listing
+
+# For each kind of model that has no lab values, what checks it against labelled scans.
+_LABEL_CHECKS = {"authenticity": "nirmill_training.maintenance.labels.authenticity:check"}
+
+
+class Validation(Outcome):
+    """How a model fares on new samples.
+
+    Attributes
+    ----------
+    advice : for each of the model's results, such as ``{"protein": "keep"}``; the notes say why
+    """
+
+    def __init__(
+        self,
+        header: Sequence[str],
+        rows: Iterable[Sequence[Cell]],
+        advice: Mapping[str, str],
+        make_report: Callable[[], str] | None = None,
+    ) -> None:
+        super().__init__(header, rows)
+        self.advice = dict(advice)
+        self._make_report = make_report
+
+    @property
+    def report(self) -> str | None:
+        """The control charts as a whole HTML page, for a model that predicts lab values."""
+        return self._make_report() if self._make_report else None
+
+    @public()
+    def save(self, path: FilePath) -> Path:
+        """Write the report to ``path``, which ends in ``.html``.
+
+        Examples
+        --------
+        >>> nirmill.validate("protein.onnx", "scans.csv").save("protein.validation.html")
+        """
+        file = report_destination(path)
+        if (report := self.report) is None:
+            raise InputError("only a model that predicts lab values has a control chart")
+        with replacing(file) as scratch:
+            scratch.write_text(report, encoding="utf-8")
+        note(f"The control chart is in {file}.")
+        return file
+
+
+def report_destination(path: FilePath) -> Path:
+    file = as_path(path)
+    if file.suffix.lower() != ".html":
+        raise InputError(f"{file}: a report's name must end in .html")
+    require_writable(file)
+    return file
+
+
+@public(Hints, LabHints, LabSource)
+def validate(
+    model: ModelSource,
+    data: Data,
+    *,
+    lab: "Sheet | None" = None,
+    against: "ModelSource | None" = None,
+    genuine: str | None = None,
+    product: str | None = None,
+    **options: Any,
+) -> Validation:
+    """Check a model on new samples, and advise: keep, adjust or recalibrate.
+
+    Parameters
+    ----------
+    model
+        A `Model` or its file.
+    data, lab, **options
+        New scans and their lab values, as for `train`.
+    against
+        Another model, to compare on the samples that neither has seen.
+    genuine
+        For an authenticity model, ``"COLUMN=VALUE"`` marks the genuine rows.
+    product
+        Use only this product's scans.
+
+    Returns
+    -------
+    Validation
+        ``advice``, and a ``table`` of RMSEP, bias (NIR minus lab) and SEP in the targets' units.
+
+    Examples
+    --------
+    >>> nirmill.validate("protein.onnx", "scans.csv", lab="lab.xlsx").advice
+    {'protein': 'keep'}
+    """
+    model = as_model(model)
+    models = [model.runtime, *([] if against is None else [as_model(against).runtime])]
+    other = models[-1]
+    if (other.kind.name, targets_of(other.card)) != (model.card["kind"], targets_of(model.card)):
+        raise InputError(
+            f"{other.name}: its targets, units or moisture bases differ from {models[0].name}'s"
+        )
+    scans = scans_for(model, data, product, options)
+    if model.targets:
+        return _against_lab(models, scans, lab_source(lab, options, needs_all=False))
+    return Validation(*load(_LABEL_CHECKS[model.card["kind"]], "training")(models, scans, genuine))
+
+
+def _against_lab(models: Sequence[Model], scans: Spectra, source: LabSource) -> Validation:
+    model = models[0]
+    dataset = labelled(scans, model.wavelengths_nm, targets_of(model.card), source)
+    dataset = independent(dataset.with_lab_values(), *models)
+    findings = [finding for each in models for finding in review(each, dataset)]
+    verdicts = comparisons(findings)
+
+    note("Errors are NIR minus lab: a positive bias means that NIR reads high.")
+    for finding in findings:
+        note(f"{finding.title}: {': '.join(finding.advice)}.")
+        for rule, samples in finding.alarms_by_rule.items():
+            note(f"  Control chart alarm, {rule}: {listing(samples)}")
+    for line in verdicts:
+        note(line)
+
+    def make_report() -> str:
+        render = load("nirmill_training.report.validation:validation_report", "training")
+        return str(render(model, dataset, findings, verdicts))
+
+    return Validation(
+        ["target", "model", "instrument", *FIGURES, "alarms", "advice"],
+        [finding.row() for finding in findings],
+        {it.target: it.advice[0] for it in findings if it.model is model and not it.instrument},
+        make_report,
+    )
