@@ -7,12 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from sklearn import metrics
 
 from nirmill_agent.model import Model
+from nirmill_training.data.repeats import find_repeats
 from nirmill_training.tasks.regression.methods import METHODS
 from nirmill_training.tasks.task import NoSkillError
-from nirmill_training.validation.folds import find_repeats, grouped_folds
+from nirmill_training.validation.folds import connected, grouped_folds
 from nirmill_training.validation.intervals import exceedance_limit, half_width
 from nirmill_training.validation.metrics import figures, proportion_interval
 from tests.support.models import lab, mixtures, quick_model, study_of, with_columns
@@ -42,6 +45,13 @@ def test_in_a_numbered_series_equal_values_share_a_fold_but_are_not_one_sample()
 def test_without_lab_values_a_numbered_series_is_not_one_sample():
     assert repeats_of(["A_1", "A_2", "A_3"]) == [0, 1, 2]
     assert repeats_of(["a_1", "a_2", "b_1", "b_2", "c_1"]) == [0, 0, 1, 1, 2]
+
+
+@given(st.lists(st.tuples(st.integers(0, 29), st.integers(0, 29)), min_size=1, max_size=40))
+def test_linked_rows_are_numbered_as_scipy_numbers_them(pairs):
+    pairs = np.array(pairs)
+    graph = coo_array((np.ones(len(pairs)), tuple(pairs.T)), shape=(30, 30))
+    assert connected(pairs, 30).tolist() == connected_components(graph, directed=False)[1].tolist()
 
 
 @given(st.lists(st.integers(0, 30), min_size=2), st.integers(2, 12), st.integers(0, 99))

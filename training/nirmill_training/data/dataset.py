@@ -9,19 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from nirmill_drivers.arrays import Floats, Indices, Mask
-from nirmill_drivers.audience import note
+from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.lab_values import cells
-from nirmill_training.estimators.preprocessing import RangeCut
-from nirmill_training.estimators.recipes import parse_range
-from nirmill_training.validation.folds import find_repeats, link, n_groups
-from nirmill_training.validation.guards import least_spread, usable
+from nirmill_training.data.repeats import find_repeats
+from nirmill_training.validation.folds import link, n_groups
+from nirmill_training.validation.shapes import least_spread, usable
 from nirmill_training.wording import listing
-
-MAX_SCANS = 100_000
-MAX_CHANNELS = 10_000
-MIN_CHANNELS = 5
 
 
 class Suspect(NamedTuple):
@@ -128,7 +123,7 @@ class Dataset:
         if not known.any():
             raise InputError(
                 f"{self.scans.origin}: no scan has a lab value for {listing(self.targets)}; "
-                "fill in that column, or give the lab's file with --lab"
+                f"fill in that column, or give the lab's file with {option('lab')}"
             )
         return self.take(np.flatnonzero(known))
 
@@ -137,30 +132,13 @@ class Dataset:
         if not good.any():
             raise InputError(
                 f"{self.scans.origin}: every scan is flat or has missing values; "
-                "if only the ends of the spectrum are blank, cut them off with --range"
+                f"if only the ends of the spectrum are blank, cut them off with {option('range')}"
             )
         reason = "the scan is flat or has missing values"
         dropped = [
             Suspect(self.samples[row], reason, True) for row in np.flatnonzero(~good).tolist()
         ]
         return self.take(good), dropped
-
-
-def training_axis(scans: Spectra, wanted: str | None) -> Floats:
-    """Return the scans' wavelengths, cut to a ``--range`` such as ``950-1650``."""
-    axis = scans.wavelengths_nm
-    if wanted is not None:
-        low, high = parse_range(wanted)
-        # No near-infrared range starts this high in nm.
-        if low >= 3000 and low > axis[-1]:
-            low, high = 1e7 / high, 1e7 / low
-        axis = axis[RangeCut(axis, low, high).fit(axis[None]).channels_]
-    if len(scans) > MAX_SCANS or not MIN_CHANNELS <= len(axis) <= MAX_CHANNELS:
-        raise InputError(
-            f"{scans.origin}: {len(scans):,} scans of {len(axis):,} channels; training takes up to "
-            f"{MAX_SCANS:,} scans of {MIN_CHANNELS} to {MAX_CHANNELS:,} channels (see --range)"
-        )
-    return axis
 
 
 def product_scans(scans: Spectra, product: str | None, genuine: str | None = None) -> Spectra:
@@ -180,7 +158,7 @@ def product_scans(scans: Spectra, product: str | None, genuine: str | None = Non
     if (product is None and len(names) > 1) or (product is not None and product not in names):
         raise InputError(
             f"{scans.origin}: a model is for one product, and the products here are: "
-            f"{listing(names) or 'not named'}; choose one with --product"
+            f"{listing(names) or 'not named'}; choose one with {option('product')}"
         )
     if not kept.any():
         raise InputError(f"{scans.origin}: it holds only invalid and check-cell scans")

@@ -1,7 +1,7 @@
 """Choosing rows that span a set."""
 
 import numpy as np
-from scipy.spatial.distance import cdist
+import scipy
 
 from nirmill_drivers.arrays import Floats, Indices
 
@@ -13,6 +13,7 @@ def kennard_stone(points: Floats, n: int) -> Indices:
 
     Kennard and Stone, Technometrics 11:137. Returns ``n`` rows, in the order picked.
     """
+    cdist = scipy.spatial.distance.cdist
     reach = np.concatenate(
         [
             cdist(points[start : start + _CHUNK_ROWS], points, "sqeuclidean").max(axis=1)
@@ -29,6 +30,6 @@ def farthest_first(points: Floats, gaps: Floats, n: int, first: int | None = Non
     for _ in range(min(n, len(points))):
         row = first if first is not None and not picked else int(gaps.argmax())
         picked.append(row)
-        gaps = np.minimum(gaps, cdist(points[row, None], points, "sqeuclidean")[0])
+        gaps = np.minimum(gaps, np.square(points - points[row]).sum(axis=1))
         gaps[row] = -1
     return np.array(picked, dtype=np.intp)

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import scipy
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import stats
 
 from nirmill_agent.model import TargetCard
 from nirmill_drivers.arrays import Floats
@@ -69,14 +69,14 @@ class Check:
             expected=expected,
             rmsep=rms(errors),
             bias=bias,
-            bias_limit=float(stats.t.ppf(1 - ALPHA / 2, n - 1) * sep / np.sqrt(n)),
-            bias_p=float(2 * stats.t.sf(abs(bias) * np.sqrt(n) / sep, n - 1)),
+            bias_limit=float(scipy.special.stdtrit(n - 1, 1 - ALPHA / 2) * sep / np.sqrt(n)),
+            bias_p=float(2 * scipy.special.stdtr(n - 1, -abs(bias) * np.sqrt(n) / sep)),
             sep=sep,
-            sep_limit=float(expected * np.sqrt(stats.f.ppf(1 - ALPHA, *freedom))),
-            sep_p=float(stats.f.sf((sep / expected) ** 2, *freedom)),
+            sep_limit=float(expected * np.sqrt(scipy.special.fdtri(*freedom, 1 - ALPHA))),
+            sep_p=float(scipy.special.fdtrc(*freedom, (sep / expected) ** 2)),
             slope=slope,
             slope_p=float(
-                2 * stats.t.sf(abs(slope - 1) * np.sqrt(sum_of_squares) / scatter, n - 2)
+                2 * scipy.special.stdtr(n - 2, -abs(slope - 1) * np.sqrt(sum_of_squares) / scatter)
             ),
             intercept=intercept,
             sep_after_slope=scatter,
@@ -145,4 +145,4 @@ def chart_alarms(errors: Floats, sep: float) -> dict[int, str]:
 def difference_p(errors: Floats, other_errors: Floats) -> float:
     """Return the chance that two equally good models differ this much on the same samples."""
     gains = errors**2 - other_errors**2
-    return float(stats.wilcoxon(gains).pvalue) if gains.any() else 1.0
+    return float(scipy.stats.wilcoxon(gains).pvalue) if gains.any() else 1.0

@@ -14,10 +14,10 @@ from nirmill_drivers.arrays import Floats
 from nirmill_drivers.errors import InputError
 from nirmill_training.data.dataset import Dataset
 from nirmill_training.data.targets import mixing
+from nirmill_training.data.training_record import training_record
 from nirmill_training.maintenance.evidence import targets_of
 from nirmill_training.model_file.output_stage import RegressionStage
 from nirmill_training.model_file.revision import StoredModel
-from nirmill_training.model_file.writing import training_record
 from nirmill_training.tasks.regression.assessment import use_for
 from nirmill_training.wording import figure
 

@@ -14,7 +14,7 @@ from nirmill_drivers.errors import InputError
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.dataset import Dataset
 from nirmill_training.data.targets import Target, reported
-from nirmill_training.model_file.writing import seen_in_training
+from nirmill_training.data.training_record import seen_in_training
 from nirmill_training.validation.folds import link, n_groups
 from nirmill_training.validation.metrics import group_means
 from nirmill_training.wording import listing

@@ -10,10 +10,9 @@ from nirmill_agent.model import Model
 from nirmill_drivers.arrays import Floats
 from nirmill_training.data.dataset import Dataset
 from nirmill_training.estimators.decomposition import principal_axes
-from nirmill_training.estimators.preprocessing import SNV
 from nirmill_training.estimators.sampling import farthest_first
-from nirmill_training.validation.guards import DISTANCES
 from nirmill_training.validation.metrics import group_means
+from nirmill_training.validation.shapes import shapes
 
 _NOVEL_COMPONENTS = 6
 
@@ -32,7 +31,7 @@ def pick_samples(model: Model, data: Dataset, n_novel: int, n_random: int, seed:
         group_means(output, data.repeats)
         for output in model.run(data.absorbance, ("scores", "distances"))
     )
-    measured = dict(zip(DISTANCES, distances.T, strict=True))
+    measured = dict(zip(model.card["guards"], distances.T, strict=True))
     first_rows = np.unique(data.repeats, return_index=True)[1]
     # Drawn first and from all: a draw from what novelty left over would look too ordinary.
     shuffled = np.random.default_rng(seed).permutation(len(scores))
@@ -42,10 +41,10 @@ def pick_samples(model: Model, data: Dataset, n_novel: int, n_random: int, seed:
         measured["peak"] > 0.25 * measured["residual"]
     )
     rest = rest[~is_spike[rest]]
-    shapes = group_means(SNV().fit_transform(data.absorbance), data.repeats)
+    spectra = group_means(shapes(data.absorbance), data.repeats)
     unexplained = np.zeros((len(scores), _NOVEL_COMPONENTS))
     if len(rest):
-        found = _unexplained(shapes[rest], scores[rest], measured["residual"][rest])
+        found = _unexplained(spectra[rest], scores[rest], measured["residual"][rest])
         unexplained[rest, : found.shape[1]] = found
     points = np.hstack([scores / np.sqrt(scores.shape[1]), unexplained])
     gaps = measured["nh"] + np.vecdot(unexplained, unexplained)
@@ -57,12 +56,12 @@ def pick_samples(model: Model, data: Dataset, n_novel: int, n_random: int, seed:
     ]
 
 
-def _unexplained(shapes: Floats, scores: Floats, residuals: Floats) -> Floats:
+def _unexplained(spectra: Floats, scores: Floats, residuals: Floats) -> Floats:
     """Place samples by what the model's leading scores miss, at the distance that it measured."""
     design = np.column_stack([np.ones(len(scores)), scores])
     # Fitted on the ordinary samples only, or the fit would explain the novelty away.
     ordinary = residuals <= np.quantile(residuals, 0.7)
-    left = shapes - design @ np.linalg.lstsq(design[ordinary], shapes[ordinary])[0]
+    left = spectra - design @ np.linalg.lstsq(design[ordinary], spectra[ordinary])[0]
     directions = left @ principal_axes(left, _NOVEL_COMPONENTS)[0]
     directions /= np.linalg.norm(directions, axis=1, keepdims=True) + 1e-300
     # A typical residual then counts about as much as a typical gap between neighbours.

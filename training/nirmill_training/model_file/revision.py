@@ -15,7 +15,7 @@ from nirmill_drivers.arrays import Floats
 from nirmill_training.graph.converters import INPUT
 from nirmill_training.model_file.output_stage import OutputStage, RegressionStage
 from nirmill_training.model_file.writing import seal
-from nirmill_training.validation.guards import least_spread
+from nirmill_training.validation.shapes import least_spread
 
 _MAPPED = "transfer.absorbance"
 

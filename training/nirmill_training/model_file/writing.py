@@ -11,18 +11,15 @@ from numpy.typing import NDArray
 from nirmill_agent.model import Card, Flag, Model
 from nirmill_agent.model.card import (
     METADATA_KEY,
-    Training,
-    spectrum_hash,
-    text_hash,
 )
 from nirmill_agent.model.kinds import KINDS
 from nirmill_agent.model.runtime import outputs_agree
-from nirmill_drivers.arrays import Floats, Mask
+from nirmill_drivers.arrays import Floats
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import NirmillError
 from nirmill_training.data.dataset import Dataset, Suspect
+from nirmill_training.data.training_record import training_record
 from nirmill_training.model_file.guarded import GuardedModel, to_onnx
-from nirmill_training.validation.folds import sample_stems
 from nirmill_training.validation.guards import DISTANCES
 
 _SELF_TEST_SCANS = 3
@@ -49,42 +46,6 @@ def base_card(kind: str, data: Dataset, method: str, suspects: Sequence[Suspect]
         training=training_record(data, suspects),
         self_test={"absorbance": [], "outputs": {}},
     )
-
-
-def training_record(data: Dataset, suspects: Sequence[Suspect] = ()) -> Training:
-    return Training(
-        samples=data.n_samples,
-        scans=len(data),
-        left_out=[suspect.sample for suspect in suspects if suspect.left_out],
-        spectrum_hashes=sorted(set(map(spectrum_hash, data.absorbance))),
-        sample_hashes=sorted(set().union(*_sample_hashes(data))),
-    )
-
-
-def _sample_hashes(data: Dataset) -> list[set[str]]:
-    """Hash each id together with its lab values, since an id alone may be reused next year."""
-    stems = sample_stems(data.samples, data.lab)
-    hashes = []
-    for *names, values in zip(data.samples, stems, data.lab.tolist(), strict=True):
-        known = zip(data.targets, values, strict=True)
-        facts = [f"{target}\n{value:.5g}" for target, value in known if np.isfinite(value)]
-        if not data.targets:
-            names, facts = names[:1], [""]
-        hashes.append({text_hash(f"{name}\n{fact}") for name in names for fact in facts})
-    return hashes
-
-
-def seen_in_training(training: Training, data: Dataset) -> Mask:
-    """Mark the scans of every sample that the model has learnt from."""
-    spectra, samples = (
-        set(training["spectrum_hashes"]),
-        set(training["sample_hashes"]),
-    )
-    seen = [
-        spectrum_hash(scan) in spectra or not samples.isdisjoint(hashes)
-        for scan, hashes in zip(data.absorbance, _sample_hashes(data), strict=True)
-    ]
-    return np.isin(data.repeats, data.repeats[np.array(seen, dtype=bool)])
 
 
 def export(model: GuardedModel, card: Card, absorbance: Floats) -> bytes:

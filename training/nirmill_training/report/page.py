@@ -5,7 +5,7 @@ import io
 import warnings
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, ParamSpec
+from typing import TYPE_CHECKING, Any, ParamSpec
 
 import matplotlib
 import numpy as np
@@ -14,8 +14,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from nirmill_drivers.arrays import Floats, Indices
-from nirmill_training.estimators.recipes import Recipe
 from nirmill_training.wording import figure, percent
+
+if TYPE_CHECKING:
+    from nirmill_training.estimators.recipes import Recipe
 
 BLUE, ORANGE, GREY, INK = "#1f6fb2", "#d9730d", "#9aa3ad", "#1d2733"
 _STYLE: Any = {
@@ -77,7 +79,7 @@ def thinned(n: int, most: int = _POINTS_DRAWN) -> Indices:
 
 
 @image
-def spectra_figure(wavelengths_nm: Floats, absorbance: Floats, recipe: Recipe) -> Figure:
+def spectra_figure(wavelengths_nm: Floats, absorbance: Floats, recipe: "Recipe") -> Figure:
     page, (before, after) = panels(2, 2.8)
     shown = absorbance[thinned(len(absorbance), _SPECTRA_DRAWN)]
     before.plot(wavelengths_nm, shown.T, color=BLUE, alpha=0.4, linewidth=0.7)

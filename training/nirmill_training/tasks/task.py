@@ -13,10 +13,12 @@ from nirmill_drivers.arrays import Floats
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.spectra import Spectra
-from nirmill_training.data.dataset import Dataset, Suspect, product_scans, training_axis
+from nirmill_training.data.axis import training_axis
+from nirmill_training.data.dataset import Dataset, Suspect, product_scans
+from nirmill_training.data.training_record import seen_in_training, training_record
 from nirmill_training.model_file.guarded import GuardedModel
-from nirmill_training.model_file.writing import export, seen_in_training, training_record
-from nirmill_training.validation.guards import least_spread, usable
+from nirmill_training.model_file.writing import export
+from nirmill_training.validation.shapes import least_spread, usable
 
 Details = TypeVar("Details")
 

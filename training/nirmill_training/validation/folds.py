@@ -1,18 +1,10 @@
-"""Which scans belong together, and folds that never part them."""
+"""Groups of rows, and folds that never part them."""
 
-import re
-from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
-from nirmill_drivers.arrays import Floats, Indices, Split
-
-_REPEAT_SUFFIX = re.compile(r"(?<=.)_\d+$")
-_MOST_VALUES_PER_STEM = 5
-_MOST_SERIES = 4
+from nirmill_drivers.arrays import Indices, Split
 
 
 def link(*keyings: Iterable[Hashable | None]) -> Indices:
@@ -24,61 +16,21 @@ def link(*keyings: Iterable[Hashable | None]) -> Indices:
             (row, row if key is None else first.setdefault(key, row))
             for row, key in enumerate(keys)
         ]
-    rows, partners = np.array(pairs).T
-    size = rows.max() + 1
-    edges = coo_array((np.ones(len(rows)), (rows, partners)), shape=(size, size))
-    return np.asarray(connected_components(edges, directed=False)[1], dtype=np.intp)
+    return connected(np.array(pairs), max(row for row, _ in pairs) + 1)
 
 
-def find_repeats(
-    samples: Sequence[str], absorbance: Floats, lab: Floats | None = None, exact_ids: bool = False
-) -> tuple[Indices, Indices]:
-    """Number the physical samples, and the groups of rows that may be one.
+def connected(pairs: Indices, n_rows: int) -> Indices:
+    """Number the sets of rows that (links, 2) ``pairs`` join, in the order of their first rows.
 
-    Scans are repeats if they share an id or a spectrum, or if their ids differ only by a trailing
-    ``_<digits>`` and their lab values agree. In a numbered series such as ``A_1`` to ``A_48``,
-    values also agree by chance, so there only neighbours count as one sample. The groups, which
-    keep folds honest, take no such risk. Without lab values, ``exact_ids`` ignores suffixes.
+    SciPy does this too, but takes longer to import than ``select`` takes to run.
     """
-    keyings: list[Iterable[Hashable | None]] = [
-        [sample or None for sample in samples],
-        [hash(scan.tobytes()) for scan in absorbance],
-    ]
-    stems = sample_stems(samples, lab)
-    if lab is None:
-        repeats = link(*keyings, [None if exact_ids else stem or None for stem in stems])
-        return repeats, repeats
-    bare = [_REPEAT_SUFFIX.sub("", sample) for sample in samples]
-    changes = np.diff(np.nan_to_num(lab), axis=0, prepend=0).any(axis=1)
-    runs = list(zip(bare, np.cumsum(changes).tolist(), strict=True))
-    repeats = link(*keyings, *_agreeing(stems, lab), *_agreeing(runs, lab))
-    return repeats, link(repeats.tolist(), *_agreeing(bare, lab))
-
-
-def sample_stems(samples: Sequence[str], lab: Floats | None) -> list[str]:
-    """Drop a trailing ``_<digits>`` from each id, unless it numbers a series of samples."""
-    stems = [_REPEAT_SUFFIX.sub("", sample) for sample in samples]
-    kinds = samples if lab is None else [row.tobytes() for row in np.nan_to_num(lab)]
-    per_stem = Counter(stem for stem, _ in set(zip(stems, kinds, strict=True)))
-    most = _MOST_VALUES_PER_STEM
-    if lab is None:
-        # A few stems name brands or batches; many name samples.
-        most = len(samples) if len(per_stem) > _MOST_SERIES else len(per_stem)
-    return [
-        stem if per_stem[stem] <= most else sample
-        for stem, sample in zip(stems, samples, strict=True)
-    ]
-
-
-def _agreeing(names: Sequence[Hashable], lab: Floats) -> list[list[Hashable | None]]:
-    # A blank agrees with anything, so compare on each set of columns that some row has.
-    return [
-        [
-            (name, *values) if values.size and np.isfinite(values).all() else None
-            for name, values in zip(names, lab[:, known], strict=True)
-        ]
-        for known in np.unique(np.isfinite(lab), axis=0)
-    ]
+    first = np.arange(n_rows)
+    while (apart := first[pairs[:, 0]] != first[pairs[:, 1]]).any():
+        ends = first[pairs[apart]]
+        np.minimum.at(first, ends.max(axis=1), ends.min(axis=1))
+        while (first != first[first]).any():
+            first = first[first]
+    return np.unique(first, return_inverse=True)[1]
 
 
 def grouped_folds(groups: Indices, n_folds: int, seed: int) -> list[Split]:

@@ -19,12 +19,13 @@ from scipy.ndimage import maximum_filter1d
 from scipy.spatial.distance import cdist
 
 from nirmill_agent.model import Flag
-from nirmill_drivers.arrays import Floats, Indices, Mask
+from nirmill_drivers.arrays import Floats, Indices
 from nirmill_training.estimators.decomposition import principal_axes
 from nirmill_training.estimators.preprocessing import emit_centred
 from nirmill_training.estimators.sampling import kennard_stone
 from nirmill_training.graph.builder import Graph
 from nirmill_training.validation.folds import grouped_folds, n_groups
+from nirmill_training.validation.shapes import least_spread
 
 #: The columns of the ``distances`` output, and the flag that each raises.
 DISTANCES = {
@@ -43,24 +44,6 @@ _COMPONENTS = 24
 _NEIGHBOURS = 1000
 # The share of ordinary scans beyond each limit, were the distances log-normal.
 _TAIL = 0.003
-_FLAT_SHARE = 0.01
-_MIN_SPREAD_AU = 1e-7
-
-
-def spreads(absorbance: Floats) -> Floats:
-    with np.errstate(invalid="ignore", over="ignore"):
-        return np.asarray(absorbance.std(axis=1))
-
-
-def least_spread(absorbance: Floats) -> float:
-    """Return the spread below which a scan of this material counts as flat."""
-    finite = np.nan_to_num(spreads(absorbance), posinf=0)
-    return max(_MIN_SPREAD_AU, _FLAT_SHARE * float(np.median(finite)))
-
-
-def usable(absorbance: Floats, least: float) -> Mask:
-    spread = spreads(absorbance)
-    return np.isfinite(spread) & (spread > least)
 
 
 def _shape_and_level(absorbance: Floats) -> tuple[Floats, Floats]:

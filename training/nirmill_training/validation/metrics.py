@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from nirmill_drivers.arrays import Floats, Indices, Mask
 
@@ -79,7 +79,7 @@ def has_skill(held_out: Floats, lab: Floats, repeats: Indices) -> bool:
 
 
 def _least_correlation(n: int) -> float:
-    t = stats.t.isf(_LUCK, n - 2)
+    t = scipy.special.stdtrit(n - 2, 1 - _LUCK)
     return float(t / np.sqrt(n - 2 + t**2))
 
 
@@ -106,6 +106,6 @@ def sample_rate(is_right: Mask, repeats: Indices) -> Rate | None:
 
 def proportion_interval(hits: float, n: float) -> tuple[float, float]:
     """Return the exact (Clopper-Pearson) 95% interval of ``hits`` out of ``n``."""
-    low = stats.beta.ppf(0.025, hits, n - hits + 1) if hits > 0 else 0.0
-    high = stats.beta.ppf(0.975, hits + 1, n - hits) if hits < n else 1.0
+    low = scipy.special.betaincinv(hits, n - hits + 1, 0.025) if hits > 0 else 0.0
+    high = scipy.special.betaincinv(hits + 1, n - hits, 0.975) if hits < n else 1.0
     return float(low), float(high)
