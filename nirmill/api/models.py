@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from nirmill.api.calls import public
 from nirmill.api.inputs import Data, FilePath, as_path, hints_of, read_parts
 from nirmill.api.outcome import Outcome, ReportMaker
-from nirmill.api.prediction import Limits, judge_scans, limit_texts, table_of_findings
+from nirmill.api.prediction import Limits, judge_scans, limit_texts, lots_of, table_of_findings
 from nirmill_agent.csv_table import Cell
 from nirmill_agent.files import replacing, require_writable
 from nirmill_agent.model import runtime
@@ -63,7 +63,9 @@ class Model(Outcome):
         return self._make_report(self.runtime.name) if self._make_report else None
 
     @public(Hints)
-    def predict(self, data: Data, *, limits: Limits = None, **options: Any) -> "pandas.DataFrame":
+    def predict(
+        self, data: Data, *, limits: Limits = None, by_sample: bool = False, **options: Any
+    ) -> "pandas.DataFrame":
         """Judge each scan.
 
         Parameters
@@ -72,21 +74,25 @@ class Model(Outcome):
             The scans, as for `read`.
         limits
             In each target's unit: ``{"protein": {"min": 11.5}}`` or ``["protein:min=11.5"]``.
+        by_sample
+            Join the scans of each sample id into one lot, as a station does with a truck's probes.
 
         Returns
         -------
         pandas.DataFrame
-            One row per scan, with the columns of ``nirmill predict``.
+            One row per scan or lot, with the columns of ``nirmill predict``.
 
         Examples
         --------
         >>> results = model.predict("new.csv", limits={"protein": {"min": 11.5}})
         >>> results[results.decision != "pass"]
         """
-        return self.predictions(data, limits=limits, **options).table
+        return self.predictions(data, limits=limits, by_sample=by_sample, **options).table
 
     @public(Hints)
-    def predictions(self, data: Data, *, limits: Limits = None, **options: Any) -> Outcome:
+    def predictions(
+        self, data: Data, *, limits: Limits = None, by_sample: bool = False, **options: Any
+    ) -> Outcome:
         """Do as `predict` does without pandas, which the base install lacks.
 
         Examples
@@ -97,6 +103,8 @@ class Model(Outcome):
         wanted = parse_limits(limit_texts(limits), self.targets)
         parts = self.read_parts(data, options)
         scans = [scan for part in parts for scan in judge_scans(self.runtime, part, wanted)]
+        if by_sample:
+            scans = lots_of(scans, wanted)
         if self.card["simulated"]:
             note("The model learnt from simulated spectra; its numbers say nothing of real grain.")
         return Outcome(*table_of_findings(self.card, scans))

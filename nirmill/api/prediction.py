@@ -7,9 +7,11 @@ from nirmill.api.calls import as_list
 from nirmill_agent.csv_table import Cell
 from nirmill_agent.model import Card, Model
 from nirmill_agent.model.harvest import harvests_of
+from nirmill_agent.protocol.lots import LotSummary
 from nirmill_agent.protocol.results import Findings, Measurement
 from nirmill_agent.results.findings import gather
 from nirmill_agent.results.limits import Limit
+from nirmill_agent.results.lots.probes import ProbedLot
 from nirmill_agent.results.rules import Rules
 from nirmill_drivers.spectra import Spectra
 
@@ -20,6 +22,7 @@ class Judged(NamedTuple):
     sample: str
     harvest: str
     findings: Findings
+    lot: LotSummary | None = None
 
 
 def limit_texts(limits: Limits) -> list[str]:
@@ -43,6 +46,17 @@ def judge_scans(model: Model, scans: Spectra, limits: Mapping[str, Limit]) -> It
     ):
         answer = prediction.doubted(model.foreign_instrument(instrument))
         yield Judged(sample, harvest, rules.apply(gather([(model, answer)])))
+
+
+def lots_of(scans: Sequence[Judged], limits: Mapping[str, Limit]) -> list[Judged]:
+    """Join the scans of each sample id. An id that comes back in another harvest is another lot."""
+    lots: dict[tuple[str, str], ProbedLot] = {}
+    rules = Rules(limits=dict(limits))
+    for row, scan in enumerate(scans, 1):
+        lot = lots.setdefault((scan.sample, scan.harvest), ProbedLot(rules, needed=1, most=1))
+        lot.add(row, scan.findings, 0)
+    summaries = ((name, lot.summary()) for name, lot in lots.items())
+    return [Judged(*name, summary, summary) for name, summary in summaries]
 
 
 def table_of_findings(card: Card, scans: Sequence[Judged]) -> tuple[list[str], list[list[Cell]]]:
@@ -74,6 +88,10 @@ def _cells(card: Card, scan: Judged) -> dict[str, Cell]:
         cells |= {"harvest": scan.harvest, "new_harvest": "true" if is_new else "false"}
     for name, part in values.items():
         cells |= {f"{name}_{key}": cell for key, cell in _terms(part).items() if cell is not None}
+    if scan.lot:
+        cells |= {"scans": len(scan.lot["scans"]), "flagged": len(scan.lot["flagged"])}
+        cells["layered"] = "true" if scan.lot["layered"] else "false"
+        cells |= {f"{name}_spread": part.get("spread") for name, part in values.items()}
     return cells
 
 

@@ -98,11 +98,12 @@ class Instrument(TypedDict):
 class LotProgress(TypedDict):
     """How a lot stands. "advice" is for the operator, such as "probe 2 of 3".
 
-    "scans" counts the usable ones so far, and "needed" those that the product asks for. A stream
-    needs no number, and has its moving "average" instead.
+    "scans" counts the usable ones so far, and "needed" those that the product asks for, which is
+    null for a stream. "average" is a stream's moving average, or the mean of a closed lot. A
+    probe without a sample id belongs to no lot, and has no "id".
     """
 
-    id: Name
+    id: Name | None
     sample: str | None
     scans: Count
     needed: Count | None

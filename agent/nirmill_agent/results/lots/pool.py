@@ -1,7 +1,6 @@
 """Averages the findings of several scans of one lot."""
 
 import math
-from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -28,7 +27,7 @@ class Contribution(NamedTuple):
     """
 
     values: dict[str, tuple[float, float, float]]
-    classes: dict[str, tuple[str | None, float, list[str]]]
+    classes: dict[str, tuple[str, float, list[str]]]
 
     @classmethod
     def of(cls, findings: Findings) -> "Contribution":
@@ -38,12 +37,12 @@ class Contribution(NamedTuple):
                 number or 0.0 for number in (part["value"], part["low"], part["high"])
             )
             values[name] = value, max(value - low, high - value), part.get("repeatability", 0.0)
-        verdicts: dict[str, tuple[str | None, float, list[str]]] = {
-            name: (part["verdict"], part["score"] or 0.0, [])
+        verdicts: dict[str, tuple[str, float, list[str]]] = {
+            name: (part["verdict"] or "", part["score"] or 0.0, [])
             for name, part in findings["authenticity"].items()
         }
         identities = {
-            name: (part["identity"], part["probability"] or 0.0, part["candidates"])
+            name: (part["identity"] or "", part["probability"] or 0.0, part["candidates"])
             for name, part in findings.get("identity", {}).items()
         }
         return cls(values, verdicts | identities)
@@ -58,10 +57,13 @@ class ValueSums:
     squared_deviations: float = 0.0
     shared_variances: float = 0.0
     repeat_variances: float = 0.0
-    least: float = math.inf
-    most: float = -math.inf
+    least: float = 0.0
+    most: float = 0.0
 
     def add(self, value: float, half_width: float, repeatability: float, weight: int) -> None:
+        if not self.count:
+            self.least = self.most = value
+        self.least, self.most = min(self.least, value), max(self.most, value)
         # Welford's update, which a weight of -1 undoes.
         self.count += weight
         deviation = value - self.mean
@@ -71,7 +73,6 @@ class ValueSums:
         shared = max(variance - repeatability**2, _LEAST_SHARED_SHARE**2 * variance)
         self.shared_variances += weight * shared
         self.repeat_variances += weight * (variance - shared)
-        self.least, self.most = min(self.least, value), max(self.most, value)
 
     @property
     def spread(self) -> float:
@@ -91,31 +92,37 @@ class ValueSums:
 
 @dataclass
 class _ClassSums:
-    votes: Counter[str | None] = field(default_factory=Counter)
-    possible: Counter[str] = field(default_factory=Counter)
-    scores: defaultdict[str | None, float] = field(default_factory=lambda: defaultdict(float))
+    """By class: the scans that chose it, the sum of their scores, and those that allowed it."""
+
+    votes: dict[str, int] = field(default_factory=dict)
+    scores: dict[str, float] = field(default_factory=dict)
+    possible: dict[str, int] = field(default_factory=dict)
+
+    def add(self, chosen: str, score: float, possible: list[str], weight: int) -> None:
+        self.votes[chosen] = self.votes.get(chosen, 0) + weight
+        self.scores[chosen] = self.scores.get(chosen, 0) + weight * score
+        self.possible |= {each: self.possible.get(each, 0) + weight for each in possible}
 
 
+@dataclass
 class Pool:
-    def __init__(self) -> None:
-        self.count = 0
-        self.values: defaultdict[str, ValueSums] = defaultdict(ValueSums)
-        self._classes: defaultdict[str, _ClassSums] = defaultdict(_ClassSums)
+    count: int = 0
+    values: dict[str, ValueSums] = field(default_factory=dict)
+    classes: dict[str, _ClassSums] = field(default_factory=dict)
 
     def add(self, scan: Contribution, weight: int = 1) -> None:
         """Add a scan or, with a ``weight`` of -1, take it out again."""
         self.count += weight
         for name, numbers in scan.values.items():
-            self.values[name].add(*numbers, weight)
-        for name, (chosen, score, possible) in scan.classes.items():
-            sums = self._classes[name]
-            sums.votes[chosen] += weight
-            sums.scores[chosen] += weight * score
-            sums.possible.update(dict.fromkeys(possible, weight))
+            self.values.setdefault(name, ValueSums()).add(*numbers, weight)
+        for name, answer in scan.classes.items():
+            self.classes.setdefault(name, _ClassSums()).add(*answer, weight)
 
     def disputed(self) -> list[str]:
         """Name the verdicts and identities on which the scans differ."""
-        return [name for name, sums in self._classes.items() if len(+sums.votes) > 1]
+        return [
+            name for name, sums in self.classes.items() if max(sums.votes.values()) < self.count
+        ]
 
     def mean(self, like: Findings, with_extremes: bool = True) -> Findings:
         """Return undecided findings, with the names, units and models of the scan ``like``."""
@@ -151,11 +158,10 @@ class Pool:
         """The majority's verdict, with the mean score of all."""
         part = Verdict(verdict=None, score=None, model=like["model"])
         if self.count:
-            sums = self._classes[name]
+            sums = self.classes[name]
             part["score"] = sum(sums.scores.values()) / self.count
-            if sums.votes["genuine"] != sums.votes["suspect"]:
-                is_genuine = sums.votes["genuine"] > sums.votes["suspect"]
-                part["verdict"] = "genuine" if is_genuine else "suspect"
+            if lead := sums.votes.get("genuine", 0) - sums.votes.get("suspect", 0):
+                part["verdict"] = "genuine" if lead > 0 else "suspect"
         return part
 
     def _identity(self, name: str, like: Identification) -> Identification:
@@ -164,10 +170,10 @@ class Pool:
             return Identification(
                 identity=None, probability=None, candidates=[], model=like["model"]
             )
-        sums = self._classes[name]
+        sums = self.classes[name]
         chosen = max(sums.scores, key=sums.scores.__getitem__)
         # Among the hundreds of scans of a stream, every class is a candidate now and then.
-        usual = [each for each, n in sums.possible.most_common() if 4 * n >= self.count]
+        usual = [each for each, n in sums.possible.items() if 4 * n >= self.count]
         return Identification(
             identity=chosen,
             probability=sums.scores[chosen] / self.count,

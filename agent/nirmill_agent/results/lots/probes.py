@@ -28,8 +28,8 @@ class ProbedLot:
     def usable(self) -> dict[int, Findings]:
         """The unflagged probes. If a change of model altered a unit, only those since."""
         passed = {seq: probe for seq, probe in self._probes.items() if probe["status"] == "ok"}
-        scales = [scales_of(probe) for probe in passed.values()]
-        return {seq: probe for seq, probe in passed.items() if scales_of(probe) == scales[-1]}
+        newest = scales_of(next(reversed(passed.values()))) if passed else None
+        return {seq: probe for seq, probe in passed.items() if scales_of(probe) == newest}
 
     def summary(self) -> LotSummary:
         usable, pool = self.usable, self._pool()
@@ -37,7 +37,8 @@ class ProbedLot:
         layers = list(self._disagreements(pool))
         shortfall = [f"only {len(usable)} of {self.needed} probes are usable; probe again"]
         objections = layers + shortfall * (len(usable) < self.needed)
-        findings["reasons"] = [*objections, *self._remarks()]
+        remarks = list(self._remarks())
+        findings["reasons"] = objections + remarks if usable else remarks
         return {
             **self._rules.decide(findings, may_pass=not objections),
             "scans": list(self._probes),
@@ -77,16 +78,17 @@ class ProbedLot:
         return pool
 
     def _mean(self, pool: Pool) -> Findings:
-        probes = list((self.usable or self._probes).values())
-        findings = pool.mean(probes[-1])
+        nothing = Findings(status="invalid", reasons=[], values={}, authenticity={})
+        findings = pool.mean(next(reversed((self.usable or self._probes).values()), nothing))
         if self._outliers * _PROBES_PER_OUTLIER > self._judged:
             findings["status"] = "outlier"
         return findings
 
     def _disagreements(self, pool: Pool) -> Iterator[str]:
         """Probes disagree if their intervals have no value in common, or their classes differ."""
+        usable = self.usable.values()
         for name, sums in pool.values.items():
-            parts = [probe["values"][name] for probe in self.usable.values()]
+            parts = [probe["values"][name] for probe in usable]
             if max(part["low"] or 0 for part in parts) > min(part["high"] or 0 for part in parts):
                 yield (
                     f"the load is layered: {name} runs from {sums.least:.4g} to {sums.most:.4g} "

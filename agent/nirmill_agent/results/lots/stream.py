@@ -1,6 +1,8 @@
 """A lot that flows past the window, such as flour on a belt or in a pipe."""
 
 from collections import deque
+from copy import deepcopy
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nirmill_agent.protocol.lots import LotSummary, StreamTotals
@@ -27,12 +29,12 @@ class _Standing(NamedTuple):
     grade: int
 
 
+@dataclass
 class _Tally:
     """A pool that also counts the outliers beside it."""
 
-    def __init__(self) -> None:
-        self.pool = Pool()
-        self.outliers = 0
+    pool: Pool = field(default_factory=Pool)
+    outliers: int = 0
 
     def add(self, scan: _Scan, weight: int = 1) -> None:
         if scan.contribution is not None:
@@ -47,6 +49,14 @@ class _Tally:
         elif not self.pool.count:
             findings["reasons"] = ["there is no usable scan; check that the product is flowing"]
         return findings
+
+
+class StreamSums(NamedTuple):
+    """All that a lot's summary needs of its earlier scans, so that a restart need not read them."""
+
+    tally: _Tally
+    totals: StreamTotals
+    like: Findings | None
 
 
 class StreamLot:
@@ -68,8 +78,15 @@ class StreamLot:
         self.totals = StreamTotals(first_seq=1, scans=0, skipped=0, duration_s=0, out_of_limits_s=0)
         self.average = Findings(status="invalid", reasons=[], values={}, authenticity={})
 
+    @property
+    def sums(self) -> StreamSums:
+        return deepcopy(StreamSums(self._whole, self.totals, self._like))
+
+    def resume(self, sums: StreamSums) -> None:
+        self._whole, self.totals, self._like = deepcopy(sums)
+
     def add(self, seq: int, findings: Findings, at_s: float) -> None:
-        if self._last_at_s is None:
+        if not self.totals["scans"] + self.totals["skipped"]:
             self.totals["first_seq"] = seq
         self._advance(at_s)
         if self._like is None or not self._whole.pool.count:
