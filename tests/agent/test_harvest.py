@@ -1,7 +1,10 @@
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 
+from nirmill_agent.model import Prediction
+from nirmill_agent.model.drift import DriftWatch
 from nirmill_agent.model.harvest import harvest_name, harvest_of, harvests_of, known_harvests
 
 THIS_YEAR = str(datetime.now(UTC).year)
@@ -34,3 +37,23 @@ def test_a_measurement_named_after_the_harvest_is_not_the_harvest():
 )
 def test_a_harvest_has_one_spelling(written, name):
     assert harvest_name(written) == name
+
+
+def watched(ordinary, samples=None):
+    watch = DriftWatch(SimpleNamespace(outputs=["protein"]))
+    for is_ordinary, sample in zip(ordinary, samples or [None] * len(ordinary), strict=True):
+        watch.add(Prediction("ok", [], {}, is_ordinary=is_ordinary), sample)
+    return watch.finding()
+
+
+def test_drift_needs_most_of_ten_different_samples():
+    assert "protein" in watched([True] * 3 + [False] * 7)
+    assert watched([False] * 9) is None
+    assert watched([True, False] * 30) is None
+    assert watched([False] * 30, ["truck 7"] * 30) is None
+    assert watched([None] * 30) is None
+
+
+def test_drift_ends_when_ordinary_scans_prevail_again():
+    assert watched([False] * 20 + [True] * 10)
+    assert watched([False] * 20 + [True] * 11) is None

@@ -69,11 +69,17 @@ class Identity(NamedTuple):
 
 
 class Prediction(NamedTuple):
+    """``is_ordinary`` says whether the spectrum is as near the calibration as most known ones are.
+
+    One scan that is not means nothing; many show drift. None where the model cannot tell.
+    """
+
     status: Status
     reasons: list[str]
     values: dict[str, Value]
     authenticity: Authenticity | None = None
     identity: Identity | None = None
+    is_ordinary: bool | None = None
 
     def doubted(self, *objections: str | None) -> "Prediction":
         """If there is any objection, keep the numbers, but neither pass nor accuse the sample."""
