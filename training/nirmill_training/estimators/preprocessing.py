@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.ndimage import correlate1d
+from scipy.ndimage import correlate1d, uniform_filter1d
 from scipy.signal import savgol_filter
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -23,6 +23,10 @@ from nirmill_training.graph.builder import Graph, LinearStep, Signal
 # Relative to a scan's largest value: below this its spread is rounding.
 _FLAT = 1e-12
 _BLOCK_CHANNELS = 32
+# Differences of this order keep a channel's noise and almost none of the broad NIR bands.
+_NOISE_ORDER = 4
+# Noise is averaged over this share of the axis.
+_NOISE_SPAN = 1 / 40
 
 
 class _Step(TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -199,3 +203,28 @@ class SavitzkyGolay(_LinearStep):
                 "MatMul", graph.columns(tensor, -window, channels), self.filters_[:, half + 1 :]
             ),
         )
+
+
+class NoiseWeightedDerivative(SavitzkyGolay):
+    """Differentiate, then scale down the channels that are noisier than the median one.
+
+    Without this, a saturated band or the end of a detector's range would dominate a later SNV.
+    """
+
+    def _learn(self, X: Floats) -> None:
+        super()._learn(X)
+        n_channels = X.shape[1]
+        self.weights_ = np.ones(n_channels)
+        roughness = np.mean(np.diff(X - X.mean(axis=0), _NOISE_ORDER) ** 2, axis=0)
+        if roughness.size and np.median(roughness) > 0:
+            averaged = uniform_filter1d(roughness, max(3, int(_NOISE_SPAN * n_channels)))
+            noise = np.sqrt(np.pad(np.abs(averaged), _NOISE_ORDER // 2, mode="edge"))
+            self.weights_ = np.median(noise) / np.maximum(noise, np.median(noise))
+
+    def apply(self, X: Floats) -> Floats:
+        filtered = super().apply(X)
+        filtered *= self.weights_
+        return filtered
+
+    def _emit(self, graph: Graph, tensor: str) -> str:
+        return graph.op("Mul", super()._emit(graph, tensor), self.weights_)

@@ -12,10 +12,25 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
-from nirmill_training.estimators.preprocessing import MSC, SNV, Detrend, RangeCut, SavitzkyGolay
+from nirmill_training.estimators.preprocessing import (
+    MSC,
+    SNV,
+    Detrend,
+    NoiseWeightedDerivative,
+    RangeCut,
+    SavitzkyGolay,
+)
 
-STEPS_HELP = "raw, snv, msc, detrend, smooth[:WINDOW], d1[:WINDOW], d2[:WINDOW], range:LOW-HIGH"
-_DERIVATIVES = {"smooth": 0, "d1": 1, "d2": 2}
+STEPS_HELP = "raw, snv, msc, detrend, range:LOW-HIGH, and with [:WINDOW] smooth, d1, d2, wd1, wd2"
+# Each filter's class and the order of its derivative.
+_SAVITZKY_GOLAY = {
+    "smooth": (SavitzkyGolay, 0),
+    "d1": (SavitzkyGolay, 1),
+    "d2": (SavitzkyGolay, 2),
+    "wd1": (NoiseWeightedDerivative, 1),
+    "wd2": (NoiseWeightedDerivative, 2),
+}
+_LEARNING = (MSC, NoiseWeightedDerivative)
 _DEFAULT_WINDOW = 15
 
 _FILTERS = [f"d{order}:{window}" for order in (1, 2) for window in (7, 15, 25)]
@@ -50,7 +65,7 @@ class Recipe:
     @property
     def learns(self) -> bool:
         """Whether the result for one scan depends on the training rows."""
-        return any(isinstance(step, MSC) for step in self.steps)
+        return any(isinstance(step, _LEARNING) for step in self.steps)
 
     def pipeline(self, *last: Any) -> Pipeline:
         """Return fresh, unfitted steps, followed by ``last``."""
@@ -59,7 +74,7 @@ class Recipe:
     def apply(self, absorbance: Floats, train: Any = slice(None)) -> Floats:
         """Transform all rows, having learnt from the ``train`` rows only."""
         for step in self.steps:
-            fitted = MSC().fit(absorbance[train]) if isinstance(step, MSC) else step
+            fitted = clone(step).fit(absorbance[train]) if isinstance(step, _LEARNING) else step
             absorbance = fitted.apply(absorbance)
         return absorbance
 
@@ -104,8 +119,9 @@ def _step(word: str, wavelengths_nm: Floats) -> Any:
     name, _, setting = word.partition(":")
     if name == "range":
         return RangeCut(wavelengths_nm, *parse_range(setting))
-    if name in _DERIVATIVES and (setting.isdecimal() or not setting):
-        return SavitzkyGolay(int(setting or _DEFAULT_WINDOW), _DERIVATIVES[name])
+    if name in _SAVITZKY_GOLAY and (setting.isdecimal() or not setting):
+        kind, derivative = _SAVITZKY_GOLAY[name]
+        return kind(int(setting or _DEFAULT_WINDOW), derivative)
     plain = {"snv": SNV, "msc": MSC, "detrend": Detrend}
     if word not in plain:
         raise InputError(
