@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from nirmill.api.models import load as load
     from nirmill.api.training import train as train
     from nirmill.api.training import train_authenticity as train_authenticity
+    from nirmill.api.training import train_identity as train_identity
     from nirmill_drivers.spectra import Spectra as Spectra
 
 # Each name is imported on first use: a station runs from this package too, and must stay small.
@@ -38,6 +39,7 @@ _MODULES = {
     "select": "nirmill.api.maintenance.selection",
     "train": "nirmill.api.training",
     "train_authenticity": "nirmill.api.training",
+    "train_identity": "nirmill.api.training",
     "transfer": "nirmill.api.maintenance.transfer",
     "validate": "nirmill.api.maintenance.validation",
 }

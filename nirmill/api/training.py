@@ -22,6 +22,7 @@ from nirmill_training.data.lab_values import LabSource
 from nirmill_training.data.targets import make_targets
 from nirmill_training.estimators.recipes import parse_range
 from nirmill_training.tasks.authenticity.task import AuthenticityTask
+from nirmill_training.tasks.identity.task import IdentityTask
 from nirmill_training.tasks.regression.task import RegressionTask
 from nirmill_training.tasks.task import Task
 
@@ -194,6 +195,65 @@ def train_authenticity(
         range=span_text(range),
         group=group,
         product=product,
+        seed=seed,
+    )
+    return run_task(task, data, test, options)
+
+
+@public(Hints)
+def train_identity(
+    data: Data,
+    label: str,
+    *,
+    name: str = "identity",
+    method: str = "auto",
+    compare: Names = None,
+    preprocess: Names = None,
+    range: Span = None,
+    group: str | None = None,
+    test: "Data | None" = None,
+    product: str | None = None,
+    folds: Folds = None,
+    seed: Seed = 0,
+    **options: Any,
+) -> Model:
+    """Learn to tell classes apart: products, cultivars, brands or origins.
+
+    Parameters
+    ----------
+    data, **options
+        The scans, as for `read`.
+    label
+        The column that names each scan's class.
+    name
+        Of the answer in a station's results.
+    method, compare
+        ``auto`` or ``plsda``, and the other to validate beside it. PLS-DA always is.
+    group
+        As for `train`; or ``"scan"``, to count every scan as a sample of its own.
+    preprocess, range, test, product, folds, seed
+        As for `train`.
+
+    Returns
+    -------
+    Model
+        Its ``table`` has the held-out accuracy and each class's hit rate, as shares.
+
+    Examples
+    --------
+    >>> model = nirmill.train_identity("grains.csv", label="cultivar")
+    >>> model.predict("new.csv")[["sample", "identity", "probability", "candidates"]]
+    """
+    task = IdentityTask(
+        name=name,
+        label=label,
+        method=method,
+        compare=as_list(compare),
+        preprocess=as_list(preprocess),
+        range=span_text(range),
+        group=group,
+        product=product,
+        folds=folds,
         seed=seed,
     )
     return run_task(task, data, test, options)

@@ -29,6 +29,9 @@ COMMANDS: dict[str, Command | Group] = {
         "Learn what a genuine product looks like",
         "training",
     ),
+    "train-identity": Command(
+        "models.train_identity:train_identity", "Learn to tell classes apart", "training"
+    ),
     "inspect": Command("models.inspect:inspect", "Print a model's card"),
     "predict": Command("models.predict:predict", "Apply a model to spectra files"),
     "select": Command("lab.select:select", "Pick scans to send to the lab", "training"),

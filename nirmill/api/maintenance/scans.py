@@ -12,5 +12,5 @@ from nirmill_training.data.dataset import product_scans
 
 def scans_for(model: Model, data: Data, product: str | None, options: Mapping[str, Any]) -> Spectra:
     """Read one product's scans, without a station's invalid and check-cell ones."""
-    genuine = model.card.get("authenticity", {}).get("genuine")
-    return product_scans(join(model.read_parts(data, options)), product, genuine)
+    scans = join(model.read_parts(data, options))
+    return product_scans(scans, product, model.runtime.kind.spans_products)

@@ -68,8 +68,8 @@ def transfer(
             f"an {model.card['kind']} model needs {option('from_')}: "
             "the same samples on the old instrument"
         )
-    stored = StoredModel(model.content, model.runtime)
-    scans = product_scans(join(read_parts(to, hints_of(options))), product)
+    stored, kind = StoredModel(model.content, model.runtime), model.runtime.kind
+    scans = product_scans(join(read_parts(to, hints_of(options))), product, kind.spans_products)
     scans = one_instrument(model.runtime, scans, instrument)
     axis = transfer_axis(stored, scans)
     if from_ is None:
@@ -78,7 +78,7 @@ def transfer(
     else:
         old = scans_for(model, from_, product, {"id_column": options.get("id_column")})
         moved = Transfer(stored, *_pairs(model, scans, axis, old))
-    header = ["method", "chosen", *(f"{name}_error" for name in model.targets or ["score"])]
+    header = ["method", "chosen", *(f"{name}_error" for name in kind.stage_columns)]
     rows = [
         [each.kind.name, "yes" if each is moved.chosen else "no", *each.rmse.tolist()]
         for each in moved.tried

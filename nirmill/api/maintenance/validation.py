@@ -25,7 +25,10 @@ from nirmill_training.maintenance.review import FIGURES, comparisons, review
 from nirmill_training.wording import listing
 
 # For each kind of model that has no lab values, what checks it against labelled scans.
-_LABEL_CHECKS = {"authenticity": "nirmill_training.maintenance.labels.authenticity:check"}
+_LABEL_CHECKS = {
+    "authenticity": "nirmill_training.maintenance.labels.authenticity:check",
+    "identity": "nirmill_training.maintenance.labels.identity:check",
+}
 
 
 class Validation(Outcome):
@@ -85,6 +88,7 @@ def validate(
     lab: "Sheet | None" = None,
     against: "ModelSource | None" = None,
     genuine: str | None = None,
+    label: str | None = None,
     product: str | None = None,
     **options: Any,
 ) -> Validation:
@@ -100,6 +104,8 @@ def validate(
         Another model, to compare on the samples that neither has seen.
     genuine
         For an authenticity model, ``"COLUMN=VALUE"`` marks the genuine rows.
+    label
+        For an identity model, the column of classes, if it is named otherwise than in training.
     product
         Use only this product's scans.
 
@@ -123,7 +129,8 @@ def validate(
     scans = scans_for(model, data, product, options)
     if model.targets:
         return _against_lab(models, scans, lab_source(lab, options, needs_all=False))
-    return Validation(*load(_LABEL_CHECKS[model.card["kind"]], "training")(models, scans, genuine))
+    check = load(_LABEL_CHECKS[model.card["kind"]], "training")
+    return Validation(*check(models, scans, genuine or label))
 
 
 def _against_lab(models: Sequence[Model], scans: Spectra, source: LabSource) -> Validation:

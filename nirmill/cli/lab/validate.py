@@ -28,6 +28,9 @@ def validate(
         ),
     ] = None,
     genuine: options.GenuineOption = None,
+    label: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The classes, for an identity model.")
+    ] = None,
     product: options.ProductOption = None,
     *,
     lab_options: Keywords,
@@ -43,6 +46,7 @@ def validate(
         lab=lab,
         against=against,
         genuine=genuine,
+        label=label,
         product=product,
         **lab_options,
         **reading,

@@ -141,8 +141,8 @@ class Dataset:
         return self.take(good), dropped
 
 
-def product_scans(scans: Spectra, product: str | None, genuine: str | None = None) -> Spectra:
-    """Keep one product's scans, without a station's invalid and check-cell ones."""
+def product_scans(scans: Spectra, product: str | None, several: bool = False) -> Spectra:
+    """Keep one product's scans, or ``several``, without a station's invalid and check-cell ones."""
     blank = [""] * len(scans)
     status, kind, products = (
         np.array(scans.columns.get(name, blank)) for name in ("status", "kind", "product")
@@ -150,12 +150,10 @@ def product_scans(scans: Spectra, product: str | None, genuine: str | None = Non
     kept = (status != "invalid") & (kind != "check")
     if not kept.all():
         note(f"Left out {np.sum(~kept)} invalid or check-cell scans.")
-    # Other products are the known fakes, if that is how the genuine one was named.
-    is_label = (genuine or "").casefold().startswith("product=")
-    names = [] if is_label else sorted(set(products[kept].tolist()) - {""})
+    names = sorted(set(products[kept].tolist()) - {""})
     if product is not None:
         kept &= (products == product) | (products == "")
-    if (product is None and len(names) > 1) or (product is not None and product not in names):
+    if (len(names) > 1 and not several) if product is None else product not in names:
         raise InputError(
             f"{scans.origin}: a model is for one product, and the products here are: "
             f"{listing(names) or 'not named'}; choose one with {option('product')}"

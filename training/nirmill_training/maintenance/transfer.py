@@ -119,7 +119,7 @@ class Transfer:
         self._usual = Population.from_constants(stored.constants, new.absorbance @ self._resampling)
         simplest, *others = (k for k in STANDARDISATIONS if old is not None or not k.aligns)
         self.tried = [self._try_without_mishaps(simplest), *map(self._try, others)]
-        errors = np.array([each.rmse for each in self.tried]) + 1e-12
+        errors = np.array([each.rmse for each in self.tried]) + stored.stage.RESOLUTION
         loss = np.mean(errors / errors.min(axis=0), axis=1)
         self.chosen = self.tried[int(np.argmax(loss <= _GOOD_ENOUGH * loss.min()))]
 
@@ -141,9 +141,8 @@ class Transfer:
         self._old = None if self._old is None else self._old[~is_bad]
         return self._try(kind)
 
-    def _run(self, absorbance: Floats) -> list[Floats]:
-        main = "value" if self._is_regression else "score"
-        return self._stored.model.run(absorbance, (main, "distances"))
+    def _run(self, absorbance: Floats) -> tuple[Floats, Floats]:
+        return self._stored.stage_inputs(absorbance)[:2]
 
     def _fit(self, kind: Standardisation, rows: Indices) -> tuple[InputMap, Floats]:
         """Return the map, and the bias that is left after it."""
@@ -181,7 +180,9 @@ class Transfer:
             stage = replace(stage, width_floor=floor, width_slopes=slopes)
             card = revised_card(stored, new, entry, rmse, widths)
         else:
-            changed = np.mean((self._wanted + chosen.errors > 1) != (self._wanted > 1))
+            moved = self._wanted + chosen.errors
+            changed = np.mean(stage.verdicts(moved) != stage.verdicts(self._wanted))
+            stage = stage.transferred(moved)
             if changed > _MOST_CHANGED_VERDICTS:
                 raise InputError(
                     f"{changed:.0%} of the verdicts would change on the new instrument, "

@@ -7,7 +7,7 @@ finished model without its training data.
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,9 @@ class OutputStage:
     """For an authenticity model, only the guards' ``limits``."""
 
     limits: Floats
+
+    #: Changes in its inputs below this mean nothing.
+    RESOLUTION: ClassVar = 1e-12
 
     def constants(self) -> dict[str, Floats]:
         return {f"head.{field.name}": getattr(self, field.name) for field in fields(self)}
@@ -50,6 +53,14 @@ class OutputStage:
             "score": score,
             "flags": _flags(graph, graph.concat(distances, score), bounds, bits),
         }
+
+    def verdicts(self, predicted: Floats) -> NDArray[Any]:
+        """Return what each scan is said to be."""
+        return predicted > 1
+
+    def transferred(self, predicted: Floats) -> OutputStage:
+        """Return the stage for an instrument on which known samples give ``predicted``."""
+        return self
 
     def _guard_flags(self, distances: Floats) -> NDArray[np.int64]:
         return ((distances > self.limits) @ _GUARD_BITS[:, None]).astype(np.int64)

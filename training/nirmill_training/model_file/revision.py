@@ -13,11 +13,17 @@ from onnx import helper, numpy_helper
 from nirmill_agent.model import Card, Model
 from nirmill_drivers.arrays import Floats
 from nirmill_training.graph.converters import INPUT
+from nirmill_training.model_file.identity_stage import IdentityStage
 from nirmill_training.model_file.output_stage import OutputStage, RegressionStage
 from nirmill_training.model_file.writing import seal
 from nirmill_training.validation.shapes import least_spread
 
 _MAPPED = "transfer.absorbance"
+_STAGES: dict[str, type[OutputStage]] = {
+    "regression": RegressionStage,
+    "authenticity": OutputStage,
+    "identity": IdentityStage,
+}
 
 
 @dataclass(frozen=True)
@@ -92,11 +98,17 @@ class StoredModel:
         self.constants = {
             tensor.name: numpy_helper.to_array(tensor) for tensor in self._proto.graph.initializer
         }
-        kind = RegressionStage if self.card["kind"] == "regression" else OutputStage
+        kind = _STAGES[self.card["kind"]]
         self.stage = kind(*(self.constants[f"head.{field.name}"] for field in fields(kind)))
 
     def new_card(self) -> Card:
         return copy.deepcopy(self.card)
+
+    def stage_inputs(self, absorbance: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return what the stage predicts from, and the guard's distances and scores."""
+        names = (*self.model.kind.stage_inputs, "distances", "scores")
+        *predicted, distances, scores = self.model.run(absorbance, names)
+        return np.hstack(predicted), distances, scores
 
     def revised(
         self, card: Card, stage: OutputStage, scans: Floats, input_map: InputMap | None = None
@@ -106,8 +118,7 @@ class StoredModel:
         A regression ``stage``'s mixing and bias act on the values that the model reports now.
         """
         mapped = scans if input_map is None else input_map.apply(scans)
-        main = "value" if isinstance(stage, RegressionStage) else "score"
-        predicted, distances, scores = self.model.run(mapped, (main, "distances", "scores"))
+        predicted, distances, scores = self.stage_inputs(mapped)
         expected = {**stage.apply(predicted, distances), "distances": distances, "scores": scores}
         if isinstance(stage, RegressionStage) and isinstance(self.stage, RegressionStage):
             bias = self.stage.bias @ stage.mixing + stage.bias

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nirmill_agent.model.runtime import model_id
-from nirmill_training.report import authenticity, regression
+from nirmill_training.report import authenticity, identity, regression
 from nirmill_training.report.page import render
 from nirmill_training.tasks.task import Study
 
@@ -12,6 +12,7 @@ from nirmill_training.tasks.task import Study
 _CONTENTS: dict[str, Callable[[Study[Any]], dict[str, Any]]] = {
     "regression": regression.contents,
     "authenticity": authenticity.contents,
+    "identity": identity.contents,
 }
 
 

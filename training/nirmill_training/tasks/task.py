@@ -81,10 +81,17 @@ class Task(ABC):
             raise InputError(f"there is no method '{unknown[0]}'; choose from {known}")
 
     @property
-    def method_names(self) -> list[str]:
+    def asked_methods(self) -> list[str]:
         """The chosen method, then those to compare it with."""
-        others = self.METHODS if "all" in self.compare else self.compare
-        return list(dict.fromkeys([self.method, *others, *self.BASELINE]))
+        return [self.method, *(self.METHODS if "all" in self.compare else self.compare)]
+
+    @property
+    def method_names(self) -> list[str]:
+        return list(dict.fromkeys([*self.asked_methods, *self.BASELINE]))
+
+    def recipes_for(self, method: str) -> tuple[str, ...]:
+        """The baseline searches its own recipes, as a chemometrician would."""
+        return tuple(self.preprocess) if method in self.asked_methods else ()
 
     def run(self, scans: Spectra, test: Spectra | None = None) -> Study[Any]:
         """Screen, fit and validate; ``test`` holds independent samples to report on."""

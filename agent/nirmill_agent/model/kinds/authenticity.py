@@ -7,9 +7,14 @@ from nirmill_agent.model.prediction import Authenticity, Prediction, reasons_for
 from nirmill_drivers.arrays import Floats
 
 
+def fakes_are_products(genuine: str | None) -> bool:
+    """Whether the rule that names the genuine rows makes other products the known fakes."""
+    return (genuine or "").casefold().startswith("product=")
+
+
 class AuthenticityKind(Kind):
     name = "authenticity"
-    main_output = "score"
+    stage_inputs = ("score",)
 
     @property
     def outputs(self) -> list[str]:
@@ -19,6 +24,10 @@ class AuthenticityKind(Kind):
     @property
     def classes(self) -> list[str]:
         return ["genuine", "suspect"]
+
+    @property
+    def spans_products(self) -> bool:
+        return fakes_are_products(self.card["authenticity"].get("genuine"))
 
     def predict(self, run: Run, absorbance: Floats, harvests: Sequence[str]) -> list[Prediction]:
         scores, flags = run(absorbance, ("score", "flags"))

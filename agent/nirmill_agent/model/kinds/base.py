@@ -20,8 +20,8 @@ class Kind(ABC):
     name: ClassVar[str]
     #: The model file format that training writes: the oldest that can hold this kind.
     file_format: ClassVar[int] = 1
-    #: The graph output from which the output stage computes all answers.
-    main_output: ClassVar[str]
+    #: The graph outputs from which the output stage computes all the others.
+    stage_inputs: ClassVar[tuple[str, ...]]
 
     def __init__(self, card: Card) -> None:
         self.card = card
@@ -35,6 +35,16 @@ class Kind(ABC):
     def classes(self) -> list[str]:
         """What the answer can be, where it is not a number."""
         return []
+
+    @property
+    def stage_columns(self) -> list[str]:
+        """A name for each column of the `stage_inputs`."""
+        return list(self.stage_inputs)
+
+    @property
+    def spans_products(self) -> bool:
+        """Whether it learns from the scans of several products."""
+        return False
 
     @abstractmethod
     def predict(self, run: Run, absorbance: Floats, harvests: Sequence[str]) -> list[Prediction]:

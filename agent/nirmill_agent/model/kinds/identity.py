@@ -10,7 +10,7 @@ from nirmill_drivers.arrays import Floats
 class IdentityKind(Kind):
     name = "identity"
     file_format = 2
-    main_output = "probabilities"
+    stage_inputs = ("probabilities", "class_distance")
 
     @property
     def outputs(self) -> list[str]:
@@ -19,6 +19,14 @@ class IdentityKind(Kind):
     @property
     def classes(self) -> list[str]:
         return self.card["identity"]["classes"]
+
+    @property
+    def stage_columns(self) -> list[str]:
+        return [*self.classes, "class_distance"]
+
+    @property
+    def spans_products(self) -> bool:
+        return True
 
     def predict(self, run: Run, absorbance: Floats, harvests: Sequence[str]) -> list[Prediction]:
         outputs = run(absorbance, ("probabilities", "candidates", "flags"))

@@ -9,11 +9,15 @@ from nirmill_drivers.arrays import Floats
 
 class RegressionKind(Kind):
     name = "regression"
-    main_output = "value"
+    stage_inputs = ("value",)
 
     @property
     def outputs(self) -> list[str]:
         return list(self.card["targets"])
+
+    @property
+    def stage_columns(self) -> list[str]:
+        return self.outputs
 
     def predict(self, run: Run, absorbance: Floats, harvests: Sequence[str]) -> list[Prediction]:
         outputs = run(absorbance, ("value", "low", "high", "flags"))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nirmill_agent.model.kinds.authenticity import fakes_are_products
 from nirmill_drivers.arrays import Mask
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
@@ -81,7 +82,8 @@ class AuthenticityTask(Task):
         return GenuineRule(self.genuine)
 
     def relevant(self, scans: Spectra) -> Spectra:
-        return self.rule.labelled(product_scans(scans, self.product, self.genuine))
+        several = fakes_are_products(self.genuine)
+        return self.rule.labelled(product_scans(scans, self.product, several))
 
     def study(self, data: Dataset, test: Dataset | None) -> Study[Comparison]:
         rule, methods = self.rule, [self._method(name, data) for name in self.method_names]

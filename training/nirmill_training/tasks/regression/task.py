@@ -39,12 +39,10 @@ class RegressionTask(Task):
         return labelled(scans, wavelengths_nm, self.targets, self.lab, group)
 
     def study(self, data: Dataset, test: Dataset | None) -> Study[Assessment]:
-        asked = {self.method, *(METHODS if "all" in self.compare else self.compare)}
         methods = [
             METHODS[name](
                 data.wavelengths_nm,
-                # The baseline searches its own recipes, as a chemometrician would.
-                tuple(self.preprocess if name in asked else ()),
+                self.recipes_for(name),
                 self.seed,
                 self.intervals,
                 self.combine,

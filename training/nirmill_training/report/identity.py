@@ -1,0 +1,79 @@
+"""The report of an identity model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+from nirmill_drivers.arrays import Floats, Indices
+from nirmill_training.estimators.decomposition import principal_axes
+from nirmill_training.estimators.recipes import Recipe
+from nirmill_training.report.page import BLUE, INK, image, panels, spectra_figure, thinned
+from nirmill_training.tasks.identity.outcome import Outcome
+from nirmill_training.tasks.identity.task import FEW_SAMPLES, Comparison
+from nirmill_training.tasks.task import Study
+
+_MARKERS = "os^Dv<>P"
+_COLOURS = matplotlib.color_sequences["tab10"]
+_MOST_NAMED = 30
+
+
+def contents(study: Study[Comparison]) -> dict[str, Any]:
+    data, details = study.data, study.details
+    chosen, rows = details.methods[0], thinned(len(study.data))
+    identifier = chosen.model.predictors[0]
+    leading = max(identifier.settings["members"], key=lambda member: member["share"])
+    recipe = Recipe.parse(leading["preprocess"], data.wavelengths_nm)
+    scores = identifier.scores(data.absorbance[rows])
+    return {
+        "chosen": chosen,
+        "methods": details.methods,
+        "schemes": details.schemes,
+        "warnings": details.warnings,
+        "few": FEW_SAMPLES,
+        "members": identifier.settings["members"],
+        "score_plot": _score_figure(scores, details.classes[rows], chosen.held_out.names),
+        "reliability": _reliability_figure(chosen.held_out),
+        "spectra": [spectra_figure(data.wavelengths_nm, data.absorbance, recipe)],
+    }
+
+
+@image
+def _score_figure(scores: Floats, classes: Indices, names: Sequence[str]) -> Figure:
+    """Draw the leading directions of the classes' scores. Two classes have only one."""
+    relative = scores - scores.mean(axis=1, keepdims=True)
+    centred = relative - relative.mean(axis=0)
+    points = centred @ principal_axes(centred, min(4, len(names) - 1))[0]
+    labels = [f"Discriminant {number}" for number in range(1, points.shape[1] + 1)]
+    if points.shape[1] == 1:
+        points, labels = np.column_stack([points, np.arange(1, len(points) + 1)]), [*labels, "Scan"]
+    page, plots = panels(points.shape[1] // 2, 4.2)
+    for first, plot in zip(range(0, 4, 2), plots, strict=False):
+        for number in np.unique(classes).tolist():
+            x, y = points[classes == number, first : first + 2].T
+            colour, marker = _COLOURS[number % 10], _MARKERS[number // 10 % len(_MARKERS)]
+            plot.plot(x, y, marker, color=colour, markersize=3.5, alpha=0.7, markeredgewidth=0)
+            if len(names) <= _MOST_NAMED:
+                name = names[number][:24]
+                plot.text(np.median(x), np.median(y), name, ha="center", color=INK, size=8)
+        plot.set(xlabel=labels[first], ylabel=labels[first + 1], xticks=[], yticks=[])
+    plots[0].set_title("Training scans, by class")
+    return page
+
+
+@image
+def _reliability_figure(outcome: Outcome) -> Figure:
+    page, (plot, spread) = panels(2)
+    edges = np.array([0, 0.4, 0.55, 0.7, 0.85, 0.95, 1])
+    bins, is_right = np.digitize(outcome.confidence, edges[1:-1]), outcome.named == outcome.classes
+    filled = [bins == number for number in np.unique(bins)]
+    stated = [100 * outcome.confidence[rows].mean() for rows in filled]
+    plot.plot([0, 100], [0, 100], color=INK, linewidth=0.8)
+    sizes = [15 + 200 * rows.mean() for rows in filled]
+    plot.scatter(stated, [100 * is_right[rows].mean() for rows in filled], sizes, BLUE)
+    plot.set(title="Do the probabilities hold?", xlabel="Stated (%)", ylabel="Named rightly (%)")
+    spread.hist(100 * outcome.confidence, np.arange(0, 101, 5).tolist(), color=BLUE)
+    spread.set(title="How sure it is", xlabel="Probability (%)", ylabel="Held-out scans")
+    return page

@@ -1,0 +1,69 @@
+"""The classes in a label column, and folds that keep every class in training."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nirmill_drivers.arrays import Floats, Indices, Split
+from nirmill_drivers.audience import note
+from nirmill_drivers.errors import InputError
+from nirmill_drivers.spectra import Spectra
+from nirmill_training.data.dataset import Dataset
+from nirmill_training.data.lab_values import cells
+from nirmill_training.validation.folds import link
+
+#: The class number of a label that a model does not know.
+UNKNOWN = -1
+
+
+def class_key(label: str) -> str:
+    """Labels that differ only in case, spacing or how a letter is encoded name one class."""
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+
+
+def class_names(labels: Sequence[str]) -> list[str]:
+    """Return each class under its commonest spelling, sorted."""
+    spellings = {class_key(label): label for label, _ in reversed(Counter(labels).most_common())}
+    return [" ".join(spellings[key].split()) for key in sorted(spellings) if key]
+
+
+def class_numbers(labels: Sequence[str], names: Sequence[str]) -> Indices:
+    numbers = {class_key(name): number for number, name in enumerate(names)}
+    return np.array([numbers.get(class_key(label), UNKNOWN) for label in labels], dtype=np.intp)
+
+
+def labelled_scans(scans: Spectra, label: str) -> Spectra:
+    """Keep the scans that name their class."""
+    has_label = np.array([bool(class_key(cell)) for cell in cells(scans, label)])
+    if not has_label.any():
+        raise InputError(f"{scans.origin}: '{label}' is blank in every row; fill in the classes")
+    if not has_label.all():
+        note(f"Left out {np.sum(~has_label)} scans with no '{label}'.")
+    return scans.take(has_label)
+
+
+def class_dataset(scans: Spectra, wavelengths_nm: Floats, label: str, group: str | None) -> Dataset:
+    """Where each class numbers its samples from 1, one id in two classes is two samples."""
+    data = Dataset.build(scans, wavelengths_nm, group=group)
+    keys = map(class_key, cells(scans, label))
+    return replace(data, repeats=link(zip(data.repeats.tolist(), keys, strict=True)))
+
+
+def class_folds(groups: Indices, classes: Indices, n_folds: int, seed: int) -> list[Split]:
+    """Deal each class's shuffled groups into the folds in turn.
+
+    Rows whose class would be missing from training stay there, and are never tested.
+    """
+    _, first_rows, group_of_row = np.unique(groups, return_index=True, return_inverse=True)
+    shuffled = np.random.default_rng(seed).permutation(len(first_rows))
+    turns = np.argsort(np.lexsort((shuffled, classes[first_rows])))
+    fold_of_row = (turns % n_folds)[group_of_row]
+    splits = []
+    for fold in range(n_folds):
+        is_tested = (fold_of_row == fold) & np.isin(classes, classes[fold_of_row != fold])
+        if is_tested.any():
+            splits.append((np.flatnonzero(~is_tested), np.flatnonzero(is_tested)))
+    return splits
