@@ -21,10 +21,11 @@ class Options:
     bad_scans: Annotated[float, Between(0, 1)] = 0.0
     sequence: tuple[Literal["empty", "white", "sample"], ...] = ()
     hold: Annotated[int, Between(1)] = 10
+    probes: Annotated[int, Between(1)] = 1
 
 
 class SimulatedDriver(Driver):
-    """Repacks one sample until its result is committed, then takes the next.
+    """Repacks one sample until ``probes`` results are committed, then takes the next.
 
     With a ``sequence`` it instead shows each of those things for ``hold`` scans, in a loop.
     """
@@ -37,7 +38,7 @@ class SimulatedDriver(Driver):
         self._instrument = Spectrometer(
             self._material.wavelengths_nm, self._material.noise_counts, self._rng
         )
-        self._samples = self._scans = 0
+        self._samples = self._scans = self._results = 0
         self._next_sample()
 
     def open(self, timeout_s: float) -> Identity:
@@ -70,7 +71,8 @@ class SimulatedDriver(Driver):
         )
 
     def committed(self, reading: Reading) -> None:
-        if not self._options.sequence:
+        self._results += 1
+        if not self._options.sequence and self._results % self._options.probes == 0:
             self._next_sample()
 
     def _on_window(self) -> str:

@@ -1,4 +1,4 @@
-"""The materials of three published studies: rice flour, black rice and durum blends."""
+"""Wheat, and the materials of three published studies: rice flour, black rice and durum blends."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -15,6 +15,7 @@ class MaterialName(StrEnum):
     RICE = "rice"
     BLACK_RICE = "black-rice"
     DURUM = "durum"
+    WHEAT = "wheat"
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,11 @@ def _rice_study(count: int, rng: Generator) -> list[Sample]:
 
 def _rice_delivery(fake: bool, rng: Generator) -> Powder:
     powder = _rice_flour(_scores(1, 5, rng)[0])
-    talc = rng.uniform(0.04, 0.1) if fake else 0.0
+    return _with_talc(powder, rng) if fake else powder
+
+
+def _with_talc(powder: Powder, rng: Generator) -> Powder:
+    talc = rng.uniform(0.04, 0.1)
     fractions = {name: share * (1 - talc) for name, share in powder.fractions.items()}
     return replace(powder, fractions={**fractions, "talc": talc})
 
@@ -164,6 +169,23 @@ def _durum_delivery(fake: bool, rng: Generator) -> Powder:
     return _blend(rng.uniform(60, 88) if fake else rng.uniform(98, 100), rng)
 
 
+def _wheat(scores: Floats, rng: Generator) -> Sample:
+    protein, water = 12.3 + 1.3 * scores[0], 13.3 + 1.1 * scores[1]
+    fat, size_um = 1.9 + 0.15 * scores[2], 400 * np.exp(0.08 * scores[3])
+    powder = _flour(size_um, amylose=25, protein=protein, fat=fat, water=water)
+    lab = {"protein": rng.normal(protein, 0.15), "moisture": rng.normal(water, 0.1)}
+    return Sample(powder, {name: f"{percent:.2f}" for name, percent in lab.items()})
+
+
+def _wheat_study(count: int, rng: Generator) -> list[Sample]:
+    return [_wheat(scores, rng) for scores in _scores(count, 4, rng)]
+
+
+def _wheat_delivery(fake: bool, rng: Generator) -> Powder:
+    powder = _wheat_study(1, rng)[0].powder
+    return _with_talc(powder, rng) if fake else powder
+
+
 def _from_wavenumbers(high: float, low: float, points: int) -> Floats:
     return (1e7 / np.linspace(high, low, points)).round(3)
 
@@ -177,5 +199,8 @@ MATERIALS = {
     ),
     MaterialName.DURUM: Material(
         np.linspace(900, 1700, 228).round(3), 8.0, 23, 71, _durum_study, _durum_delivery
+    ),
+    MaterialName.WHEAT: Material(
+        np.linspace(950, 1650, 141), 8.0, 80, 160, _wheat_study, _wheat_delivery
     ),
 }
