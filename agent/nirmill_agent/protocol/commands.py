@@ -15,11 +15,17 @@ class Receipt(TypedDict):
     """A consumer has stored every result and spectrum up to "seq", or knows them to be gone.
 
     "time" is that of its result at "seq". It lets a restored card notice that it reuses numbers.
+    "events" and "lots" count those streams as "seq" counts results. "store" identifies the
+    consumer's database: its name stays with the first one, until another says that it "replaces".
     """
 
     journal: Name
     seq: Count
     time: NotRequired[Time]
+    events: NotRequired[Count]
+    lots: NotRequired[Count]
+    store: NotRequired[Name]
+    replaces: NotRequired[bool]
 
 
 class Identified(TypedDict):
@@ -45,14 +51,22 @@ class ReplayCommand(Command):
     to_seq: NotRequired[Seq]
 
 
-class LabelCommand(Command):
-    """Select the product, name the next sample, or both."""
-
+class _Labelling(Command):
     product: NotRequired[Text]
     sample: NotRequired[Text]
+    tags: NotRequired[dict[str, str]]
 
 
-class ScanCommand(LabelCommand):
+class LabelCommand(_Labelling):
+    """Select the product, name the next sample, or both. Tags belong to the sample.
+
+    With "once", nothing happens if a scan has lately had this id, so a sender may repeat it.
+    """
+
+    once: NotRequired[bool]
+
+
+class ScanCommand(_Labelling):
     """Scan now; with "check", the check cell. The reply's data holds "result"."""
 
     check: NotRequired[bool]
@@ -66,11 +80,15 @@ class ReferenceCommand(Command):
 
 
 class CorrectCommand(Command):
-    """Give a result another sample id. The default journal is the current one."""
+    """Give a result another sample id, another product, or both.
+
+    The default journal is the current one. With a product, the reply's data holds the new "result".
+    """
 
     journal: NotRequired[Name]
     seq: Seq
-    sample: Text
+    sample: NotRequired[Text]
+    product: NotRequired[Text]
     by: Text
     why: Text
 

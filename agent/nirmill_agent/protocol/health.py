@@ -7,9 +7,13 @@ from nirmill_agent.protocol.wire import Count, Name, Origin, Seq, Time
 
 
 class Status(Origin):
-    """Whether the station is connected. The offline form is its will."""
+    """Whether the station is connected. The offline form is its will.
+
+    "run" differs for each process, so that two stations under one name notice each other.
+    """
 
     status: Literal["online", "offline"]
+    run: NotRequired[Name]
 
 
 class Alarm(TypedDict):
@@ -20,19 +24,39 @@ class Alarm(TypedDict):
     since: Time
 
 
+class FormerName(Origin):
+    """The name under which a journal was written, and the oldest result that it still holds."""
+
+    oldest_seq: Seq
+
+
 class Holding(TypedDict):
-    """One journal: results before "oldest_seq" are pruned; "events" is the newest event number."""
+    """One journal: results before "oldest_seq" are pruned; "events" and "lots" are the newest.
+
+    In a journal from before a rename, "oldest_seq" also skips what was receipted by then.
+    """
 
     journal: Name
     oldest_seq: Seq
     seq: Count
     events: Count
+    lots: NotRequired[Count]
+    formerly: NotRequired[FormerName]
 
 
 class Disk(TypedDict):
+    """The room left is that for results without receipts; the days go by the recent pace.
+
+    "silent_consumers" are the configured ones that have never sent a receipt.
+    """
+
     used_bytes: int
     budget_bytes: int
     free_bytes: int
+    results_left: NotRequired[Count]
+    days_left: NotRequired[float | None]
+    silent_consumers: NotRequired[list[str]]
+    prune_unreceipted: NotRequired[bool]
 
 
 class ReferenceState(TypedDict):
@@ -63,7 +87,8 @@ class CheckCell(TypedDict):
 class ActiveModel(TypedDict):
     """The model in one slot of a product. "why" says in plain words how it came there.
 
-    "previous" is the SHA-256 of the model that a rollback would bring back.
+    "previous" is the SHA-256 of the model that a rollback would bring back. "harvests" are those
+    that it has been checked on, and "drift" says how recent scans differ from its calibration.
     """
 
     slot: str
@@ -73,18 +98,34 @@ class ActiveModel(TypedDict):
     targets: list[str]
     simulated: bool
     previous: NotRequired[str | None]
+    harvests: NotRequired[list[str]]
+    drift: NotRequired[str]
 
 
 class Product(TypedDict):
+    """A product's "check_due" says why a model needs lab values, and is absent if none does."""
+
     models: list[ActiveModel]
     limits: dict[str, Bounds]
+    harvest: NotRequired[str]
+    check_due: NotRequired[str]
+
+
+class LostId(TypedDict):
+    """A sample id that no scan got. The message is for the operator."""
+
+    sample: str
+    time: Time
+    message: str
 
 
 class Health(Origin):
     """The station's state: sent on connecting, on a change, and at least every ten seconds.
 
     "journals" lists all that can be replayed, oldest first; the last is "journal". "backlog"
-    counts the results that the broker has yet to take. "sample" waits for the next scan.
+    counts the results that the broker has yet to take. "sample" and its "tags" go to the next
+    scan; an id that no scan has used expires after "sample_expires_s". "lost_id" stands until the
+    next id is entered. "identify" is the model that recognises the product when none is selected.
     """
 
     time: Time
@@ -103,6 +144,10 @@ class Health(Origin):
     products: dict[str, Product]
     product: str | None
     sample: str | None
+    tags: NotRequired[dict[str, str]]
+    sample_expires_s: NotRequired[float]
+    lost_id: NotRequired[LostId]
+    identify: NotRequired[ActiveModel]
     instrument: InstrumentState
     references: dict[str, ReferenceState]
     check_cell: CheckCell | None
