@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -13,26 +13,27 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nirmill_drivers.arrays import Floats
 from nirmill_training.estimators.gaussian_process.evidence import matern
-from nirmill_training.estimators.gaussian_process.member import Member, Samples, fit_member
+from nirmill_training.estimators.gaussian_process.member import Member, MemberFit, Samples
 from nirmill_training.estimators.gaussian_process.views import Embedding, View
 from nirmill_training.estimators.recipes import Recipe, fitting_windows
-from nirmill_training.graph.builder import Affine, Signal, through, total
+from nirmill_training.graph.builder import Affine, Signal, side_by_side, through, total
 
 # The first three seek out the bands that matter; the others trust the whole spectrum, which is
-# safer with few or noisy samples. Windows are for 200 channels.
+# safer with few or noisy samples. Second derivatives carry over best to a new harvest, so most
+# members use them. Windows are for 200 channels.
 _MEMBERS = (
-    Member(("raw", "snv", "d1:9", "snv,d1:9"), 16, levelling=0.5),
-    Member(("d2:13", "d2:13,snv"), 12, levelling=1),
-    Member(("d1:7", "d1:7,snv"), 20, levelling=1),
-    Member(("d2:13,snv",)),
-    Member(("d1:9",)),
-    Member(("snv,d1:15",)),
-    Member(("snv,smooth:15",)),
+    Member(("d2:15", "wd2:13,snv"), 12, evenness=1, spread=1),
+    Member(("raw", "snv,d1:9"), 12),
+    Member(("d1:5",), 32, evenness=1, spread=2.5, band_spread=3, follows_trend=False),
+    Member(("wd2:13,snv",)),
+    Member(("wd2:23,snv",)),
+    Member(("wd1:9,snv",)),
+    Member(("d2:17",)),
 )
-# Members are weighed by their left-out error to this power. Fitted weights overfit small sets.
-_SHARPNESS = -3
 # Interval weights were tuned on the left-out rows too, which flatters by about this many samples.
-_TUNING_COST = 10
+_TUNING_COST = 15
+# A member with a smaller share is dropped, which saves time in training and on the station.
+_LEAST_SHARE = 0.02
 
 
 def default_members(n_channels: int) -> list[Member]:
@@ -42,8 +43,44 @@ def default_members(n_channels: int) -> list[Member]:
     ]
 
 
+def _shares(errors: Floats) -> Floats:
+    """Weigh members by a fixed rule, since fitted weights overfit small sets.
+
+    One that errs 10% more than the best gets 0.79 of its weight; 50% more, 0.2; twice, 0.02.
+    """
+    excess = np.log(errors / errors.min())
+    weights = np.exp(-2 * excess - 5 * excess**2)
+    weights[(weights < _LEAST_SHARE * weights.sum()) & (excess > 0)] = 0
+    return np.asarray(weights / weights.sum())
+
+
+class _Line(NamedTuple):
+    """A linear function of several views: each one's steps and coefficients, and an intercept."""
+
+    terms: list[tuple[Any, Floats]]
+    intercept: float
+
+    @classmethod
+    def of(cls, terms: Iterable[tuple[View, Floats]], intercept: float = 0.0) -> _Line:
+        """Take the coefficients of centred views, and add up those of one view."""
+        summed: dict[View, Floats] = {}
+        for view, vector in terms:
+            summed[view] = summed.get(view, 0) + vector
+        offset = sum(float(view.centre @ vector) for view, vector in summed.items())
+        return cls([(view.steps, vector) for view, vector in summed.items()], intercept - offset)
+
+    def predict(self, spectra: Mapping[Any, Floats]) -> Floats:
+        return np.asarray(sum(spectra[steps] @ it for steps, it in self.terms) + self.intercept)
+
+    def to_graph(self, signal: Signal) -> Affine:
+        intercept = np.array([self.intercept / len(self.terms)])
+        return total([through(s, signal).project(it[:, None], intercept) for s, it in self.terms])
+
+
 class _Curve(NamedTuple):
     embedding: Embedding
+    trend: _Line
+    landmark_trends: Floats
     per_length: float
     dual: Floats
 
@@ -93,47 +130,55 @@ class GaussianProcessBlend(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         members = self.members or default_members(n_channels)
         texts = dict.fromkeys(text for member in members for text in member.recipes)
         views = {text: View(Recipe.parse(text, axis), absorbance) for text in texts}
-        fits = [fit_member(member, views, (values - mean) / scale, samples) for member in members]
+        fits = [MemberFit(member, views, (values - mean) / scale, samples) for member in members]
         self.errors_ = scale * (np.sqrt([np.nanmean(fit.left_out**2) for fit in fits]) + 1e-12)
         has_intervals = np.array([member.n_intervals > 1 for member in members])
         flattery = 1 + _TUNING_COST * has_intervals / (group_of.max() + 1)
-        weights = (flattery * self.errors_ / scale) ** _SHARPNESS
-        self.weights_ = weights / weights.sum()
+        self.weights_ = _shares(flattery * self.errors_)
 
-        vectors = {text: np.zeros(len(view.centre)) for text, view in views.items()}
-        self.intercept_ = float(mean)
+        terms: list[tuple[View, Floats]] = []
         self.curves_ = []
-        for member, fit, weight in zip(members, fits, self.weights_ * scale, strict=True):
-            self.intercept_ += weight * fit.intercept
-            for text, vector in zip(member.recipes, fit.vectors, strict=True):
-                vectors[text] += weight * vector
-                self.intercept_ -= weight * views[text].centre @ vector
-            embedding = views[member.recipes[-1]].embedded[0]
-            self.curves_.append(_Curve(embedding, np.sqrt(5) / fit.length, weight * fit.dual))
-        self.lines_: list[tuple[Any, Floats]] = [(views[t].steps, v) for t, v in vectors.items()]
+        for index in np.flatnonzero(self.weights_).tolist():
+            posterior, weight = fits[index].finish(), scale * self.weights_[index]
+            own = [views[text] for text in members[index].recipes]
+            terms += zip(own, (weight * vector for vector in posterior.vectors), strict=True)
+            mean += weight * posterior.intercept
+            curve = _Curve(
+                embedding=own[-1].embedded[0],
+                trend=_Line.of(zip(own, posterior.trend, strict=True)),
+                landmark_trends=posterior.landmark_trends,
+                per_length=np.sqrt(5) / posterior.length,
+                dual=weight * posterior.dual,
+            )
+            self.curves_.append(curve)
+        self.line_ = _Line.of(terms, float(mean))
         return self
 
     def predict(self, X: ArrayLike) -> Floats:
         check_is_fitted(self)
         absorbance = validate_data(self, X, dtype=np.float64, reset=False)
-        embeddings = dict.fromkeys(curve.embedding for curve in self.curves_)
-        distances = {embedding: embedding.distances(absorbance) for embedding in embeddings}
-        parts = [steps.transform(absorbance) @ vector for steps, vector in self.lines_]
-        parts += [matern(distances[c.embedding] * c.per_length) @ c.dual for c in self.curves_]
-        return np.asarray(self.intercept_ + np.sum(parts, axis=0))
+        spectra = {steps: steps.transform(absorbance) for steps, _ in self.line_.terms}
+        values = self.line_.predict(spectra)
+        for curve in self.curves_:
+            along = curve.trend.predict(spectra)[:, None] - curve.landmark_trends
+            across = curve.embedding.squared_distances(spectra[curve.embedding.steps])
+            values += matern(np.sqrt(across + along**2) * curve.per_length) @ curve.dual
+        return values
 
     def to_graph(self, signal: Signal) -> Affine:
-        graph, op = signal.graph, signal.graph.op
-        parts = [
-            through(steps, signal).project(vector[:, None], np.zeros(1))
-            for steps, vector in self.lines_
-        ]
-        distances = graph.concat(
-            *(curve.embedding.emit_distances(signal) for curve in self.curves_)
+        graph, op, curves = signal.graph, signal.graph.op, self.curves_
+        # All curves share each node: one column for each landmark of each curve.
+        curve_of = np.repeat(np.arange(len(curves)), [len(curve.dual) for curve in curves])
+        trends = side_by_side([curve.trend.to_graph(signal) for curve in curves]).emit()
+        along = op(
+            "Sub",
+            op("Gather", trends, curve_of, axis=1),
+            np.concatenate([curve.landmark_trends for curve in curves]),
         )
-        rates = np.concatenate([np.full(len(c.dual), -c.per_length) for c in self.curves_])
-        minus = op("Mul", distances, rates)
+        across = graph.concat(*(curve.embedding.emit_squared_distances(signal) for curve in curves))
+        rates = -np.array([curve.per_length for curve in curves])[curve_of]
+        minus = op("Mul", op("Sqrt", op("Add", across, op("Mul", along, along))), rates)
         polynomial = op("Add", op("Mul", minus, op("Sub", op("Mul", minus, 1 / 3), 1.0)), 1.0)
         correlations = op("Mul", polynomial, op("Exp", minus))
-        dual = np.concatenate([curve.dual for curve in self.curves_])[:, None]
-        return total([*parts, Affine(graph, {correlations: dual}, np.array([self.intercept_]))])
+        dual = np.concatenate([curve.dual for curve in curves])[:, None]
+        return self.line_.to_graph(signal) + Affine(graph, {correlations: dual}, np.zeros(1))

@@ -2,7 +2,7 @@
 
 The covariance of the standardised lab values is a weighted sum of linear kernels (one for each
 interval of each recipe), a Matern 5/2 kernel, a constant and noise. Weighing intervals is interval
-selection made soft: a prior keeps the weights alike unless the data insist.
+selection made soft: a prior keeps the weights alike unless the data say otherwise.
 """
 
 from collections.abc import Sequence
@@ -22,6 +22,8 @@ _LOG_BOUND = 14.0
 _WEIGHT_MEAN, _SHARED_SPREAD, _RECIPE_SPREAD = 1.0, 5.0, 2.0
 _NOISE_CURVE_LENGTH_MEAN = (0.0, 0.0, 1.5)
 _NOISE_CURVE_LENGTH_SPREAD = (1e3, 3.0, 1.0)
+# The weights of two intervals this far apart, as a share of the axis, correlate by 1/e.
+_BAND_WIDTH = 0.05
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Block:
 
 @dataclass(frozen=True)
 class Variances:
+    """Of each linear kernel, the noise and the Matern kernel; and the latter's length scale."""
+
     weights: Floats
     noise: float
     curve: float
@@ -51,19 +55,36 @@ def matern(scaled: Floats) -> Floats:
     return (1 + scaled * (1 + scaled / 3)) * np.exp(-scaled)
 
 
+def weight_prior(n_recipes: int, n_intervals: int, spread: float, band_spread: float) -> Floats:
+    """Return the prior covariance of the linear kernels' log weights.
+
+    Parameters
+    ----------
+    spread : the standard deviation of each kernel's own part
+    band_spread : that of a part shared by all kernels near one wavelength, whatever their recipe
+    """
+    recipes, intervals = np.divmod(np.arange(n_recipes * n_intervals), n_intervals)
+    apart = np.abs(intervals - intervals[:, None]) / n_intervals
+    return np.asarray(
+        spread**2 * np.eye(len(recipes))
+        + band_spread**2 * np.exp(-apart / _BAND_WIDTH)
+        + _RECIPE_SPREAD**2 * (recipes == recipes[:, None])
+        + _SHARED_SPREAD**2
+    )
+
+
 def maximise(
-    blocks: Sequence[Block], n_recipes: int, spread: float, block_weight: float = 1.0
+    blocks: Sequence[Block], covariance: Floats, block_weight: float, start: Variances | None = None
 ) -> Variances:
     """Find the most probable variances.
 
     Parameters
     ----------
-    spread : the prior standard deviation of the intervals' log weights
+    covariance : from `weight_prior`
     block_weight : below 1 where the blocks are repeat scans of the same samples
     """
-    n_kernels = len(blocks[0].kernels)
-    same_recipe = np.kron(np.eye(n_recipes), np.ones((n_kernels // n_recipes,) * 2))
-    covariance = spread**2 * np.eye(n_kernels) + _RECIPE_SPREAD**2 * same_recipe + _SHARED_SPREAD**2
+    n_kernels = len(covariance)
+    start = start or Variances(np.full(n_kernels, 7.0), noise=0.05, curve=0.4, length=4.5)
     precision = np.diag(np.append(np.zeros(n_kernels), np.power(_NOISE_CURVE_LENGTH_SPREAD, -2)))
     precision[:-3, :-3] = np.linalg.inv(covariance)
     mean = np.append(np.full(n_kernels, _WEIGHT_MEAN), _NOISE_CURVE_LENGTH_MEAN)
@@ -79,7 +100,7 @@ def maximise(
 
     found = minimize(
         cost,
-        np.append(np.full(n_kernels, 2.0), (-3.0, -1.0, 1.5)),
+        np.log([*start.weights, start.noise, start.curve, start.length]),
         jac=True,
         method="L-BFGS-B",
         bounds=[(-_LOG_BOUND, _LOG_BOUND)] * len(mean),
@@ -89,7 +110,7 @@ def maximise(
 
 
 def negative_log_likelihood(block: Block, variances: Variances) -> tuple[float, Floats]:
-    """Return it, less a constant, and its gradient by the logarithms of the variances."""
+    """Return its value, less a constant, and its gradient by the log variances."""
     n = len(block.values)
     scaled = block.distances.ravel() * (np.sqrt(5) / variances.length)
     decay = variances.curve * np.exp(-scaled)

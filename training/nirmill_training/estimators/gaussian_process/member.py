@@ -3,54 +3,70 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 from scipy.spatial.distance import cdist
 
 from nirmill_drivers.arrays import Floats, Indices
-from nirmill_training.estimators.gaussian_process.evidence import CONSTANT, Block, matern, maximise
+from nirmill_training.estimators.gaussian_process.evidence import (
+    CONSTANT,
+    Block,
+    Variances,
+    matern,
+    maximise,
+    weight_prior,
+)
 from nirmill_training.estimators.gaussian_process.ridge import ridge
 from nirmill_training.estimators.gaussian_process.views import View
 
 # The likelihood's cost is cubic in a block's size; the posterior then uses every row.
 _BLOCK_SAMPLES = 450
 _MOST_BLOCKS = 3
+# The standard deviation of the trend as a coordinate, where all others together have 1.
+_TREND_SPREAD = 0.7
 
 
 @dataclass(frozen=True)
 class Member:
-    """
+    """The design of one Gaussian process.
+
     Attributes
     ----------
     recipes : each gives a linear kernel per interval; the last gives the curved kernel too
-    spread : the prior standard deviation of the intervals' log weights
-    levelling : see `View.scales`
+    evenness : see `View.intervals`
+    spread, band_spread : how freely the intervals' weights may differ; see `weight_prior`
+    follows_trend : whether it is fitted again, with its own linear prediction (its trend) as one
+        more coordinate of the curved kernel. That finds a response which bends or saturates.
     """
 
     recipes: tuple[str, ...]
     n_intervals: int = 1
-    spread: float = 2.5
-    levelling: float = 0.0
+    evenness: float = 0.5
+    spread: float = 1.5
+    band_spread: float = 2.0
+    follows_trend: bool = True
 
 
-@dataclass(frozen=True)
-class Posterior:
+class Posterior(NamedTuple):
     """A fitted member, for standardised values.
 
     Attributes
     ----------
     vectors : for each recipe, the coefficients of its centred view
     dual : the coefficients of the Matern correlations with the landmarks
-    left_out : each row's residual had its group been left out
+    trend, landmark_trends : the curved kernel's extra coordinate, in the form of ``vectors``, and
+        its value at each landmark; zero if there is none
     """
 
     vectors: list[Floats]
     intercept: float
     length: float
     dual: Floats
-    left_out: Floats
+    trend: list[Floats]
+    landmark_trends: Floats
 
 
 class Samples:
@@ -79,57 +95,99 @@ class Samples:
             self.block_weight = 1 / draws
 
 
-def fit_member(
-    member: Member, all_views: Mapping[str, View], values: Floats, samples: Samples
-) -> Posterior:
-    views = [all_views[recipe] for recipe in member.recipes]
-    n_intervals = min(member.n_intervals, *(max(1, len(view.centre) // 2) for view in views))
-    scales = [view.scales(n_intervals, member.levelling) for view in views]
-    embedding, points = views[-1].embedded
-    variances = maximise(
-        [_block(views, scales, n_intervals, values, rows) for rows in samples.blocks],
-        len(views),
-        member.spread,
-        samples.block_weight,
-    )
+class MemberFit:
+    """Fits a member in two steps, since a blend drops some after the first.
 
-    # The posterior mean is a ridge regression on explicit features, which scales to any size.
-    for view, scale, weights in zip(
-        views, scales, variances.weights.reshape(len(views), -1), strict=True
-    ):
-        for part, weight in zip(view.intervals(n_intervals), weights, strict=True):
-            scale[part] *= np.sqrt(weight)
-    per_length = np.sqrt(5) / variances.length
-    among = matern(cdist(embedding.landmarks, embedding.landmarks) * per_length)
-    factor = cholesky((among + 1e-10 * np.eye(len(among))) / variances.curve, lower=True)
-    edges = np.cumsum([len(scale) for scale in scales])
-    features = np.full((len(values), edges[-1] + len(among) + 1), np.sqrt(CONSTANT))
-    *linear_parts, curved_part = np.split(features[:, :-1], edges, axis=1)
-    for columns, view, scale in zip(linear_parts, views, scales, strict=True):
-        np.multiply(view.centred, scale, out=columns)
-    correlations = matern(cdist(points, embedding.landmarks) * per_length).T
-    curved_part[:] = solve_triangular(factor, correlations, lower=True, overwrite_b=True).T
-    # A sample counts once, however often it was scanned.
-    noise = np.sqrt(variances.noise * samples.n_repeats)
-    features /= noise[:, None]
-    coefficients, left_out = ridge(features, values / noise, samples.groups)
-    *linear, curved = np.split(coefficients[:-1], edges)
-    return Posterior(
-        vectors=[vector * scale for vector, scale in zip(linear, scales, strict=True)],
-        intercept=float(coefficients[-1] * np.sqrt(CONSTANT)),
-        length=variances.length,
-        dual=solve_triangular(factor.T, curved),
-        left_out=left_out * noise,
-    )
+    Attributes
+    ----------
+    left_out : each row's residual had its group been left out of the first step
+    """
+
+    def __init__(
+        self, member: Member, all_views: Mapping[str, View], values: Floats, samples: Samples
+    ) -> None:
+        self._member, self._values, self._samples = member, values, samples
+        self._views = views = [all_views[recipe] for recipe in member.recipes]
+        self._embedding, self._points = views[-1].embedded
+        n_intervals = min(member.n_intervals, *(max(1, len(view.centre) // 2) for view in views))
+        intervals = [view.intervals(n_intervals, member.evenness) for view in views]
+        blocks = [
+            self._block(_interval_kernels(views, intervals, rows), self._points, rows)
+            for rows in samples.blocks
+        ]
+        prior = weight_prior(len(views), n_intervals, member.spread, member.band_spread)
+        self._variances = maximise(blocks, prior, samples.block_weight)
+        weights = self._variances.weights.reshape(len(views), -1)
+        #: For each view, the prior standard deviation of each channel's coefficient.
+        self._scales = [np.sqrt(w @ each) for w, each in zip(weights, intervals, strict=True)]
+        self._first, self.left_out = self._solve(
+            self._scales, self._variances, self._points, samples.groups
+        )
+
+    def finish(self) -> Posterior:
+        """Take the second step, which has seen every row and so gives no left-out residuals."""
+        views, first = self._views, self._first
+        trends = np.sum([v.centred @ w for v, w in zip(views, first.vectors, strict=True)], axis=0)
+        if not self._member.follows_trend or trends.std() < 1e-6:
+            return first
+        factor = _TREND_SPREAD / trends.std()
+        points = np.column_stack([self._points, factor * trends])
+        # The intervals keep their proportions, and share one weight.
+        total = sum(v.variances @ scale**2 for v, scale in zip(views, self._scales, strict=True))
+        scales = [scale / np.sqrt(total) for scale in self._scales]
+        blocks = []
+        for rows in self._samples.blocks:
+            scaled = np.hstack([v.centred[rows] * s for v, s in zip(views, scales, strict=True)])
+            blocks.append(self._block(scaled @ scaled.T, points, rows))
+        start = replace(self._variances, weights=np.array([total]))
+        prior = weight_prior(1, 1, self._member.spread, self._member.band_spread)
+        variances = maximise(blocks, prior, self._samples.block_weight, start)
+        scales = [scale * np.sqrt(variances.weights[0]) for scale in scales]
+        return self._solve(scales, variances, points, None)[0]._replace(
+            trend=[factor * vector for vector in first.vectors],
+            landmark_trends=points[self._embedding.landmark_rows, -1],
+        )
+
+    def _block(self, kernels: Floats, points: Floats, rows: Indices) -> Block:
+        distances = cdist(points[rows], points[rows])
+        return Block(kernels.reshape(-1, len(rows) ** 2), distances, self._values[rows])
+
+    def _solve(
+        self, scales: Sequence[Floats], variances: Variances, points: Floats, groups: Indices | None
+    ) -> tuple[Posterior, Floats]:
+        """The posterior mean is a ridge regression on explicit features, which suits any size."""
+        landmark_rows = self._embedding.landmark_rows
+        correlations = matern(cdist(points, points[landmark_rows]) * np.sqrt(5) / variances.length)
+        among = correlations[landmark_rows] + 1e-10 * np.eye(len(landmark_rows))
+        factor = cholesky(among / variances.curve, lower=True)
+        edges = np.cumsum([len(scale) for scale in scales])
+        features = np.full((len(points), edges[-1] + len(among) + 1), np.sqrt(CONSTANT))
+        *linear_parts, curved_part = np.split(features[:, :-1], edges, axis=1)
+        for columns, view, scale in zip(linear_parts, self._views, scales, strict=True):
+            np.multiply(view.centred, scale, out=columns)
+        curved_part[:] = solve_triangular(factor, correlations.T, lower=True, overwrite_b=True).T
+        # A sample counts once, however often it was scanned.
+        noise = np.sqrt(variances.noise * self._samples.n_repeats)
+        features /= noise[:, None]
+        coefficients, left_out = ridge(features, self._values / noise, groups)
+        *linear, curved = np.split(coefficients[:-1], edges)
+        posterior = Posterior(
+            vectors=[vector * scale for vector, scale in zip(linear, scales, strict=True)],
+            intercept=float(coefficients[-1] * np.sqrt(CONSTANT)),
+            length=variances.length,
+            dual=solve_triangular(factor.T, curved),
+            trend=[np.zeros(len(scale)) for scale in scales],
+            landmark_trends=np.zeros(len(landmark_rows)),
+        )
+        return posterior, left_out * noise
 
 
-def _block(
-    views: Sequence[View], scales: Sequence[Floats], n_intervals: int, values: Floats, rows: Indices
-) -> Block:
-    kernels = np.empty((len(views), n_intervals, len(rows), len(rows)))
-    for of_view, view, scale in zip(kernels, views, scales, strict=True):
-        scaled = view.centred[rows] * scale
-        for kernel, part in zip(of_view, view.intervals(n_intervals), strict=True):
-            np.matmul(scaled[:, part], scaled[:, part].T, out=kernel)
-    points = views[-1].embedded[1][rows]
-    return Block(kernels.reshape(-1, len(rows) ** 2), cdist(points, points), values[rows])
+def _interval_kernels(views: Sequence[View], intervals: Sequence[Floats], rows: Indices) -> Floats:
+    kernels = np.empty((len(views), len(intervals[0]), len(rows), len(rows)))
+    for of_view, view, variances in zip(kernels, views, intervals, strict=True):
+        centred = view.centred[rows]
+        for kernel, interval in zip(of_view, variances, strict=True):
+            channels = np.flatnonzero(interval)
+            scaled = centred[:, channels] * np.sqrt(interval[channels])
+            np.matmul(scaled, scaled.T, out=kernel)
+    return kernels

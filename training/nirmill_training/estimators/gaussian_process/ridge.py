@@ -1,18 +1,19 @@
 """Ridge regression with unit penalty, and its exact leave-group-out errors."""
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
+from scipy.linalg import cho_solve, cholesky, solve_triangular
 
 from nirmill_drivers.arrays import Floats, Indices
 
 _CHUNK_ROWS = 500
 
 
-def ridge(features: Floats, values: Floats, groups: Indices) -> tuple[Floats, Floats]:
+def ridge(features: Floats, values: Floats, groups: Indices | None) -> tuple[Floats, Floats]:
     """Return the coefficients, and each row's residual had its group been left out.
 
     It factorises whichever of rows and features are fewer, so the cost is linear in the other.
-    ``features`` may be overwritten.
+    Without ``groups`` the residuals are NaN, which halves that cost. ``features`` may be
+    overwritten.
     """
     n, width = features.shape
     wide = n <= width
@@ -20,6 +21,9 @@ def ridge(features: Floats, values: Floats, groups: Indices) -> tuple[Floats, Fl
     # Rounding in a huge Gram matrix must not outweigh the penalty.
     gram.flat[:: len(gram) + 1] += 1 + 1e-14 * np.trace(gram)
     factor = cholesky(gram.T, lower=True, overwrite_a=True, check_finite=False)
+    if groups is None:
+        solved = cho_solve((factor, True), values if wide else values @ features)
+        return solved @ features if wide else solved, np.full(n, np.nan)
     # The residual maker is root @ root.T if wide, and the identity minus that otherwise.
     root = solve_triangular(
         factor, np.eye(n) if wide else features.T, lower=True, overwrite_b=True

@@ -16,27 +16,34 @@ from nirmill_training.estimators.sampling import farthest_first
 from nirmill_training.graph.builder import Signal, through
 
 _COMPONENTS = 30
-# Part of the way to white: minor components count for more, without noise taking over.
+# Scores are divided by their standard deviation to this power. Minor components then count for
+# more than they naturally would, but noise does not take over as it would at 1.
 _WHITENING = 0.3
 _LANDMARKS = 800
+# As a share of the mean variance. Channels below it hold little but noise, and are not boosted.
+_QUIETEST = 0.01
 
 
 @dataclass(frozen=True, eq=False)
 class Embedding:
-    """The space in which a curved kernel measures distances to the ``landmarks``."""
+    """The space in which a curved kernel measures distances to the ``landmarks``.
+
+    Those are the training rows ``landmark_rows``.
+    """
 
     steps: Any
     axes: Floats
     offset: Floats
     landmarks: Floats
+    landmark_rows: Indices
 
-    def distances(self, absorbance: Floats) -> Floats:
-        points = self.steps.transform(absorbance) @ self.axes + self.offset
-        return np.asarray(cdist(points, self.landmarks))
+    def squared_distances(self, spectra: Floats) -> Floats:
+        """Take ``spectra`` that have been through the ``steps``."""
+        return np.asarray(cdist(spectra @ self.axes + self.offset, self.landmarks, "sqeuclidean"))
 
-    def emit_distances(self, signal: Signal) -> str:
+    def emit_squared_distances(self, signal: Signal) -> str:
         points = through(self.steps, signal).project(self.axes, self.offset).emit()
-        return signal.graph.op("Sqrt", signal.graph.squared_distances(points, self.landmarks))
+        return signal.graph.squared_distances(points, self.landmarks)
 
 
 class View:
@@ -47,22 +54,27 @@ class View:
         self.centred: Floats = spectra - self.centre
         self.variances: Floats = np.mean(self.centred**2, axis=0) + 1e-200
 
-    def intervals(self, n_intervals: int) -> list[slice]:
-        size = len(self.centre)
-        edges = [size * index // n_intervals for index in range(n_intervals + 1)]
-        return list(map(slice, edges, edges[1:]))
+    def channel_variances(self, evenness: float) -> Floats:
+        """Return a prior variance for each channel's coefficient that gives the view variance 1.
 
-    def scales(self, n_intervals: int, levelling: float) -> Floats:
-        """Return a factor per channel that gives the view unit variance.
-
-        With ``levelling`` 1 every interval has an equal share of that; with 0 its natural one.
+        With ``evenness`` 1 every channel has an equal share of that; with 0 its natural one.
         """
-        total = self.variances.sum()
-        scales = np.empty(len(self.centre))
-        for part in self.intervals(n_intervals):
-            share = max(n_intervals * self.variances[part].sum() / total, 1e-6)
-            scales[part] = (total * share**levelling) ** -0.5
-        return scales
+        prior = (self.variances + _QUIETEST * self.variances.mean()) ** -evenness
+        return np.asarray(prior / (prior @ self.variances))
+
+    def intervals(self, n_intervals: int, evenness: float) -> Floats:
+        """Divide the prior variances among overlapping intervals, as (intervals, channels).
+
+        Each interval is a triangle that reaches its neighbours' centres, so that no band is cut in
+        two. Here ``evenness`` applies to whole intervals.
+        """
+        if n_intervals == 1:
+            return self.channel_variances(evenness)[None]
+        size, total = len(self.centre), self.variances.sum()
+        positions = (np.arange(size) + 0.5) * n_intervals / size - 0.5
+        triangles = np.maximum(1 - np.abs(positions - np.arange(n_intervals)[:, None]), 0)
+        shares = np.maximum(n_intervals * triangles @ self.variances / total, 1e-6)
+        return np.asarray(triangles / (total * shares[:, None] ** evenness))
 
     @cached_property
     def embedded(self) -> tuple[Embedding, Floats]:
@@ -72,4 +84,4 @@ class View:
         axes = axes * stretch / np.sqrt(variances @ stretch**2)
         points = self.centred @ axes
         rows: Indices = farthest_first(points, np.vecdot(points, points), _LANDMARKS)
-        return Embedding(self.steps, axes, -self.centre @ axes, points[rows]), points
+        return Embedding(self.steps, axes, -self.centre @ axes, points[rows], rows), points

@@ -18,9 +18,7 @@ class Auto(Method):
     ) -> list[Choice]:
         axis = self.wavelengths_nm
         members = [
-            Member((text,), n_intervals, levelling=0.5)
-            for text in self.preprocess
-            for n_intervals in (1, 8, 20)
+            Member((text,), n_intervals) for text in self.preprocess for n_intervals in (1, 8, 20)
         ] or default_members(len(axis))
         choices = []
         for values in lab.T:
