@@ -18,7 +18,7 @@ help:
 	@echo "make lint           Check format, style, types and the direction of imports"
 	@echo "make bench          Run the benchmarks; BENCH=name chooses some"
 	@echo "make check-package  Install from a wheel and a git URL, and run the main job"
-	@echo "make check-deploy   Try the pins, ARM and the install script (as root, on Debian)"
+	@echo "make check-deploy   Try the pins, ARM, installing and upgrading (as root, on Debian)"
 
 demo: .venv/all.installed
 	$(BIN)/nirmill demo $(ARGS)
@@ -36,7 +36,8 @@ check-package: .venv/dev.installed
 	$(BIN)/pytest -n 2 tests/deploy/check_package.py $(ARGS)
 
 check-deploy: .venv/dev.installed
-	$(BIN)/pytest -n 2 --dist loadfile tests/deploy/check_arm.py tests/deploy/check_install.py $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile tests/deploy/check_install.py \
+		tests/deploy/check_upgrade.py tests/deploy/check_arm.py $(ARGS)
 
 bench: $(BENCH:%=bench-%)
 

@@ -62,7 +62,8 @@ fingerprint() (
     cd "$CHECKOUT"
     {
         python3 --version
-        find pyproject.toml deploy drivers agent training -name __pycache__ -prune -o -type f -print0 |
+        find pyproject.toml deploy nirmill drivers agent training \
+            -name __pycache__ -prune -o -type f -print0 |
             LC_ALL=C sort -z | xargs -0 sha256sum
     } | sha256sum
 )
@@ -123,11 +124,11 @@ can_restart_station() (
     cd /
     setpriv --reuid nirmill --regid nirmill --init-groups "$release/bin/python" -I -c '
 import pathlib, sys
-from nirmill_agent.station.analysis import catalog
-from nirmill_agent.station.config import settings as config
+from nirmill_agent.station.analysis.catalog import Catalog
+from nirmill_agent.station.config.settings import load_config
 sys.tracebacklimit = 0
-station = config.load_config(pathlib.Path("/etc/nirmill/station.toml"))
-station.create_driver(catalog.Catalog(station).driver_context())'
+station = load_config(pathlib.Path("/etc/nirmill/station.toml"))
+station.create_driver(Catalog(station).driver_context())'
 )
 
 activate() {

@@ -73,7 +73,9 @@ def arm_python(wheels, tmp_path_factory):
     (root / "proc" / "cpuinfo").write_text("".join(map(CPUINFO.format, range(os.cpu_count()))))
     for wheel in wheels("3.11"):
         run(sys.executable, "-m", "zipfile", "--extract", wheel, root / "site")
-    path = os.pathsep.join(map(str, [root / "site", CHECKOUT / "drivers", CHECKOUT / "agent"]))
+    path = os.pathsep.join(
+        map(str, [root / "site", CHECKOUT, CHECKOUT / "drivers", CHECKOUT / "agent"])
+    )
     command = [qemu, "-cpu", "cortex-a72", "-L", root, root / "usr/bin/python3.11", "-B", "-S"]
     environment = {"PYTHONHOME": str(root / "usr"), "PYTHONPATH": path}
     return lambda *arguments: run(*command, *arguments, env=environment)

@@ -4,86 +4,22 @@ Run by make check-deploy, as root. The container has no network but its own loop
 The tests tell one story, in order.
 """
 
-import json
-import os
-import platform
 import shutil
-import subprocess
 from pathlib import Path
 
-import psutil
 import pytest
 
-from tests.support.deployment import bootstrap, copy_checkout, download_pins, run
+from tests.support.container import SOURCE, booted
 from tests.support.station import Station, write_recording
-from tests.support.tools import need_tool, wait_until
+from tests.support.tools import wait_until
 
 pytestmark = pytest.mark.timeout(1800)
-
-ENVIRONMENT = ["PATH=/usr/local/bin:/usr/sbin:/usr/bin", "PIP_NO_INDEX=1", "PIP_FIND_LINKS=/wheels"]
-SOURCE = "/home/pi/nirmill"
-PACKAGES = ["systemd", "udev", "dbus", "python3-venv", "mosquitto"]
-
-
-class Container:
-    def __init__(self, root, init_pid):
-        self.root = root
-        self._enter = ["nsenter", "--target", init_pid, "--all", "env", "-i", *ENVIRONMENT]
-
-    def sh(self, script, check=True):
-        return run(*self._enter, "sh", "-ec", script, check=check)
-
-    def as_technician(self, command, check=True):
-        return self.sh(f"cd /home/pi; runuser -u pi -- {command}", check)
-
-    def install(self, folder="", check=True):
-        # A strict umask must not hide the installation from the service.
-        return self.sh(f"umask 077; SUDO_USER=pi {SOURCE}/deploy/install.sh {folder}", check)
-
-    def health(self):
-        done = self.as_technician("nirmill status --json", check=False)
-        return json.loads(done.stdout) if done.returncode == 0 else {}
-
-    def unit(self, key, name="nirmill"):
-        return self.sh(f"systemctl show --value --property={key} {name}").stdout.strip()
-
-    def releases(self):
-        return self.sh("readlink /opt/nirmill/current; ls /opt/nirmill/releases").stdout.split()
-
-    def kept(self):
-        """What no installation may change."""
-        health = self.health()
-        files = self.sh("sha256sum /etc/nirmill/* /etc/nirmill-hub/*").stdout
-        return health["journal"], health["seq"], files
-
-    def source(self, name):
-        return self.root / SOURCE[1:] / name
 
 
 @pytest.fixture(scope="module")
 def pi(tmp_path_factory):
-    assert os.geteuid() == 0, "booting a container needs root"
-    nspawn, root = need_tool("systemd-nspawn"), tmp_path_factory.mktemp("root")
-    root.chmod(0o755)
-    bootstrap(root, PACKAGES, "--variant=apt")
-    download_pins(root / "wheels", platform.machine(), "3.11")
-    run("chroot", root, "useradd", "--create-home", "--key", "HOME_MODE=0700", "pi")
-    copy_checkout(root / SOURCE[1:])
-    options = ["--boot", "--register=no", "--private-network", "--console=passive"]
-    # The container's own filter would hide whether the unit lets the station ask about the clock.
-    options += ["--link-journal=no", "--system-call-filter=adjtimex clock_adjtime"]
-    options += [] if Path("/run/systemd/system").exists() else ["--keep-unit"]
-    with subprocess.Popen([nspawn, "--directory", root, *options]) as process:
-        try:
-            children = psutil.Process(process.pid).children
-            (init,) = wait_until(lambda: [c for c in children() if c.name() == "systemd"], "init")
-            container = Container(root, init.pid)
-            state = "systemctl is-system-running"
-            wait_until(lambda: container.sh(state, check=False).returncode == 0, "the boot")
-            yield container
-        finally:
-            process.terminate()
-    shutil.rmtree(root)
+    with booted(tmp_path_factory.mktemp("root")) as container:
+        yield container
 
 
 def test_one_command_installs_a_running_station(pi):
@@ -166,7 +102,10 @@ def test_another_configuration_never_replaces_the_one_in_use(pi):
     ("file", "fault"),
     [
         ("deploy/pins.txt", "absent==1"),
-        ("agent/nirmill_agent/station/catalog.py", "Catalog = lambda _: exit('a refused model')"),
+        (
+            "agent/nirmill_agent/station/analysis/catalog.py",
+            "Catalog = lambda _: exit('a refused model')",
+        ),
         ("agent/nirmill_agent/station/daemon.py", "raise SystemExit('a faulty release')"),
     ],
     ids=["cannot be built", "refuses the files", "does not start"],

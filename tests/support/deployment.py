@@ -31,18 +31,18 @@ def wanted():
     """Return what pyproject.toml asks for, of all that the install script installs."""
     settings = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
     texts = settings["project"]["dependencies"] + settings["build-system"]["requires"]
-    for extra in ("formats", "hub", "ocean"):
+    for extra in ("formats", "hub", "postgresql", "ocean"):
         texts += settings["project"]["optional-dependencies"][extra]
-    return list(map(Requirement, texts))
+    return [each for each in map(Requirement, texts) if each.name != "nirmill"]
 
 
-def download_pins(folder, machine, python):
+def download_pins(folder, machine, python, deploy=DEPLOY):
     """Fetch each pin's wheel for another computer, or fail."""
     libraries = ["2014", *(f"_2_{minor}" for minor in range(17, GLIBC_MINOR + 1))]
     run(
         *(sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:"),
         *(f"--platform=manylinux{library}_{machine}" for library in libraries),
-        *(f"--python-version={python}", "--requirement", DEPLOY / "pins.txt", "--dest", folder),
+        *(f"--python-version={python}", "--requirement", deploy / "pins.txt", "--dest", folder),
     )
     return sorted(folder.glob("*.whl"))
 
@@ -53,9 +53,17 @@ def bootstrap(root, packages, *options):
     return root
 
 
+def copy_release(folder, commit):
+    """Unpack an earlier release from the history."""
+    folder.mkdir(parents=True)
+    run("git", "-C", CHECKOUT, "archive", "--output", folder / "source.tar", commit)
+    run("tar", "--extract", "--file", "source.tar", cwd=folder)
+    return folder
+
+
 def copy_checkout(folder):
     """Copy all that is needed to build and install, whether it is committed or not."""
-    for name in ("drivers", "agent", "training", "deploy"):
+    for name in ("nirmill", "drivers", "agent", "training", "deploy"):
         shutil.copytree(CHECKOUT / name, folder / name, ignore=shutil.ignore_patterns("*.pyc"))
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(CHECKOUT / name, folder)
