@@ -1,4 +1,4 @@
-"""The demo's three stations: what each measures, how its model is made, and its configuration."""
+"""The demo's stations: what each measures, how its model is made, and its configuration."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +15,7 @@ remote_commands = true
 
 [products.{line.product}]
 models = ["{line.material}.onnx"]
-limits = {line.limits}
+{line.rules}
 
 [instrument]
 driver = "simulated"
@@ -23,6 +23,7 @@ material = "{line.material}"
 seed = {line.seed}
 fakes = 0.08
 bad_scans = 0.03
+probes = {line.probes}
 
 [scan]
 trigger = "interval"
@@ -31,6 +32,15 @@ every_s = {line.every_s}
 [mqtt]
 url = "{url}"
 """
+_WHEAT = """\
+limits = { moisture = { max = 15 } }
+lot = { scans = 3 }
+derived.protein_12 = { from = "protein", moisture = "moisture", basis = 12 }
+grades = [
+    { name = "A", bin = 1, limits = { protein_12 = { min = 13 } } },
+    { name = "B", bin = 2, limits = { protein_12 = { min = 11.5 } } },
+    { name = "Feed", bin = 3 },
+]"""
 
 
 class Line(NamedTuple):
@@ -38,9 +48,10 @@ class Line(NamedTuple):
     material: str
     product: str
     training: str
-    limits: str
+    rules: str
     seed: int
     every_s: float
+    probes: int = 1
 
     def model_commands(self) -> list[list[str]]:
         """The arguments of the ``nirmill`` commands that make the model."""
@@ -59,11 +70,21 @@ class Line(NamedTuple):
 
 LINES = (
     Line(
+        station="wheat-intake",
+        material="wheat",
+        product="wheat",
+        training=f"train --target protein --target moisture --unit % {_QUICK}",
+        rules=_WHEAT,
+        seed=5,
+        every_s=3.0,
+        probes=3,
+    ),
+    Line(
         station="rice-flour",
         material="rice",
         product="rice-flour",
         training=f"train --pasting {_QUICK}",
-        limits="{ peak = { min = 1200 }, final = { max = 4800 } }",
+        rules="limits = { peak = { min = 1200 }, final = { max = 4800 } }",
         seed=4,
         every_s=3.0,
     ),
@@ -72,7 +93,7 @@ LINES = (
         material="black-rice",
         product="black-rice",
         training="train-authenticity --genuine brand=A --name brand-A --preprocess snv",
-        limits="{}",
+        rules="",
         seed=2,
         every_s=3.5,
     ),
@@ -81,7 +102,7 @@ LINES = (
         material="durum",
         product="durum",
         training=f"train --target durum --unit durum=% {_QUICK}",
-        limits="{ durum = { min = 92 } }",
+        rules="limits = { durum = { min = 92 } }",
         seed=3,
         every_s=4.0,
     ),

@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 
 from nirmill.demo.broker import embedded_broker, free_port
 from nirmill.demo.mill import LINES, SITE
-from nirmill.demo.processes import Crew, Stopped
+from nirmill.demo.processes import DemoProcesses, Stopped
 from nirmill_agent.hub.web import wording
 from nirmill_agent.mqtt import BrokerSettings, Event, Link, Message, Subscription
 from nirmill_agent.protocol.results import Result
@@ -39,12 +39,14 @@ class Show:
             TemporaryDirectory(prefix="nirmill-demo-") as folder,
             embedded_broker() as url,
             Link(BrokerSettings(url), "nirmill-demo", events.put, [results]) as link,
-            Crew(Path(folder), stop) as crew,
+            DemoProcesses(Path(folder), stop) as processes,
         ):
             link.wait_connected()
-            address = self._set_up(crew, Path(folder), url)
+            address = self._set_up(processes, Path(folder), url)
             note(f"broker:    {url} (topics under nirmill/#)")
             note(f"dashboard: {address}")
+            running = ", ".join(f"{name} {pid}" for name, pid in processes.process_ids.items())
+            note(f"To see an outage, kill one of these processes: {running}")
             note("Results as they reach a subscriber; Ctrl-C stops the demo.")
             if self.opens_browser and _has_screen():
                 threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
@@ -56,18 +58,18 @@ class Show:
                         print(_line(decode(event.payload, Result)), flush=True)
                 return time.monotonic() > end
 
-            crew.wait_until(print_arrivals)
+            processes.wait_until(print_arrivals)
 
-    def _set_up(self, crew: Crew, folder: Path, url: str) -> str:
+    def _set_up(self, processes: DemoProcesses, folder: Path, url: str) -> str:
         port = self.port or free_port()
-        crew.serve(["hub", "--mqtt", url, "--data-dir", "hub", "--port", str(port)])
+        processes.serve("hub", ["hub", "--mqtt", url, "--data-dir", "hub", "--port", str(port)])
         note("All data are simulated: they show how nirmill works, not how accurate it is.")
-        note("Training models for rice pasting, black rice and durum...")
+        note("Training models for wheat, rice pasting, black rice and durum...")
         for commands in zip(*(line.model_commands() for line in LINES), strict=True):
-            crew.complete(list(commands))
+            processes.complete(list(commands))
         for line in LINES:
-            crew.serve(["run", str(line.write_config(folder, url))])
-        crew.wait_until(lambda: _is_listening(port))
+            processes.serve(line.station, ["run", str(line.write_config(folder, url))])
+        processes.wait_until(lambda: _is_listening(port))
         return f"http://127.0.0.1:{port}/"
 
 

@@ -11,7 +11,7 @@ import pytest
 from tests.support.cli import NIRMILL
 from tests.support.tools import wait_until
 
-STATIONS = ("rice-flour", "black-rice", "durum-intake")
+STATIONS = ("wheat-intake", "rice-flour", "black-rice", "durum-intake")
 
 
 @pytest.fixture
@@ -51,13 +51,21 @@ def test_results_reach_the_terminal_and_the_dashboard_until_ctrl_c(demo, tmp_pat
     wait_until(all_have_reported, timeout_s=200)
     url = wait_until(lambda: (tmp_path / "opened").exists() and (tmp_path / "opened").read_text())
     assert re.fullmatch(r"http://127.0.0.1:\d+/", url)
-    for name, text in zip(STATIONS, ("Pasting sketch", "brand-A", "Durum"), strict=True):
+    for name, text in zip(
+        STATIONS, ("Protein 12", "Pasting sketch", "brand-A", "Durum"), strict=True
+    ):
         page = f"{url}stations/demo-mill/{name}"
         wait_until(lambda page=page, text=text: text in httpx.get(page, trust_env=False).text, text)
-    assert httpx.get(url, trust_env=False).text.count("Simulated data") == 3
+    assert httpx.get(url, trust_env=False).text.count("Simulated data") == len(STATIONS)
+    pid = re.search(r"durum-intake (\d+)", (tmp_path / "err").read_text())[1]
+    os.kill(int(pid), signal.SIGTERM)
+    wait_until(lambda: "offline" in httpx.get(url, trust_env=False).text.lower(), "the outage")
+    wait_until(lambda: "durum-intake has stopped" in (tmp_path / "err").read_text())
     assert_ends_cleanly(demo, tmp_path, lambda: os.killpg(demo.pid, signal.SIGINT))
 
 
 def test_sigterm_during_training_leaves_nothing(demo, tmp_path):
-    wait_until(lambda: len(list(tmp_path.glob("tmp/*/*.csv"))) == 3, "the simulated tables")
+    wait_until(
+        lambda: len(list(tmp_path.glob("tmp/*/*.csv"))) == len(STATIONS), "the simulated tables"
+    )
     assert_ends_cleanly(demo, tmp_path, demo.terminate)
