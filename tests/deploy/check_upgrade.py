@@ -1,4 +1,4 @@
-"""A mill that runs release 0.1.0 is upgraded to this checkout. Run by make check-deploy, as root."""
+"""A mill on release 0.1.0 is upgraded to this checkout. Run by make check-deploy, as root."""
 
 import csv
 import io
