@@ -7,29 +7,16 @@ from itertools import chain
 from types import SimpleNamespace
 from typing import TextIO, TypeAlias
 
-import msgspec
-
 from nirmill_drivers.cells import guard
 
 Cell: TypeAlias = str | int | float | None
-_json = msgspec.json.Encoder(enc_hook=float).encode
 
 
 def write_csv(stream: TextIO, header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
     """Write CSV with full precision, in which no text can act as a spreadsheet formula."""
-    # The writer returns what its file's `write` does: here, the line itself.
-    quoted = csv.writer(SimpleNamespace(write=str)).writerow
-    n_leading = len(header)
-    while n_leading > 1 and header[n_leading - 1].replace(".", "", 1).isdecimal():
-        n_leading -= 1
-    for row in chain([header], rows):
-        # Under wavelengths there are only numbers, which JSON spells ten times faster.
-        spectrum = _json(row[n_leading:])[1:-1].decode()
-        if spectrum and '"' not in spectrum:
-            leading = quoted(map(csv_cell, row[:n_leading]))[:-2]
-            stream.write(f"{leading},{spectrum.replace('null', '')}\n")
-        else:
-            stream.write(f"{quoted(map(csv_cell, row))[:-2]}\n")
+    # The writer quotes the characters of its line end, and a cell may hold either of the two.
+    lines = SimpleNamespace(write=lambda line: stream.write(f"{line[:-2]}\n"))
+    csv.writer(lines).writerows(map(csv_cell, row) for row in chain([header], rows))
 
 
 def csv_cell(cell: Cell) -> Cell:

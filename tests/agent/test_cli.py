@@ -53,7 +53,7 @@ def test_a_reader_that_stops_early_causes_no_traceback(tmp_path):
     with subprocess.Popen([*NIRMILL, "convert", table], stdout=-1, stderr=-1) as process:
         process.stdout.readline()
         process.stdout.close()
-        assert process.stderr.read() == b""
+        assert [line[:5] for line in process.stderr] == [b"Read "]
 
 
 @given(

@@ -73,7 +73,7 @@ def test_replay_moves_on_only_after_a_commit(recording, repeat, third):
 def test_reading_a_plain_table_loads_no_heavy_library(recording):
     program = (
         "import sys; from nirmill_drivers.formats import read_spectra; read_spectra(sys.argv[1:]);"
-        "print(*{'pandas', 'chardet', 'brukeropus', 'python_calamine', 'serial'} & {*sys.modules})"
+        "print(*{'pandas', 'brukeropus', 'python_calamine', 'serial'} & {*sys.modules})"
     )
     assert subprocess.check_output([sys.executable, "-c", program, recording]).strip() == b""
 

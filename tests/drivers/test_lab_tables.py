@@ -29,7 +29,7 @@ def values(table, name):
         "Lab report\nName:;Ana\n\nSample ID;peak;oil\n00417;2657;3,687\n00418;987,5;3,7\n",
         "Probe;peak;oil\n00417;2.657;3,687\n00418;987,5;3,700\n;;\n",
         'peak,oil,Sample No.\n"2,657",3.687,00417\n987.5,3.700,00418\n',
-        "id\tpeak\toil\n\tcP\t%\n00417\t2 657,0\t3,687\n00418\t987,5\t3,7\nMean\t1822\t3,7\n",
+        "id\tpeak\toil\n\t-\t-\n00417\t2 657,0\t3,687\n00418\t987,5\t3,7\nMean\t1822\t3,7\n",
         "Wiegeschein,peak,oil\n00417,2657,3.687\n00418,987.5,3.7\n",
     ],
 )
@@ -38,6 +38,16 @@ def test_a_lab_sheet_reads_the_same_however_it_was_saved(read, content):
     assert table.samples == ["00417", "00418"]
     assert values(table, "peak") == [2657, 987.5]
     assert values(table, "oil") == [3.687, 3.7]
+
+
+def test_a_row_of_units_joins_the_header(read):
+    table = read("Sample,Protein,Peak,Site\n,%,[cP],\nW1,12.5,2657,A\n")
+    assert table.columns == {"Protein (%)": ["12.5"], "Peak (cP)": ["2657"], "Site": ["A"]}
+
+
+def test_duplicate_determinations_keep_their_sample_id(read):
+    table = read("Lab No,Sample,protein\n71,W1,12.5\n72,W1,12.6\n73,W2,9.1\n")
+    assert table.samples == ["W1", "W1", "W2"]
 
 
 def test_a_workbook_keeps_its_numbers_and_joins_its_sheets(tmp_path):

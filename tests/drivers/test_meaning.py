@@ -61,7 +61,7 @@ def test_quantity(table, low, high, stated, hints, expected):
     ],
 )
 def test_an_ambiguous_quantity_asks_for_the_flag(table, low, high, stated, usual):
-    with pytest.raises(InputError, match="--quantity"):
+    with pytest.raises(InputError, match="with quantity="):
         read_spectra([table(low, high, above=f"Y units:,{stated}\n")], Hints(usual_quantity=usual))
 
 

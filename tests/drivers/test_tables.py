@@ -13,7 +13,7 @@ from nirmill_drivers.formats import numbers, read_each, read_spectra, source
 from tests.support.spectra_files import write_xlsx
 
 AXIS = list(range(1100, 1220, 10))
-# More rows than the reader looks at first, so that its fast path runs too.
+# More rows than the reader looks at to find the layout.
 VALUES = np.random.default_rng(0).uniform(0.1, 2.5, (200, len(AXIS))).round(3)
 SAMPLES = ["00417", "Mühle 1", *(f"S{row // 2}" for row in range(2, len(VALUES)))]
 PROTEIN = [12.5, 9.875] * (len(VALUES) // 2)
@@ -153,7 +153,7 @@ BAD = {
     "line 2: .*quotation mark": text().replace("00417", '"00417'),
     "line 6: 'oops' is not a wavelength": text(transposed()).replace("\n1130,", "\noops,"),
     "1110 nm appears twice": text().replace(",1120,", ",1110,", 1),
-    "not channel numbers": text([["sample", "protein", *range(1, 13)], *CLEAN[1:]]),
+    "holds channel numbers": text([["sample", "protein", *range(1, 13)], *CLEAN[1:]]),
     "no spectra were found": text(CLEAN[:1]),
     "is empty": "",
     "not a known format": bytes(range(256)) * 9,
@@ -215,7 +215,7 @@ def test_a_workbook_that_would_exhaust_the_memory_is_refused(tmp_path):
 
 
 @given(st.lists(st.floats(-3, 6), min_size=len(AXIS), max_size=len(AXIS)))
-def test_the_fast_path_gives_every_number_to_the_last_bit(tmp_path_factory, scan):
+def test_every_number_is_read_to_the_last_bit(tmp_path_factory, scan):
     path = tmp_path_factory.getbasetemp() / "exact.csv"
     path.write_text(text([*CLEAN, ["last", 1, *scan]]), encoding="utf-8")
     assert read_spectra([path]).values[-1].tolist() == scan

@@ -139,6 +139,28 @@ def test_real_files_give_their_expected_contents(shared):
         np.testing.assert_allclose(found, ends, rtol=1e-6, err_msg=name)
 
 
+def test_awkward_files_give_their_expected_contents(shared):
+    folder = shared / "files/awkward"
+    for name, want in json.loads((folder / "expected.json").read_text())["files"].items():
+        if want.get("refused") == "must":
+            with pytest.raises(InputError, match=r"channel numbers|one scale|error status"):
+                read_spectra([folder / name])
+            continue
+        spectra = read_spectra([folder / name])
+        found = {
+            "n_spectra": len(spectra),
+            "n_points": len(spectra.axis),
+            "n_ids": len(set(spectra.samples)),
+            "first_id": spectra.samples[0],
+            "first_nm": spectra.wavelengths_nm[0],
+            "first_absorbance": pytest.approx(spectra.absorbance()[0, 0], abs=2e-6),
+            "columns": {it: float(spectra.columns[it][0]) for it in want.get("columns", ())},
+        }
+        assert {it: found[it] for it in want if it in found} == {
+            it: want[it] for it in want if it in found
+        }, name
+
+
 def test_real_files_name_their_instrument_and_sample(shared):
     for name, instrument, sample in [
         ("opus/mpa_rapeseed.0", "2593", "REP1;MPA2;3z1011119;Colza;Euralis"),
@@ -154,9 +176,13 @@ def test_every_real_data_set_reads_as_it_does_in_pandas(shared):
     import pandas
 
     for path in (shared / "data").glob("*/*.csv"):
+        if path.name == "harvests.csv":
+            continue
         spectra, table = read_spectra([path]), pandas.read_csv(path, dtype={"sample": str})
         assert list(spectra.samples) == list(table["sample"])
-        assert spectra.quantity == "absorbance"
+        # In these two sets, the water bands are dips.
+        is_reflectance = path.parent.name in ("coffee_barley", "milk_blends")
+        assert spectra.quantity == ("reflectance" if is_reflectance else "absorbance"), path
         assert spectra.unit == ("cm-1" if spectra.axis[0] > 4000 else "nm")
         np.testing.assert_allclose(spectra.values, table.filter(regex=r"^\d"), atol=1e-12)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import date, datetime, time
 from typing import NamedTuple
 
-from nirmill_drivers.formats.tables.columns import key
+from nirmill_drivers.formats.meaning.labels import key
 from nirmill_drivers.spectra import Spectra
 
 _PRODUCT = re.compile(r"(product|produkt|produit|producto|produto|prodotto|commodity)(name)?")

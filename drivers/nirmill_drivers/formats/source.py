@@ -2,13 +2,17 @@
 
 import io
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
+from nirmill_drivers.audience import option
 from nirmill_drivers.cells import tidy
 from nirmill_drivers.errors import InputError, NirmillError
+from nirmill_drivers.formats.hints import NO_HINTS, Hints
 
 MAX_FILE_BYTES = 2**30
 MAX_LINE_CHARACTERS = 2**24
@@ -16,18 +20,17 @@ MAX_CHANNELS = 250_000
 MAX_ROWS = 2_000_000
 MAX_VALUES = 200_000_000
 
-# Given more code pages, a few accents among many numbers are misjudged, and differently in each
-# file, so that the ids of scans and lab values would no longer match.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_NUMBERS = re.compile(rb'[-+.,;"\d\t ]{3,}')
 
 
 @dataclass(frozen=True)
 class Source:
-    """One file's bytes. Scans that have no id are named after ``stem``."""
+    """One file's bytes, and the user's options. Scans without an id are named after ``stem``."""
 
     path: Path
     data: bytes
     stem: str
+    hints: Hints = NO_HINTS
 
     @classmethod
     def read(cls, path: Path) -> "Source":
@@ -64,26 +67,44 @@ class Source:
 
     def lines(self) -> Iterator[str]:
         """Yield the text, line ends included."""
-        encoding = "ascii" if self.data.isascii() else self._encoding()
         # Ids that differ only in bytes which this encoding lacks must stay different.
-        text = io.TextIOWrapper(io.BytesIO(self.data), encoding, "backslashreplace", newline="")
-        while line := text.readline(MAX_LINE_CHARACTERS):
-            if len(line) == MAX_LINE_CHARACTERS:
-                raise self.error(
-                    f"a line is above the limit of {MAX_LINE_CHARACTERS:,} characters; "
-                    "export the file again"
-                )
-            yield line
+        text = io.TextIOWrapper(
+            io.BytesIO(self.data), self._encoding, "backslashreplace", newline=""
+        )
+        try:
+            while line := text.readline(MAX_LINE_CHARACTERS):
+                if len(line) == MAX_LINE_CHARACTERS:
+                    raise self.error(
+                        f"a line is above the limit of {MAX_LINE_CHARACTERS:,} characters; "
+                        "export the file again"
+                    )
+                yield line.removeprefix("\ufeff")
+        except UnicodeError:
+            raise self.error(
+                f"this is not {self._encoding} text; name its encoding with {option('encoding')}"
+            ) from None
 
+    @property
+    def guessed_encoding(self) -> str:
+        """A remark for the user if the text was read in a code page, which is never certain."""
+        encoding = vars(self).get("_encoding", "ascii")
+        if self.hints.encoding or encoding.lower().startswith(("ascii", "utf")):
+            return ""
+        return f"text taken for {encoding} (see {option('encoding')})"
+
+    @cached_property
     def _encoding(self) -> str:
+        if self.hints.encoding:
+            return self.hints.encoding
         import chardet
 
-        found = chardet.detect(self.data, max_bytes=len(self.data), include_encodings=_ENCODINGS)
-        if found["encoding"] is None:
+        # The detector knows languages. Among thousands of numbers it misjudges a few accents.
+        words = b" ".join(dict.fromkeys(_NUMBERS.split(self.data)))
+        if (found := chardet.detect(words, max_bytes=len(words) + 1)["encoding"]) is None:
             raise self.error(
                 "this is not a known format; save it as CSV, Excel, OPUS, SPC, SPA or JCAMP-DX"
             )
-        return found["encoding"]
+        return found
 
     @contextmanager
     def parsing(self, kind: str) -> Iterator[None]:

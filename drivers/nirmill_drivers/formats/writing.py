@@ -10,13 +10,14 @@ def spectra_rows(
 ) -> tuple[list[str], Iterator[list[str | float]]]:
     """Return a header and rows: ``sample``, the other columns, absorbance under ascending nm.
 
-    ``state_quantity`` adds a column that keeps a model trained on reflectance from taking the
-    values for that.
+    ``state_quantity`` adds a column that says "absorbance", so that no later reader has to
+    infer it.
     """
     columns = dict(spectra.columns)
+    for name in ("sample", "quantity") if state_quantity else ("sample",):
+        if name in columns:
+            columns[f"{name} (own)"] = columns.pop(name)
     if state_quantity:
-        if "quantity" in columns:
-            columns["quantity (own)"] = columns["quantity"]
         columns["quantity"] = [Quantity.ABSORBANCE.value] * len(spectra)
     header = ["sample", *columns, *(f"{nm:.12g}" for nm in spectra.wavelengths_nm)]
     scans = zip(spectra.samples, *columns.values(), spectra.absorbance(), strict=True)

@@ -1,49 +1,19 @@
-"""The columns beside the spectra: finding the sample id, and spelling numbers one way."""
+"""The columns beside the spectra, as text with numbers spelt one way."""
 
-import re
-import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from nirmill_drivers.cells import Ambiguous, DecimalMark, plain_number
 from nirmill_drivers.formats.tables.sheets.sheet import Cell, cell_text
 
-_SAMPLE = r"(samples?|probe|proben|echantillon|muestra|amostra|campione)"
-_NUMBERED = r"(id|name|nom|no|nr|num|number|nummer|code|ref|identifier)"
-# Best first.
-_ID_NAMES = [
-    re.compile(pattern)
-    for pattern in (
-        "sample",
-        "sampleid",
-        f"{_SAMPLE}{_NUMBERED}?|{_NUMBERED}{_SAMPLE}|样品(编号|名称)?",
-        "id",
-        "barcode|lab(id|no|nr|number|code)",
-        "name|file|filename|spectrum(id|name)?",
-    )
-]
-_SUMMARY = re.compile(r"(grand)?totals?|sum|summe|mean|average|mittelwert|moyenne|stdev|stddev")
 
-
-def key(name: str) -> str:
-    """Reduce a column name to its letters and digits: ``Sample ID`` gives ``sampleid``."""
-    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", name))).casefold()
-
-
-def id_rank(name: str) -> int | None:
-    """How surely a column of this name holds sample ids; 0 is surest, None not at all."""
-    reduced = key(name)
-    return next((rank for rank, names in enumerate(_ID_NAMES) if names.fullmatch(reduced)), None)
-
-
-def id_column(names: Sequence[str]) -> int | None:
-    ranks = [(id_rank(name), column) for column, name in enumerate(names)]
-    return min((rank for rank in ranks if rank[0] is not None), default=(0, None))[1]
-
-
-def is_summary(label: str) -> bool:
-    """Whether a row below the data is a spreadsheet's total or mean, not a sample."""
-    return bool(_SUMMARY.fullmatch(key(label)))
+def stack_columns(parts: Sequence[tuple[int, Mapping[str, Sequence[str]]]]) -> dict[str, list[str]]:
+    """Put (row count, columns) parts below each other, blank where a part lacks a column."""
+    names = dict.fromkeys(name for _, columns in parts for name in columns)
+    return {
+        name: [cell for count, columns in parts for cell in columns.get(name, [""] * count)]
+        for name in names
+    }
 
 
 def decimal_mark(cells: Iterable[Cell]) -> DecimalMark | None:

@@ -1,17 +1,18 @@
 """Tables without spectra, such as the lab's spreadsheet."""
 
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nirmill_drivers.cells import is_number
+from nirmill_drivers.audience import note
+from nirmill_drivers.cells import is_missing, is_number
 from nirmill_drivers.formats.hints import NO_HINTS, Hints
+from nirmill_drivers.formats.meaning.labels import key
 from nirmill_drivers.formats.source import Source
-from nirmill_drivers.formats.tables.columns import id_column, id_rank, is_summary, text_columns
-from nirmill_drivers.formats.tables.sheets.sheet import Row, Sheet, sheets_of
-
-_UNIT = re.compile(r"[(\[]?(%.*|cP|RVU|g/.+|mPa.?s|a\.?u\.?|nm|cm-1|units?)[)\]]?", re.IGNORECASE)
+from nirmill_drivers.formats.tables.columns import stack_columns, text_columns
+from nirmill_drivers.formats.tables.ids import Rank, choose_ids, id_rank
+from nirmill_drivers.formats.tables.rows import data_rows, is_units
+from nirmill_drivers.formats.tables.sheets.sheet import Sheet, cell_text, sheets_of
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,12 @@ def read_table(path: Path, hints: Hints = NO_HINTS) -> Table:
 
 
 def table_of(source: Source, hints: Hints) -> Table:
+    source = replace(source, hints=hints)
     sheets = [sheet for sheet in sheets_of(source) if sheet.head]
     found = [(sheet, header) for sheet in sheets if (header := _named_header(sheet))]
-    surest = min((rank for _, (rank, _) in found), default=0)
-    headed = [(sheet, at) for sheet, (rank, at) in found if rank == surest]
+    # One sheet may say "Sample" and another "Sample ID"; one that says only "Name" lists staff.
+    surest = max(min((rank for _, (rank, _) in found), default=0), Rank.SAMPLE)
+    headed = [(sheet, at) for sheet, (rank, at) in found if rank <= surest]
     if not headed and sheets:
         widest = max(sheets, key=lambda sheet: max(row.width for row in sheet.head))
         headed = [(widest, _unnamed_header(widest))]
@@ -46,57 +49,24 @@ def table_of(source: Source, hints: Hints) -> Table:
     return Table(samples, stack_columns([(len(t), t.columns) for t in tables]), str(source.path))
 
 
-def stack_columns(parts: Sequence[tuple[int, Mapping[str, Sequence[str]]]]) -> dict[str, list[str]]:
-    """Put (row count, columns) parts below each other, blank where a part lacks a column."""
-    names = dict.fromkeys(name for _, columns in parts for name in columns)
-    return {
-        name: [cell for count, columns in parts for cell in columns.get(name, [""] * count)]
-        for name in names
-    }
-
-
-def data_rows(sheet: Sheet, header_at: int) -> Iterator[Row]:
-    """Yield the rows below a header, without units, comments, repeats of it and closing totals."""
-    header = sheet.head[header_at]
-    width = header.width
-    held: list[Row] = []
-    started = False
-    for row in sheet.rows(header_at + 1):
-        first = next(filter(None, map(row.text, range(len(row.cells)))), "")
-        if row.cells == header.cells or (first.startswith("# ") and row.width < width):
-            continue
-        if not started and _is_units(row):
-            continue
-        if sheet.separator and row.width > width:
-            raise sheet.error(
-                row,
-                f"it has {row.width} cells, but the header has {width}; name every column, and "
-                f"put quotes around cells that hold {sheet.separator!r}",
-            )
-        held.append(row)
-        if not (started and is_summary(first)):
-            yield from held
-            held.clear()
-        started = True
-
-
-def _is_units(row: Row) -> bool:
-    texts = list(map(row.text, range(min(len(row.cells), 200))))
-    has_id = bool(texts[0].strip("-")) and not _UNIT.fullmatch(texts[0])
-    return not has_id and any(map(_UNIT.fullmatch, texts)) and not any(map(is_number, texts))
-
-
 def _named_header(sheet: Sheet) -> tuple[int, int] | None:
     """Return the id column's rank and its row, below any title or ``Name: value`` lines."""
     found = []
     for at, row in enumerate(sheet.head):
         names = [row.text(column) for column in range(min(row.width, 200))]
-        column = id_column(names)
-        if column is not None and sum(map(bool, names)) > 1 and not names[column].endswith(":"):
-            found.append((-row.width, id_rank(names[column]) or 0, at))
+        ranks = [rank for name in names if (rank := _header_rank(sheet, name)) is not None]
+        if ranks and sum(map(bool, names)) > 1:
+            found.append((-row.width, min(ranks), at))
     if not found or -min(found)[0] * 2 <= max(row.width for row in sheet.head) - 2:
         return None
     return min(found)[1:]
+
+
+def _header_rank(sheet: Sheet, name: str) -> Rank | None:
+    wanted = sheet.source.hints.id_column
+    if wanted and key(name) == key(wanted):
+        return Rank.OUR_HEADER
+    return None if name.endswith(":") else id_rank(name)
 
 
 def _unnamed_header(sheet: Sheet) -> int:
@@ -119,13 +89,26 @@ def _table(sheet: Sheet, header_at: int) -> Table:
         rows.append(list(map(row.cell, range(len(names)))))
         sheet.source.check_size(len(rows), len(names))
     cells = [[row[column] for row in rows] for column in range(len(names))]
-    ids = id_column(names)
+    texts = [list(map(cell_text, column)) for column in cells]
+    ids = choose_ids(sheet.source, names, texts, repeats_agree=False)
     if ids is None:
+        # Lab values are of no use without ids, and a first column of numbers may be them.
         ids = next((at for at, name in enumerate(names) if name or any(cells[at])), 0)
-    del names[ids]
-    samples = Row(0, cells.pop(ids))
-    return Table(
-        [samples.text(row) for row in range(len(rows))],
-        text_columns(names, cells, sheet.separator),
-        str(sheet.source.path),
-    )
+    if rows and (names[ids] != "sample" or sheet.source.guessed_encoding):
+        remarks = filter(None, (f"ids from column '{names[ids]}'", sheet.source.guessed_encoding))
+        note(f"Read {len(rows):,} rows from {sheet.source.path}: {'; '.join(remarks)}.")
+    names = _with_units(names, sheet, header_at)
+    del names[ids], cells[ids]
+    return Table(texts[ids], text_columns(names, cells, sheet.separator), str(sheet.source.path))
+
+
+def _with_units(names: list[str], sheet: Sheet, header_at: int) -> list[str]:
+    """Join a row of units to the header, as in ``Protein (%)``."""
+    below = sheet.head[header_at + 1 : header_at + 2]
+    if not below or not is_units(below[0]):
+        return names
+    units = (below[0].text(at).strip("()[]") for at in range(len(names)))
+    return [
+        name if is_missing(unit) else f"{name} ({unit})"
+        for name, unit in zip(names, units, strict=True)
+    ]

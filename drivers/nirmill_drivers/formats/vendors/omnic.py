@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from nirmill_drivers.cells import tidy
-from nirmill_drivers.formats.meaning import Block, raman_error
+from nirmill_drivers.formats.meaning.block import Block
+from nirmill_drivers.formats.meaning.labels import raman_error
 from nirmill_drivers.formats.source import Source
 from nirmill_drivers.spectra import AxisUnit, Quantity
 

@@ -9,7 +9,8 @@ from brukeropus import read_opus
 
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.cells import tidy
-from nirmill_drivers.formats.meaning import Block, raman_error
+from nirmill_drivers.formats.meaning.block import Block
+from nirmill_drivers.formats.meaning.labels import raman_error
 from nirmill_drivers.formats.source import Source
 from nirmill_drivers.spectra import AxisUnit, Quantity
 

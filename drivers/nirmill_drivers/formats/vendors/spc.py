@@ -8,7 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 from spc_io.low_level.spc_raw import SpcRaw
 
-from nirmill_drivers.formats.meaning import Block, quantity_named, raman_error, unit_named
+from nirmill_drivers.formats.meaning.block import Block
+from nirmill_drivers.formats.meaning.labels import quantity_named, raman_error, unit_named
 from nirmill_drivers.formats.source import Source
 from nirmill_drivers.spectra import AxisUnit, Quantity
 

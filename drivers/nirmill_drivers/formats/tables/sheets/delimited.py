@@ -5,81 +5,38 @@ import re
 from collections.abc import Iterator
 from itertools import chain, islice
 
-import msgspec
-
 from nirmill_drivers.cells import is_number
-from nirmill_drivers.formats.meaning import AXIS_RANGE
 from nirmill_drivers.formats.source import Source
 
 _SEPARATORS = "\t;,|"
 _SEPARATOR_LINE = re.compile(r'"?sep=([^"\r\n])"?[\s,;]*', re.IGNORECASE)
 _SAMPLE_LINES = 160
-# Four times as fast as float(), with the same results.
-_decode_numbers = msgspec.json.Decoder(list[float]).decode
 
 
-class Delimited:
-    """Iterates over (line number, cells).
+def split_text(source: Source) -> tuple[str, Iterator[tuple[int, list[str]]]]:
+    """Return the separator, and each row's line number and cells."""
+    lines = source.lines()
+    head = list(islice(lines, _SAMPLE_LINES))
+    if head and (stated := _SEPARATOR_LINE.fullmatch(head[0])):
+        separator, head[0] = stated[1], ""
+    else:
+        separator = _separator(head)
+    lines = chain(head, lines)
+    return separator, _rows(source, map(str.strip, lines) if separator == " " else lines, separator)
 
-    Once ``numbers`` names the columns of the spectrum, in rows of ``length`` cells, these come
-    as floats wherever they are plainly written.
-    """
 
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        lines = source.lines()
-        head = list(islice(lines, _SAMPLE_LINES))
-        if head and (stated := _SEPARATOR_LINE.fullmatch(head[0])):
-            self.separator, head[0] = stated[1], ""
-        else:
-            self.separator = _separator(head)
-        self._lines: Iterator[str] = chain(head, lines)
-        if self.separator == " ":
-            self._lines = map(str.strip, self._lines)
-        self.numbers = range(0)
-        self.length = 0
-
-    def __iter__(self) -> Iterator[tuple[int, list[str] | list[str | float]]]:
-        number = 1
-        for line in self._lines:
-            if 0 < self.length < len(line) and (quick := self._split_quickly(line)):
-                yield number, quick
-                number += 1
-                continue
-            try:
-                # A quoted cell may go on over further lines.
-                cells, count = self._split(chain([line], self._lines))
-            except csv.Error as error:
-                raise self._source.error(
-                    f"line {number}: this cannot be read as a table ({error}); "
-                    "look for a stray quotation mark, or export the file again"
-                ) from None
+def _rows(source: Source, lines: Iterator[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    number = 1
+    try:
+        for cells in reader:
             yield number, cells
-            number += count
-
-    def _split(self, lines: Iterator[str]) -> tuple[list[str], int]:
-        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True)
-        return next(reader), reader.line_num
-
-    def _split_quickly(self, line: str) -> list[str | float] | None:
-        """Return None for any line that needs a closer look."""
-        separator, start, stop = self.separator, self.numbers.start, self.numbers.stop
-        quoted, quote, rest = line.rstrip("\r\n").rpartition('"')
-        try:
-            before = self._split(iter([quoted + quote]))[0] if quote else []
-            if quote and (len(before) > start or not rest.startswith(separator)):
-                return None
-            *plain, rest = rest[len(quote) :].split(separator, start - len(before))
-            text, *after = rest.rsplit(separator, self.length - stop)
-            if separator != ",":
-                text = text.replace(",", ".").replace(separator, ",")
-            values = _decode_numbers(f"[{text}]")
-        except (csv.Error, ValueError, RecursionError):
-            return None
-        cells: list[str | float] = [*before, *plain, *values, *after]
-        is_whole = len(cells) == self.length and len(values) == len(self.numbers)
-        # A repeat of the header must stay text, to be recognised.
-        return cells if is_whole and values[0] < AXIS_RANGE[0] else None
+            number = reader.line_num + 1
+    except csv.Error as error:
+        raise source.error(
+            f"line {number}: this cannot be read as a table ({error}); "
+            "look for a stray quotation mark, or export the file again"
+        ) from None
 
 
 def _separator(lines: list[str]) -> str:

@@ -1,16 +1,18 @@
 """The rows of a text table or of a workbook's sheets, before any meaning is given to them."""
 
 import math
-from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, starmap
-from typing import NamedTuple, TypeAlias, cast
+from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
+from nirmill_drivers.arrays import Floats
 from nirmill_drivers.cells import is_missing, plain_number, tidy
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats.source import Source
-from nirmill_drivers.formats.tables.sheets.delimited import Delimited
+from nirmill_drivers.formats.tables.sheets.delimited import split_text
 from nirmill_drivers.plugins import load
 
 #: A workbook knows which of its cells are numbers.
@@ -49,11 +51,11 @@ class Sheet:
     head: list[Row]
     rest: Iterator[Row]
     name: str = ""
-    text: Delimited | None = None
+    separator: str | None = None
 
     @classmethod
     def of(
-        cls, source: Source, rows: Iterator[Row], name: str = "", text: Delimited | None = None
+        cls, source: Source, rows: Iterator[Row], name: str = "", separator: str | None = None
     ) -> "Sheet":
         filled = (row for row in rows if _is_filled(row, source))
         head, cells = [], 0
@@ -62,26 +64,17 @@ class Sheet:
             source.check_size(1, len(row.cells))
             if (cells := cells + len(row.cells)) > _HEAD_CELLS:
                 break
-        return cls(source, head, filled, name, text)
+        return cls(source, head, filled, name, separator)
 
     def rows(self, start: int) -> Iterator[Row]:
         return chain(self.head[start:], self.rest)
 
-    @property
-    def separator(self) -> str | None:
-        return self.text.separator if self.text else None
-
-    def expect_numbers(self, columns: range, like: Row) -> None:
-        """Say where the spectra are, which speeds up the rest of a text table."""
-        if self.text:
-            self.text.numbers, self.text.length = columns, len(like.cells)
-
-    def add_values(self, values: "array[float]", row: Row, cells: Sequence[Cell]) -> None:
-        """Append the spectral cells of a row; a blank one becomes NaN."""
+    def numbers(self, row: Row, cells: Sequence[Cell]) -> Floats:
+        """Return the spectral cells of a row; a blank one becomes NaN."""
         try:
-            values.fromlist(cast(list[float], list(cells)))
-        except TypeError:
-            values.fromlist([self._value(row, cell) for cell in cells])
+            return np.array(cells, dtype=np.float64)
+        except ValueError:
+            return np.array([self._value(row, cell) for cell in cells])
 
     def _value(self, row: Row, cell: Cell) -> float:
         try:
@@ -117,8 +110,8 @@ def sheets_of(source: Source) -> Iterator[Sheet]:
             source
         )
         return
-    text = Delimited(source)
-    yield Sheet.of(source, starmap(Row, text), text=text)
+    separator, rows = split_text(source)
+    yield Sheet.of(source, starmap(Row, rows), separator=separator)
 
 
 def _is_filled(row: Row, source: Source) -> bool:

@@ -8,6 +8,7 @@ from typing import IO
 
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
+from nirmill_drivers.audience import option
 from nirmill_drivers.formats.source import MAX_FILE_BYTES, Source
 from nirmill_drivers.formats.tables.sheets.sheet import Cell, Row, Sheet
 
@@ -22,13 +23,22 @@ def read_sheets(source: Source) -> Iterator[Sheet]:
         if source.data.startswith(b"PK"):
             _check_unpacked_size(source)
         book = CalamineWorkbook.from_filelike(io.BytesIO(source.data))
-        for tab in book.sheets_metadata:
-            if tab.typ == SheetTypeEnum.WorkSheet and tab.visible == SheetVisibleEnum.Visible:
-                sheet = book.get_sheet_by_name(tab.name, load_merged_cells=False)
-                if sheet.start is not None:
-                    rows = enumerate(sheet.iter_rows(), 1)
-                    cells = (Row(number, list(map(_cell, row))) for number, row in rows)
-                    yield Sheet.of(source, cells, tab.name)
+        for name in _wanted_sheets(source, book):
+            sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+            if sheet.start is not None:
+                rows = enumerate(sheet.iter_rows(), 1)
+                cells = (Row(number, list(map(_cell, row))) for number, row in rows)
+                yield Sheet.of(source, cells, name)
+
+
+def _wanted_sheets(source: Source, book: CalamineWorkbook) -> list[str]:
+    tabs = [tab for tab in book.sheets_metadata if tab.typ == SheetTypeEnum.WorkSheet]
+    if (wanted := source.hints.sheet) is None:
+        return [tab.name for tab in tabs if tab.visible == SheetVisibleEnum.Visible]
+    if names := [tab.name for tab in tabs if tab.name.casefold() == wanted.casefold()]:
+        return names
+    known = ", ".join(repr(tab.name) for tab in tabs[:20])
+    raise source.error(f"{option('sheet', wanted)} names none of its sheets; it has {known}")
 
 
 def _cell(value: object) -> Cell:

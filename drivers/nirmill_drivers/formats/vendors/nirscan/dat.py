@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nirmill_drivers.formats.meaning import Block
+from nirmill_drivers.formats.meaning.block import Block
 from nirmill_drivers.formats.source import Source
+from nirmill_drivers.formats.vendors.nirscan.exports import fault_of
 from nirmill_drivers.formats.vendors.nirscan.tpl import (
     SCAN_FILE_BYTES,
     Scan,
@@ -44,6 +45,7 @@ def read(source: Source) -> Iterator[Block]:
         AxisUnit.NM,
         Quantity.ABSORBANCE,
         {"instrument": [text(sample.header.serial)]},
+        fault=fault_of(source.path),
     )
 
 

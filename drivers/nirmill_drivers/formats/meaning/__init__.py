@@ -1,0 +1,1 @@
+"""What the numbers in a file mean. Each conclusion rests on evidence, or the user is asked."""

@@ -1,0 +1,107 @@
+"""Settles a file's axis: channel numbers, nm or cm-1, and points that appear twice."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nirmill_drivers.arrays import Floats
+from nirmill_drivers.audience import option
+from nirmill_drivers.errors import InputError
+from nirmill_drivers.formats.hints import Hints, axis_ends
+from nirmill_drivers.formats.meaning.block import Block
+from nirmill_drivers.spectra import AxisUnit
+
+#: Every axis that is read, in nm or cm-1, lies within these numbers.
+AXIS_RANGE = (150.0, 30_000.0)
+
+_NIR_NM = (700.0, 2800.0)
+_LEAST_WAVENUMBER = 3000.0
+# Detectors overlap by a small part of the range; more repeats are a second block of values.
+_MOST_REPEATED_SHARE = 0.2
+
+
+def is_counter(axis: Floats) -> bool:
+    """Whether numbers go up in ones, as channels and samples do, and a few instruments' nm."""
+    return len(axis) > 1 and bool(np.median(np.abs(np.diff(axis))) == 1 and (axis % 1 == 0).all())
+
+
+def is_channel_numbers(axis: Floats, unit: AxisUnit | None) -> bool:
+    """Whether these numbers, which the file or the user calls ``unit``, cannot be wavelengths."""
+    if not is_counter(axis):
+        return unit is None and bool(axis.min() < AXIS_RANGE[0])
+    return bool(axis.min() < AXIS_RANGE[0] or (unit is None and axis.max() < _NIR_NM[0]))
+
+
+def settle_axis(block: Block, hints: Hints) -> tuple[Block, AxisUnit]:
+    """Return the block on its true axis, with a remark on it, and the unit."""
+    if not np.isfinite(block.axis).all():
+        raise InputError("the axis must hold positive numbers; export the file again")
+    axis, unit, reason = block.axis, block.unit or hints.axis, ""
+    if _needs_range(axis, unit, hints.wavelengths):
+        if hints.wavelengths is None:
+            raise InputError(
+                f"its axis, {axis[0]:g} to {axis[-1]:g}, holds channel numbers and not "
+                "wavelengths; give the first and the last wavelength, as in "
+                f"{option('wavelengths', '1100-2300')}"
+            )
+        first, last = axis_ends(hints.wavelengths)
+        axis = first + (axis - axis.min()) * (last - first) / np.ptp(axis)
+        unit, reason = hints.axis, " (as given, evenly spaced)"
+    if not (axis > 0).all():
+        raise InputError("the axis must hold positive numbers; export the file again")
+    unit = unit or _likely_unit(axis, hints.usual_unit)
+    block = replace(block, axis=axis).remark(f"{axis.min():.6g}-{axis.max():.6g} {unit}{reason}")
+    return _merge_overlap(block, unit), unit
+
+
+def _needs_range(axis: Floats, unit: AxisUnit | None, wavelengths: str | None) -> bool:
+    if axis.min() < axis.max() and is_channel_numbers(axis, unit):
+        return True
+    # Channels that were cut from a longer scan start anywhere, so only the user can tell.
+    ends = [axis.min(), axis.max()]
+    return wavelengths is not None and is_counter(axis) and sorted(axis_ends(wavelengths)) != ends
+
+
+def _likely_unit(axis: Floats, usual: AxisUnit | None) -> AxisUnit:
+    low, high = axis.min(), axis.max()
+    if high <= _NIR_NM[1]:
+        return AxisUnit.NM
+    if low >= _LEAST_WAVENUMBER:
+        return AxisUnit.WAVENUMBER
+    # An interferometer samples evenly in cm-1, and that still shows once the axis is in nm.
+    if _is_even(1 / axis) and not _is_even(axis):
+        return AxisUnit.NM
+    if _is_even(axis) and high >= 3500:
+        return AxisUnit.WAVENUMBER
+    if usual is None:
+        raise InputError(
+            f"an axis of {low:g} to {high:g} could be nm or cm-1; say which with {option('axis')}"
+        )
+    return usual
+
+
+def _is_even(axis: Floats) -> bool:
+    steps = np.diff(np.sort(axis))
+    return bool(np.mean(np.abs(steps - np.median(steps)) <= 0.05 * np.median(steps)) > 0.9)
+
+
+def _merge_overlap(block: Block, unit: AxisUnit) -> Block:
+    """Average the points that two detectors both measured."""
+    axis, place, counts = np.unique(block.axis, return_inverse=True, return_counts=True)
+    if not (repeated := np.flatnonzero(counts > 1)).size:
+        return block
+    steps = np.diff(axis)
+    # A mistyped header leaves a hole beside its twin, which overlapping detectors do not.
+    beside = steps[np.clip([repeated - 1, repeated], 0, len(steps) - 1)] if steps.size else steps
+    if repeated.size > _MOST_REPEATED_SHARE * len(axis) or (
+        repeated.size == 1 and beside.max() == 2 * beside.min() == 2 * np.median(steps)
+    ):
+        raise InputError(
+            f"{axis[repeated[0]]:g} {unit} appears twice in the axis, and not where detectors "
+            "overlap; correct the header, or keep only one block of values"
+        )
+    sums = np.zeros((len(axis), len(block.values)))
+    with np.errstate(all="ignore"):
+        np.add.at(sums, place, block.values.T)
+    merged = replace(block, axis=axis, values=np.ascontiguousarray(sums.T / counts))
+    return merged.remark(f"overlapping points averaged, from {axis[repeated[0]]:g} {unit}")

@@ -1,0 +1,116 @@
+"""Tells absorbance from reflectance by shape: absorption bands are peaks in one, dips in the other.
+
+Each band is compared with the line between its two sides, so that a slope proves nothing.
+"""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from nirmill_drivers.arrays import Floats, Indices
+
+
+class Shape(IntEnum):
+    DIPS = -2
+    SLIGHT_DIPS = -1
+    NONE = 0
+    SLIGHT_PEAKS = 1
+    PEAKS = 2
+
+
+class _Feature(NamedTuple):
+    """A band, or with a negative weight a window between bands. All places are in nm.
+
+    Each side is the best place to compare with, and then the nearest that will do.
+    """
+
+    left: tuple[float, float]
+    centre: float
+    right: tuple[float, float]
+    weight: int
+
+
+_WATER = 2
+_FEATURES = (
+    _Feature((400, 480), 800, (0, 0), -1),  # pigments absorb blue light; only the slope shows it
+    _Feature((935, 955), 985, (1045, 1020), 1),  # O-H, second overtone
+    _Feature((985, 1010), 1100, (1200, 1180), -1),
+    _Feature((1110, 1140), 1200, (1290, 1260), 1),  # C-H, second overtone
+    _Feature((1200, 1220), 1310, (1450, 1420), -1),
+    _Feature((1310, 1375), 1450, (1640, 1520), _WATER),
+    _Feature((1730, 1770), 1855, (1935, 1920), -1),
+    _Feature((1855, 1880), 1935, (2010, 1980), _WATER),
+    _Feature((2010, 2030), 2100, (2225, 2150), 1),  # starch and protein
+    _Feature((2225, 2245), 2305, (2400, 2380), 1),  # C-H combinations
+    _Feature((2600, 2700), 2970, (3800, 3600), 1),  # O-H stretch, in the mid infrared
+)
+_HALF_WINDOW_NM = 8
+# A feature counts if it is this many times the noise, and this share of the scan's whole span.
+_NOISE_FACTOR, _LEAST_SHARE = 4, 0.005
+_LEAST_EDGE_SHARE = 0.1
+# A shape is plain if a water band shows it, and the features agree by this weight and share.
+_PLAIN_WEIGHT, _PLAIN_SHARE = 3, 0.6
+_LEAST_POINTS, _LEAST_DETAILED_POINTS = 8, 30
+
+
+def shapes(wavelengths_nm: Floats, scans: Floats) -> Indices:
+    """Return the `Shape` of each of (scans, channels), on an ascending axis."""
+    net, total, water = np.zeros((3, len(scans)))
+    if len(wavelengths_nm) >= _LEAST_POINTS:
+        least = np.maximum(_NOISE_FACTOR * _noise(scans), _LEAST_SHARE * np.ptp(scans, axis=1))
+        for feature in _FEATURES:
+            height = _height(feature, wavelengths_nm, scans)
+            vote = np.sign(height) * (np.abs(height) > least) * feature.weight
+            net, total = net + vote, total + np.abs(vote)
+            water = water + vote * (feature.weight == _WATER)
+    is_plain = (net * water > 0) & (np.abs(net) >= np.maximum(_PLAIN_WEIGHT, _PLAIN_SHARE * total))
+    result: Indices = (np.sign(net) * (1 + is_plain)).astype(np.intp)
+    return result
+
+
+def is_detailed(wavelengths_nm: Floats, scans: Floats) -> bool:
+    """Whether the scans have a shape at all, beyond a few points, a straight line or noise."""
+    if len(wavelengths_nm) < _LEAST_DETAILED_POINTS or not len(scans):
+        return False
+    line = np.linspace(scans[:, 0], scans[:, -1], scans.shape[1], axis=1)
+    bend = np.std(scans - line, axis=1)
+    least = np.maximum(_NOISE_FACTOR * _noise(scans), _LEAST_SHARE * np.abs(scans).max(axis=1))
+    return bool(np.mean(bend > least) > 0.5)
+
+
+def _height(feature: _Feature, nm: Floats, scans: Floats) -> Floats:
+    """Return how far the centre stands above its sides; zero where the axis does not reach."""
+    left, right = max(feature.left[0], nm[0]), min(feature.right[0], nm[-1])
+    if left > feature.left[1] or right < feature.right[1] or feature.centre > nm[-1]:
+        return np.zeros(len(scans))
+    start = _level(left, nm, scans)
+    rise = height = _level(feature.centre, nm, scans) - start
+    if right:
+        height = rise - (_level(right, nm, scans) - start) * (feature.centre - left) / (
+            right - left
+        )
+    # A water band starts with a high edge. Dry chemicals have a mere gap between other bands here.
+    if feature.weight == _WATER:
+        is_edge = rise * np.sign(height) > _LEAST_EDGE_SHARE * np.ptp(scans, axis=1)
+        height = np.where(is_edge, height, 0)
+    return np.nan_to_num(height)
+
+
+def _level(place: float, nm: Floats, scans: Floats) -> Floats:
+    """Return the value at ``place``, from a line through the points about it."""
+    near = np.flatnonzero(np.abs(nm - place) <= _HALF_WINDOW_NM)
+    after = int(np.clip(np.searchsorted(nm, place), 1, len(nm) - 1))
+    if not near.size and nm[after] - nm[after - 1] > 8 * _HALF_WINDOW_NM:
+        return np.full(len(scans), np.nan)
+    near = np.union1d(near, [after - 1, after])
+    offsets = nm[near] - nm[near].mean()
+    weights = 1 / len(near) + offsets * (place - nm[near].mean()) / (offsets @ offsets)
+    level: Floats = scans[:, near] @ weights
+    return level
+
+
+def _noise(scans: Floats) -> Floats:
+    # For white noise, the median size of a second difference is 1.65 standard deviations.
+    noise: Floats = np.median(np.abs(np.diff(scans, 2, axis=1)), axis=1) / 1.65
+    return noise

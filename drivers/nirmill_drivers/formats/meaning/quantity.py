@@ -1,0 +1,213 @@
+"""Settles whether a file's values are absorbance, reflectance or something else.
+
+In order: what the file states, the user's option, then the values' size and shape together with
+what the file mentions and what a model was trained on.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nirmill_drivers.arrays import Floats
+from nirmill_drivers.audience import option
+from nirmill_drivers.errors import InputError
+from nirmill_drivers.formats.hints import Hints
+from nirmill_drivers.formats.meaning.bands import Shape, is_detailed, shapes
+from nirmill_drivers.formats.meaning.block import Block, Clue, few, some_scans
+from nirmill_drivers.spectra import Quantity
+
+# Transmission through whole grain reaches 5.5; above this, less than a millionth of the light.
+MOST_ABSORBANCE = 6.5
+# A sample can be a little brighter than the white reference.
+_MOST_FRACTION = 1.3
+# Above this, a file that says "reflectance" or "transmittance" means percent.
+_LEAST_STATED_PERCENT = 2.0
+_PERCENT_RANGE = (10.0, 150.0)
+# With fewer scans of the other shape than this share, they are taken for failed scans.
+_LEAST_MIXED_SHARE = 0.1
+_PERCENT_OF = {
+    Quantity.REFLECTANCE: Quantity.REFLECTANCE_PERCENT,
+    Quantity.TRANSMITTANCE: Quantity.TRANSMITTANCE_PERCENT,
+}
+_LIGHT = {*_PERCENT_OF, *_PERCENT_OF.values()}
+_PEAKS, _DIPS = "its bands are peaks", "its bands are dips"
+
+
+class Conclusion(NamedTuple):
+    quantity: Quantity
+    reason: str
+
+
+class _Values(NamedTuple):
+    """The typical scan's low and high level and its shape, whatever a few bad scans do."""
+
+    low: float
+    high: float
+    shape: Shape
+    is_detailed: bool
+    is_mixed: bool
+
+    @property
+    def is_positive(self) -> bool:
+        return self.high > 0 and self.low > -0.02 * self.high
+
+    @property
+    def fit_fractions(self) -> bool:
+        return self.is_positive and self.high <= _MOST_FRACTION
+
+    @property
+    def fit_percent(self) -> bool:
+        return self.is_positive and _PERCENT_RANGE[0] <= self.high <= _PERCENT_RANGE[1]
+
+
+def settle_quantity(block: Block, wavelengths_nm: Floats, hints: Hints) -> Conclusion:
+    """``wavelengths_nm`` is in the order of the block's channels."""
+    with np.errstate(all="ignore"):
+        values = _describe(block.values, wavelengths_nm)
+        # A model's guards judge each scan of the absorbance that it expects.
+        if (hints.quantity or hints.usual_quantity) is not Quantity.ABSORBANCE or block.label:
+            _require_one_scale(block)
+    stated = Clue(block.quantity, "the file") if block.quantity else block.label
+    doubt = _doubt(stated.quantity, values) if stated else ""
+    if stated and not doubt:
+        return _scaled(stated.quantity, values, f"{stated.place} says so")
+    if hints.quantity:
+        return _scaled(hints.quantity, values, "as given")
+    if stated is None:
+        return _infer(values, block.mention, hints.usual_quantity)
+    if block.quantity and not values.fit_percent:
+        reason = f"the file says so, BUT {doubt}; {option('quantity')} overrides it"
+        return _scaled(stated.quantity, values, reason)
+    raise _question(f"{stated.place} says {stated.quantity}, but {doubt}")
+
+
+def _describe(all_values: Floats, wavelengths_nm: Floats) -> _Values:
+    nm, order = np.unique(wavelengths_nm, return_index=True)
+    scans = some_scans(all_values)[:, order]
+    is_known = np.isfinite(scans)
+    if not is_known.any():
+        return _Values(0, 0, Shape.NONE, False, False)
+    # Blank ends are common; a scan with further holes is left out.
+    channels = is_known.sum(axis=0) >= 0.8 * is_known.sum(axis=0).max()
+    scans, is_known = scans[:, channels], is_known[:, channels]
+    if not (is_whole := is_known.all(axis=1)).any():
+        low, high = np.quantile(scans[is_known], [0.05, 0.95], method="nearest")
+        return _Values(low, high, Shape.NONE, False, False)
+    nm, scans = nm[channels], scans[is_whole]
+    ranked, margin, typical = np.sort(scans, axis=1), len(nm) // 20, (len(scans) - 1) // 2
+    low, high = (float(np.sort(ranked[:, at])[typical]) for at in (margin, -1 - margin))
+    found = shapes(nm, scans)
+    is_mixed = min(np.mean(found == Shape.PEAKS), np.mean(found == Shape.DIPS)) > _LEAST_MIXED_SHARE
+    shape = Shape(int(np.median(found)))
+    return _Values(low, high, shape, shape == Shape.NONE and is_detailed(nm, scans), bool(is_mixed))
+
+
+def _require_one_scale(block: Block) -> None:
+    """Refuse fractions among percentages, and raw counts among either."""
+    probes = np.abs(block.values[:, :: block.values.shape[1] // 15 + 1])
+    is_known = np.isfinite(probes)
+    levels = np.where(is_known, probes, 0).sum(axis=1) / is_known.sum(axis=1)
+    is_large, is_small = levels > MOST_ABSORBANCE, levels <= _MOST_FRACTION
+    is_raw = levels > _PERCENT_RANGE[1]
+    if is_raw.any() and (levels < 0.1 * _PERCENT_RANGE[1]).any():
+        is_odd, what = is_raw, "raw counts among finished spectra"
+    elif is_large.any() and (is_small & (levels > np.median(levels[is_large]) / 400)).any():
+        # Scans much darker than a hundredth of the rest are failed ones, not fractions.
+        is_odd, what = is_large, "percentages, while other scans hold fractions or absorbance"
+    else:
+        return
+    odd = few([block.samples[row] for row in np.flatnonzero(is_odd).tolist()])
+    raise InputError(
+        f"its scans are not on one scale: {odd} hold {what}; correct those scans, or save each "
+        f"kind as a file of its own, since {option('quantity')} applies to a whole file"
+    )
+
+
+def _doubt(stated: Quantity, values: _Values) -> str:
+    """Return what speaks against a file's own statement, if anything does."""
+    if stated in _LIGHT:
+        if stated is Quantity.REFLECTANCE_PERCENT and values.fit_fractions:
+            return f"its values reach only {values.high:.3g}"
+        is_absorbance = values.shape is Shape.PEAKS and values.high <= MOST_ABSORBANCE
+        return f"{_PEAKS}, as in absorbance" if is_absorbance else ""
+    if stated is Quantity.ABSORBANCE and values.fit_percent:
+        return f"its values reach {values.high:.3g}, as percentages do"
+    is_reflectance = values.shape is Shape.DIPS and values.fit_fractions
+    return f"{_DIPS}, as in reflectance" if is_reflectance else ""
+
+
+def _scaled(quantity: Quantity, values: _Values, reason: str) -> Conclusion:
+    """Files and people say "transmittance" for fractions and percentages alike."""
+    if quantity in _LIGHT and values.high > 2 * _PERCENT_RANGE[1]:
+        raise InputError(
+            f"its values reach {values.high:.3g}, too much for {quantity}; "
+            "export fractions or percentages in place of raw or scaled counts"
+        )
+    is_percent = values.high > _LEAST_STATED_PERCENT
+    return Conclusion(_PERCENT_OF.get(quantity, quantity) if is_percent else quantity, reason)
+
+
+def _infer(values: _Values, mention: Clue | None, usual: Quantity | None) -> Conclusion:
+    habit = Clue(usual, "the model's training") if usual else None
+    if values.is_mixed:
+        raise _question("the bands are peaks in some scans and dips in others; split the file")
+    if usual is Quantity.KUBELKA_MUNK and values.shape >= 0 and values.high < _PERCENT_RANGE[0]:
+        return Conclusion(usual, "as in the model's training")
+    if values.fit_fractions:
+        return _infer_fraction(values, mention, habit)
+    light = next((c.quantity for c in (mention, habit) if c and c.quantity in _LIGHT), None)
+    size = f"its values run from {values.low:.3g} to {values.high:.3g}"
+    is_percent = values.fit_percent or (
+        light in _PERCENT_OF.values()
+        and values.is_positive
+        and values.high < _PERCENT_RANGE[0]
+        and (values.high > MOST_ABSORBANCE or values.shape < 0)
+    )
+    if is_percent and values.shape < Shape.PEAKS:
+        percent = _PERCENT_OF.get(light or Quantity.REFLECTANCE) or light
+        return Conclusion(percent or Quantity.REFLECTANCE_PERCENT, size)
+    # Whole grain lets through about one percent, so such numbers could be either.
+    may_be_percent = values.is_positive and (
+        values.shape is Shape.DIPS
+        or (usual is Quantity.TRANSMITTANCE_PERCENT and values.shape is Shape.NONE)
+    )
+    most = _PERCENT_RANGE[0] if usual is Quantity.ABSORBANCE else MOST_ABSORBANCE
+    if values.high <= most and not may_be_percent:
+        return Conclusion(Quantity.ABSORBANCE, size)
+    could_be = "raw counts" if values.high > _PERCENT_RANGE[1] else "absorbance or percentages"
+    raise _question(f"it does not say what it holds, and {size}, which could be {could_be}")
+
+
+def _infer_fraction(values: _Values, mention: Clue | None, habit: Clue | None) -> Conclusion:
+    """Between 0 and 1, size cannot tell absorbance from reflectance."""
+    if values.shape is Shape.PEAKS:
+        return Conclusion(Quantity.ABSORBANCE, _PEAKS)
+    if habit and habit.quantity is Quantity.TRANSMITTANCE_PERCENT and values.shape >= 0:
+        raise _question("its values could be absorbance or, like the model's, percentages")
+    if habit and habit.quantity is Quantity.REFLECTANCE_PERCENT:
+        habit = None
+    if clue := mention or habit:
+        is_light = clue.quantity in _LIGHT
+        is_opposed = values.shape > 0 if is_light else values.shape is Shape.DIPS
+        # One model sees single scans of all kinds, so a slight shape does not outweigh its habit.
+        if is_opposed and (clue is mention or not is_light):
+            raise _question(
+                f"{clue.place} suggests {clue.quantity}, but {_PEAKS if is_light else _DIPS}"
+            )
+        return Conclusion(clue.quantity, f"as in {clue.place}")
+    if values.shape is Shape.DIPS:
+        return Conclusion(Quantity.REFLECTANCE, _DIPS)
+    if values.shape is Shape.SLIGHT_PEAKS:
+        return Conclusion(Quantity.ABSORBANCE, _PEAKS)
+    if values.shape is Shape.NONE and not values.is_detailed:
+        return Conclusion(Quantity.ABSORBANCE, "taken as written: there are no bands to judge by")
+    raise _question(
+        "its values, between 0 and 1, could be reflectance or absorbance, "
+        "and its bands do not show clearly which"
+    )
+
+
+def _question(cause: str) -> InputError:
+    return InputError(
+        f"{cause}; say what the values are with {option('quantity')} ({', '.join(Quantity)})"
+    )
