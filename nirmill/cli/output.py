@@ -1,23 +1,75 @@
-"""Tables on standard output."""
+"""Tables on standard output: CSV with every digit for a program, and less for a person."""
 
 import math
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from nirmill_agent.csv_table import Cell, write_csv
 
-_TERMINAL_COLUMNS = 24
+# Beyond the first number, columns without any cell are left out; beyond the second it is spectra.
+_WIDE, _TOO_WIDE = 24, 100
+# Columns that describe a value, by their suffix, and their words where all rows agree.
+_TERMS = {
+    "_unit": "in {}",
+    "_moisture_basis": "at {}% moisture",
+    "_min": "min {}",
+    "_max": "max {}",
+}
+
+Columns = dict[str, list[Cell]]
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
     """Print aligned columns on a terminal, and CSV otherwise or where they cannot fit."""
-    if not sys.stdout.isatty() or len(header) > _TERMINAL_COLUMNS:
+    if not sys.stdout.isatty() or len(header) > _TOO_WIDE:
         write_csv(sys.stdout, header, rows)
         return
-    lines = [[_shown(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
+    columns = {str(name): cells for name, *cells in zip(header, *rows, strict=True)}
+    for line in _take_terms(columns):
+        print(line)
+    _round_intervals(columns)
+    if "reasons" in columns:
+        # Long sentences would push the columns after them off the screen.
+        columns["reasons"] = columns.pop("reasons")
+    texts = [list(map(_shown, (name, *cells))) for name, cells in columns.items()]
+    if len(texts) > _WIDE and len(texts[0]) > 1:
+        texts = [column for column in texts if any(column[1:])]
+    widths = [max(map(len, column)) for column in texts]
+    for cells in zip(*texts, strict=True):
+        print("  ".join(map(str.ljust, cells, widths)).rstrip())
+
+
+def _take_terms(columns: Columns) -> Iterator[str]:
+    """Turn each value's unit, basis and limit into one line, where all rows have the same."""
+    for value in [name for name in columns if f"{name}_low" in columns]:
+        terms: list[str] = []
+        measured = [row for row, cell in enumerate(columns[value]) if cell is not None]
+        for suffix, words in _TERMS.items():
+            cells = columns.get(value + suffix, [])
+            stated = set(map(_shown, cells)) - {""}
+            if cells and len(stated) <= 1 and len({_shown(cells[row]) for row in measured}) <= 1:
+                del columns[value + suffix]
+                terms += map(words.format, stated)
+        if terms:
+            yield f"{_shown(value)}: {', '.join(terms)}"
+
+
+def _round_intervals(columns: Columns) -> None:
+    """Keep two digits of each interval's half width, since further ones would be noise."""
+    for value in [name for name in columns if {f"{name}_low", f"{name}_high"} <= columns.keys()]:
+        widths = sorted(
+            high - low
+            for low, high in zip(columns[f"{value}_low"], columns[f"{value}_high"], strict=True)
+            if isinstance(low, float) and isinstance(high, float) and 0 < high - low < math.inf
+        )
+        if not widths:
+            continue
+        decimals = max(0, 1 - math.floor(math.log10(widths[0] / 2)))
+        for name in columns.keys() & {value + end for end in ("", "_low", "_high", "_spread")}:
+            columns[name] = [
+                f"{cell:z.{decimals}f}" if isinstance(cell, float) and math.isfinite(cell) else cell
+                for cell in columns[name]
+            ]
 
 
 def _shown(cell: Cell) -> str:
