@@ -10,7 +10,7 @@ from nirmill_drivers.audience import respelling
 from nirmill_drivers.formats import Hints, Table
 from nirmill_drivers.formats.source import Source
 from nirmill_drivers.formats.tables.table import table_of
-from nirmill_training.data.lab_values import LabSource
+from nirmill_training.data.lab.source import LabSource
 
 
 @dataclass(frozen=True)

@@ -15,11 +15,13 @@ from nirmill.api.lab import LabHints, lab_source
 from nirmill.api.models import Model
 from nirmill.api.prediction import Limits, limit_texts
 from nirmill_agent.results.limits import parse_limits
-from nirmill_drivers.audience import note
+from nirmill_drivers.audience import note, option
+from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import Hints, join
 from nirmill_drivers.plugins import load
-from nirmill_training.data.lab_values import LabSource
-from nirmill_training.data.targets import make_targets
+from nirmill_drivers.spectra import Spectra
+from nirmill_training.data.lab.source import LabSource, PerTarget
+from nirmill_training.data.targets import make_targets, target_names
 from nirmill_training.estimators.recipes import parse_range
 from nirmill_training.tasks.authenticity.task import AuthenticityTask
 from nirmill_training.tasks.identity.task import IdentityTask
@@ -39,8 +41,8 @@ def train(
     *,
     pasting: bool = False,
     lab: "Sheet | None" = None,
-    unit: Names = None,
-    moisture_basis: float | None = None,
+    unit: PerTarget = None,
+    moisture_basis: PerTarget = None,
     method: str = "auto",
     compare: Names = None,
     preprocess: Names = None,
@@ -96,7 +98,9 @@ def train(
     seed
         The same data, options and seed give the same model.
     **options
-        Those of `read`, and those that describe the lab's values, such as ``lab_moisture``.
+        Those of `read`, and those that describe the lab's values: ``lab_moisture`` (the % moisture
+        that they refer to, or its column), ``rvu``, ``lab_column``, ``lab_date``, ``same_basis``,
+        ``lab_id_column``, ``lab_sheet`` and ``lab_encoding``.
 
     Returns
     -------
@@ -108,27 +112,32 @@ def train(
     >>> model = nirmill.train("scans.csv", targets=["protein"], lab="lab.xlsx", unit="%")
     >>> model.save("protein.onnx")
     """
+    names = target_names(as_list(targets), pasting)
     source = lab_source(lab, options)
-    wanted = make_targets(
-        as_list(targets), pasting, as_list(unit), moisture_basis, source.lab_moisture
-    )
+    scans, test_scans = _read(data, test, options)
+    wanted = make_targets(names, pasting, unit, moisture_basis, source.headers(scans, names))
+    if source.lab_moisture is not None and all(it.moisture_basis is None for it in wanted):
+        raise InputError(
+            f"{option('lab_moisture')} says what the lab's values refer to; also give the "
+            f"moisture to report on, as in {option('moisture_basis', 12)}"
+        )
     task = RegressionTask(
         targets=wanted,
         lab=source,
         limits=parse_limits(limit_texts(limits), [each.name for each in wanted]),
-        focus=parse_range(text) if (text := span_text(focus)) else None,
+        focus=parse_range(text) if (text := _span_text(focus)) else None,
         intervals=intervals,
         combine=combine,
         method=method,
         compare=as_list(compare),
         preprocess=as_list(preprocess),
-        range=span_text(range),
+        range=_span_text(range),
         group=group,
         product=product,
         folds=folds,
         seed=seed,
     )
-    return run_task(task, data, test, options)
+    return _run(task, scans, test_scans)
 
 
 @public(Hints)
@@ -192,12 +201,12 @@ def train_authenticity(
         method=method,
         compare=as_list(compare),
         preprocess=as_list(preprocess),
-        range=span_text(range),
+        range=_span_text(range),
         group=group,
         product=product,
         seed=seed,
     )
-    return run_task(task, data, test, options)
+    return _run(task, *_read(data, test, options))
 
 
 @public(Hints)
@@ -250,21 +259,25 @@ def train_identity(
         method=method,
         compare=as_list(compare),
         preprocess=as_list(preprocess),
-        range=span_text(range),
+        range=_span_text(range),
         group=group,
         product=product,
         folds=folds,
         seed=seed,
     )
-    return run_task(task, data, test, options)
+    return _run(task, *_read(data, test, options))
 
 
-def run_task(task: Task, data: Data, test: "Data | None", options: Mapping[str, Any]) -> Model:
+def _read(
+    data: Data, test: "Data | None", options: Mapping[str, Any]
+) -> tuple[Spectra, Spectra | None]:
     hints = hints_of(options)
-    scans, test_scans = join(read_parts(data, hints)), None
-    if test is not None:
-        alike = replace(hints, usual_quantity=scans.quantity, usual_unit=scans.unit)
-        test_scans = join(read_parts(test, alike))
+    scans = join(read_parts(data, hints))
+    alike = replace(hints, usual_quantity=scans.quantity, usual_unit=scans.unit)
+    return scans, None if test is None else join(read_parts(test, alike))
+
+
+def _run(task: Task, scans: Spectra, test_scans: Spectra | None) -> Model:
     with _all_cores():
         study = task.run(scans, test_scans)
         content = study.export()
@@ -279,7 +292,7 @@ def run_task(task: Task, data: Data, test: "Data | None", options: Mapping[str, 
     return Model(content, summary=study.summary, make_report=make_report)
 
 
-def span_text(span: Span) -> str | None:
+def _span_text(span: Span) -> str | None:
     return "{:f}-{:f}".format(*span) if isinstance(span, tuple) else span
 
 

@@ -218,7 +218,7 @@ def test_adjust_takes_one_instrument_and_no_faulty_scans(command, model, table, 
         "adjust", model, table(replace(NEW, values=stepped)), *output
     )
     other_unit = table(with_columns(NEW, protein=PROTEIN * 10))
-    assert "check their unit" in command.refused("adjust", model, other_unit, "--slope", *output)
+    assert "between % and g/kg" in command.refused("adjust", model, other_unit, "--slope", *output)
     (tmp_path / "any.onnx").write_bytes(quick_model(mixtures(40)))
     apart = with_columns(NEW, instrument=["a", "b"] * 15, protein=PROTEIN + [0, 0.6] * 15)
     assert "differs between" in command.refused(

@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from sklearn import metrics
 
 from nirmill_agent.model import Model
-from nirmill_training.data.repeats import find_repeats
+from nirmill_training.data.repeats.numbering import find_repeats
 from nirmill_training.tasks.regression.methods import METHODS
 from nirmill_training.tasks.task import NoSkillError
 from nirmill_training.validation.folds import connected, grouped_folds

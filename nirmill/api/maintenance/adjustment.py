@@ -9,7 +9,8 @@ from nirmill.api.maintenance.scans import scans_for
 from nirmill.api.models import Model, ModelSource, as_model
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import Hints
-from nirmill_training.data.lab_values import LabSource
+from nirmill_training.data.basis_check import require_same_basis
+from nirmill_training.data.lab.source import LabSource
 from nirmill_training.data.targets import labelled
 from nirmill_training.maintenance.adjustment import Correction, adjust_model
 from nirmill_training.maintenance.evidence import independent, one_instrument, targets_of
@@ -58,5 +59,6 @@ def adjust(
     source = lab_source(lab, options, needs_all=False)
     dataset = labelled(scans, model.wavelengths_nm, targets_of(model.card), source)
     dataset = independent(dataset.with_lab_values(), model.runtime)
+    require_same_basis(model.runtime, dataset, source)
     content, corrections = adjust_model(StoredModel(model.content, model.runtime), dataset, slope)
     return Model(content, summary=(Correction._fields, corrections))

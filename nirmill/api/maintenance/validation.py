@@ -18,7 +18,8 @@ from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import Hints
 from nirmill_drivers.plugins import load
 from nirmill_drivers.spectra import Spectra
-from nirmill_training.data.lab_values import LabSource
+from nirmill_training.data.basis_check import unsettled_biases
+from nirmill_training.data.lab.source import LabSource
 from nirmill_training.data.targets import labelled
 from nirmill_training.maintenance.evidence import independent, targets_of
 from nirmill_training.maintenance.review import FIGURES, comparisons, review
@@ -137,7 +138,11 @@ def _against_lab(models: Sequence[Model], scans: Spectra, source: LabSource) -> 
     model = models[0]
     dataset = labelled(scans, model.wavelengths_nm, targets_of(model.card), source)
     dataset = independent(dataset.with_lab_values(), *models)
-    findings = [finding for each in models for finding in review(each, dataset)]
+    findings = [
+        finding
+        for each in models
+        for finding in review(each, dataset, unsettled_biases(each, dataset, source))
+    ]
     verdicts = comparisons(findings)
 
     note("Errors are NIR minus lab: a positive bias means that NIR reads high.")

@@ -12,7 +12,7 @@ from nirmill.cli.option_groups import option_group
 from nirmill.cli.options import flags_of
 from nirmill.cli.output import print_table
 from nirmill_drivers.errors import InputError
-from nirmill_training.data.lab_values import LabSource
+from nirmill_training.data.lab.source import LabSource
 
 Output = Annotated[
     Path, typer.Option("--output", "-o", metavar="MODEL.onnx", help="The model file to write.")

@@ -37,7 +37,11 @@ def train(
         list[str] | None, typer.Option(metavar="[TARGET=]UNIT", help="Such as protein=%.")
     ] = None,
     moisture_basis: Annotated[
-        float | None, typer.Option(metavar="PERCENT", help="The moisture basis to report on.")
+        list[str] | None,
+        typer.Option(
+            metavar="[TARGET=]PERCENT",
+            help="The moisture basis to report on: of every mass fraction, or of one target.",
+        ),
     ] = None,
     limit: LimitOption = None,
     focus: Annotated[

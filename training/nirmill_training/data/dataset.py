@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from nirmill_agent.model.harvest import known_harvests
 from nirmill_drivers.arrays import Floats, Indices, Mask
 from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.spectra import Spectra
-from nirmill_training.data.lab_values import cells
-from nirmill_training.data.repeats import find_repeats
+from nirmill_training.data.columns import cells
+from nirmill_training.data.repeats.numbering import find_repeats
 from nirmill_training.validation.folds import link, n_groups
 from nirmill_training.validation.shapes import least_spread, usable
 from nirmill_training.wording import listing
@@ -42,6 +43,7 @@ class Dataset:
     rows : each row's position in the set as it was first built
     repeats : the physical sample of each row
     groups : rows with the same number never straddle a fold
+    lab_errors : the standard error of one lab determination, for targets that had duplicates
     """
 
     scans: Spectra
@@ -52,6 +54,7 @@ class Dataset:
     rows: Indices
     repeats: Indices
     groups: Indices
+    lab_errors: Mapping[str, float] = field(default_factory=dict)
 
     @classmethod
     def build(
@@ -98,6 +101,11 @@ class Dataset:
         """The instruments of the scans; none unless every scan names one."""
         names = set(self.scans.columns.get("instrument", ()))
         return [] if "" in names else sorted(names)
+
+    @property
+    def harvests(self) -> list[str]:
+        """Each scan's harvest; empty where neither its own table nor the lab's says."""
+        return known_harvests(self.scans.columns, len(self))
 
     @property
     def usable(self) -> Mask:

@@ -1,18 +1,28 @@
 """What a model reports: the fitted targets, and values derived from them."""
 
-from __future__ import annotations
-
-import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from nirmill_drivers.arrays import Floats
+from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.spectra import Spectra
+from nirmill_training.data.basis_check import require_one_scale
 from nirmill_training.data.dataset import Dataset
-from nirmill_training.data.lab_values import LabSource
+from nirmill_training.data.lab.analytes import (
+    Analyte,
+    is_mass_fraction,
+    is_moisture,
+    is_viscosity_unit,
+    standard_unit,
+    unit_factor,
+)
+from nirmill_training.data.lab.conversion import percentage
+from nirmill_training.data.lab.headers import Header, parse_header
+from nirmill_training.data.lab.source import LabSource, PerTarget, per_target
+from nirmill_training.wording import listing
 
 PASTING = ("peak", "trough", "final")
 #: As (minuend, subtrahend). Setback is from the peak, as in the rice paper's numbers.
@@ -21,54 +31,117 @@ PASTING_DIFFERENCES = {
     "setback": ("final", "peak"),
     "setback_from_trough": ("final", "trough"),
 }
-_RESERVED = ("sample", "status", "reasons", "simulated")
+_RESERVED = ("sample", "status", "reasons", "simulated", "decision")
+_SUFFIXES = ("_low", "_high", "_limit", "_unit")
 
 
 @dataclass(frozen=True)
-class Target:
-    name: str
-    unit: str | None = None
-    moisture_basis: float | None = None
+class Target(Analyte):
+    """``difference`` names the two fitted targets that a derived one is the difference of."""
+
     difference: tuple[str, str] | None = None
+
+
+def target_names(names: Sequence[str], pasting: bool) -> list[str]:
+    """Return the names of the targets to fit."""
+    fitted = list(dict.fromkeys([*(PASTING if pasting else ()), *names]))
+    if not fitted:
+        choices = f"{option('targets', ['COLUMN'])} or {option('pasting', True)}"
+        raise InputError(f"say what to predict, with {choices}")
+    derived = PASTING_DIFFERENCES if pasting else {}
+    columns = [*_RESERVED, *derived, *(name + end for name in fitted for end in _SUFFIXES)]
+    if clash := set(fitted).intersection(columns):
+        raise InputError(
+            f"{option('targets', [min(clash)])}: the results already have a column of that name"
+        )
+    return fitted
 
 
 def make_targets(
     names: Sequence[str],
     pasting: bool = False,
-    units: Iterable[str] = (),
-    moisture_basis: float | None = None,
-    moisture_column: str | None = None,
+    unit: PerTarget = None,
+    moisture_basis: PerTarget = None,
+    headers: Mapping[str, Sequence[Header]] | None = None,
 ) -> list[Target]:
-    """Return the fitted targets, then the derived ones. ``units`` are like ``protein=%``."""
-    fitted = list(dict.fromkeys([*(PASTING if pasting else ()), *names]))
-    derived = PASTING_DIFFERENCES if pasting else {}
-    if not fitted:
-        raise InputError("say what to predict, with --target COLUMN or --pasting")
-    columns = [*_RESERVED, *derived, *(name + end for name in fitted for end in ("_low", "_high"))]
-    if clash := set(fitted).intersection(columns):
-        raise InputError(f"--target {min(clash)}: the results already have a column of that name")
-    if moisture_basis is not None and not 0 <= moisture_basis < 100:
-        raise InputError(f"--moisture-basis {moisture_basis:g}: give a percentage below 100")
-    unit_of = {name: _unit_in(name) for name in fitted}
-    for text in units:
-        name, _, unit = text.rpartition("=")
-        if name and name not in unit_of:
-            raise InputError(f"--unit {text}: '{name}' is not one of the targets")
-        unit_of.update(dict.fromkeys([name] if name else fitted, unit))
-    unit_of.update(dict.fromkeys([*PASTING, *derived] if pasting else [], "cP"))
-    return [
-        Target(
-            name,
-            unit,
-            None if "moisture" in name.casefold() or name == moisture_column else moisture_basis,
-            derived.get(name),
+    """Return the fitted targets, then the derived ones.
+
+    ``unit`` and ``moisture_basis`` are those to report in. Where they are silent, the ``headers``
+    under which each target stands decide.
+    """
+    fitted = target_names(names, pasting)
+    stated = {name: [*(headers or {}).get(name, ()), parse_header(name)] for name in fitted}
+    said = per_target("unit", unit, fitted)
+    units = {name: _unit(name, stated[name], said) for name in fitted}
+    if pasting:
+        units |= dict.fromkeys(PASTING, _pasting_unit(said))
+    bases = _bases(moisture_basis, stated, units)
+    if pasting:
+        basis = next((bases[name] for name in PASTING if bases[name] is not None), None)
+        bases |= dict.fromkeys(PASTING, basis)
+    targets = [Target(name, units[name], bases[name]) for name in fitted]
+    differences = PASTING_DIFFERENCES.items() if pasting else ()
+    return targets + [replace(targets[0], name=name, difference=of) for name, of in differences]
+
+
+def _unit(name: str, headers: Sequence[Header], said: Mapping[str, str]) -> str | None:
+    stated = next((header.unit for header in headers if header.unit), None)
+    wanted = said.get(name) or said.get("")
+    # A unit given for all targets does not overrule a header of another kind, such as kg/hl.
+    if not wanted or (stated and name not in said and unit_factor(stated, wanted) is None):
+        return stated
+    return standard_unit(wanted)
+
+
+def _pasting_unit(said: Mapping[str, str]) -> str:
+    units = {standard_unit(said[name]) for name in PASTING if name in said}
+    if not units and is_viscosity_unit(said.get("")):
+        units = {standard_unit(said[""])}
+    if len(units) > 1 or not all(map(is_viscosity_unit, units)):
+        raise InputError(
+            f"{option('unit')}: peak, trough and final need one unit of viscosity (cP, RVU or BU), "
+            f"not {listing(sorted(units))}"
         )
-        for name, unit in unit_of.items()
-    ]
+    return units.pop() if units else "cP"
 
 
-def _unit_in(name: str) -> str | None:
-    return "%" if re.search(r"%|(^|[\W_])(pct|percent)$", name, re.IGNORECASE) else None
+def _bases(
+    given: PerTarget, headers: Mapping[str, Sequence[Header]], units: Mapping[str, str | None]
+) -> dict[str, float | None]:
+    """Give a basis to the targets that the user names, and to plain mass fractions."""
+    said = {}
+    for name, text in per_target("moisture_basis", given, headers).items():
+        basis = percentage(text)
+        asked = option("moisture_basis", f"{name}={text}" if name else text)
+        if basis is None or not 0 <= basis < 100:
+            raise InputError(f"{asked}: give a percentage below 100")
+        if name and any(is_moisture(header.bare_name) for header in headers[name]):
+            raise InputError(f"{asked}: moisture itself has no moisture basis")
+        said[name] = basis
+    if (for_all := said.pop("", None)) is not None:
+        plain = [
+            name
+            for name, unit in units.items()
+            if is_viscosity_unit(unit)
+            or any(is_mass_fraction(header.bare_name, unit) for header in headers[name])
+        ]
+        said = dict.fromkeys(plain, for_all) | said
+        _account_for_others([name for name in headers if name not in said], for_all, bool(said))
+    stated = {
+        name: next((it.basis for it in each if isinstance(it.basis, float)), None)
+        for name, each in headers.items()
+    }
+    return stated | said
+
+
+def _account_for_others(others: Sequence[str], basis: float, some_have_it: bool) -> None:
+    doubtful = [name for name in others if not is_moisture(parse_header(name).bare_name)]
+    example = option("moisture_basis", f"{(doubtful or ['TARGET'])[0]}={basis:g}")
+    remedy = f"to convert a share of the sample's mass, name it, as in {example}"
+    if not some_have_it:
+        raise InputError(f"no target is plainly a mass fraction, so none has a basis; {remedy}")
+    if doubtful:
+        note(f"Not converted to {basis:g}% moisture: {listing(doubtful)}; {remedy}.")
 
 
 def fitted_names(targets: Sequence[Target]) -> list[str]:
@@ -103,12 +176,12 @@ def labelled(
     """Return the scans with their lab values for the fitted targets, in the targets' units."""
     fitted = [target for target in targets if target.difference is None]
     names = fitted_names(targets)
-    bases = [target.moisture_basis for target in fitted]
-    viscosities = [target.name for target in fitted if target.unit == "cP"]
-    lab = source.values(scans, names, bases, viscosities)
+    found = source.values(scans, fitted, group)
     if any(target.difference for target in targets):
-        _require_pasting_order(scans, dict(zip(names, lab.T, strict=True)))
-    return Dataset.build(scans, wavelengths_nm, names, lab, group)
+        _require_pasting_order(scans, dict(zip(names, found.values.T, strict=True)))
+    data = Dataset.build(found.scans, wavelengths_nm, names, found.values, group)
+    require_one_scale(data, found, fitted, source)
+    return replace(data, lab_errors=found.lab_errors)
 
 
 def _require_pasting_order(scans: Spectra, lab: dict[str, Floats]) -> None:

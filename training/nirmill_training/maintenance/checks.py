@@ -24,7 +24,7 @@ _RUN = 9
 # Among many samples even a harmless slope is significant.
 _WORTH_A_SLOPE = 0.9
 
-Advice = Literal["keep", "adjust", "recalibrate", "more samples"]
+Advice = Literal["keep", "adjust", "recalibrate", "more samples", "check units"]
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -43,6 +43,7 @@ class Finding:
     lab: Floats
     check: Check
     is_foreign: bool
+    unit_doubt: str | None
 
     @property
     def title(self) -> str:
@@ -52,6 +53,8 @@ class Finding:
     @property
     def advice(self) -> tuple[Advice, str]:
         """The figures count every sample, but one typo must not call for a new calibration."""
+        if self.unit_doubt:
+            return "check units", self.unit_doubt
         advice, why = self.check.advice
         mistyped = gross(self.nir - self.lab, self.check.expected)
         if mistyped.any() and (~mistyped).sum() >= _MIN_SAMPLES:
@@ -81,7 +84,8 @@ class Finding:
         return [*names, *figures, len(self.alarms), self.advice[0]]
 
 
-def review(model: Model, data: Dataset) -> list[Finding]:
+def review(model: Model, data: Dataset, unsettled: Mapping[str, str]) -> list[Finding]:
+    """``unsettled`` says, for some targets, why their unit or basis is in doubt."""
     evidence = Evidence.gather(model, data)
     instruments = np.array(evidence.instruments)
     names, sizes = np.unique(instruments, return_counts=True)
@@ -97,8 +101,9 @@ def review(model: Model, data: Dataset) -> list[Finding]:
                 check = Check.of(nir, lab, card, float(evidence.flagged[rows].mean()))
                 samples = [evidence.samples[row] for row in rows]
                 is_foreign = any(map(model.foreign_instrument, instruments[rows].tolist()))
+                doubt = unsettled.get(target)
                 findings.append(
-                    Finding(model, target, instrument, samples, nir, lab, check, is_foreign)
+                    Finding(model, target, instrument, samples, nir, lab, check, is_foreign, doubt)
                 )
     if not findings:
         raise InputError(

@@ -6,8 +6,8 @@ from nirmill_agent.csv_table import Cell
 from nirmill_agent.model import Model
 from nirmill_drivers.audience import note, option
 from nirmill_drivers.spectra import Spectra
+from nirmill_training.data.columns import find_column
 from nirmill_training.data.dataset import Dataset
-from nirmill_training.data.lab_values import find_column
 from nirmill_training.maintenance.evidence import independent
 from nirmill_training.tasks.authenticity.outcome import GenuineRule, Outcome
 from nirmill_training.validation.metrics import RATE_COLUMNS

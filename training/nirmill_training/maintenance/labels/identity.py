@@ -6,7 +6,7 @@ from nirmill_agent.csv_table import Cell
 from nirmill_agent.model import Model
 from nirmill_drivers.audience import note
 from nirmill_drivers.spectra import Spectra
-from nirmill_training.data.lab_values import cells
+from nirmill_training.data.columns import cells
 from nirmill_training.maintenance.evidence import independent
 from nirmill_training.tasks.identity.classes import (
     UNKNOWN,

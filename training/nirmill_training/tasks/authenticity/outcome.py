@@ -14,7 +14,7 @@ from nirmill_drivers.arrays import Floats, Indices, Mask
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.spectra import Spectra
-from nirmill_training.data.lab_values import cells
+from nirmill_training.data.columns import cells
 from nirmill_training.validation.metrics import Rate, sample_rate
 
 

@@ -12,8 +12,8 @@ from nirmill_drivers.arrays import Mask
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.spectra import Spectra
+from nirmill_training.data.columns import cells
 from nirmill_training.data.dataset import Dataset, product_scans
-from nirmill_training.data.lab_values import cells
 from nirmill_training.data.screening import screen_scans
 from nirmill_training.estimators.preprocessing import SNV
 from nirmill_training.estimators.sampling import kennard_stone

@@ -11,8 +11,8 @@ from nirmill_drivers.arrays import Floats, Indices, Split
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.spectra import Spectra
+from nirmill_training.data.columns import cells
 from nirmill_training.data.dataset import Dataset
-from nirmill_training.data.lab_values import cells
 from nirmill_training.validation.folds import link
 
 #: The class number of a label that a model does not know.

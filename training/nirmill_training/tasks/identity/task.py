@@ -13,8 +13,8 @@ from nirmill_drivers.arrays import Floats, Indices, Mask, Split
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.spectra import Spectra
+from nirmill_training.data.columns import cells
 from nirmill_training.data.dataset import Dataset, Suspect, product_scans
-from nirmill_training.data.lab_values import cells
 from nirmill_training.data.screening import screen_scans
 from nirmill_training.model_file.guarded import GuardedModel
 from nirmill_training.model_file.writing import base_card

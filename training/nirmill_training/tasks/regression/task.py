@@ -7,7 +7,7 @@ from nirmill_agent.results.limits import Limit
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.dataset import Dataset
-from nirmill_training.data.lab_values import LabSource
+from nirmill_training.data.lab.source import LabSource
 from nirmill_training.data.targets import Target, labelled
 from nirmill_training.model_file.writing import base_card
 from nirmill_training.tasks.regression.assessment import Assessment

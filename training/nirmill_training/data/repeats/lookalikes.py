@@ -19,9 +19,9 @@ _MOST_ROWS = 1000
 # The share of links that may be chance. A false one costs a fold nothing, but miscounts samples.
 _FALSE_CERTAIN, _FALSE_POSSIBLE = 0.1, 0.25
 # A lone pair must be this much closer than a sample's nearest neighbour usually is.
-_UNMISTAKABLE = 0.25
+_UNMISTAKABLE = 0.2
 # Where this share of the samples has a repeat, the others' equal values are likely repeats too.
-_HABIT_SHARE = 0.3
+_HABIT_SHARE = 0.4
 # Few lab values, or one that many samples share, are the levels of a design, as in blends.
 _FEWEST_VALUES, _LEVEL_SHARE = 8, 0.25
 
@@ -48,11 +48,14 @@ def find_lookalikes(spectra: Floats, lab: Floats) -> Lookalikes:
     value_of = np.unique(np.nan_to_num(lab, nan=np.inf), axis=0, return_inverse=True)[1].ravel()
     if not value_of.any() or not (ties := _ties(value_of)):
         return Lookalikes(_NO_PAIRS, _NO_PAIRS)
-    scores = _whitened(spectra)
-    found = [_in_space(scores[:, :n], ties, value_of) for n in _COMPONENTS]
+    scores = _whitened(_unexplained(spectra, lab))
+    spaces = [scores[:, :n] for n in _COMPONENTS]
+    found = [_in_space(points, ties) for points in spaces]
     # The space in which most samples have a partner; of equals, the most selective.
     certain = max((it.certain for it in found), key=lambda it: (len(np.unique(it)), -len(it)))
     possible = max((it.possible for it in found), key=lambda it: len(np.unique(it)))
+    # In few dimensions even a very close pair may be chance, so only the last space is certain.
+    lone = [_pairs_within(_UNMISTAKABLE * _usual_gap(it, value_of), it, ties) for it in spaces]
     is_habit = len(np.unique(possible)) >= _HABIT_SHARE * len(lab)
     whole = [
         np.column_stack([tie.rows[:-1], tie.rows[1:]])
@@ -60,7 +63,7 @@ def find_lookalikes(spectra: Floats, lab: Floats) -> Lookalikes:
         # Several values are hardly ever all equal by chance, whatever the spectra say.
         if len(tie.decoys) and (is_habit or np.isfinite(lab[tie.rows[0]]).sum() > 1)
     ]
-    return Lookalikes(certain, np.vstack([certain, possible, *whole]))
+    return Lookalikes(np.vstack([certain, lone[-1]]), np.vstack([certain, *lone, possible, *whole]))
 
 
 def _ties(value_of: Indices) -> list[_Tie]:
@@ -73,45 +76,47 @@ def _ties(value_of: Indices) -> list[_Tie]:
             rows = order[start : min(end, start + _MOST_ROWS)]
             steps = np.arange(0 if is_level else len(rows) - 1)
             beside = np.column_stack([end + steps, end - size - 1 - steps]).ravel()
-            ties.append(_Tie(rows, order[beside[(beside >= 0) & (beside < len(order))][: len(steps)]]))
+            ties.append(
+                _Tie(rows, order[beside[(beside >= 0) & (beside < len(order))][: len(steps)]])
+            )
     return ties
 
 
-def _whitened(spectra: Floats) -> Floats:
-    centred = spectra - spectra.mean(axis=0)
+def _unexplained(spectra: Floats, lab: Floats) -> Floats:
+    """Remove what goes with the lab values, which would set the decoys apart by itself."""
+    design = np.column_stack([np.ones(len(lab)), np.nan_to_num(lab), np.isnan(lab)])
+    return np.asarray(spectra - design @ (np.linalg.pinv(design) @ spectra))
+
+
+def _whitened(centred: Floats) -> Floats:
     learnt = centred[:: len(centred) // _MOST_ROWS + 1]
     # With nearly as many components as samples, whitening makes all distances equal.
     axes, variances = principal_axes(learnt, min(_COMPONENTS[-1], max(2, len(learnt) // 4)))
-    return centred @ (axes / np.sqrt(variances))
+    return np.asarray(centred @ (axes / np.sqrt(variances)))
 
 
-def _in_space(points: Floats, ties: list[_Tie], value_of: Indices) -> Lookalikes:
-    def apart(tie: _Tie) -> Floats:
-        distances = _distances(points[tie.rows], points[tie.rows])
-        np.fill_diagonal(distances, np.inf)
-        return distances
-
-    judged = [tie for tie in ties if len(tie.decoys)]
-    to_partner = np.concatenate([[], *(apart(tie).min(axis=1) for tie in judged)])
+def _in_space(points: Floats, ties: list[_Tie]) -> Lookalikes:
+    ties = [tie for tie in ties if len(tie.decoys)]
+    to_partner = np.concatenate([[], *(_apart(points, tie).min(axis=1) for tie in ties)])
     to_decoy = np.concatenate(
-        [[], *(_distances(points[tie.rows], points[tie.decoys]).min(axis=1) for tie in judged)]
+        [[], *(_distances(points[tie.rows], points[tie.decoys]).min(axis=1) for tie in ties)]
     )
-    unmistakable = _UNMISTAKABLE * _usual_gap(points, value_of)
-
-    def pairs_within(reach: float) -> Indices:
-        limits = (max(unmistakable, reach if len(tie.decoys) else 0) for tie in ties)
-        return np.vstack(
-            [
-                tie.rows[np.argwhere(np.triu(apart(tie) <= limit))]
-                for tie, limit in zip(ties, limits, strict=True)
-            ]
-        )
-
     if reach := _reach(to_partner, to_decoy, _FALSE_CERTAIN):
         # Where repeats are far closer than the decoys, the room between would add only chance.
         reach = min(reach, 1.5 * float(np.quantile(to_partner[to_partner <= reach], 0.9)))
     wider = _reach(to_partner, to_decoy, _FALSE_POSSIBLE)
-    return Lookalikes(pairs_within(reach), pairs_within(wider))
+    return Lookalikes(_pairs_within(reach, points, ties), _pairs_within(wider, points, ties))
+
+
+def _pairs_within(reach: float, points: Floats, ties: list[_Tie]) -> Indices:
+    pairs = [tie.rows[np.argwhere(np.triu(_apart(points, tie) <= reach))] for tie in ties]
+    return np.vstack([_NO_PAIRS, *pairs])
+
+
+def _apart(points: Floats, tie: _Tie) -> Floats:
+    distances = _distances(points[tie.rows], points[tie.rows])
+    np.fill_diagonal(distances, np.inf)
+    return distances
 
 
 def _reach(to_partner: Floats, to_decoy: Floats, false_share: float) -> float:

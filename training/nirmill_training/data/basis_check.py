@@ -1,0 +1,118 @@
+"""Checks that lab values share their unit and moisture basis with a model, and with each other."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nirmill_agent.model import Model
+from nirmill_drivers.arrays import Floats, Mask
+from nirmill_drivers.audience import note, option
+from nirmill_drivers.errors import InputError
+from nirmill_training.data.dataset import Dataset
+from nirmill_training.data.lab.analytes import Analyte
+from nirmill_training.data.lab.known_factors import suspect_conversion
+from nirmill_training.data.lab.source import LabSource, LabValues
+from nirmill_training.estimators.decomposition import principal_axes
+from nirmill_training.validation.metrics import group_means
+from nirmill_training.validation.shapes import shapes
+
+_MOST_ROWS, _MOST_COMPONENTS = 1000, 20
+
+
+def unsettled_biases(model: Model, data: Dataset, source: LabSource) -> dict[str, str]:
+    """Say, for each target whose bias looks like another unit or basis, how to settle that.
+
+    Where a new instrument or harvest explains the bias as well, it is only noted.
+    """
+    if source.same_basis:
+        return {}
+    predictions = model.predict(data.scans.absorbance(model.wavelengths_nm))
+    is_flagged = np.mean([each.status != "ok" for each in predictions]) > 0.5
+    is_new_instrument = is_flagged or any(map(model.foreign_instrument, data.instruments))
+    harvests = set(data.harvests) - {""}
+    is_new_harvest = any(map(model.is_new_harvest, harvests))
+    moisture, found = source.usual_moisture(data.scans), {}
+    for name, lab in zip(data.targets, data.lab.T, strict=True):
+        card = model.card["targets"][name]
+        analyte = Analyte(name, card["unit"], card["moisture_basis"])
+        nir = np.array([each.values[name].value for each in predictions], dtype=np.float64)
+        nir, lab = group_means(nir, data.repeats), group_means(lab, data.repeats)
+        if (suspicion := suspect_conversion(analyte, nir, lab, moisture)) is None:
+            continue
+        finding = (
+            f"the lab's values of '{name}' are {suspicion.ratio:.3g} times the model's, "
+            f"which is the factor between {suspicion.cause}"
+        )
+        # A model that states no basis is seldom on dry basis, so low values point to it less.
+        is_unlikely = suspicion.ratio < 1 and analyte.moisture_basis is None
+        if suspicion.is_plain or not (is_new_instrument or (is_new_harvest and is_unlikely)):
+            found[name] = f"{finding}. {_remedy(analyte, suspicion.is_unit, suspicion.ratio)}"
+        else:
+            note(f"Ask the lab for its moisture basis: {finding}.")
+    return found
+
+
+def require_same_basis(model: Model, data: Dataset, source: LabSource) -> None:
+    """Refuse to correct a model towards values that may be in another unit or on another basis."""
+    for problem in unsettled_biases(model, data, source).values():
+        raise InputError(f"nothing was corrected: {problem}")
+
+
+def _remedy(analyte: Analyte, is_unit: bool, ratio: float) -> str:
+    if is_unit and analyte.is_viscosity and ratio < 1:
+        fix = f"If they are in RVU, give {option('rvu', True)}"
+    elif is_unit:
+        fix = f"Convert them to {analyte.unit or 'the unit of the calibration'}"
+    elif analyte.moisture_basis is not None:
+        fix = f"Check the moisture basis that {option('lab_moisture')} or the header gives"
+    elif ratio > 1:
+        fix = f"If they are on dry basis, give {option('lab_moisture', 0)} to convert them"
+    else:
+        fix = "If the model learnt from values on dry basis, convert these to dry basis"
+    return f"{fix}; if the lab confirms that the bias is real, give {option('same_basis', True)}"
+
+
+def require_one_scale(
+    data: Dataset, found: LabValues, analytes: Sequence[Analyte], source: LabSource
+) -> None:
+    """Refuse values from several columns that the spectra show to differ by a known factor."""
+    for at, (analyte, columns) in enumerate(zip(analytes, found.columns, strict=True)):
+        if len(columns) < 2 or source.same_basis:
+            continue
+        known = np.isfinite(data.lab[:, at]) & data.usable
+        parts = [known & (found.origins[:, at] == origin) for origin in range(len(columns))]
+        main = max(range(len(parts)), key=lambda origin: parts[origin].sum())
+        if (others := known & ~parts[main]).sum() < 3:
+            continue
+        expected = _rough_predictions(data.absorbance, data.lab[:, at], parts[main], others)
+        for column, rows in zip(columns, parts, strict=True):
+            suspicion = suspect_conversion(analyte, expected[rows], data.lab[rows, at])
+            if suspicion is None:
+                continue
+            finding = (
+                f"for like spectra, {column.title} gives {suspicion.ratio:.3g} times the values of "
+                f"{columns[main].title}, which is the factor between {suspicion.cause}"
+            )
+            if not (suspicion.is_plain or analyte.moisture_basis is not None):
+                note(f"Ask the lab for its moisture basis: {finding}.")
+                continue
+            examples = (
+                ("cP", "RVU") if analyte.is_viscosity else ("% as is", "% dry basis", "12% mb")
+            )
+            raise InputError(
+                f"{finding}. Options apply to both alike, so state each one's own in its header, "
+                f"as in {' or '.join(repr(f'{analyte.name} ({it})') for it in examples)}; if the "
+                f"difference is real, give {option('same_basis', True)}"
+            )
+
+
+def _rough_predictions(absorbance: Floats, values: Floats, learn: Mask, asked: Mask) -> Floats:
+    """Predict the ``asked`` rows by principal component regression; NaN for the others."""
+    rows = np.flatnonzero(learn)[:: learn.sum() // _MOST_ROWS + 1]
+    slopes, new = (np.diff(shapes(absorbance[it]), axis=1) for it in (rows, asked))
+    centre, mean = slopes.mean(axis=0), values[rows].mean()
+    axes, _ = principal_axes(slopes - centre, int(np.clip(len(rows) // 3, 1, _MOST_COMPONENTS)))
+    weights = np.linalg.lstsq((slopes - centre) @ axes, values[rows] - mean)[0]
+    predicted = np.full(len(values), np.nan)
+    predicted[asked] = mean + (new - centre) @ axes @ weights
+    return predicted

@@ -1,0 +1,37 @@
+"""Finds a named column of scans or of the lab's table."""
+
+import difflib
+from collections.abc import Sequence
+
+from nirmill_drivers.audience import option
+from nirmill_drivers.errors import InputError
+from nirmill_drivers.formats import Table
+from nirmill_drivers.spectra import Spectra
+from nirmill_training.wording import listing
+
+
+def find_column(table: Spectra | Table, name: str) -> str | None:
+    if name in table.columns:
+        return name
+    alike = [column for column in table.columns if column.casefold() == name.casefold()]
+    return alike[0] if len(alike) == 1 else None
+
+
+def cells(table: Spectra | Table, name: str) -> Sequence[str]:
+    if (column := find_column(table, name)) is None:
+        raise no_column(table, name)
+    return table.columns[column]
+
+
+def no_column(table: Spectra | Table, name: str, other_remedy: str = "") -> InputError:
+    if f"{name}_nir" in table.columns:
+        remedy = (
+            f"'{name}_nir' holds the station's predictions; give the lab's file with "
+            f"{option('lab')}"
+        )
+    elif close := difflib.get_close_matches(name, list(table.columns), 1):
+        remedy = f"did you mean '{close[0]}'?{other_remedy}"
+    else:
+        names = listing(list(table.columns), 20) or "only spectra"
+        remedy = f"its columns are: {names}.{other_remedy}"
+    return InputError(f"{table.origin}: there is no column '{name}'; {remedy}")

@@ -1,0 +1,137 @@
+"""Brings one column of lab values to its target's unit and moisture basis."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from nirmill_drivers.arrays import Floats
+from nirmill_drivers.audience import note, option
+from nirmill_drivers.errors import InputError
+from nirmill_drivers.formats import Table, numbers
+from nirmill_drivers.spectra import Spectra
+from nirmill_training.data.columns import no_column
+from nirmill_training.data.lab.analytes import Analyte, is_moisture, unit_factor
+from nirmill_training.data.lab.headers import AS_IS, Header, columns_for, parse_header
+from nirmill_training.wording import listing
+
+
+def percentage(text: str) -> float | None:
+    """Read a moisture basis such as ``14``, ``13,5%`` or ``dry``; None for other text."""
+    if text.casefold() == "dry":
+        return 0.0
+    found = re.fullmatch(r"\s*(-?\d+[.,]?\d*)\s*%?\s*", text)
+    return float(found[1].replace(",", ".")) if found else None
+
+
+def sample_moisture(table: Spectra | Table, name: str | None = None) -> Floats | None:
+    """Return each row's % moisture from the column ``name``, else from one that is named so."""
+    if name is None:
+        named = {
+            it.bare_name for it in map(parse_header, table.columns) if is_moisture(it.bare_name)
+        }
+        if len(named) != 1:
+            return None
+        name = named.pop()
+    if not (headers := columns_for(table, name)):
+        raise no_column(table, name)
+    moisture: Floats = np.fmax.reduce([lab_numbers(table, header) for header in headers])
+    if np.any((moisture < 0) | (moisture >= 100)) or 0 < np.fmax.reduce(moisture) < 1:
+        raise InputError(
+            f"{table.origin}: column '{headers[0].text}' runs from {np.nanmin(moisture):g} to "
+            f"{np.nanmax(moisture):g}, but moisture must be a percentage below 100, such as 13.5"
+        )
+    return moisture
+
+
+def lab_numbers(table: Spectra | Table, header: Header) -> Floats:
+    column = header.text
+    printed_by_predict = {f"{column}_low", f"{column}_high", "status"} <= table.columns.keys()
+    if printed_by_predict or re.search(r"_nir(_low|_high)?$", column, re.IGNORECASE):
+        raise InputError(
+            f"{table.origin}: column '{column}' holds nirmill's own predictions, which are "
+            f"not lab values; give the lab's file with {option('lab')}"
+        )
+    return numbers(table.columns[column], column, table.origin)
+
+
+@dataclass(frozen=True)
+class LabColumn:
+    """A column, with what the user says of it. What its header states comes first.
+
+    Attributes
+    ----------
+    said_unit : the unit of its values
+    said_moisture : the moisture that they refer to: a percentage, or a column's name
+    """
+
+    table: Spectra | Table
+    header: Header
+    said_unit: str | None = None
+    said_moisture: str | None = None
+
+    @property
+    def title(self) -> str:
+        return f"column '{self.header.text}' of {self.table.origin}"
+
+    def values_of(self, analyte: Analyte) -> Floats:
+        values = lab_numbers(self.table, self.header)
+        if np.isnan(values).all():
+            return values
+        converted = values * self._unit_factor(analyte) * self._basis_factor(analyte)
+        if lost := np.flatnonzero(np.isnan(converted) & np.isfinite(values)).tolist():
+            samples = listing([self.table.samples[row] for row in lost])
+            note(
+                f"{len(lost)} rows have no moisture, so their {analyte.name} is left out: {samples}"
+            )
+        return converted
+
+    def _unit_factor(self, analyte: Analyte) -> float:
+        given = self.header.unit or self.said_unit
+        if not given or not analyte.unit:
+            return 1.0
+        if (factor := unit_factor(given, analyte.unit)) is None:
+            raise InputError(
+                f"{self.title} is in {given}, which cannot be converted to the {analyte.unit} of "
+                f"'{analyte.name}'; correct the header, or the unit"
+            )
+        if factor != 1:
+            note(f"Converted {self.title} from {given} to {analyte.unit}.")
+        return factor
+
+    def _basis_factor(self, analyte: Analyte) -> Floats | float:
+        wanted, stated, said = analyte.moisture_basis, self.header.basis, self.said_moisture
+        fixed = None if said is None else percentage(said)
+        # A model without a basis may have learnt from values on any, so only the user can tell.
+        if analyte.is_viscosity or (wanted is None and (fixed is None or stated == AS_IS)):
+            return 1.0
+        if stated is None and said is None:
+            raise InputError(
+                f"'{analyte.name}' is reported at {wanted:g}% moisture, but the basis of "
+                f"{self.title} is unknown; give the moisture that its values refer to, as "
+                f"{option('lab_moisture', 'moisture')} (a column) or {option('lab_moisture', 0)} "
+                "(a percentage)"
+            )
+        given = None if stated == AS_IS else fixed if stated is None else stated
+        if given is not None and given == wanted:
+            return 1.0
+        own = self._own_moisture(said if fixed is None else None) if None in (given, wanted) else 0
+        old, new = ("each sample's own" if it is None else f"{it:g}%" for it in (given, wanted))
+        note(f"Converted {self.title} from {old} to {new} moisture.")
+        return (100 - (own if wanted is None else wanted)) / (
+            100 - (own if given is None else given)
+        )
+
+    def _own_moisture(self, name: str | None) -> Floats:
+        remedy = (
+            f"{self.title} cannot be converted without each sample's moisture; add the column "
+            f"'{name or 'moisture'}' there. If its values are on a fixed basis, state that in its "
+            f"header, as in '{self.header.text} (12% mb)' or '{self.header.text} (dry basis)'"
+        )
+        if name is not None and not columns_for(self.table, name):
+            raise no_column(self.table, name, f" So {remedy}")
+        moisture = sample_moisture(self.table, name)
+        filled = np.isfinite(lab_numbers(self.table, self.header))
+        if moisture is None or np.isnan(moisture[filled]).all():
+            raise InputError(remedy)
+        return moisture

@@ -1,0 +1,97 @@
+"""Tells a bias that looks like a change of unit or moisture basis from an instrument's drift.
+
+Drift adds to every value. A change of unit or basis multiplies it, by one of a few known factors.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from nirmill_drivers.arrays import Floats
+from nirmill_training.data.lab.analytes import Analyte, is_mass_fraction, words_of
+from nirmill_training.data.lab.headers import parse_header
+
+_FEWEST_SAMPLES = 3
+_UNIT_FACTORS = {
+    10: "% and g/kg",
+    100: "a fraction and %",
+    1000: "g and mg",
+    10_000: "% and mg/kg",
+}
+_CP_PER_RVU = 12
+# Nitrogen is multiplied by 5.7 for wheat and by 6.25 for other grain.
+_PROTEIN_PER_NITROGEN = 6.0
+_KG_HL_PER_LB_BU = 1.287
+# Room for a real bias on top of a factor, as a ratio.
+_ROOM_AROUND_UNITS, _ROOM_AROUND_TEST_WEIGHT, _ROOM_AROUND_BASIS = 1.25, 1.05, 1.03
+# Percent moisture: of stored grain and flour, and the fixed bases that the trade reports on.
+_STORED, _TRADED = (9.0, 17.0), (12.0, 15.0)
+# The natural logarithm of how much likelier a factor must be than an offset, or the reverse.
+_CLEARLY = 2.0
+
+
+class Suspicion(NamedTuple):
+    """
+    Attributes
+    ----------
+    ratio : the lab's values over what was expected of them
+    is_plain : whether the values rule out an offset of that size, as from a new harvest
+    """
+
+    ratio: float
+    cause: str
+    is_unit: bool
+    is_plain: bool
+
+
+def suspect_conversion(
+    analyte: Analyte, expected: Floats, values: Floats, moisture: float | None = None
+) -> Suspicion | None:
+    """Compare lab ``values`` with what a model ``expected``, one of each per sample.
+
+    ``moisture`` is the samples' usual one, in %, if it is known.
+    """
+    known = np.isfinite(expected) & np.isfinite(values)
+    expected, values = expected[known], values[known]
+    # Near zero a ratio means nothing.
+    if len(values) < _FEWEST_SAMPLES or min(np.quantile([expected, values], 0.1, axis=1)) <= 0:
+        return None
+    ratio = float(np.median(values / np.maximum(expected, 1e-300)))
+    size = max(ratio, 1 / ratio)
+    for factor, room, cause in _unit_changes(analyte):
+        if factor / room <= size <= factor * room:
+            return Suspicion(ratio, cause, is_unit=True, is_plain=True)
+    has_basis = analyte.moisture_basis is not None and not analyte.is_viscosity
+    if not (has_basis or is_mass_fraction(parse_header(analyte.name).bare_name, analyte.unit)):
+        return None
+    errors = values - expected
+    after_offset, after_factor = (np.std(it) + 1e-300 for it in (errors, values - ratio * expected))
+    is_biased = abs(np.median(errors)) > 3 * after_offset / np.sqrt(len(errors) - 1)
+    for_factor = float(len(errors) * np.log(after_offset / after_factor))
+    if not (is_biased and _is_basis_factor(size, moisture) and for_factor > -_CLEARLY):
+        return None
+    cause = f"dry basis and {100 - 100 / size:.0f}% moisture"
+    return Suspicion(ratio, cause, is_unit=False, is_plain=for_factor > _CLEARLY)
+
+
+def _unit_changes(analyte: Analyte) -> Iterator[tuple[float, float, str]]:
+    words = set(words_of(analyte.name))
+    if analyte.is_viscosity:
+        yield _CP_PER_RVU, _ROOM_AROUND_UNITS, "RVU and cP"
+    if "protein" in words:
+        yield _PROTEIN_PER_NITROGEN, _ROOM_AROUND_UNITS, "nitrogen and protein"
+    if analyte.unit in ("kg/hl", "lb/bu") or words >= {"test", "weight"}:
+        yield _KG_HL_PER_LB_BU, _ROOM_AROUND_TEST_WEIGHT, "lb/bu and kg/hl"
+    for factor, cause in _UNIT_FACTORS.items():
+        yield factor, _ROOM_AROUND_UNITS, cause
+
+
+def _is_basis_factor(size: float, moisture: float | None) -> bool:
+    def to_dry(percent: float) -> float:
+        return 100 / (100 - percent)
+
+    if moisture is None:
+        return to_dry(_STORED[0]) <= size <= to_dry(_STORED[1])
+    is_own = 1 / _ROOM_AROUND_BASIS <= size / to_dry(moisture) <= _ROOM_AROUND_BASIS
+    return is_own or to_dry(_TRADED[0]) <= size <= to_dry(_TRADED[1])
