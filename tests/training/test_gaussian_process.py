@@ -72,3 +72,15 @@ def test_the_large_set_path_is_as_good(monkeypatch):
     monkeypatch.setattr(member, "_BLOCK_SAMPLES", 60)
     monkeypatch.setattr(views, "_LANDMARKS", 40)
     assert new_error(train) < 1.3 * exact
+
+
+def test_it_does_not_level_off_beyond_the_training_range():
+    scans = mixtures(120)
+    protein = lab(scans, "protein")
+    # A response that levels off within the training range invites the curve to take over.
+    response = np.tanh(protein - protein.mean())
+    blend = GaussianProcessBlend().fit(scans.values, response)
+    towards_high = np.polyfit(protein, scans.values, 1)[0]
+    far_out = scans.values.mean(axis=0) + np.outer([6, 9], towards_high) * protein.std()
+    near, far = blend.predict(far_out)
+    assert response.max() < near < far - 0.5

@@ -81,6 +81,8 @@ class _Curve(NamedTuple):
     embedding: Embedding
     trend: _Line
     landmark_trends: Floats
+    trend_range: tuple[float, float]
+    slope_beyond: float
     per_length: float
     dual: Floats
 
@@ -147,6 +149,8 @@ class GaussianProcessBlend(RegressorMixin, BaseEstimator):  # type: ignore[misc]
                 embedding=own[-1].embedded[0],
                 trend=_Line.of(zip(own, posterior.trend, strict=True)),
                 landmark_trends=posterior.landmark_trends,
+                trend_range=posterior.trend_range,
+                slope_beyond=weight * posterior.slope_beyond,
                 per_length=np.sqrt(5) / posterior.length,
                 dual=weight * posterior.dual,
             )
@@ -160,7 +164,10 @@ class GaussianProcessBlend(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         spectra = {steps: steps.transform(absorbance) for steps, _ in self.line_.terms}
         values = self.line_.predict(spectra)
         for curve in self.curves_:
-            along = curve.trend.predict(spectra)[:, None] - curve.landmark_trends
+            trends = curve.trend.predict(spectra)
+            within = np.clip(trends, *curve.trend_range)
+            values += curve.slope_beyond * (trends - within)
+            along = within[:, None] - curve.landmark_trends
             across = curve.embedding.squared_distances(spectra[curve.embedding.steps])
             values += matern(np.sqrt(across + along**2) * curve.per_length) @ curve.dual
         return values
@@ -170,9 +177,11 @@ class GaussianProcessBlend(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         # All curves share each node: one column for each landmark of each curve.
         curve_of = np.repeat(np.arange(len(curves)), [len(curve.dual) for curve in curves])
         trends = side_by_side([curve.trend.to_graph(signal) for curve in curves]).emit()
+        lowest, highest = np.array([curve.trend_range for curve in curves]).T
+        within = op("Min", op("Max", trends, lowest), highest)
         along = op(
             "Sub",
-            op("Gather", trends, curve_of, axis=1),
+            op("Gather", within, curve_of, axis=1),
             np.concatenate([curve.landmark_trends for curve in curves]),
         )
         across = graph.concat(*(curve.embedding.emit_squared_distances(signal) for curve in curves))
@@ -181,4 +190,6 @@ class GaussianProcessBlend(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         polynomial = op("Add", op("Mul", minus, op("Sub", op("Mul", minus, 1 / 3), 1.0)), 1.0)
         correlations = op("Mul", polynomial, op("Exp", minus))
         dual = np.concatenate([curve.dual for curve in curves])[:, None]
-        return self.line_.to_graph(signal) + Affine(graph, {correlations: dual}, np.zeros(1))
+        slopes = np.array([[curve.slope_beyond] for curve in curves])
+        bends = {correlations: dual, op("Sub", trends, within): slopes}
+        return self.line_.to_graph(signal) + Affine(graph, bends, np.zeros(1))

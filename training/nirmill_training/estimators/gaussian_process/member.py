@@ -59,6 +59,8 @@ class Posterior(NamedTuple):
     dual : the coefficients of the Matern correlations with the landmarks
     trend, landmark_trends : the curved kernel's extra coordinate, in the form of ``vectors``, and
         its value at each landmark; zero if there is none
+    trend_range, slope_beyond : outside this range the coordinate stays at its end, and the value
+        goes on with this slope. A curve alone would level off, and read extreme samples as mild.
     """
 
     vectors: list[Floats]
@@ -67,6 +69,8 @@ class Posterior(NamedTuple):
     dual: Floats
     trend: list[Floats]
     landmark_trends: Floats
+    trend_range: tuple[float, float] = (0.0, 0.0)
+    slope_beyond: float = 0.0
 
 
 class Samples:
@@ -127,7 +131,7 @@ class MemberFit:
     def finish(self) -> Posterior:
         """Take the second step, which has seen every row and so gives no left-out residuals."""
         views, first = self._views, self._first
-        trends = np.sum([v.centred @ w for v, w in zip(views, first.vectors, strict=True)], axis=0)
+        trends = self._linear_part(first)
         if not self._member.follows_trend or trends.std() < 1e-6:
             return first
         factor = _TREND_SPREAD / trends.std()
@@ -143,10 +147,20 @@ class MemberFit:
         prior = weight_prior(1, 1, self._member.spread, self._member.band_spread)
         variances = maximise(blocks, prior, self._samples.block_weight, start)
         scales = [scale * np.sqrt(variances.weights[0]) for scale in scales]
-        return self._solve(scales, variances, points, None)[0]._replace(
+        second = self._solve(scales, variances, points, None)[0]
+        # Noise alone carries a new sample's trend this far past those of the training rows.
+        margin = 2 * np.sqrt(np.mean(self.left_out**2))
+        still_linear = np.cov(self._linear_part(second), trends)[0, 1] / trends.var(ddof=1)
+        return second._replace(
             trend=[factor * vector for vector in first.vectors],
             landmark_trends=points[self._embedding.landmark_rows, -1],
+            trend_range=(factor * (trends.min() - margin), factor * (trends.max() + margin)),
+            slope_beyond=max(0.0, 1 - still_linear) / factor,
         )
+
+    def _linear_part(self, posterior: Posterior) -> Floats:
+        parts = zip(self._views, posterior.vectors, strict=True)
+        return np.asarray(np.sum([view.centred @ vector for view, vector in parts], axis=0))
 
     def _block(self, kernels: Floats, points: Floats, rows: Indices) -> Block:
         distances = cdist(points[rows], points[rows])
