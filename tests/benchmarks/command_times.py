@@ -1,8 +1,13 @@
-"""The wall time of each command that reads files, at a usual size and at ten times that.
+"""The time of each command that reads files, at a usual size and at ten times that.
 
-On simulated scans of 228 channels, with the default methods.
+On simulated scans of 228 channels, with the default methods. Given another release's command, as in
+``python -m tests.benchmarks.command_times old/.venv/bin/nirmill``, it instead compares the two by CPU
+time, each with a model that it trained itself.
 """
 
+import resource
+import subprocess
+import sys
 import tempfile
 import time
 from dataclasses import replace
@@ -10,48 +15,91 @@ from pathlib import Path
 
 import numpy as np
 
+from nirmill.cli.commands import COMMANDS
 from tests.benchmarks.real_data import show
-from tests.support.cli import nirmill
+from tests.support.cli import NIRMILL
 from tests.support.models import lab, mixtures, with_columns, write_table
 
 AXIS_NM = np.linspace(900, 1700, 228)
+SPEEDUP_TARGETS = {"select": "3 times", "validate": "2 times"}
 
 
-def seconds(arguments, repeats=1):
+def cpu_seconds():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def seconds(arguments, repeats=1, program=NIRMILL):
+    """Return the median wall time and CPU time."""
     times = []
     for _ in range(repeats):
-        start = time.perf_counter()
-        nirmill(*arguments)
-        times.append(time.perf_counter() - start)
-    return f"{np.median(times):.2f} s"
+        wall, cpu = time.perf_counter(), cpu_seconds()
+        subprocess.run([*program, *map(str, arguments)], capture_output=True, check=True)
+        times.append((time.perf_counter() - wall, cpu_seconds() - cpu))
+    return np.median(times, axis=0)
 
 
 def commands(folder, n):
-    old = write_table(folder / "old.csv", mixtures(n, 0, axis_nm=AXIS_NM))
+    folder.mkdir()
+    scans = mixtures(n, 0, axis_nm=AXIS_NM)
+    grades = np.where(lab(scans, "protein") > 12, "strong", "weak")
+    old = write_table(folder / "old.csv", with_columns(scans, grade=grades))
     scans = mixtures(n, 1, axis_nm=AXIS_NM, prefix="N")
     new = write_table(folder / "new.csv", with_columns(scans, protein=lab(scans, "protein") + 0.3))
     other = write_table(folder / "other.csv", replace(scans, values=1.05 * scans.values))
     model, written = folder / "m.onnx", ("-o", folder / "n.onnx")
-    return [
-        ("train", old, "--target", "protein", "-o", model),
-        ("train-authenticity", old, *written),
-        ("convert", new),
-        ("inspect", model),
-        ("predict", model, new),
-        ("select", model, new),
-        ("validate", model, new),
-        ("adjust", model, new, *written),
-        ("transfer", model, "--from", new, "--to", other, *written),
-        ("simulate", "durum", "--samples", n, "-o", folder / "durum.csv"),
-    ]
+    return {
+        "train": (old, "--target", "protein", "-o", model),
+        "train-authenticity": (old, *written),
+        "train-identity": (old, "--label", "grade", *written),
+        "convert": (new,),
+        "inspect": (model,),
+        "predict": (model, new),
+        "select": (model, new),
+        "validate": (model, new),
+        "adjust": (model, new, *written),
+        "transfer": (model, "--from", new, "--to", other, *written),
+        "simulate": ("durum", "--samples", n, "-o", folder / "durum.csv"),
+    }
+
+
+def own_times(scratch):
+    show("--help", f"{seconds(['--help'], 9)[0]:.2f} s", "0.2 s")
+    usual, tenfold = commands(scratch / "usual", 100), commands(scratch / "tenfold", 1000)
+    for name in usual:
+        times = (f"{seconds([name, *each[name]])[0]:.2f} s" for each in (usual, tenfold))
+        show(f"{name}: 100 and 1,000 samples", ", ".join(times))
+    one = write_table(scratch / "one.csv", mixtures(1, axis_nm=AXIS_NM))
+    wall = seconds(["predict", *usual["inspect"], one], 9)[0]
+    show("predict, one scan", f"{wall:.2f} s", "0.5 s")
+    for name in sorted(COMMANDS.keys() - usual.keys()):
+        show(f"{name}: start-up", f"{seconds([name, '--help'])[0]:.2f} s")
+
+
+def against(program, scratch):
+    theirs, ours = commands(scratch / "theirs", 100), commands(scratch / "ours", 100)
+    for name in (
+        "train",
+        "inspect",
+        "convert",
+        "predict",
+        "select",
+        "validate",
+        "adjust",
+        "transfer",
+    ):
+        repeats = 1 if name == "train" else 3
+        before = seconds([name, *theirs[name]], repeats, program)[1]
+        now = seconds([name, *ours[name]], repeats)[1]
+        figure = f"{before:.2f} s, {now:.2f} s: {before / now:.1f} times "
+        show(
+            f"{name}: CPU time of the other release and this", figure, SPEEDUP_TARGETS.get(name, "")
+        )
 
 
 if __name__ == "__main__":
-    show("--help", seconds(["--help"], 9), "0.2 s")
-    with tempfile.TemporaryDirectory() as small, tempfile.TemporaryDirectory() as large:
-        for usual, tenfold in zip(
-            commands(Path(small), 100), commands(Path(large), 1000), strict=True
-        ):
-            show(f"{usual[0]}: 100 and 1,000 samples", f"{seconds(usual)}, {seconds(tenfold)}")
-        one = write_table(Path(small) / "one.csv", mixtures(1, axis_nm=AXIS_NM))
-        show("predict, one scan", seconds(["predict", Path(small) / "m.onnx", one], 9), "0.5 s")
+    with tempfile.TemporaryDirectory() as folder:
+        if sys.argv[1:]:
+            against(sys.argv[1:], Path(folder))
+        else:
+            own_times(Path(folder))

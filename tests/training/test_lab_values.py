@@ -417,3 +417,30 @@ def test_a_sound_labs_duplicates_are_kept(seed, n, error):
     rng = np.random.default_rng(seed)
     pairs = (rng.normal(12, 1.5, (n, 1)) + rng.normal(0, error, (n, 2))).round(1)
     assert average(list(pairs)).disputed.sum() <= 1
+
+
+# The lab's file
+
+
+def test_the_lab_file_has_reading_options_of_its_own(as_is_model, command, tmp_path):
+    new = mixtures(12, 1, prefix="Проба")
+    table = write_table(tmp_path / "new.csv", replace(new, columns={}))
+    lines = map("{};{};{}\n".format, range(12), new.samples, new.columns["protein"])
+    (tmp_path / "lab.csv").write_text("ID;Партия;Белок\n" + "".join(lines), encoding="cp1251")
+    flags = [
+        "--lab-encoding",
+        "cp1251",
+        "--lab-column",
+        "protein=Белок",
+        "--lab-id-column",
+        "Партия",
+    ]
+    given = (
+        "validate",
+        as_is_model.save(tmp_path / "m.onnx"),
+        table,
+        "--lab",
+        tmp_path / "lab.csv",
+    )
+    assert rows(command(*given, *flags))[0]["n"] == "12"
+    assert "--lab-encoding klingon" in command.refused(*given, "--lab-encoding", "klingon")
