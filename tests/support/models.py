@@ -1,14 +1,17 @@
 """Real models, small enough to train in a moment."""
 
+import zlib
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from nirmill_agent.csv_table import write_csv
-from nirmill_drivers.formats import numbers
+from nirmill_drivers.formats import join, numbers
 from nirmill_drivers.formats.writing import spectra_rows
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.targets import make_targets
+from nirmill_training.tasks.identity.task import IdentityTask
 from nirmill_training.tasks.regression.task import RegressionTask
 
 AXIS_NM = np.linspace(950, 1650, 71)
@@ -31,6 +34,18 @@ def mixtures(n=40, seed=0, repeats=1, axis_nm=AXIS_NM, prefix="S", lab_noise=0.0
     )
 
 
+def grains(sizes, seed=0, contrast=0.02, **options):
+    """Made-up scans of named classes, in ``label``. Each name has its own band."""
+    parts = []
+    for name, n in sizes.items():
+        key = zlib.crc32(name.encode())
+        scans = mixtures(n, [seed, key], prefix=f"{name}-{seed}-", **options)
+        band = np.exp(-(((scans.axis - 1000 - key % 601) / 20) ** 2))
+        scans = replace(scans, values=scans.values + contrast * band)
+        parts.append(with_columns(scans, label=[name] * len(scans)))
+    return join(parts)
+
+
 def lab(spectra, target):
     return numbers(spectra.columns[target], target, spectra.origin)
 
@@ -49,6 +64,13 @@ def study_of(spectra, targets=("protein",), method="pls", preprocess=("snv",), *
 def quick_model(spectra, *arguments, **options):
     """Return the bytes of a model file."""
     return study_of(spectra, *arguments, **options).export()
+
+
+@cache
+def grain_identifier(seed=0):
+    """Return the bytes of a model that knows the `grains` wheat, barley and rye."""
+    task = IdentityTask(name="grain", label="label", preprocess=["snv"], folds=3)
+    return task.run(grains({"wheat": 25, "barley": 25, "rye": 25}, seed)).export()
 
 
 def write_table(path, spectra):

@@ -1,10 +1,16 @@
 """Models that say which of several classes a scan is."""
 
+import unicodedata
 from collections.abc import Sequence
 
 from nirmill_agent.model.kinds.base import Kind, Run
 from nirmill_agent.model.prediction import Identity, Prediction, reasons_for, status_of
 from nirmill_drivers.arrays import Floats
+
+
+def class_key(label: str) -> str:
+    """Labels that differ only in case, spacing or how a letter is encoded name one class."""
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split())
 
 
 class IdentityKind(Kind):

@@ -1,12 +1,12 @@
 """The classes in a label column, and folds that keep every class in training."""
 
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from nirmill_agent.model.kinds.identity import class_key
 from nirmill_drivers.arrays import Floats, Indices, Split
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
@@ -17,11 +17,6 @@ from nirmill_training.validation.folds import link
 
 #: The class number of a label that a model does not know.
 UNKNOWN = -1
-
-
-def class_key(label: str) -> str:
-    """Labels that differ only in case, spacing or how a letter is encoded name one class."""
-    return " ".join(unicodedata.normalize("NFKC", label).casefold().split())
 
 
 def class_names(labels: Sequence[str]) -> list[str]:

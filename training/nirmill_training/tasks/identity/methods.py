@@ -29,7 +29,7 @@ from nirmill_training.validation.nested import Examples, in_row_order
 Family: TypeAlias = Callable[[Floats, Indices], list[Discriminant]]
 
 _INNER_FOLDS = 10
-_MOST_AXES = 80
+_MOST_AXES = 60
 #: The recipes that measure how far a scan is from its class, each with its ridge.
 _DISTANCE_RIDGES = {"d1:15": 0.01, "d2:25,snv": 0.01, "snv": 0.001}
 # Multiples of the factor at which the two likeliest classes' scores typically differ by 1.

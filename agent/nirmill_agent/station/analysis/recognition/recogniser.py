@@ -1,0 +1,118 @@
+"""Recognises the product where none is selected, and objects where the wrong one is."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from nirmill_agent.model import Identity, Model
+from nirmill_agent.model.kinds.identity import IdentityKind, class_key
+from nirmill_agent.station.acquisition.sample import Scans
+from nirmill_agent.station.analysis.recognition.rivals import Rivals
+from nirmill_drivers.errors import InputError, RangeError
+
+# A load in the wrong bin costs far more than a second scan.
+_LEAST_PROBABILITY = 0.9
+
+
+class Recognition(NamedTuple):
+    """
+    Attributes
+    ----------
+    product : whose models and rules apply; None if none is selected and none fits
+    objection : why there can be no pass
+    models : all that are to run, which includes the identity model if it has a say
+    """
+
+    product: str | None
+    objection: str | None
+    models: list[Model]
+
+
+class Recogniser:
+    """
+    Parameters
+    ----------
+    grains : what each product is made of; ``identifier``'s classes are these
+    """
+
+    def __init__(
+        self,
+        products: Mapping[str, Sequence[Model]],
+        grains: Mapping[str, str],
+        identifier: Model | None = None,
+    ) -> None:
+        self._products, self._identifier = products, identifier
+        self._grains = {product: class_key(grain) for product, grain in grains.items()}
+        classes = identifier.kind.classes if identifier else []
+        #: The products that the identity model knows.
+        self.known = [product for name in classes for product in self._products_of(name)]
+        self.rivals = Rivals(products, self._grains)
+
+    def recognise(self, scans: Scans, selected: str | None) -> Recognition:
+        found = self._identify(scans)
+        if selected is None:
+            product, objection = self._choose(found)
+        else:
+            product, objection = selected, self._dispute(found, selected)
+        if product is not None and objection is None and not scans.faults:
+            # Between two products that it knows, the identity model has decided.
+            decided = self.known if product in self.known else []
+            if rival := self.rivals.lookalike(product, scans.wavelengths_nm, scans.mean, decided):
+                objection = _looks_like(rival, product)
+        models = [] if product is None else list(self._products[product])
+        if self._identifier and (product is None or product in self.known):
+            models = list(dict.fromkeys([self._identifier, *models]))
+        return Recognition(product, objection, models)
+
+    def _identify(self, scans: Scans) -> Identity | None:
+        """Return the class, unless the scan is unusable or unlike every class."""
+        if self._identifier is not None and not scans.faults:
+            # The result will give the reason, since the model runs again with the others.
+            with suppress(RangeError):
+                [prediction] = self._identifier.predict(scans.mean[None], scans.wavelengths_nm)
+                return prediction.identity if prediction.status == "ok" else None
+        return None
+
+    def _products_of(self, name: str | None) -> list[str]:
+        return [product for product, it in self._grains.items() if it == class_key(name or "")]
+
+    def _choose(self, found: Identity | None) -> tuple[str | None, str | None]:
+        if found is None:
+            return None, "the product was not recognised; scan again, or select it"
+        products = self._products_of(found.name)
+        # Of several products of one grain, the one named after it is the default.
+        products = [it for it in products if class_key(it) == self._grains[it]] or products
+        if len(products) == 1:
+            return products[0], _unclear(found)
+        remedy = f"select {' or '.join(products)}" if products else "that is no product here"
+        return None, _unclear(found) or f"the scan looks like {found.name}; {remedy}"
+
+    def _dispute(self, found: Identity | None, selected: str) -> str | None:
+        if found is None:
+            return None
+        if not _unclear(found) and selected not in self._products_of(found.name):
+            return _looks_like(str(found.name), selected)
+        return _unclear(found) if selected in self.known else None
+
+
+def _unclear(found: Identity) -> str | None:
+    if len(found.candidates) == 1 and (found.probability or 0) >= _LEAST_PROBABILITY:
+        return None
+    likeliest = f"{found.name} ({found.probability or 0:.0%})"
+    others = " or ".join(found.candidates[1:]) or "something else"
+    return f"the scan is unclear: it looks like {likeliest}, but may be {others}; scan again"
+
+
+def _looks_like(other: str, selected: str) -> str:
+    return f"the scan looks like {other}, not {selected}; check the selected product"
+
+
+def require_identifier(model: Model, grains: Mapping[str, str]) -> None:
+    """Refuse a model that could recognise none of the products."""
+    if not isinstance(model.kind, IdentityKind):
+        raise InputError(f"{model.name} is no identity model; make one with nirmill train-identity")
+    if not {*map(class_key, model.kind.classes)} & {*map(class_key, grains.values())}:
+        raise InputError(
+            f"the classes of {model.name} ({', '.join(model.kind.classes)}) name none of the "
+            f"products ({', '.join(grains)}); rename those, or set each one's grain"
+        )

@@ -1,0 +1,65 @@
+"""Identity models on public data: accuracy beside PLS-DA, candidates, and unknown classes."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import nirmill
+from tests.benchmarks.real_data import show
+
+# Sets that have no test file, with their nested accuracy: (files, label, options).
+NESTED = [
+    ("harvests/maize", "year", {}),
+    ("harvests/cassava", "year", {}),
+    ("barley/train", "country", {}),
+    ("nirscan_powders/all", "label", {"group": "batch"}),
+    ("rice_lots/all", "subspecies", {}),
+]
+
+
+def column(scans, name):
+    return np.array(scans.columns[name])
+
+
+def unknown_powders(data):
+    scans = nirmill.read(data / "nirscan_powders/all.csv")
+    labels = column(scans, "label")
+    for powder in np.unique(labels):
+        model = nirmill.train_identity(scans.take(labels != powder), "label", group="batch")
+        found = model.predict(scans.take(labels == powder))
+        own = model.card["identity"]["validation"]["outliers"]["rate"]
+        figure = f"{np.mean(found.status == 'outlier'):.0%} (known: {own:.1%})"
+        show(f"{powder} left out: outliers", figure, "90%")
+
+
+def beside_plsda(data):
+    for name, label, options in NESTED:
+        model = nirmill.train_identity(data / f"{name}.csv", label, **options)
+        ours, theirs = model.card["identity"]["validation"]["accuracy_by_method"].values()
+        n = len(model.card["identity"]["classes"])
+        show(f"{name}, {label} ({n} classes): nested accuracy", f"{ours:.1%}, PLS-DA {theirs:.1%}")
+
+
+def on_test_files(data, *sets, targets=("", "")):
+    train, test = ([data / name / f"{part}.csv" for name in sets] for part in ("train", "test"))
+    truth = column(nirmill.read(test), "label")
+    for method in ("auto", "plsda"):
+        found = nirmill.train_identity(train, "label", method=method).predict(test)
+        candidates = found.candidates.fillna("").str.split(";")
+        covered = [name in each for name, each in zip(truth, candidates, strict=True)]
+        single = [len(each) == 1 and each != [""] for each in candidates]
+        title, wanted = f"{' + '.join(sets)}, {method}", targets if method == "auto" else ("", "")
+        show(f"{title}: named rightly", f"{np.mean(found.identity == truth):.1%}", wanted[0])
+        show("  mean probability", f"{found.probability.mean():.1%}")
+        show("  among the candidates", f"{np.mean(covered):.1%}", wanted[1])
+        show("  one candidate", f"{np.mean(single):.0%}")
+        show("  outliers", f"{np.mean(found.status == 'outlier'):.1%}")
+
+
+if __name__ == "__main__":
+    data = Path(sys.argv[1])
+    unknown_powders(data)
+    beside_plsda(data)
+    on_test_files(data, "wheat", "barley")
+    on_test_files(data, "sorghum", targets=("90%", "93-97%"))
