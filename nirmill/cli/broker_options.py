@@ -30,11 +30,19 @@ def _settings(
             "--mqtt-allow-clear-password", help="Send the password to another host without TLS."
         ),
     ] = False,
+    mqtt_client_id: Annotated[
+        str | None, typer.Option(help="A fixed client id, for brokers that demand one.")
+    ] = None,
+    mqtt_publishes_per_s: Annotated[
+        float | None, typer.Option(help="The broker's limit on messages, if it has one.")
+    ] = None,
 ) -> BrokerSettings:
     wanted = mqtt_user or mqtt_password_file
     password = read_secret(mqtt_password_file, PASSWORD_VARIABLE) if wanted else None
     return BrokerSettings(
-        mqtt, mqtt_ca, mqtt_cert, mqtt_key, mqtt_user, password, mqtt_allow_clear_password
+        *(mqtt, mqtt_ca, mqtt_cert, mqtt_key, mqtt_user, password, mqtt_allow_clear_password),
+        client_id=mqtt_client_id,
+        publishes_per_s=mqtt_publishes_per_s,
     )
 
 

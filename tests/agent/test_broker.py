@@ -53,7 +53,7 @@ def test_a_burst_beyond_the_window_arrives_in_order(connect, start_mosquitto):
     assert link.flush(60)
     wait_until(lambda: len(link.seen(Message)) == len(link.seen(Acknowledged)) == 300)
     assert [int(message.payload) for message in link.seen(Message)] == list(range(300))
-    assert link.seen(Acknowledged) == [Acknowledged(number) for number in range(300)]
+    assert link.seen(Acknowledged) == [Acknowledged(number, None, "a") for number in range(300)]
     assert link.room == 5
 
 
@@ -89,7 +89,7 @@ def test_the_announced_size_limit_is_kept_to_the_byte(connect, start_mosquitto):
     with pytest.raises(TooLargeError, match="limit of 1000"):
         link.publish("a", bytes(990))
     link.publish("a", bytes(989), tag="fits")
-    assert wait_until(lambda: link.seen(Acknowledged)) == [Acknowledged("fits")]
+    assert wait_until(lambda: link.seen(Acknowledged)) == [Acknowledged("fits", None, "a")]
 
 
 def test_refusals_are_reported_and_block_nothing(connect, start_mosquitto, tmp_path):

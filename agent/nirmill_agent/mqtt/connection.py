@@ -3,9 +3,9 @@
 import selectors
 import socket
 import ssl
+import time
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
 from paho.mqtt.client import Client, MQTTMessage
@@ -24,6 +24,7 @@ from nirmill_agent.mqtt.events import (
     TooLargeError,
     Will,
 )
+from nirmill_agent.mqtt.manners import Manners
 from nirmill_agent.mqtt.settings import BrokerSettings
 from nirmill_agent.protocol.wire import MAX_MESSAGE_BYTES
 
@@ -34,8 +35,27 @@ _LARGEST_WINDOW = 100
 _PUBLISH_OVERHEAD_BYTES = 10
 _READ_BATCH = 256
 _PROBE_S = 3.0
+_TICK_S = 0.5
+# AWS IoT Core takes no more.
+_FILTERS_PER_SUBSCRIBE = 8
+_BURST_S = 0.05
+# A hang-up that follows a message within this time may be the answer to it.
+_REACTION_S = 2.0
+# A dead link shows after two keepalive periods, so a later silence means a discarded message.
+_DISCARDED_AFTER_KEEPALIVES = 2.5
+
+# Reason codes of MQTT 5, section 2.4.
 _UNSUPPORTED_VERSION = 132
 _PACKET_TOO_LARGE = 149
+_RETAIN_NOT_SUPPORTED = 154
+_TOO_FAST = (150, 151)
+_REMEDIES = {
+    133: "set client_id to the one that the broker expects",
+    134: "check user and password",
+    135: "check user, password, client_id and ACL",
+    142: "another client has the same client_id",
+    155: "nirmill needs QoS 1",
+}
 
 # Mosquitto answers a message over its message_size_limit with this code, which the standard
 # forbids in a PUBACK. Left unknown, it would end the connection and hide the refusal.
@@ -45,7 +65,6 @@ ReasonCode.names[_PACKET_TOO_LARGE]["Packet too large"].append(PacketTypes.PUBAC
 class Outgoing(NamedTuple):
     topic: str
     payload: bytes
-    qos: int
     retain: bool
     tag: Any
 
@@ -59,16 +78,23 @@ class Connection:
         client_id: str,
         subscriptions: Sequence[Subscription],
         will: Will | None,
+        manners: Manners,
         mqtt5: bool,
     ) -> None:
         self.accepted: Connected | None = None
         self.failure: str | None = None
+        self.refusal: int | None = None
         self.needs_older_protocol = False
+        self._manners = manners
         self._settings = settings
         self._subscriptions = subscriptions
         self._offer = Connected(mqtt5, None, _DEFAULT_WINDOW)
         self._events: list[Event] = []
-        self._in_flight: dict[int, Any] = {}
+        self._in_flight: dict[int, Outgoing] = {}
+        self._unanswered_filters: dict[int | None, Sequence[Subscription]] = {}
+        self._refused_filters: list[str] = []
+        self._last_refused: tuple[Outgoing, str] | None = None
+        self._sent_at = self._oldest_since = self._due_at = self._throttled_at = 0.0
         self._waiting: deque[Outgoing] = deque()
         self._client = client = Client(
             CallbackAPIVersion.VERSION2,
@@ -82,7 +108,7 @@ class Connection:
         if settings.username is not None:
             client.username_pw_set(settings.username, settings.password)
         if will:
-            client.will_set(will.topic, will.payload, qos=1, retain=True)
+            client.will_set(will.topic, will.payload, qos=1, retain=manners.may_retain)
         client.on_connect = self._on_connect
         client.on_subscribe = self._on_subscribe
         client.on_disconnect = self._on_disconnect
@@ -119,6 +145,17 @@ class Connection:
         stream = self._client.socket()
         return isinstance(stream, ssl.SSLSocket) and stream.pending() > 0
 
+    @property
+    def wait_s(self) -> float:
+        """How long `exchange` may rest if nothing arrives."""
+        is_paced = self._waiting and self._manners.publishes_per_s
+        return min(max(self._due_at - time.monotonic(), 0.005), _TICK_S) if is_paced else _TICK_S
+
+    @property
+    def needs_a_turn(self) -> bool:
+        is_paced = self._waiting and self._manners.publishes_per_s
+        return bool(self.has_unsent_bytes or self.failure or self._events or is_paced)
+
     def send(self, message: Outgoing) -> None:
         size = len(message.topic.encode()) + len(message.payload) + _PUBLISH_OVERHEAD_BYTES
         limit = self._offer.max_packet_bytes
@@ -127,11 +164,8 @@ class Connection:
                 f"a message of {size} bytes for {message.topic} exceeds the broker's limit of "
                 f"{limit}; raise its max_packet_size"
             )
-        if message.qos == 0:
-            self._client.publish(message.topic, message.payload, 0, message.retain)
-        else:
-            self._waiting.append(message)
-            self._fill_window()
+        self._waiting.append(message)
+        self._fill_window()
 
     def exchange(self) -> list[Event]:
         """Read and write what can be without waiting, and keep the connection alive."""
@@ -143,6 +177,7 @@ class Connection:
         self._fill_window()
         self._client.loop_write()
         self._client.loop_misc()
+        self._watch_for_discarded()
         events, self._events = self._events, []
         return events
 
@@ -150,41 +185,82 @@ class Connection:
         """End the connection. Without a goodbye, the broker publishes the will."""
         if goodbye:
             self._client.disconnect()
+        elif self.refusal not in _TOO_FAST and time.monotonic() - self._sent_at < _REACTION_S:
+            refused, reason = self._last_refused or (None, None)
+            suspects = [refused] if refused else self._in_flight.values()
+            self._manners.hung_up([(each.topic, len(each.payload)) for each in suspects], reason)
         if stream := self._client.socket():
             stream.close()
 
     def _fill_window(self) -> None:
-        while self._waiting and len(self._in_flight) < self._offer.window:
-            topic, payload, qos, retain, tag = self._waiting.popleft()
-            self._in_flight[self._client.publish(topic, payload, qos, retain).mid] = tag
+        manners, flying = self._manners, self._in_flight
+        while self._waiting and len(flying) < self._offer.window and self.failure is None:
+            message, now = self._waiting[0], time.monotonic()
+            if objection := manners.objection(message.topic, len(message.payload)):
+                self._answer(self._waiting.popleft(), objection)
+                continue
+            if now < self._due_at:
+                return
+            if flying and any(manners.goes_alone(m.topic) for m in (message, *flying.values())):
+                return
+            if manners.publishes_per_s:
+                self._due_at = max(self._due_at, now - _BURST_S) + 1 / manners.publishes_per_s
+            self._sent_at = now
+            self._oldest_since = self._oldest_since if flying else now
+            retain = message.retain and self._offer.retains
+            sent = self._client.publish(message.topic, message.payload, 1, retain)
+            flying[sent.mid] = self._waiting.popleft()
+
+    def _watch_for_discarded(self) -> None:
+        """A broker may drop what exceeds its rate, and never answer it."""
+        now = time.monotonic()
+        if not self._in_flight or self.has_unsent_bytes:
+            self._oldest_since = now
+        elif now - self._oldest_since > _DISCARDED_AFTER_KEEPALIVES * self._settings.keepalive_s:
+            self._manners.slow_down()
+            self.failure = "it leaves messages unanswered, so they are now sent more slowly"
 
     def _on_connect(
         self, _client: Client, _data: Any, _flags: Any, code: ReasonCode, offer: Properties | None
     ) -> None:
         if code.is_failure:
             self.needs_older_protocol = self._offer.mqtt5 and code.value == _UNSUPPORTED_VERSION
-            self.failure = f"it refused the connection ({code}); check user, password and ACL"
+            self._fail("it refused the connection", code)
             return
         self._offer = self._offer._replace(
             max_packet_bytes=getattr(offer, "MaximumPacketSize", None),
             window=min(getattr(offer, "ReceiveMaximum", _DEFAULT_WINDOW), _LARGEST_WINDOW),
+            retains=self._manners.may_retain and bool(getattr(offer, "RetainAvailable", True)),
         )
-        if not self._subscriptions:
-            self._accept(())
-        elif self._offer.mqtt5:
-            self._client.subscribe([(s.topic_filter, _options(s)) for s in self._subscriptions])
-        else:
-            self._client.subscribe([(s.topic_filter, 1) for s in self._subscriptions])
+        for start in range(0, len(self._subscriptions), _FILTERS_PER_SUBSCRIBE):
+            batch = self._subscriptions[start : start + _FILTERS_PER_SUBSCRIBE]
+            if self._offer.mqtt5:
+                _, mid = self._client.subscribe([(s.topic_filter, _options(s)) for s in batch])
+            else:
+                _, mid = self._client.subscribe([(s.topic_filter, 1) for s in batch])
+            self._unanswered_filters[mid] = batch
+        self._accept_if_subscribed()
 
     def _on_subscribe(
-        self, _client: Client, _data: Any, _mid: int, codes: list[ReasonCode], _properties: Any
+        self, _client: Client, _data: Any, mid: int, codes: list[ReasonCode], _properties: Any
     ) -> None:
-        answers = zip(self._subscriptions, codes, strict=True)
-        self._accept(tuple(asked.topic_filter for asked, code in answers if code.is_failure))
+        answers = zip(self._unanswered_filters.pop(mid), codes, strict=True)
+        self._refused_filters += (asked.topic_filter for asked, code in answers if code.is_failure)
+        self._accept_if_subscribed()
 
-    def _accept(self, refused: tuple[str, ...]) -> None:
-        self.accepted = self._offer._replace(refused=refused)
-        self._events.append(self.accepted)
+    def _accept_if_subscribed(self) -> None:
+        if not self._unanswered_filters:
+            self.accepted = self._offer._replace(refused=tuple(self._refused_filters))
+            self._events.append(self.accepted)
+
+    def _fail(self, what: str, code: ReasonCode) -> None:
+        self.refusal = code.value
+        if code.value == _RETAIN_NOT_SUPPORTED:
+            self._manners.may_retain = False
+        elif code.value in _TOO_FAST and self.accepted:
+            self._manners.slow_down()
+        remedy = _REMEDIES.get(code.value, "see the broker's log")
+        self.failure = f"{what} ({code}); {remedy}"
 
     def _on_disconnect(
         self, _client: Client, _data: Any, flags: Any, code: ReasonCode, _properties: Any
@@ -192,7 +268,7 @@ class Connection:
         if self.failure is not None:
             return
         if flags.is_disconnect_packet_from_server or code.getName() == "Keep alive timeout":
-            self.failure = f"the connection ended ({code})"
+            self._fail("the connection ended", code)
         elif self.accepted:
             self.failure = "the connection was lost"
         else:
@@ -204,9 +280,28 @@ class Connection:
     def _on_publish(
         self, _client: Client, _data: Any, mid: int, code: ReasonCode, _properties: Any
     ) -> None:
-        tag = self._in_flight.pop(mid, None)
-        if tag is not None:
-            self._events.append(Acknowledged(tag, str(code) if code.is_failure else None))
+        now = time.monotonic()
+        if mid == next(iter(self._in_flight), None):
+            self._oldest_since = now
+        if (message := self._in_flight.pop(mid, None)) is None:
+            return
+        if code.value in _TOO_FAST:
+            if now - self._throttled_at > _REACTION_S:
+                self._throttled_at = now
+                self._manners.slow_down()
+            self._due_at = now + 1
+            self._waiting.appendleft(message)
+        elif code.is_failure:
+            self._last_refused = message, str(code)
+            self._answer(message, str(code))
+        else:
+            self._last_refused = None
+            self._manners.accepted(message.topic, len(message.payload))
+            self._answer(message, None)
+
+    def _answer(self, message: Outgoing, refusal: str | None) -> None:
+        if message.tag is not None:
+            self._events.append(Acknowledged(message.tag, refusal, message.topic))
 
     def _on_message(self, _client: Client, _data: Any, message: MQTTMessage) -> None:
         self._events.append(Message(message.topic, bytes(message.payload), bool(message.retain)))
@@ -217,9 +312,13 @@ class Connection:
 
 
 def refuses_mqtt5(settings: BrokerSettings, client_id: str) -> bool:
-    """Ask with an empty greeting: amqtt misreads a full one, and waits for more for ever."""
-    anonymous = replace(settings, username=None, password=None)
-    probe = Connection(anonymous, f"{client_id}-probe", (), None, mqtt5=True)
+    """Ask with an empty greeting: amqtt misreads a full one, and waits for more for ever.
+
+    That greeting has no room for an account, so a broker that wants one is never asked.
+    """
+    if settings.username or settings.client_id or settings.cert_file:
+        return False
+    probe = Connection(settings, f"{client_id}-probe", (), None, Manners(None), mqtt5=True)
     try:
         with selectors.DefaultSelector() as selector:
             selector.register(probe.open(bare=True), selectors.EVENT_READ)
@@ -229,7 +328,7 @@ def refuses_mqtt5(settings: BrokerSettings, client_id: str) -> bool:
         return False
     finally:
         probe.close(goodbye=True)
-    return probe.needs_older_protocol
+    return probe.refusal == _UNSUPPORTED_VERSION
 
 
 def _options(subscription: Subscription) -> SubscribeOptions:

@@ -37,6 +37,7 @@ class Connected(NamedTuple):
     max_packet_bytes: int | None
     window: int
     refused: tuple[str, ...] = ()
+    retains: bool = True
 
 
 class Disconnected(NamedTuple):
@@ -46,10 +47,11 @@ class Disconnected(NamedTuple):
 
 
 class Acknowledged(NamedTuple):
-    """The broker answered a tagged message. Only MQTT 5 can give a ``refusal``."""
+    """The broker answered a tagged message. A message that is held back has a ``refusal`` too."""
 
     tag: Any
     refusal: str | None = None
+    topic: str = ""
 
 
 class Message(NamedTuple):

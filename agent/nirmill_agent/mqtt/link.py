@@ -21,11 +21,11 @@ from nirmill_agent.mqtt.events import (
     Subscription,
     Will,
 )
+from nirmill_agent.mqtt.manners import Manners
 from nirmill_agent.mqtt.settings import BrokerSettings
 
 log = logging.getLogger(__name__)
 
-_TICK_S = 0.5
 _GREETING_S = 0.25
 _HANDSHAKE_S = 10.0
 _FIRST_RETRY_S = 0.1
@@ -38,7 +38,8 @@ class Link:
     ``on_event`` runs on the link's thread and should only enqueue. Sessions are clean: nothing is
     sent again after a reconnect, so whoever publishes decides what still matters.
 
-    The client id is ``name`` with a random ending, so that clones never evict each other.
+    Unless the settings fix it, the client id is ``name`` with a random ending, so that clones
+    never evict each other.
     """
 
     def __init__(
@@ -51,7 +52,8 @@ class Link:
     ) -> None:
         self.settings = settings
         self.failure: str | None = None
-        self._client_id = f"{name}-{secrets.token_hex(4)}"
+        self._client_id = settings.client_id or f"{name}-{secrets.token_hex(4)}"
+        self._manners = Manners(settings.publishes_per_s)
         self._on_event = on_event
         self._subscriptions = subscriptions
         self._will = will
@@ -102,10 +104,9 @@ class Link:
         payload: bytes | str,
         *,
         retain: bool = False,
-        qos: int = 1,
         tag: Any = None,
     ) -> bool:
-        """Send without blocking; False, and nothing kept, if there is no connection.
+        """Send at QoS 1 without blocking; False, and nothing kept, if there is no connection.
 
         A ``tag`` comes back in `Acknowledged`, unless `Disconnected` comes first.
 
@@ -119,8 +120,8 @@ class Link:
             connection = self._connection
             if connection is None or not self.connected:
                 return False
-            connection.send(Outgoing(topic, data, qos, retain, tag))
-            if connection.has_unsent_bytes or connection.failure:
+            connection.send(Outgoing(topic, data, retain, tag))
+            if connection.needs_a_turn:
                 self._wake()
         return True
 
@@ -154,16 +155,22 @@ class Link:
 
     def _attempt(self, mqtt5: bool) -> str | None:
         """Connect, serve the connection for as long as it lasts, and say why it ended."""
+        may_retain = self._manners.may_retain
         try:
             connection = Connection(
-                self.settings, self._client_id, self._subscriptions, self._will, mqtt5
+                self.settings,
+                self._client_id,
+                self._subscriptions,
+                self._will,
+                self._manners,
+                mqtt5,
             )
             stream = connection.open()
             try:
                 if mqtt5 and _is_silent(stream) and refuses_mqtt5(self.settings, self._client_id):
                     connection.needs_older_protocol = True
                 else:
-                    self._serve(connection, stream)
+                    self._serve(connection, stream, mqtt5)
             finally:
                 with self._changed:
                     self._connection = None
@@ -175,9 +182,11 @@ class Link:
             return f"cannot connect ({error}); check the address, and that the broker runs"
         if connection.needs_older_protocol:
             return self._attempt(mqtt5=False)
+        if may_retain != self._manners.may_retain:
+            return self._attempt(mqtt5)
         return connection.failure
 
-    def _serve(self, connection: Connection, stream: socket.socket) -> None:
+    def _serve(self, connection: Connection, stream: socket.socket, mqtt5: bool) -> None:
         deadline = time.monotonic() + _HANDSHAKE_S
         self._connection = connection
         with selectors.DefaultSelector() as selector:
@@ -190,10 +199,11 @@ class Link:
                         self.failure = None
                     elif time.monotonic() > deadline:
                         connection.failure = "no answer; check the port"
+                        connection.needs_older_protocol = mqtt5
                     if connection.failure is None:
                         writing = selectors.EVENT_WRITE * connection.has_unsent_bytes
                         selector.modify(stream, selectors.EVENT_READ | writing)
-                    wait_s = 0 if connection.has_buffered_input else _TICK_S
+                    wait_s = 0 if connection.has_buffered_input else connection.wait_s
                     self._changed.notify_all()
                 for event in events:
                     self._report(event)

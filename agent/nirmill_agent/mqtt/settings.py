@@ -49,11 +49,15 @@ class BrokerSettings:
     password: str | None = field(default=None, repr=False)
     allow_clear_password: bool = False
     keepalive_s: int = 10
+    client_id: str | None = None
+    publishes_per_s: float | None = None
 
     def __post_init__(self) -> None:
         host, _ = self.address
         if not 5 <= self.keepalive_s <= 3600:
             raise InputError(f"keepalive_s is {self.keepalive_s}; choose 5 to 3600")
+        if self.publishes_per_s is not None and not self.publishes_per_s >= 1:
+            raise InputError(f"publishes_per_s is {self.publishes_per_s}; choose 1 or more")
         if self.password is not None and self.username is None:
             raise InputError("a broker password needs a username too")
         if self.key_file and not self.cert_file:

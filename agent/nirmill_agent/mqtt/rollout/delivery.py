@@ -8,7 +8,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from nirmill_agent.model.archive import sha256
 from nirmill_agent.mqtt import TooLargeError
-from nirmill_agent.mqtt.command_client import Address, Fleet, NoAnswerError
+from nirmill_agent.mqtt.command_client import Address
+from nirmill_agent.mqtt.rollout.fleet import Fleet, NoAnswerError
 from nirmill_agent.protocol.commands import Reply
 from nirmill_agent.protocol.health import ActiveModel, Health
 from nirmill_agent.protocol.push import Manifest
@@ -19,6 +20,7 @@ _LARGEST_CHUNK = 192 << 10
 _SMALLEST_CHUNK = 256
 _ENVELOPE_BYTES = 512
 _FIRST_SIGHT_S = 5.0
+_HEARTBEAT_S = 10.0
 _CHUNK_S = 15.0
 _MAX_ATTEMPTS = 12
 _DAY_MS = 86_400_000
@@ -70,7 +72,9 @@ class Delivery:
         return Outcome(str(self._address), outcome, None, reply["message"])
 
     def _persist(self) -> Reply:
-        health = self._fleet.health(self._address, min(self._order.wait_s, _FIRST_SIGHT_S))
+        terms = self._fleet.link.connected
+        first_sight_s = _FIRST_SIGHT_S + (0 if terms and terms.retains else _HEARTBEAT_S)
+        health = self._fleet.health(self._address, min(self._order.wait_s, first_sight_s))
         for _ in range(_MAX_ATTEMPTS):
             try:
                 reply = self._attempt(health)

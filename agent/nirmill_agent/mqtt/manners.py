@@ -1,0 +1,80 @@
+"""What a link learns of its broker's limits, and keeps from one connection to the next.
+
+Some brokers hang up on a message that they refuse, with or without saying which. Sent again at
+each connection, it would stop all the others. So the topics that were unanswered at a hang-up are
+tried one at a time, and the one at fault is held back for a while.
+"""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nirmill_agent.protocol.wire import ROOT
+
+#: Just below the 100 a second that AWS IoT Core allows.
+_THROTTLED_PER_S = 90.0
+_SLOWEST_PER_S = 5.0
+_STRIKES = 2
+_FIRST_HOLD_S = 15.0
+_LONGEST_HOLD_S = 600.0
+
+
+@dataclass
+class _Suspect:
+    strikes: int = 0
+    held_until: float = 0.0
+    reason: str = ""
+
+
+def family(topic: str) -> str:
+    """Return the filter for the topics that a broker will treat as it does this one."""
+    if not topic.startswith(ROOT):
+        return f"{topic.partition('/')[0]}/#"
+    parent = topic.rpartition("/")[0]
+    return f"{parent}/+" if parent.endswith("/reply") else topic
+
+
+class Manners:
+    def __init__(self, publishes_per_s: float | None) -> None:
+        self.publishes_per_s = publishes_per_s
+        self.may_retain = True
+        self._suspects: dict[str, _Suspect] = {}
+        self._largest_accepted: dict[str, int] = {}
+
+    def slow_down(self) -> None:
+        pace = self.publishes_per_s
+        self.publishes_per_s = max(pace / 2, _SLOWEST_PER_S) if pace else _THROTTLED_PER_S
+
+    def goes_alone(self, topic: str) -> bool:
+        return bool(self._suspects) and family(topic) in self._suspects
+
+    def objection(self, topic: str, size: int) -> str | None:
+        """Say why a message is held back. A size that was accepted before may still go."""
+        suspect = self._suspects.get(family(topic)) if self._suspects else None
+        if suspect and time.monotonic() < suspect.held_until and not self._is_known(topic, size):
+            return suspect.reason
+        return None
+
+    def accepted(self, topic: str, size: int) -> None:
+        name = family(topic)
+        suspect = self._suspects.get(name)
+        if suspect and not (suspect.strikes and self._is_known(topic, size)):
+            del self._suspects[name]
+        self._largest_accepted[name] = max(size, self._largest_accepted.get(name, -1))
+
+    def hung_up(self, unanswered: Sequence[tuple[str, int]], refusal: str | None) -> None:
+        """Take note of the topics and sizes last sent; ``refusal`` is the broker's word on one."""
+        for topic, size in unanswered:
+            was_alone = len(unanswered) == 1 and self.goes_alone(topic)
+            suspect = self._suspects.setdefault(family(topic), _Suspect())
+            if refusal or was_alone:
+                suspect.strikes = max(suspect.strikes + 1, _STRIKES if refusal else 0)
+                if self._is_known(topic, size):
+                    del self._largest_accepted[family(topic)]
+            if suspect.strikes >= _STRIKES and (refusal or was_alone):
+                hold_s = _FIRST_HOLD_S * 2 ** min(suspect.strikes - _STRIKES, 10)
+                suspect.held_until = time.monotonic() + min(hold_s, _LONGEST_HOLD_S)
+                suspect.reason = refusal or "it hangs up on this message"
+
+    def _is_known(self, topic: str, size: int) -> bool:
+        return size <= self._largest_accepted.get(family(topic), -1)

@@ -1,0 +1,1 @@
+"""The workstation's side of pushing a model to stations."""

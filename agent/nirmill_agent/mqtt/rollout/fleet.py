@@ -1,0 +1,102 @@
+"""Follows the state of several stations over one link, and waits for their replies."""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, Self
+
+from nirmill_agent import mqtt
+from nirmill_agent.mqtt.command_client import Address, CommandClient, NotSentError
+from nirmill_agent.protocol.commands import Reply
+from nirmill_agent.protocol.health import Health, Status
+from nirmill_agent.protocol.wire import MessageError, Topic, decode
+from nirmill_drivers.errors import NirmillError
+
+_REPLY_S = 60.0
+
+
+class NoAnswerError(NirmillError):
+    """The station or the link went away. The command may or may not have run."""
+
+
+class Fleet:
+    """Any number of threads may ask at once."""
+
+    def __init__(self, settings: mqtt.BrokerSettings, addresses: Sequence[Address]) -> None:
+        self._changed = threading.Condition()
+        self._health: dict[Address, Health] = {}
+        self._online: dict[Address, bool] = {}
+        self._interruptions = 0
+        self._is_closed = False
+        subscriptions = [
+            mqtt.Subscription(str(Topic(*address, *levels)))
+            for address in addresses
+            for levels in (("health",), ("status",), ("reply", "+"))
+        ]
+        self.link = mqtt.Link(settings, "nirmill-push", self._on_event, subscriptions)
+        self._client = CommandClient(self.link)
+
+    def __enter__(self) -> Self:
+        self.link.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._changed:
+            self._is_closed = True
+            self._changed.notify_all()
+        self.link.__exit__()
+
+    def health(self, address: Address, timeout_s: float) -> Health:
+        """Return the state of a station as soon as it is online."""
+        with self._changed:
+            self._wait(lambda: self._online.get(address) and address in self._health, timeout_s)
+            if address not in self._online:
+                raise NoAnswerError("the broker knows no such station; check its name, and the ACL")
+            if not self._online[address] or address not in self._health:
+                raise NoAnswerError("the station is offline")
+            return self._health[address]
+
+    def ask(
+        self, address: Address, name: str, timeout_s: float = _REPLY_S, **arguments: Any
+    ) -> Reply:
+        """Send one command, and wait for its reply for as long as the station stays up."""
+        with self._changed:
+            health, interruptions = self.health(address, 0), self._interruptions
+        reply = self._client.send(address, name, arguments, health)
+
+        def is_over() -> bool:
+            is_restarted = self._health[address]["clock"] != health["clock"]
+            is_gone = not self._online[address] or interruptions != self._interruptions
+            return reply.done() or is_restarted or is_gone
+
+        with self._changed:
+            self._wait(is_over, timeout_s)
+            if reply.cancel() or isinstance(reply.exception(), NotSentError):
+                raise NoAnswerError("the station stopped answering")
+        return reply.result()
+
+    def _wait(self, condition: Callable[[], object], timeout_s: float) -> None:
+        self._changed.wait_for(lambda: self._is_closed or condition(), timeout_s)
+        if self._is_closed:
+            raise NirmillError("interrupted")
+
+    def _on_event(self, event: mqtt.Event) -> None:
+        with self._changed, suppress(MessageError):
+            self._changed.notify_all()
+            self._client.on_event(event)
+            if isinstance(event, mqtt.Message):
+                self._on_message(event)
+            elif isinstance(event, mqtt.Disconnected):
+                self._interruptions += 1
+                self._online = dict.fromkeys(self._online, False)
+
+    def _on_message(self, message: mqtt.Message) -> None:
+        topic = Topic.parse(message.topic)
+        address = Address(topic.site, topic.station)
+        if topic.kind == "health":
+            self._health[address] = decode(message.payload, Health)
+            # Where a broker retains nothing, this is the only sign of life.
+            if not message.retained:
+                self._online[address] = True
+        elif topic.kind == "status":
+            self._online[address] = decode(message.payload, Status)["status"] == "online"
