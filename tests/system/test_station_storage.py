@@ -94,7 +94,7 @@ def test_a_damaged_journal_is_set_aside_and_what_is_left_is_delivered(
 
 
 def test_a_restored_image_is_noticed_by_a_receipt_and_its_results_get_a_new_id(
-    new_station, mosquitto, subscriber, tmp_path
+    new_station, mosquitto, subscriber
 ):
     station = new_station(mosquitto.url).start()
 
@@ -105,9 +105,10 @@ def test_a_restored_image_is_noticed_by_a_receipt_and_its_results_get_a_new_id(
 
     receipt(shared := station.scan(sample="shared"))
     station.wait_for(lambda health: health["receipts"])
-    shutil.copy(station.stop().data / "journal.db", tmp_path / "image")
+    image = {name: (station.stop().data / name).read_bytes() for name in ("journal.db", "position")}
     before = station.start().scan(sample="before")
-    shutil.copy(tmp_path / "image", station.stop().data / "journal.db")
+    for name, content in image.items():
+        (station.stop().data / name).write_bytes(content)
     after = station.start().scan(sample="after")
     assert (after["journal"], after["seq"]) == (before["journal"], before["seq"])
     receipt(before)
@@ -132,5 +133,8 @@ def test_clones_start_their_own_journals_and_do_not_evict_each_other(
         (False, 1),
     ]
     subscriber.wait_for("result", 3)
-    assert original.alarms() == clone.alarms() == {}
+    for station in (original, clone):
+        station.wait_for(lambda health: codes(health) == {"twin"})
+    clone.kill()
+    original.wait_for(lambda health: not health["alarms"])
     assert original.log.read_text().count("connected to") == 2

@@ -21,7 +21,7 @@ Seq = Annotated[int, Meta(ge=1, le=2**53)]
 Count = Annotated[int, Meta(ge=0, le=2**53)]
 Time = Annotated[str, Meta(pattern=r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)$")]
 Text = Annotated[str, Meta(min_length=1, max_length=256)]
-Stream = Literal["results", "events"]
+Stream = Literal["results", "events", "lots"]
 
 _Shape = TypeVar("_Shape")
 

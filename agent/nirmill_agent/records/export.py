@@ -1,180 +1,217 @@
-"""Stored results as one table, the same from a station's journal and from a hub."""
+"""Stored results or lots as one table, the same from a station's journal and from a hub."""
 
-import json
-import sqlite3
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
-from datetime import UTC, date, datetime, time, timedelta
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-import msgspec
 import numpy as np
 
 from nirmill_agent.csv_table import Cell
-from nirmill_agent.protocol.wire import timestamp
-from nirmill_agent.records.tables import AT_KEY
+from nirmill_agent.protocol.results import Result
+from nirmill_agent.protocol.wire import parse_time
+from nirmill_agent.records.amendments import Amendments, Sieve, newest_lots
+from nirmill_agent.records.sealed import key_of
+from nirmill_agent.records.source import Records, Selection
+from nirmill_agent.results.decision import decision_of
 from nirmill_drivers.arrays import Floats
+from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.spectra import AXIS_TOLERANCE_NM, resample
 
-_FIXED = ("station", "journal", "seq", "time", "sample", "status", "product")
-_CONTEXT = ("site", "instrument", "simulated", "kind", "clock_synced", "reasons")
+__all__ = ["Selection", "Table", "export_table", "lots_table"]
+
 # No header is the bare target, so a prediction can never be taken for a lab value.
 _PER_TARGET = ("nir", "nir_low", "nir_high", "nir_limit", "nir_model")
+_TERMS = ("nir_unit", "nir_moisture_basis", "nir_min", "nir_max")
 _PER_AUTHENTICITY = ("verdict", "score")
+_PER_IDENTITY = ("identity", "probability", "candidates")
+_OF_A_LOT = ("spread", "least", "most")
+#: These get a column if any record has them.
+_OPTIONAL = ("grade", "possible_grades", "bin", "harvest", "check_due", "history")
+_STREAM_TOTALS = ("skipped", "duration_s", "out_of_limits_s")
 # Units of one instrument type differ by a few nm at the ends; less overlap means another type.
 _MIN_SHARED_RANGE = 0.9
 
 
-@dataclass(frozen=True)
-class Selection:
-    """Which results to take. Text matches exactly; the days are inclusive and in local time."""
-
-    site: str | None = None
-    station: str | None = None
-    sample: str | None = None
-    product: str | None = None
-    since: date | None = None
-    until: date | None = None
-
-    def where(self) -> tuple[str, list[str]]:
-        """Return an SQL condition on the ``results`` table, and its parameters."""
-        conditions = {
-            "site = ?": self.site,
-            "station = ?": self.station,
-            "sample = ?": self.sample,
-            "product = ?": self.product,
-            "time >= ?": _midnight(self.since, 0) if self.since else None,
-            "time < ?": _midnight(self.until, 1) if self.until else None,
-        }
-        given = {condition: value for condition, value in conditions.items() if value is not None}
-        return " AND ".join(given) or "1", list(given.values())
-
-
 class Table(NamedTuple):
-    """The rows are read from the database as they are used."""
+    """The rows are read as they are used.
+
+    Records that fail their checksum are left out, and `DamagedRecordError` follows the last row.
+    """
 
     header: list[str]
     rows: Iterator[list[Cell]]
 
 
-def export_table(
-    database: sqlite3.Connection, selection: Selection, spectra: bool = False
-) -> Table:
+def export_table(records: Records, selection: Selection, spectra: bool = False) -> Table:
     """Tabulate results in the order of recording, under their corrected sample ids.
 
     With ``spectra``, scans on differing axes are interpolated onto the commonest, within the
-    range that all of them cover.
+    range that all of them cover. A scan that was judged again then has only the row that holds.
     """
-    where, parameters = selection.where()
-    query = f"SELECT DISTINCT names FROM results WHERE {where}"
-    names = [json.loads(row[0]) for row in database.execute(query, parameters)]
-    targets = sorted({target for found, _ in names for target in found})
-    checks = sorted({check for _, found in names for check in found})
-    absorbance = _Absorbance(database, selection) if spectra else None
+    sieve, amendments = Sieve(), Amendments(records, selection)
+    columns = _Columns(sieve.sound(records.results(selection)))
+    axis = _shared_axis(records.axes(selection)) if spectra else np.empty(0)
+    # Scripts may count columns, so all that came after release 0.1.0 follows "reasons".
     header = [
-        *_FIXED,
-        *(f"{target}_{part}" for target in targets for part in _PER_TARGET),
-        *(f"{check}_{part}" for check in checks for part in _PER_AUTHENTICITY),
-        *_CONTEXT,
-        *(absorbance.header if absorbance else ()),
-    ]
-    rows = (
-        _row(result, targets, checks)
-        + (["absorbance", *absorbance.of(result)] if absorbance else [])
-        for result in selected_results(database, selection)
-    )
-    return Table(header, rows)
-
-
-def selected_results(database: sqlite3.Connection, selection: Selection) -> Iterator[Any]:
-    """Yield result messages with corrected ids: by station, by journal, then by ``seq``."""
-    where, parameters = selection.where()
-    journals = database.execute(
-        f"SELECT site, station, journal, min(seq), time FROM results WHERE {where} "
-        "GROUP BY site, station, journal ORDER BY site, station, time, journal",
-        parameters,
-    )
-    for site, station, journal, _, _ in journals.fetchall():
-        # Left to itself, SQLite walks the whole journal to save sorting a sample's few rows.
-        index = "" if selection.sample is None else "INDEXED BY results_by_sample"
-        for sample, message in database.execute(
-            f"SELECT sample, message FROM results {index} WHERE site = ? AND station = ? "
-            f"AND journal = ? AND {where} ORDER BY seq, time, digest",
-            [site, station, journal, *parameters],
-        ):
-            yield msgspec.json.decode(message) | {"sample": sample}
-
-
-def _row(result: Any, targets: list[str], checks: list[str]) -> list[Cell]:
-    row = [result[name] for name in _FIXED]
-    for target in targets:
-        part = result["values"].get(target, {})
-        outcome = part.get("limit", {}).get("outcome")
-        row += [part.get("value"), part.get("low"), part.get("high"), outcome, part.get("model")]
-    for check in checks:
-        row += map(result["authenticity"].get(check, {}).get, _PER_AUTHENTICITY)
-    return [
-        *row,
-        result["site"],
-        result["instrument"]["serial"],
-        str(result["simulated"]).lower(),
-        result.get("kind", "sample"),
-        str(result["clock_synced"]).lower(),
-        "; ".join(result["reasons"]),
+        *("station", "journal", "seq", "time", "sample", "status", "product"),
+        *columns.answer_names,
+        *("site", "instrument", "simulated", "kind", "clock_synced", "reasons", "decision"),
+        *columns.detail_names,
+        *("holds", "replaced_by", "first_sample", "local_time"),
+        *(["lot"] if "lot" in columns.fields else []),
+        *(["quantity"] if spectra else []),
+        *(np.format_float_positional(nm, trim="-") for nm in axis),
     ]
 
+    def rows() -> Iterator[list[Cell]]:
+        for result in sieve.sound(records.results(selection)):
+            sample, replacement = amendments.sample(result), amendments.replacement(result)
+            row = [
+                *(result[name] for name in ("station", "journal", "seq", "time")),
+                *(sample, result["status"], result["product"]),
+                *columns.answers(result),
+                *(result["site"], result["instrument"]["serial"], _cell(result["simulated"])),
+                *(result.get("kind", "sample"), _cell(result["clock_synced"])),
+                *("; ".join(result["reasons"]), decision_of(result)),
+                *columns.details(result),
+                _cell(replacement is None),
+                replacement and f"{replacement['journal']}:{replacement['seq']}",
+                None if sample == result["sample"] else result["sample"],
+                _local(result["time"]),
+                *([result.get("lot", {}).get("id")] if "lot" in columns.fields else []),
+            ]
+            if not spectra:
+                yield row
+            elif replacement is None:
+                with sieve.skipping_damage():
+                    yield [*row, "absorbance", *_absorbance(records, result, axis)]
+        sieve.require_no_damage()
 
-def _midnight(day: date, days_later: int) -> str:
-    # Dates at the ends of the calendar have no neighbours to convert through.
-    bounded = min(max(day, date(1971, 1, 1)), date(9000, 1, 1)) + timedelta(days_later)
-    return timestamp(datetime.combine(bounded, time()).astimezone(UTC))
-
-
-class _Absorbance:
-    """The selected results' spectra on one axis."""
-
-    def __init__(self, database: sqlite3.Connection, selection: Selection) -> None:
-        self._database = database
-        where, parameters = selection.where()
-        uses = Counter[bytes]()
-        for axis, count in database.execute(
-            "SELECT wavelengths_nm, uses FROM axes JOIN (SELECT axis, count(*) AS uses "
-            "FROM results JOIN spectra USING (site, station, journal, seq, time) "
-            f"WHERE {where} AND status != 'invalid' GROUP BY axis) ON axis = axes.id "
-            "WHERE length(wavelengths_nm) > 0 ORDER BY wavelengths_nm",
-            parameters,
-        ):
-            uses[axis] = count
-        self._axis = _shared_axis([np.frombuffer(axis, "<f8") for axis, _ in uses.most_common()])
-        self.header = ["quantity", *(np.format_float_positional(nm, trim="-") for nm in self._axis)]
-
-    def of(self, result: Any) -> list[Cell]:
-        found = self._database.execute(
-            f"SELECT wavelengths_nm, scans FROM spectra JOIN axes ON axis = id WHERE {AT_KEY}",
-            [result[name] for name in ("site", "station", "journal", "seq", "time")],
-        ).fetchone()
-        blank: list[Cell] = [None] * len(self._axis)
-        if not (found and found[0] and blank):
-            return blank
-        axis = np.frombuffer(found[0], "<f8")
-        scan = np.frombuffer(found[1], "<f8", len(axis))
-        try:
-            return list(resample(axis, scan[np.newaxis], self._axis)[0].tolist())
-        except InputError:
-            return blank
+    return Table(header, rows())
 
 
-def _shared_axis(axes: list[Floats]) -> Floats:
-    if not axes:
+def lots_table(records: Records, selection: Selection) -> Table:
+    """Tabulate the revision that holds of each lot, except those that corrections left empty."""
+    sieve = Sieve()
+    lots: list[Any] = newest_lots(records, selection, sieve)
+    lots = [lot for lot in lots if lot["scans"] or lot["flagged"] or lot.get("stream")]
+    columns = _Columns(lots)
+    totals = _STREAM_TOTALS if any(lot.get("stream") for lot in lots) else ()
+    leading = ("station", "journal", "number", "time", "sample", "status", "product", "decision")
+    closing = ("scans", "flagged", "complete", "layered", "closed_by", "opened", "revision")
+    header = [
+        *leading,
+        *columns.answer_names,
+        *(f"{target}_nir_{part}" for target in columns.targets for part in _OF_A_LOT),
+        *columns.detail_names,
+        *("n_scans", *closing, *totals, "revised", "lot"),
+        *("site", "instrument", "simulated", "reasons", "local_time"),
+    ]
+
+    def rows() -> Iterator[list[Cell]]:
+        for lot in lots:
+            values = [lot["values"].get(target, {}) for target in columns.targets]
+            stream = lot.get("stream") or {}
+            yield [
+                *map(lot.get, leading),
+                *columns.answers(lot),
+                *(value.get(part) for value in values for part in _OF_A_LOT),
+                *columns.details(lot),
+                stream.get("scans", len(lot["scans"])),
+                *(_cell(lot[name]) for name in closing),
+                *map(stream.get, totals),
+                *(lot.get("revised"), lot["id"], lot["site"], lot["instrument"]["serial"]),
+                *(_cell(lot["simulated"]), "; ".join(lot["reasons"]), _local(lot["time"])),
+            ]
+        sieve.require_no_damage()
+
+    return Table(header, rows())
+
+
+class _Columns:
+    """The columns that depend on what the results or lots hold."""
+
+    def __init__(self, messages: Iterable[Any]) -> None:
+        self.fields: set[str] = set()
+        names = {field: set[str]() for field in ("values", "authenticity", "identity", "tags")}
+        for message in messages:
+            self.fields.update(message)
+            for field, found in names.items():
+                found.update(message.get(field, ()))
+        self.targets, self._checks, self._identities, self._tags = map(sorted, names.values())
+        self._optional = [name for name in _OPTIONAL if name in self.fields]
+        self.answer_names = [
+            *(f"{target}_{part}" for target in self.targets for part in _PER_TARGET),
+            *(f"{check}_{part}" for check in self._checks for part in _PER_AUTHENTICITY),
+        ]
+        self.detail_names = [
+            *(f"{target}_{part}" for target in self.targets for part in _TERMS),
+            *(f"{name}_{part}" for name in self._identities for part in _PER_IDENTITY),
+            *self._optional,
+            *(["new_harvest"] if "harvest" in self.fields else []),
+            *(f"tag_{name}" for name in self._tags),
+        ]
+
+    def answers(self, message: Any) -> list[Cell]:
+        row: list[Cell] = []
+        for target in self.targets:
+            part = message["values"].get(target, {})
+            outcome = part.get("limit", {}).get("outcome")
+            row += part.get("value"), part.get("low"), part.get("high"), outcome, part.get("model")
+        for check in self._checks:
+            row += map(message["authenticity"].get(check, {}).get, _PER_AUTHENTICITY)
+        return row
+
+    def details(self, message: Any) -> list[Cell]:
+        row: list[Cell] = []
+        for target in self.targets:
+            part = message["values"].get(target, {})
+            limit = part.get("limit", {})
+            row += part.get("unit"), part.get("moisture_basis"), limit.get("min"), limit.get("max")
+        for name in self._identities:
+            found = message.get("identity", {}).get(name, {})
+            row += (_cell(found.get(part)) for part in _PER_IDENTITY)
+        row += (_cell(message.get(name)) for name in self._optional)
+        if "harvest" in self.fields:
+            row.append(_cell(any(part.get("new_harvest") for part in message["values"].values())))
+        return row + [message.get("tags", {}).get(name) for name in self._tags]
+
+
+def _cell(value: Cell | list[Any]) -> Cell:
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return ";".join(map(str, value)) if isinstance(value, list) else value
+
+
+def _local(time: str) -> str | None:
+    try:
+        return parse_time(time).astimezone().isoformat(" ", "seconds")
+    except (ValueError, OverflowError):
+        return None
+
+
+def _absorbance(records: Records, result: Result, axis: Floats) -> list[Cell]:
+    key = key_of(result, result)
+    if spectrum := records.spectrum(key):
+        own_axis, scans = spectrum.arrays(key)
+        if len(own_axis) and len(axis):
+            with suppress(InputError):
+                return list(resample(own_axis, scans[:1], axis)[0].tolist())
+    return [None] * len(axis)
+
+
+def _shared_axis(uses: Mapping[bytes, int]) -> Floats:
+    commonest_first = sorted(filter(None, uses), key=lambda axis: (-uses[axis], axis))
+    if not (axes := [np.frombuffer(axis, "<f8", len(axis) // 8) for axis in commonest_first]):
         return np.empty(0)
     low, high = max(axis[0] for axis in axes), min(axis[-1] for axis in axes)
     if high - low < _MIN_SHARED_RANGE * max(axis[-1] - axis[0] for axis in axes):
         ranges = ", ".join(sorted({f"{axis[0]:.0f}-{axis[-1]:.0f} nm" for axis in axes}))
+        filters = ", ".join(map(option, ("station", "product", "since")))
         raise InputError(
             f"the spectra come from instruments with different ranges ({ranges}); "
-            "choose some with --station, --product, --since or --until"
+            f"choose some with {filters} or {option('until')}"
         )
     covered = (axes[0] >= low - AXIS_TOLERANCE_NM) & (axes[0] <= high + AXIS_TOLERANCE_NM)
     return np.compress(covered, axes[0])

@@ -1,13 +1,14 @@
 """Messages as they are stored: whole, with a checksum that is verified at every read."""
 
 import zlib
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import msgspec
 import numpy as np
 
 from nirmill_agent.protocol.results import Spectrum
 from nirmill_agent.protocol.wire import MessageError, Origin, Place, encode
+from nirmill_drivers.arrays import Floats
 from nirmill_drivers.errors import NirmillError
 
 
@@ -65,22 +66,29 @@ class SealedSpectrum(NamedTuple):
     scans: bytes
     checksum: int | None
 
-    def open(self, key: Key) -> Spectrum:
-        """Return the spectrum as it was sent but with NaN for null; see `Sealed.open`."""
-        try:
-            is_sound = self.checksum in (None, spectrum_checksum(self.axis, self.scans))
-            axis = np.frombuffer(self.axis, "<f8").tolist()
-            scans = np.frombuffer(self.scans, "<f8").reshape(-1, len(axis)).tolist() if axis else []
-        except (TypeError, ValueError):
-            is_sound = False
-        if not is_sound:
+    @property
+    def is_sound(self) -> bool:
+        if not (isinstance(self.axis, bytes) and isinstance(self.scans, bytes)):
+            return False
+        is_whole = len(self.axis) % 8 == 0 and len(self.scans) % (len(self.axis) or 8) == 0
+        return is_whole and self.checksum in (None, spectrum_checksum(self.axis, self.scans))
+
+    def arrays(self, key: Key) -> tuple[Floats, Floats]:
+        """Return the wavelengths, and the scans in rows, or raise `DamagedRecordError`."""
+        if not self.is_sound:
             raise DamagedRecordError(f"the spectrum of {key} fails its checksum")
-        absorbance, *repeats = scans or [[]]
-        spectrum: Any = key._asdict() | {"replayed": False, "wavelengths_nm": axis}
-        spectrum |= {"absorbance": absorbance, "repeats": repeats}
-        if not repeats:
-            del spectrum["repeats"]
-        return spectrum  # type: ignore[no-any-return]
+        axis = np.frombuffer(self.axis, "<f8")
+        if not (self.axis and self.scans):
+            return np.empty(0), np.empty((1, 0))
+        return axis, np.frombuffer(self.scans, "<f8").reshape(-1, len(axis))
+
+    def open(self, key: Key) -> Spectrum:
+        """Return the spectrum as it was sent, but with NaN for null."""
+        axis, scans = self.arrays(key)
+        absorbance, *repeats = scans.tolist()
+        spectrum = key._asdict() | {"replayed": False, "wavelengths_nm": axis.tolist()}
+        spectrum |= {"absorbance": absorbance} | ({"repeats": repeats} if repeats else {})
+        return cast(Spectrum, spectrum)
 
 
 def seal_spectrum(spectrum: Spectrum) -> SealedSpectrum:

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from nirmill_agent.protocol.events import Event
@@ -14,27 +15,65 @@ from nirmill_agent.station.journal.store import StorageError
 log = logging.getLogger(__name__)
 
 _REPEAT_S = 600.0
+# An alarm that is raised more often than this within the quiet time counts as one long fault.
+_RAISES_BEFORE_FLAPPING = 3
+_QUIET_S = 600.0
+
+
+@dataclass
+class _Flapping:
+    message: str
+    times: int = 1
+    cleared_at: float = 0.0
 
 
 class Alarms:
-    """Never raises: an event that cannot be recorded goes to ``on_unrecorded`` instead."""
+    """Never raises: an event that cannot be recorded goes to ``on_unrecorded`` instead.
+
+    ``standing`` is always the present state. The events of an alarm that comes and goes are
+    debounced: it is recorded as cleared only once it has stayed away for ten minutes.
+    """
 
     def __init__(self, journal: Journal) -> None:
         self.standing: dict[str, Alarm] = {}
         self.on_unrecorded: Callable[[Event], object] = lambda event: None
         self._journal = journal
         self._notices: dict[str, tuple[str, float]] = {}
+        self._raised_at: dict[str, list[float]] = {}
+        self._flapping: dict[str, _Flapping] = {}
 
     def set(self, code: str, message: str | None) -> None:
         """Raise an alarm or, with no message, clear it. Only a change makes an event."""
         if message is None:
-            if ended := self.standing.pop(code, None):
+            ended = self.standing.pop(code, None)
+            if ended and code in self._flapping:
+                self._flapping[code].cleared_at = time.monotonic()
+            elif ended:
                 self._record("cleared", code, f"no longer so: {ended['message']}")
         elif code in self.standing:
             self.standing[code] = {**self.standing[code], "message": encodable(message)}
         else:
             self.standing[code] = Alarm(code=code, message=encodable(message), since=timestamp())
-            self._record("alarm", code, message)
+            self._raised(code, message)
+
+    def _raised(self, code: str, message: str) -> None:
+        if code in self._flapping:
+            self._flapping[code].times += 1
+            return
+        now = time.monotonic()
+        recent = [then for then in self._raised_at.get(code, []) if now - then < _QUIET_S]
+        self._raised_at[code] = [*recent, now]
+        if len(recent) >= _RAISES_BEFORE_FLAPPING:
+            self._flapping[code] = _Flapping(message)
+            message += " (this comes and goes)"
+        self._record("alarm", code, message)
+
+    def settle(self) -> None:
+        """Record the end of each alarm that came and went, and has now stayed away."""
+        for code, fault in list(self._flapping.items()):
+            if code not in self.standing and time.monotonic() - fault.cleared_at >= _QUIET_S:
+                del self._flapping[code]
+                self._record("cleared", code, f"no longer so: {fault.message}", times=fault.times)
 
     def notice(self, code: str, message: str, **data: Any) -> None:
         """Record a happening, unless it only repeats the last one of its kind."""

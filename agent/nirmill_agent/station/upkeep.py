@@ -41,6 +41,8 @@ class Upkeep:
             (_SAVE_S, self._journal.store.restore_reserve),
             (_SAVE_S, installer.record_changes),
             (_SAVE_S, installer.drop_abandoned),
+            (_SAVE_S, self._alarms.settle),
+            (_SAVE_S, parts.disk.review),
             (_TREND_S, self._record_trend),
         ]
 

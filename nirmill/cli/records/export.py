@@ -1,16 +1,14 @@
 from datetime import datetime
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from nirmill.cli.output import print_table
-from nirmill_agent.records.export import Selection, export_table
-from nirmill_agent.records.tables import reading
+from nirmill.cli.records.source import Source, open_records
+from nirmill_agent.records.export import export_table, lots_table
+from nirmill_agent.records.source import Selection
+from nirmill_drivers.errors import InputError
 
-DataFolder = Annotated[
-    Path, typer.Argument(metavar="DIR", help="The data folder of a station or a hub.")
-]
 Only = Annotated[str | None, typer.Option(help="Take only these results.")]
 Day = Annotated[
     datetime | None, typer.Option(formats=["%Y-%m-%d"], help="A local date, itself included.")
@@ -18,10 +16,11 @@ Day = Annotated[
 
 
 def export(
-    folder: DataFolder,
+    source: Source,
     spectra: Annotated[
         bool, typer.Option("--spectra", help="Add the absorbance, for train --lab and select.")
     ] = False,
+    lots: Annotated[bool, typer.Option("--lots", help="Print lots, not single scans.")] = False,
     site: Only = None,
     station: Only = None,
     product: Only = None,
@@ -34,6 +33,11 @@ def export(
     Predictions are in columns named <target>_nir, so they never count as lab values.
     """
     days = [moment.date() if moment else None for moment in (since, until)]
-    with reading(folder) as database:
-        selection = Selection(site, station, sample, product, *days)
-        print_table(*export_table(database, selection, spectra))
+    selection = Selection(site, station, sample, product, *days)
+    if lots and spectra:
+        raise InputError("a lot has no spectrum of its own; give either --lots or --spectra")
+    with open_records(source) as records:
+        table = (
+            lots_table(records, selection) if lots else export_table(records, selection, spectra)
+        )
+        print_table(*table)

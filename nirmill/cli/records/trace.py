@@ -3,16 +3,16 @@ from typing import Annotated
 
 import typer
 
-from nirmill.cli.records.export import DataFolder
+from nirmill.cli.records.source import Source, folder_of, open_records
 from nirmill_agent.model import Model
 from nirmill_agent.protocol.wire import encode
-from nirmill_agent.records.tables import reading
-from nirmill_agent.records.trace import Tracer, trace_lines
+from nirmill_agent.records.trace import Tracer
+from nirmill_agent.records.trace_text import trace_text
 from nirmill_drivers.errors import InputError, NirmillError
 
 
 def trace(
-    folder: DataFolder,
+    source: Source,
     sample: Annotated[str, typer.Argument(metavar="SAMPLE", help="A present or former id.")],
     model: Annotated[
         list[Path] | None, typer.Option(help="A model file to recompute with; a hub keeps none.")
@@ -25,13 +25,11 @@ def trace(
 
     Exits with an error if a recomputed value differs from the recorded one.
     """
-    with reading(folder) as database:
-        traces = Tracer(database, folder, list(map(Model.load, model or []))).trace(sample)
+    models = list(map(Model.load, model or []))
+    with open_records(source) as records:
+        traces = Tracer(records, folder_of(source), models).trace(sample)
     if not traces:
-        raise InputError(f"{folder}: no result has the sample id {sample!r}; see nirmill export")
-    if as_json:
-        print(encode(traces).decode())
-    else:
-        print("\n\n".join("\n".join(trace_lines(each)) for each in traces))
+        raise InputError(f"no result there has the sample id {sample!r}; see nirmill export")
+    print(encode(traces).decode() if as_json else trace_text(traces))
     if any(again["outcome"] == "differs" for each in traces for again in each["recomputed"]):
-        raise NirmillError(f"{folder}: a recorded value does not follow from its scan and model")
+        raise NirmillError("a recorded value does not follow from its scan and model")

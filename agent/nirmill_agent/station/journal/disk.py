@@ -1,83 +1,205 @@
 """Keeps the journal within its budget, deleting only what consumers have safely stored."""
 
+import sqlite3
+from contextlib import suppress
+
 from nirmill_agent.protocol.health import Disk
+from nirmill_agent.protocol.wire import Stream, parse_time
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.config.settings import StorageConfig
-from nirmill_agent.station.journal.journal import IN_VOLUME, Journal, Volume
+from nirmill_agent.station.journal.journal import Journal, Volume
 from nirmill_agent.station.journal.receipts import Receipts
-from nirmill_agent.station.journal.store import RESERVE_BYTES
+from nirmill_agent.station.journal.recovery.salvage import ASIDE_PATTERN
+from nirmill_agent.station.journal.store import RESERVE_BYTES, StorageError
+from nirmill_agent.station.journal.tables.reading import IN_VOLUME
 
 _WARN_AT = 0.8
 _LARGEST_BATCH = 200
 _BATCHES_AT_ONCE = 10
+#: The size of a result with a scan of 228 points, until the journal holds enough to measure.
+TYPICAL_RESULT_BYTES = 3200
+_ENOUGH_TO_MEASURE = 100
+_RATE_OVER_RESULTS = 5000
+_DAY_S = 86_400
+_END_OF_TIME = "~"
 
 
 class DiskKeeper:
+    """``every_s`` is the time between scans, if the station scans by the clock."""
+
     def __init__(
-        self, journal: Journal, receipts: Receipts, alarms: Alarms, config: StorageConfig
+        self,
+        journal: Journal,
+        receipts: Receipts,
+        alarms: Alarms,
+        config: StorageConfig,
+        every_s: float | None = None,
     ) -> None:
         self.state = Disk(used_bytes=0, budget_bytes=int(config.budget_mb * 1e6), free_bytes=0)
         self._journal = journal
         self._receipts = receipts
-        self._alarms = alarms
+        self._set_alarm = alarms.set
         self._prune_unreceipted = config.prune_unreceipted
+        self._every_s = every_s
+        self._capacity_bytes = self.state["budget_bytes"]
+        with suppress(StorageError):
+            self._forecast()
 
     def make_room(self) -> bool:
         """Prune if that is needed and allowed; return whether there is room for another scan."""
-        fullness = self._measure()
+        fullness, stuck = self._measure(), False
         for _ in range(_BATCHES_AT_ONCE):
-            if fullness < 1 or not self._prune():
+            if fullness < 1 or (stuck := not self._prune()):
                 break
             fullness = self._measure()
         held, receipted = self._count()
-        stuck = fullness >= 1 and not self._oldest_prunable()
         waiting_for = " and ".join(self._receipts.consumers)
         remedy = f"let {waiting_for} store the results, or free the disk or raise storage.budget_mb"
+        if self._receipts.silent:
+            remedy += "; with no hub, storage.prune_unreceipted = true keeps a rolling history"
         is_filling = fullness * (1 - receipted / max(held, 1)) >= _WARN_AT
         outcome = "the oldest are deleted" if self._prune_unreceipted else "scanning stops"
         filling = f"results without receipts are filling the disk, and then {outcome}; {remedy}"
-        self._alarms.set("disk_filling", filling if is_filling and waiting_for else None)
-        self._alarms.set("disk_full", f"scanning has stopped: no room; {remedy}" if stuck else None)
+        self._set_alarm("disk_filling", filling if is_filling and waiting_for else None)
+        self._set_alarm("disk_full", f"scanning has stopped: no room; {remedy}" if stuck else None)
         return not stuck
+
+    def review(self) -> None:
+        """Renew the forecast in `state`, and the alarms about what the journal holds."""
+        self._forecast()
+        damage = rival = stranded = None
+        for folder in self._journal.store.folder.glob(ASIDE_PATTERN):
+            damage = (
+                "the journal was damaged, and results may be lost; check the card, "
+                f"and remove {folder} to clear this alarm"
+            )
+        for name in self._receipts.rivals:
+            rival = (
+                f"a second store sends receipts as {name}, and they are not counted; give it its "
+                "own consumer name or, if it replaces the first, start it with --take-over"
+            )
+        for volume in self._receipts.stranded():
+            stranded = (
+                f"the data folder holds results of {volume.site}/{volume.station} that have no "
+                "receipt and cannot be fetched. If that was this station, start it once under that "
+                "name, then rename it; if this is a clone, begin with an empty data folder"
+            )
+        self._set_alarm("journal_damaged", damage)
+        self._set_alarm("second_consumer", rival)
+        self._set_alarm("former_name", stranded)
+
+    def _forecast(self) -> None:
+        """Add to `state` how long the room would last if no further receipt came."""
+        self._measure()
+        held, receipted = self._count()
+        used = self.state["used_bytes"]
+        each = used / held if held >= _ENOUGH_TO_MEASURE else TYPICAL_RESULT_BYTES
+        results_left = max(0, int((self._capacity_bytes - used) / each) + receipted)
+        every_s = self._measured_interval_s() or self._every_s
+        self.state = {
+            **self.state,
+            "results_left": results_left,
+            "days_left": round(results_left * every_s / _DAY_S, 1) if every_s else None,
+            "silent_consumers": self._receipts.silent,
+            "prune_unreceipted": self._prune_unreceipted,
+        }
+
+    def _measured_interval_s(self) -> float | None:
+        volume = self._journal.current
+        first = self._journal.result_from(volume, volume.seq - _RATE_OVER_RESULTS)
+        last = self._journal.result_from(volume, volume.seq)
+        needed = _ENOUGH_TO_MEASURE if self._every_s else 1
+        if first is None or last is None or last["seq"] - first["seq"] < needed:
+            return None
+        span_s = (parse_time(last["time"]) - parse_time(first["time"])).total_seconds()
+        return span_s / (last["seq"] - first["seq"]) if span_s > 0 else None
 
     def _measure(self) -> float:
         """Return the share in use of the budget, or of the disk if that is smaller."""
         used, reusable, free = self._journal.store.usage()
         self.state = {**self.state, "used_bytes": used, "free_bytes": free}
-        capacity = used + reusable + max(0, free - RESERVE_BYTES)
-        return used / min(self.state["budget_bytes"], capacity)
+        on_disk = used + reusable + max(0, free - RESERVE_BYTES)
+        self._capacity_bytes = min(self.state["budget_bytes"], on_disk)
+        return used / self._capacity_bytes
 
     def _count(self) -> tuple[int, int]:
         held = receipted = 0
         for volume in self._journal.volumes.values():
             held += volume.seq - volume.oldest_seq + 1
-            safe_seq = min(self._receipts.safe_seq(volume.id), volume.seq)
+            safe_seq = min(self._receipts.safe(volume.id), volume.seq)
             receipted += max(0, safe_seq - volume.oldest_seq + 1)
         return held, receipted
 
-    def _oldest_prunable(self) -> tuple[Volume, int] | None:
-        """Return the oldest volume with records to spare, and the last of them."""
-        volumes = self._journal.volumes.values()
-        candidates = [(volume, self._receipts.safe_seq(volume.id)) for volume in volumes]
-        if self._prune_unreceipted:
-            candidates += [(volume, volume.seq) for volume in volumes]
-        for volume, last in candidates:
-            # The newest result stays, for `latest` and to check receipts against.
-            last = min(last, volume.seq - (volume is self._journal.current))
-            if last >= volume.oldest_seq:
-                return volume, last
-        return None
-
     def _prune(self) -> bool:
-        if not (prunable := self._oldest_prunable()):
-            return False
-        volume, last = prunable
+        """Delete one batch, receipted records first; return whether there was any to delete."""
+        volumes = self._journal.volumes.values()
+        return any(
+            step(volume, unreceipted)
+            for unreceipted in ((False, True) if self._prune_unreceipted else (False,))
+            for step in (self._prune_results, self._prune_others_alone)
+            for volume in volumes
+        )
+
+    def _prune_results(self, volume: Volume, unreceipted: bool) -> bool:
+        """Delete the oldest results, with the events and lots of their time."""
         batch = min(_LARGEST_BATCH, (volume.seq - volume.oldest_seq) // 20)
-        last = min(last, volume.oldest_seq + batch)
+        last = min(
+            volume.seq if unreceipted else self._receipts.safe(volume.id),
+            # The newest result stays, for `latest` and to check receipts against.
+            volume.seq - (volume is self._journal.current),
+            volume.oldest_seq + batch,
+        )
+        if last < volume.oldest_seq:
+            return False
+        kept = self._journal.result_from(volume, last + 1)
+        before = kept["time"] if kept else _END_OF_TIME
+        # Consumers written for 0.1.0 count no events, and vouch for them by their results.
+        counted = self._receipts.of(volume.id, "events")
+        positions = [counted.get(name, volume.events) for name in self._receipts.consumers]
+        events = volume.events if unreceipted else min(positions)
+        lots = volume.lots if unreceipted else self._receipts.safe(volume.id, "lots")
         with self._journal.store.transaction() as database:
             for table in ("results", "spectra"):
                 query = f"DELETE FROM {table} WHERE {IN_VOLUME} AND seq <= ?"
                 database.execute(query, (*volume.key, last))
             database.execute("UPDATE journals SET seq = ? WHERE journal = ?", (last, volume.id))
+            self._delete(database, volume, "events", events, before, 10 * _LARGEST_BATCH)
+            self._delete(database, volume, "lots", lots, before, 10 * _LARGEST_BATCH)
         volume.oldest_seq = last + 1
         return True
+
+    def _prune_others_alone(self, volume: Volume, unreceipted: bool) -> bool:
+        streams: tuple[Stream, ...] = ("events", "lots")
+        for stream in streams:
+            last = volume.newest(stream) if unreceipted else self._receipts.safe(volume.id, stream)
+            if last:
+                with self._journal.store.transaction() as database:
+                    if self._delete(database, volume, stream, last, _END_OF_TIME, _LARGEST_BATCH):
+                        return True
+        return False
+
+    def _delete(
+        self,
+        database: sqlite3.Connection,
+        volume: Volume,
+        stream: Stream,
+        last: int,
+        before: str,
+        at_most: int,
+    ) -> int:
+        """Delete events or lots. The newest stays, since the next number follows from it."""
+        condition = f"{IN_VOLUME} AND number <= ?"
+        parameters: list[object] = [*volume.key, min(last, volume.newest(stream) - 1)]
+        if stream == "events":
+            # Export needs the corrections, and trace the references of the results still held.
+            oldest = self._journal.result_from(volume, 1)
+            condition += (
+                " AND kind != 'correction'"
+                " AND (kind != 'reference' OR time < ? AND NOT instr(message, ?))"
+            )
+            is_open = volume is self._journal.current
+            since = oldest["time"] if oldest else "" if is_open else _END_OF_TIME
+            parameters += [since, (oldest and oldest["reference"]) or "\n"]
+        first_few = f"SELECT rowid FROM {stream} WHERE {condition} ORDER BY number LIMIT ?"
+        query = f"DELETE FROM {stream} WHERE rowid IN ({first_few}) AND time < ?"
+        return database.execute(query, (*parameters, at_most, before)).rowcount

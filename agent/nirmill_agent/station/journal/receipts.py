@@ -1,36 +1,147 @@
 """How far each consumer has stored each journal."""
 
+import time
+from collections.abc import Mapping
+
 from nirmill_agent.protocol.commands import Receipt
-from nirmill_agent.station.journal.journal import Journal
-from nirmill_agent.station.journal.lineage import check_receipt
+from nirmill_agent.protocol.health import FormerName, Holding
+from nirmill_agent.protocol.wire import Stream, parse_time
+from nirmill_agent.station.journal import lineage
+from nirmill_agent.station.journal.journal import Journal, Volume
 
 _MAX_GUESTS = 32
+# A second store under a consumer's name is taken to be gone once it has been silent for this long.
+_RIVAL_GONE_S = 60.0
+# The keys of the journal's state. Each holds numbers by consumer and journal.
+_STATE: dict[Stream, str] = {
+    "results": "receipts",
+    "events": "event_receipts",
+    "lots": "lot_receipts",
+}
 
 
 class Receipts:
-    """Any consumer's receipts set the pace; those of the configured ones allow pruning."""
+    """Any consumer's receipts set the pace. Only the configured ones have a say in the journal.
+
+    A configured name belongs to the first store that uses it, so that a second hub under the same
+    name cannot release what the first one lacks. ``rivals`` lists such names.
+    """
 
     def __init__(self, journal: Journal, consumers: list[str]) -> None:
         self.consumers = consumers
+        self.rivals: dict[str, float] = {}
         self._journal = journal
-        self._seqs: dict[str, dict[str, int]] = dict(journal.store.recall("receipts", {}))
+        recall = journal.store.recall
+        self._numbers: dict[Stream, dict[str, dict[str, int]]] = {
+            stream: dict(recall(key, {})) for stream, key in _STATE.items()
+        }
+        self._stores: dict[str, str] = dict(recall("consumer_stores", {}))
 
     def take(self, consumer: str, receipt: Receipt) -> None:
         """Believe the newest receipt, also a lower one: a consumer may have lost its store."""
-        welcome = consumer in (*self.consumers, *self._seqs) or len(self._seqs) < _MAX_GUESTS
-        if welcome and check_receipt(self._journal, receipt):
-            self._seqs[consumer] = self._seqs.get(consumer, {}) | {
-                receipt["journal"]: receipt["seq"]
-            }
+        volume = self._journal.volumes.get(receipt["journal"])
+        if volume is None:
+            return
+        is_listed = consumer in self.consumers
+        if is_listed and not self._is_owner(consumer, receipt):
+            consumer, is_listed = f"{consumer} (second)", False
+        known = self._numbers["results"]
+        if not (is_listed or consumer in known or len(known) < _MAX_GUESTS):
+            return
+        if self._fits(volume, receipt, is_listed):
+            stated = {"results": receipt["seq"], **receipt}
+            for stream, by_consumer in self._numbers.items():
+                # A number beyond the journal's tells of another history, and so of none of this.
+                if isinstance(number := stated.get(stream), int):
+                    held = number if number <= volume.newest(stream) else 0
+                    by_consumer[consumer] = by_consumer.get(consumer, {}) | {volume.id: held}
+
+    def _is_owner(self, consumer: str, receipt: Receipt) -> bool:
+        if "store" not in receipt:
+            return True
+        if receipt.get("replaces") and self._stores.get(consumer) != receipt["store"]:
+            self._stores[consumer] = receipt["store"]
+            self.rivals.pop(consumer, None)
+            for by_consumer in self._numbers.values():
+                by_consumer.pop(consumer, None)
+                by_consumer.pop(f"{consumer} (second)", None)
+        if self._stores.setdefault(consumer, receipt["store"]) != receipt["store"]:
+            self.rivals[consumer] = time.monotonic()
+            return False
+        if time.monotonic() - self.rivals.get(consumer, 0) > _RIVAL_GONE_S:
+            self.rivals.pop(consumer, None)
+        return True
+
+    def _fits(self, volume: Volume, receipt: Receipt, is_listed: bool) -> bool:
+        """Return whether the receipt is about results that this station made."""
+        journal, seq = self._journal, receipt["seq"]
+        if "time" not in receipt or seq == 0:
+            return seq <= volume.seq
+        own = journal.result_from(volume, seq)
+        own_time = own["time"] if own and own["seq"] == seq else None
+        fits = seq <= volume.seq and (not own_time or _same_moment(own_time, receipt["time"]))
+        if is_listed and volume is journal.current:
+            if not fits:
+                lineage.fork(journal, seq)
+            elif own_time:
+                lineage.confirm(journal, seq)
+        return fits
 
     def remember(self) -> None:
-        configured = {name: seqs for name, seqs in self._seqs.items() if name in self.consumers}
-        self._journal.store.remember("receipts", configured)
+        kept: dict[str, Mapping[str, object]] = {"consumer_stores": self._stores}
+        kept |= {key: self._numbers[stream] for stream, key in _STATE.items()}
+        for key, by_consumer in kept.items():
+            listed = {name: each for name, each in by_consumer.items() if name in self.consumers}
+            self._journal.store.remember(key, listed)
 
-    def of(self, journal: str) -> dict[str, int]:
+    def of(self, journal: str, stream: Stream = "results") -> dict[str, int]:
         """Return the position of each consumer that has sent a receipt for ``journal``."""
-        return {name: seqs[journal] for name, seqs in self._seqs.items() if journal in seqs}
+        by_consumer = self._numbers[stream].items()
+        return {name: numbers[journal] for name, numbers in by_consumer if journal in numbers}
 
-    def safe_seq(self, journal: str) -> int:
-        """Return the ``seq`` up to which every configured consumer holds everything."""
-        return min((self.of(journal).get(name, 0) for name in self.consumers), default=0)
+    def safe(self, journal: str, stream: Stream = "results") -> int:
+        """Return the number up to which every configured consumer holds everything."""
+        positions = self.of(journal, stream)
+        return min((positions.get(name, 0) for name in self.consumers), default=0)
+
+    @property
+    def silent(self) -> list[str]:
+        """The configured consumers that have never sent a receipt."""
+        return [name for name in self.consumers if name not in self._numbers["results"]]
+
+    def holdings(self) -> list[Holding]:
+        """Describe the journals that this station offers under its present name."""
+        inherited: dict[str, int] = self._journal.store.recall("inherited", {})
+        holdings = []
+        for volume in self._journal.volumes.values():
+            holding = Holding(
+                journal=volume.id,
+                oldest_seq=volume.oldest_seq,
+                seq=volume.seq,
+                events=volume.events,
+                lots=volume.lots,
+            )
+            if volume.origin != self._journal.origin:
+                if volume.id not in inherited:
+                    continue
+                holding["formerly"] = FormerName(**volume.origin, oldest_seq=volume.oldest_seq)
+                holding["oldest_seq"] = max(volume.oldest_seq, inherited[volume.id] + 1)
+            holdings.append(holding)
+        return holdings
+
+    def stranded(self) -> list[Volume]:
+        """Return the journals that came with a copy of another station's folder, undelivered."""
+        offered = {holding["journal"] for holding in self.holdings()}
+        return [
+            volume
+            for volume in self._journal.volumes.values()
+            if volume.id not in offered
+            and max(self.safe(volume.id), volume.oldest_seq - 1) < volume.seq
+        ]
+
+
+def _same_moment(own: str, stated: str) -> bool:
+    """A consumer's database may write a time in another zone, and cut or round its fraction."""
+    moment = parse_time(stated)
+    digits = len(f"{moment.microsecond:06}".rstrip("0"))
+    return abs((parse_time(own) - moment).total_seconds()) < max(10.0**-digits, 0.001) - 1e-7

@@ -5,30 +5,21 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from sqlite3 import connect
 from typing import Any
 
-import msgspec
-
-from nirmill_agent.protocol.wire import encode
-from nirmill_agent.records.tables import JOURNAL_FILE, open_database
-from nirmill_agent.station.journal import salvage
+from nirmill_agent.records.sealed import DamagedRecordError
+from nirmill_agent.records.source import JOURNAL_FILE
+from nirmill_agent.station.journal.recovery import salvage
+from nirmill_agent.station.journal.recovery.write_ahead_log import log_of, mended
+from nirmill_agent.station.journal.tables.migrations import format_of, open_current
+from nirmill_agent.station.journal.tables.reading import JournalRecords, connect_read_only
+from nirmill_agent.station.journal.tables.writing import add_missing_checksums, save_state
 from nirmill_drivers.errors import NirmillError
 
 # SQLite cannot even delete on a full disk, so some room is held back for that moment.
 RESERVE_BYTES = 2 << 20
 # A larger file is checked while scanning goes on.
-_CHECKED_AT_START_BYTES = 16 << 20
-
-_TABLES = """
-CREATE TABLE IF NOT EXISTS journals (
-    journal TEXT NOT NULL UNIQUE, site TEXT NOT NULL, station TEXT NOT NULL,
-    seq INTEGER NOT NULL -- the newest is this or the highest stored, whichever is more
-);
-CREATE TABLE IF NOT EXISTS state (key TEXT NOT NULL UNIQUE, value BLOB NOT NULL);
-CREATE TABLE IF NOT EXISTS taken (key TEXT NOT NULL UNIQUE);
-CREATE TABLE IF NOT EXISTS commands (id TEXT NOT NULL UNIQUE)
-"""
+_CHECKED_AT_START_BYTES = 4 << 20
 
 
 class StorageError(NirmillError):
@@ -46,6 +37,9 @@ class Store:
         self._reserve = folder / "reserve"
         self._state: dict[str, Any] = {}
         self._unsaved: set[str] = set()
+        if self._path.exists():
+            is_emptied = self._path.stat().st_size == 0
+            self.damaged = is_emptied or mended(self._path, log_of(self._path)) is not None
         try:
             self._open()
         except StorageError:
@@ -78,10 +72,8 @@ class Store:
         changes = {key: self._state[key] for key in self._unsaved} | state
         with self.reading() as database, database:
             yield database
-            database.executemany(
-                "INSERT INTO state VALUES (?1, ?2) ON CONFLICT (key) DO UPDATE SET value = ?2",
-                [(key, encode(value)) for key, value in changes.items()],
-            )
+            for key, value in changes.items():
+                save_state(database, key, value)
         self._state |= state
         self._unsaved.clear()
 
@@ -95,6 +87,12 @@ class Store:
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         with self.reading() as database:
             return database.execute(sql, parameters).fetchall()
+
+    @contextmanager
+    def records(self) -> Iterator[JournalRecords]:
+        """Yield the stored records. One that fails its checksum in the block starts a salvage."""
+        with self.reading() as database:
+            yield JournalRecords(database)
 
     def checkpoint(self) -> None:
         """Empty the write-ahead log now, so that no scan has to wait for that."""
@@ -122,10 +120,10 @@ class Store:
             self._check()
 
     def _check(self) -> None:
-        # Read-only, so that closing it never folds the log into a damaged file.
-        uri = f"{self._path.resolve().as_uri()}?mode=ro"
-        with suppress(StorageError), self._watched(), closing(connect(uri, uri=True)) as own:
+        with suppress(StorageError), self._watched(), closing(connect_read_only(self._path)) as own:
+            has_checksums = format_of(own, self._path) > 1
             self.damaged |= own.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok"
+            self.damaged |= has_checksums and any(JournalRecords(own).damaged_rows())
 
     def repair(self) -> None:
         """Replace the damaged file by what can be read of it."""
@@ -134,24 +132,32 @@ class Store:
         self._open()
 
     def _open(self) -> None:
-        if self._path.exists() and self._path.stat().st_size <= _CHECKED_AT_START_BYTES:
+        is_small = self._path.exists() and self._path.stat().st_size <= _CHECKED_AT_START_BYTES
+        if is_small and not self.damaged:
             self._check()
-        if self.damaged or salvage.was_interrupted(self.folder):
-            with self._watched():
-                self.salvaged = salvage.rebuild(self.folder, _TABLES)
-            self.damaged = False
         with self._watched():
-            self._database = open_database(self._path, _TABLES)
-            self._database.execute("PRAGMA cache_size = -256")
-            self._database.execute("PRAGMA journal_size_limit = 4194304")
-            for key, value in self._database.execute("SELECT key, value FROM state").fetchall():
-                with suppress(msgspec.DecodeError, UnicodeError, TypeError):
-                    self._state.setdefault(key, msgspec.json.decode(value))
+            if self.damaged or salvage.was_interrupted(self.folder):
+                self.salvaged = salvage.rebuild(self.folder)
+                self.damaged = False
+            self._database = open_current(self._path)
+            try:
+                self._state = JournalRecords(self._database).state() | self._state
+                # Rows without a checksum are readable, so this may wait for room on the disk.
+                with suppress(sqlite3.OperationalError), self._database:
+                    add_missing_checksums(self._database)
+            except BaseException:
+                self._database.close()
+                raise
 
     @contextmanager
     def _watched(self) -> Iterator[None]:
         try:
             yield
+        except DamagedRecordError as error:
+            self.damaged = True
+            raise StorageError(f"{self._path}: {error}") from None
+        except OSError as error:
+            raise StorageError(f"{self._path}: {error}; check the disk and its room") from None
         except sqlite3.DatabaseError as error:
             # Text that is no longer UTF-8 gives an error without a code.
             code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF

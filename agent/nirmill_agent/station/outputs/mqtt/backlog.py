@@ -10,7 +10,7 @@ from nirmill_agent.ranges import Ranges
 from nirmill_agent.station.journal.journal import Journal, Record
 from nirmill_agent.station.journal.receipts import Receipts
 
-_STREAMS: tuple[Stream, ...] = ("events", "results")
+_STREAMS: tuple[Stream, ...] = ("events", "results", "lots")
 _BURST_S = 0.1
 
 
@@ -37,7 +37,8 @@ class Backlog:
         self._interval_s = 1 / per_s
         self._due_at = 0.0
         self._cursors: defaultdict[tuple[str, Stream], _Cursor] = defaultdict(_Cursor)
-        for name, stream, known, owed in journal.store.recall("cursors", []):
+        stored = journal.store.recall("cursors", []) + journal.store.recall("lot_cursors", [])
+        for name, stream, known, owed in stored:
             self._cursors[name, stream] = _Cursor(known, Ranges(owed))
         self.catch_up()
 
@@ -56,7 +57,9 @@ class Backlog:
 
     def remember(self) -> None:
         cursors = [[*key, c.known, list(map(list, c.owed))] for key, c in self._cursors.items()]
-        self._journal.store.remember("cursors", cursors)
+        # Release 0.1.0 reads "cursors", and would send an event in place of each lot.
+        self._journal.store.remember("cursors", [row for row in cursors if row[1] != "lots"])
+        self._journal.store.remember("lot_cursors", [row for row in cursors if row[1] == "lots"])
 
     def catch_up(self) -> None:
         """Queue the records that were committed unannounced: before a kill, or for a new id."""
@@ -77,8 +80,13 @@ class Backlog:
         if refused:
             cursor.refused.add(number, number)
         else:
+            is_allowed_again = cursor.refused.first_above(number - 1) == number
             cursor.owed.remove(number, number)
             cursor.refused.remove(number, number)
+            if is_allowed_again:
+                for first, last in cursor.refused:
+                    cursor.queued.add(first, last)
+                cursor.refused = Ranges()
 
     def restart(self) -> None:
         """Begin a connection with all that is owed, except what the broker refused."""
@@ -89,9 +97,14 @@ class Backlog:
                 cursor.queued.remove(first, last)
 
     def retry_refused(self) -> None:
+        """Try only the oldest and the newest, as consumers get each allowed part of them again.
+
+        Once one of them is taken, the rest follow.
+        """
         for cursor in self._cursors.values():
-            for first, last in cursor.refused:
-                cursor.queued.add(first, last)
+            if spans := list(cursor.refused):
+                for number in (spans[0][0], spans[-1][1]):
+                    cursor.queued.add(number, number)
 
     def request(self, journal: str, stream: Stream, first: int, last: int) -> None:
         self._cursors[journal, stream].queued.add(first, last)
@@ -111,18 +124,18 @@ class Backlog:
 
     def _awaited(self) -> tuple[str, Stream, int] | None:
         for (name, stream), cursor in self._cursors.items():
-            if stream == "results" and cursor.queued:
-                for seq in self._receipts.of(name).values():
-                    number = cursor.queued.first_above(seq)
-                    if number is not None and number <= seq + RECEIPT_WINDOW:
+            if cursor.queued:
+                for receipted in self._receipts.of(name, stream).values():
+                    number = cursor.queued.first_above(receipted)
+                    if number is not None and number <= receipted + RECEIPT_WINDOW:
                         return name, stream, number
         return None
 
     def _paced(self) -> tuple[str, Stream, int] | None:
         now = time.monotonic()
         if now >= self._due_at:
-            # Events are few, and an alarm should not wait behind a long backlog.
-            for name, stream in sorted(self._cursors, key=lambda key: key[1] != "events"):
+            # Events and lots are few, and should not wait behind a long backlog of results.
+            for name, stream in sorted(self._cursors, key=lambda key: key[1] == "results"):
                 if (number := self._cursors[name, stream].queued.first_above(0)) is not None:
                     self._due_at = max(self._due_at, now - _BURST_S) + self._interval_s
                     return name, stream, number

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nirmill_agent.mqtt import Acknowledged, Connected, Link, TooLargeError
+from nirmill_agent.mqtt.manners import family
 from nirmill_agent.protocol.wire import Topic, encode
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.journal.journal import Journal, Record
@@ -20,7 +21,6 @@ _ROOM_FOR_LIVE = 3
 _MAX_IN_FLIGHT = 200
 _RETRY_REFUSED_S = 60.0
 _PACE_TICK_S = 0.02
-_STRIKES = 3
 
 
 @dataclass(eq=False)
@@ -38,7 +38,8 @@ class Publisher:
         self._alarms = alarms
         self._terms: Connected | None = None
         self._flights: dict[_Flight, None] = {}
-        self._suspects: list[object] = []
+        #: Why the broker refuses each family of topics.
+        self._refusals: dict[str, str] = {}
         self._latest_is_due = False
         self._wake = asyncio.Event()
 
@@ -46,35 +47,35 @@ class Publisher:
         self._terms = terms
         self._latest_is_due = True
         self._backlog.restart()
-        if terms.mqtt5:
-            self._backlog.retry_refused()
+        self._backlog.retry_refused()
         self.wake()
 
     def disconnected(self) -> None:
-        flights, terms = list(self._flights), self._terms
         self._flights, self._terms = {}, None
-        if flights and terms and not terms.mqtt5:
-            # Hanging up is the only way in which an MQTT 3.1.1 broker can refuse a message.
-            suspect = flights[0].record[:3]
-            self._suspects = [*self._suspects[1 - _STRIKES :], suspect]
-            if self._suspects.count(suspect) == _STRIKES:
-                self._refused(flights[0].record, "it hangs up on this message")
 
     def acknowledged(self, answer: Acknowledged) -> None:
         flight = answer.tag
-        if flight not in self._flights:
-            return
-        flight.unanswered -= 1
+        if flight in self._flights:
+            flight.unanswered -= 1
+            flight.refused |= bool(answer.refusal)
+            if flight.unanswered == 0:
+                del self._flights[flight]
+                self._backlog.answered(flight.record, flight.refused)
+            self.wake()
+        if answer.refusal or self._refusals:
+            self._review_refusals(answer)
+
+    def _review_refusals(self, answer: Acknowledged) -> None:
         if answer.refusal:
-            flight.refused = True
-            self._refused(flight.record, answer.refusal)
-        if flight.unanswered == 0:
-            del self._flights[flight]
-            if not flight.refused:
-                self._backlog.answered(flight.record, refused=False)
-                if "refused" in self._alarms.standing and not self._backlog.has_refused:
-                    self._alarms.set("refused", None)
-        self.wake()
+            self._refusals[family(answer.topic)] = answer.refusal
+        elif not isinstance(flight := answer.tag, _Flight):
+            self._refusals.pop(family(answer.topic), None)
+        elif not (flight.unanswered or self._backlog.has_refused):
+            for kind, message in flight.record.messages.items():
+                self._refusals.pop(_topic_of(kind, message), None)
+        listed = ", ".join(f"{topic} ({why})" for topic, why in self._refusals.items())
+        remedy = "records stay in the journal and are tried again; check its ACL and size limits"
+        self._alarms.set("refused", f"the broker refuses {listed}; {remedy}" if listed else None)
 
     def committed(self, record: Record) -> None:
         """Publish a record that has just reached the journal."""
@@ -83,7 +84,7 @@ class Publisher:
         if is_live:
             self._send(record)
         result = record.messages.get("result")
-        if result and result["kind"] == "sample":
+        if result and result["kind"] == "sample" and not result.get("history"):
             self._latest_is_due = not is_live
             if is_live:
                 self.announce("latest", result, retain=True)
@@ -95,7 +96,7 @@ class Publisher:
         origin = self._journal.origin
         topic = str(Topic(origin["site"], origin["station"], kind, name))
         try:
-            self._link.publish(topic, encode(message), retain=retain)
+            self._link.publish(topic, encode(message), retain=retain, tag=kind)
         except TooLargeError as error:
             self._alarms.set("too_large", str(error))
 
@@ -132,18 +133,16 @@ class Publisher:
     def _send(self, record: Record) -> None:
         flight = _Flight(record, unanswered=len(record.messages))
         self._flights[flight] = None
+        if record.stream == "results":
+            self._journal.witness.sent(record.journal, record.number)
         for kind, message in record.messages.items():
-            topic = str(Topic(message["site"], message["station"], kind))
+            topic = _topic_of(kind, message)
             try:
                 self._link.publish(topic, encode(message), tag=flight)
             except TooLargeError as error:
-                refusal = Acknowledged(flight, str(error))
+                refusal = Acknowledged(flight, str(error), topic)
                 asyncio.get_running_loop().call_soon(self.acknowledged, refusal)
 
-    def _refused(self, record: Record, refusal: str) -> None:
-        self._backlog.answered(record, refused=True)
-        self._alarms.set(
-            "refused",
-            f"the broker refuses messages ({refusal}); they stay in the journal and are tried "
-            "again; check its ACL and its size limits",
-        )
+
+def _topic_of(kind: str, message: Mapping[str, Any]) -> str:
+    return str(Topic(message["site"], message["station"], kind))

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import secrets
 from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any, Literal
@@ -35,6 +36,9 @@ class Uplink:
         self._tried = asyncio.Event()
         self._running: set[asyncio.Task[None]] = set()
         self._discovery: dict[str, bytes] = {}
+        self._run = secrets.token_hex(4)
+        #: The other processes that are online under this station's name.
+        self._twins: set[str | None] = set()
         self._link = mqtt.Link(
             settings,
             f"nirmill-{self._config.site}-{self._config.station}",
@@ -42,6 +46,8 @@ class Uplink:
             subscriptions=[
                 mqtt.Subscription(self._topic("cmd", "+"), retained=False),
                 mqtt.Subscription(self._topic("receipt", "+")),
+                # Some brokers send retained messages only to a filter without wildcards.
+                *(mqtt.Subscription(self._topic("receipt", c)) for c in parts.receipts.consumers),
                 mqtt.Subscription(self._topic("status")),
             ],
             will=mqtt.Will(self._topic("status"), encode(self._status("offline"))),
@@ -83,7 +89,7 @@ class Uplink:
         if wanted != self._discovery:
             for topic, payload in (dict.fromkeys(self._discovery, b"") | wanted).items():
                 with suppress(mqtt.TooLargeError):
-                    self._link.publish(topic, payload, retain=True)
+                    self._link.publish(topic, payload, retain=True, tag="discovery")
             self._discovery = wanted
 
     def _from_link_thread(self, event: mqtt.Event) -> None:
@@ -109,6 +115,12 @@ class Uplink:
 
     def _on_connected(self, terms: mqtt.Connected) -> None:
         log.info("connected to %s", self._link.settings.url)
+        if not terms.retains:
+            log.warning(
+                "the broker retains nothing, so displays start empty until the next message"
+            )
+        self._twins.clear()
+        self._alarms.set("twin", None)
         self._publisher.announce("status", self._status("online"), retain=True)
         self._publisher.connected(terms)
         self._alarms.set("broker", None)
@@ -127,9 +139,24 @@ class Uplink:
             self._parts.receipts.take(topic.name, decode(message.payload, Receipt))
             self._parts.backlog.catch_up()
             self._publisher.wake()
-        elif not message.retained and decode(message.payload, Status)["status"] == "offline":
-            # The will of an earlier connection, which the broker has only now found dead.
-            self._publisher.announce("status", self._status("online"), retain=True)
+        elif not message.retained:
+            self._on_status(decode(message.payload, Status))
+
+    def _on_status(self, status: Status) -> None:
+        run = status.get("run")
+        if status["status"] == "offline":
+            # From a twin, or the will of an earlier connection that has only now been found dead.
+            self._twins.discard(run)
+        elif run == self._run or run in self._twins:
+            return
+        else:
+            self._twins.add(run)
+        twin = (
+            "another station is online under this name, so commands may reach either; "
+            "give one of them its own name"
+        )
+        self._alarms.set("twin", twin if self._twins else None)
+        self._publisher.announce("status", self._status("online"), retain=True)
 
     def _start(self, job: Coroutine[Any, Any, None]) -> None:
         if len(self._running) >= _MAX_RUNNING_COMMANDS:
@@ -149,4 +176,4 @@ class Uplink:
         return str(Topic(self._config.site, self._config.station, kind, name))
 
     def _status(self, status: Literal["online", "offline"]) -> Status:
-        return Status(site=self._config.site, station=self._config.station, status=status)
+        return Status(**self._parts.journal.origin, status=status, run=self._run)

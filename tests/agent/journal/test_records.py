@@ -1,8 +1,7 @@
 """The messages, tables and export that station and hub share."""
 
 import json
-import random
-from contextlib import closing
+import subprocess
 from datetime import date, timedelta
 
 import numpy as np
@@ -13,29 +12,12 @@ from hypothesis import strategies as st
 from nirmill_agent import schemas
 from nirmill_agent.protocol.commands import Receipt
 from nirmill_agent.protocol.wire import MessageError, Topic, decode, encode
-from nirmill_agent.records.export import Selection, export_table
-from nirmill_agent.records.tables import (
-    HUB_FILE,
-    open_database,
-    reading,
-    store_event,
-    store_result,
-    store_spectrum,
-)
-from nirmill_agent.station.control.corrections import correct_sample
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import read_spectra
 from tests.support.bench_driver import AXIS_NM, absorbance_of
-from tests.support.cli import nirmill, refused
+from tests.support.cli import NIRMILL, nirmill, refused
+from tests.support.journal import correct, exported, flip, lot_draft
 from tests.support.station import add_results, open_journal
-
-STORE = {"result": store_result, "spectrum": store_spectrum, "event": store_event}
-
-
-def exported(folder, spectra=False, **selection):
-    with reading(folder) as database:
-        header, rows = export_table(database, Selection(**selection), spectra)
-        return [dict(zip(header, row, strict=True)) for row in rows]
 
 
 @pytest.mark.parametrize("name", schemas.SHAPES)
@@ -60,30 +42,6 @@ def test_junk_gives_only_our_error(payload):
 def test_a_foreign_topic_is_refused(topic):
     with pytest.raises(MessageError):
         Topic.parse(topic)
-
-
-def test_a_hub_fed_in_any_order_and_twice_exports_what_the_station_does(tmp_path):
-    sent = []
-    with open_journal(tmp_path / "station") as journal:
-        journal.subscribe(lambda record: sent.extend(record.messages.items()))
-        add_results(journal, 5)
-        for sample in ("=wrong", "right"):
-            correct_sample(journal, {"seq": 2, "sample": sample, "by": "me", "why": "typo"})
-    for seed in range(5):
-        (hub := tmp_path / f"hub{seed}").mkdir()
-        with closing(open_database(hub / HUB_FILE, "")) as database, database:
-            for kind, message in random.Random(seed).sample(sent * 2, 2 * len(sent)):
-                STORE[kind](database, json.loads(encode({**message, "replayed": seed % 2 == 0})))
-        assert exported(hub, spectra=True) == exported(tmp_path / "station", spectra=True)
-    assert [row["sample"] for row in exported(hub)][:3] == ["00001", "right", "00003"]
-
-
-def test_two_results_under_one_number_are_both_kept(tmp_path):
-    with open_journal(tmp_path) as journal:
-        add_results(journal, 1)
-        with journal.store.transaction() as database:
-            assert store_result(database, {**journal.latest(), "sample": "other"}) == "conflict"
-    assert sorted(row["sample"] for row in exported(tmp_path)) == ["00001", "other"]
 
 
 def test_order_follows_seq_when_the_clock_jumps_and_filters_apply(tmp_path):
@@ -131,3 +89,72 @@ def test_export_explains_a_folder_that_is_not_a_stations(tmp_path):
     assert "data folder" in refused("export", tmp_path)
     (tmp_path / "journal.db").write_text("not a database")
     assert "journal.db" in refused("export", tmp_path)
+
+
+def test_export_shows_the_decision_the_terms_and_which_result_holds(tmp_path):
+    limit = {"min": 11.5, "outcome": "fail"}
+    protein = {"value": 9.0, "low": 8.8, "high": 9.2, "unit": "%", "moisture_basis": 12.0}
+    values = {"protein": {**protein, "status": "ok", "model": "m", "limit": limit}}
+    identity = {"grain": {"identity": "rye", "probability": 0.9, "candidates": ["rye", "oat"]}}
+    with open_journal(tmp_path) as journal:
+        add_results(journal, 1, values=values, tags={"protein": "=1"})
+        correct(journal, 1, "T1")
+        place = {name: journal.latest()[name] for name in ("journal", "seq", "time")}
+        again = {"corrects": {**place, "by": "me", "why": "feed"}, "history": True}
+        add_results(journal, 1, sample="T1", product="feed", identity=identity, **again)
+        assert journal.latest()["seq"] == 1
+        assert [each["seq"] for each in journal.holding(journal.current, "T1")] == [2]
+    [first] = exported(tmp_path, product="wheat")
+    assert first.items() >= {
+        "sample": "T1",
+        "first_sample": "00001",
+        "decision": "fail",
+        "protein_nir_unit": "%",
+        "protein_nir_moisture_basis": 12.0,
+        "protein_nir_min": 11.5,
+        "holds": "false",
+        "replaced_by": f"{place['journal']}:2",
+        "tag_protein": "=1",
+    }.items()  # fmt: skip
+    [second] = exported(tmp_path, spectra=True)
+    assert (second["holds"], second["grain_candidates"]) == ("true", "rye;oat")
+
+
+def test_lots_export_as_the_revision_that_holds_and_trace_shows_each(tmp_path, command):
+    with open_journal(tmp_path) as journal:
+        add_results(journal, 3, sample="T1")
+        journal.add_lots([lot_draft([1, 2, 3]), lot_draft([4], "T2")])
+        revised = lot_draft([1, 2], revision=2, protein=13.0, grade="A", bin=1, revised="a typo")
+        journal.add_lots([revised, lot_draft([], "T2", revision=2)])
+        assert [lot["revision"] for lot in journal.lots_of("T1")] == [2]
+    [lot] = exported(tmp_path, lots=True)
+    assert (lot["protein_nir"], lot["scans"], lot["grade"], lot["number"]) == (13.0, "1;2", "A", 3)
+    assert exported(tmp_path, lots=True, until=date(2001, 1, 1)) == []
+    text = command("trace", tmp_path, "T1").stdout
+    assert "1, REPLACED" in text
+    assert "2, holds; a typo" in text
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "left"),
+    [
+        (b"17.57", [], 2),
+        (absorbance_of(17.57)[70].tobytes(), ["--spectra"], 2),
+        (b"14.25", ["--lots"], 0),
+        (b'"sample":"T9"', [], None),
+    ],
+    ids=["result", "spectrum", "lot", "correction"],
+)
+def test_a_flipped_bit_is_never_exported(tmp_path, text, options, left):
+    with open_journal(tmp_path) as journal:
+        for protein in (12.0, 17.57, 13.0):
+            add_results(journal, 1, protein=protein)
+        correct(journal, 1, "T9")
+        journal.add_lots([lot_draft([1], protein=14.25)])
+    flip(tmp_path / "journal.db", text)
+    done = subprocess.run([*NIRMILL, "export", tmp_path, *options], capture_output=True, text=True)
+    assert (done.returncode, "fails its checksum" in done.stderr) == (1, True)
+    assert len(done.stdout.splitlines()) == (0 if left is None else 1 + left)
+    with open_journal(tmp_path) as journal:
+        assert len(journal.volumes) == 2
+    nirmill("export", tmp_path, *options)

@@ -1,3 +1,4 @@
+import shutil
 import sqlite3
 from contextlib import closing
 
@@ -5,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nirmill_agent.station.control.corrections import correct_sample
-from nirmill_agent.station.journal import salvage
-from nirmill_agent.station.journal.lineage import check_receipt
+from nirmill_agent.station.journal.receipts import Receipts
+from nirmill_agent.station.journal.recovery import salvage
 from nirmill_agent.station.journal.store import StorageError
 from nirmill_drivers.errors import InputError
+from tests.support.journal import correct, exported, lot_draft
 from tests.support.station import add_results, open_journal
 
 
@@ -20,6 +21,12 @@ def samples(journal):
 def receipt_for(journal, seq):
     result = journal.result_from(journal.current, seq)
     return {key: result[key] for key in ("journal", "seq", "time")}
+
+
+def check_receipt(journal, receipt, consumer="hub"):
+    receipts = Receipts(journal, ["hub"])
+    receipts.take(consumer, receipt)
+    return consumer in receipts.of(receipt["journal"])
 
 
 @pytest.fixture(scope="module")
@@ -63,11 +70,11 @@ def test_a_newer_journal_is_refused_untouched(tmp_path):
 
 def test_a_full_file_changes_nothing_and_releases_the_reserve(tmp_path):
     with open_journal(tmp_path) as journal:
-        journal.store.query("PRAGMA max_page_count = 40")
+        journal.store.query("PRAGMA max_page_count = 400")
         with pytest.raises(StorageError, match="full"):
             add_results(journal, 1000)
         assert not (tmp_path / "reserve").exists()
-        journal.store.query("PRAGMA max_page_count = 1000")
+        journal.store.query("PRAGMA max_page_count = 10000")
         add_results(journal, 1)
         assert [row[1] for row in samples(journal)] == list(range(1, journal.current.seq + 1))
         assert journal.store.query("SELECT count(*) FROM spectra") == [(journal.current.seq,)]
@@ -139,7 +146,7 @@ def test_a_contradicting_receipt_moves_only_what_is_in_doubt_with_its_correction
     with open_journal(tmp_path) as journal:
         add_results(journal, 2)
         old = journal.current.id
-        correct_sample(journal, {"seq": 7, "sample": "right", "by": "me", "why": "typo"})
+        correct(journal, 7, "right")
         assert not check_receipt(journal, {"journal": old, "seq": 9})
         assert journal.current.id == old, "without a time, a receipt proves nothing"
         assert not check_receipt(journal, {**receipt_for(journal, 7), "seq": 9})
@@ -150,9 +157,93 @@ def test_a_contradicting_receipt_moves_only_what_is_in_doubt_with_its_correction
         )
 
 
-def test_a_receipt_may_write_its_time_in_another_notation(tmp_path):
+def test_a_fork_takes_whole_lots_along_as_new_revisions(tmp_path):
     with open_journal(tmp_path) as journal:
-        add_results(journal, 1, time="2027-01-02T08:15:42.310Z")
-        receipt = receipt_for(journal, 1) | {"time": "2027-01-02T09:15:42.310000+01:00"}
-        assert check_receipt(journal, receipt)
-        assert len(journal.volumes) == 1
+        add_results(journal, 3)
+        journal.add_lots([lot_draft([1, 2])])
+        assert check_receipt(journal, receipt_for(journal, 3))
+    with open_journal(tmp_path) as journal:
+        add_results(journal, 1)
+        journal.add_lots([lot_draft([3, 4], "T2")])
+        check_receipt(journal, {**receipt_for(journal, 4), "seq": 9})
+        old, new = journal.volumes
+    lots = [
+        (lot["journal"], lot["revision"], lot["scans"]) for lot in exported(tmp_path, lots=True)
+    ]
+    assert lots == [(old, 1, "1;2"), (new, 2, "1;2")]
+    assert [row["sample"] for row in exported(tmp_path) if row["journal"] == new] == [
+        "00003",
+        "00004",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("time", "fits"),
+    [
+        ("2027-01-02T09:15:42.710000+01:00", True),
+        ("2027-01-02T08:15:42Z", True),
+        ("2027-01-02T08:15:43.000Z", True),
+        ("2027-01-02T08:15:42.711Z", False),
+        ("2027-01-02T08:15:41Z", False),
+    ],
+)
+def test_only_a_listed_consumer_with_truly_another_time_forks_the_journal(tmp_path, time, fits):
+    with open_journal(tmp_path) as journal:
+        add_results(journal, 1, time="2027-01-02T08:15:42.710Z")
+        receipt = receipt_for(journal, 1) | {"time": time}
+        assert (check_receipt(journal, receipt, "guest"), len(journal.volumes)) == (fits, 1)
+        assert (check_receipt(journal, receipt), len(journal.volumes)) == (fits, 2 - fits)
+
+
+def test_a_result_its_lots_and_the_state_commit_together_and_reach_every_subscriber(tmp_path):
+    heard = []
+    with open_journal(tmp_path) as journal:
+        add_results(journal, 1)
+        result = journal.latest()
+        scan = journal.spectrum_of(result)
+        journal.subscribe(lambda record: 1 / 0)
+        journal.subscribe(lambda record: heard.append(record[1:3]))
+        with pytest.raises(KeyError):
+            journal.add_result(result, scan, ["key"], lots=[{}], open_lot="T1")
+        assert (journal.is_taken("key"), journal.store.recall("open_lot")) == (False, None)
+        journal.add_result(result, scan, [], lots=[lot_draft([1, journal.next_seq])], open_lot="T2")
+    assert heard == [("results", 2), ("lots", 1)]
+    with open_journal(tmp_path) as journal:
+        assert journal.replay_from(journal.current, "lots", 1).messages["lot"]["scans"] == [1, 2]
+        assert journal.store.recall("open_lot") == "T2"
+
+
+@pytest.fixture(scope="module")
+def killed(tmp_path_factory):
+    """The files of a journal whose 12 results are all still in the write-ahead log."""
+    folder = tmp_path_factory.mktemp("killed")
+    with open_journal(folder / "live") as journal:
+        add_results(journal, 12)
+        return shutil.copytree(folder / "live", folder / "copy", ignore=lambda *_: ["reserve"])
+
+
+@given(where=st.floats(0, 1), has_witness=st.booleans())
+def test_a_flipped_bit_in_the_log_costs_at_most_its_own_page(
+    tmp_path_factory, killed, where, has_witness
+):
+    folder = shutil.copytree(killed, tmp_path_factory.mktemp("flipped") / "data")
+    if not has_witness:
+        (folder / "position").unlink()
+    log = bytearray((folder / "journal.db-wal").read_bytes())
+    log[int(where * 0.9 * len(log))] ^= 4
+    (folder / "journal.db-wal").write_bytes(log)
+    with open_journal(folder) as journal:
+        assert len(samples(journal)) >= 11
+        assert all(sample == f"{seq:05}" for _, seq, sample in samples(journal))
+    assert len(list(folder.glob("damaged-*"))) == 1
+
+
+@given(where=st.floats(0, 1))
+def test_a_log_that_a_kill_cut_short_is_no_damage(tmp_path_factory, killed, where):
+    folder = shutil.copytree(killed, tmp_path_factory.mktemp("cut") / "data")
+    (folder / "position").unlink()
+    log = (folder / "journal.db-wal").read_bytes()
+    end = 32 + int(where * len(log))
+    (folder / "journal.db-wal").write_bytes(log[:end] + bytes(len(log[end:])))
+    with open_journal(folder):
+        assert not list(folder.glob("damaged-*"))

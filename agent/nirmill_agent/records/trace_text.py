@@ -1,0 +1,92 @@
+"""Traces in plain words, for a terminal."""
+
+from collections.abc import Iterator, Sequence
+
+from nirmill_agent.protocol.lots import Lot
+from nirmill_agent.protocol.results import Findings
+from nirmill_agent.records.trace import Trace, brief
+from nirmill_agent.results.decision import decision_of
+from nirmill_agent.results.describe import aligned, measurement_text
+
+_Facts = Iterator[tuple[str, str]]
+_SCANS_LISTED = 12
+
+
+def trace_text(traces: Sequence[Trace]) -> str:
+    """Return a paragraph for each result, and then one for each revision of their lots."""
+    lots = {(lot["id"], lot["revision"]): lot for trace in traces for lot in trace["lots"]}
+    paragraphs = [*map(_result_facts, traces)] + [
+        _lot_facts(lots[name, revision], max(n for other, n in lots if other == name))
+        for name, revision in sorted(lots, key=lambda key: (lots[key]["opened"], key))
+    ]
+    return "\n\n".join("\n".join(aligned(facts)) for facts in paragraphs)
+
+
+def _result_facts(trace: Trace) -> _Facts:
+    result, spectrum, reference = trace["result"], trace["spectrum"], trace["reference"]
+    yield "sample", f"{trace['sample']}{' (SIMULATED)' if result['simulated'] else ''}"
+    yield "result", "{site}/{station}, journal {journal}, seq {seq}".format_map(result)
+    yield "time", result["time"] + ("" if result["clock_synced"] else " (clock not synchronised)")
+    for event in trace["corrections"]:
+        yield "corrected", f"{event['time']}: {event['message']}"
+    if later := trace["replaced_by"]:
+        yield "REPLACED", "judged again; journal {journal}, seq {seq} holds".format_map(later)
+    if earlier := result.get("corrects"):
+        yield "replaces", "journal {journal}, seq {seq} ({by}: {why})".format_map(earlier)
+    yield "product", result["product"] or "none"
+    if "harvest" in result:
+        yield (
+            "harvest",
+            result["harvest"] + ("; a lab check is due" * result.get("check_due", False)),
+        )
+    yield from (("tag", f"{name} = {value}") for name, value in result.get("tags", {}).items())
+    yield "instrument", f"{result['instrument']['driver']} {result['instrument']['serial'] or ''}"
+    taken = f", {reference['time']}: {reference['message']}" if reference else ""
+    yield "reference", f"{result['reference'] or 'none from the station'}{taken}"
+    if spectrum and (axis := spectrum["wavelengths_nm"]):
+        count = len(spectrum.get("repeats", [])) or 1
+        yield "scans", f"{count}, of {len(axis)} points from {axis[0]:.6g} to {axis[-1]:.6g} nm"
+    yield from _findings_facts(result)
+    for again in trace["recomputed"]:
+        made = [again["method"], *(step.get("kind") for step in again["provenance"])]
+        how = f" ({', '.join(map(str, made))})" if again["method"] else ""
+        yield "recomputed", f"model {again['model']}{how}: {again['outcome']}; {again['detail']}"
+
+
+def _lot_facts(lot: Lot, newest_revision: int) -> _Facts:
+    standing = "holds" if lot["revision"] == newest_revision else "REPLACED by a later one"
+    yield "lot", f"{lot['sample']}{' (SIMULATED)' if lot['simulated'] else ''}, id {lot['id']}"
+    yield "revision", f"{lot['revision']}, {standing}; {lot.get('revised', '')}".rstrip("; ")
+    yield "time", f"opened {lot['opened']}; {lot['time']}: {lot['closed_by'] or 'still running'}"
+    yield "product", lot["product"]
+    yield from (("tag", f"{name} = {value}") for name, value in lot["tags"].items())
+    yield "scans", _seqs(lot["scans"]) + ("" if lot["complete"] else "; incomplete")
+    if lot["flagged"]:
+        yield "flagged", _seqs(lot["flagged"])
+    yield from _findings_facts(lot)
+
+
+def _seqs(seqs: list[int]) -> str:
+    if len(seqs) > _SCANS_LISTED:
+        return f"{len(seqs)}, from seq {seqs[0]} to {seqs[-1]}"
+    return f"seq {', '.join(map(str, seqs))}" if seqs else "none"
+
+
+def _findings_facts(findings: Findings) -> _Facts:
+    yield "status", "; ".join([findings["status"], *findings["reasons"]])
+    for target, part in findings["values"].items():
+        inputs = " and ".join(part.get("derived_from", []))
+        source = f"derived from {inputs}" if inputs else f"model {part['model']}"
+        yield target, f"{measurement_text(part)}; {source}"
+    for name, check in findings["authenticity"].items():
+        score = brief(check["score"])
+        yield name, f"{check['verdict'] or 'no verdict'}, score {score}; model {check['model']}"
+    for name, found in findings.get("identity", {}).items():
+        likeliest = f"{brief(found['identity'])}, probability {brief(found['probability'])}"
+        candidates = ", ".join(found["candidates"]) or "none"
+        yield name, f"{likeliest}; candidates {candidates}; model {found['model']}"
+    yield "decision", decision_of(findings)
+    if "grade" in findings:
+        possible = ", ".join(findings.get("possible_grades", [])) or "none"
+        place = findings.get("bin") or "none"
+        yield "grade", f"{findings['grade'] or 'none'}, bin {place}; possible: {possible}"

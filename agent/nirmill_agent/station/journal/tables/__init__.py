@@ -1,0 +1,1 @@
+"""The journal's SQLite tables: their migrations, and the way in and out of them."""

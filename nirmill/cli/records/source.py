@@ -1,0 +1,35 @@
+"""Opens whichever store a command was pointed at."""
+
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nirmill_agent.records.source import HUB_FILE, JOURNAL_FILE, Records
+from nirmill_agent.station.journal.tables.reading import reading
+from nirmill_drivers.errors import InputError
+
+Source = Annotated[
+    str,
+    typer.Argument(
+        metavar="DIR", help="The data folder of a station or a hub, or a hub's PostgreSQL URL."
+    ),
+]
+
+
+def folder_of(source: str) -> Path | None:
+    return None if "://" in source else Path(source)
+
+
+def open_records(source: str) -> AbstractContextManager[Records]:
+    if folder := folder_of(source):
+        found = [name for name in (JOURNAL_FILE, HUB_FILE) if (folder / name).is_file()]
+        if len(found) != 1:
+            raise InputError(
+                f"{folder}: expected either {JOURNAL_FILE} or {HUB_FILE} here; "
+                "give the data folder of one station or hub"
+            )
+        if found == [JOURNAL_FILE]:
+            return reading(folder / JOURNAL_FILE)
+    return reading(Path(source) / HUB_FILE)
