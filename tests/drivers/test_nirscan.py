@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from nirmill_drivers.driver import Context
-from nirmill_drivers.errors import InstrumentError
+from nirmill_drivers.errors import InputError, InstrumentError
 from nirmill_drivers.formats import read_spectra
 from nirmill_drivers.formats.vendors.nirscan.tpl import parse_configuration, parse_scan
 from nirmill_drivers.instruments import create_driver
@@ -69,11 +69,11 @@ def test_a_real_scan_passes_through_the_driver(captures, instrument):
 
 
 def test_connecting_prepares_the_instrument_without_wearing_it(instrument):
-    with nirscan(instrument, repeats=300) as driver:
+    with nirscan(instrument, repeats=255) as driver:
         assert driver.open(30).serial == "6100001"
         driver.open(30)
         driver.read("sample", 30)
-    assert (instrument.active, instrument.repeats, instrument.hibernates) == (1, 300, False)
+    assert (instrument.active, instrument.repeats, instrument.hibernates) == (1, 255, False)
     assert instrument.received.count(CHOOSE) == 1
 
 
@@ -127,6 +127,46 @@ def test_an_aborted_scan_never_serves_the_previous_spectrum(instrument, fault, m
         driver.open(30)
         with pytest.raises(InstrumentError, match=message):
             driver.read("sample", 30)
+        assert not instrument.is_lamp_on
+
+
+def test_a_scan_that_the_instrument_calls_unstable_is_rejected(instrument):
+    with nirscan(instrument) as driver:
+        driver.open(30)
+        instrument.fault = "unstable"
+        with pytest.raises(InstrumentError, match="unstable lamp"):
+            driver.read("sample", 30)
+        instrument.fault = None
+        assert len(driver.read("sample", 30).values) == 228
+
+
+def test_a_lamp_that_an_earlier_run_left_on_is_switched_off(instrument):
+    instrument.is_lamp_on = True
+    with nirscan(instrument) as driver:
+        driver.open(30)
+        assert not instrument.is_lamp_on
+
+
+def test_repeats_that_would_overflow_are_refused(nirscan_usb, monkeypatch):
+    with pytest.raises(InputError, match="255"):
+        nirscan(nirscan_usb, repeats=256)
+    monkeypatch.setattr(nirscan_usb, "stored_repeats", 300)
+    with nirscan(nirscan_usb) as driver, pytest.raises(InstrumentError, match="at most 255"):
+        driver.open(30)
+
+
+def test_a_scan_may_have_too_few_points_for_a_dark_reading(nirscan_usb):
+    nirscan_usb.stored["Column 1"] = [(COLUMN, 6, 900, 1700, 12, 0)]
+    with nirscan(nirscan_usb) as driver:
+        driver.open(30)
+        reading = driver.read("sample", 30)
+    assert len(reading.wavelengths_nm) == 12
+    assert (reading.values > 0).all()
+
+
+def test_the_emulator_answers_the_status_requests_of_other_clients(nirscan_usb):
+    assert nirscan_usb.handle(bytes.fromhex("c0 00 02 00 0f 03"), 512) == (0, b"\1")
+    assert nirscan_usb.handle(bytes.fromhex("c0 00 02 00 03 04"), 512) == (0, b"\1\0\0\0")
 
 
 def test_busy_is_waited_out_but_not_for_ever(instrument):

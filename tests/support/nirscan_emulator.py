@@ -1,7 +1,7 @@
 """A NIRscan at the level of bytes, written from the protocol's description, not from the driver.
 
 Its spectra are invented. Set ``reflectance`` to change the sample and ``fault`` to spoil what
-follows: "half", "corrupt", "stale", "silence", "unplug", "abort" or "silent abort".
+follows: "half", "corrupt", "stale", "silence", "unplug", "abort", "silent abort" or "unstable".
 """
 
 import struct
@@ -28,9 +28,9 @@ def image(shape, lengths, values):
     return b"tpl\0" + struct.pack("<I", 8 + len(body)) + body
 
 
-def configuration(name, sections):
+def configuration(name, sections, repeats=6):
     """Sections are (kind, width, start nm, end nm, points, exposure code)."""
-    head = struct.pack("<BH8s40sHB", 2, 0, b"", name.encode() + b"\0junk", 6, len(sections))
+    head = struct.pack("<BH8s40sHB", 2, 0, b"", name.encode() + b"\0junk", repeats, len(sections))
     packed = b"".join(struct.pack("<BBHHHH", *section) for section in sections)
     return image("S(cvc#c#vc)", [8, 40], head) + image("S(ccvvvv)#", [5], packed.ljust(50, b"\xee"))
 
@@ -59,7 +59,7 @@ class Firmware:
             "Hadamard 1": [(HADAMARD, 6, 900, 1700, 228, 0)],
             "Column 1": [(COLUMN, 6, 900, 1700, 228, 0)],
         }
-        self.active = 0
+        self.active, self.stored_repeats = 0, 6
         self.reflectance = 1.0
         self.fault = None
         self.busy_replies = 0
@@ -69,6 +69,7 @@ class Firmware:
 
     def restart(self):
         self.hibernates, self.gain_mode, self.repeats = True, None, None
+        self.is_lamp_on = False
         self.scans = self._errors = self._polls_left = 0
         self._last_scan = self._file = b""
 
@@ -101,12 +102,15 @@ class Firmware:
             (2, 0x23): lambda: bytes([self.active]),
             (2, 0x33): lambda: b"6100001\0",
             (2, 0x37): lambda: struct.pack("<I", 100),
+            (4, 0x03): lambda: struct.pack("<I", 1 if self._is_finished()[0] else 3),
             (4, 0x04): lambda: struct.pack("<I", self._errors) + bytes(16),
             **({(3, 0xFE): lambda: b"F.B.C.A\0"} if self.innospectra else {}),
+            **({} if self.innospectra else {(3, 0x0F): lambda: bytes([self.hibernates])}),
         }
 
     def _writes(self):
         return {
+            (1, 0x05): lambda projector, lamp: setattr(self, "is_lamp_on", projector and lamp),
             (2, 0x18): self._start,
             (2, 0x24): lambda index: vars(self).update(active=index, repeats=None),
             (2, 0x25): lambda automatic: None,
@@ -121,14 +125,16 @@ class Firmware:
         }
 
     def _configuration(self, index):
-        data = configuration(*list(self.stored.items())[index])
+        data = configuration(*list(self.stored.items())[index], self.stored_repeats)
         return struct.pack("<I", len(data)) + data
 
     def _start(self, store):
         self._polls_left = 1
         if self.fault in ("abort", "silent abort"):
             self._errors = int(self.fault == "abort")
+            self.is_lamp_on = True
             return
+        self._errors |= 0x1000 * (self.fault == "unstable")
         self.scans += 1
         sections = list(self.stored.values())[self.active]
         across = np.linspace(-1, 1, sum(section[4] for section in sections))

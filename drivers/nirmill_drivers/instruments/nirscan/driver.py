@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 from nirmill_drivers.driver import Context, Driver, Identity, Reading, Subject
 from nirmill_drivers.errors import InstrumentError
+from nirmill_drivers.formats.vendors.nirscan.status import faults_in
 from nirmill_drivers.formats.vendors.nirscan.tpl import (
     Configuration,
     Scan,
@@ -23,15 +24,9 @@ from nirmill_drivers.ports.deadline import Deadline
 
 _LAST_SCAN_FILE = 0
 _POLL_S = 0.05
-# The other bits (SD card, Bluetooth, UART, climate sensors) leave a scan sound.
-_FAULTS = {
-    0x001: "scan",
-    0x002: "ADC",
-    0x020: "spectrum library",
-    0x040: "hardware",
-    0x200: "battery",
-    0x400: "memory",
-}
+_LAMP_OFF_S = 1.0
+# The firmware sums the repeats in 32 bits, and each reading takes up to 23.
+_MOST_REPEATS = 255
 _TEMPERATURE_FAULT, _HUMIDITY_FAULT = 0x080, 0x100
 
 
@@ -39,7 +34,7 @@ _TEMPERATURE_FAULT, _HUMIDITY_FAULT = 0x080, 0x100
 class Options:
     port: str | None = None
     configuration: str | None = None
-    repeats: Annotated[int, Between(1, 65535)] | None = None
+    repeats: Annotated[int, Between(1, _MOST_REPEATS)] | None = None
     gain: Literal["auto", 1, 2, 4, 8, 16, 32, 64] = "auto"
 
 
@@ -50,6 +45,7 @@ class NirscanDriver(Driver):
         self._configuration = Configuration("", 0, ())
         self._counter: int | None = None
         self._must_choose = False
+        self._lamp_may_be_on = False
 
     def open(self, timeout_s: float) -> Identity:
         self.close()
@@ -60,8 +56,15 @@ class NirscanDriver(Driver):
         # Else it powers down after five idle minutes. It forgets this at each restart.
         link.offer(Command.SET_HIBERNATION, deadline, b"\0")
         _wait_until_idle(link, deadline)
+        # An earlier run may have been killed during a scan that then failed.
+        self._switch_lamp_off(link, deadline)
         self._configuration = self._choose_configuration(link, deadline)
         repeats = self._options.repeats or self._configuration.repeats
+        if repeats > _MOST_REPEATS:
+            raise InstrumentError(
+                f"the configuration {self._configuration.name!r} has {repeats} repeats, whose sum "
+                f"can overflow in the NIRscan; set instrument.repeats to at most {_MOST_REPEATS}"
+            )
         link.ask(Command.SET_REPEATS, deadline, struct.pack("<H", repeats))
         link.ask(Command.SET_GAIN, deadline, self._gain_mode(link, firmware, deadline))
         link.offer(Command.SET_AUTOMATIC_LAMP, deadline, b"\1")
@@ -91,25 +94,45 @@ class NirscanDriver(Driver):
                 f"a scan takes {estimate_s:.0f} s, but only {timeout_s:g} s are allowed; "
                 "lower instrument.repeats, or raise scan.timeout_s"
             )
-        link.ask_once(Command.START_SCAN, deadline, b"\0")
-        deadline.sleep(_POLL_S, "the NIRscan's scan")
-        _wait_until_idle(link, deadline.within(estimate_s + 5))
-        # An aborted scan also reports that it has finished, and serves the previous spectrum.
-        errors = link.number(Command.ERROR_STATUS, deadline, "<I")
-        if faults := [name for bit, name in _FAULTS.items() if errors & bit]:
-            raise InstrumentError(
-                f"the NIRscan aborted the scan ({', '.join(faults)} fault); "
-                "check its power supply and lamp"
-            )
         try:
-            return self._reading(parse_scan(link.read_file(_LAST_SCAN_FILE, deadline)), errors)
-        except TplError as error:
+            errors = self._scan(link, deadline.within(estimate_s + 5))
+            reading = self._reading(parse_scan(link.read_file(_LAST_SCAN_FILE, deadline)), errors)
+        except (InstrumentError, TplError) as error:
+            # The firmware leaves the lamp on after a failed scan, and it would heat the sample.
+            with suppress(InstrumentError):
+                self._switch_lamp_off(link, deadline.within(_LAMP_OFF_S))
+            if isinstance(error, InstrumentError):
+                raise
             raise InstrumentError(str(error)) from None
+        self._lamp_may_be_on = False
+        return reading
 
     def close(self) -> None:
         if self._link is not None:
+            if self._lamp_may_be_on:
+                with suppress(InstrumentError):
+                    self._switch_lamp_off(self._link, Deadline(_LAMP_OFF_S))
             self._link.close()
         self._link = None
+
+    def _scan(self, link: Link, deadline: Deadline) -> int:
+        """Scan, and return the error status if it leaves the scan sound."""
+        self._lamp_may_be_on = True
+        link.ask_once(Command.START_SCAN, deadline, b"\0")
+        deadline.sleep(_POLL_S, "the NIRscan's scan")
+        _wait_until_idle(link, deadline)
+        # An aborted scan also reports that it has finished, and serves the previous spectrum.
+        errors = link.number(Command.ERROR_STATUS, deadline, "<I")
+        if faults := faults_in(errors):
+            raise InstrumentError(
+                f"the NIRscan aborted or rejected the scan ({faults}); "
+                "check its power supply and lamp, and scan again"
+            )
+        return errors
+
+    def _switch_lamp_off(self, link: Link, deadline: Deadline) -> None:
+        link.offer(Command.SET_PROJECTOR_AND_LAMP, deadline, b"\0\0")
+        self._lamp_may_be_on = False
 
     def _reading(self, scan: Scan, errors: int) -> Reading:
         header = scan.header

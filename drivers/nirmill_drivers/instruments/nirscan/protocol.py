@@ -32,6 +32,7 @@ class Command(Enum):
 
     OPEN_FILE = (_READ, 0x00, 0x2D)
     NEXT_CHUNK = (_READ, 0x00, 0x2E)
+    SET_PROJECTOR_AND_LAMP = (_WRITE, 0x01, 0x05)
     VERSIONS = (_READ, 0x02, 0x16)
     START_SCAN = (_WRITE, 0x02, 0x18)
     IS_FINISHED = (_READ, 0x02, 0x19)

@@ -14,7 +14,6 @@ from nirmill_drivers.spectra import Quantity
 _QUANTITY_KEYS = re.compile(r"quantity|yunits?|yaxis(units?)?|ordinate|datatype|dataformat")
 _MODE_KEYS = re.compile(r".*mode|measurement(type)?|spectrumtype|type|units?")
 _UNIT_KEYS = re.compile(r"xunits?|xaxis(units?)?|axis(units?)?|abscissa")
-_COLUMN_OF_KEY = {"serialnumber": "instrument", "datadatetime": "time"}
 _INSTRUMENT_NAMES = re.compile(
     r"(instrument|device|spectrometer)(serial|serialnumber|serialno|sn|id|name)?"
 )
@@ -41,8 +40,8 @@ def with_statements(sheet: Sheet, block: Block, above: Sequence[Row], header_tex
             mention = mention or _clue(quantity_named(value), f"its line '{name}'")
         elif _UNIT_KEYS.fullmatch(reduced):
             header_text += f" {value}"
-        elif reduced in _COLUMN_OF_KEY:
-            columns.setdefault(_COLUMN_OF_KEY[reduced], [value] * len(block.samples))
+        elif reduced == "serialnumber":
+            columns.setdefault("instrument", [value] * len(block.samples))
         elif reduced == "errorstatus":
             status = value
     if "raman" in header_text.casefold():

@@ -4,9 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-#: The bit of the error status by which InnoSpectra firmware rejects a scan.
-UNSTABLE_SCAN = 0x1000
-UNSTABLE = "an unstable lamp, peak, ADC, gain or repeats"
+from nirmill_drivers.formats.vendors.nirscan.status import faults_in
 
 _FLAGGED_NAME = "_error_detected"
 _COPY_MARK = re.compile(r"_(a|r|i|combined)(?=_|$)")
@@ -18,8 +16,8 @@ _PREFERENCE = (".csv", "a.csv", "r.csv", "a.jdx", "r.jdx", ".dat", "i.csv", "i.j
 def fault_of(path: Path, error_status: str = "") -> str:
     """Return why the instrument rejected the scan in this file, if it did."""
     status = int(error_status, 16) if re.fullmatch(r"0x[\dA-Fa-f]{1,16}", error_status) else 0
-    if status & UNSTABLE_SCAN:
-        return f"the instrument flagged it with error status {error_status} ({UNSTABLE})"
+    if faults := faults_in(status):
+        return f"the instrument flagged it with error status {error_status} ({faults})"
     if _FLAGGED_NAME in path.name.casefold():
         return "the instrument flagged it, as Error_Detected in its name shows"
     return ""

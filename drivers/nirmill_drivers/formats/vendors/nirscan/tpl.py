@@ -92,9 +92,9 @@ class Scan:
         is_dark[header.first_dark :: header.dark_period or len(is_dark) + 1] = True
         if not header.gain or (~is_dark).sum() != sum(section.points for section in sections):
             raise _damaged("its readings do not fit its configuration")
-        if not is_dark.any():
-            raise _damaged("it has no dark readings")
-        intensities = self.readings[~is_dark] - np.trunc(self.readings[is_dark].mean())
+        # A scan that ends before the first dark reading has none, and keeps its dark level.
+        dark = np.trunc(self.readings[is_dark].mean()) if is_dark.any() else 0
+        intensities = self.readings[~is_dark] - dark
         wavelengths_nm = np.concatenate([self._wavelengths_nm(section) for section in sections])
         # Sections may meet or overlap, and so measure one wavelength twice.
         axis, place, repeats = np.unique(wavelengths_nm, return_inverse=True, return_counts=True)
