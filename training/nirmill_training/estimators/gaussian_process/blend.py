@@ -30,6 +30,9 @@ _MEMBERS = (
     Member(("wd1:9,snv",)),
     Member(("d2:17",)),
 )
+# Derivatives say little on a sensor with a few broad channels, so there these join in.
+_FEW_CHANNELS = 50
+_UNFILTERED = (Member(("raw",)), Member(("snv",)))
 # Interval weights were tuned on the left-out rows too, which flatters by about this many samples.
 _TUNING_COST = 15
 # A member with a smaller share is dropped, which saves time in training and on the station.
@@ -39,7 +42,7 @@ _LEAST_SHARE = 0.02
 def default_members(n_channels: int) -> list[Member]:
     return [
         replace(member, recipes=tuple(fitting_windows(text, n_channels) for text in member.recipes))
-        for member in _MEMBERS
+        for member in _MEMBERS + (_UNFILTERED if n_channels < _FEW_CHANNELS else ())
     ]
 
 
