@@ -8,7 +8,16 @@ import pytest
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import read_spectra, read_table
 from tests.support.nirscan_emulator import COLUMN, HADAMARD, scan_file
-from tests.support.spectra_files import jcamp, opus, spa, spc, write_xlsx
+from tests.support.spectra_files import (
+    isiscan,
+    jcamp,
+    opus,
+    proximate,
+    spa,
+    spc,
+    winisi,
+    write_xlsx,
+)
 
 SCAN = [0.25, 0.5, 0.5, 0.5, 0.75, 1.0, 1.25, 0.125]
 SECTIONS = [(COLUMN, 6, 900, 1700, 32, 0)]
@@ -101,12 +110,18 @@ def damaged(data, rng):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("kind", ["opus", "spa", "spc", "jcamp linked", "dat", "csv", "xlsx"])
+@pytest.mark.parametrize(
+    "kind",
+    ["opus", "spa", "spc", "jcamp linked", "dat", "csv", "xlsx", "winisi", "isiscan", "proximate"],
+)
 def test_damaged_files_raise_only_our_own_error(read, tmp_path, kind):
     table = [["sample", "fat", *range(1100, 1108)], ["a", 1.5, *SCAN], ["b", "n.d.", *SCAN]]
     sound = {
         **FILES,
         "dat": DAT,
+        "isiscan": isiscan({"bag 7": [*SCAN, 12.5]}),
+        "proximate": proximate(("bag 7", 12.5, 0, 7, "0;10;994", SCAN)),
+        "winisi": winisi({"a": SCAN, "b": SCAN}, lab={"fat": [1, 2]}),
         "csv": "\n".join(",".join(map(str, row)) for row in zip(*table, strict=True)).encode(),
         "xlsx": write_xlsx(tmp_path / "book.xlsx", data=table).read_bytes(),
     }[kind]

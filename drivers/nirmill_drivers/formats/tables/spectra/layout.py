@@ -60,8 +60,9 @@ def _runs_down(header: Layout, column: Layout) -> bool:
     if not down.is_counter:
         return could_be_ids
     # Some instruments step by one nm, but they leave no gaps.
-    has_gaps = across.is_counter and len(across.values) >= 8 and not across.is_regular
-    return has_gaps or (could_be_ids and across.is_named_like_ids)
+    if across.is_counter and len(across.values) >= LEAST_SURE_POINTS and not across.is_regular:
+        return True
+    return could_be_ids and (across.is_named_like_ids or _roughness(header, column) > 2)
 
 
 def _runs_down_with_channels(header: Layout, column: Layout, corner: str) -> bool:
