@@ -5,8 +5,9 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.spectra import AxisUnit, Quantity
@@ -24,12 +25,29 @@ class Context:
     is_taken : whether the journal already holds the reading with this ``key``
     usual_quantity, usual_unit : how the models' training files were written; for files that
         do not say
+    needed_nm : the first and last wavelength that any of the models needs
     """
 
     base_dir: Path = Path()
     is_taken: Callable[[str], bool] = lambda key: False
     usual_quantity: Quantity | None = None
     usual_unit: AxisUnit | None = None
+    needed_nm: tuple[float, float] | None = None
+
+
+class Span(NamedTuple):
+    """Something happened between these times of `time.monotonic`. ``earliest`` may be -inf."""
+
+    earliest: float
+    latest: float
+
+
+class Look(NamedTuple):
+    """What a driver saw at the `time.monotonic` ``at``. ``trouble`` becomes a standing alarm."""
+
+    at: float
+    has_scans: bool
+    trouble: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,8 +82,12 @@ class Reading:
     simulated : set where only the reading can tell (files)
     key : stored in the same transaction as the result, for sources that must give it only once
     batch_key : stored likewise; marks the last scan of a file, which then needs no second look
-    found_at : the `time.monotonic` at which a scan that was made elsewhere first showed
     diagnostics : such as ``temperature_c`` and ``lamp_level``
+    made, time : when a scan that was made elsewhere can have been made, and the best estimate
+    product, tags, columns : what a file says of the scan; ``columns`` has all its other cells
+    is_named : false if ``sample`` is only the name of a file
+    is_last : false if later scans wait behind this one
+    doubts : reasons that allow a value, but no pass
     """
 
     wavelengths_nm: Floats
@@ -76,8 +98,15 @@ class Reading:
     saturated: bool = False
     key: str | None = None
     batch_key: str | None = None
-    found_at: float | None = None
     diagnostics: Mapping[str, float] = field(default_factory=dict)
+    made: Span | None = None
+    time: datetime | None = None
+    product: str | None = None
+    tags: Mapping[str, str] = field(default_factory=dict)
+    columns: Mapping[str, str] = field(default_factory=dict)
+    is_named: bool = True
+    is_last: bool = True
+    doubts: tuple[str, ...] = ()
 
 
 class Driver(ABC):
@@ -90,6 +119,8 @@ class Driver(ABC):
 
     #: Whether the scans are recordings, so that there is no window to watch or repack.
     recorded: ClassVar[bool] = False
+    #: Whether another program makes the scans, so that the station must `look` for them.
+    watches: ClassVar[bool] = False
 
     @abstractmethod
     def __init__(self, options: Mapping[str, Any], context: Context) -> None: ...
@@ -101,6 +132,10 @@ class Driver(ABC):
     @abstractmethod
     def read(self, subject: Subject, timeout_s: float) -> Reading | None:
         """Take a fresh scan, or return None if the source has nothing new."""
+
+    def look(self, timeout_s: float) -> Look:
+        """Note which scans exist by now. Called often, and before each id or product is entered."""
+        raise NotImplementedError
 
     def committed(self, reading: Reading) -> None:  # noqa: B027
         """Hear that the result of ``reading`` is safely in the journal."""

@@ -111,6 +111,8 @@ def _wanted(info: inspect.Type, value: object) -> str:
     """Say what belongs in place of ``value``."""
     if isinstance(info, inspect.VarTupleType) and isinstance(value, list):
         return f"a list of which each is {_wanted(info.item_type, value)}"
+    if isinstance(info, inspect.UnionType):
+        return " or ".join(_KINDS.get(type(each), "a table") for each in info.types)
     wanted = _KINDS.get(type(info), "a table")
     if isinstance(info, inspect.LiteralType):
         words_first = sorted(info.values, key=lambda choice: not isinstance(choice, str))

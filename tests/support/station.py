@@ -2,6 +2,7 @@
 
 import json
 import os
+import sqlite3
 import subprocess
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
@@ -166,6 +167,12 @@ class Station(Daemon):
     def wait_for(self, condition, what="the station's state"):
         """Return the health once it satisfies the condition."""
         return wait_until(lambda: condition(health := self.health()) and health, what)
+
+    def messages(self, table="results"):
+        """Return the journal's results, events or lots as they were published, oldest first."""
+        with closing(sqlite3.connect(self.data / "journal.db")) as database:
+            stored = database.execute(f"SELECT message FROM {table} ORDER BY rowid").fetchall()
+        return [json.loads(message) for (message,) in stored]
 
     def export(self, *options):
         return rows(nirmill("export", self.data, *options))

@@ -36,7 +36,7 @@ def test_references_are_needed_survive_a_restart_and_belong_to_one_setup(new_sta
     station = new_station().on_bench(window=12).start()
     result = station.scan()
     assert (result["status"], protein(result)["value"]) == ("invalid", None)
-    assert "nirmill reference --dark" in station.alarms()["reference"]
+    assert "take the dark reference" in station.alarms()["reference"]
     assert "dark reference first" in refused("reference", station.file)
     nirmill("reference", station.on_bench().file, "--dark")
     assert "100%" in nirmill("reference", station.file).stdout
@@ -83,7 +83,7 @@ def test_an_implausible_white_is_refused_and_the_lamp_is_trended(station):
     for lamp in (0.92, 0.85, 0.78):
         station.on_bench(lamp=lamp).ask("reference")
     assert station.health()["instrument"]["lamp_level"] == pytest.approx(0.78)
-    assert "--new-lamp" in station.alarms()["lamp"]
+    assert "a new lamp" in station.alarms()["lamp"]
     nirmill("reference", station.on_bench(lamp=1.1).file, "--new-lamp")
     assert (station.health()["instrument"]["lamp_level"], station.alarms()) == (1, {})
 

@@ -31,8 +31,3 @@ class ModelFiles:
 
 def sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
-
-
-def outputs_of(model: Model) -> list[str]:
-    """Return the names under which a model's answers appear in a result."""
-    return model.outputs

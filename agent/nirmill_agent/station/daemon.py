@@ -12,9 +12,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from nirmill_agent.protocol.wire import Origin
-from nirmill_agent.station.acquisition.barcode import read_barcodes
 from nirmill_agent.station.acquisition.instrument import GRACE_S
+from nirmill_agent.station.acquisition.labels.barcode import read_barcodes
 from nirmill_agent.station.analysis.catalog import Catalog, require_fit
+from nirmill_agent.station.analysis.rule_changes import record_rule_changes
 from nirmill_agent.station.config.settings import StationConfig, load_config
 from nirmill_agent.station.control.commands import Commands
 from nirmill_agent.station.control.installer import Installer
@@ -101,11 +102,13 @@ async def _serve(parts: Parts, listener: socket.socket) -> None:
                 tasks.create_task(uplink.run())
                 await uplink.first_contact()
             installer.record_changes()
+            record_rule_changes(config, parts.journal)
             tasks.create_task(parts.pipeline.run(watchdog.note_progress))
             tasks.create_task(serve(listener, commands))
             tasks.create_task(upkeep.run())
             if config.barcode:
-                tasks.create_task(read_barcodes(config.barcode, parts.labels, parts.alarms))
+                enter = parts.pipeline.label
+                tasks.create_task(read_barcodes(config.barcode, parts.labels, enter, parts.alarms))
             log.info("%s/%s is running, in journal %s", *parts.journal.current.key)
             notify("READY=1")
     finally:

@@ -8,21 +8,24 @@ import asyncio
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from nirmill_agent.codes import CHECK_CELL_ID
 from nirmill_agent.protocol.results import Result
 from nirmill_agent.protocol.wire import encodable, timestamp
 from nirmill_agent.results.decision import decide
 from nirmill_agent.station import clock
-from nirmill_agent.station.acquisition.labels import CHECK_CELL_ID, Labels
+from nirmill_agent.station.acquisition.labels import Labels, Request
 from nirmill_agent.station.acquisition.optics import Optics
 from nirmill_agent.station.acquisition.sample import Sample
 from nirmill_agent.station.acquisition.sampler import Sampler
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.analysis.catalog import Catalog
 from nirmill_agent.station.analysis.check_cell import CheckChart
-from nirmill_agent.station.analysis.predict import misfit, predict
+from nirmill_agent.station.analysis.identify import Recognition, identify
+from nirmill_agent.station.analysis.lab_checks import LabChecks
+from nirmill_agent.station.analysis.predict import findings_of, misfit, predict
 from nirmill_agent.station.config.settings import StationConfig
 from nirmill_agent.station.journal.disk import DiskKeeper
 from nirmill_agent.station.journal.journal import Journal
@@ -34,6 +37,8 @@ log = logging.getLogger(__name__)
 
 _LONGEST_SLEEP_S = 0.5
 _RECONNECT_POLL_S = 0.1
+# How long an operator waits for a look at a slow share.
+_LOOK_S = 2.0
 
 
 class Recorded(NamedTuple):
@@ -61,6 +66,9 @@ class Pipeline:
     #: A sample and its result, which the journal has not been able to take yet.
     _uncommitted: tuple[Sample, dict[str, Any]] | None = None
 
+    def __post_init__(self) -> None:
+        self.checks = LabChecks(self.config, self.catalog, self.alarms)
+
     async def run(self, note_progress: Callable[[], object]) -> None:
         """Scan whenever the trigger says so."""
         while True:
@@ -69,15 +77,20 @@ class Pipeline:
             note_progress()
             await asyncio.sleep(min(pause_s, _LONGEST_SLEEP_S))
 
-    async def scan(self, product: str | None, sample_id: str | None) -> Recorded:
+    async def scan(self, request: Request) -> Recorded:
         """Scan now."""
         async with self._turn:
-            if product is not None:
-                self.labels.select(product)
+            self.labels.announce(request, await self.optics.instrument.look())
             await self._get_ready()
-            if sample := await self.sampler.take(sample_id):
-                return await self._commit(sample, self._analyse(sample))
-        raise InputError("the instrument has no new scan to give")
+            async for sample in self.sampler.take(request):
+                recorded = await self._commit(sample, self._analyse(sample))
+            return recorded
+
+    async def label(self, request: Request) -> None:
+        """Enter a product or an id. Looking first proves which files came before it."""
+        looking = asyncio.ensure_future(self.optics.instrument.look())
+        await asyncio.wait([looking], timeout=_LOOK_S)
+        self.labels.enter(request, looking.result() if looking.done() else None)
 
     async def take_reference(self, subject: Subject, new_lamp: bool) -> str:
         async with self._turn:
@@ -89,6 +102,8 @@ class Pipeline:
 
     async def _round(self) -> float:
         """Do what is due, and return how long to wait."""
+        self.labels.review()
+        self.checks.review()
         if self.optics.instrument.is_resting:
             return _RECONNECT_POLL_S
         try:
@@ -115,20 +130,36 @@ class Pipeline:
         if "disk_full" in self.alarms.standing:
             raise StorageError(self.alarms.standing["disk_full"]["message"])
         await self.optics.prepare()
-        self.labels.require_product()
+        # A watched file may name its own product.
+        if not self.optics.instrument.watches:
+            self.labels.require_product()
 
     def _analyse(self, sample: Sample) -> dict[str, Any]:
         """Return the result, not yet numbered. Nothing is awaited, so no model changes midway."""
-        scans, product = sample.scans, sample.product
-        is_check = sample.id == CHECK_CELL_ID
-        models = self.catalog.models(product)
-        findings = predict(scans, models)
-        rules = self.config.products[product]
-        findings = decide(findings, {}) if is_check else rules.apply(findings)
-        misfits = (misfit(model, scans) for model in models)
-        self.alarms.set("model_misfit", next(filter(None, misfits), None))
+        scans, is_check = sample.scans, sample.id == CHECK_CELL_ID
+        recognition = (
+            Recognition(sample.product)
+            if is_check
+            else identify(scans, sample.product, self.catalog)
+        )
+        product = recognition.product
+        if recognition.doubt:
+            scans = replace(scans, doubts=[recognition.doubt, *scans.doubts])
+        harvest = self.checks.harvest_of(sample, product)
+        models = self.catalog.models(product) if product else []
+        answers = predict(scans, models, harvest)
+        findings = findings_of(scans, [*answers, *recognition.answers])
+        if product is None or is_check:
+            decide(findings)
+        else:
+            self.config.products[product].apply(findings)
+            if not (scans.faults or scans.doubts or sample.is_history):
+                self.checks.add(sample, product, harvest, answers)
+        self.alarms.set(
+            "model_misfit", next(filter(None, (misfit(it, scans) for it in models)), None)
+        )
         return {
-            "time": timestamp(),
+            "time": timestamp(sample.time),
             "clock_synced": clock.is_synced(),
             "simulated": scans.simulated,
             "instrument": {"driver": self.config.driver, "serial": scans.serial},
@@ -137,6 +168,10 @@ class Pipeline:
             "kind": "check" if is_check else "sample",
             "product": product,
             "sample": sample.id and encodable(sample.id),
+            "harvest": harvest,
+            "check_due": bool(product and self.checks.due(product, harvest)),
+            **({"tags": dict(sample.tags)} if sample.tags else {}),
+            **({"history": True} if sample.is_history else {}),
             **findings,
         }
 
@@ -148,7 +183,9 @@ class Pipeline:
             scan["repeats"] = scans.repeats.tolist()
         keys = filter(None, (reading.key, reading.batch_key))
         try:
-            result = self.journal.add_result(draft, scan, keys, **sample.state)
+            result = self.journal.add_result(
+                draft, scan, keys, **sample.state, **self.labels.unsaved
+            )
         except StorageError as error:
             self._uncommitted = sample, draft
             message = f"scanning has stopped, and one result waits in memory: {error}"
@@ -160,4 +197,5 @@ class Pipeline:
         await self.optics.instrument.committed(reading)
         if result["kind"] == "sample":
             return Recorded(result, None)
-        return Recorded(result, self.chart.add(result, scans, self.catalog.models(sample.product)))
+        models = self.catalog.models(sample.product) if sample.product else []
+        return Recorded(result, self.chart.add(result, scans, models))

@@ -13,7 +13,7 @@ ENTRY_POINT_GROUP = "nirmill.drivers"
 BUILT_IN: dict[str, tuple[str, str | None]] = {
     "simulated": ("simulated:SimulatedDriver", None),
     "replay": ("replay:ReplayDriver", None),
-    "folder": ("folder:FolderDriver", None),
+    "folder": ("folder.driver:FolderDriver", None),
     "nirscan": ("nirscan.driver:NirscanDriver", None),
     "nirone": ("nirone:NironeDriver", None),
     "ocean": ("ocean:OceanDriver", "ocean"),

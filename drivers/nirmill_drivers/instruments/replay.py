@@ -7,7 +7,7 @@ from typing import Any
 from nirmill_drivers.driver import Context, Driver, Identity, Reading, Subject
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import read_each
-from nirmill_drivers.instruments.recordings import FileOptions, readings, with_keys
+from nirmill_drivers.instruments.recordings import FileOptions, naming_keys, readings
 from nirmill_drivers.options import parse_options
 
 
@@ -24,10 +24,13 @@ class ReplayDriver(Driver):
     def __init__(self, options: Mapping[str, Any], context: Context) -> None:
         self._options = parse_options(Options, options, "instrument", context.base_dir)
         try:
-            parts = read_each([self._options.path], self._options.hints(context))
+            with naming_keys():
+                parts = read_each([self._options.path], self._options.hints(context))
         except InputError as error:
-            raise InputError(f"instrument.path: {with_keys(error)}") from None
-        self._readings = [reading for part in parts for reading in readings(part)]
+            raise InputError(f"instrument.path: {error}") from None
+        self._readings = [
+            reading for part in parts for reading in readings(part, self._options.tags)
+        ]
         self._axis = parts[0].wavelengths_nm if len(parts) == 1 else None
         self._next = 0
 

@@ -13,6 +13,7 @@ from nirmill_agent.results.describe import health_lines, result_rows
 from nirmill_agent.station.config.file import data_dir_of
 from nirmill_agent.station.control.client import ask
 from nirmill_drivers.audience import note
+from nirmill_drivers.errors import InputError
 
 INSTALLED = Path("/etc/nirmill/station.toml")
 _QUICK_S = 30.0
@@ -24,6 +25,10 @@ StationFile = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the MQTT message's JSON instead.")]
 Product = Annotated[str | None, typer.Option(help="Select this product.")]
+Tags = Annotated[
+    list[str] | None,
+    typer.Option("--tag", metavar="NAME=VALUE", help="A fact about the sample; may be repeated."),
+]
 
 
 def status(file: StationFile = INSTALLED, as_json: AsJson = False) -> None:
@@ -36,11 +41,14 @@ def scan(
     file: StationFile = INSTALLED,
     sample: Annotated[str | None, typer.Option(help="The sample's id.")] = None,
     product: Product = None,
+    tags: Tags = None,
     check: Annotated[bool, typer.Option("--check", help="It is the check cell.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Have a running station scan what is on its window, and print the result."""
-    reply = _ask(file, "scan", _SCAN_S, sample=sample, product=product, check=check)
+    reply = _ask(
+        file, "scan", _SCAN_S, sample=sample, product=product, tags=_named(tags), check=check
+    )
     note(reply["message"])
     if as_json:
         print(encode(reply["data"]["result"]).decode())
@@ -67,9 +75,10 @@ def label(
     file: StationFile = INSTALLED,
     sample: Annotated[str | None, typer.Option(help="The next sample's id.")] = None,
     product: Product = None,
+    tags: Tags = None,
 ) -> None:
     """Select the product, or name the next sample. An id that is not used soon expires."""
-    print(_ask(file, "label", sample=sample, product=product)["message"])
+    print(_ask(file, "label", sample=sample, product=product, tags=_named(tags))["message"])
 
 
 def correct(
@@ -86,6 +95,14 @@ def correct(
     print(
         _ask(file, "correct", seq=seq, sample=sample, why=why, by=who, journal=journal)["message"]
     )
+
+
+def _named(tags: list[str] | None) -> dict[str, str] | None:
+    pairs = [tag.partition("=") for tag in tags or []]
+    for name, equals, _ in pairs:
+        if not equals:
+            raise InputError(f"--tag {name}: write NAME=VALUE, as in --tag supplier=Acme")
+    return {name: value for name, _, value in pairs} or None
 
 
 def _ask(file: Path, name: str, timeout_s: float = _QUICK_S, **arguments: Any) -> Reply:

@@ -5,7 +5,7 @@ from nirmill_agent.model import Model
 from nirmill_agent.results.limits import Limit
 from nirmill_agent.results.rules import Rules
 from nirmill_agent.station.acquisition.sample import Scans
-from nirmill_agent.station.analysis.predict import predict
+from nirmill_agent.station.analysis.predict import findings_of, predict
 from tests.support.bench_driver import AXIS_NM, absorbance_of
 from tests.support.station import toy_model
 
@@ -17,7 +17,7 @@ def scans_of(*proteins, **facts):
 
 
 def judge(scans, models, limits):
-    return Rules(limits=limits).apply(predict(scans, models))
+    return Rules(limits=limits).apply(findings_of(scans, predict(scans, models, "2026")))
 
 
 def outcomes(judgement):

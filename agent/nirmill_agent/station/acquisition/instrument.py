@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nirmill_agent.station.alarms import Alarms
-from nirmill_drivers.driver import Driver, Identity, Reading, Subject
+from nirmill_drivers.driver import Driver, Identity, Look, Reading, Subject
 from nirmill_drivers.errors import InstrumentError, NirmillError
 
 log = logging.getLogger(__name__)
@@ -69,6 +69,7 @@ class Instrument:
         self, driver: Driver, recreate: Callable[[], Driver], timeout_s: float, alarms: Alarms
     ) -> None:
         self.recorded = driver.recorded
+        self.watches = driver.watches
         self.identity: Identity | None = None
         self.serial: str | None = None
         self.diagnostics: dict[str, float] = {}
@@ -122,6 +123,17 @@ class Instrument:
             }
         return reading
 
+    async def look(self) -> Look | None:
+        """Have a driver that watches for scans note which exist. None if it cannot tell."""
+        if not self.watches or self.identity is None:
+            return None
+        try:
+            look = await self._call(lambda driver: driver.look(self._timeout_s))
+        except InstrumentError:
+            return None
+        self._alarms.set("folder", look.trouble)
+        return look
+
     async def committed(self, reading: Reading) -> None:
         with suppress(NirmillError):
             await self._call(lambda driver: driver.committed(reading))
@@ -134,13 +146,15 @@ class Instrument:
         self, job: Callable[[Driver], _Answer], fatal: type[NirmillError] = InstrumentError
     ) -> _Answer:
         """Run ``job``; after a ``fatal`` error or a missed deadline, disconnect."""
+        worker = self._worker
         try:
             async with asyncio.timeout(self._timeout_s + GRACE_S):
-                return await asyncio.wrap_future(self._worker.submit(job))
+                return await asyncio.wrap_future(worker.submit(job))
         except TimeoutError:
-            self._worker.retire()
-            self._hung.append(self._worker)
-            self._worker = _Worker(self._recreate)
+            if worker is self._worker:
+                worker.retire()
+                self._hung.append(worker)
+                self._worker = _Worker(self._recreate)
             failure = InstrumentError(
                 f"no answer within {self._timeout_s:g} s; check its cable and power, "
                 "or raise scan.timeout_s"

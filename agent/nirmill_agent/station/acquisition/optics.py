@@ -90,6 +90,7 @@ class Optics:
         converted = [self.references.absorbance(reading) for reading in readings]
         usable = [scan for scan in converted if scan is not None]
         doubts = list(self.references.faults(self.temperature_c).values())
+        doubts += dict.fromkeys(doubt for reading in readings for doubt in reading.doubts)
         if len(usable) < len(readings):
             faults = doubts or ["the references do not fit this scan; take them again"]
             usable = [np.full(len(first.wavelengths_nm), np.nan)]

@@ -16,8 +16,8 @@ from nirmill_drivers.driver import Identity, Reading, Subject
 from nirmill_drivers.errors import InputError
 
 REMEDIES = {
-    "white": "put the clean white tile on the window and run: nirmill reference",
-    "dark": "block the light and run: nirmill reference --dark",
+    "white": "put the clean white tile on the window and take the white reference",
+    "dark": "block the light and take the dark reference",
 }
 # Flour changes the white's shape as well as its level; a lamp that ages barely does.
 _MAX_SHAPE_CHANGE_AU = 0.03
@@ -97,7 +97,7 @@ class References:
         """Bring the alarms up to date."""
         self._alarms.set("reference", next(iter(self.faults(temperature_c).values()), None))
         level, _ = self.lamp
-        remedy = "replace it, then run: nirmill reference --new-lamp"
+        remedy = "replace it, then take a reference for a new lamp"
         dim = f"the lamp is down to {level or 0:.0%}; {remedy}"
         is_dim = level is not None and level < self._config.min_lamp_level
         self._alarms.set("lamp", dim if is_dim else None)
@@ -127,7 +127,7 @@ class References:
         if subject not in self._needed:
             raise InputError(f"this instrument needs no {subject} reference from the station")
         if subject == "white" and "dark" in self._needed and "dark" not in self._stored["scans"]:
-            raise InputError(f"take the dark reference first: {REMEDIES['dark']}")
+            raise InputError("block the light and take the dark reference first")
 
     def accept(
         self, subject: Subject, reading: Reading, temperature_c: float | None, new_lamp: bool
@@ -213,7 +213,8 @@ class References:
             return None
         return (
             f"it is unlike the last one (level {level:.0%}, shape off by {high - low:.3f} AU); "
-            "clean the window and the tile, and try again; after a lamp change, add --new-lamp"
+            "clean the window and the tile, and try again; "
+            "after a lamp change, take it as the reference for a new lamp"
         )
 
 

@@ -1,7 +1,8 @@
 """What acquisition hands to the rest of the pipeline."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -41,12 +42,19 @@ class Sample:
 
     Attributes
     ----------
+    product : None if the station is to recognise it
+    is_named : false if it has no id, or only the name of its file
+    is_history : whether it was made too long ago to tell of the sample now at the station
     reading : the driver's last, which it keeps on offer until the result is committed
     state : what the journal must store in the same transaction as the result
     """
 
     scans: Scans
     id: str | None
-    product: str
+    product: str | None
+    tags: Mapping[str, str]
+    time: datetime
+    is_named: bool
+    is_history: bool
     reading: Reading
-    state: Mapping[str, Any] = field(default_factory=dict)
+    state: Mapping[str, Any]

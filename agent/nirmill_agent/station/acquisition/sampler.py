@@ -1,17 +1,30 @@
 """When to scan: by the clock, when a sample appears, or on command."""
 
+import asyncio
+import math
 import time
+from collections.abc import AsyncIterator
+from dataclasses import replace
+from datetime import UTC, datetime
 
-from nirmill_agent.station.acquisition.labels import Labels
+from nirmill_agent.station.acquisition.labels import Labels, Request
 from nirmill_agent.station.acquisition.optics import Optics
 from nirmill_agent.station.acquisition.presence import Presence
 from nirmill_agent.station.acquisition.sample import Sample
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.config.settings import ScanConfig
-from nirmill_drivers.driver import Identity, Reading
+from nirmill_drivers.driver import Identity, Reading, Span
+from nirmill_drivers.errors import InputError
 
 # The least time between two looks at a source that had nothing to give.
 _IDLE_S = 0.1
+# A file that is overwritten for each scan must be seen in between.
+_LOOK_EVERY_S = 0.25
+_NO_REQUEST = Request()
+_HISTORY = (
+    "scans from before the last {:g} s were found; they are recorded as history, and work no gate. "
+    "If they are new, set the clock and time zone of the instrument's computer"
+)
 
 
 class Sampler:
@@ -22,15 +35,18 @@ class Sampler:
         self._alarms = alarms
         self._presence = Presence[Reading](config)
         self._watched: Identity | None = None
-        self._due_at = float("inf") if config.trigger == "command" else 0.0
+        self._due_at = math.inf if config.trigger == "command" else 0.0
+        self._look_at = 0.0 if optics.instrument.watches else math.inf
 
     @property
     def wait_s(self) -> float:
         """The time until `poll` has something to do."""
-        return self._due_at - time.monotonic()
+        return min(self._due_at, self._look_at) - time.monotonic()
 
     async def poll(self) -> Sample | None:
         """Return a sample if the trigger has one due."""
+        if time.monotonic() >= self._look_at:
+            await self._look()
         now, every_s = time.monotonic(), self._config.every_s
         if now < self._due_at:
             return None
@@ -45,13 +61,63 @@ class Sampler:
         self._due_at = next_at if readings[0].key is None else now
         if is_watching:
             return self._settled(readings[0])
-        return self._labelled(readings, readings[0].found_at or began, None)
+        return self._labelled(readings, began)
 
-    async def take(self, sample_id: str | None) -> Sample | None:
-        """Scan now, whatever the trigger."""
+    async def take(self, request: Request) -> AsyncIterator[Sample]:
+        """Scan now, whatever the trigger. Commit each sample before asking for the next.
+
+        The last is the one that was asked for. Any before it are files that had been waiting.
+        """
         began = time.monotonic()
-        readings = await self._optics.read_sample(self._config.repeats)
-        return self._labelled(readings, began, sample_id) if readings else None
+        if self._optics.instrument.watches:
+            async for sample in self._take_file(request):
+                yield sample
+        elif readings := await self._optics.read_sample(self._config.repeats):
+            yield self._labelled(readings, began, request)
+        else:
+            raise InputError("the instrument has no new scan to give")
+
+    async def _take_file(self, request: Request) -> AsyncIterator[Sample]:
+        """Give the request to the newest file, if that is recent, or to the one that states it."""
+        request = request._replace(sample=request.sample or self._labels.waiting)
+        began, is_unsure = time.monotonic(), False
+        async for reading in self._waiting_files(began + self._config.timeout_s):
+            is_recent = began - (reading.made or Span(began, began)).earliest <= min(
+                self._config.id_expires_s, self._config.history_after_s
+            )
+            is_own = request.sample in (None, reading.sample)
+            if request == _NO_REQUEST or (is_recent and (is_own or reading.is_last)):
+                if is_unsure and not is_own:
+                    doubt = f"several new files could be sample {request.sample}; scan it again"
+                    reading = replace(reading, doubts=(*reading.doubts, doubt))
+                yield self._labelled([reading], began, request)
+                return
+            sample = self._labelled([reading], began)
+            is_unsure |= is_recent and not sample.is_named
+            yield sample
+        raise InputError("the instrument has no new scan to give; save one, then scan again")
+
+    async def _waiting_files(self, until: float) -> AsyncIterator[Reading]:
+        while time.monotonic() < until:
+            try:
+                readings = await self._optics.read_sample(1)
+            except InputError as error:
+                self._alarms.notice("unusable", str(error))
+                continue
+            if readings:
+                yield readings[0]
+            elif (look := await self._optics.instrument.look()) and look.has_scans:
+                await asyncio.sleep(_IDLE_S)
+            else:
+                return
+
+    async def _look(self) -> None:
+        began = time.monotonic()
+        look = await self._optics.instrument.look()
+        # However large the folder, looking takes a fifth of the time at most.
+        self._look_at = began + max(_LOOK_EVERY_S, 5 * (time.monotonic() - began))
+        if look and look.has_scans and self._config.trigger == "interval":
+            self._due_at = began
 
     def _settled(self, reading: Reading) -> Sample | None:
         """Return the sample on the window, once, when it has come to rest."""
@@ -67,13 +133,26 @@ class Sampler:
             self._labels.window_cleared()
         elif settled and self._labels.on_window is None:
             # The sample has lain still throughout, so an id given meanwhile is its own.
-            return self._labelled(settled, time.monotonic(), None)
+            return self._labelled(settled, time.monotonic())
         return None
 
-    def _labelled(self, readings: list[Reading], began: float, sample_id: str | None) -> Sample:
-        # An id that waits was meant for this sample, so it is used up even if another is given.
-        waiting = self._labels.claim(began)
-        sample_id = sample_id or waiting or readings[0].sample
-        state = {"on_window": [sample_id]} if self._config.trigger == "presence" else {}
-        scans, product = self._optics.scans(readings), self._labels.require_product()
-        return Sample(scans, sample_id, product, readings[-1], state)
+    def _labelled(
+        self, readings: list[Reading], began: float, request: Request = _NO_REQUEST
+    ) -> Sample:
+        first, limit_s = readings[0], self._config.history_after_s
+        label = self._labels.claim(first, first.made or Span(began, began), request)
+        is_history = first.made is not None and time.monotonic() - first.made.earliest > limit_s
+        if is_history:
+            self._alarms.notice("history", _HISTORY.format(limit_s))
+        scans = self._optics.scans(readings)
+        return Sample(
+            scans=replace(scans, doubts=[*label.doubts, *scans.doubts]),
+            id=label.sample,
+            product=label.product,
+            tags=label.tags,
+            time=first.time or datetime.now(UTC),
+            is_named=label.is_named,
+            is_history=is_history,
+            reading=readings[-1],
+            state={"on_window": [label.sample]} if self._config.trigger == "presence" else {},
+        )

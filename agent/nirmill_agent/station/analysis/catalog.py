@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 import msgspec
 
 from nirmill_agent.files import replacing
 from nirmill_agent.model import Model, ModelError
-from nirmill_agent.model.archive import ModelFiles, outputs_of, sha256
+from nirmill_agent.model.archive import ModelFiles, sha256
 from nirmill_agent.model.card import Source
 from nirmill_agent.model.runtime import read_model_file
 from nirmill_agent.protocol.health import ActiveModel
@@ -48,15 +49,18 @@ class Slot:
     fault: str | None = None
 
     def describe(self, name: str) -> ActiveModel:
-        return ActiveModel(
+        described = ActiveModel(
             slot=name,
             id=self.model.id,
             source="pushed" if len(self.history) > 1 and not self.fault else "configured",
             why=self.why,
-            targets=outputs_of(self.model),
+            targets=self.model.outputs,
             simulated=self.model.card["simulated"],
             previous=self.history[-2] if len(self.history) > 1 else None,
         )
+        if "harvests" in self.model.card:
+            described["harvests"] = self.model.card["harvests"]
+        return described
 
 
 class Catalog:
@@ -69,9 +73,11 @@ class Catalog:
         self.state = self._read_state()
         self._loaded: dict[str, Model] = {}
         self.slots = {
-            name: {slot: self._load_slot(name, slot) for slot in product.slots}
+            name: {slot: self._load_slot(name, slot, path) for slot, path in product.slots.items()}
             for name, product in config.products.items()
         }
+        #: The model that recognises the product.
+        self.identify = self._load_identify(config.identify) if config.identify else None
         del self._loaded
         for name in config.products:
             self._check_product(name, self.models(name))
@@ -80,17 +86,20 @@ class Catalog:
         return [slot.model for slot in self.slots[product].values()]
 
     def all_models(self) -> list[Model]:
-        return [model for product in self.slots for model in self.models(product)]
+        models = [model for product in self.slots for model in self.models(product)]
+        return [*models, self.identify.model] if self.identify else models
 
     def driver_context(self) -> Context:
         """Have files read as `predict` reads them, as far as the models agree on how."""
         sources = [slot.source for slots in self.slots.values() for slot in slots.values()]
         quantities = {Quantity(source["quantity"]) for source in sources}
         units = {AxisUnit(source["axis"]) for source in sources}
+        axes = [model.wavelengths_nm for model in self.all_models()]
         return Context(
             self._config.folder,
             usual_quantity=quantities.pop() if len(quantities) == 1 else None,
             usual_unit=units.pop() if len(units) == 1 else None,
+            needed_nm=(min(axis[0] for axis in axes), max(axis[-1] for axis in axes)),
         )
 
     def limits(self, product: str) -> Mapping[str, Limit]:
@@ -109,12 +118,18 @@ class Catalog:
 
     def keep_copies(self) -> None:
         """Keep the configured files, for tracing their results and for rolling back to them."""
-        for name, product in self._config.products.items():
-            for slot, path in product.slots.items():
-                content = read_model_file(path)
-                if sha256(content) != self.slots[name][slot].history[0]:
-                    raise ModelError(f"{path}: changed while the station started; start again")
-                self.files.keep(content)
+        kept = [
+            (path, self.slots[name][slot])
+            for name, product in self._config.products.items()
+            for slot, path in product.slots.items()
+        ]
+        if self._config.identify and self.identify:
+            kept.append((self._config.identify, self.identify))
+        for path, loaded in kept:
+            content = read_model_file(path)
+            if sha256(content) != loaded.history[0]:
+                raise ModelError(f"{path}: changed while the station started; start again")
+            self.files.keep(content)
 
     def spend(self, counter: int) -> None:
         self._write_state(PushState(counter, self.state.slots))
@@ -126,8 +141,22 @@ class Catalog:
         self._write_state(PushState(self.state.counter, slots))
         self.slots[product][slot] = Slot(model, why, history, source)
 
-    def _load_slot(self, product: str, slot: str) -> Slot:
-        path = self._config.products[product].slots[slot]
+    def _load_identify(self, path: Path) -> Slot:
+        slot = self._load_slot("", "identify", path)
+        place = f"{self._config.path}: identify: {path.name}"
+        if "identity" not in slot.model.card:
+            raise InputError(
+                f"{place} is not an identity model; train one whose classes are products"
+            )
+        classes = slot.model.card["identity"]["classes"]
+        if not {name.casefold() for name in classes} & {name.casefold() for name in self.slots}:
+            raise InputError(
+                f"{place} knows {', '.join(classes)}, none of which is a product here; "
+                "name the products as its classes"
+            )
+        return slot
+
+    def _load_slot(self, product: str, slot: str, path: Path) -> Slot:
         content = read_model_file(path)
         base, why, fault = sha256(content), f"configured as {path.name}", None
         history = [base]

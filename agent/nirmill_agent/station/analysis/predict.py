@@ -4,16 +4,20 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from nirmill_agent.model import Authenticity, Model, Prediction, Status, Value
+from nirmill_agent.model import Model, Prediction, Status
 from nirmill_agent.protocol.results import Findings
 from nirmill_agent.results.findings import gather
 from nirmill_agent.station.acquisition.sample import Scans
 from nirmill_drivers.errors import InputError
 
 
-def predict(scans: Scans, models: Iterable[Model]) -> Findings:
+def predict(scans: Scans, models: Iterable[Model], harvest: str) -> list[tuple[Model, Prediction]]:
+    return [(model, _prediction(model, scans, harvest)) for model in models]
+
+
+def findings_of(scans: Scans, answers: Iterable[tuple[Model, Prediction]]) -> Findings:
+    """Join the models' answers with what is known against the scans, whose reasons come first."""
     status: Status = "invalid" if scans.faults else "outlier" if scans.doubts else "ok"
-    answers = [(model, _prediction(model, scans)) for model in models]
     return gather(answers, status, scans.faults or scans.doubts)
 
 
@@ -26,14 +30,14 @@ def misfit(model: Model, scans: Scans) -> str | None:
     return model.foreign_instrument(scans.serial)
 
 
-def _prediction(model: Model, scans: Scans) -> Prediction:
+def _prediction(model: Model, scans: Scans, harvest: str) -> Prediction:
     if scans.faults:
-        return _no_answer(model, [])
+        return model.kind.invalid([])
     rows = scans.repeats if len(scans.repeats) == 1 else np.vstack([scans.mean, scans.repeats])
     try:
-        prediction, *repeats = model.predict(rows, scans.wavelengths_nm)
+        prediction, *repeats = model.predict(rows, scans.wavelengths_nm, [harvest] * len(rows))
     except InputError as error:
-        return _no_answer(model, [str(error)])
+        return model.kind.invalid([str(error)])
     foreign = model.foreign_instrument(scans.serial)
     return prediction.doubted(*scans.doubts, foreign, _disagreement(prediction, repeats))
 
@@ -48,8 +52,3 @@ def _disagreement(mean: Prediction, repeats: list[Prediction]) -> str | None:
         if whole.low is not None and whole.high is not None and spread > whole.high - whole.low:
             return f"the repeats differ in {target} by more than its interval; mix and scan again"
     return None
-
-
-def _no_answer(model: Model, reasons: list[str]) -> Prediction:
-    values = dict.fromkeys(model.targets, Value(None, None, None, "invalid"))
-    return Prediction("invalid", reasons, values, None if values else Authenticity(None, None))

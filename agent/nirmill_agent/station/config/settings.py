@@ -19,6 +19,7 @@ from nirmill_drivers.options import Between, parse_options
 
 class ProductConfig(Rules, frozen=True, kw_only=True):
     models: list[Path]
+    harvest: int | str | None = None
 
     def __post_init__(self) -> None:
         if not self.models:
@@ -43,6 +44,7 @@ class ScanConfig(Struct, frozen=True):
     stable_au: Annotated[float, Between(0)] = 0.01
     stuck_s: Annotated[float, Between(0)] = 600.0
     id_expires_s: Annotated[float, Between(0.1)] = 120.0
+    history_after_s: Annotated[float, Between(1)] = 300.0
 
 
 class ReferenceConfig(Struct, frozen=True):
@@ -98,6 +100,7 @@ class _File(Struct, frozen=True):
     data_dir: Path
     products: dict[str, ProductConfig]
     instrument: dict[str, Any]
+    identify: Path | None = None
     remote_commands: bool = False
     home_assistant: bool = False
     scan: ScanConfig = ScanConfig()

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from nirmill_agent.codes import CHECK_CELL_ID
 from nirmill_agent.protocol.command_table import COMMANDS
 from nirmill_agent.protocol.commands import (
     Command,
@@ -17,10 +18,10 @@ from nirmill_agent.protocol.commands import (
 )
 from nirmill_agent.protocol.push import ChunkCommand, PushCommand
 from nirmill_agent.protocol.wire import decode, encodable
-from nirmill_agent.station.acquisition.labels import CHECK_CELL_ID, sample_id
+from nirmill_agent.station.acquisition.labels import Request
 from nirmill_agent.station.control.answers import Answer, RefusalError
 from nirmill_agent.station.control.corrections import correct_sample
-from nirmill_agent.station.control.gate import Gate
+from nirmill_agent.station.control.gate import Gate, RepeatError
 from nirmill_agent.station.control.installer import Installer
 from nirmill_agent.station.health import health_of
 from nirmill_agent.station.parts import Parts
@@ -65,7 +66,12 @@ class Commands:
             raise InputError(f"there is no command {name!r}; use {', '.join(COMMANDS)}")
         shape = COMMANDS[name].shape
         command: Command = decode(payload, shape)
-        self._gate.admit(name, command, is_remote)
+        try:
+            self._gate.admit(name, command, is_remote)
+        except RepeatError:
+            if shape is not LabelCommand:
+                raise
+            return self._labels_now(is_repeat=True)
         return await self._handlers[shape](command)
 
     async def _replay(self, command: ReplayCommand) -> Answer:
@@ -85,25 +91,33 @@ class Commands:
         }
 
     async def _scan(self, command: ScanCommand) -> Answer:
-        sample = sample_id(command["sample"]) if "sample" in command else None
+        request = self._request(command)
         if command.get("check"):
-            sample = CHECK_CELL_ID
-        result, chart = await self._parts.pipeline.scan(command.get("product"), sample)
+            request = request._replace(sample=CHECK_CELL_ID)
+        result, chart = await self._parts.pipeline.scan(request)
         said = "; ".join([f"result {result['seq']} is {result['status']}", *result["reasons"]])
         return chart or said, {"result": result}
 
     async def _label(self, command: LabelCommand) -> Answer:
-        labels = self._parts.labels
-        if "product" not in command and "sample" not in command:
+        request = self._request(command)
+        if request == Request():
             raise InputError("give a product, a sample id, or both")
-        sample = sample_id(command["sample"]) if "sample" in command else None
-        if "product" in command:
-            labels.select(command["product"])
-        if sample is not None:
-            labels.expect(sample)
-        product, sample = labels.product, labels.sample
+        if command.get("once") and self._parts.labels.has_entered(request.sample):
+            return self._labels_now(is_repeat=True)
+        await self._parts.pipeline.label(request)
+        return self._labels_now(is_repeat=False)
+
+    def _request(self, command: LabelCommand | ScanCommand) -> Request:
+        return self._parts.labels.request(
+            command.get("product"), command.get("sample"), command.get("tags", {})
+        )
+
+    def _labels_now(self, is_repeat: bool) -> Answer:
+        product, entered = self._parts.labels.product, self._parts.labels.next_id
+        sample, tags = (entered.sample, entered.tags) if entered else (None, {})
         message = f"product: {product or 'none'}; next sample: {sample or 'no id'}"
-        return message, {"product": product, "sample": sample}
+        data = {"product": product, "sample": sample, "tags": tags, "repeat": is_repeat}
+        return f"already done; {message}" if is_repeat else message, data
 
     async def _reference(self, command: ReferenceCommand) -> Answer:
         subject, new_lamp = command.get("subject", "white"), command.get("new_lamp", False)

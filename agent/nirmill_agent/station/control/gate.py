@@ -17,6 +17,10 @@ _RECENT_IDS = 1000
 _LONGEST_UNSYNCED_LIFE_S = 3600
 
 
+class RepeatError(InputError):
+    """A command came a second time."""
+
+
 class Gate:
     def __init__(self, store: Store, clock: Clock, remote_commands: bool) -> None:
         self._store = store
@@ -34,7 +38,7 @@ class Gate:
         if is_remote:
             self._require_in_time(name, command)
         if command["id"] in self._recent or not self._record(name, command["id"]):
-            raise InputError("this command was already received; give each one a new id")
+            raise RepeatError("this command was already received; give each one a new id")
         self._recent.append(command["id"])
 
     def _require_in_time(self, name: str, command: Command) -> None:

@@ -1,8 +1,9 @@
 """Passes what a serial barcode reader reads on to the labels."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 
-from nirmill_agent.station.acquisition.labels import Labels
+from nirmill_agent.station.acquisition.labels.keeper import Labels, Request
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.config.settings import BarcodeConfig
 from nirmill_drivers.errors import InstrumentError, NirmillError
@@ -11,7 +12,12 @@ _READ_S = 0.5
 _RETRY_S = 1.0
 
 
-async def read_barcodes(config: BarcodeConfig, labels: Labels, alarms: Alarms) -> None:
+async def read_barcodes(
+    config: BarcodeConfig,
+    labels: Labels,
+    enter: Callable[[Request], Awaitable[None]],
+    alarms: Alarms,
+) -> None:
     from nirmill_drivers.ports.barcode import BarcodeReader
 
     reader = BarcodeReader(str(config.port), config.baud)
@@ -20,7 +26,7 @@ async def read_barcodes(config: BarcodeConfig, labels: Labels, alarms: Alarms) -
             code = await asyncio.to_thread(reader.read, _READ_S)
             alarms.set("barcode", None)
             if code is not None:
-                labels.take_barcode(code)
+                await enter(labels.request(None, code, {}))
         except InstrumentError as error:
             alarms.set("barcode", f"the barcode reader is not working: {error}")
             await asyncio.sleep(_RETRY_S)

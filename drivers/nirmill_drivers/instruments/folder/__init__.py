@@ -1,0 +1,1 @@
+"""Takes each scan that another program saves into a folder, exactly once."""
