@@ -20,7 +20,7 @@ class Code(TypedDict, total=False):
 
 def read_code(text: str, products: Iterable[str]) -> Code:
     """Read ``product:NAME``, or else a sample id. Case is free, as Code 39 has only capitals."""
-    code = sample_id(text)
+    code = plain_text(text, "a sample id")
     if code.casefold().startswith(PRODUCT_PREFIX):
         return Code(product=product_named(code[len(PRODUCT_PREFIX) :], products))
     return Code(sample=CHECK_CELL_ID if code.casefold() == CHECK_CELL_ID else code)
@@ -33,10 +33,6 @@ def product_named(name: str, products: Iterable[str]) -> str:
     if name not in known and len(matches) != 1:
         raise InputError(f"there is no product {name.strip()!r}; choose {' or '.join(known)}")
     return name if name in known else matches[0]
-
-
-def sample_id(text: str) -> str:
-    return plain_text(text, "a sample id")
 
 
 def plain_text(text: str, what: str) -> str:

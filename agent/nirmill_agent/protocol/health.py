@@ -88,7 +88,7 @@ class ActiveModel(TypedDict):
     """The model in one slot of a product. "why" says in plain words how it came there.
 
     "previous" is the SHA-256 of the model that a rollback would bring back. "harvests" are those
-    that it has been checked on, and "drift" says how recent scans differ from its calibration.
+    that it has been checked on.
     """
 
     slot: str
@@ -99,7 +99,6 @@ class ActiveModel(TypedDict):
     simulated: bool
     previous: NotRequired[str | None]
     harvests: NotRequired[list[str]]
-    drift: NotRequired[str]
 
 
 class Product(TypedDict):

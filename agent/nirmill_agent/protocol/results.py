@@ -125,7 +125,7 @@ class Result(Origin, Place, Findings):
     "was" gives the place that the result had before a restored card was noticed. "history" marks
     one that tells nothing of the sample now at the station: an old file, or a scan judged again,
     which "corrects" an earlier result. "check_due" says that a model needs lab values of this
-    "harvest".
+    "harvest". "scan_reasons" are those of the reasons that would stand under any product.
     """
 
     clock_synced: bool
@@ -141,6 +141,7 @@ class Result(Origin, Place, Findings):
     check_due: NotRequired[bool]
     lot: NotRequired[LotProgress]
     history: NotRequired[bool]
+    scan_reasons: NotRequired[list[str]]
     corrects: NotRequired[Rejudgement]
     was: NotRequired[Place]
 

@@ -2,9 +2,8 @@
 
 import time
 
-from nirmill_agent.protocol.health import Health, Holding, InstrumentState, Product
+from nirmill_agent.protocol.health import Health, InstrumentState, Product
 from nirmill_agent.protocol.wire import timestamp
-from nirmill_agent.station.analysis.catalog import Catalog
 from nirmill_agent.station.clock import is_synced
 from nirmill_agent.station.parts import Parts
 
@@ -15,7 +14,7 @@ _PROGRESS_S = 1.5
 def health_of(parts: Parts) -> Health:
     config, optics, current = parts.config, parts.optics, parts.journal.current
     lamp_level, lamp_since = optics.references.lamp
-    return Health(
+    health = Health(
         site=config.site,
         station=config.station,
         time=timestamp(),
@@ -24,20 +23,16 @@ def health_of(parts: Parts) -> Health:
         simulated=optics.simulated,
         journal=current.id,
         seq=current.seq,
-        journals=[
-            Holding(journal=each.id, oldest_seq=each.oldest_seq, seq=each.seq, events=each.events)
-            for each in parts.journal.volumes.values()
-            if (each.site, each.station) == (config.site, config.station)
-        ],
+        journals=parts.receipts.holdings(),
         backlog=parts.backlog.size,
         receipts=parts.receipts.of(current.id),
         disk=parts.disk.state,
         scanning=parts.pipeline.is_scanning,
         trigger=config.scan.trigger,
         remote_commands=config.remote_commands,
-        products={name: _product(parts.catalog, name) for name in config.products},
+        products={name: _product(parts, name) for name in config.products},
         product=parts.labels.product,
-        sample=parts.labels.sample,
+        sample=None,
         instrument=InstrumentState(
             driver=config.driver,
             serial=optics.instrument.serial,
@@ -51,6 +46,15 @@ def health_of(parts: Parts) -> Health:
         push_counter=parts.catalog.state.counter,
         alarms=list(parts.alarms.standing.values()),
     )
+    if entered := parts.labels.next_id:
+        health["sample"], health["tags"] = entered.sample, entered.tags
+        if not entered.is_used:
+            health["sample_expires_s"] = round(entered.expires_at - time.monotonic(), 1)
+    if parts.labels.lost:
+        health["lost_id"] = parts.labels.lost
+    if parts.catalog.identify:
+        health["identify"] = parts.catalog.identify.describe("identify")
+    return health
 
 
 class Heartbeat:
@@ -69,11 +73,16 @@ class Heartbeat:
         return True
 
 
-def _product(catalog: Catalog, name: str) -> Product:
-    return Product(
+def _product(parts: Parts, name: str) -> Product:
+    catalog, checks = parts.catalog, parts.pipeline.checks
+    product = Product(
         models=[slot.describe(slot_name) for slot_name, slot in catalog.slots[name].items()],
         limits={target: limit.bounds for target, limit in catalog.limits(name).items()},
+        harvest=checks.harvest(name),
     )
+    if why := checks.due(name, product["harvest"]):
+        product["check_due"] = why
+    return product
 
 
 def _news(health: Health) -> object:
@@ -81,6 +90,7 @@ def _news(health: Health) -> object:
     return (
         [health["clock"], health["journal"], health["scanning"], health["check_cell"]],
         [health["products"], health["product"], health["sample"], health["push_counter"]],
+        [health.get("tags"), health.get("lost_id")],
         [health["instrument"]["connected"], health["instrument"]["lamp_level"]],
         [alarm["code"] for alarm in health["alarms"]],
         [reference["valid"] for reference in health["references"].values()],

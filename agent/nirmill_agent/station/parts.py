@@ -45,7 +45,10 @@ def assemble(
 ) -> Parts:
     alarms = Alarms(journal)
     receipts = Receipts(journal, config.storage.consumers)
-    disk = DiskKeeper(journal, receipts, alarms, config.storage)
+    every_s = (
+        config.scan.every_s if config.scan.trigger == "interval" and not driver.watches else None
+    )
+    disk = DiskKeeper(journal, receipts, alarms, config.storage, every_s=every_s)
     instrument = Instrument(driver, replace_driver, config.scan.timeout_s, alarms)
     references = References(journal, alarms, config.references)
     optics = Optics(instrument, references, journal.store, alarms, config)

@@ -83,7 +83,7 @@ class Pipeline:
             self.labels.announce(request, await self.optics.instrument.look())
             await self._get_ready()
             async for sample in self.sampler.take(request):
-                recorded = await self._commit(sample, self._analyse(sample))
+                recorded = await self._commit(sample, self.analyse(sample))
             return recorded
 
     async def label(self, request: Request) -> None:
@@ -115,7 +115,7 @@ class Pipeline:
         self.is_scanning = True
         try:
             if sample := await self.sampler.poll():
-                await self._commit(sample, self._analyse(sample))
+                await self._commit(sample, self.analyse(sample))
         except InputError as error:
             self.alarms.notice("unusable", str(error))
         except (InstrumentError, StorageError):
@@ -134,7 +134,7 @@ class Pipeline:
         if not self.optics.instrument.watches:
             self.labels.require_product()
 
-    def _analyse(self, sample: Sample) -> dict[str, Any]:
+    def analyse(self, sample: Sample) -> dict[str, Any]:
         """Return the result, not yet numbered. Nothing is awaited, so no model changes midway."""
         scans, is_check = sample.scans, sample.id == CHECK_CELL_ID
         recognition = (
@@ -143,8 +143,9 @@ class Pipeline:
             else identify(scans, sample.product, self.catalog)
         )
         product = recognition.product
-        if recognition.doubt:
-            scans = replace(scans, doubts=[recognition.doubt, *scans.doubts])
+        scan_reasons = list(scans.faults or scans.doubts)
+        product_doubts = filter(None, (sample.product_doubt, recognition.doubt))
+        scans = replace(scans, doubts=[*product_doubts, *scans.doubts])
         harvest = self.checks.harvest_of(sample, product)
         models = self.catalog.models(product) if product else []
         answers = predict(scans, models, harvest)
@@ -158,6 +159,7 @@ class Pipeline:
         self.alarms.set(
             "model_misfit", next(filter(None, (misfit(it, scans) for it in models)), None)
         )
+        optional = {"tags": sample.tags, "history": sample.is_history, "scan_reasons": scan_reasons}
         return {
             "time": timestamp(sample.time),
             "clock_synced": clock.is_synced(),
@@ -170,21 +172,17 @@ class Pipeline:
             "sample": sample.id and encodable(sample.id),
             "harvest": harvest,
             "check_due": bool(product and self.checks.due(product, harvest)),
-            **({"tags": dict(sample.tags)} if sample.tags else {}),
-            **({"history": True} if sample.is_history else {}),
+            **{key: value for key, value in optional.items() if value},
             **findings,
         }
 
     async def _commit(self, sample: Sample, draft: dict[str, Any]) -> Recorded:
         """Journal a result, or keep it for the next round and raise `StorageError`."""
         scans, reading = sample.scans, sample.reading
-        scan = {"wavelengths_nm": scans.wavelengths_nm.tolist(), "absorbance": scans.mean.tolist()}
-        if len(scans.repeats) > 1:
-            scan["repeats"] = scans.repeats.tolist()
         keys = filter(None, (reading.key, reading.batch_key))
         try:
             result = self.journal.add_result(
-                draft, scan, keys, **sample.state, **self.labels.unsaved
+                draft, scans.spectrum, keys, **sample.state, **self.labels.unsaved
             )
         except StorageError as error:
             self._uncommitted = sample, draft

@@ -85,16 +85,19 @@ def correct(
     file: StationFile = INSTALLED,
     *,
     seq: Annotated[int, typer.Option(min=1, help="The result's seq, as nirmill export shows it.")],
-    sample: Annotated[str, typer.Option(help="The right sample id.")],
+    sample: Annotated[str | None, typer.Option(help="The right sample id.")] = None,
+    product: Annotated[str | None, typer.Option(help="The right product.")] = None,
     why: Annotated[str, typer.Option(help="The reason, for the record.")],
     by: Annotated[str | None, typer.Option(help="Who corrects it; default: this user.")] = None,
     journal: Annotated[str | None, typer.Option(help="Its journal, if an earlier one.")] = None,
 ) -> None:
-    """Give a result another sample id. The first id stays on record, with who and why."""
+    """Give a result another sample id, or judge its spectrum again as another product.
+
+    The first result stays on record, and the correction says who made it and why.
+    """
     who = getpass.getuser() if by is None else by
-    print(
-        _ask(file, "correct", seq=seq, sample=sample, why=why, by=who, journal=journal)["message"]
-    )
+    right = {"sample": sample, "product": product}
+    print(_ask(file, "correct", seq=seq, why=why, by=who, journal=journal, **right)["message"])
 
 
 def _named(tags: list[str] | None) -> dict[str, str] | None:
@@ -105,5 +108,5 @@ def _named(tags: list[str] | None) -> dict[str, str] | None:
     return {name: value for name, _, value in pairs} or None
 
 
-def _ask(file: Path, name: str, timeout_s: float = _QUICK_S, **arguments: Any) -> Reply:
+def _ask(file: Path, name: str, timeout_s: float = _QUICK_S, /, **arguments: Any) -> Reply:
     return ask(data_dir_of(file), name, timeout_s, **arguments)

@@ -35,6 +35,12 @@ class Scans:
     def mean(self) -> Floats:
         return np.asarray(self.repeats.mean(axis=0))
 
+    @property
+    def spectrum(self) -> dict[str, Any]:
+        """These scans as the fields of a spectrum message."""
+        fields = {"wavelengths_nm": self.wavelengths_nm.tolist(), "absorbance": self.mean.tolist()}
+        return fields | {"repeats": self.repeats.tolist()} if len(self.repeats) > 1 else fields
+
 
 @dataclass(frozen=True, eq=False)
 class Sample:
@@ -43,6 +49,7 @@ class Sample:
     Attributes
     ----------
     product : None if the station is to recognise it
+    product_doubt : why it may be another product, which allows no pass
     is_named : false if it has no id, or only the name of its file
     is_history : whether it was made too long ago to tell of the sample now at the station
     reading : the driver's last, which it keeps on offer until the result is committed
@@ -52,6 +59,7 @@ class Sample:
     scans: Scans
     id: str | None
     product: str | None
+    product_doubt: str | None
     tags: Mapping[str, str]
     time: datetime
     is_named: bool

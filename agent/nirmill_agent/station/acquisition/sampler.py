@@ -146,9 +146,10 @@ class Sampler:
             self._alarms.notice("history", _HISTORY.format(limit_s))
         scans = self._optics.scans(readings)
         return Sample(
-            scans=replace(scans, doubts=[*label.doubts, *scans.doubts]),
+            scans=replace(scans, doubts=[*filter(None, [label.id_doubt]), *scans.doubts]),
             id=label.sample,
             product=label.product,
+            product_doubt=label.product_doubt,
             tags=label.tags,
             time=first.time or datetime.now(UTC),
             is_named=label.is_named,

@@ -20,7 +20,7 @@ from nirmill_agent.protocol.push import ChunkCommand, PushCommand
 from nirmill_agent.protocol.wire import decode, encodable
 from nirmill_agent.station.acquisition.labels import Request
 from nirmill_agent.station.control.answers import Answer, RefusalError
-from nirmill_agent.station.control.corrections import correct_sample
+from nirmill_agent.station.control.corrections import correct
 from nirmill_agent.station.control.gate import Gate, RepeatError
 from nirmill_agent.station.control.installer import Installer
 from nirmill_agent.station.health import health_of
@@ -125,4 +125,4 @@ class Commands:
         return message, {"reference": self._parts.optics.references.id}
 
     async def _correct(self, command: CorrectCommand) -> Answer:
-        return correct_sample(self._parts.journal, command), {}
+        return correct(self._parts, command)

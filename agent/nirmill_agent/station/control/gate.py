@@ -62,7 +62,9 @@ class Gate:
             return True
         try:
             with self._store.transaction() as database:
-                added = database.execute("INSERT OR IGNORE INTO commands VALUES (?)", (command_id,))
+                added = database.execute(
+                    "INSERT OR IGNORE INTO commands (id) VALUES (?)", (command_id,)
+                )
                 if added.rowcount and added.lastrowid:
                     oldest = added.lastrowid - _REMEMBERED_IDS
                     database.execute("DELETE FROM commands WHERE rowid <= ?", (oldest,))

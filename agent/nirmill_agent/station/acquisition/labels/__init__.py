@@ -1,6 +1,5 @@
 """The product, sample id and tags that operators enter, and which scan gets them."""
 
-from nirmill_agent.codes import sample_id
 from nirmill_agent.station.acquisition.labels.keeper import Label, Labels, Request
 
-__all__ = ["Label", "Labels", "Request", "sample_id"]
+__all__ = ["Label", "Labels", "Request"]

@@ -49,7 +49,8 @@ class Label(NamedTuple):
     product: str | None
     tags: Mapping[str, str]
     is_named: bool
-    doubts: list[str]
+    id_doubt: str | None
+    product_doubt: str | None
 
 
 class Labels:
@@ -77,10 +78,6 @@ class Labels:
         """The id that a scan would get now: one that waits, or that of the open lot."""
         now = time.monotonic()
         return next(reversed(self._timeline.ids_during(Span(now, now))), None)
-
-    @property
-    def sample(self) -> str | None:
-        return entered.sample if (entered := self.next_id) else None
 
     @property
     def waiting(self) -> str | None:
@@ -213,7 +210,8 @@ class Labels:
             product=product,
             tags={**reading.tags, **(entered.tags if entered else {}), **request.tags},
             is_named=bool(entered or (sample and reading.is_named)),
-            doubts=list(filter(None, (id_doubt, doubt))),
+            id_doubt=id_doubt,
+            product_doubt=doubt,
         )
 
     def _match(self, reading: Reading, made: Span, request: Request) -> IdMatch:
