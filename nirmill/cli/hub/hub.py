@@ -2,7 +2,6 @@
 
 import logging
 import signal
-import sqlite3
 import threading
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,8 +10,10 @@ from typing import Annotated
 import typer
 
 from nirmill.cli.broker_options import with_broker
+from nirmill_agent.folder_lock import occupying
 from nirmill_agent.hub.ingest.collector import Collector
-from nirmill_agent.hub.store.database import open_store, unusable
+from nirmill_agent.hub.store.database import Location
+from nirmill_agent.hub.store.migrations.opening import mark_as_used, open_store
 from nirmill_agent.hub.web.access import PASSWORD_VARIABLE, Access
 from nirmill_agent.hub.web.process import Setup, serving
 from nirmill_agent.mqtt import BrokerSettings, read_secret
@@ -67,9 +68,9 @@ def hub(
     stop = threading.Event()
     for ending in (signal.SIGINT, signal.SIGTERM):
         signal.signal(ending, lambda *_: stop.set())
+    location = Location(data_dir)
     setup = Setup(data_dir, broker, access, 60 * stale_minutes)
-    try:
-        with open_store(data_dir) as database, serving(setup):
-            Collector(database, broker, name).run(stop)
-    except sqlite3.Error as error:
-        raise unusable(data_dir, error) from None
+    with occupying(data_dir, "hub"), open_store(location) as store:
+        mark_as_used(location)
+        with serving(setup):
+            Collector(store, broker, name).run(stop)

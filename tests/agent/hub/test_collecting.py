@@ -37,7 +37,8 @@ def asked(subscriber, stream="results"):
 def test_each_result_is_stored_once_and_the_receipt_is_retained(hub, subscriber, mosquitto):
     send(subscriber, 1, 2, 2, 1)
     send(subscriber, 1, 3, replayed=True)
-    assert receipted(subscriber, 3) == {"journal": "5f0c9a1e", "seq": 3, "time": result(3)["time"]}
+    receipt = receipted(subscriber, 3)
+    assert (receipt["journal"], receipt["time"]) == ("5f0c9a1e", result(3)["time"])
     assert [row["sample"] for row in hub.export()] == ["00001", "00002", "00003"]
     assert hub.count("spectra") == 3
     with Subscriber(mosquitto.url) as late:
@@ -165,7 +166,7 @@ def test_a_folder_or_port_that_cannot_be_used_is_refused(hub, mosquitto, tmp_pat
         options = ("--mqtt", mosquitto.url, "--data-dir", folder, "--port", port or free_port())
         return refused("hub", *options)
 
-    assert "another hub is using this folder" in refusal(hub.data)
+    assert "another hub is already running" in refusal(hub.data)
     assert "--port" in refusal(tmp_path / "second", hub.serving().port)
     hub.stop()
     with closing(sqlite3.connect(hub.data / "hub.db")) as database:

@@ -2,13 +2,19 @@
 
 import logging
 import queue
-import sqlite3
+import shutil
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
-from nirmill_agent.hub.ingest.intake import SUBSCRIPTIONS, Intake
-from nirmill_agent.hub.ingest.station_sync import Account, Notice
+from nirmill_agent.hub.ingest.intake import Answers, Intake
+from nirmill_agent.hub.ingest.messages import subscriptions
+from nirmill_agent.hub.ingest.patrol import Patrol
+from nirmill_agent.hub.ingest.station_sync import Notice
+from nirmill_agent.hub.store import stations
+from nirmill_agent.hub.store.database import Store, StoreUnavailableError, View
+from nirmill_agent.hub.store.records.catalog import changing
 from nirmill_agent.mqtt import (
     Acknowledged,
     BrokerSettings,
@@ -22,43 +28,66 @@ from nirmill_agent.protocol.commands import RECEIPT_WINDOW
 
 log = logging.getLogger(__name__)
 
-_QUEUE_SIZE = 1000
-_BATCH_SIZE = 256
+_QUEUE_SIZE = 2000
+_BATCH_SIZE = 1000
 # Each commit waits for the disk, so a busy fleet shares them.
 _BATCH_S = 0.02
 _ROUND_S = 0.25
-_DISK_RETRY_S = 1.0
+_SIGN_OF_LIFE_S = 10.0
+_STORE_RETRY_S = 1.0
 # More long replays at once would only overflow the broker's queue for us.
 _LONG_REPLAYS = 3
 
 
 class Collector:
-    def __init__(self, database: sqlite3.Connection, broker: BrokerSettings, consumer: str) -> None:
-        self._database = database
+    """Collects from the stations of ``sites``, or of all sites, and signs receipts as ``name``."""
+
+    def __init__(
+        self,
+        store: Store,
+        broker: BrokerSettings,
+        name: str,
+        sites: frozenset[str] | None = None,
+        take_over: bool = False,
+    ) -> None:
+        self._store, self._sites = store, sites
         self._events: queue.Queue[Event] = queue.Queue(_QUEUE_SIZE)
         self._stopped = False
-        self._link = Link(broker, "nirmill-hub", self._enqueue, SUBSCRIPTIONS)
-        self._intake = Intake(database, consumer)
+        self._link = Link(broker, "nirmill-hub", self._enqueue, subscriptions(sites))
+        self._load_intake = partial(Intake, store, name, sites, take_over)
+        self._intake = self._load_intake()
+        self._patrol = Patrol(store, sites)
         #: Only the newest receipt for a journal matters, so none pile up behind a slow broker.
-        self._due: dict[tuple[Account, str], Notice] = {}
+        self._due: dict[tuple[stations.Address, str], Notice] = {}
+        self._broker_fault: str | None = None
         self._last_complaint: str | None = None
+        self._next_round = self._next_sign_of_life = 0.0
 
-    def run(self, stop: threading.Event) -> None:
-        with self._database:
-            self._note_broker(f"connecting to {self._link.settings.url}")
-        next_round = 0.0
+    def run(self, stop: threading.Event, on_round: Callable[[], object] = lambda: None) -> None:
+        """``on_round`` is called for as long as the loop keeps coming round."""
+        self._note_link(f"connecting to {self._link.settings.url}")
         with self._link:
             try:
+                batch: list[Event] = []
+                is_current = True
                 while not stop.is_set():
-                    self._commit(self._next_batch(), stop)
-                    while self._due and self._link.room:
-                        self._send([self._due.pop(next(iter(self._due)))])
-                    if (now := time.monotonic()) >= next_round and self._link.connected:
-                        self._ask(now)
-                        next_round = now + _ROUND_S
+                    batch = batch or self._next_batch()
+                    try:
+                        if not is_current:
+                            self._intake, is_current = self._load_intake(), True
+                            self._greet()
+                        self._work_off(batch)
+                        self._round()
+                    except StoreUnavailableError as error:
+                        self._complain(f"cannot store results ({error}); they wait on the stations")
+                        is_current = False
+                        self._due.clear()
+                        stop.wait(_STORE_RETRY_S)
+                    on_round()
             finally:
                 self._stopped = True
-                self._next_batch(wait_s=0)
+                while self._next_batch(wait_s=0):
+                    pass
 
     def _enqueue(self, event: Event) -> None:
         # A full queue holds up the link and so the broker, which keeps our memory flat.
@@ -74,64 +103,86 @@ class Collector:
             time.sleep(_BATCH_S)
         return batch + [self._events.get() for _ in range(min(self._events.qsize(), _BATCH_SIZE))]
 
-    def _commit(self, batch: list[Event], stop: threading.Event) -> None:
-        while batch and not stop.is_set():
-            try:
-                with self._database:
-                    touched = {account for event in batch if (account := self._handle(event))}
-                    for account in touched:
-                        account.save()
-            except sqlite3.OperationalError as error:
-                self._complain(f"cannot store results ({error}); they wait on the stations")
-                self._database.rollback()
-                self._intake = Intake(self._database, self._intake.consumer)
-                stop.wait(_DISK_RETRY_S)
-                continue
-            for account in touched:
-                self._send(account.objections())
-                for journal, receipt in account.receipts().items():
-                    self._due[account, journal] = receipt
-            return
+    def _work_off(self, batch: list[Event]) -> None:
+        """Empty ``batch`` from the front, so that a failure leaves what is still to do."""
+        messages: list[Message] = []
+        for event in list(batch):
+            match event:
+                case Message():
+                    messages.append(event)
+                case Acknowledged(_, refusal) if refusal:
+                    self._complain(
+                        f"the broker refuses receipts or requests ({refusal}); see its ACL"
+                    )
+                case Connected() | Disconnected():
+                    self._take(messages)
+                    self._link_changed(event)
+                    del batch[: next(i for i, each in enumerate(batch) if each is event) + 1]
+                    messages = []
+        self._take(messages)
+        batch.clear()
 
-    def _handle(self, event: Event) -> Account | None:
-        match event:
-            case Message():
-                account, came_online = self._intake.take(event) or (None, False)
-                if account and came_online:
-                    self._send(account.greeting())
-                return account
-            case Connected(refused=refused):
-                log.info("collecting from %s", self._link.settings.url)
-                self._last_complaint = None
-                self._note_broker(f"the broker forbids reading {refused[0]}" if refused else None)
-                for account in self._intake.accounts.values():
-                    self._send(account.greeting())
-            case Disconnected(reason):
-                self._complain(reason)
-                self._note_broker(reason)
-            case Acknowledged(_, refusal) if refusal:
-                self._complain(f"the broker refuses receipts or requests ({refusal}); see its ACL")
-        return None
+    def _take(self, messages: list[Message]) -> None:
+        if messages:
+            self._answer(self._intake.take(messages))
+
+    def _link_changed(self, event: Connected | Disconnected) -> None:
+        if isinstance(event, Disconnected):
+            self._complain(event.reason)
+            self._note_link(event.reason)
+            return
+        self._note_link(f"the broker forbids reading {event.refused[0]}" if event.refused else None)
+        log.info("collecting from %s", self._link.settings.url)
+        self._last_complaint = None
+        self._greet()
+
+    def _greet(self) -> None:
+        for sync in self._intake.syncs.values():
+            self._send(sync.greeting())
+
+    def _answer(self, answers: Answers) -> None:
+        self._send(answers.notices)
+        self._due |= answers.receipts
+
+    def _round(self) -> None:
+        while self._due and self._link.room:
+            self._send([self._due.pop(next(iter(self._due)))])
+        if (now := time.monotonic()) >= self._next_round and self._link.connected:
+            self._next_round = now + _ROUND_S
+            self._ask(now)
+        if damaged := self._patrol.step():
+            self._answer(self._intake.take([], damaged))
+        if now >= self._next_sign_of_life:
+            with self._store.writing() as connection:
+                self._give_sign_of_life(View(connection, self._sites))
 
     def _ask(self, now: float) -> None:
-        accounts = self._intake.accounts.values()
-        idle = [account for account in accounts if account.in_transit(now) <= RECEIPT_WINDOW]
-        busy = [account for account in accounts if account.in_transit(now) > RECEIPT_WINDOW]
+        syncs = self._intake.syncs.values()
+        idle = [sync for sync in syncs if sync.in_transit(now) <= RECEIPT_WINDOW]
+        busy = [sync for sync in syncs if sync.in_transit(now) > RECEIPT_WINDOW]
         free = _LONG_REPLAYS - len(busy)
-        for account in busy:
-            self._send(account.requests(now, None))
-        for account in idle:
-            self._send(account.requests(now, None if free > 0 else RECEIPT_WINDOW))
-            free -= account.in_transit(now) > RECEIPT_WINDOW
+        for sync in busy:
+            self._send(sync.requests(now, None))
+        for sync in idle:
+            self._send(sync.requests(now, None if free > 0 else RECEIPT_WINDOW))
+            free -= sync.in_transit(now) > RECEIPT_WINDOW
 
     def _send(self, notices: Iterable[Notice]) -> None:
         for topic, payload, retain in notices:
             self._link.publish(topic, payload, retain=retain, tag=topic)
 
-    def _note_broker(self, fault: str | None) -> None:
-        """Across a break in our own link, no station is known to be online."""
-        self._database.execute("UPDATE hub SET broker_fault = ?", (fault,))
-        self._database.execute("UPDATE stations SET online = 0 WHERE online")
+    def _note_link(self, fault: str | None) -> None:
+        self._broker_fault = fault
+        with changing(self._store) as catalog:
+            view = View(catalog.connection, self._sites)
+            stations.note_link_change(view)
+            self._give_sign_of_life(view)
+
+    def _give_sign_of_life(self, view: View) -> None:
+        file = self._store.location.file
+        free_bytes = shutil.disk_usage(file.parent).free if file else None
+        stations.note_collector(view, self._broker_fault, free_bytes)
+        self._next_sign_of_life = time.monotonic() + _SIGN_OF_LIFE_S
 
     def _complain(self, complaint: str) -> None:
         if complaint != self._last_complaint:

@@ -1,98 +1,188 @@
-"""Checks each message, and hands it to its station's account."""
+"""Turns a batch of messages into one transaction, and into what to tell stations after it."""
 
 import logging
-import sqlite3
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, get_args
 
-from nirmill_agent.hub.ingest.station_sync import Account
-from nirmill_agent.mqtt import Message, Subscription
-from nirmill_agent.protocol.commands import Reply
-from nirmill_agent.protocol.events import Event
-from nirmill_agent.protocol.health import Health, Status
-from nirmill_agent.protocol.results import Result, Spectrum
-from nirmill_agent.protocol.wire import MessageError, Topic, decode, parse_time
+import msgspec
+
+from nirmill_agent.hub.ingest import messages
+from nirmill_agent.hub.ingest.station_sync import Consumer, Notice, StationSync
+from nirmill_agent.hub.store import stations
+from nirmill_agent.hub.store.database import Store, View
+from nirmill_agent.hub.store.records.adding import Batch, Stored, add_batch
+from nirmill_agent.hub.store.records.catalog import changing
+from nirmill_agent.hub.store.records.rows import NUMBER
+from nirmill_agent.hub.store.stations import Address
+from nirmill_agent.hub.store.upkeep.damage import Damaged, known_damage, note_damage
+from nirmill_agent.mqtt import Message
+from nirmill_agent.protocol.wire import Origin, Stream, Topic
 
 log = logging.getLogger(__name__)
 
-_SHAPES: dict[str, type] = {
-    "result": Result,
-    "spectrum": Spectrum,
-    "event": Event,
-    "health": Health,
-    "status": Status,
-    "reply": Reply,
-}
-SUBSCRIPTIONS = [
-    Subscription(str(Topic("+", "+", kind, "+" if kind == "reply" else None))) for kind in _SHAPES
-]
 _LOGGED_FAULTS = 20
-# Wide enough for any wrong clock, and clear of the calendar's ends, where sums overflow.
-_YEARS = range(1900, 9000)
+
+
+@dataclass
+class Answers:
+    """``notices`` go out first and in order. Of receipts, only each journal's newest matters."""
+
+    notices: list[Notice] = field(default_factory=list)
+    receipts: dict[tuple[Address, str], Notice] = field(default_factory=dict)
+
+
+@dataclass
+class _Work:
+    batch: Batch = field(default_factory=Batch)
+    touched: dict[Address, StationSync] = field(default_factory=dict)
+    retired: set[Address] = field(default_factory=set)
+    faults: list[str] = field(default_factory=list)
+    answers: Answers = field(default_factory=Answers)
 
 
 class Intake:
-    """Holds the accounts. After a rollback they are ahead of the database: make a new one."""
+    """If `take` fails, the stations' syncs are ahead of the database: make a new intake."""
 
-    def __init__(self, database: sqlite3.Connection, consumer: str) -> None:
-        self._database = database
-        self.consumer = consumer
+    def __init__(
+        self,
+        store: Store,
+        name: str,
+        sites: frozenset[str] | None = None,
+        replaces: bool = False,
+    ) -> None:
+        self._store = store
         self._faults = 0
-        self.accounts = {
-            (site, station): Account(database, site, station, consumer)
-            for site, station in database.execute("SELECT site, station FROM stations").fetchall()
-        }
+        #: What the hub holds under a station's former name, by new name, journal and stream.
+        self._inherited: dict[tuple[Address, str], dict[str, stations.Coverage]] = {}
+        with store.reading(sites) as view:
+            self._consumer = Consumer(name, stations.identity(view), replaces)
+            self._damaged = known_damage(view)
+            self._coverage = defaultdict[Address, dict[Any, stations.Coverage]](dict)
+            for key, covered in stations.coverage(view).items():
+                self._coverage[key[:2]][key[2:]] = covered
+            self.syncs: dict[Address, StationSync] = {}
+            for state in stations.states(view):
+                self._sync(state[:2], state.health).receipts(
+                    lambda *place: stations.first_time(view, *place)
+                )
 
-    def take(self, message: Message) -> tuple[Account, bool] | None:
-        """Store a message or count it as malformed; return its account, and if that came online."""
-        try:
-            topic = Topic.parse(message.topic)
-            if not message.payload and topic.kind in ("status", "health"):
-                self._retire(topic)
-                return None
-            return self._store(topic, _checked(topic, message.payload), message.retained)
-        except (ValueError, OverflowError) as error:
-            self._count_fault(f"{message.topic!r:.200}: {error!s:.300}")
-            return None
-
-    def _store(self, topic: Topic, body: Any, retained: bool) -> tuple[Account, bool]:
-        if topic[:2] not in self.accounts:
-            self.accounts[topic[:2]] = Account(self._database, *topic[:2], self.consumer)
-        account = self.accounts[topic[:2]]
-        match topic.kind:
-            case "result":
-                account.take_result(body)
-            case "spectrum":
-                account.take_spectrum(body)
-            case "event":
-                account.take_event(body)
-            case "health":
-                account.take_health(body, retained)
-            case "status":
-                account.take_status(body)
-            case "reply":
-                account.take_reply(body)
-        return account, topic.kind == "status" and body["status"] == "online"
-
-    def _retire(self, topic: Topic) -> None:
-        """Someone cleared a station's retained state: it leaves the fleet; its results stay."""
-        self._database.execute("DELETE FROM stations WHERE site = ? AND station = ?", topic[:2])
-
-    def _count_fault(self, fault: str) -> None:
-        self._database.execute(
-            "UPDATE hub SET malformed = malformed + 1, last_malformed = ?", (fault,)
-        )
-        self._faults += 1
-        if self._faults <= _LOGGED_FAULTS:
+    def take(self, arrived: Iterable[Message], damaged: Iterable[Damaged] = ()) -> Answers:
+        """Store messages or count them as malformed, and have ``damaged`` records sent again."""
+        work = _Work()
+        for message in arrived:
+            try:
+                self._sort(message, work)
+            except (ValueError, OverflowError) as error:
+                work.faults.append(f"{message.topic!r:.200}: {error!s:.300}")
+        found = set(damaged) - self._damaged
+        for record in found:
+            log.warning("%s fails its checksum; asking its station for it. Check the disk", record)
+            sync = work.touched[record[:2]] = self._sync(record[:2])
+            sync.tracker(record.journal, record.stream).forget(record.number)
+        self._damaged |= found
+        with changing(self._store) as catalog:
+            stored = add_batch(catalog, work.batch)
+            note_damage(catalog.connection, found, self._hold(stored))
+            self._save(catalog.view, work)
+            self._answer(catalog.view, work, stored)
+        for fault in work.faults[: max(_LOGGED_FAULTS - self._faults, 0)]:
             log.warning("skipped a message on %s", fault)
+        self._faults += len(work.faults)
+        return work.answers
 
+    def _sort(self, message: Message, work: _Work) -> None:
+        topic = Topic.parse(message.topic)
+        if not message.payload and topic.kind in ("status", "health"):
+            # Someone cleared the station's retained state: it leaves the fleet; its results stay.
+            work.retired.add(topic[:2])
+            self._sync(topic[:2]).unsaved.clear()
+            return
+        body = messages.checked(topic, message.payload)
+        sync = work.touched[topic[:2]] = self._sync(topic[:2])
+        match topic.kind:
+            case "health":
+                for holding in body["journals"]:
+                    self._inheritance(sync, holding["journal"], holding.get("formerly"))
+                if sync.take_health(body, message.payload, message.retained):
+                    work.answers.notices += sync.greeting()
+            case "status":
+                sync.take_status(body)
+                if body["status"] == "online":
+                    work.answers.notices += sync.greeting()
+            case "reply":
+                sync.take_reply(body)
+            case "spectrum":
+                packed = messages.packed(body, message.payload)
+                if self._is_wanted(sync, "results", packed.other_fields | body):
+                    work.batch.spectra.append(packed)
+            case kind:
+                if self._is_wanted(sync, messages.STREAMS[kind], body):
+                    work.batch.messages[messages.STREAMS[kind]].append(body)
 
-def _checked(topic: Topic, payload: bytes) -> Any:
-    if topic.kind not in _SHAPES:
-        raise MessageError("the hub takes no such messages")
-    body: Any = decode(payload, _SHAPES[topic.kind])
-    # The broker's ACL confines a station to its topics; this confines it to its own name.
-    if topic.kind != "reply" and (body["site"], body["station"]) != topic[:2]:
-        raise MessageError("it names another station than its topic does")
-    if "time" in body and parse_time(body["time"]).year not in _YEARS:
-        raise MessageError(f"no clock shows {body['time']}")
-    return body
+    def _is_wanted(self, sync: StationSync, stream: Stream, body: Any) -> bool:
+        """A renamed station offers its history again. The hub has some of it under the old name."""
+        journal, number = body["journal"], body[NUMBER[stream]]
+        inherited = self._inheritance(sync, journal, body.get("formerly")).get(stream)
+        sync.take_record(journal, stream, number)
+        return not (inherited and number and not inherited.held.gaps(number, number))
+
+    def _inheritance(
+        self, sync: StationSync, journal: str, formerly: object
+    ) -> dict[str, stations.Coverage]:
+        if formerly is None:
+            return {}
+        if (sync.address, journal) not in self._inherited:
+            origin = msgspec.convert(formerly, Origin)
+            with self._store.reading() as view:
+                found = stations.coverage(
+                    view, (origin["site"], origin["station"]), journal=journal
+                )
+            by_stream = {key[3]: covered for key, covered in found.items()}
+            self._inherited[sync.address, journal] = by_stream
+            for stream in get_args(Stream):
+                for span in by_stream[stream].held if stream in by_stream else ():
+                    sync.tracker(journal, stream).hold(*span)
+        return self._inherited[sync.address, journal]
+
+    def _sync(self, address: Address, health: Any = None) -> StationSync:
+        if address not in self.syncs:
+            coverage = self._coverage.pop(address, {})
+            self.syncs[address] = StationSync(address, self._consumer, health, coverage)
+        return self.syncs[address]
+
+    def _hold(self, stored: Stored) -> set[Damaged]:
+        """Count what is whole, and return the damaged records that this has mended."""
+        mended = set()
+        for stream, (site, station, journal, number) in stored.whole:
+            self.syncs[site, station].tracker(journal, stream).hold(number, number)
+            if self._damaged:
+                mended.add(Damaged(site, station, journal, stream, number))
+        mended &= self._damaged
+        self._damaged -= mended
+        return mended
+
+    def _save(self, view: View, work: _Work) -> None:
+        syncs = work.touched.values()
+        changed = dict(entry for sync in syncs for entry in sync.changed_coverage())
+        stations.save_coverage(view.connection, changed)
+        stations.retire(view.connection, work.retired)
+        stations.save_states(view.connection, {s.address: s.unsaved for s in syncs if s.unsaved})
+        stations.count_malformed(view.connection, work.faults)
+        for sync in syncs:
+            sync.unsaved = {}
+
+    def _answer(self, view: View, work: _Work, stored: Stored) -> None:
+        def first_time(address: Address, journal: str, seq: int) -> str | None:
+            known = stored.first_times.get((*address, journal, seq))
+            return known or stations.first_time(view, address, journal, seq)
+
+        # The lowest reused number of each journal is enough for its station to notice.
+        conflicts = {place[:3]: place[3] for place in sorted(stored.conflicts, reverse=True)}
+        for (site, station, journal), seq in conflicts.items():
+            sync = self.syncs[site, station]
+            work.answers.notices.append(sync.objection(journal, seq, first_time))
+        for address, sync in work.touched.items():
+            for journal, receipt in sync.receipts(first_time).items():
+                work.answers.receipts[address, journal] = receipt

@@ -10,8 +10,8 @@ LAST_PATIENCE_S = 600.0
 MAX_REQUESTS = 16
 
 
-class Ledger:
-    """Covers the results or the events of one journal. A result counts with its spectrum."""
+class SequenceTracker:
+    """Covers the results, events or lots of one journal. A result counts with its spectrum."""
 
     def __init__(
         self,
@@ -31,10 +31,18 @@ class Ledger:
         self._offered_before = 0
         self.ask_afresh()
 
-    def hold(self, number: int) -> None:
-        self.held.add(number, number)
-        self.settled.add(number, number)
+    def hold(self, first: int, last: int) -> None:
+        self.held.add(first, last)
+        self.settled.add(first, last)
+        self.newest = max(self.newest, last)
         self.changed = True
+
+    def forget(self, number: int) -> None:
+        """Have a record fetched again, because the stored one is damaged."""
+        for numbers in (self.held, self.gone, self.settled):
+            numbers.remove(number, number)
+        self.changed = True
+        self.ask_afresh()
 
     def give_up(self, first: int, last: int) -> None:
         for gap in self.settled.gaps(max(first, 1), last):
@@ -50,11 +58,6 @@ class Ledger:
 
     def missing(self, up_to: int) -> Ranges:
         return self.settled.gaps(1, up_to)
-
-    def known_gaps(self, offered: int) -> Ranges:
-        """All that will never come from a station that offers no more than this."""
-        lost = [gap for span in self.gone for gap in self.held.gaps(*span)]
-        return Ranges([*lost, *self.settled.gaps(offered + 1, self.newest)])
 
     def ask_afresh(self) -> None:
         """Forget past requests, which may have been lost with a connection."""

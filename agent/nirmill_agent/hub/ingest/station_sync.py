@@ -1,29 +1,34 @@
-"""The hub's account with one station: stores what it sends, and works out what to tell it."""
+"""How far the hub is with one station, and what it has to tell it."""
 
-import sqlite3
 import time
-from collections.abc import Iterator
-from typing import NamedTuple, TypedDict
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, TypedDict
 
 import msgspec
 
-from nirmill_agent.hub.ingest.sequence_tracker import Ledger
-from nirmill_agent.hub.store.database import load_ledgers, save_ledger
+from nirmill_agent.hub.ingest.sequence_tracker import SequenceTracker
+from nirmill_agent.hub.store.stations import Address, Coverage, StreamKey
 from nirmill_agent.protocol.commands import Receipt, Reply, new_command
-from nirmill_agent.protocol.events import Event
 from nirmill_agent.protocol.health import Health, Status
-from nirmill_agent.protocol.results import Result, Spectrum
-from nirmill_agent.protocol.wire import (
-    MessageError,
-    Name,
-    Seq,
-    Stream,
-    Topic,
-    decode,
-    encode,
-    parse_time,
+from nirmill_agent.protocol.wire import MessageError, Name, Seq, Stream, Topic, encode, parse_time
+
+# Stations report every ten seconds, so the warning outlasts a clone by a few reports.
+_CLONE_MEMORY_S = 45.0
+_CLONES = (
+    "two stations are running under this name, such as from a copied card; both are stored, but "
+    "commands reach both. Give one of them another name"
 )
-from nirmill_agent.records import tables as records
+
+#: Gives the time of the result that the hub stored first under a journal and seq.
+FirstTime = Callable[[Address, str, int], str | None]
+
+
+class Consumer(NamedTuple):
+    """Who signs the receipts. ``replaces`` makes stations forget an earlier store of that name."""
+
+    name: str
+    store: str
+    replaces: bool = False
 
 
 class Notice(NamedTuple):
@@ -40,67 +45,69 @@ class _Unavailable(TypedDict):
     missing: list[tuple[Seq, Seq]]
 
 
-class Account:
-    """The caller owns the transaction, and sends receipts only after its commit."""
+class StationSync:
+    """Holds no SQL. Its owner stores the changes, and sends receipts only after that commit."""
 
     def __init__(
-        self, database: sqlite3.Connection, site: str, station: str, consumer: str
+        self,
+        address: Address,
+        consumer: Consumer,
+        health: Health | None,
+        coverage: Mapping[tuple[str, Any], Coverage],
     ) -> None:
+        self.address = address
+        #: The columns of the station's state that have changed.
+        self.unsaved: dict[str, Any] = {}
         self._consumer = consumer
-        self._database = database
-        self._origin = (site, station)
-        self._ledgers = load_ledgers(database, site, station)
-        row = database.execute(
-            "SELECT health FROM stations WHERE site = ? AND station = ?", self._origin
-        ).fetchone()
-        self._health: Health | None = decode(row[0], Health) if row and row[0] else None
+        self._trackers = {key: SequenceTracker(*covered) for key, covered in coverage.items()}
+        self._health = health
         #: The journal in use, and the newest seq of each earlier one.
         self._journal: str | None = None
         self._closed_at: dict[str, int] = {}
         self._receipts: dict[str, Receipt] = {}
-        self._conflicts: dict[str, int] = {}
         self._offline = False
-        if self._health:
-            self._read_holdings(self._health)
-        self.receipts()
+        self._earlier_clock: str | None = None
+        self._cloned_until = 0.0
+        if health:
+            self._read_holdings(health)
 
-    def take_result(self, result: Result) -> None:
-        stored = records.store_result(self._database, result)
-        if stored == "conflict":
-            self._conflicts.setdefault(result["journal"], result["seq"])
-        if self._health is None:
-            self._journal = result["journal"]
-            self._update(online=True, heard=time.time())
-        self._count(result, other_half="spectra")
+    def tracker(self, journal: str, stream: Stream) -> SequenceTracker:
+        if (journal, stream) not in self._trackers:
+            self._trackers[journal, stream] = SequenceTracker()
+        return self._trackers[journal, stream]
 
-    def take_spectrum(self, spectrum: Spectrum) -> None:
-        records.store_spectrum(self._database, spectrum)
-        self._count(spectrum, other_half="results")
+    def take_record(self, journal: str, stream: Stream, number: int | None) -> None:
+        if number is not None:
+            self.tracker(journal, stream).offer(number)
+        if self._health is None and stream == "results":
+            self._journal = journal
+            self.unsaved |= {"online": 1, "heard": time.time()}
 
-    def take_event(self, event: Event) -> None:
-        records.store_event(self._database, event)
-        if event["number"] is not None:
-            ledger = self._ledger(event["journal"], "events")
-            ledger.offer(event["number"])
-            ledger.hold(event["number"])
-
-    def take_health(self, health: Health, retained: bool) -> None:
-        now = time.time()
-        behind_s = now - parse_time(health["time"]).timestamp()
-        if self._health is None or health["clock"] != self._health["clock"] or self._offline:
+    def take_health(self, health: Health, payload: bytes, retained: bool) -> bool:
+        """Return whether the station has started or come back since its last report."""
+        now, last = time.time(), self._health
+        is_back = last is None or health["clock"] != last["clock"] or self._offline
+        if is_back:
             self._ask_afresh()
+        if last and health["clock"] != last["clock"] and not retained:
+            # Each run has a clock of its own, and a run that has ended never reports again.
+            if health["clock"] == self._earlier_clock:
+                self._cloned_until = now + _CLONE_MEMORY_S
+            self._earlier_clock = last["clock"]
         self._health = health
         self._read_holdings(health)
-        self._update(health=encode(health).decode())
+        self.unsaved |= {"health": payload.decode(), "journal": health["journal"]}
         if not retained:
             self._offline = False
-            self._update(online=True, heard=now, clock_behind_s=behind_s)
+            behind_s = now - parse_time(health["time"]).timestamp()
+            warnings = encode({"clones": _CLONES}).decode() if now < self._cloned_until else None
+            self.unsaved |= {"online": 1, "heard": now, "clock_behind_s": behind_s}
+            self.unsaved["warnings"] = warnings
+        return is_back and not retained
 
     def take_status(self, status: Status) -> None:
         self._offline = status["status"] == "offline"
-        self._update(online=not self._offline)
-        if not self._offline:
-            self._update(heard=time.time())
+        self.unsaved |= {"online": 0} if self._offline else {"online": 1, "heard": time.time()}
 
     def take_reply(self, reply: Reply) -> None:
         if not reply["ok"] or "missing" not in reply["data"]:
@@ -109,68 +116,61 @@ class Account:
             answer = msgspec.convert(reply["data"], _Unavailable)
         except msgspec.ValidationError as error:
             raise MessageError(f"malformed reply: {error}") from None
-        ledger = self._ledger(answer["journal"], answer["stream"])
+        tracker = self.tracker(answer["journal"], answer["stream"])
         for first, last in answer["missing"]:
-            ledger.give_up(first, min(last, ledger.offered))
+            tracker.give_up(first, min(last, tracker.offered))
 
-    def save(self) -> None:
-        for key, ledger in self._ledgers.items():
-            if ledger.changed:
-                save_ledger(self._database, (*self._origin, *key), ledger)
+    def changed_coverage(self) -> Iterator[tuple[StreamKey, Coverage]]:
+        for key, tracker in self._trackers.items():
+            if tracker.changed:
+                tracker.changed = False
+                yield (*self.address, *key), Coverage(tracker.held, tracker.gone, tracker.newest)
 
     def greeting(self) -> list[Notice]:
-        """Repeat the last receipts, before any newer one can hide that a card was restored."""
+        """Repeat the last receipts. A newer one could hide from a restored card that it is."""
         self._ask_afresh()
         return [self._notice(receipt) for receipt in self._receipts.values()]
 
-    def objections(self) -> list[Notice]:
-        """Show a station that reuses numbers which result we had first."""
-        conflicts, self._conflicts = self._conflicts, {}
-        return [
-            self._notice(self._receipt(journal, seq))._replace(retain=False)
-            for journal, seq in conflicts.items()
-        ]
+    def objection(self, journal: str, seq: int, first_time: FirstTime) -> Notice:
+        """A restored station reuses ``seq``. Sending our stored time lets it detect that."""
+        return self._notice(self._receipt(journal, seq, first_time))._replace(retain=False)
 
-    def receipts(self) -> dict[str, Notice]:
+    def receipts(self, first_time: FirstTime) -> dict[str, Notice]:
         """The receipts, by journal, that have changed since the last call."""
         changed = {}
         for journal in (*self._closed_at, self._journal):
             if journal is not None:
-                receipt = self._receipt(journal, self._closed_at.get(journal))
+                receipt = self._receipt(journal, self._closed_at.get(journal), first_time)
                 if self._receipts.get(journal) != receipt:
                     self._receipts[journal] = receipt
                     changed[journal] = self._notice(receipt)
         return changed
 
     def in_transit(self, now: float) -> int:
-        return sum(ledger.in_transit(now) for ledger in self._ledgers.values())
+        return sum(tracker.in_transit(now) for tracker in self._trackers.values())
 
     def requests(self, now: float, at_most: int | None) -> Iterator[Notice]:
         if self._offline:
             return
-        topic = str(Topic(*self._origin, "cmd", "replay"))
-        for (journal, stream), ledger in self._ledgers.items():
-            for first, last in ledger.requests(now, at_most):
+        for (journal, stream), tracker in self._trackers.items():
+            for first, last in tracker.requests(now, at_most):
                 command = new_command(
                     self._health, journal=journal, stream=stream, from_seq=first, to_seq=last
                 )
-                yield Notice(topic, encode(command))
-
-    def _count(self, half: Result | Spectrum, other_half: str) -> None:
-        ledger = self._ledger(half["journal"], "results")
-        ledger.offer(half["seq"])
-        query = f"SELECT 1 FROM {other_half} WHERE {records.AT_KEY}"
-        if self._database.execute(query, records.key_of(half, half)).fetchone():
-            ledger.hold(half["seq"])
+                yield Notice(str(Topic(*self.address, "cmd", "replay")), encode(command))
 
     def _read_holdings(self, health: Health) -> None:
-        for ledger in self._ledgers.values():
-            ledger.offered = 0
+        for tracker in self._trackers.values():
+            tracker.offered = 0
         for holding in health["journals"]:
-            results = self._ledger(holding["journal"], "results")
+            journal = holding["journal"]
+            oldest = holding.get("formerly", holding)["oldest_seq"]
+            results = self.tracker(journal, "results")
             results.offer(holding["seq"])
-            results.give_up(1, min(holding["oldest_seq"] - 1, holding["seq"]))
-            self._ledger(holding["journal"], "events").offer(holding["events"])
+            results.give_up(1, min(oldest - 1, holding["seq"]))
+            self.tracker(journal, "events").offer(holding["events"])
+            if holding.get("lots"):
+                self.tracker(journal, "lots").offer(holding["lots"])
         self._journal = health["journal"]
         self._closed_at = {
             holding["journal"]: holding["seq"]
@@ -178,34 +178,32 @@ class Account:
             if holding["journal"] != self._journal
         }
 
-    def _receipt(self, journal: str, at_most: int | None) -> Receipt:
-        done = self._ledger(journal, "results").settled.unbroken_to
-        receipt = Receipt(journal=journal, seq=done if at_most is None else min(done, at_most))
-        first = self._database.execute(
-            f"SELECT time FROM results WHERE {records.AT_SEQ} ORDER BY id LIMIT 1",
-            (*self._origin, journal, receipt["seq"]),
-        ).fetchone()
-        if first:
-            receipt["time"] = first[0]
+    def _receipt(self, journal: str, at_most: int | None, first_time: FirstTime) -> Receipt:
+        done = self._settled_to(journal, "results")
+        receipt = Receipt(
+            journal=journal,
+            seq=done if at_most is None else min(done, at_most),
+            events=self._settled_to(journal, "events"),
+            lots=self._settled_to(journal, "lots"),
+            store=self._consumer.store,
+        )
+        last = self._receipts.get(journal)
+        if last and last["seq"] == receipt["seq"] and "time" in last:
+            receipt["time"] = last["time"]
+        elif receipt["seq"] and (moment := first_time(self.address, journal, receipt["seq"])):
+            receipt["time"] = moment
+        if self._consumer.replaces:
+            receipt["replaces"] = True
         return receipt
 
+    def _settled_to(self, journal: str, stream: Stream) -> int:
+        tracker = self._trackers.get((journal, stream))
+        return tracker.settled.unbroken_to if tracker else 0
+
     def _notice(self, receipt: Receipt) -> Notice:
-        topic = Topic(*self._origin, "receipt", self._consumer)
+        topic = Topic(*self.address, "receipt", self._consumer.name)
         return Notice(str(topic), encode(receipt), receipt["journal"] == self._journal)
 
-    def _ledger(self, journal: str, stream: Stream) -> Ledger:
-        if (journal, stream) not in self._ledgers:
-            self._ledgers[journal, stream] = Ledger()
-        return self._ledgers[journal, stream]
-
     def _ask_afresh(self) -> None:
-        for ledger in self._ledgers.values():
-            ledger.ask_afresh()
-
-    def _update(self, **columns: object) -> None:
-        self._database.execute(
-            f"INSERT INTO stations (site, station, {', '.join(columns)}) "
-            f"VALUES (?, ?{', ?' * len(columns)}) "
-            f"ON CONFLICT DO UPDATE SET {', '.join(f'{c} = excluded.{c}' for c in columns)}",
-            (*self._origin, *columns.values()),
-        )
+        for tracker in self._trackers.values():
+            tracker.ask_afresh()

@@ -1,126 +1,205 @@
-"""The hub's database: the shared record tables, and what it knows of stations and of itself."""
+"""Where the hub's database is, and the way in: snapshots to read, and transactions to write."""
 
-import json
+import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, NamedTuple, Self
 
-from nirmill_agent.files import replacing
-from nirmill_agent.hub.ingest.sequence_tracker import Ledger
-from nirmill_agent.protocol.wire import Stream
-from nirmill_agent.records.tables import HUB_FILE, JOURNAL_FILE, open_database, reading
+from sqlalchemy import (
+    URL,
+    ColumnElement,
+    Connection,
+    Engine,
+    QueuePool,
+    create_engine,
+    exc,
+    make_url,
+    select,
+    true,
+)
+
+from nirmill_agent.hub.store.schema import counters
+from nirmill_agent.records.source import HUB_FILE
 from nirmill_drivers.errors import InputError
 
-_TABLES = """
-CREATE INDEX IF NOT EXISTS results_by_time ON results (time);
-CREATE INDEX IF NOT EXISTS results_by_product ON results (product, time);
-CREATE INDEX IF NOT EXISTS results_by_station ON results (site, station, time);
-CREATE INDEX IF NOT EXISTS results_by_both ON results (site, station, product, time);
-CREATE TABLE IF NOT EXISTS ledgers (
-    site TEXT NOT NULL, station TEXT NOT NULL, journal TEXT NOT NULL, stream TEXT NOT NULL,
-    held TEXT NOT NULL, gone TEXT NOT NULL, -- JSON: [[first, last], ...]
-    newest INTEGER NOT NULL,
-    PRIMARY KEY (site, station, journal, stream)
-) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS stations (
-    site TEXT NOT NULL, station TEXT NOT NULL,
-    online INTEGER NOT NULL DEFAULT 0,
-    heard REAL, -- Unix time, by the hub's clock, of the last sign of life
-    clock_behind_s REAL NOT NULL DEFAULT 0,
-    health TEXT,
-    PRIMARY KEY (site, station)
-);
-CREATE TABLE IF NOT EXISTS hub (
-    broker_fault TEXT, malformed INTEGER NOT NULL, last_malformed TEXT, salt BLOB NOT NULL
-);
-INSERT INTO hub SELECT NULL, 0, NULL, randomblob(16) WHERE NOT EXISTS (SELECT * FROM hub)
-"""
+PASSWORD_VARIABLE = "NIRMILL_DATABASE_PASSWORD"
+
+_LOCK_WAIT_S = 30
+_POSTGRESQL_DEFAULTS = {
+    "application_name": "nirmill",
+    "client_encoding": "utf8",
+    "connect_timeout": "10",
+    # A server that vanished without a word is given up after half a minute.
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "tcp_user_timeout": "30000",
+}
+# Receipts promise that results are on disk, whatever the server's own setting. Every query is
+# written for an index, but a plan that was made while the tables were small would scan them.
+_POSTGRESQL_SESSION = (
+    "SELECT set_config('synchronous_commit', 'on', false) "
+    "WHERE current_setting('synchronous_commit') = 'off'; "
+    "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off"
+)
 
 
-@contextmanager
-def open_store(folder: Path) -> Iterator[sqlite3.Connection]:
-    """Open or create the database in ``folder``, for one hub at a time."""
-    if (folder / JOURNAL_FILE).exists():
-        raise InputError(f"{folder}: is a station's data folder; give the hub one of its own")
-    folder.mkdir(parents=True, exist_ok=True)
-    with _sole_owner(folder):
+class StoreError(InputError):
+    """The database is damaged, or is not one that this hub can use."""
+
+
+class StoreUnavailableError(StoreError):
+    """The database is away, busy or full. The same work may succeed later."""
+
+
+@dataclass(frozen=True)
+class Location:
+    """The SQLite file in ``folder``, or else the PostgreSQL database at ``url``."""
+
+    folder: Path | None = None
+    url: str | None = None
+    password: str | None = field(default=None, repr=False)
+
+    @classmethod
+    def of(cls, folder_or_url: str | Path) -> Self:
+        """A URL's password is kept apart from it, so that no message can show it."""
+        if "://" not in str(folder_or_url):
+            return cls(Path(folder_or_url))
         try:
-            database = open_database(folder / HUB_FILE, _TABLES)
-        except sqlite3.Error as error:
-            raise unusable(folder, error) from None
-        with closing(database):
-            yield database
-
-
-def unusable(folder: Path, error: sqlite3.Error) -> InputError:
-    return InputError(
-        f"{folder / HUB_FILE}: {error}; check the disk. If the file is damaged, start the hub on "
-        "a backup or an empty folder, and it will fill itself from the stations"
-    )
-
-
-@contextmanager
-def _sole_owner(folder: Path) -> Iterator[None]:
-    # SQLite's lock works on every system, and ends with the process however that ends.
-    try:
-        lock = sqlite3.connect(folder / "hub.lock", timeout=1)
-    except sqlite3.Error:
-        raise InputError(f"{folder}: cannot write there; choose another --data-dir") from None
-    with closing(lock):
-        try:
-            lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
-        except sqlite3.Error as error:
-            raise InputError(f"{folder}: another hub is using this folder ({error})") from None
-        yield
-
-
-def load_ledgers(
-    database: sqlite3.Connection, site: str, station: str
-) -> dict[tuple[str, Stream], Ledger]:
-    rows = database.execute(
-        "SELECT journal, stream, held, gone, newest FROM ledgers WHERE site = ? AND station = ?",
-        (site, station),
-    )
-    return {
-        (journal, stream): Ledger(json.loads(held), json.loads(gone), newest)
-        for journal, stream, held, gone, newest in rows
-    }
-
-
-def save_ledger(database: sqlite3.Connection, key: tuple[str, ...], ledger: Ledger) -> None:
-    database.execute(
-        "INSERT OR REPLACE INTO ledgers VALUES (?, ?, ?, ?, ?, ?, ?)",
-        (*key, json.dumps(list(ledger.held)), json.dumps(list(ledger.gone)), ledger.newest),
-    )
-    ledger.changed = False
-
-
-def back_up(folder: Path, destination: Path) -> int:
-    """Copy one moment of a hub's database into another folder; return its number of results.
-
-    The copy is checked before it replaces an earlier backup.
-    """
-    if not (folder / HUB_FILE).is_file():
-        raise InputError(f"{folder}: holds no {HUB_FILE}; give the hub's --data-dir first")
-    if (destination / JOURNAL_FILE).exists() or (destination / "hub.lock").exists():
-        raise InputError(
-            f"{destination}: a hub or station has run there, and its data would be lost; "
-            "name a new folder, or one that holds only an earlier backup"
-        )
-    destination.mkdir(parents=True, exist_ok=True)
-    with reading(folder) as source, replacing(destination / HUB_FILE) as scratch:
-        try:
-            with closing(sqlite3.connect(scratch)) as copy:
-                source.backup(copy)
-                # One self-contained file, which can also be read from read-only media.
-                copy.execute("PRAGMA journal_mode = DELETE")
-                verdict = copy.execute("PRAGMA quick_check(1)").fetchone()[0]
-                if verdict != "ok":
-                    raise sqlite3.DatabaseError(verdict)
-                results: int = copy.execute("SELECT count(*) FROM results").fetchone()[0]
-        except sqlite3.Error as error:
+            url = make_url(str(folder_or_url))
+        except (exc.ArgumentError, ValueError):
+            url = URL.create("unreadable")
+        # Part of a password with an unescaped "@" would be taken for the host or the database.
+        is_cut = "@" in f"{url.host}{url.database}{''.join(url.query)}"
+        if url.drivername not in ("postgresql", "postgres") or is_cut:
             raise InputError(
-                f"cannot copy {folder / HUB_FILE} to {destination}: {error}; check both disks"
-            ) from None
-    return results
+                "the database's URL must look like postgresql://USER@HOST:5432/DATABASE, "
+                f"with any password in {PASSWORD_VARIABLE}"
+            )
+        password = url.password or url.normalized_query.get("password", [None])[0]
+        bare = url._replace(drivername="postgresql", password=None)
+        return cls(
+            url=bare.difference_update_query(["password"]).render_as_string(),
+            password=password or os.environ.get(PASSWORD_VARIABLE),
+        )
+
+    @property
+    def file(self) -> Path | None:
+        return None if self.url or not self.folder else self.folder / HUB_FILE
+
+    def __str__(self) -> str:
+        return self.url or str(self.file)
+
+
+class View(NamedTuple):
+    """One moment of the database, limited to ``sites`` unless that is None."""
+
+    connection: Connection
+    sites: frozenset[str] | None = None
+
+    def shows(self, site: ColumnElement[str]) -> ColumnElement[bool]:
+        """The condition that belongs in every query of a table with sites."""
+        return true() if self.sites is None else site.in_(sorted(self.sites))
+
+
+class Store:
+    """Safe to share between threads. Any number of processes may read and write at once."""
+
+    def __init__(self, location: Location, read_only: bool = False) -> None:
+        self.location = location
+        file = location.file
+        self._engine = _sqlite(file, read_only) if file else _postgresql(location)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def reading(self, sites: frozenset[str] | None = None) -> Iterator[View]:
+        snapshot = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
+        with self._transaction("BEGIN" if self.location.file else snapshot) as connection:
+            yield View(connection, sites)
+
+    def writing(self) -> AbstractContextManager[Connection]:
+        """A transaction whose commit survives a power cut. Keep it short: others wait for it."""
+        # The server must not keep the locks of a hub that has frozen.
+        limit = "SET LOCAL idle_in_transaction_session_timeout = '60s'"
+        return self._transaction("BEGIN IMMEDIATE" if self.location.file else limit)
+
+    def version(self) -> int:
+        """A number that changes whenever a collector has stored something."""
+        with self.reading() as view:
+            return int(view.connection.execute(select(counters.c.commits)).scalar_one())
+
+    @contextmanager
+    def _transaction(self, opening: str) -> Iterator[Connection]:
+        try:
+            with self._engine.begin() as connection:
+                connection.exec_driver_sql(opening)
+                yield connection
+        except exc.TimeoutError:
+            raise StoreUnavailableError(f"{self.location}: is too busy; try again") from None
+        except (exc.DBAPIError, self._engine.dialect.loaded_dbapi.Error) as error:
+            raise self._explained(getattr(error, "orig", error)) from None
+
+    def _explained(self, error: Exception) -> StoreError:
+        cause = f"{self.location}: {' '.join(str(error).split())}"
+        if isinstance(error, self._engine.dialect.loaded_dbapi.OperationalError):
+            advice = "the disk, and that you may write the folder"
+            if self.location.url:
+                advice = f"that the server runs, and the password in {PASSWORD_VARIABLE}"
+            return StoreUnavailableError(f"{cause}; check {advice}")
+        if self.location.url:
+            return StoreError(f"{cause}; the hub needs a database that its account owns")
+        return StoreError(
+            f"{cause}; check the disk. If the file is damaged, start the hub on a backup or an "
+            "empty folder, and it will fill itself from the stations"
+        )
+
+
+def _sqlite(file: Path, read_only: bool) -> Engine:
+    def connect() -> sqlite3.Connection:
+        # Python's own handling of transactions would leave reads and migrations outside them.
+        connection = sqlite3.connect(
+            f"{file.resolve().as_uri()}?mode={'ro' if read_only else 'rwc'}",
+            timeout=_LOCK_WAIT_S,
+            isolation_level=None,
+            check_same_thread=False,
+            uri=True,
+        )
+        # Damaged text must reach its checksum, and not fail the whole query.
+        connection.text_factory = lambda stored: stored.decode(errors="replace")
+        if not read_only:
+            connection.execute("PRAGMA journal_mode = WAL")
+            connection.execute("PRAGMA synchronous = FULL")
+        return connection
+
+    return create_engine("sqlite://", creator=connect, poolclass=QueuePool, max_overflow=-1)
+
+
+def _postgresql(location: Location) -> Engine:
+    try:
+        import psycopg
+    except ModuleNotFoundError:
+        raise InputError("PostgreSQL needs an extra: pip install 'nirmill[postgresql]'") from None
+
+    def connect() -> Any:
+        assert location.url
+        options: Any = _POSTGRESQL_DEFAULTS | psycopg.conninfo.conninfo_to_dict(location.url)
+        connection = psycopg.connect(**options, password=location.password)
+        connection.execute(_POSTGRESQL_SESSION)
+        connection.commit()
+        return connection
+
+    return create_engine(
+        "postgresql+psycopg://", creator=connect, pool_pre_ping=True, max_overflow=15
+    )
+
+
+def load_ledgers(*_: object) -> dict[Any, Any]:
+    """Only until the pages read through `stations`."""
+    return {}

@@ -1,0 +1,1 @@
+"""Brings a database of any earlier release, or an empty one, to the present tables."""

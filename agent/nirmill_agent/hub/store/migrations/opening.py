@@ -1,0 +1,106 @@
+"""Opens a store in the state that today's queries expect, whichever release wrote it last."""
+
+import sqlite3
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from sqlalchemy import func, select
+
+from nirmill_agent.hub.store.database import Location, Store, StoreError, View
+from nirmill_agent.hub.store.migrations.adoption import adopt, has_unadopted
+from nirmill_agent.hub.store.migrations.upgrade import REVISIONS, revision_of, upgrade
+from nirmill_agent.hub.store.schema import catalog, moves, results
+from nirmill_agent.records.source import HUB_FILE, JOURNAL_FILE
+from nirmill_drivers.audience import note
+from nirmill_drivers.errors import InputError
+
+#: Shows that a hub has run in a folder. Release 0.1.0 leaves it too.
+MARKER_FILE = "hub.lock"
+
+
+def open_store(location: Location, still_working: Callable[[], object] = lambda: None) -> Store:
+    """Return the store, created or migrated if need be. A hub may be running on it."""
+    if location.folder:
+        _check_folder(location, location.folder)
+    store = Store(location)
+    upgrade(store)
+    if location.file:
+        adopt(store, still_working)
+    with store.reading() as view:
+        _require_no_loss(location, view)
+    return store
+
+
+def mark_as_used(location: Location) -> None:
+    if location.file:
+        location.file.with_name(MARKER_FILE).touch()
+
+
+@contextmanager
+def open_for_reading(location: Location) -> Iterator[Store]:
+    """Yield the store without changing it. One of an earlier release is read through a copy."""
+    if location.file and not location.file.is_file():
+        raise InputError(f"{location.folder}: holds no {HUB_FILE}; give a hub's data folder")
+    with Store(location, read_only=True) as store:
+        with store.reading() as view:
+            revision = revision_of(store, view.connection)
+            is_current = revision == REVISIONS[-1] and not (location.file and has_unadopted(view))
+            if is_current:
+                _require_no_move(location, view)
+        if is_current:
+            yield store
+            return
+        if revision is None or location.url:
+            raise StoreError(
+                f"{location}: holds no hub's tables of this release; if it is the right database, "
+                "start the hub on it, or restore it from a backup"
+            )
+        with tempfile.TemporaryDirectory(prefix="nirmill-") as folder:
+            note(f"{location} is of an earlier release; reading a migrated copy in {folder}")
+            copy_file(store, Path(folder, HUB_FILE))
+            with open_store(Location(Path(folder))) as copy:
+                yield copy
+
+
+def copy_file(store: Store, destination: Path) -> None:
+    """Copy one moment of a SQLite store."""
+    with store.reading() as view, closing(sqlite3.connect(destination)) as copy:
+        source = view.connection.connection.driver_connection
+        assert source
+        source.backup(copy)
+
+
+def _check_folder(location: Location, folder: Path) -> None:
+    if (folder / JOURNAL_FILE).exists():
+        raise InputError(f"{folder}: is a station's data folder; give the hub one of its own")
+    try:
+        folder.mkdir(parents=True, exist_ok=True, mode=0o750)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be the data folder: {error.strerror}") from None
+    size = 0
+    with suppress(FileNotFoundError):
+        size = (folder / HUB_FILE).stat().st_size
+    if location.file and size == 0 and (folder / MARKER_FILE).exists():
+        raise StoreError(
+            f"{location}: is empty or missing, though a hub has run here. Restore it from a "
+            f"backup, or delete {folder / MARKER_FILE} to start afresh with what the stations "
+            "still hold, and with no accounts"
+        )
+
+
+def _require_no_move(location: Location, view: View) -> None:
+    if view.connection.execute(select(moves)).first():
+        raise StoreError(f"{location}: a migration into it is not complete; run that again")
+
+
+def _require_no_loss(location: Location, view: View) -> None:
+    _require_no_move(location, view)
+    highest = select(func.coalesce(func.max(results.c.id), 0)).scalar_subquery()
+    listed = select(func.max(catalog.c.record) > highest).where(catalog.c.stream == "results")
+    if view.connection.scalar(listed):
+        raise StoreError(
+            f"{location}: lacks results that it has stored; start the hub on a backup, or on an "
+            "empty database, and it will fill itself from the stations"
+        )

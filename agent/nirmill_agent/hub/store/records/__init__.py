@@ -1,0 +1,1 @@
+"""Results, spectra, events and lots: storing, cataloguing and finding them."""
