@@ -186,6 +186,7 @@ def test_a_group_may_stand_in_the_lab_file():
         ("Protein content [% d.b.]", ("protein", "%", 0)),
         ("Protein (N x 5.7, % DM)", ("protein", "%", 0)),
         ("Protein % (14% m.b.)", ("protein", "%", 14)),
+        ("protein (%, 12% mb)", ("protein", "%", 12)),
         ("Protein @ 13,5%", ("protein", None, 13.5)),
         ("Ash (%, as is)", ("ash", "%", "as is")),
         ("Test Weight (kg/hl)", ("test weight", "kg/hl", None)),
@@ -303,7 +304,7 @@ def test_a_basis_in_the_header_labels_the_target_and_serves_for_converting(prepa
 
 def test_the_old_table_is_converted_too_or_refused(joined):
     text, options = "sample,protein,water\nnew,10,0\n", {"basis": 12, "lab_moisture": "water"}
-    old = scans("old", "new", protein=[9, ""], water=[10, ""])
+    old = scans("old", "new", protein=["9%", ""], Feuchte=[10, ""])
     np.testing.assert_allclose(joined(old, text, **options), [8.8, 8.8])
     with pytest.raises(InputError, match="cannot be converted without each sample's moisture"):
         joined(scans("old", "new", protein=[9, ""]), text, **options)

@@ -52,7 +52,10 @@ def lab_numbers(table: Spectra | Table, header: Header) -> Floats:
             f"{table.origin}: column '{column}' holds nirmill's own predictions, which are "
             f"not lab values; give the lab's file with {option('lab')}"
         )
-    return numbers(table.columns[column], column, table.origin)
+    cells = table.columns[column]
+    if header.unit in (None, "%"):
+        cells = [cell[:-1] if cell.endswith("%") else cell for cell in cells]
+    return numbers(cells, column, table.origin)
 
 
 @dataclass(frozen=True)
@@ -123,13 +126,17 @@ class LabColumn:
         )
 
     def _own_moisture(self, name: str | None) -> Floats:
+        example = f"{self.header.bare_name} ({self.header.unit or '%'}"
         remedy = (
             f"{self.title} cannot be converted without each sample's moisture; add the column "
             f"'{name or 'moisture'}' there. If its values are on a fixed basis, state that in its "
-            f"header, as in '{self.header.text} (12% mb)' or '{self.header.text} (dry basis)'"
+            f"header, as in '{example}, 12% mb)' or '{example}, dry basis)'"
         )
         if name is not None and not columns_for(self.table, name):
-            raise no_column(self.table, name, f" So {remedy}")
+            if not is_moisture(parse_header(name).bare_name):
+                raise no_column(self.table, name, f" So {remedy}")
+            # The old table may say "moisture" where the lab's says "Feuchte".
+            name = None
         moisture = sample_moisture(self.table, name)
         filled = np.isfinite(lab_numbers(self.table, self.header))
         if moisture is None or np.isnan(moisture[filled]).all():
