@@ -1,5 +1,6 @@
 import os
 import time
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
@@ -17,7 +18,8 @@ HEADER = "sample,1100,1102,1104\n"
 class Watch:
     """A station's part: a journal of keys that outlives the driver, and a clock we can move."""
 
-    def __init__(self, path, monkeypatch):
+    def __init__(self, path, monkeypatch, needed_nm=None):
+        self.needed_nm = needed_nm
         self.path, self.keys, self._skipped_s = path, set(), 0.0
         clock = SimpleNamespace(
             monotonic=lambda: time.monotonic() + self._skipped_s, time=time.time
@@ -27,7 +29,7 @@ class Watch:
         self.restart()
 
     def restart(self):
-        context = Context(self.path.parent, self.keys.__contains__)
+        context = Context(self.path.parent, self.keys.__contains__, needed_nm=self.needed_nm)
         self.driver = create_driver("folder", {"path": self.path.name, "settle_s": 100}, context)
         self.driver.open(30)
 
@@ -40,6 +42,7 @@ class Watch:
                 self.keys |= {reading.key, reading.batch_key}
                 self.driver.committed(reading)
                 taken.append(reading.sample)
+                self.last = reading
         return taken
 
 
@@ -136,3 +139,77 @@ def test_an_ambiguous_file_names_the_key_that_settles_it(watch):
     (watch.path / "a.csv").write_text(HEADER + "a,7,8,9\n")
     with pytest.raises(InputError, match=r"with instrument\.quantity"):
         watch.take()
+
+
+AXIS = ",".join(str(1100 + 2 * point) for point in range(100))
+
+
+def row(number, sample=""):
+    values = (f"{0.5 + number / 1e4 + point / 1e3:.6f}" for point in range(100))
+    return ",".join([sample, *values]) + "\n"
+
+
+def test_a_long_day_file_is_not_parsed_whole_for_each_row(watch, monkeypatch):
+    path = watch.path / "day.csv"
+    path.write_text(f"sample,{AXIS}\n" + "".join(row(number) for number in range(600)))
+    assert len(watch.take(most=600)) == 600
+    sizes, parse = [], contents.read_source
+    monkeypatch.setattr(
+        contents, "read_source", lambda it, hints: sizes.append(len(it.data)) or parse(it, hints)
+    )
+    for added, new in [
+        (row(600), ["day:601"]),
+        (row(601, "T1") + row(0)[:400], ["T1"]),
+        (row(0)[400:] + row(601, "T1"), ["day:603", "T1"]),
+    ]:
+        sizes.clear()
+        with path.open("a") as file:
+            file.write(added)
+        assert watch.take() == new
+    assert max(sizes) < path.stat().st_size / 3
+    # Read whole, the file must give the keys that it gave in pieces.
+    path.write_text(path.read_text() + row(700, "T2"))
+    watch.restart()
+    assert watch.take() + watch.take() == ["T2"]
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "utf-16"])
+@pytest.mark.parametrize("layout", ["rows", "lines"])
+def test_a_stall_at_any_byte_gives_no_early_result(tmp_path, monkeypatch, layout, encoding):
+    values = row(7).strip(",\n").split(",")
+    lines = "".join(f"{nm},{value}\n" for nm, value in zip(AXIS.split(","), values, strict=True))
+    data = (f"sample,{AXIS}\n{row(7, 'T1')}" if layout == "rows" else lines).encode(encoding)
+    width = 1 if encoding == "ascii" else 2
+    for cut in [*range(1, len(data) - 30, 97), *range(len(data) - 30, len(data) - 2 * width)]:
+        (path := tmp_path / str(cut)).mkdir()
+        watch = Watch(path, monkeypatch, needed_nm=(1100, 1298))
+        (path / "T1.csv").write_bytes(data[:cut])
+        with suppress(InputError):
+            assert watch.take(seconds=600) == [], cut
+        (path / "T1.csv").write_bytes(data)
+        assert watch.take() == ["T1"], cut
+
+
+def test_a_file_that_stays_cut_gives_a_result_in_the_end_but_no_pass(watch):
+    (watch.path / "a.csv").write_text(f"sample,{AXIS}\n{row(7, 'T1')[:-7]}")
+    assert watch.take(seconds=600) == []
+    assert "unfinished" in watch.driver.look(30).trouble
+    assert watch.take(seconds=3000) == ["T1"]
+    assert "cut short" in watch.last.doubts[0]
+
+
+def test_an_empty_mount_point_is_a_missing_share(watch, monkeypatch):
+    monkeypatch.setattr(os.path, "ismount", lambda path: True)
+    watch.take()
+    monkeypatch.setattr(os.path, "ismount", lambda path: False)
+    with pytest.raises(InstrumentError, match="no longer mounted"):
+        watch.take()
+
+
+def test_columns_can_be_chosen_as_tags_or_ignored(tmp_path):
+    (tmp_path / "a.csv").write_text(f"sample,product,Silo (no),{AXIS}\n{row(1, '7,oats,4')}")
+    options = {"path": ".", "settle_s": 0, "tags": ["silo"], "ignore": ["sample", "product"]}
+    folder = create_driver("folder", options, Context(tmp_path))
+    folder.open(30)
+    reading = folder.read("sample", 30)
+    assert (reading.sample, reading.product, reading.tags) == ("a", None, {"silo": "4"})

@@ -175,7 +175,7 @@ def test_a_corrected_id_is_appended_and_trace_recomputes_with_the_kept_model(new
     assert trace["result"] == result
     assert len(trace["spectrum"]["repeats"]) == 2
     assert set(trace["reference"]["data"]["counts"]) == {"dark", "white"}
-    assert "no result has" in refused("trace", station.data, "417")
+    assert "no result there has" in refused("trace", station.data, "417")
 
     with closing(sqlite3.connect(station.data / "journal.db")) as database, database:
         database.execute("UPDATE spectra SET scans = zeroblob(length(scans))")
