@@ -157,15 +157,20 @@ def test_a_long_day_file_is_not_parsed_whole_for_each_row(watch, monkeypatch):
     monkeypatch.setattr(
         contents, "read_source", lambda it, hints: sizes.append(len(it.data)) or parse(it, hints)
     )
-    for added, new in [
-        (row(600), ["day:601"]),
-        (row(601, "T1") + row(0)[:400], ["T1"]),
-        (row(0)[400:] + row(601, "T1"), ["day:603", "T1"]),
-    ]:
+
+    def append(text):
         sizes.clear()
         with path.open("a") as file:
-            file.write(added)
-        assert watch.take() == new
+            file.write(text)
+
+    append(row(600))
+    assert watch.take() == ["day:601"]
+    append(row(601, "T1") + row(0)[:400])
+    with pytest.raises(InputError, match="last line is unfinished"):
+        watch.take()
+    assert watch.take() == ["T1"]
+    append(row(0)[400:] + row(601, "T1"))
+    assert watch.take() == ["day:603", "T1"]
     assert max(sizes) < path.stat().st_size / 3
     # Read whole, the file must give the keys that it gave in pieces.
     path.write_text(path.read_text() + row(700, "T2"))

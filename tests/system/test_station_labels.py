@@ -119,7 +119,7 @@ def test_a_wrong_product_is_mended_by_a_new_result_which_holds(new_station):
     assert (kept, first["decision"]) == (first, "pass")
     assert (new["sample"], new["tags"], new["harvest"]) == ("T2", {"ticket": "4"}, "2019")
     assert new["values"]["protein"]["value"] == pytest.approx(12.5)
-    assert (new["corrects"]["seq"], new["corrects"]["by"], new["replayed"]) == (1, "Intake", True)
+    assert (new["corrects"]["seq"], new["corrects"]["by"], new["history"]) == (1, "Intake", True)
     rows = [(row["product"], row["decision"], row["holds"]) for row in station.export()]
     assert rows == [("wheat", "pass", "false"), ("durum", "fail", "true")]
     assert nirmill("trace", station.data, "T2").stdout.count("agrees") == 2
