@@ -22,6 +22,7 @@ from tests.support.station import toy_model
 from tests.support.tools import free_port, wait_until
 
 TOPICS = {"runtime", "configuration", "daemon", "instrument", "models", "broker", "disk", "clock"}
+TOPICS |= {"receipts"}
 BEYOND_NM = np.linspace(1900, 2400, 50)
 
 

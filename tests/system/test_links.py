@@ -95,7 +95,7 @@ def test_station_hub_and_push_work_through_it(new_station, new_hub, tmp_path):
         denied = subprocess.run(command, capture_output=True, text=True)
         assert denied.returncode != 0
         assert "ACL" in denied.stdout + denied.stderr
-        pushed = nirmill("push", model, *target, *broker.options("operator"))
+        pushed = nirmill("push", model, *target, "--yes", *broker.options("operator"))
         assert station.scan()["values"]["protein"]["value"] == pytest.approx(12)
         hub.wait_for(2)
         assert station.alarms() == {}
@@ -110,15 +110,7 @@ def test_station_hub_and_push_work_through_it(new_station, new_hub, tmp_path):
     [
         (STATION, {f"{TOPIC}/result", f"{TOPIC}/reply/a"}),
         ("hub", {f"{TOPIC}/cmd/scan", f"{OTHER}/cmd/scan", f"{TOPIC}/receipt/hub"}),
-        (
-            "operator",
-            {
-                f"{TOPIC}/cmd/scan",
-                f"{OTHER}/cmd/scan",
-                f"{TOPIC}/receipt/hub",
-                f"{TOPIC}/receipt/erp",
-            },
-        ),
+        ("operator", {f"{TOPIC}/cmd/scan", f"{OTHER}/cmd/scan"}),
         ("viewer", set()),
     ],
 )
@@ -180,7 +172,7 @@ def test_station_hub_and_commands_name_a_bad_broker_certificate(
             "--mqtt",
             broker.by_password,
         )
-        message = refused("rollback", *target, *broker.options("operator"))
+        message = refused("rollback", *target, "--yes", *broker.options("operator"))
         assert cause in message
         assert cause in wait_until(lambda: station.alarms().get("broker"))
         assert station.scan()["status"] == "ok"

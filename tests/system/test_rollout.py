@@ -20,7 +20,8 @@ from tests.support.station import toy_model, use_pls_model
 from tests.support.tools import wait_until
 
 ADDRESS = Address("north-mill", "intake-1")
-OLD, NEW = toy_model(), toy_model(bias=1)
+# They differ by less than their errors.
+OLD, NEW = toy_model(), toy_model(bias=0.05)
 SCANNING = {"every_s": 0.02}
 
 
@@ -40,7 +41,8 @@ def arguments(command, key, url, content=None, to=(ADDRESS,)):
     file = key.with_name("new.onnx")
     file.write_bytes(content or b"")
     addresses = [part for address in to for part in ("--to", str(address))]
-    return [command, *[file] * bool(content), "--key", key, "--mqtt", url, *addresses]
+    options = ["--key", key, "--mqtt", url, *addresses]
+    return [command, *[file] * bool(content), *options]
 
 
 def failed(command, **options):
@@ -72,7 +74,7 @@ def test_a_pushed_model_survives_a_restart_and_rolls_back_step_by_step(
     trusting, key, mosquitto, subscriber
 ):
     station = trusting(mosquitto.url, scan=SCANNING).start()
-    newer = toy_model(bias=2)
+    newer = toy_model(bias=0.1)
     assert "no earlier model" in failed(arguments("rollback", key, mosquitto.url))[0]["detail"]
     for content in (NEW, NEW, newer):
         [row] = rows(nirmill(*arguments("push", key, mosquitto.url, content)))
@@ -87,7 +89,7 @@ def test_a_pushed_model_survives_a_restart_and_rolls_back_step_by_step(
     changes = {event["number"]: event["data"]["model"] for event in events}
     assert list(changes.values()) == list(map(model_id, (OLD, NEW, newer, NEW, OLD)))
     assert_each_value_is_its_models(
-        station, {model_id(OLD): 0, model_id(NEW): 1, model_id(newer): 2}
+        station, {model_id(OLD): 0, model_id(NEW): 0.05, model_id(newer): 0.1}
     )
 
 
@@ -129,7 +131,7 @@ def test_bad_pushes_are_refused_while_scanning_goes_on(trusting, key, mosquitto,
         assert "no slot" in refusal(signed(product="rye"))
         assert "no slot" in refusal(signed(slot="../protein"))
         assert "not the one before" in refusal(signed(rollback=True))
-        assert "SHA-256 differs" in refusal(used := signed(), toy_model(bias=2))
+        assert "SHA-256 differs" in refusal(used := signed(), toy_model(bias=0.06))
         assert "replay" in refusal(used)
         assert "truncated" in refusal(signed(), NEW[:-1])
         for content, cause in [
@@ -140,6 +142,7 @@ def test_bad_pushes_are_refused_while_scanning_goes_on(trusting, key, mosquitto,
             (toy_model(simulated=True), "simulated"),
             (toy_model("moisture"), "no model of this product predicts protein"),
             (toy_model(unit="g/kg"), "unit would change"),
+            (toy_model(unit=None), "from % to none stated"),
         ]:
             assert cause in refusal(signed(content), content)
         clock = station.kill().start().health()["clock"]
@@ -193,7 +196,7 @@ def test_a_model_goes_in_chunks_that_fit_and_outlasts_a_kill_midway(
 ):
     broker = start_mosquitto(limit)
     station = trusting(broker.url, scan=SCANNING).start()
-    large = toy_model(bias=1, size_mb=1.5)
+    large = toy_model(bias=0.05, size_mb=1.5)
     command = [*NIRMILL, *arguments("push", key, broker.url, large)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as pushing:
         wait_until((station.data / "incoming.part").exists, "the first chunk")
@@ -202,7 +205,7 @@ def test_a_model_goes_in_chunks_that_fit_and_outlasts_a_kill_midway(
         station.start()
         assert pushing.wait(120) == 0
     assert station.scan()["values"]["protein"]["model"] == model_id(large)
-    assert_each_value_is_its_models(station, {model_id(OLD): 0, model_id(large): 1})
+    assert_each_value_is_its_models(station, {model_id(OLD): 0, model_id(large): 0.05})
 
 
 def test_a_lost_pushed_file_or_a_newly_configured_one_is_explained(trusting, key, mosquitto):
@@ -238,7 +241,7 @@ def test_files_are_read_as_the_configured_model_was_trained(trusting, mosquitto,
     station.stop()
     save("after")
     station.start().wait_for(lambda health: health["seq"] == 2)
-    assert [float(row["protein_nir"]) for row in station.export()] == pytest.approx([12, 13])
+    assert [float(row["protein_nir"]) for row in station.export()] == pytest.approx([12, 12.05])
 
 
 def test_a_push_drops_a_target_only_if_the_slot_is_named(trusting, mosquitto, key):
@@ -247,5 +250,38 @@ def test_a_push_drops_a_target_only_if_the_slot_is_named(trusting, mosquitto, ke
     push = arguments("push", key, mosquitto.url, toy_model())
     station.start()
     assert "no longer give moisture" in failed(push)[0]["detail"]
-    nirmill(*push, "--slot", "protein")
+    nirmill(*push, "--slot", "protein", "--yes")
     assert active(station)["targets"] == ["protein"]
+
+
+def test_a_model_that_answers_otherwise_on_recent_scans_needs_agreement(trusting, key, mosquitto):
+    station = trusting(mosquitto.url, scan=SCANNING).start()
+    station.wait_for(lambda health: health["seq"] > 5)
+    push = arguments("push", key, mosquitto.url, shifted := toy_model(bias=1))
+    [row] = failed(push, stdin=subprocess.DEVNULL)
+    assert (row["outcome"], active(station)["id"]) == ("unconfirmed", model_id(OLD))
+    assert "protein differs by 1 (RMS; +1 on average)" in row["detail"]
+    nirmill(*push, "--yes")
+    assert active(station)["id"] == model_id(shifted)
+    nirmill(*arguments("rollback", key, mosquitto.url))
+    assert active(station)["id"] == model_id(OLD)
+
+
+def test_a_clock_a_year_ahead_locks_nobody_out_and_no_lost_file_reopens_its_push(
+    trusting, key, mosquitto
+):
+    station = trusting(mosquitto.url).start()
+    counter = int((time.time() + 365 * 86400) * 1000)
+    place = {**ADDRESS._asdict(), "product": "wheat", "slot": "protein", "counter": counter}
+    file = {"sha256": sha256(NEW), "size": len(NEW), "rollback": False, "replace_own": False}
+    recorded = sign(place | file, read_private_key(key))
+    with Fleet(BrokerSettings(mosquitto.url), [ADDRESS]) as fleet:
+        fleet.health(ADDRESS, 60)
+        assert fleet.ask(ADDRESS, "push", **recorded)["ok"]
+        assert fleet.ask(ADDRESS, "chunk", counter=counter, offset=0, data=NEW, last=True)["ok"]
+        nirmill(*arguments("rollback", key, mosquitto.url))
+        assert active(station)["id"] == model_id(OLD)
+        (station.kill().data / "pushed.json").unlink()
+        clock = station.start().health()["clock"]
+        wait_until(lambda: fleet.health(ADDRESS, 60)["clock"] == clock)
+        assert "replay" in fleet.ask(ADDRESS, "push", **recorded)["message"]

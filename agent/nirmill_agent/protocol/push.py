@@ -1,6 +1,6 @@
 """The messages of a push. Their docstrings become the schemas' descriptions."""
 
-from typing import Annotated
+from typing import Annotated, NotRequired
 
 from msgspec import Meta
 
@@ -9,7 +9,10 @@ from nirmill_agent.protocol.wire import Count, Origin, Seq
 
 
 class Manifest(Origin):
-    """What a push's signature covers. "replace_own" agrees to replace an adjusted model."""
+    """What a push's signature covers. "replace_own" agrees to replace an adjusted model.
+
+    "accept_change" agrees to a model that answers differently; by default it is "replace_own".
+    """
 
     product: str
     slot: str
@@ -18,6 +21,7 @@ class Manifest(Origin):
     counter: Seq
     rollback: bool
     replace_own: bool
+    accept_change: NotRequired[bool]
 
 
 class PushCommand(Command):

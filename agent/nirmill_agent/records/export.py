@@ -16,7 +16,8 @@ from nirmill_agent.results.decision import decision_of
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
-from nirmill_drivers.spectra import AXIS_TOLERANCE_NM, resample
+from nirmill_drivers.formats import common_axis
+from nirmill_drivers.spectra import resample
 
 __all__ = ["Selection", "Table", "export_table", "lots_table"]
 
@@ -213,5 +214,4 @@ def _shared_axis(uses: Mapping[bytes, int]) -> Floats:
             f"the spectra come from instruments with different ranges ({ranges}); "
             f"choose some with {filters} or {option('until')}"
         )
-    covered = (axes[0] >= low - AXIS_TOLERANCE_NM) & (axes[0] <= high + AXIS_TOLERANCE_NM)
-    return np.compress(covered, axes[0])
+    return common_axis(axes)

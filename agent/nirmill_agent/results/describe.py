@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from nirmill_agent.csv_table import Cell
-from nirmill_agent.protocol.health import Health, ReferenceState
+from nirmill_agent.protocol.health import Disk, Health, ReferenceState
 from nirmill_agent.protocol.results import Bounds, Measurement, Result
 
 
@@ -75,11 +75,27 @@ def _health_facts(health: Health) -> Iterator[tuple[str, str]]:
     disk = health["disk"]
     used, budget, free = disk["used_bytes"], disk["budget_bytes"], disk["free_bytes"]
     yield "disk", f"{used / 1e6:.1f} of {budget / 1e6:g} MB used; {free / 1e6:.0f} MB free"
+    if advice := room_advice(disk):
+        yield "room", advice
     yield "clock", f"{health['time']}, {'' if health['clock_synced'] else 'not '}synchronised"
     for alarm in health["alarms"]:
         yield "ALARM", alarm["message"]
     if not health["alarms"]:
         yield "alarms", "none"
+
+
+def room_advice(disk: Disk) -> str | None:
+    """Say how long a station can go on, if its results are piling up for want of receipts."""
+    silent, days = disk.get("silent_consumers"), disk.get("days_left")
+    if not silent:
+        return None
+    lack = f"nobody sends receipts as {' or '.join(silent)}"
+    room = f"there is room for about {disk['results_left']:,} more results"
+    room += "" if days is None else f", or {days:,.{0 if days >= 10 else 1}f} days"
+    if disk["prune_unreceipted"]:
+        return f"{lack}; {room}, and then the oldest are deleted"
+    remedy = "start the hub or, to keep a rolling history, set storage.prune_unreceipted = true"
+    return f"{lack}; {room}, and then scanning stops; {remedy}"
 
 
 def _instrument_facts(health: Health) -> Iterator[tuple[str, str]]:

@@ -2,7 +2,7 @@
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from contextvars import copy_context
 from pathlib import Path
 from typing import Annotated
 
@@ -32,7 +32,10 @@ Slot = Annotated[
     str | None, typer.Option(help="The configured model's file name without .onnx, likewise.")
 ]
 Yes = Annotated[
-    bool, typer.Option("--yes", help="Also replace a unit's own adjusted or transferred model.")
+    bool,
+    typer.Option(
+        "--yes", help="Agree to replace a unit's own model, or one that answers otherwise."
+    ),
 ]
 Wait = Annotated[
     float, typer.Option(min=0, max=86400, help="Seconds to wait for a station that drops out.")
@@ -70,7 +73,9 @@ def push(
     """
     content = read_model_file(file)
     outputs = frozenset(Model(content, str(file)).outputs)
-    _roll_out(Order(read_private_key(key), content, outputs, product, slot, yes, wait), to, broker)
+    _roll_out(
+        Order(read_private_key(key), content, outputs, product, slot, yes, yes, wait), to, broker
+    )
 
 
 @with_broker
@@ -84,7 +89,9 @@ def rollback(
     wait: Wait = 30,
 ) -> None:
     """Return stations to the model that they had before the last push. This too is signed."""
-    _roll_out(Order(read_private_key(key), None, frozenset(), product, slot, yes, wait), to, broker)
+    _roll_out(
+        Order(read_private_key(key), None, frozenset(), product, slot, yes, yes, wait), to, broker
+    )
 
 
 def _roll_out(order: Order, to: list[str], broker: BrokerSettings) -> None:
@@ -92,21 +99,23 @@ def _roll_out(order: Order, to: list[str], broker: BrokerSettings) -> None:
     # The fleet closes first, which ends the deliveries' waits after Ctrl-C.
     with ThreadPoolExecutor(_AT_ONCE) as pool, Fleet(broker, addresses) as fleet:
         fleet.link.wait_connected()
-        outcomes = list(pool.map(lambda address: Delivery(fleet, address, order).run(), addresses))
-        for index, outcome in enumerate(outcomes):
-            if _is_confirmed(outcome):
-                agreed = replace(order, replace_own=True)
-                outcomes[index] = Delivery(fleet, addresses[index], agreed).run()
+        deliveries = [Delivery(fleet, address, order) for address in addresses]
+        # Each thread gets this one's context, and so spells options as flags.
+        running = [pool.submit(copy_context().run, delivery.run) for delivery in deliveries]
+        outcomes = [each.result() for each in running]
+        for index, delivery in enumerate(deliveries):
+            while delivery.agreed and _is_confirmed(outcomes[index]):
+                delivery = Delivery(fleet, addresses[index], delivery.agreed)
+                outcomes[index] = delivery.run()
     print_table(Outcome._fields, outcomes)
     if failed := [outcome for outcome in outcomes if outcome.outcome != "active"]:
         raise NirmillError(
             f"{len(failed)} of {len(outcomes)} stations did not switch; "
             f"{failed[0].station}: {failed[0].detail}"
+            + (" (--yes)" if failed[0].outcome == "unconfirmed" else "")
         )
 
 
 def _is_confirmed(outcome: Outcome) -> bool:
-    if outcome.outcome != "unconfirmed" or not sys.stdin.isatty():
-        return False
-    question = f"{outcome.station} has its own adjusted or transferred model. Replace it?"
-    return typer.confirm(question, err=True)
+    question = f"{outcome.station}: {outcome.detail.rpartition(';')[0]}. Switch even so?"
+    return sys.stdin.isatty() and typer.confirm(question, err=True)

@@ -1,7 +1,7 @@
 """Pushes a model to a station, or takes it back, and starts over if the station is interrupted."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -14,6 +14,8 @@ from nirmill_agent.protocol.commands import Reply
 from nirmill_agent.protocol.health import ActiveModel, Health
 from nirmill_agent.protocol.push import Manifest
 from nirmill_agent.protocol.signatures.signing import sign
+from nirmill_agent.protocol.wire import parse_time
+from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError, NirmillError
 
 _LARGEST_CHUNK = 192 << 10
@@ -23,7 +25,8 @@ _FIRST_SIGHT_S = 5.0
 _HEARTBEAT_S = 10.0
 _CHUNK_S = 15.0
 _MAX_ATTEMPTS = 12
-_DAY_MS = 86_400_000
+# Health is not signed. This bound leaves room for later pushes, whatever it claims.
+_LARGEST_COUNTER = 2**52
 
 
 class Outcome(NamedTuple):
@@ -45,6 +48,7 @@ class Order:
     product: str | None = None
     slot: str | None = None
     replace_own: bool = False
+    accept_change: bool = False
     wait_s: float = 30.0
 
 
@@ -55,6 +59,8 @@ class Delivery:
         self._order = order
         self._chunk_bytes = _LARGEST_CHUNK
         self._manifest: Manifest | None = None
+        #: After an ``unconfirmed`` outcome, the order that agrees to what the station asked.
+        self.agreed: Order | None = None
 
     def run(self) -> Outcome:
         try:
@@ -68,6 +74,10 @@ class Delivery:
                 str(self._address), "active", reply["data"].get("model"), reply["message"]
             )
         is_open = reply["data"].get("needs_confirmation")
+        if is_open == "accept_change":
+            self.agreed = replace(self._order, accept_change=True)
+        elif is_open:
+            self.agreed = replace(self._order, replace_own=True)
         outcome: Literal["unconfirmed", "refused"] = "unconfirmed" if is_open else "refused"
         return Outcome(str(self._address), outcome, None, reply["message"])
 
@@ -90,7 +100,7 @@ class Delivery:
     def _attempt(self, health: Health) -> Reply:
         # The first choice of slot and model holds, or a repeated rollback would go back twice.
         manifest = self._manifest = self._manifest or self._first_manifest(health)
-        manifest["counter"] = _next_counter(max(health["push_counter"], manifest["counter"]))
+        manifest["counter"] = _next_counter(health, manifest["counter"])
         signed = sign(manifest, self._order.key)
         reply = self._fleet.ask(
             self._address, "push", manifest=signed["manifest"], signature=signed["signature"]
@@ -137,6 +147,7 @@ class Delivery:
             counter=0,
             rollback=content is None,
             replace_own=self._order.replace_own,
+            accept_change=self._order.accept_change,
         )
 
     def _choose_slot(self, health: Health) -> tuple[str, ActiveModel]:
@@ -155,21 +166,28 @@ class Delivery:
         elif order.slot is None:
             fitting = [pair for pair in fitting if order.outputs & set(pair[1]["targets"])]
         if len(fitting) != 1:
-            choices = (f"--product {name} --slot {slot['slot']}" for name, slot in fitting or slots)
+            choices = (
+                f"{option('product', name)} {option('slot', slot['slot'])}"
+                for name, slot in fitting or slots
+            )
             raise InputError(f"say which model to replace: {', or '.join(choices)}")
         dropped = set(fitting[0][1]["targets"]) - order.outputs
         if dropped and order.content is not None and order.slot is None:
             raise InputError(
                 f"the station would no longer give {', '.join(sorted(dropped))}; train the model "
-                f"with every target, or agree with --slot {fitting[0][1]['slot']}"
+                f"with every target, or agree with {option('slot', fitting[0][1]['slot'])}"
             )
         return fitting[0]
 
 
-def _next_counter(last: int) -> int:
-    """Count in milliseconds, so that several workstations need no shared state."""
-    now_ms = time.time_ns() // 1_000_000
-    if last > now_ms + _DAY_MS:
-        # Health is not signed, and a push with a huge counter could be replayed for ever.
-        raise InputError("the station's last push lies in the future; check this computer's clock")
-    return max(now_ms, last + 1)
+def _next_counter(health: Health, own_last: int) -> int:
+    """Count in milliseconds, so that several workstations need no shared state.
+
+    The earlier of the two clocks counts. A counter that a wrong clock left in the future is
+    followed one by one, so that it locks nobody out.
+    """
+    last = max(health["push_counter"], own_last)
+    if last > _LARGEST_COUNTER:
+        raise InputError(f"the station reports an impossible push counter, {last}")
+    now_s = min(time.time(), parse_time(health["time"]).timestamp())
+    return max(int(now_s * 1000), last + 1)

@@ -15,13 +15,16 @@ from nirmill_agent.protocol.wire import decode, timestamp
 from nirmill_agent.station.acquisition.optics import Optics
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.analysis.catalog import Catalog, Slot, require_fit
+from nirmill_agent.station.analysis.succession import changes_of_terms, disagreements
 from nirmill_agent.station.config.settings import StationConfig
 from nirmill_agent.station.control.answers import Answer, RefusalError
 from nirmill_agent.station.journal.journal import Journal
+from nirmill_agent.station.journal.recovery.salvage import ASIDE_PATTERN
 from nirmill_agent.station.journal.store import StorageError
 from nirmill_drivers.errors import InputError, NirmillError
 
 _ABANDONED_S = 120.0
+_SCANS_COMPARED = 50
 
 
 @dataclass
@@ -53,6 +56,17 @@ class Installer:
         self._end_transfer()
         for leftover in (*config.data_dir.glob(".*.part"), *catalog.files.folder.glob(".*.part")):
             leftover.unlink()
+        self._restore_counter()
+
+    def _restore_counter(self) -> None:
+        """The last push's counter is kept twice, so that losing one file reopens no old push."""
+        own, copy = self._catalog.state.counter, self._journal.store.recall("push_counter")
+        if copy is None and not own and any(self._config.data_dir.glob(ASIDE_PATTERN)):
+            # Both may be lost. Counters are times, so no earlier push had a higher one.
+            copy = time.time_ns() // 1_000_000
+        if copy and copy > own:
+            self._catalog.spend(copy)
+        self._journal.store.remember("push_counter", self._catalog.state.counter)
 
     async def offer(self, command: PushCommand) -> Answer:
         async with self._turn:
@@ -68,6 +82,7 @@ class Installer:
                 if manifest["rollback"]:
                     model = await asyncio.to_thread(self._catalog.files.load, manifest["sha256"])
                     self._require_usable(manifest, model)
+                    await self._require_agreement(manifest, model)
                     return self._activate(manifest, signer, model)
                 self._transfer = _Transfer(manifest, signer)
                 return "send the file", {"received": 0}
@@ -123,6 +138,9 @@ class Installer:
         if manifest["counter"] <= self._catalog.state.counter:
             raise InputError("the push is a replay: its counter is not above the last; push again")
         self._catalog.spend(manifest["counter"])
+        self._journal.store.remember("push_counter", manifest["counter"])
+        with suppress(StorageError):
+            self._journal.store.save()
         slot = self._catalog.slots.get(product, {}).get(manifest["slot"])
         if slot is None:
             raise InputError(f"the station has no slot {manifest['slot']} in a product {product}")
@@ -136,7 +154,7 @@ class Installer:
         if (steps := slot.model.card["provenance"]) and not manifest["replace_own"]:
             raise RefusalError(
                 f"model {slot.model.id} is this unit's own (made by {steps[-1].get('kind')}); "
-                "to replace it, confirm with --yes",
+                "replacing it needs your agreement",
                 needs_confirmation=True,
             )
 
@@ -158,6 +176,7 @@ class Installer:
             raise ModelError("the file is not the one that was signed: its SHA-256 differs")
         model = await asyncio.to_thread(Model, content, f"model {manifest['sha256'][:8]}")
         self._require_usable(manifest, model)
+        await self._require_agreement(manifest, model)
         self._end_transfer()
         await asyncio.to_thread(self._catalog.files.keep, content)
         return self._activate(manifest, transfer.signer, model)
@@ -171,6 +190,30 @@ class Installer:
         elif identity.wavelengths_nm is None and not self._optics.instrument.recorded:
             raise InputError("the instrument's range is not known yet; take a reference first")
         self._catalog.check_replacement(manifest["product"], manifest["slot"], model)
+
+    async def _require_agreement(self, manifest: Manifest, model: Model) -> None:
+        """Refuse a model that would change the meaning of results, unless that was agreed to."""
+        product = manifest["product"]
+        old = self._catalog.slots[product][manifest["slot"]].model
+        changes = list(changes_of_terms(old, model, self._config.products[product].inputs))
+        for change in changes:
+            if change.was_stated and not manifest["rollback"]:
+                raise InputError(
+                    f"{change.text}; train it with the same, or change model and limit together "
+                    "in the station's configuration"
+                )
+        if manifest.get("accept_change", manifest["replace_own"]):
+            return
+        doubts = [change.text for change in changes]
+        # A rollback is the way out of a bad push, whose answers are meant to change.
+        if not manifest["rollback"]:
+            scans = self._journal.recent_scans(product, _SCANS_COMPARED)
+            doubts += await asyncio.to_thread(disagreements, old, model, scans)
+        if doubts:
+            raise RefusalError(
+                f"{'; '.join(doubts)}; switching even so needs your agreement",
+                needs_confirmation="accept_change",
+            )
 
     def _activate(self, manifest: Manifest, signer: str, model: Model) -> Answer:
         product, name, digest = manifest["product"], manifest["slot"], manifest["sha256"]

@@ -29,7 +29,7 @@ def examine(file: Path) -> Iterator[Finding]:
         config, driver = within(_LOAD_S, lambda: _configure(file), _CHECK_DISK)
     except NirmillError as error:
         yield Finding("FAILED", "configuration", str(error))
-        for topic in ("instrument", "models", "broker", "disk"):
+        for topic in ("instrument", "models", "broker", "disk", "receipts"):
             yield Finding("skipped", topic, "it needs the configuration")
         yield check("clock", _QUICK_S, lambda: computer.clock(None), _CHECK_DISK)
         return
@@ -41,8 +41,10 @@ def examine(file: Path) -> Iterator[Finding]:
         yield from _models(config, identity)
     else:
         yield Finding("skipped", "models", "it needs the runtime")
-    yield check("broker", _QUICK_S, lambda: _broker(config.mqtt), "check mqtt.url")
+    yield check("broker", _QUICK_S, lambda: _broker(config.mqtt, running), "check mqtt.url")
     yield check("disk", _QUICK_S, lambda: computer.disk(config, bool(running)), _CHECK_DISK)
+    disk = running.health["disk"] if running else None
+    yield check("receipts", _QUICK_S, lambda: computer.receipts(config, disk), _CHECK_DISK)
     yield check("clock", _QUICK_S, lambda: computer.clock(config), _CHECK_DISK)
 
 
@@ -134,10 +136,18 @@ def _model(name: str, model: Model, fault: str | None, identity: Identity | None
     return Finding("ok", "models", text)
 
 
-def _broker(settings: BrokerSettings | None) -> Finding:
+def _broker(settings: BrokerSettings | None, running: Running | None) -> Finding:
     if settings is None:
         return Finding("skipped", "broker", "there is no [mqtt] table, so the station only records")
+    if settings.client_id and running:
+        # A second connection under the fixed id would throw the daemon off.
+        faults = [each["message"] for each in running.health["alarms"] if each["code"] == "broker"]
+        return Finding("FAILED" if faults else "ok", "broker", "".join(faults) or settings.url)
     # With an id of its own, no will and no message, the daemon and its consumers notice nothing.
     with Link(settings, "nirmill-doctor", lambda event: None) as link:
         terms = link.wait_connected()
-    return Finding("ok", "broker", f"{settings.url}, MQTT {'5' if terms.mqtt5 else '3.1.1'}")
+    text = f"{settings.url}, MQTT {'5' if terms.mqtt5 else '3.1.1'}"
+    if not terms.retains:
+        effect = "displays start empty; switch retained messages on"
+        return Finding("warning", "broker", f"{text}, retains nothing, so {effect}")
+    return Finding("ok", "broker", text)

@@ -17,11 +17,30 @@ _WARN_AT = 0.8
 _LARGEST_BATCH = 200
 _BATCHES_AT_ONCE = 10
 #: The size of a result with a scan of 228 points, until the journal holds enough to measure.
-TYPICAL_RESULT_BYTES = 3200
+_TYPICAL_RESULT_BYTES = 3400
 _ENOUGH_TO_MEASURE = 100
 _RATE_OVER_RESULTS = 5000
 _DAY_S = 86_400
 _END_OF_TIME = "~"
+
+
+def with_forecast(
+    disk: Disk,
+    room_bytes: float,
+    every_s: float | None,
+    silent_consumers: list[str],
+    prune_unreceipted: bool,
+    result_bytes: float = _TYPICAL_RESULT_BYTES,
+) -> Disk:
+    """Add how long the room would last if no further receipt came."""
+    results_left = max(0, int(room_bytes / result_bytes))
+    return {
+        **disk,
+        "results_left": results_left,
+        "days_left": round(results_left * every_s / _DAY_S, 1) if every_s else None,
+        "silent_consumers": silent_consumers,
+        "prune_unreceipted": prune_unreceipted,
+    }
 
 
 class DiskKeeper:
@@ -89,20 +108,18 @@ class DiskKeeper:
         self._set_alarm("former_name", stranded)
 
     def _forecast(self) -> None:
-        """Add to `state` how long the room would last if no further receipt came."""
         self._measure()
         held, receipted = self._count()
         used = self.state["used_bytes"]
-        each = used / held if held >= _ENOUGH_TO_MEASURE else TYPICAL_RESULT_BYTES
-        results_left = max(0, int((self._capacity_bytes - used) / each) + receipted)
-        every_s = self._measured_interval_s() or self._every_s
-        self.state = {
-            **self.state,
-            "results_left": results_left,
-            "days_left": round(results_left * every_s / _DAY_S, 1) if every_s else None,
-            "silent_consumers": self._receipts.silent,
-            "prune_unreceipted": self._prune_unreceipted,
-        }
+        each = used / held if held >= _ENOUGH_TO_MEASURE else _TYPICAL_RESULT_BYTES
+        self.state = with_forecast(
+            self.state,
+            self._capacity_bytes - used + receipted * each,
+            self._measured_interval_s() or self._every_s,
+            self._receipts.silent,
+            self._prune_unreceipted,
+            each,
+        )
 
     def _measured_interval_s(self) -> float | None:
         volume = self._journal.current

@@ -22,6 +22,7 @@ from nirmill_agent.station.journal.tables.reading import AT_KEY, IN_VOLUME, NUMB
 log = logging.getLogger(__name__)
 
 _CHECKPOINT_EVERY = 64
+_SEARCHED_FOR_RECENT = 50_000
 
 
 @dataclass
@@ -219,6 +220,16 @@ class Journal:
             AND NOT instr(message, '"history":true') ORDER BY id DESC"""
         own = (self.origin["site"], self.origin["station"])
         return cast(Result | None, self.first("results", condition, own))
+
+    def recent_scans(self, product: str, count: int) -> list[Spectrum]:
+        """Return the scans of a product's newest samples that were neither outliers nor invalid."""
+        condition = "product = ? AND kind = 'sample' AND status = 'ok'"
+        # The bound keeps a rare product from costing a walk through the whole journal.
+        newest = f"id > (SELECT max(id) FROM results) - {_SEARCHED_FOR_RECENT}"
+        clause = f"WHERE {condition} AND {newest} ORDER BY id DESC LIMIT ?"
+        with self.store.records() as records:
+            results = [each.open() for each in records.find("results", clause, (product, count))]
+        return [scan for scan in map(self.spectrum_of, results) if scan["wavelengths_nm"]]
 
     def lots_of(self, sample: str) -> list[Lot]:
         """Return the newest revision of each lot with this sample id, newest first."""

@@ -118,16 +118,19 @@ class JournalRecords:
                 yield "state", rowid
 
 
-def connect_read_only(path: Path) -> sqlite3.Connection:
-    """Closing such a connection never folds the write-ahead log into a damaged file."""
-    return sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)
+def connect_read_only(path: Path, untouched: bool = False) -> sqlite3.Connection:
+    """Closing such a connection never folds the write-ahead log into a damaged file.
+
+    ``untouched`` creates nothing beside the file, at the price of not seeing that log.
+    """
+    return sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro&immutable={untouched:d}", uri=True)
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[JournalRecords]:
+def reading(path: Path, untouched: bool = False) -> Iterator[JournalRecords]:
     """Yield one unchanging view of a journal of any format, also while a station writes to it."""
     try:
-        with closing(connect_read_only(path)) as database:
+        with closing(connect_read_only(path, untouched)) as database:
             if format_of(database, path) == 1:
                 database.executescript(f"PRAGMA temp_store = MEMORY; {_FORMAT_2_STAND_INS}")
             database.execute("BEGIN")

@@ -38,7 +38,7 @@ class Publisher:
         self._alarms = alarms
         self._terms: Connected | None = None
         self._flights: dict[_Flight, None] = {}
-        #: Why the broker refuses each family of topics.
+        #: The last refusal in each family of topics.
         self._refusals: dict[str, str] = {}
         self._latest_is_due = False
         self._wake = asyncio.Event()
@@ -67,13 +67,13 @@ class Publisher:
 
     def _review_refusals(self, answer: Acknowledged) -> None:
         if answer.refusal:
-            self._refusals[family(answer.topic)] = answer.refusal
+            self._refusals[family(answer.topic)] = f"{answer.topic} ({answer.refusal})"
         elif not isinstance(flight := answer.tag, _Flight):
             self._refusals.pop(family(answer.topic), None)
         elif not (flight.unanswered or self._backlog.has_refused):
             for kind, message in flight.record.messages.items():
                 self._refusals.pop(_topic_of(kind, message), None)
-        listed = ", ".join(f"{topic} ({why})" for topic, why in self._refusals.items())
+        listed = ", ".join(self._refusals.values())
         remedy = "records stay in the journal and are tried again; check its ACL and size limits"
         self._alarms.set("refused", f"the broker refuses {listed}; {remedy}" if listed else None)
 
