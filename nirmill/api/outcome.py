@@ -42,7 +42,7 @@ class Outcome:
         return None
 
     def __repr__(self) -> str:
-        return "\n".join([*self.notes, self.table.to_string(index=False, na_rep="")])
+        return f"<{type(self).__name__}: {len(self.rows)} rows of {', '.join(self.header)}>"
 
     def _repr_html_(self) -> str:
         notes = "".join(f"<li>{html.escape(note)}</li>" for note in self.notes)

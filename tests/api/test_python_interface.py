@@ -185,7 +185,8 @@ def test_a_wrong_type_or_shape_gives_our_own_error_in_pythons_words(model, call,
     assert " --" not in str(caught.value)
 
 
-def test_a_callers_joblib_backend_and_job_count_are_used(monkeypatch):
+@pytest.mark.parametrize(("said", "n_jobs"), [({"n_jobs": 3}, 3), ({}, -1)])
+def test_a_callers_joblib_backend_is_used_on_all_cores_or_as_said(monkeypatch, said, n_jobs):
     asked = []
 
     class Recording(ThreadingBackend):
@@ -195,9 +196,9 @@ def test_a_callers_joblib_backend_and_job_count_are_used(monkeypatch):
 
     # As for a large table, whose work is worth sharing.
     monkeypatch.setattr(parallel, "_SMALL_TABLE", 0)
-    with joblib.parallel_config(backend=Recording(), n_jobs=3):
+    with joblib.parallel_config(backend=Recording(), **said):
         nirmill.train(mixtures(20), "protein", **QUICK)
-    assert set(asked) == {3}
+    assert set(asked) == {n_jobs}
 
 
 @pytest.mark.parametrize("name", sorted(set(nirmill.__all__) - {"NirmillError"}))
@@ -212,6 +213,10 @@ def imported_by(*arguments):
     command = [sys.executable, "-X", "importtime", *map(str, arguments)]
     log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     return set(re.findall(r"\| +([\w.]+)$", log, re.MULTILINE))
+
+
+def test_talking_to_a_station_needs_no_numpy():
+    assert "numpy" not in imported_by("-m", "nirmill", "status", "--help")
 
 
 def test_importing_nirmill_loads_no_library():

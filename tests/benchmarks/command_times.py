@@ -1,8 +1,8 @@
 """The time of each command that reads files, at a usual size and at ten times that.
 
 On simulated scans of 228 channels, with the default methods. Given another release's command, as in
-``python -m tests.benchmarks.command_times old/.venv/bin/nirmill``, it instead compares the two by CPU
-time, each with a model that it trained itself.
+``python -m tests.benchmarks.command_times old/.venv/bin/nirmill``, it instead compares the two by
+CPU time, each with a model that it trained itself.
 """
 
 import resource

@@ -1,8 +1,8 @@
 """Reads spectra from instrument files and tables, and lab values from spreadsheets."""
 
-from nirmill_drivers.cells import numbers
 from nirmill_drivers.formats.hints import Hints
 from nirmill_drivers.formats.joining import common_axis, join
+from nirmill_drivers.formats.lab_numbers import numbers
 from nirmill_drivers.formats.meaning.block import Block
 from nirmill_drivers.formats.reading import read_each, read_spectra
 from nirmill_drivers.formats.registry import Format
