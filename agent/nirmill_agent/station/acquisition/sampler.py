@@ -57,11 +57,10 @@ class Sampler:
         readings = await self._optics.read_sample(1 if is_watching else self._config.repeats)
         if not readings:
             return None
+        sample = self._settled(readings[0]) if is_watching else self._labelled(readings, began)
         # More files may be waiting, and they need not queue behind the clock.
         self._due_at = next_at if readings[0].key is None else now
-        if is_watching:
-            return self._settled(readings[0])
-        return self._labelled(readings, began)
+        return sample
 
     async def take(self, request: Request) -> AsyncIterator[Sample]:
         """Scan now, whatever the trigger. Commit each sample before asking for the next.

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 
 from nirmill_drivers.audience import collecting_notes
 from nirmill_drivers.driver import Context, Driver, Identity, Look, Reading, Span, Subject
-from nirmill_drivers.errors import InputError, InstrumentError
+from nirmill_drivers.errors import InputError, InstrumentError, NirmillError
 from nirmill_drivers.formats.folders import spectra_files
 from nirmill_drivers.instruments.folder.contents import Contents, FileReader, Row
 from nirmill_drivers.instruments.folder.endings import Ending, ending_of
@@ -241,6 +241,10 @@ class FolderDriver(Driver):
                 self._set_free(file)
             self._fail(file, error)
             return
+        except NirmillError:
+            # The journal could not say whether it knows the file.
+            self._unread[file] = None
+            raise
         self._failing.discard(file)
         file.error = None
         self._take_in(file, contents, saved)
