@@ -124,7 +124,7 @@ def test_a_broken_runtime_is_a_finding(new_station):
     [
         ({"axis_nm": BEYOND_NM}, "retrain with --range"),
         ({"simulated": True}, "train a model on real samples"),
-        ({"instrument": ["another"]}, "nirmill transfer"),
+        ({"instrument": ["another"]}, "transfer it"),
     ],
 )
 def test_a_model_that_does_not_suit_the_instrument_fails(new_station, tmp_path, model, message):

@@ -168,7 +168,7 @@ def test_a_model_of_another_instrument_gives_no_pass(new_station):
     (station.folder / "protein.onnx").write_bytes(toy_model(instrument=["B7"]))
     result = station.start().take_references().on_bench(window=13).scan()
     assert (result["status"], protein(result)["limit"]["outcome"]) == ("outlier", "inconclusive")
-    assert "nirmill transfer" in station.alarms()["model_misfit"]
+    assert "transfer it" in station.alarms()["model_misfit"]
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,7 @@ class Model:
             return None
         return (
             f"model {self.id} is for instrument {', '.join(own)}, not {serial}; "
-            "run nirmill adjust or nirmill transfer for this one"
+            "adjust the model for this one, or transfer it"
         )
 
     def run(self, absorbance: Floats, names: Sequence[str]) -> list[NDArray[Any]]:

@@ -59,15 +59,7 @@ def _health_facts(health: Health) -> Iterator[tuple[str, str]]:
     yield "station", f"{health['site']}/{health['station']}{simulated}"
     yield "scanning", f"{'yes' if health['scanning'] else 'NO'}, trigger: {health['trigger']}"
     yield from _instrument_facts(health)
-    yield "product", health["product"] or "none selected"
-    if health["sample"]:
-        yield "next sample", health["sample"]
-    for name, product in health["products"].items():
-        for model in product["models"]:
-            outputs = ", ".join(model["targets"])
-            yield "model", f"{name}/{model['slot']}: {model['id']} ({outputs}), {model['why']}"
-        for target, bounds in product["limits"].items():
-            yield "limit", f"{name}/{target}: {bounds_text(bounds)}"
+    yield from _product_facts(health)
     yield "journal", f"{health['journal']}, newest seq {health['seq']}"
     yield "backlog", f"{health['backlog']} results not yet with the broker"
     receipts = ", ".join(f"{name} up to {seq}" for name, seq in health["receipts"].items())
@@ -96,6 +88,26 @@ def room_advice(disk: Disk) -> str | None:
         return f"{lack}; {room}, and then the oldest are deleted"
     remedy = "start the hub or, to keep a rolling history, set storage.prune_unreceipted = true"
     return f"{lack}; {room}, and then scanning stops; {remedy}"
+
+
+def _product_facts(health: Health) -> Iterator[tuple[str, str]]:
+    unselected = "recognised from each scan" if "identify" in health else "none selected"
+    yield "product", health["product"] or unselected
+    if health["sample"]:
+        tags = (f"{name}={value}" for name, value in health.get("tags", {}).items())
+        yield "next sample", ", ".join([health["sample"], *tags])
+    if "lost_id" in health:
+        yield "LOST ID", health["lost_id"]["message"]
+    if model := health.get("identify"):
+        yield "model", f"identify: {model['id']}, {model['why']}"
+    for name, product in health["products"].items():
+        for model in product["models"]:
+            outputs = ", ".join(model["targets"])
+            yield "model", f"{name}/{model['slot']}: {model['id']} ({outputs}), {model['why']}"
+        for target, bounds in product["limits"].items():
+            yield "limit", f"{name}/{target}: {bounds_text(bounds)}"
+        if "check_due" in product:
+            yield "CHECK DUE", f"{name}: {product['check_due']}"
 
 
 def _instrument_facts(health: Health) -> Iterator[tuple[str, str]]:
