@@ -44,6 +44,7 @@ COMMANDS: dict[str, Command | Group] = {
     "scan": Command("station.control:scan", "Have a running station scan now"),
     "reference": Command("station.control:reference", "Take a white or dark reference"),
     "label": Command("station.control:label", "Set the product or the next sample id"),
+    "close": Command("station.control:close", "Close the open lot"),
     "correct": Command("station.control:correct", "Correct the sample id of a result"),
     "hub": Command("hub.hub:hub", "Collect from all stations; serve the dashboard", "hub"),
     "backup": Command("hub.backup:backup", "Copy a hub's database while it runs"),

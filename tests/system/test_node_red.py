@@ -8,6 +8,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from tests.support.intake import intake, probe
 from tests.support.station import TOPIC
 from tests.support.tools import free_port, need_tool, wait_until
 
@@ -40,23 +41,23 @@ def node_red(mosquitto, tmp_path):
             process.kill()
 
 
+def page_with(url, text):
+    with suppress(httpx.TransportError):
+        html = httpx.get(url, trust_env=False).text
+        return text in html and html
+
+
 def test_the_flow_sorts_results_and_shows_the_latest(node_red, mosquitto, new_station, subscriber):
     url, log = node_red
-
-    def page_with(text):
-        with suppress(httpx.TransportError):
-            html = httpx.get(url, trust_env=False).text
-            return text in html and html
-
     station = new_station(mosquitto.url).start()
-    wait_until(lambda: page_with("online"), "Node-RED to subscribe")
+    wait_until(lambda: page_with(url, "online"), "Node-RED to subscribe")
     first = station.scan(sample="good")
     station.scan(sample="poor")
     subscriber.publish(f"{TOPIC}/result", first)
     subscriber.publish(f"{TOPIC}/result", first | {"seq": 99, "replayed": True})
     station.scan(sample="<b>near</b>")
 
-    html = wait_until(lambda: page_with("inconclusive"))
+    html = wait_until(lambda: page_with(url, "inconclusive"))
     assert "protein 11.5 % (11.25 to 11.75)" in html
     assert "&lt;b&gt;near" in html
     wait_until(lambda: "near" in log.read_text())
@@ -69,3 +70,25 @@ def test_the_flow_sorts_results_and_shows_the_latest(node_red, mosquitto, new_st
         "not passed] <b>near</b>",
     ]
     assert not [line for line in lines if "[error]" in line]
+
+
+def test_only_a_whole_lot_works_the_gate_and_a_dead_station_is_noticed(
+    node_red, mosquitto, new_station
+):
+    url, log = node_red
+    station = intake(new_station(mosquitto.url), [14])
+    wait_until(lambda: page_with(url, "online"), "Node-RED to subscribe")
+    probe(station, "T7", 3)
+    probe(station, "T8", 1)
+    wait_until(lambda: page_with(url, "probe 2 of 3"))
+    station.kill()
+    wait_until(lambda: "is offline" in log.read_text())
+    station.start()
+    wait_until(lambda: "is back" in log.read_text())
+    assert [
+        line.split("[debug:")[1] for line in log.read_text().splitlines() if "[debug:" in line
+    ] == [
+        "passed] T7: grade A, bin 1",
+        "alarm] north-mill/intake-1 is offline",
+        "alarm] north-mill/intake-1 is back",
+    ]

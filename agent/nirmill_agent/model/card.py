@@ -83,6 +83,8 @@ class Card(_Versioned):
     identity: NotRequired[IdentityCard]
     #: The harvests on which every target has been checked; absent if the model tells none apart.
     harvests: NotRequired[list[str]]
+    #: The day on which it last learnt from lab values, as YYYY-MM-DD; absent from format 1.
+    checked: NotRequired[str]
     #: The limit of each guard distance.
     guards: dict[str, float]
     training: Training

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from nirmill_agent.protocol.commands import (
+    CloseCommand,
     CorrectCommand,
     LabelCommand,
     ReferenceCommand,
@@ -26,6 +27,7 @@ COMMANDS = {
     "replay": CommandKind(ReplayCommand, is_operators=False),
     "scan": CommandKind(ScanCommand, is_operators=True),
     "label": CommandKind(LabelCommand, is_operators=True),
+    "close": CommandKind(CloseCommand, is_operators=True),
     "reference": CommandKind(ReferenceCommand, is_operators=True),
     "correct": CommandKind(CorrectCommand, is_operators=True),
     "push": CommandKind(PushCommand, is_operators=False),

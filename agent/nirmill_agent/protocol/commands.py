@@ -79,6 +79,12 @@ class ReferenceCommand(Command):
     new_lamp: NotRequired[bool]
 
 
+class CloseCommand(Command):
+    """Close the open lot, unless it is not that of "sample". The reply's data holds "lot"."""
+
+    sample: NotRequired[Text]
+
+
 class CorrectCommand(Command):
     """Give a result another sample id, another product, or both.
 

@@ -2,7 +2,7 @@
 
 from typing import Literal, NotRequired, TypedDict
 
-from nirmill_agent.protocol.results import Bounds, Instrument
+from nirmill_agent.protocol.results import Bounds, Instrument, LotProgress
 from nirmill_agent.protocol.wire import Count, Name, Origin, Seq, Time
 
 
@@ -108,6 +108,7 @@ class Product(TypedDict):
     limits: dict[str, Bounds]
     harvest: NotRequired[str]
     check_due: NotRequired[str]
+    lot: NotRequired[Literal["probes", "stream"]]
 
 
 class LostId(TypedDict):
@@ -125,6 +126,7 @@ class Health(Origin):
     counts the results that the broker has yet to take. "sample" and its "tags" go to the next
     scan; an id that no scan has used expires after "sample_expires_s". "lost_id" stands until the
     next id is entered. "identify" is the model that recognises the product when none is selected.
+    "lot" is the open lot, or else the last one to close.
     """
 
     time: Time
@@ -146,6 +148,7 @@ class Health(Origin):
     tags: NotRequired[dict[str, str]]
     sample_expires_s: NotRequired[float]
     lost_id: NotRequired[LostId]
+    lot: NotRequired[LotProgress]
     identify: NotRequired[ActiveModel]
     instrument: InstrumentState
     references: dict[str, ReferenceState]

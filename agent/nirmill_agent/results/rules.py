@@ -14,7 +14,8 @@ from nirmill_agent.results.grades import Grade, assign_grade, reachable
 from nirmill_agent.results.limits import Limit
 from nirmill_drivers.errors import InputError
 
-_Probes = Annotated[int, Meta(ge=1, le=100)]
+MOST_PROBES = 100
+_Probes = Annotated[int, Meta(ge=1, le=MOST_PROBES)]
 
 
 class LotRule(msgspec.Struct, frozen=True):
@@ -40,7 +41,7 @@ class LotRule(msgspec.Struct, frozen=True):
 class Rules(msgspec.Struct, frozen=True, kw_only=True):
     limits: dict[str, Limit] = {}
     derived: dict[str, Derived] = {}
-    grades: Annotated[list[Grade], Meta(max_length=64)] = []
+    grades: list[Grade] = []
     lot: LotRule | None = None
 
     def apply(self, findings: Findings) -> Findings:

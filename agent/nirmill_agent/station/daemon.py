@@ -103,6 +103,11 @@ async def _serve(parts: Parts, listener: socket.socket) -> None:
                 await uplink.first_contact()
             installer.record_changes()
             record_rule_changes(config, parts.journal)
+            if config.modbus:
+                from nirmill_agent.station.outputs.modbus.output import ModbusOutput
+
+                tasks.create_task(ModbusOutput(config.modbus, parts).run())
+            tasks.create_task(parts.lots.run())
             tasks.create_task(parts.pipeline.run(watchdog.note_progress))
             tasks.create_task(serve(listener, commands))
             tasks.create_task(upkeep.run())

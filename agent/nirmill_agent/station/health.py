@@ -50,6 +50,8 @@ def health_of(parts: Parts) -> Health:
         health["sample"], health["tags"] = entered.sample, entered.tags
         if not entered.is_used:
             health["sample_expires_s"] = round(entered.expires_at - time.monotonic(), 1)
+    if parts.lots.progress:
+        health["lot"] = parts.lots.progress
     if parts.labels.lost:
         health["lost_id"] = parts.labels.lost
     if parts.catalog.identify:
@@ -80,6 +82,8 @@ def _product(parts: Parts, name: str) -> Product:
         limits={target: limit.bounds for target, limit in catalog.limits(name).items()},
         harvest=checks.harvest(name),
     )
+    if rule := parts.config.products[name].lot:
+        product["lot"] = "probes" if rule.scans else "stream"
     if why := checks.due(name, product["harvest"]):
         product["check_due"] = why
     return product
@@ -90,11 +94,19 @@ def _news(health: Health) -> object:
     return (
         [health["clock"], health["journal"], health["scanning"], health["check_cell"]],
         [health["products"], health["product"], health["sample"], health["push_counter"]],
-        [health.get("tags"), health.get("lost_id")],
+        [health.get("tags"), health.get("lost_id"), _lot_news(health)],
         [health["instrument"]["connected"], health["instrument"]["lamp_level"]],
         [alarm["code"] for alarm in health["alarms"]],
         [reference["valid"] for reference in health["references"].values()],
     )
+
+
+def _lot_news(health: Health) -> object:
+    """A stream's average moves with every scan, so only its decision and grade are news."""
+    lot = health.get("lot")
+    if lot and not lot["closed"] and (average := lot.get("average")):
+        return lot["id"], average["decision"], average.get("grade")
+    return lot
 
 
 def _position(health: Health) -> object:

@@ -16,6 +16,7 @@ from nirmill_agent.station.config.settings import StationConfig
 from nirmill_agent.station.journal.disk import DiskKeeper
 from nirmill_agent.station.journal.journal import Journal
 from nirmill_agent.station.journal.receipts import Receipts
+from nirmill_agent.station.lots.keeper import LotKeeper
 from nirmill_agent.station.outputs.mqtt.backlog import Backlog
 from nirmill_agent.station.pipeline import Pipeline
 from nirmill_drivers.driver import Driver
@@ -33,6 +34,7 @@ class Parts:
     disk: DiskKeeper
     optics: Optics
     labels: Labels
+    lots: LotKeeper
     pipeline: Pipeline
 
 
@@ -55,6 +57,7 @@ def assemble(
     labels = Labels(config, journal.store, alarms)
     sampler = Sampler(config.scan, optics, labels, alarms)
     chart = CheckChart(journal, alarms)
+    lots = LotKeeper(config.products, journal, labels, catalog.check_dates)
     return Parts(
         config=config,
         catalog=catalog,
@@ -66,5 +69,8 @@ def assemble(
         disk=disk,
         optics=optics,
         labels=labels,
-        pipeline=Pipeline(config, optics, labels, sampler, catalog, chart, journal, disk, alarms),
+        lots=lots,
+        pipeline=Pipeline(
+            config, optics, labels, sampler, catalog, chart, lots, journal, disk, alarms
+        ),
     )

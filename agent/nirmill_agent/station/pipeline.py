@@ -1,4 +1,4 @@
-"""The path of a scan: acquire, identify, predict, derive, decide, journal.
+"""The path of a scan: acquire, identify, predict, derive, decide, join its lot, journal.
 
 Each stage hands its work to the next and calls none of the others. The outputs are not called
 at all: they subscribe to the journal.
@@ -30,6 +30,7 @@ from nirmill_agent.station.config.settings import StationConfig
 from nirmill_agent.station.journal.disk import DiskKeeper
 from nirmill_agent.station.journal.journal import Journal
 from nirmill_agent.station.journal.store import StorageError
+from nirmill_agent.station.lots.keeper import LotKeeper
 from nirmill_drivers.driver import Subject
 from nirmill_drivers.errors import InputError, InstrumentError
 
@@ -58,6 +59,7 @@ class Pipeline:
     sampler: Sampler
     catalog: Catalog
     chart: CheckChart
+    lots: LotKeeper
     journal: Journal
     disk: DiskKeeper
     alarms: Alarms
@@ -112,7 +114,6 @@ class Pipeline:
             # Each has raised its alarm.
             self.is_scanning = False
             return _LONGEST_SLEEP_S
-        self.is_scanning = True
         try:
             if sample := await self.sampler.poll():
                 await self._commit(sample, self.analyse(sample))
@@ -133,6 +134,7 @@ class Pipeline:
         # A watched file may name its own product.
         if not self.optics.instrument.watches:
             self.labels.require_product()
+        self.is_scanning = True
 
     def analyse(self, sample: Sample) -> dict[str, Any]:
         """Return the result, not yet numbered. Nothing is awaited, so no model changes midway."""
@@ -181,9 +183,9 @@ class Pipeline:
         scans, reading = sample.scans, sample.reading
         keys = filter(None, (reading.key, reading.batch_key))
         try:
-            result = self.journal.add_result(
-                draft, scans.spectrum, keys, **sample.state, **self.labels.unsaved
-            )
+            with self.lots.adding(draft) as change:
+                state = {**sample.state, **self.labels.unsaved, **change.state}
+                result = self.journal.add_result(draft, scans.spectrum, keys, change.lots, **state)
         except StorageError as error:
             self._uncommitted = sample, draft
             message = f"scanning has stopped, and one result waits in memory: {error}"

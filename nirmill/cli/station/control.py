@@ -1,6 +1,7 @@
 """The commands that talk to a running station through its local socket."""
 
 import getpass
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,9 +10,11 @@ import typer
 from nirmill.cli.output import print_table
 from nirmill_agent.protocol.commands import Reply
 from nirmill_agent.protocol.wire import encode
-from nirmill_agent.results.describe import health_lines, result_rows
+from nirmill_agent.results.describe import aligned, health_lines, result_rows
+from nirmill_agent.results.lots.wording import lot_text
 from nirmill_agent.station.config.file import data_dir_of
 from nirmill_agent.station.control.client import ask
+from nirmill_agent.station.outputs.modbus.registers import COILS, register_map
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
 
@@ -33,8 +36,22 @@ Tags = Annotated[
 
 def status(file: StationFile = INSTALLED, as_json: AsJson = False) -> None:
     """Show a running station's instrument, references, models, backlog and alarms."""
-    health = _ask(file, "status")["data"]["health"]
-    print(encode(health).decode() if as_json else "\n".join(health_lines(health)))
+    state = _ask(file, "status")["data"]
+    if as_json:
+        print(encode(state["health"]).decode())
+    else:
+        print(*health_lines(state["health"]), *aligned(_intake_facts(state)), sep="\n")
+
+
+def _intake_facts(state: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    if lot := state["health"].get("lot"):
+        yield "lot", lot_text(lot).removeprefix("lot").lstrip(": ")
+    if modbus := state.get("modbus"):
+        yield "modbus", f"{modbus['host']} port {modbus['port']}; input registers, from 0:"
+        for address, meaning in register_map(modbus["values"]):
+            yield f"  {address}", meaning
+        for coil, meaning in enumerate(COILS if modbus["allow_writes"] else ()):
+            yield f"  coil {coil}", meaning
 
 
 def scan(
@@ -79,6 +96,14 @@ def label(
 ) -> None:
     """Select the product, or name the next sample. An id that is not used soon expires."""
     print(_ask(file, "label", sample=sample, product=product, tags=_named(tags))["message"])
+
+
+def close(
+    file: StationFile = INSTALLED,
+    sample: Annotated[str | None, typer.Option(help="Refuse unless the lot has this id.")] = None,
+) -> None:
+    """Close the open lot, and print its decision. One that lacks probes cannot pass."""
+    print(_ask(file, "close", sample=sample)["message"])
 
 
 def correct(

@@ -12,6 +12,7 @@ from nirmill_agent.model.archive import ModelFiles, sha256
 from nirmill_agent.model.card import Source
 from nirmill_agent.model.runtime import read_model_file
 from nirmill_agent.protocol.health import ActiveModel
+from nirmill_agent.protocol.results import Findings
 from nirmill_agent.protocol.wire import encode
 from nirmill_agent.results.findings import answers_of
 from nirmill_agent.results.limits import Limit
@@ -81,6 +82,7 @@ class Catalog:
         del self._loaded
         for name in config.products:
             self._check_product(name, self.models(name))
+        self._check_registers()
 
     def models(self, product: str) -> list[Model]:
         return [slot.model for slot in self.slots[product].values()]
@@ -88,6 +90,14 @@ class Catalog:
     def all_models(self) -> list[Model]:
         models = [model for product in self.slots for model in self.models(product)]
         return [*models, self.identify.model] if self.identify else models
+
+    def check_dates(self) -> dict[str, str]:
+        """By model id, when each was last trained or adjusted, if its card says."""
+        return {it.id: it.card["checked"] for it in self.all_models() if "checked" in it.card}
+
+    def example(self, product: str) -> Findings:
+        """Return findings without numbers, which show the parts of this product's results."""
+        return self._config.products[product].derive(answers_of(self.models(product))[0])
 
     def driver_context(self) -> Context:
         """Have files read as `predict` reads them, as far as the models agree on how."""
@@ -115,6 +125,15 @@ class Catalog:
             self._config.products[product].check(*answers_of(list(models)))
         except InputError as error:
             raise InputError(f"{self._config.path}: products.{product}.{error}") from None
+
+    def _check_registers(self) -> None:
+        known = {name for product in self.slots for name in self.example(product)["values"]}
+        for name in self._config.modbus.values if self._config.modbus else ():
+            if name not in known:
+                raise InputError(
+                    f"{self._config.path}: modbus.values: no product gives {name}; "
+                    f"there are: {', '.join(sorted(known)) or 'none'}"
+                )
 
     def keep_copies(self) -> None:
         """Keep the configured files, for tracing their results and for rolling back to them."""

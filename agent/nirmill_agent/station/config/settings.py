@@ -11,6 +11,7 @@ from nirmill_agent.protocol.signatures.verification import read_public_key
 from nirmill_agent.protocol.wire import is_name
 from nirmill_agent.results.rules import Rules
 from nirmill_agent.station.config.file import read_toml
+from nirmill_agent.station.config.modbus import ModbusConfig
 from nirmill_drivers.driver import Context, Driver
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.instruments import create_driver
@@ -109,6 +110,7 @@ class _File(Struct, frozen=True):
     storage: StorageConfig = field(default_factory=StorageConfig)
     rollout: RolloutConfig = RolloutConfig()
     barcode: BarcodeConfig | None = None
+    modbus: ModbusConfig | None = None
     mqtt: BrokerTable | None = None
 
 

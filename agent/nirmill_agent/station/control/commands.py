@@ -7,6 +7,7 @@ from typing import Any
 from nirmill_agent.codes import CHECK_CELL_ID
 from nirmill_agent.protocol.command_table import COMMANDS
 from nirmill_agent.protocol.commands import (
+    CloseCommand,
     Command,
     CorrectCommand,
     Identified,
@@ -18,6 +19,7 @@ from nirmill_agent.protocol.commands import (
 )
 from nirmill_agent.protocol.push import ChunkCommand, PushCommand
 from nirmill_agent.protocol.wire import decode, encodable
+from nirmill_agent.results.lots.wording import lot_text
 from nirmill_agent.station.acquisition.labels import Request
 from nirmill_agent.station.control.answers import Answer, RefusalError
 from nirmill_agent.station.control.corrections import correct
@@ -38,6 +40,7 @@ class Commands:
             ReplayCommand: self._replay,
             ScanCommand: self._scan,
             LabelCommand: self._label,
+            CloseCommand: self._close,
             ReferenceCommand: self._reference,
             CorrectCommand: self._correct,
             PushCommand: installer.offer,
@@ -60,8 +63,8 @@ class Commands:
 
     async def _run(self, name: str, payload: bytes, is_remote: bool) -> Answer:
         if name == "status" and not is_remote:
-            range_nm = self._parts.optics.range_nm
-            return "running", {"health": health_of(self._parts), "range_nm": range_nm}
+            local = {"range_nm": self._parts.optics.range_nm, "modbus": self._parts.config.modbus}
+            return "running", {"health": health_of(self._parts), **local}
         if name not in COMMANDS:
             raise InputError(f"there is no command {name!r}; use {', '.join(COMMANDS)}")
         shape = COMMANDS[name].shape
@@ -96,6 +99,8 @@ class Commands:
             request = request._replace(sample=CHECK_CELL_ID)
         result, chart = await self._parts.pipeline.scan(request)
         said = "; ".join([f"result {result['seq']} is {result['status']}", *result["reasons"]])
+        if "lot" in result:
+            said += f"; {lot_text(result['lot'])}"
         return chart or said, {"result": result}
 
     async def _label(self, command: LabelCommand) -> Answer:
@@ -118,6 +123,10 @@ class Commands:
         message = f"product: {product or 'none'}; next sample: {sample or 'no id'}"
         data = {"product": product, "sample": sample, "tags": tags, "repeat": is_repeat}
         return f"already done; {message}" if is_repeat else message, data
+
+    async def _close(self, command: CloseCommand) -> Answer:
+        progress = self._parts.lots.close(command.get("sample"))
+        return lot_text(progress), {"lot": progress}
 
     async def _reference(self, command: ReferenceCommand) -> Answer:
         subject, new_lamp = command.get("subject", "white"), command.get("new_lamp", False)

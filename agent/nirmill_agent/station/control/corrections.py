@@ -1,6 +1,7 @@
 """Mends a result's sample id or product by appending. The first result always stays."""
 
 from datetime import datetime
+from typing import cast
 
 import numpy as np
 
@@ -45,7 +46,7 @@ def correct(parts: Parts, command: CorrectCommand) -> Answer:
         raise InputError("a sample cannot become a scan of the check cell; scan the cell again")
     # Whatever may be refused comes before anything is recorded.
     rescan = None if product is None else _stored_sample(parts, result, product, sample)
-    messages = [_correct_id(journal, result, sample, by, why)] if sample else []
+    messages = [_correct_id(parts, result, sample, by, why)] if sample else []
     if rescan is None:
         return messages[0], {}
     new = _judge_again(parts, result, rescan, by, why)
@@ -71,7 +72,8 @@ def _holding_result(journal: Journal, name: str, seq: int) -> Result:
     return result
 
 
-def _correct_id(journal: Journal, result: Result, sample: str, by: str, why: str) -> str:
+def _correct_id(parts: Parts, result: Result, sample: str, by: str, why: str) -> str:
+    journal = parts.journal
     old, revision = journal.present_sample(result)
     message = f"result {result['seq']} is now sample {sample}, not {old or 'unnamed'} ({by}: {why})"
     event = journal.draft_event("correction", "sample_id", message)
@@ -85,7 +87,10 @@ def _correct_id(journal: Journal, result: Result, sample: str, by: str, why: str
         by=by,
         why=why,
     )
-    journal.add_event(event)
+    with parts.lots.moving(
+        result | {"sample": old}, result | {"sample": sample}, message
+    ) as change:
+        journal.add_event(event, change.lots, **change.state)
     return message
 
 
@@ -141,4 +146,8 @@ def _judge_again(parts: Parts, result: Result, sample: Sample, by: str, why: str
     )
     origin = {"instrument": result["instrument"], "clock_synced": result["clock_synced"]}
     draft = parts.pipeline.analyse(sample) | origin | {"corrects": place}
-    return parts.journal.add_result(draft, sample.scans.spectrum, ())
+    journal = parts.journal
+    new = cast(Result, draft | {"journal": journal.current.id, "seq": journal.next_seq})
+    message = f"result {result['seq']} was judged again as {sample.product} ({by}: {why})"
+    with parts.lots.moving(result | {"sample": sample.id}, new, message) as change:
+        return journal.add_result(draft, sample.scans.spectrum, (), change.lots, **change.state)

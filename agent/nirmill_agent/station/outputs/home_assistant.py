@@ -6,8 +6,9 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from nirmill_agent.model.card import Card
+from nirmill_agent.protocol.results import Findings
 from nirmill_agent.protocol.wire import Topic, encode
+from nirmill_agent.results.rules import Rules
 
 PREFIX = "homeassistant"
 
@@ -20,21 +21,41 @@ class _Sensor(NamedTuple):
     options: dict[str, Any]
 
 
+def _of_scan(expression: str) -> str:
+    """A probe decides nothing by itself, so it shows as unknown."""
+    return f"{{% set found = {{}} if 'lot' in value_json else value_json %}}{{{{ {expression} }}}}"
+
+
+def _of_lot(expression: str) -> str:
+    found = "{% set lot = value_json.get('lot') or {} %}{% set found = lot.get('average', {}) %}"
+    return f"{found}{{{{ {expression} }}}}"
+
+
 _DIAGNOSTIC = {"entity_category": "diagnostic"}
 _FIXED = (
     _Sensor("sample", "Sample", "latest", "{{ (value_json.sample or 'None')[:255] }}", {}),
     _Sensor("product", "Product", "latest", "{{ value_json.product }}", {}),
     _Sensor("status", "Scan status", "latest", "{{ value_json.status }}", {}),
+    _Sensor("decision", "Decision", "latest", _of_scan("found.get('decision')"), {}),
     _Sensor("alarms", "Alarms", "health", "{{ value_json.alarms | count }}", _DIAGNOSTIC),
     _Sensor("backlog", "Backlog", "health", "{{ value_json.backlog }}", _DIAGNOSTIC),
 )
+_LOT = (
+    _Sensor("lot", "Lot", "health", _of_lot("(lot.get('sample') or 'None')[:255]"), {}),
+    _Sensor("lot_progress", "Lot progress", "health", _of_lot("lot.get('advice')"), {}),
+    _Sensor("lot_decision", "Lot decision", "health", _of_lot("found.get('decision')"), {}),
+)
 
 
-def discovery(site: str, station: str, cards: Iterable[Card]) -> dict[str, bytes]:
-    """Return the payloads to publish, retained, by topic, for a station with these models."""
-    cards = list(cards)
+def discovery(
+    site: str, station: str, is_simulated: bool, products: Iterable[tuple[Rules, Findings]]
+) -> dict[str, bytes]:
+    """Return the payloads to publish, retained, by topic.
+
+    ``products`` has each product's rules, and findings that show which parts its results have.
+    """
     node = f"nirmill_{_identifier(site)}_{_identifier(station)}"
-    simulated = " (simulated)" if any(card["simulated"] for card in cards) else ""
+    simulated = " (simulated)" if is_simulated else ""
     common = {
         "device": {
             "identifiers": [node],
@@ -55,31 +76,39 @@ def discovery(site: str, station: str, cards: Iterable[Card]) -> dict[str, bytes
                 **common,
             }
         )
-        for sensor in (*_FIXED, *(sensor for card in cards for sensor in _sensors_of(card)))
+        for sensor in (*_FIXED, *(sensor for each in products for sensor in _sensors_of(*each)))
     }
 
 
-def _sensors_of(card: Card) -> Iterator[_Sensor]:
+def _sensors_of(rules: Rules, example: Findings) -> Iterator[_Sensor]:
     """A value that cannot be trusted, or that the last product lacks, shows as unknown."""
-    for target, details in card["targets"].items():
-        unit = {"unit_of_measurement": details["unit"]} if details["unit"] else {}
-        yield _Sensor(
-            f"value_{_identifier(target)}",
-            target,
-            "latest",
-            _template("values", target, "part.value | round(4) if part.status == 'ok' else None"),
-            {"state_class": "measurement", **unit},
-        )
-        outcome = _template("values", target, "part.limit.outcome if 'limit' in part else None")
-        yield _Sensor(f"limit_{_identifier(target)}", f"{target} limit", "latest", outcome, {})
-    if "authenticity" in card:
-        name = card["authenticity"]["name"]
-        verdict = _template("authenticity", name, "part.verdict")
+    number = "part.value | round(4) if part.status == 'ok' else None"
+    outcome = "part.limit.outcome if 'limit' in part else None"
+    for name, part in example["values"].items():
+        key, options = _identifier(name), {"state_class": "measurement"}
+        options |= {"unit_of_measurement": part["unit"]} if part["unit"] else {}
+        yield _Sensor(f"value_{key}", name, "latest", _part("values", name, number), options)
+        yield _Sensor(f"limit_{key}", f"{name} limit", "latest", _part("values", name, outcome), {})
+        if rules.lot:
+            template = _of_lot("''") + _part("values", name, number, "found")
+            yield _Sensor(f"lot_value_{key}", f"Lot {name}", "health", template, options)
+    for name in example["authenticity"]:
+        verdict = _part("authenticity", name, "part.verdict")
         yield _Sensor(f"verdict_{_identifier(name)}", f"{name} verdict", "latest", verdict, {})
+    for name in example.get("identity", {}):
+        identity = _part("identity", name, "part.identity if value_json.status == 'ok' else None")
+        yield _Sensor(f"identity_{_identifier(name)}", name, "latest", identity, {})
+    yield from _LOT if rules.lot else ()
+    for field in ("grade", "bin") if rules.grades else ():
+        expression = f"found.get('{field}')"
+        if rules.lot:
+            yield _Sensor(f"lot_{field}", f"Lot {field}", "health", _of_lot(expression), {})
+        else:
+            yield _Sensor(field, field.title(), "latest", _of_scan(expression), {})
 
 
-def _template(section: str, name: str, expression: str) -> str:
-    lookup = f"value_json['{section}'].get({json.dumps(name, ensure_ascii=False)})"
+def _part(section: str, name: str, expression: str, findings: str = "value_json") -> str:
+    lookup = f"{findings}.get('{section}', {{}}).get({json.dumps(name, ensure_ascii=False)})"
     return f"{{% set part = {lookup} %}}{{{{ ({expression}) if part else None }}}}"
 
 

@@ -84,8 +84,10 @@ class Uplink:
                 self._send_discovery()
 
     def _send_discovery(self) -> None:
-        cards = [model.card for model in self._parts.catalog.all_models()]
-        wanted = home_assistant.discovery(self._config.site, self._config.station, cards)
+        config, catalog = self._config, self._parts.catalog
+        is_simulated = any(model.card["simulated"] for model in catalog.all_models())
+        products = [(rules, catalog.example(name)) for name, rules in config.products.items()]
+        wanted = home_assistant.discovery(config.site, config.station, is_simulated, products)
         if wanted != self._discovery:
             for topic, payload in (dict.fromkeys(self._discovery, b"") | wanted).items():
                 with suppress(mqtt.TooLargeError):

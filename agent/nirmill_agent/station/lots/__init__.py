@@ -1,0 +1,1 @@
+"""Joins results into lots, which are journaled with them."""
