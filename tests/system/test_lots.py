@@ -168,9 +168,7 @@ def test_a_stream_keeps_its_id_through_a_kill_and_closes_with_its_totals(
     station.kill()
     assert station.start().scan()["sample"] == "BIN-4"
     station.ask("label", sample="BIN-5")
-    closed = wait_until(lambda: [lot for lot in subscriber.wait_for("lot") if lot["closed_by"]])[
-        0
-    ]
+    closed = wait_until(lambda: [lot for lot in subscriber.wait_for("lot") if lot["closed_by"]])[0]
     assert (closed["id"], closed["scans"]) == (running[0]["id"], [1, 2, 3, 4])
     part = closed["values"]["protein"]
     assert [part[key] for key in ("value", "least", "most")] == pytest.approx([12.5, 8, 14])

@@ -96,7 +96,9 @@ class ModbusServer:
             with suppress(ModbusIOException):
                 request = self._framer.handleFrame(frame, 0, 0)[1]
         if request is None or request.isError():
-            return self._framer.buildFrame(PDUexception(unit, function, refusal, transaction_id=transaction))
+            return self._framer.buildFrame(
+                PDUexception(unit, function, refusal, transaction_id=transaction)
+            )
         return self._framer.buildFrame(await request.build_response(self._read, self._write))
 
     async def _read(
