@@ -15,17 +15,31 @@ from nirmill_training.validation.folds import grouped_folds, n_groups
 from nirmill_training.validation.guards import DISTANCES, Guard, fit_guard, limits_from
 from nirmill_training.wording import figure
 
-# Multiples of a guard's limit.
-_CORRUPT = 8.0
-_UNUSUAL = 2.0
-_MOST_CORRUPT = 0.25
+# A scan this many times beyond a guard's limit is left out; beyond the second, it is listed.
+_CORRUPT, _UNUSUAL = 8.0, 2.0
+# If a larger share of the scans looks corrupt, they are another kind of sample, and stay.
+_MOST_CORRUPT_SHARE = 0.25
+# The worst scans hide the next worst, so the guard is fitted again without them.
 _ROUNDS = 4
-_MASKED_ROOM = 20.0
-# Robust standard deviations of the held-out error.
+# Limits from the best 70% of the scans are too tight for sound ones, so they are widened this much.
+_ROBUST_SHARE, _ROBUST_WIDENING = 0.7, 20.0
+
+# The next three are in robust standard deviations of the held-out error. Beyond this, a lab value
+# is listed: about 1 sound value in 2,000 is, if errors are normal.
 _DOUBTFUL = 3.5
-_MOST_SHARE = 0.03
+# A value is left out only beyond the first of these. Beyond the second it always is.
+_MISTYPED = (7.0, 12.0)
+# In small sets the spread is uncertain, so the bound is at least this over the number of samples.
+_MISTYPED_TIMES_SAMPLES = 200.0
+# Between 7 and 12, it is left out if it alone would add this share to the mean squared error.
+_HARMFUL_SHARE = 0.3
+# More typos than this share of the samples, but at least 2 and at most 10, are not looked for.
+_MOST_MISTYPED_SHARE, _MISTYPED_COUNTS = 0.03, (2, 10)
 _QUICK_RECIPES = ("raw", "snv", "snv,d1:7", "d2:15")
-_WHOLE = np.array([[0]])
+_QUICK_FOLDS, _QUICK_COMPONENTS = 10, 15
+_WHOLE_SPECTRUM = np.array([[0]])
+# Nine in ten normal errors lie within this many standard deviations.
+_NORMAL_90 = 1.645
 
 
 @dataclass(frozen=True)
@@ -40,7 +54,7 @@ class Screened:
 
 def screen_scans(data: Dataset, seed: int) -> Screened:
     data, suspects = data.without_unusable()
-    least_kept = (1 - _MOST_CORRUPT) * len(data)
+    least_kept = (1 - _MOST_CORRUPT_SHARE) * len(data)
     for rounds_left in reversed(range(_ROUNDS)):
         guard, distances = fit_guard(data.absorbance, data.groups, seed)
         excess = _excess(distances)
@@ -59,8 +73,8 @@ def screen_scans(data: Dataset, seed: int) -> Screened:
 def _excess(distances: Floats) -> Floats:
     """Return held-out distances as multiples of their limits."""
     # Where over a tenth of the scans are bad, they lift the usual limits themselves.
-    unmoved = _MASKED_ROOM * limits_from(distances, upper=0.7)
-    return distances / np.minimum(limits_from(distances), unmoved)
+    robust = _ROBUST_WIDENING * limits_from(distances, upper=_ROBUST_SHARE)
+    return distances / np.minimum(limits_from(distances), robust)
 
 
 def _far(data: Dataset, row: int, excess: Floats, left_out: bool) -> Suspect:
@@ -75,7 +89,7 @@ def screen_lab(data: Dataset, seed: int) -> tuple[Dataset, list[Suspect]]:
     recipes = choose_recipes((), _QUICK_RECIPES, data.wavelengths_nm)
     views = [recipe.apply(data.absorbance) for recipe in recipes]
     for name, values in zip(data.targets, lab.T, strict=True):
-        for _ in range(max(2, min(10, int(_MOST_SHARE * data.n_samples)))):
+        for _ in range(int(np.clip(_MOST_MISTYPED_SHARE * data.n_samples, *_MISTYPED_COUNTS))):
             found = _mistyped(views, values, data, seed)
             if found is None:
                 break
@@ -92,17 +106,16 @@ def _mistyped(
     known = np.flatnonzero(np.isfinite(values))
     errors = _quick_errors(views, values, data.groups, known, known, seed)
     worst = known[np.abs(errors).argmax()]
-    accused = (data.repeats[known] == data.repeats[worst]) & (values[known] == values[worst])
-    if np.ptp(values[known[~accused]]) == 0:
+    suspected = (data.repeats[known] == data.repeats[worst]) & (values[known] == values[worst])
+    if np.ptp(values[known[~suspected]]) == 0:
         return None
     # A typo spoils every fold that learns from it, so judge it by models that never saw it.
-    errors = _quick_errors(views, values, data.groups, known[~accused], known, seed)
+    errors = _quick_errors(views, values, data.groups, known[~suspected], known, seed)
     n = n_groups(data.groups[known])
-    # Among many samples one must be further off to matter; among few, chance reaches further.
-    bound = max(np.clip(np.sqrt(0.3 * n), 7, 12), 200 / n)
-    if np.abs(errors[accused]).min() <= bound * _robust_spread(errors[~accused]):
+    bound = max(np.clip(np.sqrt(_HARMFUL_SHARE * n), *_MISTYPED), _MISTYPED_TIMES_SAMPLES / n)
+    if np.abs(errors[suspected]).min() <= bound * _robust_spread(errors[~suspected]):
         return None
-    return known[accused], float(values[worst] + errors[accused].mean())
+    return known[suspected], float(values[worst] + errors[suspected].mean())
 
 
 def _quick_errors(
@@ -111,11 +124,16 @@ def _quick_errors(
     """Return the ``judge`` rows' held-out errors, from the best PLS model on the ``learn`` rows."""
     splits = [
         (np.intersect1d(judge[train], learn), judge[test])
-        for train, test in grouped_folds(groups[judge], 10, seed)
+        for train, test in grouped_folds(groups[judge], _QUICK_FOLDS, seed)
     ]
     scored = [(train, np.intersect1d(test, learn)) for train, test in splits]
     lab = np.nan_to_num(values)[:, None]
-    curves = np.array([squared_errors(view, lab, scored, 1, _WHOLE, 15)[0, 0] for view in views])
+    curves = np.array(
+        [
+            squared_errors(view, lab, scored, 1, _WHOLE_SPECTRUM, _QUICK_COMPONENTS)[0, 0]
+            for view in views
+        ]
+    )
     best, components = np.unravel_index(curves.argmin(), curves.shape)
     errors = np.empty(len(values))
     for train, test in splits:
@@ -126,7 +144,7 @@ def _quick_errors(
 
 def _robust_spread(errors: Floats) -> float:
     # The 90% point follows heavy tails where the median would not.
-    return float(np.nanquantile(np.abs(errors), 0.9) / 1.645)
+    return float(np.nanquantile(np.abs(errors), 0.9) / _NORMAL_90)
 
 
 def _disagreement(name: str, value: float, expected: float) -> str:

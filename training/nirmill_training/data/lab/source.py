@@ -245,6 +245,8 @@ def _gathered(
 def _determinations(reported: Floats, beside_scans: Floats) -> Floats:
     """A value beside the scans counts only if it is not a copy of the lab's, or of their mean."""
     reported = reported[np.isfinite(reported)]
+    if np.isnan(beside_scans).all():
+        return reported
     beside = np.unique(beside_scans[np.isfinite(beside_scans)])
     is_copy = np.isclose(beside[:, None], np.append(reported, reported.mean())).any(axis=1)
     return np.append(reported, beside[~is_copy])
