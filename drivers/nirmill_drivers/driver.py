@@ -84,6 +84,7 @@ class Reading:
     batch_key : stored likewise; marks the last scan of a file, which then needs no second look
     diagnostics : such as ``temperature_c`` and ``lamp_level``
     made, time : when a scan that was made elsewhere can have been made, and the best estimate
+    aged_from : from when to count its age, if not from the earliest time in ``made``
     product, tags, columns : what a file says of the scan; ``columns`` has all its other cells
     is_named : false if ``sample`` is only the name of a file
     is_last : false if later scans wait behind this one
@@ -100,6 +101,7 @@ class Reading:
     batch_key: str | None = None
     diagnostics: Mapping[str, float] = field(default_factory=dict)
     made: Span | None = None
+    aged_from: float | None = None
     time: datetime | None = None
     product: str | None = None
     tags: Mapping[str, str] = field(default_factory=dict)

@@ -98,18 +98,31 @@ def test_trucks_scanned_while_the_share_was_away_keep_their_own_results(bench, f
     assert station.messages()[1]["tags"] == {"ticket": "2"}
 
 
-def test_rows_of_unknown_order_get_no_entered_id_and_no_pass(bench):
+@pytest.mark.parametrize("second", ["second", "first"])
+def test_rows_of_unknown_order_get_no_entered_id_and_no_pass(bench, second):
     station = bench().start()
     station.drop_share()
     station.save("day", 17.6, sample="first")
     station.label(sample="TRUCK-2")
     with (station.inbox / "day.csv").open("a") as day:
-        day.write(line(["second"], absorbance_of(13)))
+        day.write(line([second], absorbance_of(13)))
     station.restore_share()
     assert station.results(2)[0] == ("first", "wheat", 17.6, "outlier")
     assert "unknown whether" in station.messages()[0]["reasons"][0]
     health = station.health()
     assert (health["sample"], health["lost_id"]["sample"]) == (None, "TRUCK-2")
+
+
+def test_the_probes_in_one_file_stay_together(bench):
+    station = bench()
+    rows = [line([name], absorbance_of(p)) for name, p in [("A", 12), ("B", 13), ("B", 13.1)]]
+    (station.inbox / "day.csv").write_text("".join([line(["sample"], AXIS_NM), *rows]))
+    station.start().results(3)
+    assert [it.get("history") for it in station.messages()] == [True, None, None]
+    station.ask("label", sample="TRUCK-1")
+    rows = [line(["Sample 1"], absorbance_of(protein)) for protein in (14, 14.1, 14.2)]
+    (station.inbox / "probes.csv").write_text("".join([line(["sample"], AXIS_NM), *rows]))
+    assert [sample for sample, *_ in station.results(6)[3:]] == ["TRUCK-1"] * 3
 
 
 def test_a_file_of_another_truck_does_not_take_the_entered_id(bench):

@@ -81,7 +81,7 @@ class Sampler:
         request = request._replace(sample=request.sample or self._labels.waiting)
         began, is_unsure = time.monotonic(), False
         async for reading in self._waiting_files(began + self._config.timeout_s):
-            is_recent = began - (reading.made or Span(began, began)).earliest <= min(
+            is_recent = _age_s(reading) <= min(
                 self._config.id_expires_s, self._config.history_after_s
             )
             is_own = request.sample in (None, reading.sample)
@@ -140,7 +140,7 @@ class Sampler:
     ) -> Sample:
         first, limit_s = readings[0], self._config.history_after_s
         label = self._labels.claim(first, first.made or Span(began, began), request)
-        is_history = first.made is not None and time.monotonic() - first.made.earliest > limit_s
+        is_history = _age_s(first) > limit_s
         if is_history:
             self._alarms.notice("history", _HISTORY.format(limit_s))
         scans = self._optics.scans(readings)
@@ -156,3 +156,8 @@ class Sampler:
             reading=readings[-1],
             state={"on_window": [label.sample]} if self._config.trigger == "presence" else {},
         )
+
+
+def _age_s(reading: Reading) -> float:
+    """Return how old a scan may be. One that the station made itself is new."""
+    return time.monotonic() - (reading.aged_from or reading.made.earliest) if reading.made else 0.0

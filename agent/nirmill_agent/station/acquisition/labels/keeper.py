@@ -218,11 +218,10 @@ class Labels:
         if request.sample is not None:
             given = self._note_id(request.sample, request.tags, time.monotonic())
             return confirm(self._timeline, reading, given)
-        if self._named and reading.made:
-            last, entered = self._named
-            if (last.sample, last.made) == (reading.sample, reading.made):
-                # The rows that a file holds under one id stay together.
-                return IdMatch(entered)
+        last, entered = self._named or (None, None)
+        if last and last.made and (last.sample, last.made.latest) == (reading.sample, made.latest):
+            # The rows that a file holds under one id stay together.
+            return IdMatch(entered)
         return match_id(self._timeline, reading, made)
 
     def _note_id(self, sample: str, tags: Mapping[str, str], at: float) -> EnteredId:
