@@ -125,6 +125,20 @@ def test_the_probes_in_one_file_stay_together(bench):
     assert [sample for sample, *_ in station.results(6)[3:]] == ["TRUCK-1"] * 3
 
 
+def test_files_saved_in_an_outage_make_the_lot_of_the_id_that_held(bench):
+    wheat = {"models": ["protein.onnx"], "lot": {"scans": 2, "max_scans": 2}}
+    station = bench(products={"wheat": wheat}).start()
+    station.drop_share()
+    for truck, protein in [("T1", 12), ("T2", 9)]:
+        station.label(sample=truck, tags={"ticket": truck})
+        for probe in range(2):
+            station.save(f"scan {protein} {probe}", protein + probe / 10)
+    station.restore_share()
+    station.results(4)
+    lots = [(lot["sample"], lot["scans"], lot["tags"]) for lot in station.messages("lots")]
+    assert lots == [("T1", [1, 2], {"ticket": "T1"}), ("T2", [3, 4], {"ticket": "T2"})]
+
+
 def test_a_file_of_another_truck_does_not_take_the_entered_id(bench):
     station = bench().start()
     for protein, own, entered in [(17.6, "TRUCK-1", "TRUCK-2"), (13, "Sample 7", "TRUCK-3")]:
