@@ -8,7 +8,9 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # The tests run side by side already, and their data are too small to repay a pool of workers.
 os.environ["LOKY_MAX_CPU_COUNT"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
-pytest_plugins = [f"tests.support.{name}" for name in ("mosquitto", "station", "hub", "browser")]
+pytest_plugins = [
+    f"tests.support.{name}" for name in ("mosquitto", "station", "hub", "browser", "pages")
+]
 
 settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")

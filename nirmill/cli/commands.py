@@ -47,6 +47,18 @@ COMMANDS: dict[str, Command | Group] = {
     "close": Command("station.control:close", "Close the open lot"),
     "correct": Command("station.control:correct", "Correct the sample id of a result"),
     "hub": Command("hub.hub:hub", "Collect from all stations; serve the dashboard", "hub"),
+    "user": Group(
+        "Manage a hub's accounts",
+        {
+            "add": Command("hub.users:add", "Add a person's account", "hub"),
+            "list": Command("hub.users:list_accounts", "Print the accounts and tokens", "hub"),
+            "change": Command("hub.users:change", "Change a role or its sites", "hub"),
+            "password": Command("hub.users:password", "Set a new password", "hub"),
+            "remove": Command("hub.users:remove", "Remove an account or token", "hub"),
+            "open": Command("hub.users:open_hub", "Stop asking for a password on loopback", "hub"),
+        },
+    ),
+    "token": Command("hub.users:token", "Make a token for a program or a wall display", "hub"),
     "backup": Command("hub.backup:backup", "Copy a hub's database while it runs"),
     "export": Command("records.export:export", "Print a station's or hub's results"),
     "trace": Command("records.trace:trace", "Show and recompute a sample's whole record"),

@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 from nirmill.demo.broker import embedded_broker, free_port
 from nirmill.demo.mill import LINES, SITE
 from nirmill.demo.processes import DemoProcesses, Stopped
-from nirmill_agent.hub.web import wording
+from nirmill_agent.hub.web.display import text, wording
 from nirmill_agent.mqtt import BrokerSettings, Event, Link, Message, Subscription
 from nirmill_agent.protocol.results import Result
 from nirmill_agent.protocol.wire import Topic, decode
@@ -78,8 +78,8 @@ def _line(result: Result) -> str:
     values = ", ".join(
         f"{r.name} {r.value} {r.unit}".strip() for r in readings if r.unit or r.interval
     )
-    sample, word = result["sample"] or "", wording.overall(result).word
-    when = wording.local_time(result["time"])[-8:]
+    sample, word = result["sample"] or "", wording.look_of(result).word
+    when = text.local_time(result["time"])[-8:]
     return f"{when}  simulated  {result['station']:<13}{sample:<12}{word:<14}{values}".rstrip()
 
 

@@ -1,6 +1,6 @@
 """The Chromium on PATH, headless. A test fails if its page reports an error or looks outside."""
 
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
@@ -32,7 +32,8 @@ def browser():
 
 
 @pytest.fixture
-def page(browser):
+def new_page(browser):
+    """Opens pages, each in a browser context with the given options."""
     faults = []
 
     def note_complaint(message):
@@ -43,13 +44,39 @@ def page(browser):
         if "://127.0.0.1:" not in request.url and not request.url.startswith("data:"):
             faults.append(request.url)
 
-    # The certificates are made by the tests, so no browser knows their authority.
-    with browser.new_context(viewport=WALL, ignore_https_errors=True) as context:
-        opened = context.new_page()
+    def open_page(viewport=WALL, **options):
+        # The certificates are made by the tests, so no browser knows their authority.
+        context = browser.new_context(viewport=viewport, ignore_https_errors=True, **options)
+        opened = stack.enter_context(context).new_page()
         opened.set_default_timeout(60_000)
         opened.on("pageerror", faults.append)
         opened.on("dialog", faults.append)
         opened.on("console", note_complaint)
         opened.on("request", note_outside_request)
-        yield opened
+        return opened
+
+    with ExitStack() as stack:
+        yield open_page
     assert faults == []
+
+
+@pytest.fixture
+def page(new_page):
+    return new_page()
+
+
+def live(page, url):
+    page.goto(url)
+    page.get_by_text("Live", exact=True).wait_for()
+    return page
+
+
+def verdict(page):
+    return page.locator(".verdict .word")
+
+
+def boxes(page, selector):
+    """Where the matching elements stand on the page."""
+    return page.locator(selector).evaluate_all(
+        "all => all.map(each => Object.values(each.getBoundingClientRect().toJSON()))"
+    )

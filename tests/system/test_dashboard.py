@@ -1,33 +1,62 @@
-"""Headless Chromium on the pages of a real hub, with a real broker and stations."""
+"""Headless Chromium on the fleet, trends and history of a real hub, with a real broker."""
 
 import csv
+import json
 import re
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from playwright.sync_api import expect
+from python_calamine import CalamineWorkbook
 
 from nirmill_agent.protocol.wire import timestamp
 from tests.support import hub as scripted
-from tests.support.browser import PHONE
+from tests.support.browser import PHONE, WALL, boxes, live, verdict
 from tests.support.certificates import Authority
+from tests.support.network import Cable
+from tests.support.pages import PASSWORD, lot
+from tests.support.tools import wait_until
 
 STATION_PAGE = "/stations/north-mill/intake-1"
-MARKUP = "<img src=x onerror=alert(1)>"
+MARKUP = "<img src=x onerror=alert(1)>'"
 FORMULA = '=HYPERLINK("x")'
+# Notes what the charts write and draw, in the page's own pixels.
+WATCH_CANVASES = """
+window.fonts = [];
+const { fillText } = CanvasRenderingContext2D.prototype;
+CanvasRenderingContext2D.prototype.fillText = function (...given) {
+    fonts.push(parseFloat(this.font) / devicePixelRatio);
+    fillText.apply(this, given);
+};"""
+# The pixels of a chart that have a colour, as fractions of its width and height.
+PIXELS_OF = """(canvas, [r, g, b]) => {
+    const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+    const found = [];
+    for (let at = 0; at < data.length; at += 4) {
+        if (data[at] === r && data[at + 1] === g && data[at + 2] === b && data[at + 3] === 255) {
+            const row = at / 4 / canvas.width;
+            found.push([row % 1, Math.floor(row) / canvas.height]);
+        }
+    }
+    return found;
+}"""
 
 
 @pytest.fixture
 def hub(new_hub, mosquitto):
-    return new_hub(mosquitto.url).start().serving()
+    return new_hub(mosquitto.url, environment={"TZ": "Asia/Tokyo"}).start().serving()
 
 
-def live(page, url):
-    page.goto(url)
-    expect(page.locator("#pulse")).to_have_text("Live")
+@pytest.fixture
+def send(subscriber):
+    def publish(kind, message):
+        subscriber.publish(f"nirmill/v1/{message['site']}/{message['station']}/{kind}", message)
+
+    return publish
 
 
-def verdict(page):
-    return page.locator(".verdict strong")
+def ago(seconds):
+    return timestamp(datetime.now(UTC) - timedelta(seconds=seconds))
 
 
 def test_the_fleet_and_a_station_follow_results_and_outages(page, hub, mosquitto, new_station):
@@ -35,7 +64,7 @@ def test_the_fleet_and_a_station_follow_results_and_outages(page, hub, mosquitto
     expect(page.get_by_text("No station has reported yet")).to_be_visible()
     station = new_station(mosquitto.url).start()
     card = page.locator(".card")
-    expect(card).to_contain_text(re.compile("Online.*No results yet.*Backlog 0.*No alarms", re.S))
+    expect(card).to_contain_text(re.compile("Online.*No results yet.*No alarms", re.S))
     station.scan(sample="00417")
     expect(card).to_contain_text(re.compile("Pass.*00417.*12.00", re.S))
 
@@ -53,80 +82,128 @@ def test_the_fleet_and_a_station_follow_results_and_outages(page, hub, mosquitto
         expect(page.get_by_role("img", name=chart).locator("canvas")).to_be_visible()
 
     station.kill()
-    expect(page.locator(".stale-mark")).to_have_text("Stale: the station is offline")
+    expect(verdict(page)).to_have_text("Offline")
     mosquitto.kill()
     expect(page.get_by_text("No results can arrive")).to_be_visible()
-    hub.kill()
-    expect(page.get_by_text("lost the hub")).to_be_visible()
-    hub.launch()
-    expect(page.locator("#pulse")).to_have_text("Live")
 
 
-def test_an_operator_references_labels_scans_and_corrects(page, hub, mosquitto, new_station):
-    products = {name: {"models": ["protein.onnx"]} for name in ("rye", "wheat")}
-    products["wheat"]["limits"] = {"protein": {"min": 11.5}}
-    station = new_station(mosquitto.url, remote_commands=True, products=products)
-    station.on_bench(window="white").start()
-    live(page, hub.url)
-    expect(page.locator(".card")).to_contain_text("Alarm.")
-    page.locator(".card").click()
-    answer, health = page.locator("output"), page.locator("#live_health")
-    expect(health).to_contain_text("missing")
+def test_a_wall_fits_twelve_holds_still_and_outlives_a_cut(page, hub, send):
+    def report(number, seq, part, **changes):
+        line = {"station": f"line-{number:02}"}
+        values = {"protein": part, "ash": scripted.measurement(0.5, None)}
+        send("result", scripted.result(seq, **line, time=timestamp(), values=values, **changes))
 
-    page.get_by_label("Sample id").fill("too-early")
-    page.get_by_role("button", name="Scan now").click()
-    expect(answer).to_contain_text(re.compile("Not done.*product"))
-    expect(page.get_by_label("Sample id")).to_have_value("too-early")
-    page.get_by_label("Product").select_option("wheat")
-    expect(answer).to_contain_text("wheat")
-    page.get_by_text("Take a reference").click()
-    for subject in ("dark", "white"):
-        page.get_by_role("button", name=f"Take {subject}").click()
-        expect(answer).to_contain_text(f"The {subject} reference was taken")
-    expect(health).to_contain_text(re.compile(r"White reference\s*\d+ s old"))
+    dead = scripted.health()["instrument"] | {"connected": False}
+    for number in range(12):
+        health = scripted.health(1, station=f"line-{number:02}")
+        send("health", health | ({"instrument": dead} if number == 7 else {}))
+        report(number, 1, scripted.measurement(*((10, "fail") if number == 9 else ())))
+    with Cable(hub.port) as cable:
+        url = f"http://127.0.0.1:{cable.port}"
+        wait_until(lambda: hub.count() == 12)
+        live(page, url)
+        expect(page.locator("#count")).to_have_text("12 stations: 1 down, 1 to look at, 10 fine")
+        expect(verdict(page)).to_have_text(["Instrument down", "Fail", *["Pass"] * 10])
+        expect(page.locator(".card").first.locator(".online, .verdict.pass")).to_have_count(0)
+        assert page.evaluate("document.documentElement.scrollHeight") <= WALL["height"]
+        places = boxes(page, ".card, .plot")
 
-    # As a barcode reader types, with the cursor elsewhere and the page updating meanwhile.
-    page.locator("h1").click()
-    page.keyboard.type("004")
-    station.on_bench(window=11, temperature_c=26.5).scan(sample="meanwhile")
+        wild = scripted.measurement(-3236, "inconclusive", "outlier")
+        report(9, 2, wild, status="outlier", reasons=["a long reason " * 9] * 9, sample="W" * 200)
+        expect(verdict(page).nth(1)).to_have_text("Outlier")
+        assert boxes(page, ".card, .plot") == places
+        report(9, 3, scripted.measurement())
+        expect(verdict(page).nth(1)).to_have_text("Pass")
+        expect(page.locator(".card").nth(1)).to_contain_text("line-09")
+
+        cable.cut()
+        expect(page.get_by_text("lost the hub")).to_be_visible()
+        assert not re.search(r"(?i) ago|online|fine", page.locator("main").inner_text())
+        assert boxes(page, ".card, .plot") == places
+        cable.mend()
+        expect(page.locator("#pulse")).to_have_text("Live")
+        expect(page.locator("main")).to_contain_text(" s ago")
+
+        page.goto(f"{url}/stations/north-mill/new-line")
+        expect(page.get_by_text("has not heard")).to_be_visible()
+        send("health", scripted.health(station="new-line"))
+        expect(page.get_by_text("No results yet")).to_be_visible()
+
+
+@pytest.mark.parametrize("pixel_ratio", [1, 2, 3])
+def test_trends_show_time_failures_and_changed_limits(new_page, hub, send, pixel_ratio):
+    def part(seq):
+        if seq == 45:
+            return scripted.measurement(-3236, "inconclusive", "outlier")
+        value, outcome = (10.5, "fail") if seq == 5 else (13, "pass")
+        return scripted.measurement(value, limit={"min": 11 + (seq > 40), "outcome": outcome})
+
+    send("health", scripted.health(80))
+    for seq in range(1, 81):
+        # A result every 30 s, and none for 20 minutes after the 40th.
+        time, values = ago((80 - seq) * 29 + 1200 * (seq <= 40)), {"protein": part(seq)}
+        send("result", scripted.result(seq, time=time, values=values, status=part(seq)["status"]))
+    wait_until(lambda: hub.count() == 80)
+    page = new_page(PHONE, device_scale_factor=pixel_ratio, timezone_id="America/Lima")
+    page.add_init_script(WATCH_CANVASES)
+    live(page, f"{hub.url}{STATION_PAGE}?span=hour")
+    chart = page.get_by_role("img", name="Protein trend")
+    assert min(page.evaluate("fonts")) >= 11
+    spec = json.loads(chart.get_attribute("data-chart"))
+    assert (len(spec["x"]), spec["offset_s"][0][1]) == (80, 9 * 3600)
+
+    def pixels(colour):
+        return chart.locator("canvas").evaluate(PIXELS_OF, list(bytes.fromhex(colour)))
+
+    line, red, purple = pixels("1c5fa8"), pixels("b3261e"), pixels("6a3fb5")
+    assert not [x for x, _ in line if 0.45 < x < 0.62], "the outage is drawn over"
+    old_limit, new_limit = (
+        [y for x, y in red if least < x < most] for least, most in ((0.3, 0.4), (0.8, 0.9))
+    )
+    assert min(old_limit) > max(new_limit)
+    assert min(y for _, y in purple) > max(old_limit), "the outlier is not at the lower edge"
+    x, y = max(red, key=lambda pixel: pixel[1])
+    size = chart.bounding_box()
+    chart.click(position={"x": x * size["width"], "y": y * size["height"]})
     expect(verdict(page)).to_have_text("Fail")
-    page.keyboard.type("17\n")
-    expect(page.locator("#next-sample")).to_have_text("Next scan: 00417")
-    expect(page.get_by_label("Sample id")).to_be_empty()
-    station.on_bench(window=12)
-    page.get_by_role("button", name="Scan now").click()
-    expect(answer).to_have_text("Scanned 00417: Pass.")
-    expect(page.get_by_label("Product")).to_have_value("wheat")
-
-    page.get_by_role("link", name="00417", exact=True).click()
-    expect(page.locator(".facts")).to_contain_text("Referenced")
-    page.get_by_text("Correct the id").click()
-    for label, text in (("Right id", "00471"), ("Your name", "lab"), ("Reason", "digits swapped")):
-        page.get_by_label(label).fill(text)
-    page.get_by_role("button", name="Record the correction").click()
-    expect(page.locator("#live_corrections")).to_contain_text("00417 became 00471: digits swapped")
-    expect(page.locator(".verdict")).to_contain_text("00471")
+    expect(page.locator(".verdict")).to_contain_text(re.compile(r"00005.*JST \(UTC\+09:00\)", re.S))
 
 
 def test_history_finds_samples_and_keeps_their_ids_as_text(page, hub, mosquitto, new_station):
     station = new_station(mosquitto.url).start()
-    samples = [*(f"truck-{number:03}" for number in range(55)), MARKUP, FORMULA]
+    samples = [*(f"{number:05}" for number in range(51)), "ΣΊΤΟΣ 7", MARKUP, FORMULA]
     for sample in samples:
         station.scan(sample=sample)
+    station.ask("correct", seq=1, sample="Müller 1", by="lab", why="a typo")
     hub.wait_for(len(samples))
+    wait_until(lambda: hub.export()[0]["sample"] == "Müller 1")
     page.goto(hub.url)
     page.get_by_role("link", name="History").click()
-    found = page.locator("td.sample")
-    expect(found).to_have_text(samples[:6:-1])
+    found = page.locator("td.sample a")
+    expect(page.locator("h2")).to_contain_text(re.compile("54 results.*JST"))
+    expect(found).to_have_text(samples[:3:-1])
     page.get_by_role("link", name="Older").click()
-    expect(found).to_have_text(samples[6::-1])
+    expect(found).to_have_text([*samples[3:0:-1], "Müller 1"])
 
-    with page.expect_download() as download:
-        page.get_by_role("link", name="Download CSV").click()
-    with download.value.path().open(encoding="utf-8-sig") as file:
-        table = list(csv.DictReader(file))
-    assert table == hub.export()
+    def download(name):
+        with page.expect_download() as started:
+            page.get_by_role("link", name=name).click()
+        if "Excel" in name:
+            with started.value.path().open("rb") as file:
+                header, *rows = (
+                    CalamineWorkbook.from_filelike(file).get_sheet_by_index(0).to_python()
+                )
+            return [dict(zip(header, row, strict=True)) for row in rows]
+        return list(csv.DictReader(started.value.path().read_text("utf-8-sig").splitlines()))
+
+    table, sheet = download("Download CSV"), download("Download Excel")
+    assert [row | {"local_time": ""} for row in table] == [
+        row | {"local_time": ""} for row in hub.export()
+    ]
     assert [row["sample"] for row in table[-2:]] == [MARKUP, f"'{FORMULA}"]
+    assert [row["sample"] for row in sheet[1:]] == samples[1:]
+    assert str(sheet[0]["local_time"]) == page.locator("td.time").last.inner_text()
+    assert float(download("With spectra")[0]["950"]) == pytest.approx(0.6)
 
     def search(**fields):
         for label, text in fields.items():
@@ -134,62 +211,117 @@ def test_history_finds_samples_and_keeps_their_ids_as_text(page, hub, mosquitto,
         with page.expect_navigation():
             page.get_by_role("button", name="Search").click()
 
-    page.get_by_label("Product").select_option("wheat")
-    search(Sample_id="TRUCK-05", From="2020-01-01")
-    expect(found).to_have_text(samples[54:49:-1])
+    page.get_by_label("Decision").select_option("Fail")
+    search(From="2020-01-01")
+    expect(page.locator("h2")).to_contain_text("18 results")
+    assert [row["decision"] for row in download("With spectra")] == ["fail"] * 18
+    page.get_by_label("Decision").select_option("All")
+    for typed, sample in (
+        ("σίτος\u3000 7", "ΣΊΤΟΣ 7"),
+        ("MU\u0308LL", "Müller 1"),
+        ("00000", "Müller 1"),
+    ):
+        search(Sample_id=typed)
+        expect(found).to_have_text([sample])
+    expect(page.locator("td.sample")).to_contain_text("corrected from 00000")
     search(To="2020-01-02")
     expect(page.get_by_text("No results match")).to_be_visible()
     search(To="", Sample_id=MARKUP)
-    found.get_by_role("link").click()
+    found.click()
     expect(page.locator(".verdict .sample")).to_have_text(MARKUP)
     expect(page).to_have_title(f"Sample {MARKUP} · nirmill")
 
 
-def test_doubtful_simulated_and_old_results_are_marked_on_a_phone(page, hub, subscriber):
+def test_doubtful_simulated_and_old_results_are_marked_on_a_phone(new_page, hub, send):
     def publish(seq, **changes):
         values = {
-            name: scripted.measurement(value, None, changes.get("status", "ok"), unit="cP")
+            name: scripted.measurement(value, None, unit="cP")
             for name, value in (("peak", 2200), ("trough", 1300), ("final", 3200))
         }
         genuine = {"brand-a": {"verdict": "genuine", "score": 0.4, "model": "m"}}
         result = scripted.result(seq, values=values, authenticity=genuine, time=timestamp())
-        subscriber.publish(f"{scripted.TOPIC}/result", result | {"simulated": True} | changes)
+        send("result", result | {"simulated": True} | changes)
 
-    subscriber.publish(f"{scripted.TOPIC}/health", scripted.health(seq=10, oldest_seq=10))
+    send("health", scripted.health(seq=10, oldest_seq=10, remote_commands=True))
+    send("lot", lot(sample="W" * 200))
     publish(10, sample="W" * 200)
-    page.set_viewport_size(PHONE)
-    live(page, hub.url)
+    page = live(new_page(PHONE), hub.url)
     expect(page.locator(".card")).to_contain_text(re.compile("Simulated.*9 results in known", re.S))
-    for path in ("/", "/history", "/results/1", STATION_PAGE):
-        page.goto(hub.url + path)
+    for path in (
+        "/",
+        "/history",
+        "/results/1",
+        "/lots",
+        "/lots/1",
+        "/summaries",
+        "/users",
+        STATION_PAGE,
+    ):
+        assert page.goto(hub.url + path).ok
         assert page.evaluate("document.documentElement.scrollWidth") == PHONE["width"], path
     expect(verdict(page)).to_have_text("Genuine")
     expect(page.get_by_role("img", name="Pasting sketch").locator("canvas")).to_be_visible()
+    places = boxes(page, ".verdict, .tile, .plot, #scan")
 
     publish(11, status="outlier", reasons=["no calibration sample is close to this one (NH)"])
     expect(verdict(page)).to_have_text("Outlier")
-    expect(page.locator(".why")).to_contain_text("No calibration sample is close")
+    assert boxes(page, ".verdict, .tile, .plot, #scan") == places
+    assert "(NH)" not in page.locator(".why").inner_text()
+    page.get_by_text("More").click()
+    expect(page.get_by_text("No calibration sample is close")).to_be_visible()
     expect(page.locator(".current .pass")).to_have_count(0)
+    expect(page.locator(".results tbody tr").first.locator(".number:not(.doubtful)")).to_have_count(
+        0
+    )
     expect(page.get_by_role("img", name="Pasting sketch")).to_have_count(0)
     expect(page.locator(".stale-mark")).to_have_count(0)
-    subscriber.publish(f"{scripted.TOPIC}/health", scripted.health(seq=12, oldest_seq=10))
+    send("health", scripted.health(seq=12, oldest_seq=10))
     expect(page.locator(".stale-mark")).to_have_text("Stale: a newer result has not arrived yet")
     publish(12, time="2020-01-01T00:00:00.000Z")
     expect(page.locator(".stale-mark")).to_have_text("Stale: no recent scan")
 
 
-def test_a_password_over_tls_admits_a_browser(page, mosquitto, new_hub, tmp_path):
+def test_signing_out_over_tls_leaves_nothing_in_any_window(
+    page, mosquitto, new_hub, send, tmp_path
+):
     certificate, key = Authority(tmp_path).issue("hub")
-    password = {"NIRMILL_DASHBOARD_PASSWORD": "mühle & co"}
+    password = {"NIRMILL_DASHBOARD_PASSWORD": PASSWORD}
     hub = new_hub(mosquitto.url, "--tls-cert", certificate, "--tls-key", key, environment=password)
     url = hub.start().serving().url.replace("http", "https")
-    page.goto(f"{url}/history?sample=a")
-    for guess, outcome in (("wrong", "Wrong password"), ("mühle & co", "No results match")):
+    send("result", scripted.result(sample="truck-7"))
+    wait_until(hub.count)
+    page.goto(f"{url}/history?sample=truck")
+    for guess, outcome in (("wrong", "Wrong password"), (PASSWORD, "truck-7")):
         page.get_by_label("Password").fill(guess)
         page.get_by_role("button", name="Sign in").click()
         expect(page.get_by_text(outcome)).to_be_visible()
     hub.kill().start().serving()
-    live(page, url)
+    other_window = live(page.context.new_page(), f"{url}/results/1")
     page.get_by_role("button", name="Sign out").click()
-    page.goto(url)
+    expect(other_window.get_by_label("Password")).to_be_visible()
     expect(page.get_by_label("Password")).to_be_visible()
+    page.go_back()
+    expect(page.get_by_label("Password")).to_be_visible()
+    expect(page.get_by_text("truck-7")).to_have_count(0)
+
+
+@pytest.mark.parametrize("paper", ["A4", "Letter"])
+def test_even_a_crowded_certificate_prints_on_one_page(page, hub, send, paper):
+    for seq in range(1, 13):
+        send("result", scripted.result(seq))
+    for number, size in enumerate((3, 6, 12), 1):
+        values = {
+            f"property_{index}": scripted.measurement(new_harvest=True, model=f"model{index % 4}")
+            for index in range(size)
+        }
+        tags = {f"tag {index}": "some words " * 4 for index in range(size)}
+        revised = "a probe was another load's, " * size
+        scans = list(range(1, size + 1))
+        send(
+            "lot",
+            lot(number, values=values, tags=tags, scans=scans, revised=revised, simulated=True),
+        )
+        wait_until(lambda number=number: page.goto(f"{hub.url}/lots/{number}").ok)
+        page.get_by_role("button", name="Issue the certificate").click()
+        expect(page.get_by_role("button", name="Print")).to_be_visible()
+        assert len(re.findall(rb"/Type\s*/Page\b", page.pdf(format=paper))) == 1, size

@@ -21,7 +21,14 @@ from nirmill_agent.protocol.wire import is_name
 from nirmill_drivers.errors import InputError
 
 # Only the dashboard's process imports these, and by then it is too late to name the extra.
-for _library in ("jinja2", "starlette", "uvicorn"):
+for _library in (
+    "itsdangerous",
+    "jinja2",
+    "python_multipart",
+    "starlette",
+    "uvicorn",
+    "xlsxwriter",
+):
     if find_spec(_library) is None:
         raise ModuleNotFoundError(name=_library)
 
@@ -34,13 +41,13 @@ def hub(
     ],
     port: Annotated[int, typer.Option(min=0, max=65535, help="The dashboard's port.")] = 8080,
     host: Annotated[
-        str, typer.Option(help="Where it listens. Beyond loopback it needs a password and TLS.")
+        str, typer.Option(help="Where it listens. Beyond loopback it needs accounts and TLS.")
     ] = "127.0.0.1",
     hostname: Annotated[
         list[str] | None, typer.Option(help="A name under which browsers reach it; repeatable.")
     ] = None,
     password_file: Annotated[
-        Path | None, typer.Option(help=f"Holds its password; or set {PASSWORD_VARIABLE}.")
+        Path | None, typer.Option(help=f"Holds a shared password; or set {PASSWORD_VARIABLE}.")
     ] = None,
     tls_cert: Annotated[Path | None, typer.Option(help="Its certificate.")] = None,
     tls_key: Annotated[Path | None, typer.Option(help="That certificate's key.")] = None,
@@ -69,7 +76,7 @@ def hub(
     for ending in (signal.SIGINT, signal.SIGTERM):
         signal.signal(ending, lambda *_: stop.set())
     location = Location(data_dir)
-    setup = Setup(data_dir, broker, access, 60 * stale_minutes)
+    setup = Setup(location, broker, access, 60 * stale_minutes)
     with occupying(data_dir, "hub"), open_store(location) as store:
         mark_as_used(location)
         with serving(setup):

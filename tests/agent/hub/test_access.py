@@ -39,13 +39,12 @@ def plain(broker, tmp_path_factory):
 @pytest.mark.parametrize(
     ("settings", "complaint"),
     [
-        ({"host": "0.0.0.0"}, "needs a password"),
-        ({"host": "::"}, "needs a password"),
-        ({"host": ""}, "needs a password"),
-        ({"names": ("hub.example",)}, "needs a password"),
-        ({"behind_tls_proxy": True}, "needs a password"),
-        ({"host": "0.0.0.0", "password": PASSWORD}, "needs TLS"),
-        ({"behind_tls_proxy": True, "password": PASSWORD}, "--hostname"),
+        ({"host": "0.0.0.0"}, "needs TLS"),
+        ({"host": "::"}, "needs TLS"),
+        ({"host": ""}, "needs TLS"),
+        ({"names": ("hub.example",), "password": PASSWORD}, "needs TLS"),
+        ({"names": ("hub.example",), "behind_tls_proxy": True}, "needs a password or accounts"),
+        ({"behind_tls_proxy": True, "password": PASSWORD}, "hostname"),
         ({"password": "short"}, "8 characters"),
         ({"names": ("https://hub.example",)}, "the name alone"),
         ({"tls_cert": os.devnull}, "PEM certificate"),
@@ -53,7 +52,7 @@ def plain(broker, tmp_path_factory):
 )
 def test_serving_others_needs_a_password_and_tls(settings, complaint):
     with pytest.raises(InputError, match=complaint):
-        Access(**settings)
+        Access(**settings).require_a_way_in(has_accounts=False)
 
 
 def test_beyond_loopback_it_answers_to_addresses_and_its_own_names_only():
@@ -107,7 +106,13 @@ def test_a_link_from_elsewhere_opens_but_no_frame_does(plain):
         ("/history?since=0001-01-01&until=9999-12-31", 200, "00001"),
         ("/history?sample=%25", 200, "No results match"),
         ("/history?sample=%00'", 200, "No results match"),
-        ("/history?station=intake-1", 200, "No results match"),
+        ("/history?station=intake-1", 200, "00001"),
+        ("/history?decision=good", 200, "not a decision"),
+        ("/history.pdf", 404, "csv or xlsx"),
+        ("/lots.csv", 200, "decision"),
+        ("/summaries?since=0001-01-01&until=9999-12-31&by=shift", 200, "No lots"),
+        ("/stations/north-mill/intake-1?span=year", 200, "Protein trend"),
+        ("/certificates/north-mill/1", 404, "no such certificate"),
         ("/history?older_than=x", 404, "incomplete"),
         ("/history.csv?until=x", 400, "not a date"),
         ("/history.csv?spectra=1&sample=0001", 200, "00001"),
@@ -138,6 +143,6 @@ def test_behind_a_proxy_everything_needs_the_password(broker, new_hub, tmp_path)
         signed_in = client.post("/login?next=//other.example", data={"password": PASSWORD})
         assert signed_in.headers["Location"] == "/"
         cookie = signed_in.headers["Set-Cookie"]
-        assert all(flag in cookie for flag in ("HttpOnly", "Secure", "SameSite=lax"))
+        assert all(flag in cookie.lower() for flag in ("httponly", "secure", "samesite=lax"))
         assert client.get("/", headers={"Cookie": cookie.split(";")[0]}).status_code == 200
     assert PASSWORD not in hub.log.read_text()

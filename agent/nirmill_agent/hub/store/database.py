@@ -198,8 +198,3 @@ def _postgresql(location: Location) -> Engine:
     return create_engine(
         "postgresql+psycopg://", creator=connect, pool_pre_ping=True, max_overflow=15
     )
-
-
-def load_ledgers(*_: object) -> dict[Any, Any]:
-    """Only until the pages read through `stations`."""
-    return {}

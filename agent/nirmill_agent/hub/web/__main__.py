@@ -1,5 +1,6 @@
 """The dashboard's process, which the hub starts. It lives as long as its standard input."""
 
+import logging
 import os
 import signal
 import sys
@@ -15,8 +16,15 @@ def main() -> None:
         # Imported only now, so that a hub that dies early takes its pages with it at once.
         from nirmill_agent.hub.web.app import serve
         from nirmill_agent.hub.web.process import Setup
+        from nirmill_drivers.errors import NirmillError
 
-        serve(Setup.decode(line))
+        logging.basicConfig(format="%(message)s")
+        logging.getLogger("nirmill_agent.hub").setLevel(logging.INFO)
+        try:
+            serve(Setup.decode(line))
+        except NirmillError as error:
+            logging.error("the dashboard cannot start: %s", error)
+            sys.exit(1)
 
 
 def _end_with_hub() -> None:

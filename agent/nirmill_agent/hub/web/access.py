@@ -7,18 +7,19 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from nirmill_agent.hub.accounts.hashes import require_usable
 from nirmill_agent.mqtt import is_loopback
+from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
 
 PASSWORD_VARIABLE = "NIRMILL_DASHBOARD_PASSWORD"
-MIN_PASSWORD_LENGTH = 8
 # The pages of a hub that was just killed may hold the port a moment longer.
 _BIND_PATIENCE_S = 1.0
 
 
 @dataclass(frozen=True)
 class Access:
-    """Checked when made: there is no way to serve other machines in clear or to anyone."""
+    """Checked when made: there is no way to serve other machines in clear."""
 
     host: str = "127.0.0.1"
     port: int = 8080
@@ -31,21 +32,21 @@ class Access:
     def __post_init__(self) -> None:
         for name in self.names:
             if not name or "/" in name or ":" in name:
-                raise InputError(f"--hostname {name}: give the name alone, as in hub.example.org")
-        if self.is_exposed and self.password is None:
-            raise InputError(
-                "other machines could reach the dashboard, so it needs a password; "
-                f"give --password-file or set {PASSWORD_VARIABLE}"
-            )
+                given = option("hostname", name)
+                raise InputError(f"{given}: give the name alone, as in hub.example.org")
         if self.is_exposed and not self.is_encrypted:
             raise InputError(
-                "other machines could reach the dashboard, so it needs TLS; "
-                "give --tls-cert and --tls-key, or --behind-tls-proxy"
+                "other machines could reach the dashboard, so it needs a password or accounts, "
+                f"and it needs TLS; give {option('tls_cert')} and {option('tls_key')}, "
+                f"or {option('behind_tls_proxy')}"
             )
-        if self.password is not None and len(self.password) < MIN_PASSWORD_LENGTH:
-            raise InputError(f"the dashboard's password needs {MIN_PASSWORD_LENGTH} characters")
+        if self.password is not None:
+            require_usable(self.password)
         if self.behind_tls_proxy and not self.names:
-            raise InputError("--behind-tls-proxy needs the name that browsers use: --hostname")
+            raise InputError(
+                f"{option('behind_tls_proxy')} needs the name that browsers use: "
+                f"{option('hostname')}"
+            )
         if self.tls_key or self.tls_cert:
             self._check_certificate()
 
@@ -65,6 +66,13 @@ class Access:
         name = (*self.names, socket.gethostname() if everywhere else self.host)[0]
         scheme = "https" if self.tls_cert else "http"
         return f"{scheme}://{f'[{name}]' if ':' in name else name}:{self.port}/"
+
+    def require_a_way_in(self, has_accounts: bool) -> None:
+        if self.is_exposed and self.password is None and not has_accounts:
+            raise InputError(
+                "other machines could reach the dashboard, so it needs a password or accounts; "
+                f"add an account first, give {option('password_file')}, or set {PASSWORD_VARIABLE}"
+            )
 
     def is_declared(self, name: str) -> bool:
         return name in map(str.lower, self.names)
@@ -91,7 +99,7 @@ class Access:
                 if time.monotonic() > deadline:
                     raise InputError(
                         f"cannot serve the dashboard: {error.strerror}; "
-                        "choose another --port or --host"
+                        f"choose another {option('port')} or {option('host')}"
                     ) from None
                 time.sleep(0.05)
 
@@ -101,6 +109,6 @@ class Access:
             context.load_cert_chain(self.tls_cert or "", self.tls_key, password="")
         except OSError as error:
             raise InputError(
-                "--tls-cert and --tls-key must name a readable PEM certificate and its own "
-                f"unencrypted key ({error})"
+                f"{option('tls_cert')} and {option('tls_key')} must name a readable PEM "
+                f"certificate and its own unencrypted key ({error})"
             ) from None

@@ -1,63 +1,94 @@
-"""The dashboard's addresses, and the server that answers them."""
+"""Puts the pages, signing in and the API together, and serves them."""
 
 import logging
-import re
 import socket
-import sys
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from contextlib import contextmanager
-from functools import partial
-from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import urlencode
 
-import msgspec
 import uvicorn
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.middleware.sessions import SessionMiddleware
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
-from starlette.routing import Mount, Route
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from nirmill_agent.hub.web import history, pages, streams
-from nirmill_agent.hub.web.fleet import Station
-from nirmill_agent.hub.web.guard import Guard, Sessions
+from nirmill_agent.hub.accounts.sessions import LONGEST_SESSION_S, Sessions
+from nirmill_agent.hub.store.database import Store, StoreUnavailableError
+from nirmill_agent.hub.store.stations import salt
+from nirmill_agent.hub.web.framework.guard import API_PATH, Guard
+from nirmill_agent.hub.web.framework.pages import PageServer
+from nirmill_agent.hub.web.framework.rendering import render
+from nirmill_agent.hub.web.framework.streams import Changes
+from nirmill_agent.hub.web.framework.visit import Services
+from nirmill_agent.hub.web.pages import MODULES
 from nirmill_agent.hub.web.process import Setup
-from nirmill_agent.hub.web.remote import Remote
-from nirmill_agent.protocol.command_table import COMMANDS
-from nirmill_agent.records.tables import reading
-from nirmill_drivers.errors import InputError
+from nirmill_agent.hub.web.sign_in import SignIn
+from nirmill_agent.mqtt.command_client import CommandClient
+from nirmill_drivers.audience import Audience, addressing
+from nirmill_drivers.errors import NirmillError
 
-_MAX_BODY_BYTES = 16 << 10
-_OWN_PATH = re.compile(r"/(?![/\\])[^\s\\]*")
+log = logging.getLogger(__name__)
+
+#: On a page, an option is a field of a form.
+_BROWSER = Audience(spell=lambda name, _value: f"“{name.replace('_', ' ')}”")
 
 
 def serve(setup: Setup) -> None:
     access = setup.access
     # A browser that distrusts our certificate, or gives up, is nothing to report.
     logging.getLogger("asyncio").setLevel(logging.ERROR)
-    try:
-        listener = access.listen()
-    except InputError as error:
-        sys.exit(f"nirmill: {error}")
+    listener = access.listen()
     # Connections inherit this; without it, each page waits 40 ms between head and body.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    remote = Remote(setup.broker)
-    config = uvicorn.Config(
-        _Site(setup, remote).app(),
-        log_level="error",
-        lifespan="off",
-        ws="none",
-        proxy_headers=False,
-        server_header=False,
-        ssl_certfile=access.tls_cert,
-        ssl_keyfile=access.tls_key,
-    )
-    with remote.link:
-        print(f"dashboard at {access.url}", file=sys.stderr)
+    commands = CommandClient.with_own_link(setup.broker, "dashboard")
+    with Store(setup.location) as store, commands.link:
+        sessions = Sessions(store, access.password, access.is_exposed)
+        config = uvicorn.Config(
+            application(Services(setup, store, sessions, commands)),
+            log_level="error",
+            lifespan="off",
+            ws="none",
+            proxy_headers=False,
+            server_header=False,
+            ssl_certfile=access.tls_cert,
+            ssl_keyfile=access.tls_key,
+        )
+        log.info("dashboard at %s", access.url)
         _Server(config).run([listener])
+
+
+def application(services: Services) -> ASGIApp:
+    access, store = services.setup.access, services.store
+    with store.reading() as view:
+        secret = salt(view).hex()
+    pages = [page for module in MODULES for page in module.routes.pages]
+    app = Starlette(
+        routes=[
+            *PageServer(pages, Changes(store)).routes(),
+            *(route for module in MODULES for route in module.routes.others),
+            *SignIn(services).routes(),
+            Mount("/static", StaticFiles(packages=[(__package__, "static")])),
+        ],
+        middleware=[
+            Middleware(
+                SessionMiddleware,
+                secret_key=secret,
+                session_cookie="nirmill_session",
+                max_age=LONGEST_SESSION_S,
+                https_only=access.is_encrypted,
+            ),
+            Middleware(_Caller, services),
+        ],
+        exception_handlers=dict.fromkeys((HTTPException, NirmillError, Exception), _problem),
+    )
+    app.state.services = services
+    return Guard(app, access)
 
 
 class _Server(uvicorn.Server):
@@ -67,95 +98,35 @@ class _Server(uvicorn.Server):
         yield
 
 
-class _Site:
-    def __init__(self, setup: Setup, remote: Remote) -> None:
-        self._setup = setup
-        self._remote = remote
-        self._changes = streams.Changes(setup.folder)
-        with reading(setup.folder) as database:
-            (salt,) = database.execute("SELECT salt FROM hub").fetchone()
-        self._sessions = Sessions(setup.access, salt)
+class _Caller:
+    """Words errors for a browser, and gives the API its caller as ``request.state.account``."""
 
-    def app(self) -> ASGIApp:
-        routes = [
-            Route("/", self._page("fleet")),
-            Route("/stations/{site}/{station}", self._page("station")),
-            Route("/stations/{site}/{station}/{command}", self._command, methods=["POST"]),
-            Route("/history", self._page("history")),
-            Route("/history.csv", self._download),
-            Route("/results/{id}", self._page("record")),
-            Route("/live/{page}", self._live),
-            Route("/login", self._login, methods=["GET", "POST"]),
-            Route("/logout", self._logout, methods=["POST"]),
-            Mount("/static", StaticFiles(packages=[(__package__, "static")])),
-        ]
-        handlers = {HTTPException: _problem, InputError: _problem}
-        app = Starlette(routes=routes, exception_handlers=handlers)
-        return Guard(app, self._setup.access, self._sessions)
+    def __init__(self, app: ASGIApp, services: Services) -> None:
+        self._app = app
+        self._services = services
 
-    def _page(self, name: str) -> Callable[[Request], Response]:
-        def endpoint(request: Request) -> Response:
-            query = {**request.query_params, **request.path_params}
-            return HTMLResponse(pages.whole(name, self._setup, query))
-
-        return endpoint
-
-    async def _live(self, request: Request) -> Response:
-        name = request.path_params["page"]
-        if name not in pages.LIVE_PAGES:
-            raise HTTPException(404)
-        render = partial(pages.live_parts, name, self._setup, request.query_params)
-        return streams.live(self._changes, render)
-
-    def _download(self, request: Request) -> Response:
-        chunks = history.csv_chunks(self._setup.folder, request.query_params)
-        return streams.Download(chunks, "nirmill-results.csv")
-
-    async def _command(self, request: Request) -> Response:
-        name = request.path_params["command"]
-        if name not in COMMANDS or not COMMANDS[name].is_operators:
-            raise HTTPException(404)
-        try:
-            arguments = msgspec.json.decode(await _body(request), type=dict[str, Any])
-        except (ValueError, RecursionError):
-            raise HTTPException(400, "A command must be a JSON object.") from None
-        station = await run_in_threadpool(self._station, request)
-        return JSONResponse((await self._remote.ask(station, name, arguments))._asdict())
-
-    def _station(self, request: Request) -> Station:
-        with reading(self._setup.folder) as database:
-            return pages.find_station(database, self._setup, request.path_params)
-
-    async def _login(self, request: Request) -> Response:
-        wanted = request.query_params.get("next", "")
-        onward = RedirectResponse(wanted if _OWN_PATH.fullmatch(wanted) else "/", 303)
-        if request.method != "POST":
-            if self._sessions.admits(request):
-                return onward
-            return HTMLResponse(pages.render("login", {"wrong": False}))
-        form = dict(parse_qsl((await _body(request)).decode("ascii", "replace")))
-        if not await self._sessions.is_password(form.get("password", "")):
-            return HTMLResponse(pages.render("login", {"wrong": True}), 401)
-        self._sessions.begin(onward)
-        return onward
-
-    def _logout(self, _request: Request) -> Response:
-        response = RedirectResponse("/login", 303)
-        self._sessions.end(response)
-        return response
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"].startswith(API_PATH):
+            request = Request(scope)
+            request.state.account = await run_in_threadpool(self._services.caller, request)
+        with addressing(_BROWSER):
+            await self._app(scope, receive, send)
 
 
-async def _body(request: Request) -> bytes:
-    body = b""
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > _MAX_BODY_BYTES:
-            raise HTTPException(413, "The request is too large.")
-    return body
-
-
-def _problem(_request: Request, error: Exception) -> Response:
-    status, text = 400, str(error)
+def _problem(request: Request, error: Exception) -> Response:
+    status, text = 500, "The hub has met a fault, and has written it to its log."
     if isinstance(error, HTTPException):
         status, text = error.status_code, error.detail
-    return HTMLResponse(pages.render("problem", {"problem": text}), status)
+    elif isinstance(error, StoreUnavailableError):
+        # This can happen before anyone has signed in, so the database's address stays in the log.
+        log.warning("%s", error)
+        status, text = 503, "The hub cannot reach its database."
+    elif isinstance(error, NirmillError):
+        status, text = 400, str(error)
+    is_page = request.method == "GET" and "text/html" in request.headers.get("accept", "")
+    if status == 401 and is_page:
+        wanted = f"{request.url.path}?{request.url.query}".removesuffix("?")
+        return RedirectResponse(f"/login?{urlencode({'next': wanted})}", 303)
+    # Asking for a download again would only start it again.
+    may_pass = request.method == "GET" and status != 401 and "format" not in request.path_params
+    return HTMLResponse(render("problem", {"problem": text, "may_pass": may_pass}), status)

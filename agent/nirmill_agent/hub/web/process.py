@@ -7,10 +7,11 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import msgspec
 
+from nirmill_agent.hub.store.database import Location, Store
+from nirmill_agent.hub.store.people import accounts
 from nirmill_agent.hub.web.access import Access
 from nirmill_agent.mqtt import BrokerSettings
 
@@ -23,7 +24,7 @@ _RESTART_S = 1.0
 class Setup:
     """All that the pages need. It holds passwords, so it travels by pipe and not as arguments."""
 
-    folder: Path
+    location: Location
     broker: BrokerSettings
     access: Access
     stale_after_s: float
@@ -39,6 +40,12 @@ class Setup:
 @contextmanager
 def serving(setup: Setup) -> Iterator[None]:
     """Serve the dashboard while the block runs, starting it again whenever it ends."""
+    with Store(setup.location) as store, store.reading() as view:
+        setup.access.require_a_way_in(
+            has_accounts=any(
+                account.kind != "shared" for account in accounts.every(view.connection)
+            )
+        )
     with setup.access.listen() as trial:
         setup = replace(setup, access=replace(setup.access, port=trial.getsockname()[1]))
     done = threading.Event()

@@ -1,6 +1,7 @@
 // Keeps the page's live parts up to date, and says so plainly when it cannot.
 
 import { drawCharts } from "./charts.js";
+import { reloadWhen, statusNow } from "./recover.js";
 
 // The hub sends something every second.
 const SILENCE_MS = 5000;
@@ -8,47 +9,65 @@ const SILENCE_MS = 5000;
 const pulse = document.getElementById("pulse");
 let source, watchdog;
 
+// Fires "updated" and "lost". Its hubTime is that of the last update.
+export const news = new EventTarget();
+
 function show(isLive) {
   pulse.textContent = isLive ? "Live" : "Not live";
   document.body.classList.toggle("is-live", isLive);
   document.body.classList.toggle("is-cut-off", !isLive);
   document.getElementById("cut-off").hidden = isLive;
+  // What is only true now, such as "2 s ago", gives way. A new stream sends every part again.
+  if (!isLive) for (const claim of document.querySelectorAll("[data-when-lost]")) claim.textContent = claim.dataset.whenLost;
+  news.dispatchEvent(new Event(isLive ? "updated" : "lost"));
 }
 
 function expectNews() {
   clearTimeout(watchdog);
-  watchdog = setTimeout(async () => {
+  watchdog = setTimeout(() => {
     show(false);
     connect();
-    const answer = await fetch(location.href, { method: "HEAD" }).catch(() => null);
-    if (answer?.status === 401) location.reload();
   }, SILENCE_MS);
 }
 
-// What the operator has typed or opened, and what uPlot has drawn, is not the hub's to replace.
+function leave() {
+  source.close();
+  show(false);
+  clearTimeout(watchdog);
+  document.querySelector("main").replaceChildren();
+  reloadWhen((status) => status > 0 && status < 500);
+}
+
+// What the operator has typed, chosen or opened, and what uPlot has drawn, is not the hub's to replace.
 const callbacks = {
   beforeNodeMorphed(old, fresh) {
     if (old.dataset?.chart && fresh.dataset?.chart) {
       old.dataset.chart = fresh.dataset.chart;
+      old.ariaLabel = fresh.ariaLabel;
       return false;
     }
-    return old.tagName !== "INPUT";
+    return old.tagName !== "INPUT" && !(old.tagName === "SELECT" && old.textContent === fresh.textContent);
   },
-  beforeAttributeUpdated: (name) => name !== "open",
+  beforeAttributeUpdated: (name) => name !== "open" && name !== "aria-disabled",
 };
 
 function connect() {
   source?.close();
-  source = new EventSource(pulse.dataset.url);
-  source.onmessage = (event) => {
+  const stream = (source = new EventSource(pulse.dataset.url));
+  stream.onmessage = (event) => {
     for (const [id, html] of Object.entries(JSON.parse(event.data))) {
       Idiomorph.morph(document.getElementById(id), html, { morphStyle: "innerHTML", callbacks });
     }
     drawCharts();
+    news.hubTime = event.lastEventId;
     show(true);
     expectNews();
   };
-  source.addEventListener("gone", () => location.reload());
+  stream.addEventListener("gone", leave);
+  // A browser gives a stream up for good when it is refused, as after the end of a session.
+  stream.onerror = async () => {
+    if (stream.readyState === EventSource.CLOSED && [401, 403, 404].includes(await statusNow())) leave();
+  };
   expectNews();
 }
 
@@ -63,7 +82,10 @@ function followVisibility() {
 }
 
 drawCharts();
-if (pulse) {
-  document.addEventListener("visibilitychange", followVisibility);
-  followVisibility();
-}
+document.addEventListener("visibilitychange", followVisibility);
+followVisibility();
+
+// The Back button may bring a page out of memory, after its reader has signed out.
+addEventListener("pagehide", ({ persisted }) => persisted && (document.body.hidden = true));
+addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
+document.getElementById("print")?.addEventListener("click", () => print());

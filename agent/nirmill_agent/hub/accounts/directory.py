@@ -1,0 +1,137 @@
+"""Adding, changing and removing accounts. Each change goes into the audit log."""
+
+import secrets
+from collections.abc import Iterable
+from dataclasses import replace
+
+from sqlalchemy import Connection
+
+from nirmill_agent.hub.accounts import hashes
+from nirmill_agent.hub.store.database import Store
+from nirmill_agent.hub.store.people import accounts, audit
+from nirmill_agent.hub.store.people.accounts import ROLES, Account, Role
+from nirmill_agent.hub.store.records.catalog import fold
+from nirmill_agent.protocol.wire import is_name
+from nirmill_drivers.errors import InputError
+
+#: Anyone at a hub on loopback that has never had a password.
+LOCAL = Account("local user", "manager", kind="local")
+#: Anyone who gave the hub's one password.
+SHARED = Account("shared password", "operator", kind="shared")
+#: Whoever runs a command that can write to the hub's database.
+COMMAND_LINE = Account("command line", "manager", kind="local")
+
+_MAX_NAME_LENGTH = 64
+_TOKEN_PREFIX = "nirmill_"
+
+
+class Directory:
+    """The accounts that ``manager`` may see and change: those within the manager's own sites."""
+
+    def __init__(self, store: Store, manager: Account) -> None:
+        self._store = store
+        self._manager = manager
+
+    def listed(self) -> list[Account]:
+        with self._store.reading() as view:
+            found = accounts.every(view.connection)
+        return [each for each in found if each.kind != "shared" and self._manager.covers(each)]
+
+    def named(self, name: str) -> Account:
+        for account in self.listed():
+            if fold(account.name) == fold(name):
+                return account
+        raise InputError(f"there is no account or token named {name!r}")
+
+    def add_person(self, name: str, role: str, sites: Iterable[str], password: str) -> Account:
+        account = Account(_checked_name(name), *self._checked_rights(role, sites))
+        self._add(account, hashes.hash_password(password))
+        return account
+
+    def add_token(self, name: str, role: str, sites: Iterable[str]) -> str:
+        """Return the token, which cannot be shown again."""
+        token = _TOKEN_PREFIX + secrets.token_urlsafe(32)
+        account = Account(_checked_name(name), *self._checked_rights(role, sites), kind="token")
+        self._add(account, hashes.hash_key(token))
+        return token
+
+    def set_rights(self, name: str, role: str, sites: Iterable[str]) -> Account:
+        new_role, new_sites = self._checked_rights(role, sites)
+        account = replace(self._other_than_self(name), role=new_role, sites=new_sites)
+        with self._store.writing() as connection:
+            accounts.set_rights(connection, account)
+            self._audit(connection, "changed account", account)
+        return account
+
+    def set_password(self, name: str, password: str) -> None:
+        """This ends every session of the account."""
+        account = self.named(name)
+        if account.kind != "person":
+            raise InputError(f"{account.name} is a token; remove it and make a new one")
+        password_hash = hashes.hash_password(password)
+        with self._store.writing() as connection:
+            accounts.set_secret(connection, account, password_hash)
+            self._audit(connection, "set password", account)
+
+    def remove(self, name: str) -> None:
+        account = self._other_than_self(name)
+        with self._store.writing() as connection:
+            accounts.remove(connection, account)
+            self._audit(connection, "removed account", account)
+
+    def drop_sign_in(self) -> None:
+        """Let a hub on loopback be used without signing in, as before it had a password."""
+        if people := [each.name for each in self.listed() if each.kind == "person"]:
+            raise InputError(f"the hub still has accounts; first remove {', '.join(people)}")
+        with self._store.writing() as connection:
+            accounts.drop_sign_in(connection)
+            audit.record(connection, self._manager.name, "opened the hub")
+
+    def _add(self, account: Account, secret_hash: str) -> None:
+        with self._store.writing() as connection:
+            if accounts.named(connection, account.name):
+                raise InputError(
+                    f"there is already an account or token named {account.name!r}; "
+                    "choose another name, or remove that one first"
+                )
+            accounts.add(connection, account, secret_hash)
+            self._audit(connection, "added account", account)
+
+    def _other_than_self(self, name: str) -> Account:
+        account = self.named(name)
+        # This also keeps the last manager.
+        if account.name == self._manager.name:
+            raise InputError("you cannot remove or change your own account; ask another manager")
+        return account
+
+    def _checked_rights(
+        self, role: str, sites: Iterable[str]
+    ) -> tuple[Role, frozenset[str] | None]:
+        if role not in ROLES:
+            raise InputError(f"there is no role {role!r}; choose {', '.join(ROLES)}")
+        chosen = frozenset(sites)
+        for site in sorted(chosen):
+            if not is_name(site):
+                raise InputError(f"{site!r} is no site's name; use letters, digits, '.', '-', '_'")
+            if not self._manager.sees(site):
+                raise InputError(f"you do not manage the site {site}; choose among your own")
+        return role, chosen or self._manager.sites
+
+    def _audit(self, connection: Connection, action: str, account: Account) -> None:
+        site = min(account.sites) if account.sites and len(account.sites) == 1 else None
+        audit.record(connection, self._manager.name, action, describe(account), site)
+
+
+def describe(account: Account) -> str:
+    kind = " token" if account.kind == "token" else ""
+    sites = "all sites" if account.sites is None else ", ".join(sorted(account.sites))
+    return f"{account.name}: {account.role}{kind} for {sites}"
+
+
+def _checked_name(text: str) -> str:
+    name = " ".join(text.split())
+    if not (0 < len(name) <= _MAX_NAME_LENGTH and name.isprintable()):
+        raise InputError(f"a name needs 1 to {_MAX_NAME_LENGTH} printable characters")
+    if fold(name) in (LOCAL.name, SHARED.name, COMMAND_LINE.name):
+        raise InputError(f"the audit log itself uses the name {name!r}; choose another")
+    return name

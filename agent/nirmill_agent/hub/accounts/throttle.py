@@ -1,0 +1,76 @@
+"""Slows the guessing of passwords, without ever locking an account.
+
+Tries at one name from one client wait for each other, and each wrong one holds up the next. So a
+guesser delays only themselves: other names, and the same name from elsewhere, do not wait.
+"""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from nirmill_drivers.errors import InputError
+
+_FIRST_PAUSE_S = 1.0
+_LONGEST_PAUSE_S = 5.0
+_TRIES_PER_STEP = 5
+_FORGOTTEN_S = 900.0
+_MOST_WAITING_FOR_A_NAME = 4
+_MOST_WAITING_FROM_A_CLIENT = 32
+# Each hash takes 64 MiB.
+_HASHES_AT_ONCE = 2
+
+
+class TooManyTriesError(InputError):
+    def __init__(self) -> None:
+        super().__init__("too many passwords are being tried from here; wait a few seconds")
+
+
+@dataclass
+class _Tries:
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    waiting: int = 0
+    wrong: int = 0
+    last: float = field(default_factory=time.monotonic)
+
+
+class Throttle:
+    def __init__(self) -> None:
+        self._tries: dict[tuple[str, str], _Tries] = {}
+        self._waiting = Counter[str]()
+        self._hashing = asyncio.Semaphore(_HASHES_AT_ONCE)
+
+    async def attempt(
+        self, client: str, name: str, sign_in: Callable[[], str | None], report: Callable[[], None]
+    ) -> str | None:
+        """Run ``sign_in`` in its turn, and ``report`` once when the wrong tries add up."""
+        self._forget_idle()
+        tries = self._tries.get((client, name), _Tries())
+        is_flood = self._waiting[client] >= _MOST_WAITING_FROM_A_CLIENT
+        if is_flood or tries.waiting >= _MOST_WAITING_FOR_A_NAME:
+            raise TooManyTriesError
+        self._tries[client, name] = tries
+        tries.waiting += 1
+        self._waiting[client] += 1
+        try:
+            async with tries.turn:
+                async with self._hashing:
+                    key = await asyncio.to_thread(sign_in)
+                tries.wrong = 0 if key else tries.wrong + 1
+                if tries.wrong == _TRIES_PER_STEP:
+                    await asyncio.to_thread(report)
+                if not key:
+                    steps = 1 + tries.wrong // _TRIES_PER_STEP
+                    await asyncio.sleep(min(steps * _FIRST_PAUSE_S, _LONGEST_PAUSE_S))
+                return key
+        finally:
+            tries.waiting -= 1
+            tries.last = time.monotonic()
+            self._waiting -= Counter([client])
+
+    def _forget_idle(self) -> None:
+        oldest = time.monotonic() - _FORGOTTEN_S
+        self._tries = {
+            key: tries for key, tries in self._tries.items() if tries.waiting or tries.last > oldest
+        }

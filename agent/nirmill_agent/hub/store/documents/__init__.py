@@ -1,0 +1,1 @@
+"""The tables of certificates, and of what each site prints on them."""

@@ -1,0 +1,98 @@
+"""Certificates, kept word for word as they were issued. Each site numbers its own from 1."""
+
+import zlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.store.schema import Id, metadata, required
+from nirmill_agent.hub.store.statements import upsert
+from nirmill_agent.protocol.lots import Lot
+from nirmill_agent.records.sealed import DamagedRecordError
+
+certificates = sa.Table(
+    "certificates",
+    metadata,
+    required("site", primary_key=True),
+    required("number", Id, primary_key=True),
+    required("station"),
+    required("lot"),
+    required("revision", Id),
+    required("issued"),
+    required("issued_by", sa.Text),
+    required("html", sa.Text),
+    required("digest", Id),
+    sa.UniqueConstraint("site", "station", "lot", "revision"),
+)
+certificate_counts = sa.Table(
+    "certificate_counts", metadata, required("site", primary_key=True), required("issued", Id)
+)
+
+
+class Certificate(NamedTuple):
+    site: str
+    number: int
+    station: str
+    lot: str
+    revision: int
+    issued: str
+    issued_by: str
+
+    @property
+    def label(self) -> str:
+        return f"{self.site}-{self.number:06}"
+
+
+def of_lot(view: View, lot: Lot) -> list[Certificate]:
+    """Those of every revision, oldest first."""
+    query = _select(view).filter_by(site=lot["site"], station=lot["station"], lot=lot["id"])
+    return [Certificate(*row) for row in view.connection.execute(query.order_by("number"))]
+
+
+def load(view: View, site: str, number: int) -> tuple[Certificate, str] | None:
+    """Return a certificate with its sheet, or raise `DamagedRecordError`."""
+    query = _select(view).add_columns(certificates.c.html, certificates.c.digest)
+    row = view.connection.execute(query.filter_by(site=site, number=number)).first()
+    if row is None:
+        return None
+    certificate = Certificate(*row[:-2])
+    if zlib.crc32(row.html.encode()) != row.digest:
+        raise DamagedRecordError(
+            f"certificate {certificate.label} fails its checksum; restore the hub from a backup"
+        )
+    return certificate, row.html
+
+
+def issue(
+    view: View,
+    lot: Lot,
+    issued: str,
+    issued_by: str,
+    write: Callable[[Certificate, list[Certificate]], str],
+) -> tuple[Certificate, bool]:
+    """Return this revision's certificate, and whether it is new. ``view`` must be writable.
+
+    ``write`` makes the sheet of a new one, given the lot's earlier certificates.
+    """
+    connection, site = view.connection, lot["site"]
+    # This locks the site's count, so that numbers have no gaps and no revision gets two.
+    counts = certificate_counts
+    lock = upsert(connection, counts).values(site=site, issued=0)
+    lock = lock.on_conflict_do_update(index_elements=["site"], set_={"issued": counts.c.issued})
+    number = connection.execute(lock.returning(counts.c.issued)).scalar_one() + 1
+    earlier = of_lot(view, lot)
+    for certificate in earlier:
+        if certificate.revision == lot["revision"]:
+            return certificate, False
+    new = Certificate(site, number, lot["station"], lot["id"], lot["revision"], issued, issued_by)
+    html = write(new, earlier).replace("\0", "\ufffd")
+    sheet = {"html": html, "digest": zlib.crc32(html.encode())}
+    connection.execute(certificates.insert().values(new._asdict() | sheet))
+    connection.execute(counts.update().filter_by(site=site).values(issued=number))
+    return new, True
+
+
+def _select(view: View) -> sa.Select[*tuple[Any, ...]]:
+    return sa.select(*certificates.c[Certificate._fields]).where(view.shows(certificates.c.site))

@@ -1,0 +1,73 @@
+"""What a manager has set for each site: the head of its certificates, and its shifts."""
+
+import hashlib
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.store.schema import metadata, required, series, stations
+from nirmill_agent.hub.store.statements import insert_missing, put
+
+site_settings = sa.Table(
+    "site_settings",
+    metadata,
+    required("site", primary_key=True),
+    required("mill", sa.Text),
+    required("address", sa.Text),
+    sa.Column("logo", sa.Text),
+    required("shifts", sa.Text),
+)
+# A logo that was replaced stays, since certificates that were issued show it.
+logos = sa.Table(
+    "logos",
+    metadata,
+    required("site", primary_key=True),
+    required("digest", primary_key=True),
+    required("media_type", sa.Text),
+    required("image", sa.LargeBinary),
+)
+
+
+class SiteSettings(NamedTuple):
+    """``logo`` is the digest of an image, and ``shifts`` are the times at which they start."""
+
+    site: str
+    mill: str
+    address: str = ""
+    logo: str | None = None
+    shifts: str = "06:00 14:00 22:00"
+
+
+class Logo(NamedTuple):
+    media_type: str
+    image: bytes
+
+
+def names(view: View) -> list[str]:
+    found = (
+        sa.select(table.c.site).where(view.shows(table.c.site)) for table in (series, stations)
+    )
+    return sorted(view.connection.scalars(sa.union(*found)))
+
+
+def settings_of(view: View, site: str) -> SiteSettings:
+    query = site_settings.select().filter_by(site=site).where(view.shows(site_settings.c.site))
+    row = view.connection.execute(query).first()
+    return SiteSettings(*row) if row else SiteSettings(site, mill=site)
+
+
+def save(connection: sa.Connection, settings: SiteSettings) -> None:
+    put(connection, site_settings, [settings._asdict()])
+
+
+def add_logo(connection: sa.Connection, site: str, logo: Logo) -> str:
+    digest = hashlib.sha256(logo.image).hexdigest()
+    insert_missing(connection, logos, [{"site": site, "digest": digest, **logo._asdict()}])
+    return digest
+
+
+def logo_of(view: View, site: str, digest: str) -> Logo | None:
+    query = sa.select(logos.c.media_type, logos.c.image).filter_by(site=site, digest=digest)
+    row = view.connection.execute(query.where(view.shows(logos.c.site))).first()
+    return Logo(*row) if row else None

@@ -1,0 +1,1 @@
+"""The tables of accounts, their sessions and the audit log."""

@@ -1,0 +1,52 @@
+"""The audit log: who did what. Entries are only ever added."""
+
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.store.schema import Id, metadata
+from nirmill_agent.protocol.wire import timestamp
+
+audit_log = sa.Table(
+    "audit_log",
+    metadata,
+    sa.Column("id", Id, primary_key=True),
+    sa.Column("time", sa.Text, nullable=False),
+    sa.Column("who", sa.Text, nullable=False),
+    sa.Column("action", sa.Text, nullable=False),
+    sa.Column("detail", sa.Text, nullable=False),
+    sa.Column("site", sa.Text),
+)
+
+
+class Entry(NamedTuple):
+    id: int
+    time: str
+    who: str
+    action: str
+    detail: str
+    site: str | None
+
+
+def record(
+    connection: sa.Connection, who: str, action: str, detail: str = "", site: str | None = None
+) -> None:
+    """Add an entry, in the same transaction as the change that it tells of."""
+    # PostgreSQL stores no NUL, and a line break could pass for another entry.
+    printable = "".join(letter if letter.isprintable() else " " for letter in detail)
+    connection.execute(
+        audit_log.insert().values(
+            time=timestamp(), who=who, action=action, detail=printable, site=site
+        )
+    )
+
+
+def newest(view: View, older_than: int | None, limit: int) -> list[Entry]:
+    """A view that is limited to sites has only the entries about those sites."""
+    query = audit_log.select().order_by(audit_log.c.id.desc()).limit(limit)
+    if view.sites is not None:
+        query = query.where(audit_log.c.site.in_(view.sites))
+    if older_than is not None:
+        query = query.where(audit_log.c.id < older_than)
+    return [Entry(*row) for row in view.connection.execute(query)]

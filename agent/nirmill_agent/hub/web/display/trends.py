@@ -1,0 +1,123 @@
+"""Each value over time. The browser's trends.js draws the points."""
+
+import statistics
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from nirmill_agent.hub.store.records.rows import Row
+from nirmill_agent.hub.web.display.charts import Chart
+from nirmill_agent.hub.web.display.text import title
+from nirmill_agent.hub.web.display.wording import basis_of
+from nirmill_agent.protocol.results import Decision, Measurement, Result
+from nirmill_agent.protocol.wire import parse_time
+
+SPANS_S = {"hour": 3600, "shift": 8 * 3600, "day": 24 * 3600, "month": 30 * 24 * 3600}
+MAX_CHARTS = 12
+# The line breaks where results are this many usual intervals apart.
+_GAP_INTERVALS = 4
+
+
+class Window(NamedTuple):
+    """Unix times. Results may have been thinned to the extremes of each ``step_s``."""
+
+    start: float
+    end: float
+    step_s: float = 0
+
+
+class _Point(NamedTuple):
+    """A result's value, under the limits that held at its time."""
+
+    mark: Decision
+    value: float | None
+    low: float | None = None
+    high: float | None = None
+    least: float | None = None
+    most: float | None = None
+
+
+def unix_time(result: Result) -> float:
+    return parse_time(result["time"]).timestamp()
+
+
+def trends(
+    latest: Result, rows: Sequence[Row], window: Window, at_most: int = MAX_CHARTS
+) -> list[Chart]:
+    """A chart of ``rows`` for each value and authenticity score of the ``latest`` result."""
+    timed = sorted(((unix_time(row.message), row) for row in rows), key=lambda pair: pair[0])
+    times = [time for time, _ in timed]
+    intervals = [later - earlier for earlier, later in pairwise(times)] or [0]
+    shared = {
+        "kind": "trend",
+        "range": [window.start, window.end],
+        "gap_s": max(2 * window.step_s, _GAP_INTERVALS * statistics.median(intervals)),
+        "x": times,
+        "offset_s": _utc_offsets(times, window),
+        "ids": [row.id for _, row in timed],
+        "samples": [row.sample for _, row in timed],
+    }
+    charts = []
+    for name, note, point_of in _series(latest)[:at_most]:
+        points = [point_of(row.message) for _, row in timed]
+        columns = dict(zip(_Point._fields, zip(*points, strict=True), strict=False))
+        charts.append(Chart(f"{name} trend", note, shared | columns if points else {}))
+    return charts
+
+
+def _series(latest: Result) -> list[tuple[str, str, Callable[[Result], _Point]]]:
+    scores: list[Any] = [
+        (name, "score; above 1 is suspect", partial(_score, name))
+        for name in latest["authenticity"]
+    ]
+    values = [
+        (title(name), _scale(part), partial(_value, name, _scale(part)))
+        for name, part in latest["values"].items()
+    ]
+    return scores + values
+
+
+def _scale(part: Measurement) -> str:
+    return " at ".join(filter(None, (part["unit"], basis_of(part))))
+
+
+def _value(name: str, scale: str, result: Result) -> _Point:
+    part = result["values"].get(name)
+    # A model that gave the value in another unit or basis has no place on this axis.
+    if part is None or _scale(part) != scale:
+        return _Point("invalid" if result["status"] == "invalid" else "measured", None)
+    limit = part.get("limit")
+    ends = (limit.get("min"), limit.get("max")) if limit else (None, None)
+    if result["status"] != "ok":
+        return _Point(result["status"], _short(part["value"]), None, None, *ends)
+    mark: Decision = limit["outcome"] if limit else "measured"
+    return _Point(mark, _short(part["value"]), _short(part["low"]), _short(part["high"]), *ends)
+
+
+def _score(name: str, result: Result) -> _Point:
+    part = result["authenticity"].get(name)
+    if part is None:
+        return _Point("measured", None)
+    verdict: Decision = "pass" if part["verdict"] == "genuine" else "fail"
+    mark = verdict if result["status"] == "ok" else result["status"]
+    return _Point(mark, _short(part["score"]), most=1)
+
+
+def _short(number: float | None) -> float | None:
+    return None if number is None else float(f"{number:.5g}")
+
+
+def _utc_offsets(times: list[float], window: Window) -> list[tuple[float, float]]:
+    """From which time on each offset of the hub's zone holds, for a browser in any zone."""
+
+    def offset_s(time: float) -> float:
+        offset = datetime.fromtimestamp(time, UTC).astimezone().utcoffset()
+        return offset.total_seconds() if offset else 0
+
+    first, last = offset_s(window.start), offset_s(window.end)
+    if first == last:
+        return [(window.start, first)]
+    change = next((time for time in times if offset_s(time) == last), window.end)
+    return [(window.start, first), (change, last)]

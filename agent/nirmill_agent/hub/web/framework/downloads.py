@@ -1,0 +1,130 @@
+"""A table as a CSV or Excel file."""
+
+import asyncio
+import io
+import math
+import tempfile
+from collections.abc import Callable, Generator, Iterator
+from datetime import datetime
+from itertools import chain, islice
+from pathlib import Path
+
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.responses import Response, StreamingResponse
+from starlette.types import Message, Send
+
+from nirmill_agent.csv_table import Cell, write_csv
+from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.web.framework.visit import Visit
+from nirmill_agent.records.export import Table
+from nirmill_drivers.errors import InputError
+
+# A workbook cannot be sent before it is complete, so its size is limited.
+MAX_WORKBOOK_ROWS = 100_000
+_MAX_WORKBOOK_CELLS = 6_000_000
+_MAX_WORKBOOK_COLUMNS = 16_384
+_CHUNK_ROWS = 500
+_CHUNK_BYTES = 1 << 20
+_STALLED_S = 120.0
+
+
+async def download(visit: Visit, name: str, tabulate: Callable[[View], Table]) -> Response:
+    """Send the table in the ``format`` that the address names."""
+    suffix = visit.params["format"]
+    if suffix not in _FORMATS:
+        raise HTTPException(404, f"A download is {' or '.join(_FORMATS)}.")
+    write, media_type = _FORMATS[suffix]
+
+    def chunks() -> Generator[bytes, None, None]:
+        with visit.reading() as view:
+            for chunk in write(tabulate(view)):
+                if not visit.is_still_allowed():
+                    raise HTTPException(401, "Sign in first.")
+                yield chunk
+
+    # The first chunk is made now, while a fault can still become an error page.
+    return await run_in_threadpool(_Download, chunks(), f"{name}.{suffix}", media_type)
+
+
+def _csv(table: Table) -> Iterator[bytes]:
+    # Spreadsheets take a file for UTF-8 only if it starts with this mark.
+    yield "\ufeff".encode() + _csv_lines([[*table.header]])
+    while rows := list(islice(table.rows, _CHUNK_ROWS)):
+        yield _csv_lines(rows)
+
+
+def _csv_lines(rows: list[list[Cell]]) -> bytes:
+    text = io.StringIO()
+    write_csv(text, rows[0], rows[1:])  # type: ignore[arg-type]
+    return text.getvalue().encode()
+
+
+def _xlsx(table: Table) -> Iterator[bytes]:
+    """Text stays text: 00417 keeps its zeros, and nothing becomes a formula or a link."""
+    import xlsxwriter  # type: ignore[import-untyped]
+
+    most_rows = min(_MAX_WORKBOOK_CELLS // len(table.header), MAX_WORKBOOK_ROWS)
+    if len(table.header) > _MAX_WORKBOOK_COLUMNS:
+        raise InputError(f"Excel holds {_MAX_WORKBOOK_COLUMNS:,} columns; download CSV instead")
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "table.xlsx")
+        options = {"constant_memory": True, "tmpdir": folder}
+        with xlsxwriter.Workbook(
+            file, options | {"default_date_format": "yyyy-mm-dd hh:mm:ss"}
+        ) as book:
+            sheet = book.add_worksheet()
+            sheet.freeze_panes(1, 0)
+            sheet.set_column(0, len(table.header) - 1, 18)
+            for column, name in enumerate(table.header):
+                sheet.write_string(0, column, name)
+            for number, row in enumerate(table.rows, 1):
+                if number > most_rows:
+                    raise too_many_rows(most_rows)
+                for column, cell in enumerate(row):
+                    if cell and table.header[column] == "local_time":
+                        sheet.write_datetime(number, column, _wall_clock(str(cell)))
+                    elif isinstance(cell, str):
+                        sheet.write_string(number, column, cell)
+                    elif cell is not None and math.isfinite(cell):
+                        sheet.write_number(number, column, cell)
+        with file.open("rb") as written:
+            yield from iter(lambda: written.read(_CHUNK_BYTES), b"")
+
+
+def too_many_rows(most_rows: int) -> InputError:
+    return InputError(
+        f"an Excel file of this table holds at most {most_rows:,} rows; "
+        "choose fewer days, or download CSV"
+    )
+
+
+def _wall_clock(text: str) -> datetime:
+    """Excel knows no time zones."""
+    return datetime.fromisoformat(text).replace(tzinfo=None)
+
+
+_FORMATS = {
+    "csv": (_csv, "text/csv"),
+    "xlsx": (_xlsx, "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"),
+}
+
+
+class _Download(StreamingResponse):
+    """Gives up on a stalled reader, whose open snapshot would keep the database's log growing."""
+
+    def __init__(
+        self, chunks: Generator[bytes, None, None], filename: str, media_type: str
+    ) -> None:
+        self._chunks = chunks
+        headers = {"Content-Disposition": f'attachment; filename="{filename}"'}
+        super().__init__(chain([next(chunks)], chunks), media_type=media_type, headers=headers)
+
+    async def stream_response(self, send: Send) -> None:
+        async def send_in_time(message: Message) -> None:
+            await asyncio.wait_for(send(message), _STALLED_S)
+
+        try:
+            await super().stream_response(send_in_time)
+        finally:
+            self._chunks.close()

@@ -1,0 +1,57 @@
+"""Fills the templates: a page whole, or the parts of it that update live."""
+
+from importlib.metadata import version
+from typing import Any, TypeAlias
+from urllib.parse import quote
+
+import jinja2
+import msgspec
+
+from nirmill_agent.hub.web.display import text, wording
+
+Context: TypeAlias = dict[str, Any]
+
+VERSION = version("nirmill")
+_LIVE = "live_"
+
+
+def path(*levels: object) -> str:
+    return "".join(f"/{quote(str(level), safe='')}" for level in levels)
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("nirmill_agent.hub.web"),
+    autoescape=True,
+    auto_reload=False,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.policies["json.dumps_function"] = lambda spec, **_: msgspec.json.encode(spec).decode()
+_templates.filters.update(
+    look=wording.look_of,
+    readings=wording.readings,
+    foremost=wording.foremost,
+    reasons=wording.reasons,
+    counted=text.counted,
+    duration=text.duration,
+    local_time=text.local_time,
+    sentence=text.sentence,
+    words=text.title,
+)
+_templates.globals.update(path=path, zone=text.zone)
+_templates.globals["ui"] = _templates.get_template("parts.html").module
+
+
+def render(template: str, context: Context) -> str:
+    return _templates.get_template(f"{template}.html").render(context)
+
+
+def live_parts(template: str, context: Context) -> dict[str, str]:
+    """The contents of each ``live_x`` block, which belong in the element with that id."""
+    return {
+        block: "".join(write(source.new_context(context)))
+        for source in map(_templates.get_template, ("base.html", f"{template}.html"))
+        for block, write in source.blocks.items()
+        if block.startswith(_LIVE)
+    }

@@ -1,0 +1,20 @@
+"""The pages. To add one, write a module with a `Routes`, and list it here in the menu's order."""
+
+from nirmill_agent.hub.web.pages.people import audit, own_account, sites, users
+from nirmill_agent.hub.web.pages.records import certificates, history, lot, result, summaries
+from nirmill_agent.hub.web.pages.stations import commands, fleet, station
+
+MODULES = (
+    fleet,
+    station,
+    commands,
+    history,
+    result,
+    lot,
+    certificates,
+    summaries,
+    users,
+    sites,
+    audit,
+    own_account,
+)

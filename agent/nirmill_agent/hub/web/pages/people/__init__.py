@@ -1,0 +1,1 @@
+"""The pages of accounts, sites and the audit log."""

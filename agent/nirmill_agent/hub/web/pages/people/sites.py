@@ -1,0 +1,82 @@
+"""Each site's name, address and logo for certificates, and its shifts for summaries."""
+
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import FormData, UploadFile
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.store.documents import sites
+from nirmill_agent.hub.store.people import audit
+from nirmill_agent.hub.web.display.summaries import parse_shifts
+from nirmill_agent.hub.web.framework.rendering import Context
+from nirmill_agent.hub.web.framework.routes import Routes, text_of
+from nirmill_agent.hub.web.framework.visit import Visit
+from nirmill_drivers.errors import InputError
+
+routes = Routes()
+
+_MAX_LOGO_BYTES = 1 << 20
+# A photograph that is picked by mistake still gets the message that names the limit.
+_MAX_FORM_BYTES = 32 << 20
+_MAX_LINE_LENGTH = 120
+_IMAGE_SIGNATURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/jpeg"}
+
+
+@routes.page("/sites", "sites", role="manager")
+def site_list(_visit: Visit, view: View) -> Context:
+    return {"sites": [sites.settings_of(view, name) for name in sites.names(view)]}
+
+
+@routes.form("/sites/{site}", role="manager", back="/sites", max_bytes=_MAX_FORM_BYTES)
+def save(visit: Visit, form: FormData) -> str:
+    site = visit.params["site"]
+    with visit.reading() as view:
+        if site not in sites.names(view):
+            raise HTTPException(404, "No station of this site has reported.")
+        settings = sites.settings_of(view, site)
+    settings = settings._replace(
+        mill=_line(form, "mill") or site,
+        address=_line(form, "address"),
+        shifts=" ".join(f"{start:%H:%M}" for start in parse_shifts(text_of(form, "shifts"))),
+        logo=None if "no_logo" in form else settings.logo,
+    )
+    logo = _logo(form)
+    with visit.services.store.writing() as connection:
+        if logo:
+            settings = settings._replace(logo=sites.add_logo(connection, site, logo))
+        sites.save(connection, settings)
+        detail = f"{settings.mill}; shifts {settings.shifts}{'; new logo' if logo else ''}"
+        audit.record(connection, visit.account.name, "changed site", detail, site)
+    return f"Saved {site}"
+
+
+@routes.answer("/logos/{site}/{digest}", role="viewer")
+async def logo(visit: Visit) -> Response:
+    def load() -> sites.Logo | None:
+        with visit.reading() as view:
+            return sites.logo_of(view, visit.params["site"], visit.params["digest"])
+
+    if found := await run_in_threadpool(load):
+        return Response(found.image, media_type=found.media_type)
+    raise HTTPException(404, "There is no such logo.")
+
+
+def _line(form: FormData, name: str) -> str:
+    text = " ".join(text_of(form, name).split())
+    if len(text) > _MAX_LINE_LENGTH or not text.isprintable():
+        raise InputError(f"the {name} line takes at most {_MAX_LINE_LENGTH} printable characters")
+    return text
+
+
+def _logo(form: FormData) -> sites.Logo | None:
+    upload = form.get("logo")
+    if not (isinstance(upload, UploadFile) and upload.size):
+        return None
+    if upload.size > _MAX_LOGO_BYTES:
+        raise InputError(f"the logo has {upload.size / 2**20:.1f} MiB; save it with at most 1 MiB")
+    image = upload.file.read()
+    for signature, media_type in _IMAGE_SIGNATURES.items():
+        if image.startswith(signature):
+            return sites.Logo(media_type, image)
+    raise InputError("the logo must be a PNG or JPEG file")

@@ -1,0 +1,1 @@
+"""The pages of past results and lots, with their downloads and certificates."""

@@ -1,0 +1,106 @@
+"""A lot's certificate of analysis: issuing it, and showing it as issued."""
+
+from collections.abc import Sequence
+
+from starlette.datastructures import FormData
+from starlette.exceptions import HTTPException
+from starlette.responses import RedirectResponse, Response
+
+from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.store.documents import certificates, sites
+from nirmill_agent.hub.store.documents.certificates import Certificate
+from nirmill_agent.hub.store.people import audit
+from nirmill_agent.hub.store.records import rows, search
+from nirmill_agent.hub.store.records.source import revisions_of
+from nirmill_agent.hub.web.display.text import local_time
+from nirmill_agent.hub.web.framework.rendering import Context, path, render
+from nirmill_agent.hub.web.framework.routes import Routes
+from nirmill_agent.hub.web.framework.visit import Visit
+from nirmill_agent.hub.web.pages.records.lot import addressed_lot, last_scans, why_no_certificate
+from nirmill_agent.protocol.wire import parse_time, timestamp
+from nirmill_drivers.errors import InputError
+
+routes = Routes()
+
+# More probes than this are only counted, so that the sheet stays one page.
+_MOST_PROBES_LISTED = 12
+
+
+@routes.form("/lots/{id}/certificate", role="manager", back="/lots/{id}")
+def issue(visit: Visit, _form: FormData) -> Response:
+    with visit.reading() as view:
+        row = addressed_lot(visit, view)
+        if refusal := why_no_certificate(row):
+            raise InputError(refusal)
+        facts = _facts(view, row)
+
+    def write(certificate: Certificate, earlier: list[Certificate]) -> str:
+        return render("sheet", facts | {"certificate": certificate, "superseded": earlier})
+
+    name = visit.account.name
+    with visit.services.store.writing() as connection:
+        view = View(connection, visit.account.sites)
+        certificate, is_new = certificates.issue(view, row.message, timestamp(), name, write)
+        if is_new:
+            detail = f"{certificate.label} for {row.sample or 'a lot without id'}"
+            audit.record(connection, name, "issued certificate", detail, certificate.site)
+    return RedirectResponse(path("certificates", certificate.site, certificate.number), 303)
+
+
+@routes.page("/certificates/{site}/{number}", "certificate", role="viewer", live=True)
+def certificate_page(visit: Visit, view: View) -> Context:
+    found = certificates.load(view, visit.params.get("site", ""), visit.number("number"))
+    if found is None:
+        raise HTTPException(404, "There is no such certificate.")
+    certificate, sheet = found
+    place = {"site": certificate.site, "station": certificate.station, "lot": certificate.lot}
+    newest = next(reversed(rows.load_where(view, "lots", "revision", "id", **place)), None)
+    issued = certificates.of_lot(view, newest.message) if newest else []
+    return {
+        "certificate": certificate,
+        "sheet": sheet,
+        "newest": newest,
+        "successor": next(
+            (each for each in reversed(issued) if each.number > certificate.number), None
+        ),
+    }
+
+
+def _facts(view: View, row: rows.Row) -> Context:
+    lot = row.message
+    probes = last_scans(view, row, _MOST_PROBES_LISTED)
+    is_listed = len(lot["scans"]) <= _MOST_PROBES_LISTED and not lot.get("stream")
+    checks = search.Search(
+        lot["site"], lot["station"], kind="check", until=parse_time(lot["opened"])
+    )
+    check = next(iter(search.find(view, "results", checks, limit=1).rows), None)
+    return {
+        "lot": lot,
+        "site": sites.settings_of(view, lot["site"]),
+        "probes": {probe.message["seq"]: probe for probe in probes},
+        "is_listed": is_listed,
+        "tags": {"supplier": "not given", "ticket": "not given"} | lot["tags"],
+        "corrections": _corrections(view, row, probes),
+        "check": check and check.message,
+    }
+
+
+def _corrections(view: View, row: rows.Row, probes: Sequence[rows.Row]) -> list[str]:
+    """Those that revised the lot, and those made to its probes while it was still open."""
+    said = [
+        f"revision {lot['revision']}, {local_time(lot['time'])}: {lot['revised']}"
+        for lot in (each.message for each in revisions_of(view, row))
+        if "revised" in lot and lot["revision"] <= row.message["revision"]
+    ]
+    for probe in probes:
+        scan = f"the scan of {local_time(probe.message['time'])}"
+        changes = [
+            (f"{scan} had the id {change['old_sample'] or 'none'}", change["by"], change["why"])
+            for change in (event["correction"] for event in probe.corrections)
+        ]
+        if corrects := probe.message.get("corrects"):
+            changes.append((f"{scan} had another product", corrects["by"], corrects["why"]))
+        # A revision's reason repeats who made the correction, and why.
+        told = " ".join(said)
+        said += [f"{what} ({by}: {why})" for what, by, why in changes if f"{by}: {why}" not in told]
+    return said

@@ -1,0 +1,1 @@
+"""The pages that follow stations live, and operate them."""

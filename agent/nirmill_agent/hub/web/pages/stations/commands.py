@@ -1,0 +1,128 @@
+"""Carries an operator's command to a station, and says what became of it."""
+
+import asyncio
+import time
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse, Response
+
+from nirmill_agent.codes import read_code
+from nirmill_agent.hub.web.display.stations import Station
+from nirmill_agent.hub.web.display.summaries import parse_tonnes
+from nirmill_agent.hub.web.display.text import sentence
+from nirmill_agent.hub.web.display.wording import look_of
+from nirmill_agent.hub.web.framework.routes import Routes
+from nirmill_agent.hub.web.framework.visit import Visit
+from nirmill_agent.hub.web.pages.stations.lookup import addressed_station
+from nirmill_agent.mqtt import BrokerError
+from nirmill_agent.mqtt.command_client import Address
+from nirmill_agent.protocol.command_table import COMMANDS
+from nirmill_agent.protocol.commands import Reply, new_command
+from nirmill_agent.protocol.results import Result
+from nirmill_agent.protocol.wire import MessageError, decode, encode
+from nirmill_drivers.errors import InputError
+
+routes = Routes()
+
+# A scan that starts long after the button was pressed may meet another sample.
+_EXPIRY_S = 25.0
+_REPLY_S = 90.0
+_TAG = "tag:"
+
+
+class Answer(NamedTuple):
+    """After "unknown", the station may or may not have done it."""
+
+    outcome: Literal["done", "refused", "unknown"]
+    message: str
+
+
+@routes.answer("/stations/{site}/{station}/{command}", role="operator", method="POST")
+async def command(visit: Visit) -> Response:
+    name = visit.params["command"]
+    if name not in COMMANDS or not COMMANDS[name].is_operators:
+        raise HTTPException(404, "There is no such command.")
+    try:
+        fields = msgspec.json.decode(await visit.request.body(), type=dict[str, Any])
+    except (ValueError, RecursionError):
+        raise HTTPException(400, "A command must be a JSON object.") from None
+    try:
+        answer = await _ask(visit, name, fields)
+    except (InputError, BrokerError) as error:
+        answer = Answer("refused", sentence(str(error)))
+    return JSONResponse({"ok": answer.outcome == "done", **answer._asdict()})
+
+
+def scan_message(result: Result) -> str:
+    """The station calls any usable scan "ok", and a probe's own decision is not its load's."""
+    sample, lot = result["sample"] or "the sample", result.get("lot")
+    if lot is None:
+        return f"Scanned {sample}: {look_of(result).word}."
+    return f"Scanned {sample}. {'The lot is closed.' if lot['closed'] else sentence(lot['advice'])}"
+
+
+async def _ask(visit: Visit, name: str, fields: dict[str, Any]) -> Answer:
+    station, arguments = await run_in_threadpool(_prepare, visit, name, fields)
+    address = Address(station.site, station.name)
+    reply = visit.services.commands.send(address, name, arguments, station.health, _EXPIRY_S)
+    try:
+        return _answer(name, await asyncio.wait_for(asyncio.wrap_future(reply), _REPLY_S))
+    except TimeoutError:
+        return Answer("unknown", "The station did not answer. Look at its latest result.")
+
+
+def _prepare(visit: Visit, name: str, fields: dict[str, Any]) -> tuple[Station, dict[str, Any]]:
+    with visit.reading() as view:
+        station = addressed_station(visit, view)
+    if station.why_no_commands or not station.health:
+        raise InputError(station.why_no_commands)
+    # The page says when it last heard from the hub, so a request that was held up shows its age.
+    if visit.params.get("seen") and time.time() - visit.number("seen") > _EXPIRY_S:
+        raise InputError("it took too long to reach the hub; try again")
+    fields = _with_tags(fields)
+    if name == "correct":
+        fields["by"] = _author(visit, fields.get("by"))
+    arguments = _checked(name, fields)
+    if name in ("label", "scan") and "sample" in arguments:
+        arguments |= read_code(arguments.pop("sample"), list(station.health["products"]))
+    detail = "; ".join(f"{key} {value}" for key, value in arguments.items() if key != "by")
+    visit.audit(f"sent {name}", f"{station.name}: {detail}".removesuffix(": "), station.site)
+    return station, arguments
+
+
+def _with_tags(fields: dict[str, Any]) -> dict[str, Any]:
+    tags = {key.removeprefix(_TAG): text for key, text in fields.items() if key.startswith(_TAG)}
+    if "tonnes" in tags:
+        if not (tonnes := parse_tonnes(str(tags["tonnes"]))):
+            raise InputError(f"{tags['tonnes']} is not a weight; write tonnes as in 27.5")
+        tags["tonnes"] = f"{tonnes:.10g}"
+    return fields | ({"tags": tags} if tags else {})
+
+
+def _author(visit: Visit, typed: object) -> str:
+    """Only where the hub knows no person does a typed name count, and then it says so."""
+    account = visit.account
+    if account.kind not in ("local", "shared") or not typed:
+        return account.name
+    return f"{typed}" if account.kind == "local" else f"{typed} ({account.name})"
+
+
+def _checked(name: str, fields: dict[str, Any]) -> dict[str, Any]:
+    """Keep only the fields that the command has, and none that only the hub may set."""
+    envelope = new_command(None)
+    try:
+        checked: Any = decode(encode(fields | envelope), COMMANDS[name].shape)
+    except MessageError:
+        raise InputError("fill in each field, with at most 256 characters") from None
+    return {key: value for key, value in checked.items() if key not in (*envelope, "clock")}
+
+
+def _answer(name: str, reply: Reply) -> Answer:
+    if reply["ok"] and name == "scan" and "result" in reply["data"]:
+        result = decode(encode(reply["data"]["result"]), Result)
+        if result.get("kind") != "check":
+            return Answer("done", scan_message(result))
+    return Answer("done" if reply["ok"] else "refused", sentence(reply["message"]))

@@ -1,0 +1,26 @@
+"""Reads stations as the pages show them."""
+
+from starlette.exceptions import HTTPException
+
+from nirmill_agent.hub.store import stations
+from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.web.display.stations import Station
+from nirmill_agent.hub.web.framework.visit import Visit
+
+
+def with_lot(visit: Visit, view: View, record: stations.StationRecord) -> Station:
+    is_in_lot = record.latest is not None and "lot" in record.latest.message
+    lot = stations.latest_lot(view, record) if is_in_lot else None
+    return Station(record, visit.services.setup.stale_after_s, lot)
+
+
+def known_station(visit: Visit, view: View, site: str, name: str) -> Station | None:
+    found = stations.stations(view, (site, name))
+    return with_lot(visit, view, found[0]) if found else None
+
+
+def addressed_station(visit: Visit, view: View) -> Station:
+    site, name = visit.params.get("site", ""), visit.params.get("station", "")
+    if station := known_station(visit, view, site, name):
+        return station
+    raise HTTPException(404, "The hub has not heard from this station.")

@@ -1,0 +1,31 @@
+"""The options that say where a hub's database is."""
+
+import inspect
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nirmill.cli.option_groups import option_group
+from nirmill_agent.hub.store.database import PASSWORD_VARIABLE, Location
+from nirmill_drivers.errors import InputError
+
+
+def _location(
+    data_dir: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The hub's data folder.")
+    ] = None,
+    database: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help=f"Its PostgreSQL database; see {PASSWORD_VARIABLE}."),
+    ] = None,
+) -> Location:
+    if database and "://" not in database:
+        raise InputError("--database takes a URL, as in postgresql://nirmill@db.lan/nirmill")
+    if where := database or data_dir:
+        return Location.of(where)
+    raise InputError("say which hub: give its --data-dir, or its --database")
+
+
+#: Replaces a command's ``location: Location`` parameter with these options.
+with_location = option_group("location", inspect.signature(_location).parameters, _location)

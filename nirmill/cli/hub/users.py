@@ -1,0 +1,134 @@
+"""``nirmill user`` and ``nirmill token``. They work whether or not the hub runs."""
+
+import getpass
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nirmill.cli.hub.location import with_location
+from nirmill_agent.csv_table import write_csv
+from nirmill_agent.hub.accounts.directory import COMMAND_LINE, Directory, describe
+from nirmill_agent.hub.store.database import Location
+from nirmill_agent.hub.store.migrations.opening import open_store
+from nirmill_agent.hub.store.people.accounts import Role
+from nirmill_agent.mqtt import read_secret
+from nirmill_agent.records.source import HUB_FILE
+from nirmill_drivers.audience import note
+from nirmill_drivers.errors import InputError
+
+PASSWORD_VARIABLE = "NIRMILL_USER_PASSWORD"
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The name, as the audit log shows it.")]
+RoleOption = Annotated[
+    Role,
+    typer.Option(help="A viewer reads, an operator also scans and corrects, a manager does all."),
+]
+Sites = Annotated[list[str] | None, typer.Option(help="Limit it to this site; repeatable.")]
+PasswordFile = Annotated[
+    Path | None,
+    typer.Option(help=f"Holds the password; or set {PASSWORD_VARIABLE}, type it, or pipe it in."),
+]
+
+
+@with_location
+def add(
+    name: Name,
+    location: Location,
+    role: RoleOption = "viewer",
+    site: Sites = None,
+    password_file: PasswordFile = None,
+) -> None:
+    """Add a person's account. From the first one on, everyone must sign in."""
+    password = _password(password_file)
+    with _directory(location, may_create=True) as directory:
+        note(f"added {describe(directory.add_person(name, role, site or (), password))}")
+
+
+@with_location
+def token(name: Name, location: Location, role: RoleOption = "viewer", site: Sites = None) -> None:
+    """Print a new token for a program or a wall display. It cannot be shown again.
+
+    A program sends it as "Authorization: Bearer TOKEN". A wall display opens /display?token=TOKEN,
+    which takes only a viewer's. "nirmill user remove NAME" ends it.
+    """
+    with _directory(location, may_create=True) as directory:
+        print(directory.add_token(name, role, site or ()))
+        note(f"added {describe(directory.named(name))}")
+
+
+@with_location
+def list_accounts(location: Location) -> None:
+    """Print the accounts and tokens as CSV."""
+    with _directory(location) as directory:
+        rows = [
+            [each.name, each.kind, each.role, ";".join(sorted(each.sites or ()))]
+            for each in directory.listed()
+        ]
+    write_csv(sys.stdout, ["name", "kind", "role", "sites"], rows)
+
+
+@with_location
+def change(
+    name: Name,
+    location: Location,
+    role: Annotated[Role | None, typer.Option(help="The new role.")] = None,
+    site: Sites = None,
+    all_sites: Annotated[
+        bool, typer.Option("--all-sites", help="Lift its limit to sites.")
+    ] = False,
+) -> None:
+    """Change the role or the sites of an account or token. It holds at once."""
+    with _directory(location) as directory:
+        account = directory.named(name)
+        sites = site or (None if all_sites else account.sites) or ()
+        note(f"changed {describe(directory.set_rights(name, role or account.role, sites))}")
+
+
+@with_location
+def password(name: Name, location: Location, password_file: PasswordFile = None) -> None:
+    """Set a new password, and end the account's sessions."""
+    with _directory(location) as directory:
+        directory.set_password(directory.named(name).name, _password(password_file))
+    note(f"set a new password for {name}")
+
+
+@with_location
+def remove(name: Name, location: Location) -> None:
+    """Remove an account or token. Its sessions end at once."""
+    with _directory(location) as directory:
+        directory.remove(name)
+    note(f"removed {name}")
+
+
+@with_location
+def open_hub(location: Location) -> None:
+    """Let a hub on loopback be used without signing in again, once it has no accounts left."""
+    with _directory(location) as directory:
+        directory.drop_sign_in()
+    note("on loopback, and started without a password, this hub now asks for none")
+
+
+@contextmanager
+def _directory(location: Location, may_create: bool = False) -> Iterator[Directory]:
+    if location.file and not location.file.exists():
+        if not may_create:
+            raise InputError(f"{location.folder}: holds no {HUB_FILE}; give the hub's --data-dir")
+        # With a mistyped folder, the real hub would stay without the account.
+        note(f"{location.folder}: no hub has run here yet; making its database")
+    with open_store(location) as store:
+        yield Directory(store, COMMAND_LINE)
+
+
+def _password(file: Path | None) -> str:
+    if given := read_secret(file, PASSWORD_VARIABLE):
+        return given
+    if not sys.stdin.isatty():
+        return sys.stdin.readline().strip("\r\n")
+    typed = getpass.getpass("Password: ")
+    if typed != getpass.getpass("Again: "):
+        raise InputError("the two passwords differ; nothing was changed")
+    return typed

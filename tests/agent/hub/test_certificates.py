@@ -1,0 +1,140 @@
+"""Certificates and summaries, from lots that reach a real hub."""
+
+import csv
+import itertools
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.hub import TOPIC, Hub, health, measurement, result
+from tests.support.mosquitto import Mosquitto, Subscriber
+from tests.support.pages import Visitor, lot, text_of
+from tests.support.tools import wait_until
+
+PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
+
+
+@pytest.fixture(scope="module")
+def mill(tmp_path_factory):
+    """A manager at the hub, whose ``send`` delivers a lot and returns its address."""
+    with (
+        Mosquitto(tmp_path_factory.mktemp("broker")) as broker,
+        Hub(tmp_path_factory.mktemp("hub"), broker.url).start().serving() as hub,
+        Subscriber(broker.url) as subscriber,
+        Visitor(hub) as manager,
+    ):
+        numbers = itertools.count(1)
+
+        def send(**changes):
+            number = next(numbers)
+            subscriber.publish(f"{TOPIC}/lot", lot(number, **changes))
+            wait_until(lambda: manager.get(f"/lots/{number}").is_success)
+            return f"/lots/{number}"
+
+        subscriber.publish(f"{TOPIC}/health", health(3))
+        for seq in (1, 2, 3):
+            subscriber.publish(
+                f"{TOPIC}/result", result(seq, values={"protein": measurement(13 + seq / 5)})
+            )
+        manager.send_lot, manager.hub = send, hub
+        yield manager
+
+
+def issue(mill, address):
+    return mill.post(f"{address}/certificate").headers["Location"]
+
+
+def test_a_certificate_says_it_all_and_is_kept_as_issued(mill):
+    address = mill.send_lot()
+    head = {"mill": "Molino <Nord>", "address": "Via Po 1", "shifts": "06:00 18:00"}
+    assert "Saved" in mill.submit("/sites/north-mill", files={"logo": ("logo.png", PNG)}, **head)
+    page = mill.get(certificate := issue(mill, address))
+    for fact in (
+        "Molino <Nord> Via Po 1",
+        "Supplier Acme Ticket W-1041 Tonnes 27.5",
+        "Pass Grade A bin 4",
+        "Protein 13.40 % 12% moisture 13.15 to 13.65 at least 11.5 % Pass",
+        "13.20 in the mean",
+        "Near-infrared (NIR)",
+        "nirscan 5510004",
+        "Model 9b1d22c4 Protein; last checked against the laboratory: 2026-09-14",
+    ):
+        assert fact in text_of(page)
+    mill.submit("/sites/north-mill", **head | {"mill": "Renamed", "no_logo": "on"})
+    assert mill.get(certificate).text == page.text
+    assert mill.get(re.search(r'src="(/logos/[^"]+)"', page.text)[1]).content == PNG
+
+
+def test_numbers_have_no_gaps_and_a_revision_gets_one(mill):
+    addresses = [mill.send_lot() for _ in range(3)]
+    with ThreadPoolExecutor(6) as pool:
+        issued = set(pool.map(lambda address: issue(mill, address), addresses * 2))
+    first, *others = sorted(int(each.rpartition("/")[2]) for each in issued)
+    assert others == [first + 1, first + 2]
+
+
+def test_a_revised_lot_supersedes_its_certificate(mill):
+    first = mill.send_lot(id="mixed-up")
+    old = issue(mill, first)
+    second = mill.send_lot(
+        id="mixed-up", revision=2, revised="a probe was another load's (Ada: mix-up)"
+    )
+    assert "Superseded: the lot was revised" in mill.read(old)
+    assert "only its newest revision" in mill.submit(f"{first}/certificate")
+    new = mill.read(issue(mill, second))
+    assert re.search(
+        r"another load's \(Ada: mix-up\). This certificate supersedes north-mill-0", new
+    )
+    assert "Superseded" not in new
+    assert "Superseded by certificate north-mill-0" in mill.read(old)
+
+
+def test_an_outlier_never_reads_as_a_pass_and_simulated_data_are_marked(mill):
+    address = mill.send_lot(status="outlier", decision="outlier", simulated=True)
+    sheet = mill.read(issue(mill, address))
+    assert all(words in sheet for words in ("No valid result", "withheld", "Simulated data"))
+    assert not re.search(r"(?i)\bpass|Grade A|\b13\.[1-6]", sheet)
+
+
+@pytest.mark.parametrize(
+    ("changes", "why"), [({"closed_by": None}, "running"), ({"scans": []}, "void")]
+)
+def test_a_lot_that_is_not_finished_gets_none(mill, changes, why):
+    assert re.search(f"Not done[^:;]*{why}", mill.submit(f"{mill.send_lot(**changes)}/certificate"))
+
+
+@pytest.mark.parametrize(
+    ("logo", "why"),
+    [(b"<svg/>", "PNG or JPEG"), (PNG * 50_000, "at most 1 MiB")],
+    ids=["svg", "large"],
+)
+def test_a_wrong_logo_is_refused(mill, logo, why):
+    mill.send_lot()
+    said = mill.submit("/sites/north-mill", files={"logo": ("logo.png", logo)}, shifts="06:00")
+    assert re.search(f"Not done[^:]*{why}", said)
+
+
+def test_summaries_count_each_lot_once_in_the_day_of_its_first_scan(mill):
+    mill.send_lot()
+    mill.submit("/sites/north-mill", shifts="06:00 18:00")
+    day = {
+        "product": "rye",
+        "opened": "2026-05-04T12:00:00.000Z",
+        "time": "2026-05-04T12:01:00.000Z",
+    }
+    mill.send_lot(**day, protein=12, tags={"supplier": "=Acme", "tonnes": "10"})
+    mill.send_lot(**day, protein=20, id="revised", tags={"supplier": "=Acme", "tonnes": "30"})
+    later = day | {"time": "2026-06-01T12:00:00.000Z", "revision": 2, "revised": "why"}
+    mill.send_lot(**later, protein=14, id="revised", tags={"supplier": "=acme", "tonnes": "30"})
+    query = "since=2026-05-03&until=2026-05-05"
+    assert "All 2 40.0 13.50 2 pass 2 × A" in mill.read(f"/summaries?{query}")
+    assert re.search(
+        r"2026-05-0\d (06:00 to 18:00|18:00 to 06:00) 2 40.0",
+        mill.read(f"/summaries?by=shift&{query}"),
+    )
+    [row] = csv.DictReader(
+        mill.get(f"/summaries.csv?{query}").content.decode("utf-8-sig").splitlines()
+    )
+    assert (row["supplier"].lower(), row["protein % 12% moisture"]) == ("'=acme", "13.5")
+    assert "2 lots" in mill.read("/lots?product=rye")

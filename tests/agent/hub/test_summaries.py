@@ -1,0 +1,77 @@
+from functools import partial
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nirmill_agent.hub.web.display import summaries
+from nirmill_drivers.errors import InputError
+from tests.support.hub import measurement
+from tests.support.pages import lot
+
+
+def load(protein, tonnes, supplier="Acme", **changes):
+    return lot(protein=protein, tags={"supplier": supplier, "tonnes": str(tonnes)}, **changes)
+
+
+def by_supplier(*lots):
+    return summaries.summarise(lots, summaries.supplier_of)
+
+
+@given(st.lists(st.tuples(st.floats(8, 18), st.integers(1, 40)), min_size=1, max_size=20))
+def test_means_agree_with_numpys_weighted_average(loads):
+    [summary] = by_supplier(*(load(*each) for each in loads))
+    [mean] = summary.total.means.values()
+    proteins, tonnes = zip(*loads, strict=True)
+    assert mean.value == pytest.approx(np.average(proteins, weights=tonnes))
+
+
+def test_only_what_can_be_averaged_is_averaged():
+    as_is = {"protein": measurement(50)}
+    real, simulated = by_supplier(
+        load(12, 10),
+        load(14, "30,0 t", " ACME"),
+        load(99, "unknown"),
+        load(99, 5, status="outlier", decision="outlier", grade=None),
+        load(99, 5, scans=[]),
+        load(99, 5, closed_by=None),
+        load(99, 5, simulated=True),
+        load(99, 5, values=as_is),
+    )
+    [acme] = real.groups
+    assert (acme.lots, acme.tonnes, acme.without_tonnes) == (5, 50, 1)
+    assert {column.basis: mean.value for column, mean in acme.means.items()} == {
+        "12% moisture": 13.5,
+        "": 50,
+    }
+    assert (acme.decisions, acme.grades) == ({"pass": 4, "outlier": 1}, {"A": 4})
+    assert simulated.simulated
+
+
+@pytest.mark.parametrize(
+    ("text", "tonnes"),
+    [("27.5", 27.5), ("27,5 t", 27.5), ("27,500", 0), ("27500 kg", 0), ("nan", 0), ("-3", 0)],
+)
+def test_a_weight_that_is_unclear_is_no_weight(text, tonnes):
+    assert summaries.parse_tonnes(text) == tonnes
+
+
+@pytest.mark.parametrize(
+    ("opened", "shift"),
+    [
+        ("2027-01-02T04:59:59.000Z", "2027-01-01 22:00 to 06:00"),
+        ("2027-01-02T05:00:00.000Z", "2027-01-02 06:00 to 14:00"),
+        ("2027-03-28T04:00:00.000Z", "2027-03-28 06:00 to 14:00"),
+    ],
+)
+def test_a_lot_belongs_to_the_shift_of_its_first_scan_by_the_wall_clock(time_zone, opened, shift):
+    time_zone("Europe/Rome")
+    shift_of = partial(summaries.shift_of, starts=summaries.parse_shifts("22:00, 6:00 14:00"))
+    assert shift_of(lot(opened=opened)) == shift
+
+
+@pytest.mark.parametrize("text", ["", "6", "25:00", "morning"])
+def test_shifts_need_times(text):
+    with pytest.raises(InputError, match="06:00 14:00 22:00"):
+        summaries.parse_shifts(text)
