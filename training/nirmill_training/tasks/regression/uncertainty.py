@@ -1,0 +1,151 @@
+"""From held-out errors to the intervals for checked harvests and for new ones."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from nirmill_agent.model.card import OTHER_HARVESTS
+from nirmill_agent.model.harvest import SAMPLES_TO_CHECK, harvest_column, harvest_of
+from nirmill_drivers.arrays import Floats, Indices, Mask, Split
+from nirmill_training.data.dataset import Dataset
+from nirmill_training.data.targets import Target, mixing, reported
+from nirmill_training.model_file.harvest_stage import (
+    CHECKED_SLOT,
+    NEW_SLOT,
+    HarvestStage,
+    Recentring,
+    Slot,
+)
+from nirmill_training.validation.error_model import ErrorModel, value_coefficients
+from nirmill_training.validation.folds import n_groups
+from nirmill_training.validation.guards import NEW_HARVEST_ROOM, Guard
+from nirmill_training.validation.intervals import half_width, small_sample_factor
+from nirmill_training.validation.leverage import fit_leverages, held_out_leverages
+from nirmill_training.validation.metrics import group_means
+from nirmill_training.validation.nested import GROUPED
+
+
+class TrainingHarvests(NamedTuple):
+    """Each row's harvest, and the name of the validation scheme that holds whole ones out.
+
+    If no row says, all are of the training day. Beside rows that do say, the others have an empty
+    name: counting them as this year's would pass off old samples as a check.
+    """
+
+    names: list[str]
+    column: str
+
+    @classmethod
+    def of(cls, data: Dataset) -> TrainingHarvests:
+        known = data.harvests
+        names = known if any(known) else [harvest_of()] * len(data)
+        return cls(names, harvest_column(data.scans.columns) or "harvest")
+
+    def checked(self, has_value: Mask, repeats: Indices) -> list[str]:
+        names = np.array(self.names)
+        return [
+            name
+            for name in sorted(set(self.names) - {""})
+            if n_groups(repeats[has_value & (names == name)]) >= SAMPLES_TO_CHECK
+        ]
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """
+    Attributes
+    ----------
+    models, checked : each reported target's error model, and the harvests that it is checked on
+    checked_widths : (rows, reported targets), the half width that each held-out row would get
+    new_harvest_widths : the same as a scan of a new harvest
+    n_held_out : the harvests that were held out whole
+    """
+
+    models: list[ErrorModel]
+    checked: list[list[str]]
+    checked_widths: Floats
+    new_harvest_widths: Floats
+    n_held_out: int
+    n_fitted: int
+
+    def stage(self, ordinary: Floats) -> HarvestStage:
+        """Return a slot for each combination of targets that some harvest is checked on."""
+        n_features = len(self.models[0].value)
+        unmoved = np.zeros(n_features - self.n_fitted - 1)
+
+        def slot(is_checked: Sequence[bool]) -> Slot:
+            pairs = zip(self.models, is_checked, strict=True)
+            return Slot(
+                np.zeros((n_features, self.n_fitted)),
+                [model.checked() if known else model.new_harvest() for model, known in pairs],
+                Recentring(unmoved, unmoved),
+                np.ones(len(ordinary)) if any(is_checked) else NEW_HARVEST_ROOM,
+                ordinary,
+            )
+
+        places = {(False,) * len(self.models): NEW_SLOT, (True,) * len(self.models): CHECKED_SLOT}
+        slot_of = {OTHER_HARVESTS: NEW_SLOT}
+        for harvest in sorted(set().union(*self.checked)):
+            combination = tuple(harvest in harvests for harvests in self.checked)
+            slot_of[harvest] = places.setdefault(combination, len(places))
+        return HarvestStage(list(map(slot, places)), slot_of)
+
+
+def estimate_uncertainty(
+    data: Dataset,
+    targets: Sequence[Target],
+    guard: Guard,
+    harvests: TrainingHarvests,
+    schemes: Mapping[str, Sequence[Split]],
+    held_out: Mapping[str, Floats],
+) -> Uncertainty:
+    """``held_out`` has the fitted targets' predictions under each of the ``schemes``."""
+    lab, deviations = reported(targets, data.lab), guard.deviations(data.absorbance)
+    leverages = held_out_leverages(deviations, lab, data.repeats, schemes[GROUPED])
+    predicted = unseen = reported(targets, held_out[GROUPED])
+    unseen_leverages, n_held_out = leverages, 0
+    harvest_of_row = np.unique(harvests.names, return_inverse=True)[1]
+    if harvests.column in schemes:
+        unseen = reported(targets, held_out[harvests.column])
+        unseen_leverages = held_out_leverages(deviations, lab, data.repeats, schemes[harvests.column])
+        n_held_out = n_groups(harvest_of_row[np.isfinite(unseen).any(axis=1)])
+
+    derive = mixing(targets)
+    models, checked_widths, new_widths = [], [], []
+    for column, leverage in enumerate(fit_leverages(deviations, lab, data.repeats)):
+        values = lab[:, column]
+        mean, spread = float(np.nanmean(values)), float(np.nanstd(values, ddof=1))
+        errors = (predicted[:, column] - values) / np.sqrt(1 + leverages[:, column])
+        known = np.isfinite(errors)
+        noise = float(np.sqrt(group_means(errors[known] ** 2, data.groups[known]).mean())) + 1e-100
+        allowance = small_sample_factor(n_groups(data.repeats[known]))
+        model = ErrorModel(
+            leverage.padded(len(derive) + 1),
+            value_coefficients(deviations.shape[1], derive[:, column], mean, spread),
+            noise * allowance,
+            reach=half_width(errors / noise, data.groups),
+        )
+        scores = (unseen[:, column] - mean) / spread
+        if n_held_out:
+            # The allowance is for errors that no held-out row shows, so it takes no part here.
+            plain = replace(model, noise=noise)
+            scale = plain.scale_from(
+                unseen[:, column] - values,
+                new_harvest_variances(unseen_leverages[:, column], scores),
+                harvest_of_row,
+                data.repeats,
+            )
+            model = replace(model, harvest_scale=scale)
+        models.append(model)
+        width = model.reach * model.noise
+        checked_widths.append(width * np.sqrt(1 + leverages[:, column]))
+        variances = new_harvest_variances(unseen_leverages[:, column], scores)
+        new_widths.append(width * np.sqrt(model.harvest_scale * variances))
+    checked = [harvests.checked(np.isfinite(values), data.repeats) for values in lab.T]
+    return Uncertainty(
+        models, checked, np.transpose(checked_widths), np.transpose(new_widths), n_held_out, len(derive)
+    )
