@@ -93,24 +93,19 @@ def test_validate_counts_samples_and_leaves_out_those_it_learnt_from(command, mo
     assert "give new samples" in command.refused("validate", model, table(TRAIN))
 
 
-def test_adjust_corrects_only_what_the_data_support(command, model, table, tmp_path):
+def test_adjust_removes_a_bias_and_refuses_nonsense(command, model, table, tmp_path):
     adjusted, drifted = tmp_path / "n.onnx", with_columns(NEW, protein=PROTEIN + 0.6)
-    assert "support no correction" in command.refused("adjust", model, table(NEW), "-o", adjusted)
-    assert "needs 10" in command.refused(
-        "adjust", model, table(drifted.take(range(6))), "-o", adjusted
-    )
-    typo = with_columns(NEW, protein=[PROTEIN[0] * 10, *PROTEIN[1:]])
-    assert "N000" in command.refused("adjust", model, table(typo), "-o", adjusted)
     unrelated = with_columns(NEW, protein=PROTEIN[::-1] + 2)
     assert "even corrected" in command.refused("adjust", model, table(unrelated), "-o", adjusted)
     assert not adjusted.exists()
 
-    command("adjust", model, table(drifted), "-o", adjusted)
+    protein, moisture = rows(command("adjust", model, table(drifted), "-o", adjusted))
     before, after = values(model, NEW), values(adjusted, NEW)
     assert np.mean(after[:, 0] - PROTEIN - 0.6) == pytest.approx(0, abs=0.03)
-    np.testing.assert_allclose(after[:, 1], before[:, 1])
+    assert float(protein["intercept"]) == pytest.approx(np.mean(after - before, axis=0)[0])
+    assert rms(after[:, 1] - before[:, 1]) < 0.5 * float(moisture["rmse_before"])
     (entry,) = Model.load(adjusted).card["provenance"]
-    assert (entry["from_model"], list(entry["corrections"])) == (Model.load(model).id, ["protein"])
+    assert (entry["from_model"], entry["samples"]) == (Model.load(model).id, 30)
 
     later = mixtures(30, seed=4, prefix="L")
     later = table(with_columns(later, protein=lab(later, "protein") + 0.6))
@@ -203,20 +198,16 @@ def test_a_slope_or_a_foreign_instrument_is_not_kept(command, model, table):
     check = Check.of(
         nir, 1.1 * nir - 1.2 + 0.05 * (-1) ** np.arange(40), {"rmsecv": 0.2, "samples": 99}
     )
-    assert (check.advice[0], "--slope" in check.advice[1]) == ("adjust", True)
+    assert (check.advice[0], "with slope=True" in check.advice[1]) == ("adjust", True)
     elsewhere = table(with_columns(NEW, instrument=["new"] * 30))
     assert rows(command("validate", model, elsewhere))[0]["advice"] == "adjust"
 
 
-def test_adjust_takes_one_instrument_and_no_faulty_scans(command, model, table, tmp_path):
+def test_adjust_takes_one_instrument(command, model, table, tmp_path):
     output = ("-o", tmp_path / "n.onnx")
     two = table(with_columns(NEW, instrument=["b"] * 29 + ["c"]))
     assert "choose one with --instrument" in command.refused("adjust", model, two, *output)
     assert "needs 10" in command.refused("adjust", model, two, "--instrument", "c", *output)
-    stepped = NEW.values + 0.004 * (np.arange(30) < 10)[:, None] * (AXIS_NM > 1480)
-    assert "Left out 1" in command.refused(
-        "adjust", model, table(replace(NEW, values=stepped)), *output
-    )
     other_unit = table(with_columns(NEW, protein=PROTEIN * 10))
     assert "between % and g/kg" in command.refused("adjust", model, other_unit, "--slope", *output)
     (tmp_path / "any.onnx").write_bytes(quick_model(mixtures(40)))

@@ -12,6 +12,10 @@ from nirmill_drivers.errors import InputError
 #: The newest format that this release reads.
 FORMAT_VERSION = 2
 METADATA_KEY = "nirmill"
+#: The optional input of a regression graph that picks a harvest's slot.
+HARVEST_INPUT = "harvest"
+#: Stands for every harvest that has no slot of its own.
+OTHER_HARVESTS = ""
 
 
 class ModelError(InputError):
@@ -29,6 +33,17 @@ class TargetCard(TypedDict):
     validation: dict[str, Any]
     #: The harvests with enough lab values of this target; absent from format 1.
     harvests: NotRequired[list[str]]
+    #: The standard deviation between scans of one sample, where training had repeats.
+    repeatability: NotRequired[float]
+    #: ``noise``, ``reach``, ``harvest_scale`` and ``lab_mean``, from which intervals are revised.
+    error_model: NotRequired[dict[str, float]]
+
+
+class HarvestSlots(TypedDict):
+    #: The value of the graph's `HARVEST_INPUT` for each harvest, and for `OTHER_HARVESTS`.
+    slot_of: dict[str, int]
+    #: For each slot, the guard distances that nine scans in ten stay within.
+    ordinary: list[list[float]]
 
 
 class IdentityCard(TypedDict):
@@ -62,6 +77,8 @@ class Training(TypedDict):
 class SelfTest(TypedDict):
     absorbance: list[list[float]]
     outputs: dict[str, list[Any]]
+    #: The outputs for one harvest of each further slot.
+    by_harvest: NotRequired[dict[str, dict[str, list[Any]]]]
 
 
 class _Versioned(TypedDict):
@@ -85,9 +102,14 @@ class Card(_Versioned):
     harvests: NotRequired[list[str]]
     #: The day on which it last learnt from lab values, as YYYY-MM-DD; absent from format 1.
     checked: NotRequired[str]
+    harvest_slots: NotRequired[HarvestSlots]
+    #: What ``adjust`` remembers of its lab samples, so that it can be repeated.
+    lab_checks: NotRequired[dict[str, Any]]
     #: The limit of each guard distance.
     guards: dict[str, float]
     training: Training
+    #: Recognises the samples of adjustments and transfers, which cannot judge the model either.
+    revised_on: NotRequired[Training]
     #: Adjustments and transfers since training, oldest first; ``kind`` says which.
     provenance: list[dict[str, Any]]
     self_test: SelfTest
@@ -115,3 +137,12 @@ def text_hash(text: str) -> str:
 def spectrum_hash(absorbance: Floats) -> str:
     """Identify one scan on the model's axis, ignoring digits beyond 1e-5 AU."""
     return hashlib.sha256((np.round(absorbance, 5) + 0.0).astype("<f8").tobytes()).hexdigest()[:12]
+
+
+def slot_of(slots: HarvestSlots, harvest: str) -> int:
+    return slots["slot_of"].get(harvest, slots["slot_of"][OTHER_HARVESTS])
+
+
+def checked_on_all(targets: dict[str, TargetCard]) -> list[str]:
+    """Return the harvests on which every target has been checked."""
+    return sorted(set.intersection(*(set(target["harvests"]) for target in targets.values())))

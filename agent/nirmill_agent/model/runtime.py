@@ -11,7 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nirmill_agent.model.card import METADATA_KEY, Card, ModelError, parse_card
+from nirmill_agent.model.card import (
+    HARVEST_INPUT,
+    METADATA_KEY,
+    OTHER_HARVESTS,
+    Card,
+    ModelError,
+    parse_card,
+    slot_of,
+)
 from nirmill_agent.model.harvest import harvest_of
 from nirmill_agent.model.kinds import KINDS, Kind
 from nirmill_agent.model.prediction import Prediction
@@ -41,7 +49,7 @@ class Model:
         self.name = name
         self.id = model_id(content)
         try:
-            self._session = _open_session(content)
+            self._session = open_session(content)
             metadata = self._session.get_modelmeta().custom_metadata_map
             self.card = parse_card(metadata.get(METADATA_KEY))
             self.kind = _kind_of(self.card)
@@ -75,13 +83,35 @@ class Model:
             "adjust the model for this one, or transfer it"
         )
 
-    def run(self, absorbance: Floats, names: Sequence[str]) -> list[NDArray[Any]]:
-        """Return the graph's named outputs for (scans, channels) on the model's own axis."""
+    def run(
+        self, absorbance: Floats, names: Sequence[str], harvests: Sequence[str] | None = None
+    ) -> list[NDArray[Any]]:
+        """Return the graph's named outputs for (scans, channels) on the model's own axis.
+
+        Without ``harvests``, every scan counts as one of a harvest that has not been checked.
+        """
+        known = self.card.get("harvest_slots")
+        if harvests is None or known is None:
+            return self._run_batches(absorbance, names, {})
+        rows_of: dict[int, list[int]] = {}
+        for row, harvest in enumerate(harvests):
+            rows_of.setdefault(slot_of(known, harvest), []).append(row)
+        parts = [
+            self._run_batches(absorbance[rows], names, {HARVEST_INPUT: np.array(slot, np.int64)})
+            for slot, rows in rows_of.items()
+        ]
+        if len(parts) <= 1:
+            return parts[0] if parts else self._run_batches(absorbance, names, {})
+        order = np.argsort(np.concatenate(list(rows_of.values())))
+        return [np.concatenate(outputs)[order] for outputs in zip(*parts, strict=True)]
+
+    def _run_batches(
+        self, absorbance: Floats, names: Sequence[str], inputs: dict[str, NDArray[Any]]
+    ) -> list[NDArray[Any]]:
         if len(absorbance) <= _BATCH_SCANS:
-            outputs: list[NDArray[Any]] = self._session.run(names, {"absorbance": absorbance})
-            return outputs
+            return list(self._session.run(names, {"absorbance": absorbance, **inputs}))
         batches = [
-            self.run(absorbance[start : start + _BATCH_SCANS], names)
+            self._run_batches(absorbance[start : start + _BATCH_SCANS], names, inputs)
             for start in range(0, len(absorbance), _BATCH_SCANS)
         ]
         return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
@@ -109,10 +139,13 @@ class Model:
         try:
             test = self.card["self_test"]
             scans = np.array(test["absorbance"], dtype=np.float64)
-            outputs = self.run(scans, list(test["outputs"]))
+            cases = {OTHER_HARVESTS: test["outputs"], **test.get("by_harvest", {})}
             agrees = scans.shape[1] == len(self.card["wavelengths_nm"]) and all(
-                outputs_agree(output, np.array(expected, dtype=np.float64))
-                for output, expected in zip(outputs, test["outputs"].values(), strict=True)
+                outputs_agree(output, np.array(stored[name], dtype=np.float64))
+                for harvest, stored in cases.items()
+                for name, output in zip(
+                    stored, self.run(scans, list(stored), [harvest] * len(scans)), strict=True
+                )
             )
         except Exception:  # onnxruntime's errors have no common base class
             agrees = False
@@ -149,7 +182,7 @@ def _kind_of(card: Card) -> Kind:
     return kind
 
 
-def _open_session(content: bytes) -> Any:
+def open_session(content: bytes) -> Any:
     # onnxruntime reports to Microsoft unless this is set before it is imported.
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime

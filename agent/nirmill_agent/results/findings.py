@@ -65,6 +65,8 @@ def _measurement(model: Model, target: str, value: Value) -> Measurement:
     )
     if card["moisture_basis"] is not None:
         measurement["moisture_basis"] = card["moisture_basis"]
+    if "repeatability" in card:
+        measurement["repeatability"] = card["repeatability"]
     if value.new_harvest:
         measurement["new_harvest"] = True
     return measurement

@@ -14,8 +14,8 @@ from nirmill_drivers.formats import Hints, join
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.dataset import Dataset, product_scans
 from nirmill_training.data.lab.source import LabSource
-from nirmill_training.data.targets import labelled
-from nirmill_training.maintenance.evidence import one_instrument, targets_of
+from nirmill_training.data.targets import labelled, targets_of
+from nirmill_training.maintenance.evidence import one_instrument
 from nirmill_training.maintenance.transfer import Transfer, pair_up, sound_scans, transfer_axis
 from nirmill_training.model_file.revision import StoredModel
 

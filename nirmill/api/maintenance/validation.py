@@ -20,8 +20,8 @@ from nirmill_drivers.plugins import load
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.basis_check import unsettled_biases
 from nirmill_training.data.lab.source import LabSource
-from nirmill_training.data.targets import labelled
-from nirmill_training.maintenance.evidence import independent, targets_of
+from nirmill_training.data.targets import labelled, targets_of
+from nirmill_training.maintenance.evidence import independent
 from nirmill_training.maintenance.review import FIGURES, comparisons, review
 from nirmill_training.wording import listing
 

@@ -22,7 +22,8 @@ def inspect(
         return
     axis = card.pop("wavelengths_nm")
     training = card.pop("training")
-    del card["self_test"]
+    for for_programs in ("self_test", "harvest_slots", "lab_checks", "revised_on"):
+        card.pop(for_programs, None)
     card["axis"] = f"{axis[0]:.6g}-{axis[-1]:.6g} nm, {len(axis)} channels"
     card["training"] = f"{training['samples']} samples, {training['scans']} scans"
     print("\n".join(_lines(card)))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nirmill_agent.model import Card
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
@@ -142,6 +143,13 @@ def _account_for_others(others: Sequence[str], basis: float, some_have_it: bool)
         raise InputError(f"no target is plainly a mass fraction, so none has a basis; {remedy}")
     if doubtful:
         note(f"Not converted to {basis:g}% moisture: {listing(doubtful)}; {remedy}.")
+
+
+def targets_of(card: Card) -> list[Target]:
+    return [
+        Target(name, it["unit"], it["moisture_basis"], it["settings"].get("difference"))
+        for name, it in card["targets"].items()
+    ]
 
 
 def fitted_names(targets: Sequence[Target]) -> list[str]:

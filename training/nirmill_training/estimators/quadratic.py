@@ -48,9 +48,16 @@ class Quadratic:
         diagonal[-1] += constant
         return Quadratic(diagonal, self.columns, self.weights)
 
+    def padded(self, n_features: int) -> Quadratic:
+        """Append features on which it does not depend."""
+        columns = np.pad(self.columns, ((0, n_features), (0, 0)))
+        return Quadratic(np.pad(self.diagonal, (0, n_features)), columns, self.weights)
+
     def variances(self, features: Floats) -> Floats:
         """Return one for each row of (scans, features)."""
-        return np.asarray(features**2 @ self.diagonal + (features @ self.columns) ** 2 @ self.weights)
+        return np.asarray(
+            features**2 @ self.diagonal + (features @ self.columns) ** 2 @ self.weights
+        )
 
     def times(self, features: Floats) -> Floats:
         """Multiply (scans, features) by the matrix."""

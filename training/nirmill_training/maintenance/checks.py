@@ -14,6 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from nirmill_agent.model import TargetCard
 from nirmill_drivers.arrays import Floats
+from nirmill_drivers.audience import option
 from nirmill_training.validation.metrics import rms
 from nirmill_training.wording import figure
 
@@ -101,25 +102,23 @@ class Check:
                 f"SEP is {figure(self.sep)}, above the {figure(self.sep_limit)} that chance allows"
             )
             if self.has_slope and self.sep_after_slope <= self.sep_limit:
-                why += (
-                    f", from a slope of {figure(self.slope)} (adjust --slope can bridge the wait)"
-                )
+                why += f", from a slope of {figure(self.slope)} (an adjustment can bridge the wait)"
             return "recalibrate", f"{why}; train again with these samples added"
         if self.has_slope and self.sep_after_slope < _WORTH_A_SLOPE * self.sep:
             return "adjust", (
                 f"the slope is {figure(self.slope)}, further from 1 than chance allows; "
-                "run nirmill adjust --slope, and plan to recalibrate"
+                f"adjust the model with {option('slope', True)}, and plan to recalibrate"
             )
         if self.has_bias:
             side = "high" if self.bias > 0 else "low"
             return "adjust", (
                 f"NIR reads {figure(abs(self.bias))} {side}, more than chance allows; "
-                "rule out lab and instrument faults, then run nirmill adjust"
+                "rule out lab and instrument faults, then adjust the model"
             )
         if self.flagged > 0.5:
             return "recalibrate", (
                 "the values agree, but the guards flag most scans; train again with these "
-                "samples added, or run nirmill transfer if the instrument is new"
+                "samples added, or transfer the model if the instrument is new"
             )
         return "keep", "bias and SEP are within what chance allows"
 

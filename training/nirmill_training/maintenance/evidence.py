@@ -7,13 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nirmill_agent.model import Card, Flag, Model
+from nirmill_agent.model import Flag, Model
+from nirmill_agent.model.card import spectrum_hash
+from nirmill_agent.model.harvest import harvest_of
 from nirmill_drivers.arrays import Floats, Indices, Mask
-from nirmill_drivers.audience import note
+from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.dataset import Dataset
-from nirmill_training.data.targets import Target, reported
+from nirmill_training.data.targets import reported, targets_of
 from nirmill_training.data.training_record import seen_in_training
 from nirmill_training.validation.folds import link, n_groups
 from nirmill_training.validation.metrics import group_means
@@ -21,6 +23,7 @@ from nirmill_training.wording import listing
 
 # Robust standard deviations.
 _GROSS = 6.0
+_SPIKE_SHARE = 0.25
 
 
 def one_instrument(model: Model, scans: Spectra, instrument: str | None) -> Spectra:
@@ -34,9 +37,13 @@ def one_instrument(model: Model, scans: Spectra, instrument: str | None) -> Spec
     if instrument not in present:
         raise InputError(
             f"{scans.origin}: a correction is for one instrument, and those here are: "
-            f"{listing(present) or 'not named'}; choose one with --instrument"
+            f"{listing(present) or 'not named'}; choose one with {option('instrument')}"
         )
     return scans.take(names == instrument)
+
+
+def harvests_in(data: Dataset) -> list[str]:
+    return [harvest_of(known) for known in data.harvests]
 
 
 def gross(errors: Floats, expected: float) -> Mask:
@@ -47,20 +54,25 @@ def gross(errors: Floats, expected: float) -> Mask:
     return np.asarray(off > _GROSS * max(1.48 * float(np.nanmedian(off)), expected))
 
 
-def targets_of(card: Card) -> list[Target]:
-    return [
-        Target(name, it["unit"], it["moisture_basis"], it["settings"].get("difference"))
-        for name, it in card["targets"].items()
-    ]
+def is_spike(distances: Floats) -> Mask:
+    """Mark the scans in which one channel carries much of the residual."""
+    _, _, residual, peak, _ = distances.T
+    return np.asarray(peak > _SPIKE_SHARE * residual)
 
 
-def independent(data: Dataset, *models: Model) -> Dataset:
-    """Leave out, and say so, the scans that cannot judge these models."""
+def independent(data: Dataset, *models: Model, replacing: bool = False) -> Dataset:
+    """Leave out, and say so, the scans that cannot judge these models.
+
+    With ``replacing``, the lab samples of earlier adjustments stay, to take their own places.
+    """
     unusable, seen = np.zeros((2, len(data)), dtype=bool)
     for model in models:
         own = data.on_axis(model.wavelengths_nm)
         unusable |= model.run(own.absorbance, ["flags"])[0][:, 0] & Flag.UNUSABLE > 0
         seen |= seen_in_training(model.card["training"], own)
+        if "revised_on" in model.card:
+            is_replaced = _among_lab_checks(model, own) & replacing
+            seen |= seen_in_training(model.card["revised_on"], own) & ~is_replaced
     if unusable.any():
         note(f"Left out {unusable.sum()} invalid scans.")
     if seen.any():
@@ -71,6 +83,12 @@ def independent(data: Dataset, *models: Model) -> Dataset:
             "trained on; give new samples"
         )
     return data.take(~(unusable | seen))
+
+
+def _among_lab_checks(model: Model, data: Dataset) -> Mask:
+    kept = {spectrum for spectrum, *_ in model.card.get("lab_checks", {}).get("scans", ())}
+    found = np.array([spectrum_hash(scan) in kept for scan in data.absorbance])
+    return np.isin(data.repeats, data.repeats[found])
 
 
 @dataclass(frozen=True)
@@ -85,6 +103,7 @@ class Evidence:
 
     samples: list[str]
     instruments: list[str]
+    harvests: list[str]
     nir: Floats
     lab: Floats
     flagged: Floats
@@ -98,10 +117,12 @@ class Evidence:
         units = link(zip(data.repeats.tolist(), values, instruments, strict=True))
         first = np.unique(units, return_index=True)[1]
         order = _in_time_order(first, columns.get("time"))
-        nir, flags = model.run(data.scans.absorbance(model.wavelengths_nm), ("value", "flags"))
+        absorbance, harvests = data.scans.absorbance(model.wavelengths_nm), harvests_in(data)
+        nir, flags = model.run(absorbance, ("value", "flags"), harvests)
         return cls(
             samples=[data.samples[row] for row in first[order]],
             instruments=[instruments[row] for row in first[order]],
+            harvests=[harvests[row] for row in first[order]],
             nir=group_means(nir, units)[order],
             lab=reported(targets_of(model.card), data.lab)[first[order]],
             flagged=group_means(flags.any(axis=1).astype(float), units)[order],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -10,6 +11,7 @@ import numpy as np
 
 from nirmill_agent.csv_table import Cell
 from nirmill_agent.model import Model
+from nirmill_agent.model.harvest import SAMPLES_TO_CHECK
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.errors import InputError
 from nirmill_training.data.dataset import Dataset
@@ -33,7 +35,10 @@ _MIN_SAMPLES = 3
 
 @dataclass(frozen=True)
 class Finding:
-    """``instrument`` is empty for all samples together."""
+    """``instrument`` is empty for all samples together.
+
+    ``new_harvests`` are those that the model is not checked on, and that these samples could check.
+    """
 
     model: Model
     target: str
@@ -44,6 +49,7 @@ class Finding:
     check: Check
     is_foreign: bool
     unit_doubt: str | None
+    new_harvests: list[str]
 
     @property
     def title(self) -> str:
@@ -65,6 +71,11 @@ class Finding:
             why = f"first check scan and lab value of {samples}, far off the rest; else {why}"
         if advice == "keep" and self.is_foreign:
             return "adjust", f"{why}, but the model gives no pass on this instrument until adjusted"
+        if self.new_harvests and advice != "adjust":
+            due = f"adjust the model, so that it learns harvest {listing(self.new_harvests)}"
+            if advice == "recalibrate" and self.check.sep_p < ALPHA:
+                return advice, f"{why}; until then, {due}"
+            return "adjust", f"bias and SEP are within what chance allows, but {due}"
         return advice, why
 
     @property
@@ -102,8 +113,16 @@ def review(model: Model, data: Dataset, unsettled: Mapping[str, str]) -> list[Fi
                 samples = [evidence.samples[row] for row in rows]
                 is_foreign = any(map(model.foreign_instrument, instruments[rows].tolist()))
                 doubt = unsettled.get(target)
+                counts = Counter(evidence.harvests[row] for row in rows)
+                new = [
+                    harvest
+                    for harvest, n in sorted(counts.items())
+                    if n >= SAMPLES_TO_CHECK and harvest not in card.get("harvests", counts)
+                ]
                 findings.append(
-                    Finding(model, target, instrument, samples, nir, lab, check, is_foreign, doubt)
+                    Finding(
+                        model, target, instrument, samples, nir, lab, check, is_foreign, doubt, new
+                    )
                 )
     if not findings:
         raise InputError(

@@ -1,4 +1,8 @@
-"""Picks the samples most worth the price of a lab analysis."""
+"""Picks the samples most worth the price of a lab analysis.
+
+A model that knows its own errors gets those that cut them most. Any other gets novel samples that
+are unlike each other.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +15,8 @@ from nirmill_drivers.arrays import Floats
 from nirmill_training.data.dataset import Dataset
 from nirmill_training.estimators.decomposition import principal_axes
 from nirmill_training.estimators.sampling import farthest_first
+from nirmill_training.maintenance.error_reduction import most_informative
+from nirmill_training.maintenance.evidence import harvests_in, is_spike
 from nirmill_training.validation.metrics import group_means
 from nirmill_training.validation.shapes import shapes
 
@@ -25,34 +31,33 @@ class Pick(NamedTuple):
     residual: float
 
 
-def pick_samples(model: Model, data: Dataset, n_novel: int, n_random: int, seed: int) -> list[Pick]:
-    """Return novel samples that are unlike each other, then a random draw for monitoring."""
-    scores, distances = (
-        group_means(output, data.repeats)
-        for output in model.run(data.absorbance, ("scores", "distances"))
-    )
-    measured = dict(zip(model.card["guards"], distances.T, strict=True))
+def pick_samples(
+    model: Model, data: Dataset, n_chosen: int, n_random: int, seed: int
+) -> list[Pick]:
+    """Return the samples that would teach the model most, then a random draw for monitoring."""
+    outputs = model.run(data.absorbance, ("scores", "distances"), harvests_in(data))
+    scores, distances = (group_means(output, data.repeats) for output in outputs)
     first_rows = np.unique(data.repeats, return_index=True)[1]
-    # Drawn first and from all: a draw from what novelty left over would look too ordinary.
+    # Drawn first and from all: a draw from what the picks left over would look too ordinary.
     shuffled = np.random.default_rng(seed).permutation(len(scores))
     drawn, rest = np.sort(shuffled[:n_random]), np.sort(shuffled[n_random:])
-    # A channel that alone carries the residual is a spike: scan again, do not analyse.
-    is_spike = (measured["peak"] > model.card["guards"]["peak"]) & (
-        measured["peak"] > 0.25 * measured["residual"]
-    )
-    rest = rest[~is_spike[rest]]
-    spectra = group_means(shapes(data.absorbance), data.repeats)
-    unexplained = np.zeros((len(scores), _NOVEL_COMPONENTS))
-    if len(rest):
-        found = _unexplained(spectra[rest], scores[rest], measured["residual"][rest])
-        unexplained[rest, : found.shape[1]] = found
-    points = np.hstack([scores / np.sqrt(scores.shape[1]), unexplained])
-    gaps = measured["nh"] + np.vecdot(unexplained, unexplained)
-    novel = rest[farthest_first(points[rest], gaps[rest], n_novel)]
+    measured = dict(zip(model.card["guards"], distances.T, strict=True))
+    # A sample with a spike needs another scan, not an analysis.
+    rest = rest[~((measured["peak"] > model.card["guards"]["peak"]) & is_spike(distances))[rest]]
+    if not len(rest):
+        chosen = rest
+    elif "harvest_slots" in model.card:
+        chosen = most_informative(model, data, rest, drawn, n_chosen)
+    else:
+        spectra = group_means(shapes(data.absorbance), data.repeats)[rest]
+        unexplained = _unexplained(spectra, scores[rest], measured["residual"][rest])
+        points = np.hstack([scores[rest] / np.sqrt(scores.shape[1]), unexplained])
+        gaps = measured["nh"][rest] + np.vecdot(unexplained, unexplained)
+        chosen = rest[farthest_first(points, gaps, n_chosen)]
     return [
         Pick(data.samples[first_rows[index]], purpose, *distances[index, :3].tolist())
-        for purpose, chosen in (("calibration", novel), ("monitoring", drawn))
-        for index in chosen
+        for purpose, picks in (("calibration", chosen), ("monitoring", drawn))
+        for index in picks
     ]
 
 

@@ -6,25 +6,33 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nirmill_agent.model import Card
 from nirmill_drivers.arrays import Floats, Indices
-from nirmill_drivers.audience import note
+from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError, RangeError
 from nirmill_drivers.spectra import AXIS_TOLERANCE_NM, Spectra, require_cover, resample
 from nirmill_training.data.dataset import Dataset
 from nirmill_training.data.screening import screen_scans
-from nirmill_training.data.targets import fitted_names, reported
-from nirmill_training.maintenance.correction import corrected_stage, require_useful, revised_card
-from nirmill_training.maintenance.evidence import gross, targets_of
+from nirmill_training.data.targets import fitted_names, reported, targets_of
+from nirmill_training.maintenance.correction import (
+    corrected_stage,
+    record_errors,
+    require_useful,
+    revised_card,
+)
+from nirmill_training.maintenance.evidence import gross, harvests_in
 from nirmill_training.maintenance.standardisation import (
     STANDARDISATIONS,
     Population,
     Standardisation,
     fit_map,
 )
+from nirmill_training.model_file.harvest_stage import CHECK_CONSTANTS, CHECKED_SLOT, HarvestStage
+from nirmill_training.model_file.output_stage import OutputStage, RegressionStage
 from nirmill_training.model_file.revision import InputMap, StoredModel
 from nirmill_training.validation.folds import grouped_folds, n_groups
-from nirmill_training.validation.guards import limits_from
-from nirmill_training.validation.intervals import half_width, spread_widths
+from nirmill_training.validation.guards import DISTANCES, limits_from, ordinary_from
+from nirmill_training.validation.intervals import half_width
 from nirmill_training.validation.metrics import group_means
 from nirmill_training.wording import listing
 
@@ -35,6 +43,9 @@ _GOOD_ENOUGH = 1.05
 # Limits found from so few samples are rough, so they get some room.
 _LIMIT_ROOM = 1.3
 _MOST_CHANGED_VERDICTS = 0.15
+_REMEDY = "check that the ids pair the same samples, or train anew"
+# The share of a typical scan's added variance that grows with each distance.
+_GROWTH = np.array([{"gh": 0.2, "residual": 0.2}.get(name, 0.0) for name in DISTANCES])
 
 
 @dataclass(frozen=True)
@@ -55,14 +66,16 @@ def transfer_axis(stored: StoredModel, scans: Spectra) -> Floats:
     if any(entry["kind"] == "transfer" for entry in stored.card["provenance"]):
         raise InputError(
             f"{stored.model.name} was itself transferred, and errors would add up; "
-            "start from the model that nirmill train wrote"
+            "start from the model as it was before"
         )
     have, need = scans.wavelengths_nm, stored.model.wavelengths_nm
     try:
         require_cover(have, need)
     except RangeError:
         low, high = np.ceil(max(have[0], need[0])), np.floor(min(have[-1], need[-1]))
-        remedy = f"--range {low:.0f}-{high:.0f}" if low < high else "a --range that both share"
+        remedy = (
+            option("range", f"{low:.0f}-{high:.0f}") if low < high else "a range that both share"
+        )
         raise RangeError(
             f"{scans.origin}: the new instrument covers {have[0]:.6g}-{have[-1]:.6g} nm, and the "
             f"model needs {need[0]:.6g}-{need[-1]:.6g} nm; retrain with {remedy}, then transfer"
@@ -102,7 +115,7 @@ class Transfer:
         self._stored, self._new, self._old = stored, new, old
         self._is_regression = stored.card["kind"] == "regression"
         if old is not None:
-            self._wanted = self._run(old)[0]
+            self._wanted = self._run(old, np.arange(len(new)))[0]
         else:
             self._wanted = reported(targets_of(stored.card), new.lab)
         least = min(n_groups(new.groups[np.isfinite(column)]) for column in self._wanted.T)
@@ -124,7 +137,7 @@ class Transfer:
         self.chosen = self.tried[int(np.argmax(loss <= _GOOD_ENOUGH * loss.min()))]
 
     def _try_without_mishaps(self, kind: Standardisation) -> Tried:
-        """A swapped id or a typo among so few samples would bend everything: drop it for good."""
+        """Leave out a swapped id or a typo, which among so few samples would bend every method."""
         plain, new = self._try(kind), self._new
         is_bad = np.zeros(len(new), dtype=bool)
         for errors, card in zip(
@@ -141,14 +154,15 @@ class Transfer:
         self._old = None if self._old is None else self._old[~is_bad]
         return self._try(kind)
 
-    def _run(self, absorbance: Floats) -> tuple[Floats, Floats]:
-        return self._stored.stage_inputs(absorbance)[:2]
+    def _run(self, absorbance: Floats, rows: Indices) -> tuple[Floats, Floats]:
+        harvests = harvests_in(self._new)
+        return self._stored.stage_inputs(absorbance, [harvests[row] for row in rows])
 
     def _fit(self, kind: Standardisation, rows: Indices) -> tuple[InputMap, Floats]:
         """Return the map, and the bias that is left after it."""
         scans, old = self._new.absorbance[rows], None if self._old is None else self._old[rows]
         input_map = fit_map(kind, self._resampling, scans, old, self._usual)
-        bias = np.nanmean(self._run(input_map.apply(scans))[0] - self._wanted[rows], axis=0)
+        bias = np.nanmean(self._run(input_map.apply(scans), rows)[0] - self._wanted[rows], axis=0)
         return input_map, bias * self._is_regression
 
     def _try(self, kind: Standardisation) -> Tried:
@@ -157,7 +171,9 @@ class Transfer:
         n_folds = 20 if len(errors) <= _FEW_SCANS else 4
         for train, test in grouped_folds(self._new.groups, n_folds, seed=0):
             input_map, bias = self._fit(kind, train)
-            predicted, distances[test] = self._run(input_map.apply(self._new.absorbance[test]))
+            predicted, distances[test] = self._run(
+                input_map.apply(self._new.absorbance[test]), test
+            )
             errors[test] = predicted - bias - self._wanted[test]
         return Tried(kind, errors, distances)
 
@@ -170,30 +186,53 @@ class Transfer:
             "against": "lab values" if self._old is None else "the old instrument",
             "from_instrument": stored.card["instrument"],
         }
-        stage, remedy = stored.stage, "check that the ids pair the same samples, or train anew"
-        if self._is_regression:
-            rmse, widths = self._errors_to_expect()
-            require_useful(stored.card, rmse, remedy)
-            n_fitted = len(fitted_names(targets_of(stored.card)))
-            floor, slopes = spread_widths(widths, chosen.distances)
-            stage = corrected_stage(stored, np.ones(n_fitted), -bias[:n_fitted])
-            stage = replace(stage, width_floor=floor, width_slopes=slopes)
-            card = revised_card(stored, new, entry, rmse, widths)
+        card, stage = revised_card(stored, new, entry), stored.stage
+        if isinstance(stage, OutputStage):
+            stage = self._verdict_stage(stage, card)
         else:
-            moved = self._wanted + chosen.errors
-            changed = np.mean(stage.verdicts(moved) != stage.verdicts(self._wanted))
-            stage = stage.transferred(moved)
-            if changed > _MOST_CHANGED_VERDICTS:
-                raise InputError(
-                    f"{changed:.0%} of the verdicts would change on the new instrument, "
-                    f"so nothing was written; {remedy}"
-                )
-            card = revised_card(stored, new, entry | {"verdicts_changed": float(changed)})
+            stage = self._regression_stage(bias, input_map, card)
         limits = np.maximum(stage.limits, limits_from(_LIMIT_ROOM * chosen.distances))
         card["wavelengths_nm"] = new.wavelengths_nm.tolist()
         card["instrument"] = new.instruments
         card["source"] = {"axis": new.scans.unit, "quantity": new.scans.quantity}
-        return stored.revised(card, replace(stage, limits=limits), new.absorbance, input_map)
+        if slots := card.get("harvest_slots"):
+            usual = _LIMIT_ROOM * ordinary_from(chosen.distances)
+            slots["ordinary"] = np.maximum(slots["ordinary"], usual).tolist()
+        # The corrections stay, but their samples are the old instrument's and must not be pooled.
+        card.pop("lab_checks", None)
+        constants = {**replace(stage, limits=limits).constants(), **dict.fromkeys(CHECK_CONSTANTS)}
+        return stored.revised(card, constants, new.absorbance, input_map)
+
+    def _verdict_stage(self, stage: OutputStage, card: Card) -> OutputStage:
+        moved = self._wanted + self.chosen.errors
+        changed = float(np.mean(stage.verdicts(moved) != stage.verdicts(self._wanted)))
+        if changed > _MOST_CHANGED_VERDICTS:
+            raise InputError(
+                f"{changed:.0%} of the verdicts would change on the new instrument, "
+                f"so nothing was written; {_REMEDY}"
+            )
+        card["provenance"][-1]["verdicts_changed"] = changed
+        return stage.transferred(moved)
+
+    def _regression_stage(self, bias: Floats, input_map: InputMap, card: Card) -> RegressionStage:
+        stored = self._stored
+        rmse, widths = self._errors_to_expect()
+        require_useful(stored.card, rmse, _REMEDY)
+        record_errors(card, rmse, widths)
+        added = widths**2
+        if "harvest_slots" in card:
+            # The harvest stage gives part of the width already.
+            stage = HarvestStage.from_file(stored.constants, card["harvest_slots"])
+            features = stored.model.run(input_map.apply(self._new.absorbance), ["features"])[0]
+            given = np.median(stage.slots[CHECKED_SLOT].widths(features), axis=0)
+            added = np.maximum(added - given, 0)
+        per_distance = _GROWTH / np.maximum(np.median(self.chosen.distances, axis=0), 1e-12)
+        n_fitted = len(fitted_names(targets_of(card)))
+        return replace(
+            corrected_stage(stored, np.ones(n_fitted), -bias[:n_fitted]),
+            width_floor=(1 - _GROWTH.sum()) * added,
+            width_slopes=np.outer(per_distance, added),
+        )
 
     def _errors_to_expect(self) -> tuple[Floats, Floats]:
         cards = self._stored.card["targets"].values()

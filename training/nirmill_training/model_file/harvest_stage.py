@@ -20,6 +20,11 @@ from nirmill_training.graph.builder import Graph
 
 #: Training writes these two slots, and later revisions keep them.
 NEW_SLOT, CHECKED_SLOT = 0, 1
+#: Graph outputs for ``adjust`` and ``select``. A squared half width is the squares of a scan's
+#: features and projections, times the target's row of weights. Revisions change their sizes.
+WORKINGS = ("features", "projections", "term_weights")
+#: Hold the features and lab values of an adjusted model's samples. The graph does not use them.
+CHECK_CONSTANTS = ("checks.features", "checks.lab")
 # The guards take away up to this multiple of a harvest's mean deviation.
 _MOST_RECENTRING = 1.5
 
@@ -69,7 +74,7 @@ class Slot:
 class Emitted(NamedTuple):
     """The tensors that the stage gives the rest of the graph."""
 
-    features: str
+    workings: dict[str, str]
     predicted: str
     squared_widths: str
     deviations: str
@@ -138,10 +143,11 @@ class HarvestStage:
 
         joined = graph.concat(deviations, predicted)
         features = op("Pad", joined, np.array([0, 0, 0, 1]), 1.0)
-        terms = graph.concat(features, op("MatMul", features, named["harvest.columns"]))
+        projections = op("MatMul", features, named["harvest.columns"])
+        terms = graph.concat(features, projections)
         shares = op("Clip", op("MatMul", deviations, picked("gauges")), 0.0, _MOST_RECENTRING)
         return Emitted(
-            features,
+            dict(zip(WORKINGS, (features, projections, picked("weights")), strict=True)),
             predicted=op("Gemm", features, picked("corrections"), predicted),
             squared_widths=op("Gemm", op("Mul", terms, terms), picked("weights"), transB=1),
             deviations=op("Sub", deviations, op("Mul", shares, picked("centres"))),

@@ -23,8 +23,8 @@ _LARGEST = np.finfo(np.float64).max
 
 
 @dataclass(frozen=True)
-class OutputStage:
-    """For an authenticity model, only the guards' ``limits``."""
+class Stage:
+    """``limits`` has one for each of the guards' distances."""
 
     limits: Floats
 
@@ -39,6 +39,14 @@ class OutputStage:
             name.removeprefix("head."): graph.constant(value, name)
             for name, value in self.constants().items()
         }
+
+    def _guard_flags(self, distances: Floats) -> NDArray[np.int64]:
+        return ((distances > self.limits) @ _GUARD_BITS[:, None]).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class OutputStage(Stage):
+    """For a model that gives a verdict. An authenticity model needs no more than this."""
 
     def apply(self, predicted: Floats, distances: Floats) -> dict[str, NDArray[Any]]:
         """Return the graph's outputs for usable scans."""
@@ -62,18 +70,16 @@ class OutputStage:
         """Return the stage for an instrument on which known samples give ``predicted``."""
         return self
 
-    def _guard_flags(self, distances: Floats) -> NDArray[np.int64]:
-        return ((distances > self.limits) @ _GUARD_BITS[:, None]).astype(np.int64)
-
 
 @dataclass(frozen=True)
-class RegressionStage(OutputStage):
-    """
+class RegressionStage(Stage):
+    """Follows the `HarvestStage`. Format 1 has the same constants, and no stage before them.
+
     Attributes
     ----------
     mixing, bias : (fitted, reported) and (reported,), from predictions to values
-    width_floor, width_slopes : (reported,) and (distances, reported); an interval's squared half
-        width is the floor plus the distances times the slopes
+    width_floor, width_slopes : (reported,) and (distances, reported). The floor, and the distances
+        times the slopes, add to an interval's squared half width; in format 1 they are all of it.
     lowest, highest : the calibrated range with its margin
     """
 
@@ -84,11 +90,16 @@ class RegressionStage(OutputStage):
     lowest: Floats
     highest: Floats
 
-    def apply(self, predicted: Floats, distances: Floats) -> dict[str, NDArray[Any]]:
-        value = predicted @ self.mixing + self.bias
-        half_width = np.sqrt(self.width_floor + distances @ self.width_slopes)
+    def values(self, predicted: Floats) -> Floats:
+        return predicted @ self.mixing + self.bias
+
+    def apply(
+        self, predicted: Floats, distances: Floats, squared_widths: Floats, room: Floats
+    ) -> dict[str, NDArray[Any]]:
+        value = self.values(predicted)
+        half_width = np.sqrt(squared_widths + self.width_floor + distances @ self.width_slopes)
         flags = (
-            self._guard_flags(distances)
+            self._guard_flags(distances / room)
             + (value < self.lowest) * int(Flag.BELOW_RANGE)
             + (value > self.highest) * int(Flag.ABOVE_RANGE)
         )
@@ -99,19 +110,18 @@ class RegressionStage(OutputStage):
             "flags": flags,
         }
 
-    def emit(self, predicted: Affine, distances: str) -> dict[str, str]:
-        graph, n = predicted.graph, len(self.bias)
-        op, named = graph.op, self._named(graph)
-        fitted = _blank_if_unusable(predicted, distances).emit()
-        value = op("Gemm", fitted, named["mixing"], named["bias"])
-        half_width = op("Sqrt", op("Gemm", distances, named["width_slopes"], named["width_floor"]))
+    def emit(
+        self, graph: Graph, predicted: str, distances: str, squared_widths: str, room: str
+    ) -> dict[str, str]:
+        """An unusable scan's features hold a NaN, so its ``predicted`` are NaN already."""
+        op, named, n = graph.op, self._named(graph), len(self.bias)
+        value = op("Gemm", predicted, named["mixing"], named["bias"])
+        added = op("Gemm", distances, named["width_slopes"], named["width_floor"])
+        half_width = op("Sqrt", op("Add", squared_widths, added))
         high = op("Add", value, half_width)
         measured = graph.concat(distances, op("Neg", value), value, high)
-        bounds = op(
-            "Concat",
-            *(named["limits"], op("Neg", named["lowest"]), named["highest"], np.full(n, _LARGEST)),
-            axis=0,
-        )
+        ends = op("Neg", named["lowest"]), named["highest"], np.full(n, _LARGEST)
+        bounds = op("Concat", op("Mul", named["limits"], room), *ends, axis=0)
         each = [Flag.BELOW_RANGE, Flag.ABOVE_RANGE, Flag.UNUSABLE]
         bits = np.vstack([np.outer(_GUARD_BITS, np.ones(n)), *(bit * np.eye(n) for bit in each)])
         flags = _flags(graph, measured, bounds, bits)

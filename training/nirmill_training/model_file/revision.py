@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import dataclass, fields, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 import onnx
+from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from nirmill_agent.model import Card, Model
+from nirmill_agent.model.card import HARVEST_INPUT, OTHER_HARVESTS
+from nirmill_agent.model.runtime import open_session
 from nirmill_drivers.arrays import Floats
 from nirmill_training.graph.converters import INPUT
+from nirmill_training.model_file.constants import read_constants
 from nirmill_training.model_file.identity_stage import IdentityStage
-from nirmill_training.model_file.output_stage import OutputStage, RegressionStage
-from nirmill_training.model_file.writing import seal
+from nirmill_training.model_file.output_stage import OutputStage, RegressionStage, Stage
+from nirmill_training.model_file.writing import further_harvests, seal, thinned
 from nirmill_training.validation.shapes import least_spread
 
 _MAPPED = "transfer.absorbance"
-_STAGES: dict[str, type[OutputStage]] = {
+_STAGES: dict[str, type[Stage]] = {
     "regression": RegressionStage,
     "authenticity": OutputStage,
     "identity": IdentityStage,
@@ -94,39 +99,54 @@ class StoredModel:
     def __init__(self, content: bytes, model: Model) -> None:
         self.model = model
         self.card = self.model.card
-        self._proto = onnx.load_model_from_string(content)
-        self.constants = {
-            tensor.name: numpy_helper.to_array(tensor) for tensor in self._proto.graph.initializer
-        }
+        self._content = content
+        self.constants = read_constants(content)
         kind = _STAGES[self.card["kind"]]
         self.stage = kind(*(self.constants[f"head.{field.name}"] for field in fields(kind)))
 
     def new_card(self) -> Card:
         return copy.deepcopy(self.card)
 
-    def stage_inputs(self, absorbance: Floats) -> tuple[Floats, Floats, Floats]:
-        """Return what the stage predicts from, and the guard's distances and scores."""
-        names = (*self.model.kind.stage_inputs, "distances", "scores")
-        *predicted, distances, scores = self.model.run(absorbance, names)
-        return np.hstack(predicted), distances, scores
+    def stage_inputs(
+        self, absorbance: Floats, harvests: Sequence[str] | None = None
+    ) -> tuple[Floats, Floats]:
+        """Return what the model answers from, and the guard's distances."""
+        names = (*self.model.kind.stage_inputs, "distances")
+        *predicted, distances = self.model.run(absorbance, names, harvests)
+        return np.hstack(predicted), distances
 
     def revised(
-        self, card: Card, stage: OutputStage, scans: Floats, input_map: InputMap | None = None
+        self,
+        card: Card,
+        constants: Mapping[str, NDArray[Any] | None],
+        scans: Floats | None = None,
+        input_map: InputMap | None = None,
     ) -> bytes:
-        """Return the new file, checked on the usable ``scans`` of its own axis.
+        """Return the file with these ``constants`` replaced, added or (for None) removed.
 
-        A regression ``stage``'s mixing and bias act on the values that the model reports now.
+        It is checked on usable ``scans`` of its own axis, by default those of its self-test.
         """
-        mapped = scans if input_map is None else input_map.apply(scans)
-        predicted, distances, scores = self.stage_inputs(mapped)
-        expected = {**stage.apply(predicted, distances), "distances": distances, "scores": scores}
-        if isinstance(stage, RegressionStage) and isinstance(self.stage, RegressionStage):
-            bias = self.stage.bias @ stage.mixing + stage.bias
-            stage = replace(stage, mixing=self.stage.mixing @ stage.mixing, bias=bias)
-        proto, constants = copy.deepcopy(self._proto), stage.constants()
-        for tensor in proto.graph.initializer:
-            if tensor.name in constants:
-                tensor.CopyFrom(numpy_helper.from_array(constants[tensor.name], tensor.name))
+        proto = onnx.load_model_from_string(self._content)
+        tensors = proto.graph.initializer
+        for position in reversed(range(len(tensors))):
+            if tensors[position].name in constants:
+                del tensors[position]
+        tensors.extend(
+            numpy_helper.from_array(array, name)
+            for name, array in constants.items()
+            if array is not None
+        )
+        scans = np.array(self.card["self_test"]["absorbance"]) if scans is None else thinned(scans)
+        inputs = {INPUT: scans if input_map is None else input_map.apply(scans)}
+        session, names = (
+            open_session(proto.SerializeToString()),
+            list(self.card["self_test"]["outputs"]),
+        )
+        expected = {OTHER_HARVESTS: dict(zip(names, session.run(names, inputs), strict=True))}
+        for harvest in further_harvests(card):
+            slot = {HARVEST_INPUT: np.array(card["harvest_slots"]["slot_of"][harvest], np.int64)}
+            expected[harvest] = dict(zip(names, session.run(names, inputs | slot), strict=True))
         if input_map is not None:
             input_map.prepend_to(proto.graph, least_spread(scans))
-        return seal(proto, card, stage.limits, scans, expected)
+        limits = constants.get("head.limits")
+        return seal(proto, card, self.stage.limits if limits is None else limits, scans, expected)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from nirmill_agent.model import Card, Flag, Model
 from nirmill_agent.model.card import (
     METADATA_KEY,
+    OTHER_HARVESTS,
 )
 from nirmill_agent.model.kinds import KINDS
 from nirmill_agent.model.runtime import outputs_agree
@@ -19,7 +20,7 @@ from nirmill_drivers.audience import option
 from nirmill_drivers.errors import NirmillError
 from nirmill_training.data.dataset import Dataset, Suspect
 from nirmill_training.data.training_record import training_record
-from nirmill_training.model_file.guarded import GuardedModel, to_onnx
+from nirmill_training.model_file.guarded import RegressionModel, WholeModel, to_onnx
 from nirmill_training.validation.guards import DISTANCES
 
 _SELF_TEST_SCANS = 3
@@ -48,13 +49,27 @@ def base_card(kind: str, data: Dataset, method: str, suspects: Sequence[Suspect]
     )
 
 
-def export(model: GuardedModel, card: Card, absorbance: Floats) -> bytes:
+def export(model: WholeModel[Any], card: Card, absorbance: Floats) -> bytes:
     """Return the model file, checked on the (usable) scans given."""
-    scans = absorbance[:: len(absorbance) // _COMPARED_SCANS + 1]
+    scans = thinned(absorbance)
     # Training scans sit at zero distance from themselves; blends of two test the general case.
     scans = np.vstack([0.8 * scans + 0.2 * np.roll(scans, 1, axis=0), scans])
-    expected = model.outputs(scans)
-    return seal(to_onnx(model, expected), card, model.stage.limits, scans, expected)
+    expected = {OTHER_HARVESTS: model.outputs(scans)}
+    if isinstance(model, RegressionModel):
+        expected |= {it: model.outputs(scans, it) for it in further_harvests(card)}
+    graph = to_onnx(model, expected[OTHER_HARVESTS])
+    return seal(graph, card, model.stage.limits, scans, expected)
+
+
+def thinned(scans: Floats) -> Floats:
+    return scans[:: len(scans) // _COMPARED_SCANS + 1]
+
+
+def further_harvests(card: Card) -> list[str]:
+    """Name one harvest for each slot in use, other than the default one."""
+    slot_of = card["harvest_slots"]["slot_of"] if "harvest_slots" in card else {}
+    default = slot_of.get(OTHER_HARVESTS)
+    return list({slot: name for name, slot in slot_of.items() if slot != default}.values())
 
 
 def seal(
@@ -62,16 +77,25 @@ def seal(
     card: Card,
     limits: Floats,
     scans: Floats,
-    expected: Mapping[str, NDArray[Any]],
+    expected: Mapping[str, Mapping[str, NDArray[Any]]],
 ) -> bytes:
-    """Add the card, and compare the file with ``expected`` through the station's own runtime."""
+    """Add the card, and compare the file with ``expected`` through the station's own runtime.
+
+    That has the outputs for `OTHER_HARVESTS`, and for each of the `further_harvests`.
+    """
     tested = np.linspace(0, (len(scans) - 1) // 2, _SELF_TEST_SCANS).astype(int)
+    stored = {
+        harvest: {name: output[tested].tolist() for name, output in outputs.items()}
+        for harvest, outputs in expected.items()
+    }
     card = card.copy()
     card["guards"] = dict(zip(DISTANCES, limits.tolist(), strict=True))
     card["self_test"] = {
         "absorbance": scans[tested].tolist(),
-        "outputs": {name: output[tested].tolist() for name, output in expected.items()},
+        "outputs": stored.pop(OTHER_HARVESTS),
     }
+    if stored:
+        card["self_test"]["by_harvest"] = stored
     text = json.dumps(card, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     onnx.helper.set_model_props(graph, {METADATA_KEY: text})
     graph.producer_name = "nirmill"
@@ -80,9 +104,11 @@ def seal(
         model = Model(content)
     except NirmillError as error:
         raise _refusal(str(error)) from error
-    for name, output in zip(expected, model.run(scans, list(expected)), strict=True):
-        if not outputs_agree(output, expected[name]):
-            raise _refusal(f"output '{name}' differs")
+    for harvest, outputs in expected.items():
+        found = model.run(scans, list(outputs), [harvest] * len(scans))
+        for name, output in zip(outputs, found, strict=True):
+            if not outputs_agree(output, outputs[name]):
+                raise _refusal(f"output '{name}' differs")
     bad_scans = np.array([np.full(scans.shape[1], 0.5), np.full(scans.shape[1], np.nan)])
     if not np.all(model.run(bad_scans, ["flags"])[0] & Flag.UNUSABLE):
         raise _refusal("it accepts a flat scan")

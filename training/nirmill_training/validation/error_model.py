@@ -7,7 +7,7 @@ that is linear in the features and the same for all its scans, which is what lab
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +34,7 @@ class Shift(NamedTuple):
 
 
 #: From holding out each year of the public wheat, barley, maize and cassava sets in turn.
-NEW_HARVEST = Shift(leverage=0.7, bias=0.8, slope=0.15)
+NEW_HARVEST = Shift(leverage=0.7, bias=1.0, slope=0.15)
 # That prior counts as this many harvests of the calibration's own.
 _PRIOR_HARVESTS = 1.5
 # A few quiet years do not show that the next will be quiet.
@@ -77,22 +77,29 @@ class ErrorModel:
         shifted = self.covariance(NEW_HARVEST._replace(leverage=1 + NEW_HARVEST.leverage))
         return shifted.plus(1) * (self.harvest_scale * (self.reach * self.noise) ** 2)
 
-    def scaled_to(
-        self, errors: Floats, leverages: Floats, scores: Floats, harvests: Indices, repeats: Indices
-    ) -> ErrorModel:
-        """Set ``harvest_scale`` from rows whose whole harvest was held out; NaN marks the others.
 
-        ``scores`` are the standard scores of their predicted values.
-        """
-        prior = NEW_HARVEST
-        expected = 1 + (1 + prior.leverage) * leverages + prior.bias + prior.slope * scores**2
-        ratios = (errors / self.noise) ** 2 / expected
-        known = np.isfinite(ratios)
-        if not known.any():
-            return self
-        each = group_means(ratios[known], harvests[known])
-        each = np.minimum(each, _MOST_OF_MEDIAN * max(1.0, float(np.median(each))))
-        sizes = [n_groups(repeats[known & (harvests == it)]) for it in np.unique(harvests[known])]
-        weights = np.divide(sizes, np.add(sizes, _HALF_WEIGHT_SAMPLES))
-        scale = (_PRIOR_HARVESTS + each @ weights) / (_PRIOR_HARVESTS + weights.sum())
-        return replace(self, harvest_scale=max(_LEAST_SCALE, float(scale)))
+def value_coefficients(n_deviations: int, mixing: Floats, mean: float, spread: float) -> Floats:
+    """Return what turns features into the standard score of a reported value."""
+    return np.asarray(np.concatenate([np.zeros(n_deviations), mixing, [-mean]]) / spread)
+
+
+def new_harvest_variances(leverages: Floats, scores: Floats) -> Floats:
+    """Return the prior's, in units of the noise variance, given the values' standard scores."""
+    prior = NEW_HARVEST
+    return np.asarray(1 + (1 + prior.leverage) * leverages + prior.bias + prior.slope * scores**2)
+
+
+def harvest_scale(ratios: Floats, harvests: Indices, repeats: Indices) -> float:
+    """Weigh the prior against rows whose whole harvest was held out.
+
+    ``ratios`` has their squared errors over the prior's variance, and NaN for other rows.
+    """
+    known = np.isfinite(ratios)
+    if not known.any():
+        return 1.0
+    each = group_means(ratios[known], harvests[known])
+    each = np.minimum(each, _MOST_OF_MEDIAN * max(1.0, float(np.median(each))))
+    sizes = [n_groups(repeats[known & (harvests == it)]) for it in np.unique(harvests[known])]
+    weights = np.divide(sizes, np.add(sizes, _HALF_WEIGHT_SAMPLES))
+    scale = (_PRIOR_HARVESTS + each @ weights) / (_PRIOR_HARVESTS + weights.sum())
+    return max(_LEAST_SCALE, float(scale))

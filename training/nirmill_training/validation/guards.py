@@ -11,7 +11,9 @@ level     the squared standard score of the scan's mean absorbance, plus that of
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import partial
 
 import numpy as np
 from scipy import stats
@@ -37,6 +39,9 @@ DISTANCES = {
 }
 # The limits that operators know for GH and NH, and five standard deviations for the level.
 _LEAST_LIMITS = np.array([3.0, 1.0, 1e-3, 1e-3, 25.0])
+#: Multiplies the limits for a harvest that training did not know. In the public sets, most of an
+#: ordinary new year lies within this, and other grains and instruments beyond.
+NEW_HARVEST_ROOM = np.array([1.75, 1.75, 1.75, 4.0, 1.5])
 # Added to every distance, so that on noise-free spectra none consists of rounding alone.
 _DISTANCE_FLOOR = 1e-6
 _LEADING = 8
@@ -54,14 +59,21 @@ def _shape_and_level(absorbance: Floats) -> tuple[Floats, Floats]:
 
 @dataclass(frozen=True)
 class Guard:
-    least_spread: float
+    """A scan's deviations are its shape's channels and then its two levels, centred and scaled.
+
+    Attributes
+    ----------
+    least_spread : a scan with no more is flat
+    centre, weights : of the shape; directions beyond the components then have a variance of about 1
+    whitening, loadings : (channels, components) that give whitened scores, and the way back
+    neighbours : the calibration scans' leading scores
+    """
+
+    least_spread: Floats
     centre: Floats
-    channel_weights: Floats
-    #: (channels, components) that give whitened scores, and the way back.
+    weights: Floats
     whitening: Floats
     loadings: Floats
-    n_leading: int
-    residual_variance: float
     neighbours: Floats
     level_centre: Floats
     level_spread: Floats
@@ -72,68 +84,90 @@ class Guard:
         centre = shapes.mean(axis=0)
         weighted = (shapes - centre) * channel_weights
         axes, variances = principal_axes(weighted, _n_components(absorbance, groups))
-        whitening = axes / np.sqrt(variances)
-        n_leading = min(_LEADING, len(variances))
-        scores = weighted @ whitening[:, :n_leading]
+        spreads = np.sqrt(variances)
+        scores = weighted @ (axes / spreads)[:, :_LEADING]
         if len(scores) > _NEIGHBOURS:
             scores = scores[kennard_stone(scores, _NEIGHBOURS)]
+        unit = spreads[-1]
         return cls(
-            least_spread=least_spread(absorbance),
+            least_spread=np.array(least_spread(absorbance)),
             centre=centre,
-            channel_weights=channel_weights,
-            whitening=whitening,
-            loadings=(axes * np.sqrt(variances)).T,
-            n_leading=n_leading,
-            residual_variance=float(variances[-1]),
+            weights=channel_weights / unit,
+            whitening=axes * unit / spreads,
+            loadings=(axes * spreads / unit).T,
             neighbours=scores,
             level_centre=levels.mean(axis=0),
             # Spectra that were scatter-corrected before export all have the same level.
             level_spread=np.maximum(levels.std(axis=0), 1e-3),
         )
 
+    @classmethod
+    def from_file(cls, constants: Mapping[str, Floats]) -> Guard:
+        return cls(*(constants[f"guard.{field.name}"] for field in fields(cls)))
+
+    def deviations(self, absorbance: Floats) -> Floats:
+        shapes, levels = _shape_and_level(absorbance)
+        standard = (levels - self.level_centre) / self.level_spread
+        return np.hstack([(shapes - self.centre) * self.weights, standard])
+
     def measure(self, absorbance: Floats) -> tuple[Floats, Floats]:
         """Return ``distances`` and the leading ``scores`` of usable scans."""
-        shapes, levels = _shape_and_level(absorbance)
-        weighted = (shapes - self.centre) * self.channel_weights
-        scores = weighted @ self.whitening
-        leading, minor = np.split(scores, [self.n_leading], axis=1)
-        left = (weighted - scores @ self.loadings) ** 2 / self.residual_variance
+        return self.distances(self.deviations(absorbance))
+
+    def distances(self, deviations: Floats) -> tuple[Floats, Floats]:
+        """As `measure`, from the scans' deviations."""
+        weighted, levels = np.split(deviations, [len(self.centre)], axis=1)
+        scores, k = weighted @ self.whitening, self.neighbours.shape[1]
+        leading, minor = np.split(scores, [k], axis=1)
+        left = (weighted - scores @ self.loadings) ** 2
         distances = [
             np.mean(leading**2, axis=1),
-            cdist(leading, self.neighbours, "sqeuclidean").min(axis=1) / self.n_leading,
+            cdist(leading, self.neighbours, "sqeuclidean").min(axis=1) / k,
             np.sum(minor**2, axis=1) + left.sum(axis=1),
             left.max(axis=1),
-            np.sum(((levels - self.level_centre) / self.level_spread) ** 2, axis=1),
+            np.sum(levels**2, axis=1),
         ]
         return np.column_stack(distances) + _DISTANCE_FLOOR, leading
 
-    def emit(self, graph: Graph, absorbance: str) -> tuple[str, str]:
-        """As `measure`, with NaN distances for a flat or non-finite scan."""
-        n_channels, n_components = self.whitening.shape
-        k, op = self.n_leading, graph.op
+    def gauge(self, deviation: Floats) -> Floats:
+        """Return the vector that measures how many times ``deviation`` a scan holds.
 
-        def stored(name: str, value: Floats) -> str:
-            # A transfer reads these back, to know how the calibration spectra varied.
-            return graph.constant(value, f"guard.{name}")
+        It relies on the directions in which calibration scans vary least.
+        """
+        weighted, levels = np.split(deviation, [len(self.centre)])
+        scores = weighted @ self.whitening
+        solved = np.append(self.whitening @ scores + weighted - scores @ self.loadings, levels)
+        return np.asarray(solved / (solved @ deviation + _DISTANCE_FLOOR))
 
+    def _stored(self, graph: Graph, name: str) -> str:
+        # Adjustments and transfers read these back from the file.
+        return graph.constant(getattr(self, name), f"guard.{name}")
+
+    def emit_deviations(self, graph: Graph, absorbance: str) -> str:
+        """As `deviations`, with a NaN among those of a flat or non-finite scan."""
+        op, stored = graph.op, partial(self._stored, graph)
         mean, centred, length = emit_centred(graph, absorbance)
-        is_usable = op("Greater", length, self.least_spread * np.sqrt(n_channels))
-        log_length = op("Log", op("Where", is_usable, length, np.nan))
-        unit = 1 / np.sqrt(self.residual_variance)
-        shape = op("Sub", op("Div", centred, length), stored("centre", self.centre))
-        weighted = op("Mul", shape, stored("weights", self.channel_weights * unit))
-        scores = op("MatMul", weighted, self.whitening / unit)
-        residual = op("Gemm", scores, stored("loadings", -self.loadings * unit), weighted)
+        least_length = op("Mul", stored("least_spread"), np.sqrt(len(self.centre)))
+        log_length = op("Log", op("Where", op("Greater", length, least_length), length, np.nan))
+        shape = op("Sub", op("Div", centred, length), stored("centre"))
+        levels = op("Sub", graph.concat(mean, log_length), stored("level_centre"))
+        return graph.concat(
+            op("Mul", shape, stored("weights")), op("Div", levels, stored("level_spread"))
+        )
+
+    def emit_distances(self, graph: Graph, deviations: str) -> tuple[str, str]:
+        """As `distances`. One NaN among a scan's levels makes all its distances NaN."""
+        op, stored = graph.op, partial(self._stored, graph)
+        (n_channels, n_components), k = self.whitening.shape, self.neighbours.shape[1]
+        weighted = graph.columns(deviations, 0, n_channels)
+        scores = op("MatMul", weighted, stored("whitening"))
+        residual = op("Gemm", scores, stored("loadings"), weighted, alpha=-1.0)
         left = op("Mul", residual, residual)
         leading = graph.columns(scores, 0, k)
         # Squared distances without the scan's own squared length, which ``sums`` adds below.
-        to_neighbours = op(
-            "Gemm", leading, -2 * self.neighbours.T, np.vecdot(self.neighbours, self.neighbours)
-        )
-        levels = op(
-            "Sub", graph.concat(mean, log_length), stored("level_centre", self.level_centre)
-        )
-        standard = graph.concat(scores, levels)
+        lengths = np.vecdot(self.neighbours, self.neighbours)
+        to_neighbours = op("Gemm", leading, stored("neighbours"), lengths, alpha=-2.0, transB=1)
+        standard = graph.concat(scores, graph.columns(deviations, n_channels, n_channels + 2))
         parts = graph.concat(
             op("Mul", standard, standard),
             graph.reduce("ReduceMin", to_neighbours),
@@ -146,7 +180,7 @@ class Guard:
             [
                 np.tile((gh + nh) / k, (k, 1)),
                 np.tile(residual_sum, (n_components - k, 1)),
-                np.outer(self.level_spread**-2, level),
+                np.tile(level, (2, 1)),
                 nh / k,
                 residual_sum,
                 peak,
@@ -186,3 +220,8 @@ def limits_from(held_out: Floats, upper: float = 0.9) -> Floats:
     reach = stats.t.isf(_TAIL, max(5, len(held_out) // 3))
     limits: Floats = np.maximum(np.exp(middle + reach * spread), _LEAST_LIMITS)
     return limits
+
+
+def ordinary_from(distances: Floats) -> Floats:
+    """Return the distances that nine scans in ten stay within."""
+    return np.asarray(np.quantile(distances, 0.9, axis=0))

@@ -1,29 +1,24 @@
-"""95% prediction intervals from held-out errors, wider for unusual spectra."""
+"""95% prediction intervals from held-out errors."""
 
 import numpy as np
 from scipy import stats
 
 from nirmill_drivers.arrays import Floats, Indices
 from nirmill_training.validation.folds import n_groups
-from nirmill_training.validation.guards import DISTANCES
 from nirmill_training.validation.metrics import group_means
 
 LEVEL = 0.95
-# The share of a typical scan's error variance that grows with each distance.
-_GROWTH = np.array([{"gh": 0.2, "residual": 0.2}.get(name, 0.0) for name in DISTANCES])
+#: The half width of such an interval for normal errors, in standard deviations.
+NORMAL_REACH = 1.96
+# A draw of few samples may miss whole kinds of sample, which no held-out error shows. Widths grow
+# by this share at this many samples, and the share falls with the cube of their number. That kept
+# nearly every draw of 15 from the public wheat, barley and meat sets above 75% inside.
+_FEW_SAMPLES, _FEW_SAMPLES_ALLOWANCE, _MOST_ALLOWANCE = 15, 0.8, 1.5
 
 
-def fit_widths(errors: Floats, distances: Floats, groups: Indices) -> tuple[Floats, Floats]:
-    """Return the floor and slopes of the squared half widths, from held-out (rows, targets)."""
-    floor, slopes = spread_widths(np.ones(1), distances)
-    scaled = errors / np.sqrt(floor + distances @ slopes)
-    return spread_widths(np.array([half_width(column, groups) for column in scaled.T]), distances)
-
-
-def spread_widths(half_widths: Floats, distances: Floats) -> tuple[Floats, Floats]:
-    """Return the floor and slopes that give these half widths to a typical scan."""
-    slopes = _GROWTH / np.maximum(np.median(distances, axis=0), 1e-12)
-    return (1 - _GROWTH.sum()) * half_widths**2, np.outer(slopes, half_widths**2)
+def small_sample_factor(n_samples: int) -> float:
+    """Return how far a calibration's true error may lie above its held-out one."""
+    return 1 + min(_MOST_ALLOWANCE, _FEW_SAMPLES_ALLOWANCE * (_FEW_SAMPLES / n_samples) ** 3)
 
 
 def half_width(errors: Floats, groups: Indices) -> float:

@@ -39,7 +39,9 @@ def fit_leverages(deviations: Floats, lab: Floats, repeats: Indices) -> list[Qua
             penalty = _likeliest_penalty(samples @ axes, kept, values - values.mean())
             # Directions beyond the stored ones count as known as well as the first of them.
             beyond = 1 / (next_sum + penalty)
-            found[target] = Quadratic(np.full(len(axes), beyond), axes, 1 / (kept + penalty) - beyond)
+            found[target] = Quadratic(
+                np.full(len(axes), beyond), axes, 1 / (kept + penalty) - beyond
+            )
     unknown = Quadratic.along(np.full(deviations.shape[1], np.nan))
     return [found.get(target, unknown) for target in range(lab.shape[1])]
 

@@ -1,8 +1,8 @@
 """What the runtime needs to know of a kind of model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, TypeAlias
+from collections.abc import Sequence
+from typing import Any, ClassVar, Protocol
 
 from numpy.typing import NDArray
 
@@ -10,8 +10,12 @@ from nirmill_agent.model.card import Card
 from nirmill_agent.model.prediction import Prediction
 from nirmill_drivers.arrays import Floats
 
-#: Returns a graph's named outputs for (scans, channels).
-Run: TypeAlias = Callable[[Floats, Sequence[str]], list[NDArray[Any]]]
+
+class Run(Protocol):
+    def __call__(
+        self, absorbance: Floats, names: Sequence[str], harvests: Sequence[str] | None = None
+    ) -> list[NDArray[Any]]:
+        """Return a graph's named outputs for (scans, channels)."""
 
 
 class Kind(ABC):

@@ -1,7 +1,9 @@
 """Models that predict lab values, each with its interval."""
 
 from collections.abc import Sequence
+from operator import le
 
+from nirmill_agent.model.card import slot_of
 from nirmill_agent.model.kinds.base import Kind, Run
 from nirmill_agent.model.prediction import Prediction, Value, reasons_for, status_of, worst
 from nirmill_drivers.arrays import Floats
@@ -9,6 +11,7 @@ from nirmill_drivers.arrays import Floats
 
 class RegressionKind(Kind):
     name = "regression"
+    file_format = 2
     stage_inputs = ("value",)
 
     @property
@@ -20,7 +23,7 @@ class RegressionKind(Kind):
         return self.outputs
 
     def predict(self, run: Run, absorbance: Floats, harvests: Sequence[str]) -> list[Prediction]:
-        outputs = run(absorbance, ("value", "low", "high", "flags"))
+        outputs = run(absorbance, ("value", "low", "high", "flags", "distances"), harvests)
         return list(map(self._prediction, harvests, *(output.tolist() for output in outputs)))
 
     def invalid(self, reasons: list[str]) -> Prediction:
@@ -34,6 +37,7 @@ class RegressionKind(Kind):
         lows: list[float],
         highs: list[float],
         flags: list[int],
+        distances: list[float],
     ) -> Prediction:
         targets, statuses = self.card["targets"], list(map(status_of, flags))
         reasons = reasons_for(dict(zip(targets, flags, strict=True))) if any(flags) else []
@@ -41,4 +45,12 @@ class RegressionKind(Kind):
             return self.invalid(reasons)
         is_new = [harvest not in it.get("harvests", [harvest]) for it in targets.values()]
         answers = map(Value, values, lows, highs, statuses, is_new)
-        return Prediction(worst(statuses), reasons, dict(zip(targets, answers, strict=True)))
+        slots = self.card.get("harvest_slots")
+        return Prediction(
+            worst(statuses),
+            reasons,
+            dict(zip(targets, answers, strict=True)),
+            is_ordinary=all(map(le, distances, slots["ordinary"][slot_of(slots, harvest)]))
+            if slots
+            else None,
+        )

@@ -10,15 +10,18 @@ from typing import Any
 import numpy as np
 
 from nirmill_agent.model import TargetCard, Value
+from nirmill_agent.model.harvest import harvest_of
 from nirmill_agent.model.prediction import status_of
 from nirmill_agent.results.limits import Limit
-from nirmill_drivers.arrays import Floats
+from nirmill_drivers.arrays import Floats, Indices
 from nirmill_training.data.dataset import Dataset
 from nirmill_training.data.targets import Target, reported
 from nirmill_training.tasks.regression.calibration import Calibration
 from nirmill_training.tasks.regression.methods import Choice
+from nirmill_training.validation.error_model import ErrorModel
 from nirmill_training.validation.folds import n_groups
-from nirmill_training.validation.metrics import Figures, figures
+from nirmill_training.validation.intervals import NORMAL_REACH, small_sample_factor
+from nirmill_training.validation.metrics import Figures, figures, group_means
 from nirmill_training.validation.nested import GROUPED, UNGROUPED
 
 #: The least RPD for each use (AACC 39-00 for the upper three).
@@ -31,6 +34,7 @@ USES = {
 }
 # One-sided 5% risks of a false alarm and of a miss: twice 1.645.
 DETECTION_FACTOR = 3.3
+_LEAST_REPEATS = 5
 # Lab values from 0 to exactly 100 are a purity, and buyers care about its upper end.
 _PURITY_FOCUS = (85.0, 100.0)
 
@@ -52,7 +56,11 @@ class TargetAssessment:
     fitted, held_out, test : give RMSEC, RMSECV and RMSEP
     conditions : with whole years, batches or instruments held out
     methods : the held-out figures of each method tried
-    half_width : of a typical scan's interval
+    half_width : of a typical scan's interval on a checked harvest, which holds 19 readings in 20
+    new_harvest_half_width : the same on any other harvest
+    harvests : the checked ones
+    harvests_held_out : how many were left out in turn to set that width; with none it is the prior
+    repeatability : the standard deviation between scans of one sample, if there are repeats
     """
 
     target: Target
@@ -69,6 +77,12 @@ class TargetAssessment:
     focus: tuple[float, float] | None
     in_focus: Figures | None
     half_width: float
+    new_harvest_half_width: float
+    harvests: list[str]
+    harvests_held_out: int
+    error_model: ErrorModel
+    lab_mean: float
+    repeatability: float | None
     limit_check: LimitCheck | None
 
     @property
@@ -79,7 +93,13 @@ class TargetAssessment:
 
     @property
     def fit_for(self) -> str:
-        return use_for(self.lab_spread, self.worst_rmse)
+        """By the worst estimate, with the allowance that few samples call for."""
+        return use_for(self.lab_spread, self.worst_rmse * small_sample_factor(self.n_samples))
+
+    @property
+    def fit_for_on_new_harvest(self) -> str:
+        error = self.worst_rmse * small_sample_factor(self.n_samples)
+        return use_for(self.lab_spread, max(error, self.new_harvest_half_width / NORMAL_REACH))
 
     @property
     def smallest_detectable(self) -> float:
@@ -96,13 +116,16 @@ class TargetAssessment:
             },
             "lab_spread": self.lab_spread,
             "half_width": self.half_width,
+            "new_harvest_half_width": self.new_harvest_half_width,
+            "fit_for_on_new_harvest": self.fit_for_on_new_harvest,
+            "harvests_held_out": self.harvests_held_out,
             "smallest_detectable": self.smallest_detectable,
             "rmsecv_ungrouped": self.ungrouped and self.ungrouped.rmse,
             "rmsecv_by_condition": {name: each.rmse for name, each in self.conditions.items()},
             "rmsecv_by_method": {name: each.rmse for name, each in self.methods.items()},
             "focus": self.in_focus and {"range": self.focus, **asdict(self.in_focus)},
         }
-        return TargetCard(
+        card = TargetCard(
             unit=self.target.unit,
             moisture_basis=self.target.moisture_basis,
             range=list(self.lab_range),
@@ -113,7 +136,17 @@ class TargetAssessment:
             rmsecv=self.held_out.rmse,
             samples=self.n_samples,
             validation=validation,
+            harvests=self.harvests,
+            error_model={
+                "noise": self.error_model.noise,
+                "reach": self.error_model.reach,
+                "harvest_scale": self.error_model.harvest_scale,
+                "lab_mean": self.lab_mean,
+            },
         )
+        if self.repeatability is not None:
+            card["repeatability"] = self.repeatability
+        return card
 
 
 def use_for(lab_spread: float, rmse: float) -> str:
@@ -134,15 +167,22 @@ class Assessment:
         self._focus = focus
         self._fitted = calibration.model.outputs(calibration.data.absorbance)["value"]
         self._held_out = calibration.model.stage.apply(
-            calibration.trials[0].held_out[GROUPED], calibration.distances
+            calibration.trials[0].held_out[GROUPED],
+            calibration.distances,
+            calibration.uncertainty.checked_widths**2,
+            room=np.ones(1),
         )
         #: (rows, reported targets), of the independent test scans.
         self.test_lab = self.test_values = np.empty((0, len(calibration.targets)))
         if test is not None:
-            outputs = calibration.model.outputs(test.absorbance)
-            self.test_values = outputs["value"]
             self.test_lab = reported(calibration.targets, test.lab)
-            if flagged := outputs["flags"].any(axis=1).sum():
+            self.test_values, flagged = np.empty_like(self.test_lab), 0
+            harvests = np.array([harvest_of(known) for known in test.harvests])
+            for harvest in np.unique(harvests):
+                outputs = calibration.model.outputs(test.absorbance[harvests == harvest], harvest)
+                self.test_values[harvests == harvest] = outputs["value"]
+                flagged += outputs["flags"].any(axis=1).sum()
+            if flagged:
                 self.notes.append(f"RMSEP includes {flagged} test scans that the guards flag.")
 
     @cached_property
@@ -165,7 +205,7 @@ class Assessment:
         focus = self._focus or (_PURITY_FOCUS if is_purity else None)
         in_focus = np.where((lab >= focus[0]) & (lab <= focus[1]), lab, np.nan) if focus else None
         limit = self._limits.get(target.name)
-        widths = self._held_out["high"][:, column] - self._held_out["low"][:, column]
+        uncertainty = calibration.uncertainty
         return TargetAssessment(
             target=target,
             choice=None if target.difference else trial.fitted[column],
@@ -182,7 +222,15 @@ class Assessment:
             in_focus=None
             if in_focus is None
             else figures(calibration.held_out()[:, column], in_focus),
-            half_width=float(np.nanmedian(widths) / 2),
+            half_width=float(np.nanmedian(uncertainty.checked_widths[:, column])),
+            new_harvest_half_width=float(np.nanmedian(uncertainty.new_harvest_widths[:, column])),
+            harvests=uncertainty.checked[column],
+            harvests_held_out=uncertainty.n_held_out,
+            error_model=uncertainty.models[column],
+            lab_mean=float(np.nanmean(lab)),
+            repeatability=_repeatability(
+                calibration.held_out()[:, column], calibration.data.repeats
+            ),
             limit_check=self._check(limit, column, lab) if limit else None,
         )
 
@@ -198,6 +246,16 @@ class Assessment:
                 is_good = limit.outcome(Value(truth, truth, truth, "ok")) == "pass"
                 tallies[is_good][limit.outcome(Value(value, low, high, status_of(flags)))] += 1
         return LimitCheck(limit, tallies[True], tallies[False])
+
+
+def _repeatability(predicted: Floats, repeats: Indices) -> float | None:
+    known = np.isfinite(predicted)
+    sample_of = np.unique(repeats[known], return_inverse=True)[1]
+    freedom = known.sum() - n_groups(sample_of)
+    if freedom < _LEAST_REPEATS:
+        return None
+    scatter = predicted[known] - group_means(predicted[known], sample_of)[sample_of]
+    return float(np.sqrt(scatter @ scatter / freedom))
 
 
 def _known(estimates: Mapping[str, Figures | None]) -> dict[str, Figures]:

@@ -14,13 +14,17 @@ from nirmill_drivers.errors import InputError
 from nirmill_training.data.dataset import Dataset, Suspect
 from nirmill_training.data.screening import doubtful_values, screen_lab, screen_scans
 from nirmill_training.data.targets import Target, mixing, reported
-from nirmill_training.model_file.guarded import GuardedModel
+from nirmill_training.model_file.guarded import RegressionModel
 from nirmill_training.model_file.output_stage import RegressionStage
 from nirmill_training.tasks.regression.methods import Method
+from nirmill_training.tasks.regression.uncertainty import (
+    TrainingHarvests,
+    Uncertainty,
+    estimate_uncertainty,
+)
 from nirmill_training.tasks.task import NoSkillError
 from nirmill_training.validation.folds import grouped_folds, n_groups
-from nirmill_training.validation.guards import limits_from
-from nirmill_training.validation.intervals import fit_widths
+from nirmill_training.validation.guards import DISTANCES, limits_from, ordinary_from
 from nirmill_training.validation.metrics import has_skill, rms
 from nirmill_training.validation.nested import (
     GROUPED,
@@ -52,8 +56,9 @@ class Calibration:
     targets: Sequence[Target]
     trials: list[Trial[Method]]
     n_folds: int
-    model: GuardedModel
+    model: RegressionModel
     distances: Floats
+    uncertainty: Uncertainty
     suspects: list[Suspect]
 
     @cached_property
@@ -89,7 +94,10 @@ def calibrate(
     folds = {GROUPED: grouped_folds(data.groups, n_folds or outer_fold_count(data.groups), seed)}
     plans = dict.fromkeys(methods, folds)
     columns = {name: it for name, it in data.scans.columns.items() if name not in data.targets}
-    plans[methods[0]] = folds | side_schemes(columns, data.groups, seed)
+    harvests = TrainingHarvests.of(data)
+    columns[harvests.column] = harvests.names
+    schemes = folds | side_schemes(columns, data.groups, seed)
+    plans[methods[0]] = schemes
     trials = run_trials(Examples(data.absorbance, data.lab, data.groups, data.repeats), plans)
     held_out = trials[0].held_out[GROUPED]
     _require_skill(data, held_out)
@@ -100,15 +108,25 @@ def calibrate(
     stage = RegressionStage(
         limits_from(screened.distances),
         mixing(targets),
-        np.zeros(len(targets)),
-        *fit_widths(errors, screened.distances, data.groups),
+        bias=np.zeros(len(targets)),
+        width_floor=np.zeros(len(targets)),
+        width_slopes=np.zeros((len(DISTANCES), len(targets))),
         lowest=np.nanmin(lab, axis=0) - margin,
         highest=np.nanmax(lab, axis=0) + margin,
     )
-    model = GuardedModel([choice.estimator for choice in trials[0].fitted], screened.guard, stage)
+    uncertainty = estimate_uncertainty(
+        data, targets, screened.guard, harvests, schemes, trials[0].held_out
+    )
+    model = RegressionModel(
+        [choice.estimator for choice in trials[0].fitted],
+        screened.guard,
+        stage,
+        uncertainty.stage(ordinary_from(screened.distances)),
+    )
     suspects = screened.suspects + mistyped + doubtful_values(data, held_out)
+    n_folds = len(folds[GROUPED])
     return Calibration(
-        data, targets, trials, len(folds[GROUPED]), model, screened.distances, suspects
+        data, targets, trials, n_folds, model, screened.distances, uncertainty, suspects
     )
 
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
+from nirmill_agent.model.card import checked_on_all
 from nirmill_agent.results.limits import Limit
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.spectra import Spectra
@@ -55,6 +57,9 @@ class RegressionTask(Task):
         assessment = Assessment(calibration, test, self.limits, self.focus)
         card = base_card("regression", calibration.data, self.method, calibration.suspects)
         card["targets"] = {each.target.name: each.card(self.method) for each in assessment.targets}
+        card["harvests"] = checked_on_all(card["targets"])
+        card["checked"] = datetime.now(UTC).date().isoformat()
+        card["harvest_slots"] = calibration.model.harvests.card()
         summary = Summary(
             ["target", "method", "samples", "rmsecv", "r2", "rpd", "rmsep", "fit_for"],
             [

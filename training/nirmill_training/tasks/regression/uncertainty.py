@@ -20,7 +20,12 @@ from nirmill_training.model_file.harvest_stage import (
     Recentring,
     Slot,
 )
-from nirmill_training.validation.error_model import ErrorModel, value_coefficients
+from nirmill_training.validation.error_model import (
+    ErrorModel,
+    harvest_scale,
+    new_harvest_variances,
+    value_coefficients,
+)
 from nirmill_training.validation.folds import n_groups
 from nirmill_training.validation.guards import NEW_HARVEST_ROOM, Guard
 from nirmill_training.validation.intervals import half_width, small_sample_factor
@@ -111,7 +116,9 @@ def estimate_uncertainty(
     harvest_of_row = np.unique(harvests.names, return_inverse=True)[1]
     if harvests.column in schemes:
         unseen = reported(targets, held_out[harvests.column])
-        unseen_leverages = held_out_leverages(deviations, lab, data.repeats, schemes[harvests.column])
+        unseen_leverages = held_out_leverages(
+            deviations, lab, data.repeats, schemes[harvests.column]
+        )
         n_held_out = n_groups(harvest_of_row[np.isfinite(unseen).any(axis=1)])
 
     derive = mixing(targets)
@@ -129,23 +136,24 @@ def estimate_uncertainty(
             noise * allowance,
             reach=half_width(errors / noise, data.groups),
         )
-        scores = (unseen[:, column] - mean) / spread
+        expected = new_harvest_variances(
+            unseen_leverages[:, column], (unseen[:, column] - mean) / spread
+        )
         if n_held_out:
-            # The allowance is for errors that no held-out row shows, so it takes no part here.
-            plain = replace(model, noise=noise)
-            scale = plain.scale_from(
-                unseen[:, column] - values,
-                new_harvest_variances(unseen_leverages[:, column], scores),
-                harvest_of_row,
-                data.repeats,
+            ratios = ((unseen[:, column] - values) / noise) ** 2 / expected
+            model = replace(
+                model, harvest_scale=harvest_scale(ratios, harvest_of_row, data.repeats)
             )
-            model = replace(model, harvest_scale=scale)
         models.append(model)
         width = model.reach * model.noise
         checked_widths.append(width * np.sqrt(1 + leverages[:, column]))
-        variances = new_harvest_variances(unseen_leverages[:, column], scores)
-        new_widths.append(width * np.sqrt(model.harvest_scale * variances))
+        new_widths.append(width * np.sqrt(model.harvest_scale * expected))
     checked = [harvests.checked(np.isfinite(values), data.repeats) for values in lab.T]
     return Uncertainty(
-        models, checked, np.transpose(checked_widths), np.transpose(new_widths), n_held_out, len(derive)
+        models,
+        checked,
+        np.transpose(checked_widths),
+        np.transpose(new_widths),
+        n_held_out,
+        len(derive),
     )

@@ -1,0 +1,1 @@
+"""Corrects a finished model: from lab values, or by order."""

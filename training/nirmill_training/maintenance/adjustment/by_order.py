@@ -1,0 +1,48 @@
+"""A bias correction that someone orders, without lab values."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from nirmill_drivers.audience import option
+from nirmill_drivers.errors import InputError
+from nirmill_training.data.targets import fitted_names, targets_of
+from nirmill_training.maintenance.correction import (
+    Correction,
+    adjustment_entry,
+    corrected_stage,
+    revised_card,
+)
+from nirmill_training.model_file.revision import StoredModel
+from nirmill_training.wording import figure, listing
+
+_MAX_REASON_CHARACTERS = 500
+
+
+def adjust_by_order(
+    stored: StoredModel, biases: Mapping[str, float], why: str
+) -> tuple[bytes, list[Correction]]:
+    """Return the file with each bias added to every reading of its target."""
+    why = " ".join(why.split())
+    if not 0 < len(why) <= _MAX_REASON_CHARACTERS:
+        raise InputError(
+            f"{option('bias')} needs {option('why')} with the reason, in up to "
+            f"{_MAX_REASON_CHARACTERS} characters; the model keeps it on record"
+        )
+    fitted = fitted_names(targets_of(stored.card))
+    for name, bias in biases.items():
+        asked = option("bias", [f"{name}={bias:g}"])
+        if name not in fitted:
+            raise InputError(f"{asked}: it is derived from others; correct {listing(fitted)}")
+        low, high = stored.card["targets"][name]["range"]
+        if not 0 < abs(bias) <= high - low:
+            raise InputError(
+                f"{asked}: give a number other than 0, and within the {figure(high - low)} "
+                "that the whole calibration spans"
+            )
+    stage = corrected_stage(
+        stored, np.ones(len(fitted)), np.array([biases.get(name, 0.0) for name in fitted])
+    )
+    corrections = [Correction(name, 0, 1.0, bias, why) for name, bias in biases.items()]
+    card = revised_card(stored, None, adjustment_entry(corrections) | {"why": why})
+    return stored.revised(card, stage.constants()), corrections
