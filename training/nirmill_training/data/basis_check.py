@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nirmill_agent.model import Model
+from nirmill_agent.model.harvest import harvest_of
 from nirmill_drivers.arrays import Floats, Mask
 from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
@@ -17,6 +18,7 @@ from nirmill_training.validation.metrics import group_means
 from nirmill_training.validation.shapes import shapes
 
 _MOST_ROWS, _MOST_COMPONENTS = 1000, 20
+_MOSTLY = 0.65
 
 
 def unsettled_biases(model: Model, data: Dataset, source: LabSource) -> dict[str, str]:
@@ -26,8 +28,11 @@ def unsettled_biases(model: Model, data: Dataset, source: LabSource) -> dict[str
     """
     if source.same_basis:
         return {}
-    predictions = model.predict(data.scans.absorbance(model.wavelengths_nm))
-    is_flagged = np.mean([each.status != "ok" for each in predictions]) > 0.5
+    absorbance = data.scans.absorbance(model.wavelengths_nm)
+    predictions = model.predict(absorbance, None, [harvest_of(it) for it in data.harvests])
+    # A harvest that the guards let pass may still look different enough to explain a bias.
+    unusual = [each.status != "ok" or each.is_ordinary is False for each in predictions]
+    is_flagged = np.mean(unusual) > _MOSTLY
     is_new_instrument = is_flagged or any(map(model.foreign_instrument, data.instruments))
     harvests = set(data.harvests) - {""}
     is_new_harvest = any(map(model.is_new_harvest, harvests))
