@@ -23,8 +23,10 @@ class RegressionKind(Kind):
         return self.outputs
 
     def predict(self, run: Run, absorbance: Floats, harvests: Sequence[str]) -> list[Prediction]:
-        outputs = run(absorbance, ("value", "low", "high", "flags", "distances"), harvests)
-        return list(map(self._prediction, harvests, *(output.tolist() for output in outputs)))
+        slots = self.card.get("harvest_slots")
+        names = ["value", "low", "high", "flags", *(["distances"] if slots else [])]
+        outputs = [output.tolist() for output in run(absorbance, names, harvests)]
+        return list(map(self._prediction, harvests, *outputs))
 
     def invalid(self, reasons: list[str]) -> Prediction:
         blank = Value(None, None, None, "invalid")
@@ -37,7 +39,7 @@ class RegressionKind(Kind):
         lows: list[float],
         highs: list[float],
         flags: list[int],
-        distances: list[float],
+        distances: Sequence[float] = (),
     ) -> Prediction:
         targets, statuses = self.card["targets"], list(map(status_of, flags))
         reasons = reasons_for(dict(zip(targets, flags, strict=True))) if any(flags) else []
