@@ -9,7 +9,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["LOKY_MAX_CPU_COUNT"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 pytest_plugins = [
-    f"tests.support.{name}" for name in ("mosquitto", "station", "hub", "browser", "pages")
+    f"tests.support.{name}"
+    for name in ("mosquitto", "postgresql", "station", "hub", "browser", "pages")
 ]
 
 settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)

@@ -1,12 +1,12 @@
 """A hub in a real process, and messages as a station would send them."""
 
 import os
-import sqlite3
 import subprocess
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 import pytest
 
+from nirmill_agent.hub.store.database import Location, Store
 from nirmill_agent.protocol.wire import timestamp
 from tests.support.cli import NIRMILL, nirmill, rows
 from tests.support.daemon import Daemon
@@ -24,6 +24,9 @@ class Hub(Daemon):
         self.url = f"http://127.0.0.1:{self.port}"
         self.arguments = ["hub", "--mqtt", broker_url, "--data-dir", folder, "--port", self.port]
         self.arguments += options
+        self.source = (
+            options[options.index("--database") + 1] if "--database" in options else folder
+        )
         self._environment = os.environ | (environment or {})
 
     def launch(self):
@@ -47,9 +50,9 @@ class Hub(Daemon):
         wait_until(is_logged, f"the hub to say '{text}'")
         return self
 
-    def query(self, sql, *parameters):
-        with closing(sqlite3.connect(f"file:{self.data}/hub.db?mode=ro", uri=True)) as database:
-            return database.execute(sql, parameters).fetchall()
+    def query(self, sql):
+        with Store(Location.of(self.source), read_only=True) as store, store.reading() as view:
+            return [tuple(row) for row in view.connection.exec_driver_sql(sql)]
 
     def count(self, table="results"):
         return self.query(f"SELECT count(*) FROM {table}")[0][0]
@@ -61,7 +64,7 @@ class Hub(Daemon):
         )
 
     def export(self, *options):
-        return rows(nirmill("export", self.data, *options))
+        return rows(nirmill("export", self.source, *options))
 
 
 @pytest.fixture
@@ -71,6 +74,12 @@ def new_hub(tmp_path):
         yield lambda url, *options, name="hub", **more: stack.enter_context(
             Hub(tmp_path / name, url, *options, **more)
         )
+
+
+@pytest.fixture
+def database_options(location):
+    """Runs a test once with each database."""
+    return ("--database", location.url) if location.url else ()
 
 
 def measurement(value=12.2, outcome="pass", status="ok", **changes):

@@ -1,0 +1,295 @@
+"""Storing and finding records, on SQLite and on PostgreSQL."""
+
+import json
+import random
+import threading
+from datetime import timedelta
+
+import pytest
+from sqlalchemy import func, select
+
+from nirmill_agent.hub.ingest.intake import Intake
+from nirmill_agent.hub.store import schema, stations
+from nirmill_agent.hub.store.records import rows, search, source
+from nirmill_agent.hub.store.records.search import Search
+from nirmill_agent.hub.store.upkeep.damage import check_all
+from nirmill_agent.protocol.wire import parse_time, timestamp
+from nirmill_agent.records.export import export_table, lots_table
+from nirmill_agent.records.sealed import DamagedRecordError, key_of
+from nirmill_agent.records.source import Selection
+from tests.support.hub import ORIGIN, health, measurement, result, spectrum
+from tests.support.hub_records import START, correction, deliver, event, fill, lot, place_of
+
+
+def found(store, stream="results", sites=None, **wanted):
+    with store.reading(sites) as view:
+        page = search.find(view, stream, Search(**wanted))
+        assert search.total(view, stream, Search(**wanted)).records == len(page.rows) + page.damaged
+        return page.rows
+
+
+def samples(store, **wanted):
+    return [row.sample for row in found(store, **wanted)]
+
+
+def exported(view, table=export_table, **selection):
+    header, lines = table(source.HubRecords(view), Selection(**selection))
+    return [dict(zip(header, line, strict=True)) for line in lines]
+
+
+def receipts(answers):
+    return {key[1]: json.loads(notice.payload) for key, notice in answers.receipts.items()}
+
+
+def test_messages_are_kept_whole_and_once(store):
+    novel = {"colour": {"hue": [1, 2]}}
+    sent = [
+        result(1, values={"protein": measurement(**novel)}, sample="a\0b" + "x" * 5000, **novel),
+        lot(1, **novel),
+        event(1, **novel),
+        event(1, **novel) | {"number": None},
+    ]
+    deliver(store, *sent, *sent, spectrum(1, **novel), health(1, **novel))
+    answers = deliver(store, *(message | {"replayed": True} for message in sent), result(2))
+    assert answers.notices == []
+    stored = [found(store)[1], *found(store, "lots"), *found(store, "events")[::-1]]
+    assert [row.message for row in stored] == sent
+    with store.reading() as view:
+        others = view.connection.scalar(select(schema.spectrum_seals.c.other_fields))
+        assert json.loads(others) == novel
+        assert source.spectrum_of(view, sent[0]) == spectrum(1)
+
+
+def test_a_receipt_covers_each_stream_as_far_as_it_is_unbroken(store):
+    halves = (result(1), spectrum(1), result(2), spectrum(3))
+    [receipt] = receipts(deliver(store, *halves, lot(1), lot(2), lot(4), event(2))).values()
+    assert (receipt["seq"], receipt["lots"], receipt["events"]) == (1, 2, 0)
+    [receipt] = receipts(deliver(store, spectrum(2), result(3), lot(3), event(1))).values()
+    assert (receipt["seq"], receipt["lots"], receipt["events"]) == (3, 4, 2)
+
+
+def test_a_copy_with_more_fields_completes_one_that_an_older_hub_had_cut(store):
+    whole = result(1, decision="fail", tags={"supplier": "Acme"})
+    for copy in (result(1), whole, result(1)):
+        assert deliver(store, copy).notices == []
+    assert [row.message for row in found(store, decision="fail")] == [whole]
+    assert len(found(store)) == 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_amendments_hold_in_whatever_order_they_arrive(store, seed):
+    first = result(1, sample="wrong", product="barley")
+    again = result(2, sample="right", history=True)
+    again["corrects"] = place_of(first) | {"by": "lab", "why": "wrong product"}
+    messages = [first, again, correction(1, first, "Nearly"), correction(2, first, "right", 2)]
+    messages += [lot(1, decision="fail"), lot(2, decision="pass", revision=2), health(2)]
+    random.Random(seed).shuffle(messages)
+    for batch in [messages] if seed == 0 else [[message] for message in messages]:
+        deliver(store, *batch)
+    new, old = found(store, sample="right")
+    assert (old.replaced_by, old.former_samples, new.holds) == (new.id, ["wrong", "Nearly"], True)
+    assert found(store, sample="WRONG") == found(store, sample="nearly") == [old]
+    assert found(store, only_holding=True) == [new]
+    assert [row.decision for row in found(store, "lots", only_holding=True)] == ["pass"]
+    with store.reading() as view:
+        assert [line["seq"] for line in exported(view, sample="right")] == [1, 2]
+        assert exported(view, sample="wrong") == []
+        assert [line["decision"] for line in exported(view, lots_table)] == ["pass"]
+        [station] = stations.stations(view)
+        assert station.latest == old
+        newest = stations.latest_lot(view, station)
+        assert [row.message["revision"] for row in source.revisions_of(view, newest)] == [1, 2]
+        assert source.results_of(view, newest) == [old]
+
+
+def test_a_search_ignores_case_unicode_form_and_kinds_of_space(store):
+    ids = ["Straße 7", "ΟΔΟΣ\u00a01", "Cafe\u0301  2", "\uff34\uff17\u3000米", "100%", "T7 米x"]
+    deliver(store, *(result(seq, sample=sample) for seq, sample in enumerate(ids, 1)))
+    for typed, sample in zip(["STRASSE 7", "οδος 1", " café 2", "t7 米"], ids, strict=False):
+        assert samples(store, sample=typed, contains=True) == [sample]
+    assert samples(store, sample="米", contains=True) == [ids[5], ids[3]]
+    assert samples(store, sample="%", contains=True) == ["100%"]
+    assert samples(store, sample="米") == samples(store, sample="\0", contains=True) == []
+
+
+@pytest.mark.parametrize(("few_series", "few_records"), [(48, 0), (0, 10**6), (0, 0)])
+def test_every_plan_finds_what_a_plain_filter_does(store, monkeypatch, few_series, few_records):
+    monkeypatch.setattr(search, "_FEW_SERIES", few_series)
+    monkeypatch.setattr(search, "_FEW_RECORDS", few_records)
+    fill(store, 240, stations=4)
+    since, until = START + timedelta(minutes=20), START + timedelta(minutes=100)
+    with store.reading() as view:
+        everything = rows.load_many(view, "results", range(1, 241))
+        for wanted in (
+            {},
+            {"product": "rye", "decision": "fail"},
+            {"site": "mill-2", "since": since, "until": until},
+            {"sample": "control", "since": since},
+        ):
+            equal = {name: text for name, text in wanted.items() if isinstance(text, str)}
+            expected = [
+                row
+                for row in everything
+                if equal.items() <= row.shown.items()
+                and wanted.get("since", START) <= parse_time(row.message["time"])
+                and ("until" not in wanted or parse_time(row.message["time"]) < until)
+            ]
+            query = Search(**wanted)
+            first = search.find(view, "results", query, limit=3)
+            rest = search.find(view, "results", query, first.rows[-1].id, limit=1000)
+            assert (first.has_more, rest.has_more) == (True, False)
+            assert (
+                first.rows + rest.rows
+                == expected[::-1]
+                == list(search.each(view, "results", query))
+            )
+            assert search.total(view, "results", query) == (len(expected), True)
+            start = search.changes(view, "results", query, 0, 3)
+            end = search.changes(view, "results", query, start[-1].position, 1000)
+            assert [change.row for change in start + end] == expected
+
+
+def test_a_view_that_is_limited_to_sites_shows_nothing_of_the_others(store):
+    secret = {"site": "south-mill"}
+    theirs = result(1, product="spelt", sample="T1", **secret)
+    deliver(store, theirs, spectrum(1, **secret), lot(1, **secret), health(1, **secret))
+    deliver(store, correction(1, theirs, "T2"), result(1, sample="T10"))
+    with store.reading(frozenset({"north-mill"})) as view:
+        records = source.HubRecords(view)
+        assert [rows.load(view, stream, 1) for stream in rows.TABLES] == [None] * 3
+        assert search.products(view) == ["wheat"]
+        assert search.station_names(view) == ["north-mill/intake-1"]
+        assert [station.site for station in stations.stations(view)] == ["north-mill"]
+        assert stations.stations(view, ("south-mill", "intake-1")) == []
+        assert [line["sample"] for line in exported(view)] == ["T10"]
+        assert exported(view, **secret) == exported(view, lots_table) == []
+        assert records.spectrum(key_of(theirs, theirs)) is None
+        assert records.axes(Selection()) == {}
+        assert [
+            *records.results_at(key_of(theirs, theirs)),
+            *records.events("correction", Selection()),
+        ] == []
+        assert search.changes(view, "lots", Search(), 0, 10) == []
+    assert samples(store, sites=frozenset({"north-mill"}), sample="T1", contains=True) == ["T10"]
+    assert samples(store, sites=frozenset()) == []
+
+
+def test_a_long_trend_keeps_the_extremes_of_each_decision(store, monkeypatch):
+    monkeypatch.setattr(search, "_TREND_RESULTS", 50)
+    odd = {200: (30.0, "pass"), 201: (25.0, "pass"), 333: (2.0, "fail"), 334: (11.0, "fail")}
+    made = []
+    for seq in range(1, 601):
+        values = {"protein": measurement(*odd.get(seq, (12 + seq % 7 / 10, "pass")))}
+        made.append(result(seq, time=timestamp(START + timedelta(0, 20 * seq)), values=values))
+    deliver(store, *made[:300])
+    deliver(store, *made[300:])
+
+    def proteins(hours):
+        with store.reading() as view:
+            trend = search.trend(
+                view, *ORIGIN.values(), "wheat", START, START + timedelta(hours=hours)
+            )
+        return trend.step_s, [row.message["values"]["protein"]["value"] for row in trend.rows]
+
+    assert proteins(0.1) == (0, [12 + seq % 7 / 10 for seq in range(1, 18)])
+    step_s, shown = proteins(30 * 24)
+    assert step_s > 3600
+    assert len(shown) < 12
+    assert {30.0, 2.0, 11.0, 12.0} <= set(shown)
+    deliver(store, result(601, product="rye", corrects=place_of(made[199]) | {"by": "", "why": ""}))
+    assert max(proteins(30 * 24)[1]) == 25.0
+
+
+def test_a_poller_sees_each_record_once_while_several_hubs_commit(store):
+    def collect(site):
+        intake = Intake(store, "hub", frozenset({site}))
+        for seq in reversed(range(1, 16)):
+            deliver(store, result(seq, site=site), intake=intake)
+
+    def poll():
+        with store.reading() as view:
+            seen.extend(
+                search.changes(view, "results", Search(), seen[-1].position if seen else 0, 7)
+            )
+
+    seen, hubs = [], [threading.Thread(target=collect, args=(f"mill-{n}",)) for n in range(3)]
+    for hub in hubs:
+        hub.start()
+    while any(hub.is_alive() for hub in hubs):
+        poll()
+        hubs[0].join(0.005)
+    for _ in range(7):
+        poll()
+    assert sorted(change.row.id for change in seen) == list(range(1, 46))
+    deliver(store, correction(1, seen[3].row.message, "mended"))
+    poll()
+    assert [(change.row.id, change.row.sample) for change in seen[45:]] == [
+        (seen[3].row.id, "mended")
+    ]
+
+
+def test_a_moved_result_replaces_its_copy(store):
+    deliver(store, result(5), spectrum(5))
+    deliver(store, result(1, journal="new", sample="00005", was=place_of(result(5))))
+    assert [row.message["journal"] for row in found(store, sample="00005")] == ["new"]
+    with store.reading() as view:
+        assert view.connection.scalar(select(func.count()).select_from(schema.spectra)) == 0
+
+
+def test_damage_is_never_shown_and_a_replay_mends_it(store):
+    sent = [result(1), spectrum(1), result(2), spectrum(2), lot(1), correction(1, result(2), "T9")]
+    deliver(store, *sent, health(2))
+    with store.writing() as connection:
+        for table, good, bad in [
+            ("results", "12.2", "13.2"),
+            ("lots", "12.0", "13.0"),
+            ("events", "T9", "T8"),
+        ]:
+            change = f"message = replace(message, '{good}', '{bad}')"
+            connection.exec_driver_sql(f"UPDATE {table} SET {change} WHERE id = 1")
+        connection.execute(schema.spectra.update().filter_by(seq=2).values(scans=bytes(24)))
+    assert found(store) == found(store, "lots") == []
+    with store.reading() as view:
+        damaged = list(check_all(view))
+        with pytest.raises(DamagedRecordError):
+            exported(view)
+        with pytest.raises(DamagedRecordError, match="spectrum"):
+            source.spectrum_of(view, result(2))
+    assert [record[3:] for record in damaged] == [
+        ("results", 1),
+        ("results", 2),
+        ("events", 1),
+        ("lots", 1),
+    ]
+    intake = Intake(store, "hub")
+    assert receipts(intake.take([], damaged))["5f0c9a1e"]["seq"] == 0
+    with store.reading() as view:
+        assert stations.hub_state(view).damaged == 4
+    answers = deliver(store, *sent, intake=intake)
+    assert (answers.notices, receipts(answers)["5f0c9a1e"]["seq"]) == ([], 2)
+    assert samples(store) == ["T9", "00001"]
+    with store.reading() as view:
+        assert (list(check_all(view)), stations.hub_state(view).damaged) == ([], 0)
+
+
+def test_a_renamed_station_sends_only_what_the_hub_lacks(store):
+    deliver(store, result(1), spectrum(1), health(1))
+    new = {"station": "pit-2"}
+    report = health(0, journal="later", **new)
+    formerly = ORIGIN | {"oldest_seq": 1}
+    report["journals"].insert(0, health(2, oldest_seq=2)["journals"][0] | {"formerly": formerly})
+    offered = [make(seq, formerly=ORIGIN, **new) for seq in (1, 2) for make in (result, spectrum)]
+    assert receipts(deliver(store, report, *offered))["5f0c9a1e"]["seq"] == 2
+    assert [(row.sample, row.message["station"]) for row in found(store)] == [
+        ("00002", "pit-2"),
+        ("00001", "intake-1"),
+    ]
+
+
+def test_clones_are_noticed_and_a_restart_is_not(store):
+    intake, warnings = Intake(store, "hub"), []
+    for clock in ("a", "b", "b", "c", "b"):
+        deliver(store, health(clock=clock, journal=clock), intake=intake)
+        with store.reading() as view:
+            warnings.append(list(stations.states(view)[0].warnings))
+    assert warnings == [[], [], [], [], ["clones"]]
