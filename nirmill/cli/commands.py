@@ -60,6 +60,8 @@ COMMANDS: dict[str, Command | Group] = {
     ),
     "token": Command("hub.users:token", "Make a token for a program or a wall display", "hub"),
     "backup": Command("hub.backup:backup", "Copy a hub's database while it runs"),
+    "migrate": Command("hub.migrate:migrate", "Move a hub's database to PostgreSQL", "postgresql"),
+    "test-alerts": Command("hub.alerts:test_alerts", "Try a hub's alerts and webhooks", "hub"),
     "export": Command("records.export:export", "Print a station's or hub's results"),
     "trace": Command("records.trace:trace", "Show and recompute a sample's whole record"),
     "keygen": Command("station.rollout:keygen", "Make a key for signing models"),

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import sys
 
 from nirmill.cli.terminal import TERMINAL
@@ -28,6 +29,9 @@ def main() -> None:
 
 def _run(arguments: list[str]) -> None:
     try:
+        for argument in arguments:
+            if url := re.fullmatch(r"(?:--[\w-]+=)?(postgres[\w+]*://.*)", argument):
+                load("nirmill.cli.hub.hidden_password:restart_without_password")(argument, url[1])
         match arguments:
             case ["run", file] if not file.startswith("-"):
                 # With no options to parse, the daemon is spared the parser's 3.6 MiB.

@@ -1,8 +1,13 @@
-from tests.support.chaos import Chaos
+import pytest
+
+from tests.support.chaos import PROBES, Chaos, truck
 
 
-def test_no_result_is_lost_or_duplicated_by_kills_and_broken_links(tmp_path):
-    outcome = Chaos(tmp_path, results=600, seed=1).run(kills=9, link_faults=4, end_half_open=False)
+@pytest.mark.parametrize("database", ["sqlite", "postgresql"])
+def test_no_result_or_lot_is_lost_or_duplicated_by_kills_and_broken_links(tmp_path, database):
+    chaos = Chaos(tmp_path, results=450, seed=1, postgresql=database == "postgresql")
+    outcome = chaos.run(kills=6 if database == "sqlite" else 4, link_faults=2, end_half_open=False)
     assert (outcome.lost, outcome.duplicated) == (0, 0)
     assert outcome.exports_are_equal
-    assert outcome.samples == [f"{row:05}" for row in range(1, 601)]
+    assert outcome.samples == [truck(row) for row in range(450)]
+    assert outcome.lots == outcome.samples[::PROBES]

@@ -35,7 +35,7 @@ def test_a_live_backup_restores_and_catches_up(mosquitto, new_station, new_hub, 
     for count in (10, 20):
         hub.wait_for(count)
         assert "results to" in nirmill("backup", hub.data, "-o", backup).stderr
-    assert [file.name for file in backup.iterdir()] == ["hub.db"]
+    assert sorted(file.name for file in backup.iterdir()) == ["earlier", "hub.db"]
     saved = nirmill("export", backup).stdout
     assert saved.count("\n") > 20
     hub.wait_for(saved.count("\n") + 10)

@@ -25,8 +25,8 @@ from nirmill_agent.station.journal.lineage import begin_run
 from nirmill_agent.station.journal.store import Store
 from nirmill_agent.station.outputs.mqtt.uplink import Uplink
 from nirmill_agent.station.parts import Parts, assemble
-from nirmill_agent.station.systemd import Watchdog, notify
 from nirmill_agent.station.upkeep import Upkeep
+from nirmill_agent.systemd import Watchdog, notify
 from nirmill_drivers.errors import InstrumentError
 
 log = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from nirmill_agent.station.control.installer import Installer
 from nirmill_agent.station.journal.lineage import begin_run
 from nirmill_agent.station.journal.store import StorageError
 from nirmill_agent.station.parts import Parts
-from nirmill_agent.station.systemd import Watchdog
+from nirmill_agent.systemd import Watchdog
 
 _TICK_S = 0.25
 _SAVE_S = 2.0

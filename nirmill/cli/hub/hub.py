@@ -10,12 +10,12 @@ from typing import Annotated
 import typer
 
 from nirmill.cli.broker_options import with_broker
-from nirmill_agent.folder_lock import occupying
-from nirmill_agent.hub.ingest.collector import Collector
+from nirmill.cli.hub.location import with_location
+from nirmill_agent.hub.alerts.config import HubConfig, load_config
+from nirmill_agent.hub.service import Collecting, run_hub
 from nirmill_agent.hub.store.database import Location
-from nirmill_agent.hub.store.migrations.opening import mark_as_used, open_store
 from nirmill_agent.hub.web.access import PASSWORD_VARIABLE, Access
-from nirmill_agent.hub.web.process import Setup, serving
+from nirmill_agent.hub.web.process import Setup
 from nirmill_agent.mqtt import BrokerSettings, read_secret
 from nirmill_agent.protocol.wire import is_name
 from nirmill_drivers.errors import InputError
@@ -34,11 +34,10 @@ for _library in (
 
 
 @with_broker
+@with_location
 def hub(
     broker: BrokerSettings,
-    data_dir: Annotated[
-        Path, typer.Option(metavar="DIR", help="Where the hub keeps its database.")
-    ],
+    location: Location,
     port: Annotated[int, typer.Option(min=0, max=65535, help="The dashboard's port.")] = 8080,
     host: Annotated[
         str, typer.Option(help="Where it listens. Beyond loopback it needs accounts and TLS.")
@@ -60,24 +59,40 @@ def hub(
     name: Annotated[
         str, typer.Option(help="The name on its receipts. A second hub needs one of its own.")
     ] = "hub",
+    take_over: Annotated[
+        bool, typer.Option("--take-over", help="Tell stations that it replaces a hub of this name.")
+    ] = False,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Names its alerts and webhooks.")
+    ] = None,
+    site: Annotated[
+        list[str] | None, typer.Option(help="Collect only from this site; repeatable.")
+    ] = None,
+    no_pages: Annotated[bool, typer.Option("--no-pages", help="Only collect.")] = False,
+    no_collect: Annotated[
+        bool, typer.Option("--no-collect", help="Only serve the pages and the API.")
+    ] = False,
 ) -> None:
     """Store every station's results once, fetch what is missing, and serve the dashboard.
 
     A new hub fills itself from the stations' history. Stop it with Ctrl-C or SIGTERM.
     """
-    if not is_name(name):
-        raise InputError("--name may hold only letters, digits, '.', '-' and '_'")
-    password = read_secret(password_file, PASSWORD_VARIABLE)
-    access = Access(
-        host, port, tuple(hostname or ()), password, tls_cert, tls_key, behind_tls_proxy
-    )
+    if not all(map(is_name, (name, *(site or ())))):
+        raise InputError("--name and --site may hold only letters, digits, '.', '-' and '_'")
+    if no_collect and (no_pages or site or config or take_over):
+        raise InputError("--no-collect only serves the pages; leave out the collector's options")
+    collecting = setup = None
+    if not no_collect:
+        outlets = load_config(config) if config else HubConfig()
+        collecting = Collecting(broker, name, frozenset(site) if site else None, take_over, outlets)
+    if not no_pages:
+        password = read_secret(password_file, PASSWORD_VARIABLE)
+        access = Access(
+            host, port, tuple(hostname or ()), password, tls_cert, tls_key, behind_tls_proxy
+        )
+        setup = Setup(location, broker, access, 60 * stale_minutes)
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     stop = threading.Event()
     for ending in (signal.SIGINT, signal.SIGTERM):
         signal.signal(ending, lambda *_: stop.set())
-    location = Location(data_dir)
-    setup = Setup(location, broker, access, 60 * stale_minutes)
-    with occupying(data_dir, "hub"), open_store(location) as store:
-        mark_as_used(location)
-        with serving(setup):
-            Collector(store, broker, name).run(stop)
+    run_hub(location, collecting, setup, stop)

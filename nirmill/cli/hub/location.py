@@ -1,6 +1,7 @@
 """The options that say where a hub's database is."""
 
 import inspect
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -22,8 +23,10 @@ def _location(
 ) -> Location:
     if database and "://" not in database:
         raise InputError("--database takes a URL, as in postgresql://nirmill@db.lan/nirmill")
-    if where := database or data_dir:
-        return Location.of(where)
+    if database:
+        return replace(Location.of(database), folder=data_dir)
+    if data_dir:
+        return Location(data_dir)
     raise InputError("say which hub: give its --data-dir, or its --database")
 
 

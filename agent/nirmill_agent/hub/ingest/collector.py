@@ -6,6 +6,7 @@ import shutil
 import threading
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 
 from nirmill_agent.hub.ingest.intake import Answers, Intake
@@ -88,6 +89,10 @@ class Collector:
                 self._stopped = True
                 while self._next_batch(wait_s=0):
                     pass
+        with suppress(StoreUnavailableError), changing(self._store) as catalog:
+            view = View(catalog.connection, self._sites)
+            stations.note_link_change(view)
+            stations.note_collector_end(view)
 
     def _enqueue(self, event: Event) -> None:
         # A full queue holds up the link and so the broker, which keeps our memory flat.
@@ -153,8 +158,8 @@ class Collector:
         if damaged := self._patrol.step():
             self._answer(self._intake.take([], damaged))
         if now >= self._next_sign_of_life:
-            with self._store.writing() as connection:
-                self._give_sign_of_life(View(connection, self._sites))
+            with changing(self._store) as catalog:
+                self._give_sign_of_life(View(catalog.connection, self._sites))
 
     def _ask(self, now: float) -> None:
         syncs = self._intake.syncs.values()

@@ -82,7 +82,7 @@ class Location:
         bare = url._replace(drivername="postgresql", password=None)
         return cls(
             url=bare.difference_update_query(["password"]).render_as_string(),
-            password=password or os.environ.get(PASSWORD_VARIABLE),
+            password=password,
         )
 
     @property
@@ -189,8 +189,9 @@ def _postgresql(location: Location) -> Engine:
 
     def connect() -> Any:
         assert location.url
+        password = location.password or os.environ.get(PASSWORD_VARIABLE)
         options: Any = _POSTGRESQL_DEFAULTS | psycopg.conninfo.conninfo_to_dict(location.url)
-        connection = psycopg.connect(**options, password=location.password)
+        connection = psycopg.connect(**options, password=password)
         connection.execute(_POSTGRESQL_SESSION)
         connection.commit()
         return connection

@@ -30,7 +30,7 @@ from nirmill_agent.ranges import Ranges
 
 #: Three missed health messages, or as many missed signs of life from a collector.
 SILENT_S = 35.0
-_LOW_DISK_BYTES = 200 << 20
+_LOW_DISK_BYTES = 1 << 30
 
 #: Site and station.
 Address = tuple[str, str]
@@ -170,13 +170,20 @@ def latest_lot(view: View, station: StationRecord) -> Row | None:
     return None
 
 
+def lacks_lots(view: View, station: StationRecord) -> bool:
+    """Whether the station has reported a lot that has not arrived."""
+    reported = station.health["journals"][-1:] if station.health else []
+    highest = select(func.max(lots.c.number)).filter_by(**_present_journal(station))
+    return any(each.get("lots", 0) > (view.connection.scalar(highest) or 0) for each in reported)
+
+
 def hub_state(view: View) -> HubState:
     """The faults of the collectors that serve the view's sites."""
     connection, now = view.connection, time.time()
     serving = [
         row
         for row in connection.execute(select(collectors).order_by(collectors.c.sites))
-        if not (row.sites and view.sites) or view.sites.intersection(row.sites.split(","))
+        if _serves(row.sites, view)
     ]
     faults = [
         row.broker_fault if now - row.heard < SILENT_S else _not_running(row.sites, view)
@@ -256,22 +263,37 @@ def count_malformed(connection: Connection, faults: Sequence[str]) -> None:
 
 
 def note_collector(view: View, broker_fault: str | None, free_bytes: int | None) -> None:
-    """Record a sign of life of the collector of the view's sites."""
+    """Record a sign of life of the collector of the view's sites.
+
+    It takes the place of any collector that had some of those sites and has fallen silent.
+    """
+    silent = select(collectors.c.sites).where(collectors.c.heard < time.time() - SILENT_S)
+    for sites in view.connection.scalars(silent).all():
+        if _serves(sites, view):
+            view.connection.execute(collectors.delete().filter_by(sites=sites))
     state = {"heard": time.time(), "broker_fault": broker_fault, "free_bytes": free_bytes}
-    put(view.connection, collectors, [{"sites": ",".join(sorted(view.sites or ())), **state}])
+    put(view.connection, collectors, [{"sites": _collector_name(view), **state}])
+
+
+def note_collector_end(view: View) -> None:
+    statement = collectors.update().filter_by(sites=_collector_name(view)).values(heard=0)
+    view.connection.execute(statement)
 
 
 def note_link_change(view: View) -> None:
-    """Across a break in a collector's link, none of its stations is known to be online.
-
-    It also takes over from any collector that had some of its sites and has stopped.
-    """
+    """Across a break in a collector's link, none of its stations is known to be online."""
     table = schema.stations
     view.connection.execute(table.update().where(view.shows(table.c.site)).values(online=0))
-    stopped = select(collectors.c.sites).where(collectors.c.heard < time.time() - SILENT_S)
-    for sites in view.connection.scalars(stopped).all():
-        if not (sites and view.sites) or view.sites.intersection(sites.split(",")):
-            view.connection.execute(collectors.delete().filter_by(sites=sites))
+
+
+def _collector_name(view: View) -> str:
+    return ",".join(sorted(view.sites or ()))
+
+
+def _serves(collector_name: str, view: View) -> bool:
+    return not (collector_name and view.sites) or not view.sites.isdisjoint(
+        collector_name.split(",")
+    )
 
 
 def _among(view: View, table: Any, only: Address | None) -> list[Any]:

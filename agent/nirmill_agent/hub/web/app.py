@@ -19,6 +19,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from nirmill_agent.hub.accounts.sessions import LONGEST_SESSION_S, Sessions
+from nirmill_agent.hub.api.routes import api_problem, api_routes
 from nirmill_agent.hub.store.database import Store, StoreUnavailableError
 from nirmill_agent.hub.store.stations import salt
 from nirmill_agent.hub.web.framework.guard import API_PATH, Guard
@@ -73,6 +74,7 @@ def application(services: Services) -> ASGIApp:
             *PageServer(pages, Changes(store)).routes(),
             *(route for module in MODULES for route in module.routes.others),
             *SignIn(services).routes(),
+            *api_routes(store, services.commands),
             Mount("/static", StaticFiles(packages=[(__package__, "static")])),
         ],
         middleware=[
@@ -114,6 +116,8 @@ class _Caller:
 
 
 def _problem(request: Request, error: Exception) -> Response:
+    if request.url.path.startswith(API_PATH):
+        return api_problem(error)
     status, text = 500, "The hub has met a fault, and has written it to its log."
     if isinstance(error, HTTPException):
         status, text = error.status_code, error.detail

@@ -25,6 +25,8 @@ def open_store(location: Location, still_working: Callable[[], object] = lambda:
     if location.folder:
         _check_folder(location, location.folder)
     store = Store(location)
+    if location.url and location.folder and (location.folder / HUB_FILE).exists():
+        _require_moved(store)
     upgrade(store)
     if location.file:
         adopt(store, still_working)
@@ -88,6 +90,16 @@ def _check_folder(location: Location, folder: Path) -> None:
             f"backup, or delete {folder / MARKER_FILE} to start afresh with what the stations "
             "still hold, and with no accounts"
         )
+
+
+def _require_moved(store: Store) -> None:
+    """Starting on an empty database would leave results behind, and the hub without accounts."""
+    with store.reading() as view:
+        if revision_of(store, view.connection) is None:
+            raise StoreError(
+                f"{store.location}: is empty, and {store.location.folder} holds a hub's data; "
+                "move them first with 'nirmill migrate'"
+            )
 
 
 def _require_no_move(location: Location, view: View) -> None:

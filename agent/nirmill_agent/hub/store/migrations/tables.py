@@ -1,8 +1,8 @@
 """Every table of the hub. Importing a module adds its tables to ``metadata``."""
 
-from nirmill_agent.hub.store import schema
+from nirmill_agent.hub.store import outlets, schema
 from nirmill_agent.hub.store.documents import certificates, sites
 from nirmill_agent.hub.store.people import accounts, audit
 
-MODULES = (schema, accounts, audit, certificates, sites)
+MODULES = (schema, outlets, accounts, audit, certificates, sites)
 metadata = schema.metadata

@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any, NamedTuple, TypeAlias
 
@@ -142,8 +142,10 @@ def trend(
     """A product's samples at a station. Thinning keeps the extremes of each decision apart."""
     search = Search(site, station, product or "", since=since, until=until)
     plan = _Plan(view, "results", replace(search, kind="sample", only_holding=True))
-    ids = plan.newest(_TREND_RESULTS + 1)
-    if len(ids) <= _TREND_RESULTS:
+    # An hour has too few steps to show a short outage, so it is thinned only at a higher pace.
+    most = _TREND_RESULTS * (3 if until - since < timedelta(hours=2) else 1)
+    ids = plan.newest(most + 1)
+    if len(ids) <= most:
         return Trend(load_many(view, "results", ids[::-1]), 0)
     first, last = (_milliseconds(moment) // extremes.STEP_MS for moment in (since, until))
     joined = (last - first) // _TREND_STEPS + 1

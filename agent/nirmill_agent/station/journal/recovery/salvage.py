@@ -14,7 +14,7 @@ from nirmill_agent.records.source import JOURNAL_FILE
 from nirmill_agent.station.journal.recovery.write_ahead_log import log_of, mended
 from nirmill_agent.station.journal.tables import migrations
 from nirmill_agent.station.journal.tables.reading import JournalRecords, connect_read_only
-from nirmill_agent.station.systemd import still_working
+from nirmill_agent.systemd import still_working
 
 #: The folders that tell of damage. The station keeps an alarm up until they are removed.
 ASIDE_PATTERN = "damaged-*"

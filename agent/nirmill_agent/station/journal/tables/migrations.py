@@ -13,7 +13,7 @@ from contextlib import closing
 from pathlib import Path
 
 from nirmill_agent.files import replacing
-from nirmill_agent.station.systemd import still_working
+from nirmill_agent.systemd import still_working
 from nirmill_drivers.errors import InputError
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from nirmill_agent.protocol.results import Result, Spectrum
 from nirmill_agent.protocol.wire import encode
 from nirmill_agent.records.sealed import Key, key_of, seal, seal_spectrum, spectrum_checksum
 from nirmill_agent.station.journal.tables.reading import AT_KEY, SPECTRA
-from nirmill_agent.station.systemd import still_working
+from nirmill_agent.systemd import still_working
 
 
 def insert(database: sqlite3.Connection, table: str, *, or_else: str = "ABORT", **row: Any) -> Any:

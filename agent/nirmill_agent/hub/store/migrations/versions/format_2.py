@@ -6,6 +6,7 @@ import sqlalchemy as sa
 from alembic import context, op
 
 from nirmill_agent.hub.store.migrations.tables import metadata
+from nirmill_agent.hub.store.migrations.views import create_views
 
 revision = "2"
 down_revision = None
@@ -23,6 +24,7 @@ def upgrade() -> None:
     op.bulk_insert(
         metadata.tables["counters"], [{"identity": context.config.attributes["identity"]}]
     )
+    create_views(connection)
     if connection.dialect.name == "sqlite":
         # The number that 0.1.0 reads. It stays, since that release can still use the file.
         op.execute("PRAGMA user_version = 1")

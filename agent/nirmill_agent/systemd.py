@@ -1,4 +1,4 @@
-"""Tells systemd that the station is ready and alive. Does nothing outside a unit."""
+"""Tells systemd that a station or hub is ready and alive. Does nothing outside a unit."""
 
 import os
 import socket

@@ -1,0 +1,1 @@
+"""What the hub tells the outside: webhooks for programs, and alerts for people."""

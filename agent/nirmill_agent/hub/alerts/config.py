@@ -1,0 +1,89 @@
+"""The hub's configuration file. Nothing else can name an address for the hub to send to."""
+
+import hashlib
+import tomllib
+from pathlib import Path
+from typing import Annotated, Literal, get_args
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec import Meta, Struct
+
+from nirmill_agent.protocol.wire import Name
+from nirmill_drivers.errors import InputError
+
+Feed = Literal["lots", "results", "alarms"]
+Subject = Literal["offline", "alarm", "lot", "check_due", "disk", "hub"]
+Seconds = Annotated[float, Meta(ge=0, le=86_400)]
+Sites = Annotated[frozenset[Name], Meta(min_length=1)]
+
+_MIN_SECRET_CHARACTERS = 16
+
+
+class Outlet(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    """An address may hold a password, so messages and the database know it only by ``label``."""
+
+    url: str
+    name: Name | None = None
+    sites: Sites | None = None
+
+    @property
+    def label(self) -> str:
+        digest = hashlib.sha256(self.url.encode()).hexdigest()[:8]
+        return f"{type(self).__name__.lower()} {self.name or digest}"
+
+    def __repr__(self) -> str:
+        return self.label
+
+
+class Webhook(Outlet, frozen=True, kw_only=True):
+    secret: Annotated[str, Meta(min_length=_MIN_SECRET_CHARACTERS)]
+    send: Annotated[frozenset[Feed], Meta(min_length=1)] = frozenset(get_args(Feed))
+    ca_file: str | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            parts = urlsplit(self.url)
+            is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            is_sound = False
+        if not is_sound:
+            raise ValueError("url must look like https://erp.example/nirmill")
+
+
+class Alert(Outlet, frozen=True, kw_only=True):
+    """A fault is told once it has lasted ``delay_s``, and its end after ``clear_s`` without it."""
+
+    about: Annotated[frozenset[Subject], Meta(min_length=1)] = frozenset(get_args(Subject))
+    delay_s: Seconds = 60
+    clear_s: Seconds = 300
+    min_interval_s: Seconds = 30
+
+
+class HubConfig(Struct, frozen=True, forbid_unknown_fields=True):
+    webhooks: tuple[Webhook, ...] = ()
+    alerts: tuple[Alert, ...] = ()
+
+
+def load_config(path: Path) -> HubConfig:
+    try:
+        config = msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), HubConfig)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror})") from None
+    except UnicodeError:
+        raise InputError(f"{path}: save it as UTF-8 text") from None
+    except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
+        raise InputError(f"{path}: {error}; see docs/alerts.md") from None
+    labels = [outlet.label for outlet in (*config.webhooks, *config.alerts)]
+    if twice := next((label for label in labels if labels.count(label) > 1), None):
+        raise InputError(f"{path}: has {twice} twice; give each a name of its own")
+    webhooks = tuple(_with_full_path(webhook, path.parent) for webhook in config.webhooks)
+    return HubConfig(webhooks, config.alerts)
+
+
+def _with_full_path(webhook: Webhook, folder: Path) -> Webhook:
+    if webhook.ca_file is None:
+        return webhook
+    if not (file := folder / webhook.ca_file).is_file():
+        raise InputError(f"{file}: the ca_file of {webhook.label} does not exist")
+    return msgspec.structs.replace(webhook, ca_file=str(file.resolve()))

@@ -1,0 +1,93 @@
+"""What is wrong at this moment, in words for the people who are alerted."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import NamedTuple
+
+from nirmill_agent.hub.alerts.config import Subject
+from nirmill_agent.hub.store import outlets
+from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.store.stations import StationState, hub_state
+from nirmill_agent.protocol.health import Disk
+from nirmill_agent.protocol.lots import Lot
+from nirmill_agent.protocol.results import parts_of
+from nirmill_agent.results.decision import decision_of
+
+_LOW_DISK_BYTES = 200 << 20
+_LOW_DISK_DAYS = 3
+
+
+class Fault(NamedTuple):
+    """``key`` stays the same for as long as it is the same fault, whatever its text."""
+
+    subject: Subject
+    key: str
+    text: str
+
+
+NOT_COLLECTING = "hub/collecting"
+
+
+def of_hub(view: View, own_label: str) -> Iterator[Fault]:
+    state = hub_state(view)
+    if state.broker_fault:
+        yield Fault("hub", NOT_COLLECTING, f"no results can reach the hub: {state.broker_fault}")
+    if state.damaged:
+        yield Fault("hub", "hub/damage", "records on the hub fail their checksum; check its disk")
+    if state.disk_is_low:
+        yield Fault("disk", "hub/disk", "the hub's disk is nearly full")
+    for label, fault in outlets.faults(view).items():
+        if label != own_label and view.sites is None:
+            yield Fault("hub", f"hub/{label}", f"{label} cannot deliver: {fault}")
+
+
+def of_station(station: StationState) -> Iterator[Fault]:
+    """A station that is offline keeps the faults that it last reported."""
+    name = f"{station.site}/{station.name}"
+    if not station.online:
+        heard = station.heard and datetime.fromtimestamp(station.heard).astimezone()
+        since = f"; last heard at {heard:%Y-%m-%d %H:%M %Z}" if heard else ""
+        yield Fault("offline", f"{name}/offline", f"{name} is offline or silent{since}")
+    alarms = dict(station.warnings)
+    if health := station.health:
+        mark = " (simulated)" if health["simulated"] else ""
+        alarms |= {alarm["code"]: alarm["message"] + mark for alarm in health["alarms"]}
+        for product, state in health["products"].items():
+            if why := state.get("check_due"):
+                yield Fault("check_due", f"{name}/due/{product}", f"{name}, {product}: {why}{mark}")
+        if why := _why_filling(health["disk"]):
+            yield Fault("disk", f"{name}/disk", f"{name}: {why}")
+    for code, message in alarms.items():
+        yield Fault("alarm", f"{name}/alarm/{code}", f"{name}: {message}")
+
+
+def lot_key(lot: Lot) -> str:
+    return f"{lot['site']}/{lot['station']}/lot/{lot['id']}"
+
+
+def of_lot(lot: Lot) -> str | None:
+    """Say what is wrong with a lot that failed, is suspect, or is unlike its calibration."""
+    if not (lot["scans"] or lot["stream"]):
+        return None
+    failed = [n for n, part in parts_of(lot) if part.get("limit", {}).get("outcome") == "fail"]
+    suspect = [name for name, check in lot["authenticity"].items() if check["verdict"] == "suspect"]
+    if suspect:
+        verdict = f"is suspect as {', '.join(suspect)}"
+    elif decision_of(lot) == "fail":
+        verdict = f"failed on {', '.join(failed)}" if failed else "failed"
+    elif decision_of(lot) == "outlier":
+        verdict = "is unlike the calibration, so its values are not reliable"
+    else:
+        return None
+    supplier = f", from {lot['tags']['supplier']}" if "supplier" in lot["tags"] else ""
+    what = f"{lot['product']}{supplier}{', simulated' if lot['simulated'] else ''}"
+    return f"{lot['site']}/{lot['station']}: lot {lot['sample'] or lot['id']} ({what}) {verdict}"
+
+
+def _why_filling(disk: Disk) -> str | None:
+    if disk["free_bytes"] < _LOW_DISK_BYTES:
+        return f"its disk has only {disk['free_bytes'] >> 20} MiB free"
+    days = disk.get("days_left")
+    if days is not None and days < _LOW_DISK_DAYS and not disk.get("prune_unreceipted"):
+        return f"its journal has room for {days:.1f} more days without receipts"
+    return None

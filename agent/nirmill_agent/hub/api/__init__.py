@@ -1,0 +1,1 @@
+"""The HTTP interface for weighbridges and business systems, and the check for monitoring."""

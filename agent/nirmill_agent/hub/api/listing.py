@@ -1,0 +1,84 @@
+"""The lists: results, lots and events in the order of their commits, and stations by name."""
+
+from functools import partial
+
+from nirmill_agent.hub.api import items, queries
+from nirmill_agent.hub.api.calls import Answer, Call, Endpoint
+from nirmill_agent.hub.store import stations
+from nirmill_agent.hub.store.records import search
+from nirmill_agent.hub.store.records.catalog import fold
+from nirmill_agent.protocol.wire import Stream, parse_time
+
+
+def _records(stream: Stream, call: Call) -> Answer:
+    wanted, after = queries.search_of(call.query), queries.position_of(call.query)
+    with call.reading() as view:
+        changes = search.changes(view, stream, wanted, after, queries.limit_of(call.query))
+    found = [items.item(stream, change.row) for change in changes if change.row]
+    # The last page has a cursor too. Without one, a poller would read that page twice.
+    page = {"items": found, "next": str(changes[-1].position) if changes else None}
+    damaged = len(changes) - len(found)
+    return 200, page | ({"damaged": damaged} if damaged else {})
+
+
+def _stations(call: Call) -> Answer:
+    wanted, limit = queries.search_of(call.query), queries.limit_of(call.query)
+    after = tuple(call.query.get("after", "").split("/"))
+    only = (wanted.site, wanted.station) if wanted.site and wanted.station else None
+    with call.reading() as view:
+        found = [s for s in stations.stations(view, only) if s[:2] > after and _matches(s, wanted)]
+    page = found[:limit]
+    cursor = f"{page[-1].site}/{page[-1].name}" if len(found) > limit else None
+    return 200, items.StationPage(items=[items.station_item(s) for s in page], next=cursor)
+
+
+def _matches(station: stations.StationRecord, wanted: search.Search) -> bool:
+    """The filters on results go by the station's latest sample."""
+    latest, products = station.latest, station.health["products"] if station.health else {}
+    time = latest and parse_time(latest.message["time"])
+    return (
+        wanted.site in (None, station.site)
+        and wanted.station in (None, station.name)
+        and wanted.product in (None, *products)
+        and wanted.decision in (None, latest and latest.decision)
+        and (wanted.sample is None or fold(wanted.sample) == (latest and fold(latest.sample or "")))
+        and (wanted.since is None or bool(time and time >= wanted.since))
+        and (wanted.until is None or bool(time and time < wanted.until))
+    )
+
+
+_ALL = tuple(queries.PARAMETERS)
+ENDPOINTS = [
+    Endpoint(
+        "GET",
+        "/results",
+        "Results and their corrections, in the order in which the hub stored them",
+        partial(_records, "results"),
+        {200: items.ResultPage},
+        _ALL,
+    ),
+    Endpoint(
+        "GET",
+        "/lots",
+        "Each revision of each lot, in the order in which the hub stored them",
+        partial(_records, "lots"),
+        {200: items.LotPage},
+        _ALL,
+    ),
+    Endpoint(
+        "GET",
+        "/events",
+        "Alarms and other events, in the order in which the hub stored them",
+        partial(_records, "events"),
+        {200: items.EventPage},
+        ("after", "limit", "site", "station", "since", "until"),
+    ),
+    Endpoint(
+        "GET",
+        "/stations",
+        "Stations by name; sample, decision, since and until go by the latest sample",
+        _stations,
+        {200: items.StationPage},
+        _ALL,
+    ),
+]

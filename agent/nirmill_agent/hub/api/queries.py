@@ -1,0 +1,88 @@
+"""Reads a request's filters. One that is misspelt is refused, since ignoring it gives too much."""
+
+from collections.abc import Mapping
+from datetime import date, datetime
+from typing import Any, NamedTuple, get_args
+
+from nirmill_agent.hub.store.records.search import Search
+from nirmill_agent.protocol.results import Decision
+from nirmill_agent.protocol.wire import parse_time
+from nirmill_agent.records.source import Selection
+from nirmill_drivers.errors import InputError
+
+DEFAULT_LIMIT = 100
+MAX_LIMIT = 1000
+
+
+class Parameter(NamedTuple):
+    description: str
+    schema: Mapping[str, Any] = {"type": "string"}
+
+
+_WHEN = "A day in the hub's time zone, itself included, or a time with its offset from UTC"
+PARAMETERS = {
+    "after": Parameter('The "next" of an earlier answer'),
+    "limit": Parameter(
+        "The most items to give",
+        {"type": "integer", "minimum": 1, "maximum": MAX_LIMIT, "default": DEFAULT_LIMIT},
+    ),
+    "site": Parameter("A site's name"),
+    "station": Parameter("A station's name, or SITE/STATION"),
+    "product": Parameter("A product's name"),
+    "sample": Parameter("A whole id, present or former; case and kinds of space do not count"),
+    "decision": Parameter("A decision", {"type": "string", "enum": list(get_args(Decision))}),
+    "since": Parameter(_WHEN),
+    "until": Parameter(f"{_WHEN}, itself excluded"),
+}
+
+
+def search_of(query: Mapping[str, str]) -> Search:
+    site, _, station = query.get("station", "").rpartition("/")
+    if site and query.get("site", site) != site:
+        raise InputError("station names another site than site does")
+    decision = query.get("decision")
+    if decision and decision not in get_args(Decision):
+        raise InputError(f"decision must be one of {', '.join(get_args(Decision))}")
+    return Search(
+        site=site or query.get("site"),
+        station=station if "station" in query else None,
+        product=query.get("product"),
+        sample=query.get("sample"),
+        decision=decision,
+        since=_moment(query, "since"),
+        until=_moment(query, "until"),
+    )
+
+
+def limit_of(query: Mapping[str, str]) -> int:
+    limit = _number(query.get("limit", str(DEFAULT_LIMIT)))
+    if not limit or limit > MAX_LIMIT:
+        raise InputError(f"limit must be a whole number from 1 to {MAX_LIMIT}")
+    return limit
+
+
+def position_of(query: Mapping[str, str]) -> int:
+    position = _number(query.get("after") or "0")
+    if position is None:
+        raise InputError('after must be the "next" of an earlier answer')
+    return position
+
+
+def _number(text: str) -> int | None:
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 19 else None
+
+
+def _moment(query: Mapping[str, str], name: str) -> datetime | None:
+    if name not in query:
+        return None
+    # A "+" that was not escaped arrives as a space.
+    text = query[name][:19] + query[name][19:].replace(" ", "+")
+    try:
+        if len(text) <= len("2027-01-31"):
+            day = Selection(since=date.fromisoformat(text), until=date.fromisoformat(text))
+            return parse_time(str(day.start if name == "since" else day.end))
+        if (moment := datetime.fromisoformat(text)).tzinfo:
+            return moment
+    except ValueError:
+        pass
+    raise InputError(f"{name} must look like 2027-01-31, or like 2027-01-31T06:00:00+01:00")

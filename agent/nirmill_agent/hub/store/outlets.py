@@ -1,0 +1,62 @@
+"""How far each webhook and alert channel has got, and which hub process is serving it."""
+
+import time
+from typing import NamedTuple
+
+from sqlalchemy import Column, Connection, Double, Table, Text, or_, select
+
+from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.store.records.search import last_position
+from nirmill_agent.hub.store.schema import Id, metadata, required
+from nirmill_agent.hub.store.statements import insert_missing
+
+#: Another process takes over an outlet that its owner has not touched for this long.
+LEASE_S = 90.0
+
+outlets = Table(
+    "outlets",
+    metadata,
+    required("name", primary_key=True),
+    required("position", Id),
+    Column("state", Text),
+    Column("owner", Text),
+    required("touched", Double),
+    Column("fault", Text),
+)
+
+
+class Progress(NamedTuple):
+    """All up to ``position`` in the catalog has been dealt with. ``state`` is the outlet's JSON."""
+
+    position: int
+    state: str | None
+
+
+def register(connection: Connection, name: str) -> None:
+    """A new outlet begins with what is stored from now on."""
+    position = last_position(View(connection))
+    insert_missing(connection, outlets, [{"name": name, "position": position, "touched": 0}])
+
+
+def claim(connection: Connection, name: str, owner: str) -> Progress | None:
+    """Take or keep an outlet, unless another process has it."""
+    now = time.time()
+    is_free = or_(outlets.c.owner == owner, outlets.c.touched < now - LEASE_S)
+    statement = (
+        outlets.update().filter_by(name=name).where(is_free).values(owner=owner, touched=now)
+    )
+    found = connection.execute(statement.returning(outlets.c.position, outlets.c.state)).first()
+    return Progress(*found) if found else None
+
+
+def save(connection: Connection, name: str, owner: str, /, **columns: object) -> bool:
+    """Write `Progress` fields or the ``fault``; False if the outlet has passed to another."""
+    statement = outlets.update().filter_by(name=name, owner=owner)
+    return connection.execute(statement.values({"touched": time.time(), **columns})).rowcount > 0
+
+
+def faults(view: View) -> dict[str, str]:
+    """Why each outlet that is in use cannot deliver."""
+    query = select(outlets.c.name, outlets.c.fault).where(outlets.c.fault.is_not(None))
+    found = view.connection.execute(query.where(outlets.c.touched > time.time() - LEASE_S))
+    return {name: fault for name, fault in found}  # noqa: C416

@@ -1,0 +1,30 @@
+"""``nirmill test-alerts``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nirmill_agent.hub.alerts.config import load_config
+from nirmill_agent.hub.alerts.senders import senders_of
+from nirmill_agent.hub.alerts.serving import DeliveryError
+from nirmill_drivers.audience import note
+from nirmill_drivers.errors import InputError
+
+
+def test_alerts(
+    config: Annotated[Path, typer.Argument(metavar="FILE", help="The hub's configuration.")],
+) -> None:
+    """Send a test message to every alert address and webhook in a hub's configuration."""
+    senders, failed = senders_of(load_config(config)), 0
+    if not senders:
+        raise InputError(f"{config}: has no [[alerts]] or [[webhooks]]; see docs/alerts.md")
+    for sender in senders:
+        try:
+            sender.send_test()
+            note(f"{sender.label}: sent")
+        except DeliveryError as error:
+            note(f"{sender.label}: {error}")
+            failed += 1
+    if failed:
+        raise DeliveryError(f"{failed} of {len(senders)} did not take the test")

@@ -1,0 +1,150 @@
+"""The API of a real hub, with every answer held to the OpenAPI description that the hub serves."""
+
+import re
+from datetime import timedelta
+
+import httpx
+import jsonschema
+
+from nirmill_agent.hub.accounts.directory import COMMAND_LINE, Directory
+from nirmill_agent.hub.store.database import Location
+from nirmill_agent.hub.store.migrations.opening import open_store
+from nirmill_agent.protocol.wire import timestamp
+from tests.support.hub import health, result
+from tests.support.hub_records import START, correction, deliver, event, fill, lot, place_of
+from tests.support.intake import intake
+from tests.support.tools import wait_until
+
+STATION = "/stations/north-mill/intake-1"
+
+
+class Client:
+    def __init__(self, hub, store, role="viewer", sites=()):
+        name = " ".join([role, *sites])
+        token = Directory(store, COMMAND_LINE).add_token(name, role, sites)
+        self.headers, self._url = {"Authorization": f"Bearer {token}"}, hub.url
+        self.description = httpx.get(f"{hub.url}/api/v1/openapi.json", trust_env=False).json()
+        self._http = httpx.Client(trust_env=False, timeout=60)
+
+    def call(self, path, status=200, put=None, **query):
+        method, url = "put" if put else "get", f"{self._url}/api/v1{path.removeprefix('/api/v1')}"
+        answer = self._http.request(
+            method, url, params=query or None, json=put, headers=self.headers
+        )
+        assert status in (None, answer.status_code), answer.text
+        [operation] = [
+            operations[method]
+            for pattern, operations in self.description["paths"].items()
+            if re.fullmatch(re.sub(r"{\w+}", "[^/]+", pattern), answer.url.path)
+        ]
+        if answer.is_success:
+            assert set(answer.url.params) <= {each["name"] for each in operation["parameters"]}
+        content = operation["responses"][str(answer.status_code)]["content"]
+        schema = content[answer.headers["content-type"]]["schema"]
+        jsonschema.Draft202012Validator(
+            schema | {"components": self.description["components"]}
+        ).validate(answer.json())
+        return answer.json()
+
+    def poll(self, path, after="", **query):
+        """Follow ``next``; return the items, and the cursor to keep."""
+        found = []
+        while True:
+            page = self.call(path, after=after, **query)
+            found += page["items"]
+            if page["next"] is None:
+                return found, after
+            after = page["next"]
+
+
+def test_a_poller_sees_everything_once_and_only_its_own_sites(
+    store, new_hub, mosquitto, database_options
+):
+    fill(store, 60, stations=2)
+    hub = new_hub(mosquitto.url, *database_options).start().serving()
+    api, limited = Client(hub, store), Client(hub, store, sites=["mill-1"])
+    first, cursor = api.poll("/results", limit=25)
+    assert [item["sample"] for item in first[:2]] == ["T0000000", "T0000001"]
+    assert len({item["id"] for item in first}) == len(first) == 60
+    assert api.poll("/results", cursor) == ([], cursor)
+
+    late = result(1, time=timestamp(START - timedelta(days=400)))
+    again = result(31, site="mill-1", station="line-1", history=True)
+    again["corrects"] = place_of(first[1]) | {"by": "lab", "why": "it was wheat"}
+    for message in (late, correction(1, first[0], "T-0"), again, late, lot(1), lot(2, revision=2)):
+        deliver(store, message)
+    news, cursor = api.poll("/results", cursor)
+    assert [(item["sample"], item["revision"], item["holds"]) for item in news] == [
+        ("00001", 1, True),
+        ("T-0", 2, True),
+        ("00031", 1, True),
+        ("T0000001", 2, False),
+    ]
+    assert (news[1]["id"], news[1]["corrections"][0]["old_sample"]) == (first[0]["id"], "T0000000")
+    lots, _ = api.poll("/lots", station="north-mill/intake-1")
+    assert [(item["revision"], item["holds"]) for item in lots] == [(1, False), (2, True)]
+
+    def count(path="/results", client=api, **query):
+        return len(client.poll(path, **query)[0])
+
+    assert (count(product="rye"), count(decision="fail"), count(sample="t0000000")) == (30, 2, 1)
+    assert count(since="2025-01-01T01:10:00+01:00", until="2025-01-01T00:20:00Z") == 20
+    assert (count(until="2024-06-01"), count("/events"), count("/stations", limit=1)) == (1, 1, 3)
+    assert count("/stations", site="mill-1", product="wheat", decision="pass") == 1
+    for path in ("/results", "/lots", "/stations"):
+        assert {item["site"] for item in limited.poll(path)[0]} == {"mill-1"}
+    assert count("/events", limited) == count(client=limited, site="mill-0") == 0
+    limited.call(f"{STATION}/lot", 404, sample="T1")
+
+    wrong = {"sampel": "T1", "sample": " ", "limit": "1001", "after": "x", "decision": "ok"}
+    for name, value in (wrong | {"since": "2025-01-01T00:00:00"}).items():
+        assert name in api.call("/results", 400, **{name: value})["error"]
+    api.call(f"{STATION}/next", 403, put={"sample": "T1"})
+    api.headers = {}
+    api.call("/results", 401)
+
+
+def test_a_weighbridge_names_a_load_and_gets_its_lot(new_hub, new_station, mosquitto):
+    hub = new_hub(mosquitto.url).start().serving()
+    station = intake(new_station(mosquitto.url, remote_commands=True), [14])
+    with open_store(Location(hub.data)) as store:
+        api = Client(hub, store, "operator")
+        yesterday = timestamp(START)
+        deliver(store, lot(1, sample="T7", journal="earlier", time=yesterday, opened=yesterday))
+        old = {"station": "old", "remote_commands": True}
+        deliver(
+            store, health(**old), result(1, station="old", sample="T1", time=timestamp()), event()
+        )
+    assert api.call("/stations/north-mill/old/next", put={"sample": "T1"})["repeat"]
+    api.call("/stations/north-mill/old/next", 409, put={"sample": "T2", "tags": {"a": "b"}})
+
+    wait_until(
+        lambda: [
+            each for each in api.call("/stations", station="intake-1")["items"] if each["health"]
+        ]
+    )
+    load = {"sample": "T7", "product": "wheat", "tags": {"supplier": "Acme", "tonnes": "27.5"}}
+    path = api.call(f"{STATION}/next", put=load)["lot"]
+    wait_until(lambda: "pending" in api.call(path, None))
+    for _ in range(3):
+        assert "id" not in api.call(path, None), "the truck's lot of another day is not this one"
+        api.call(f"{STATION}/next", put=load)
+        station.scan()
+    found = wait_until(lambda: (answer := api.call(path, None)).get("id") and answer)
+    assert (found["scans"], found["grade"], found["tags"]) == ([1, 2, 3], "A", load["tags"])
+
+    api.call(f"{STATION}/next", put={"sample": "T8"})
+    repeated = api.call(f"{STATION}/next", put=load)
+    assert (repeated["repeat"], station.health()["sample"]) == (True, "T8")
+    assert api.call(repeated["lot"]) == found
+    assert "no product" in api.call(f"{STATION}/next", 409, put=load | {"product": "x"})["error"]
+    assert (
+        "prodcut" in api.call(f"{STATION}/next", 400, put={"sample": "T9", "prodcut": "x"})["error"]
+    )
+    api.call("/stations/north-mill/absent/next", 404, put=load)
+    assert hub.query("SELECT who FROM audit_log WHERE action = 'sent label' LIMIT 1") == [
+        ("operator",)
+    ]
+    station.stop()
+    wait_until(lambda: not api.call("/stations", station="intake-1")["items"][0]["online"])
+    api.call(f"{STATION}/next", 503, put=load)

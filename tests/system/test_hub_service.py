@@ -1,0 +1,111 @@
+"""The hub as a service: several processes on PostgreSQL, its password, and being watched."""
+
+import socket
+from urllib.parse import quote
+
+import httpx
+import psutil
+
+from nirmill_agent.protocol.wire import Topic, timestamp
+from tests.support.cli import refused
+from tests.support.hub import health, result, spectrum
+from tests.support.hub_records import lot
+from tests.support.postgresql import PASSWORD
+from tests.support.receivers import HttpReceiver
+from tests.support.tools import free_port, is_listening, wait_until
+
+
+def publish(subscriber, **messages):
+    for kind, body in messages.items():
+        subscriber.publish(str(Topic(body["site"], body["station"], kind)), body)
+
+
+def checks(hub):
+    answer = httpx.get(f"{hub.url}/healthz", trust_env=False, timeout=60)
+    assert answer.is_success == all(answer.json()["checks"].values())
+    return answer.json()["checks"]
+
+
+def test_processes_divide_the_sites_and_another_serves_the_pages(
+    new_hub, mosquitto, subscriber, database_url
+):
+    shared = ("--database", database_url)
+    north, south = (
+        new_hub(mosquitto.url, *shared, "--site", site, "--no-pages", name=site).launch()
+        for site in ("north", "south")
+    )
+    pages = new_hub(mosquitto.url, *shared, "--no-collect").launch().serving()
+    for hub in (north, south):
+        hub.wait_for_log("collecting from")
+    for site in ("east", "north", "south"):
+        publish(
+            subscriber,
+            result=result(site=site),
+            spectrum=spectrum(site=site),
+            health=health(1, site=site),
+        )
+    for site in ("north", "south"):
+        subscriber.wait_for(f"{site}/intake-1/receipt/hub", where=lambda each: each["seq"] == 1)
+    assert len({receipt["store"] for receipt in subscriber.payloads("receipt/hub")}) == 1
+    items = httpx.get(f"{pages.url}/api/v1/results", trust_env=False, timeout=60).json()["items"]
+    assert sorted(item["site"] for item in items) == ["north", "south"]
+    assert checks(pages) == {"database": True, "collecting": True, "disk": True}
+    assert not is_listening(north.port)
+    south.stop()
+    assert not checks(pages)["collecting"]
+    assert pages.query("SELECT site FROM stations WHERE online = 1") == [("north",)]
+
+
+def test_the_password_shows_nowhere_even_if_the_url_has_it(new_hub, mosquitto, postgresql):
+    url = postgresql.new_database()
+    given = url.replace("nirmill@", f"nirmill:{quote(PASSWORD, safe='')}@")
+    hub = new_hub(mosquitto.url, "--database", given).start().serving()
+    process = psutil.Process(hub.process.pid)
+    shown = [" ".join(each.cmdline()) for each in (process, *process.children(recursive=True))]
+    assert url in shown[0]
+    name = url.rpartition("/")[2]
+    postgresql.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+    postgresql.execute(
+        f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{name}'"
+    )
+    assert checks(hub) == {"database": False}
+    shown += [httpx.get(f"{hub.url}{path}", trust_env=False).text for path in ("/", "/api/v1/lots")]
+    shown.append(hub.wait_for_log("cannot store results").log.read_text())
+    shown += [
+        refused("export", f"postgresql://nirmill@127.0.0.1:{free_port()}/hub?password=s3cret"),
+        refused("export", url.replace("nirmill@", f"nirmill:{PASSWORD}@")),
+        refused("migrate", f"--too={given}"),
+    ]
+    assert "s3cret" not in "".join(shown)
+
+
+def test_a_folder_that_was_not_migrated_is_not_left_behind(command, tmp_path, database_url):
+    (tmp_path / "hub.db").write_bytes(b"results and accounts")
+    assert "nirmill migrate" in command.refused(
+        "hub", "--data-dir", tmp_path, "--database", database_url
+    )
+
+
+def test_the_service_feeds_its_watchdog_and_tells_its_receivers(
+    new_hub, mosquitto, subscriber, tmp_path
+):
+    address, config = f"nirmill-test-{free_port()}", tmp_path / "hub.toml"
+    with (
+        socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd,
+        HttpReceiver() as chat,
+        HttpReceiver() as erp,
+    ):
+        systemd.bind(f"\0{address}")
+        systemd.settimeout(60)
+        config.write_text(
+            f'[[alerts]]\nurl = "json://{chat.address}/"\nabout = ["lot"]\n'
+            f'[[webhooks]]\nurl = "{erp.url}"\nsecret = "sixteen characters"\n'
+        )
+        options = ("--config", config, "--no-pages", "--take-over")
+        new_hub(mosquitto.url, *options, environment={"NOTIFY_SOCKET": f"@{address}"}).start()
+        assert [systemd.recv(100) for _ in range(3)] == [b"READY=1", b"WATCHDOG=1", b"WATCHDOG=1"]
+        publish(subscriber, health=health(), lot=lot(decision="fail", time=timestamp()))
+        wait_until(lambda: chat.taken and erp.taken)
+    assert "lot T1 (wheat) failed" in chat.taken[0]["message"]
+    assert erp.taken[0]["data"]["sample"] == "T1"
+    assert subscriber.wait_for("receipt/hub", where=lambda each: each["lots"] == 1)[-1]["replaces"]
