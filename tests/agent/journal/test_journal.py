@@ -247,3 +247,13 @@ def test_a_log_that_a_kill_cut_short_is_no_damage(tmp_path_factory, killed, wher
     (folder / "journal.db-wal").write_bytes(log[:end] + bytes(len(log[end:])))
     with open_journal(folder):
         assert not list(folder.glob("damaged-*"))
+
+
+def test_the_log_of_a_deleted_journal_is_never_applied_to_a_new_one(tmp_path, killed):
+    folder = shutil.copytree(killed, tmp_path / "data")
+    (folder / "journal.db").unlink()
+    with open_journal(folder) as journal:
+        add_results(journal, 1)
+        assert samples(journal)[-1][:2] == (journal.current.id, 1)
+        assert journal.store.query("PRAGMA integrity_check") == [("ok",)]
+    assert len(list(folder.glob("damaged-*"))) == 1

@@ -21,7 +21,8 @@ from nirmill_agent.station.journal.tables.reading import AT_KEY, IN_VOLUME, NUMB
 
 log = logging.getLogger(__name__)
 
-_CHECKPOINT_EVERY = 64
+# A checkpoint rewrites the pages that every commit changes, so fewer of them spare the card.
+_CHECKPOINT_EVERY = 256
 _SEARCHED_FOR_RECENT = 50_000
 
 

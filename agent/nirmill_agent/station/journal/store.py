@@ -37,6 +37,9 @@ class Store:
         self._reserve = folder / "reserve"
         self._state: dict[str, Any] = {}
         self._unsaved: set[str] = set()
+        if log_of(self._path).exists() and not self._path.exists():
+            # SQLite would apply the deleted file's log to a new one.
+            self._path.touch()
         if self._path.exists():
             is_emptied = self._path.stat().st_size == 0
             self.damaged = is_emptied or mended(self._path, log_of(self._path)) is not None
