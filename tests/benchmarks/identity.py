@@ -1,11 +1,14 @@
 """Identity models on public data: accuracy beside PLS-DA, candidates, and unknown classes."""
 
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
 import nirmill
+from nirmill_agent.station.acquisition.sample import Scans
+from nirmill_agent.station.analysis.recognition.recogniser import Recogniser
 from tests.benchmarks.real_data import show
 
 # Sets that have no test file, with their nested accuracy: (files, label, options).
@@ -41,6 +44,26 @@ def beside_plsda(data):
         show(f"{name}, {label} ({n} classes): nested accuracy", f"{ours:.1%}, PLS-DA {theirs:.1%}")
 
 
+def without_an_identity_model(data):
+    """A station's logic, given only the two default calibrations."""
+    names = ("wheat", "barley")
+    models = {it: [nirmill.train(data / it / "train.csv", "protein").runtime] for it in names}
+    recogniser = Recogniser(models, {name: name for name in names})
+    targets = {("wheat", "barley"): "at most 5%", ("barley", "barley"): "85%"}
+    for grain, selected in product(names, names):
+        scans = nirmill.read([data / grain / "train.csv", data / grain / "test.csv"])
+        is_test = np.isin(scans.samples, nirmill.read(data / grain / "test.csv").samples)
+        # A calibration's own training scans would flatter it.
+        absorbance = scans.absorbance()[is_test | (grain != selected)]
+        alone = np.array([it.status == "ok" for it in models[selected][0].predict(absorbance)])
+        agreed = [
+            not recogniser.recognise(Scans(scans.wavelengths_nm, it[None]), selected).objection
+            for it in absorbance
+        ]
+        figure = f"{np.sum(alone & agreed)} of {len(alone)} (alone: {alone.sum()})"
+        show(f"{grain} scans ok as {selected}", figure, targets.get((grain, selected), ""))
+
+
 def on_test_files(data, *sets, targets=("", "")):
     train, test = ([data / name / f"{part}.csv" for name in sets] for part in ("train", "test"))
     truth = column(nirmill.read(test), "label")
@@ -61,5 +84,6 @@ if __name__ == "__main__":
     data = Path(sys.argv[1])
     unknown_powders(data)
     beside_plsda(data)
+    without_an_identity_model(data)
     on_test_files(data, "wheat", "barley")
     on_test_files(data, "sorghum", targets=("90%", "93-97%"))

@@ -73,6 +73,12 @@ def grain_identifier(seed=0):
     return task.run(grains({"wheat": 25, "barley": 25, "rye": 25}, seed)).export()
 
 
+@cache
+def grain_protein(grain, seed=0, target="protein"):
+    """Return the bytes of a calibration for one of the `grains`."""
+    return quick_model(grains({grain: 40}, seed), [target])
+
+
 def write_table(path, spectra):
     with path.open("w", encoding="utf-8", newline="") as file:
         write_csv(file, *spectra_rows(spectra))

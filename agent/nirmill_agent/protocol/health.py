@@ -5,6 +5,9 @@ from typing import Literal, NotRequired, TypedDict
 from nirmill_agent.protocol.results import Bounds, Instrument, LotProgress
 from nirmill_agent.protocol.wire import Count, Name, Origin, Seq, Time
 
+#: In a push, both the product and the slot of the model that recognises products.
+IDENTIFY = "identify"
+
 
 class Status(Origin):
     """Whether the station is connected. The offline form is its will.

@@ -2,7 +2,7 @@
 
 import time
 
-from nirmill_agent.protocol.health import Health, InstrumentState, Product
+from nirmill_agent.protocol.health import IDENTIFY, Health, InstrumentState, Product
 from nirmill_agent.protocol.wire import timestamp
 from nirmill_agent.station.clock import is_synced
 from nirmill_agent.station.parts import Parts
@@ -55,7 +55,7 @@ def health_of(parts: Parts) -> Health:
     if parts.labels.lost:
         health["lost_id"] = parts.labels.lost
     if parts.catalog.identify:
-        health["identify"] = parts.catalog.identify.describe("identify")
+        health["identify"] = parts.catalog.identify.describe(IDENTIFY)
     return health
 
 
@@ -94,7 +94,7 @@ def _news(health: Health) -> object:
     return (
         [health["clock"], health["journal"], health["scanning"], health["check_cell"]],
         [health["products"], health["product"], health["sample"], health["push_counter"]],
-        [health.get("tags"), health.get("lost_id"), _lot_news(health)],
+        [health.get("tags"), health.get("lost_id"), health.get("identify"), _lot_news(health)],
         [health["instrument"]["connected"], health["instrument"]["lamp_level"]],
         [alarm["code"] for alarm in health["alarms"]],
         [reference["valid"] for reference in health["references"].values()],

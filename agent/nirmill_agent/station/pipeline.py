@@ -23,9 +23,9 @@ from nirmill_agent.station.acquisition.sampler import Sampler
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.analysis.catalog import Catalog
 from nirmill_agent.station.analysis.check_cell import CheckChart
-from nirmill_agent.station.analysis.identify import Recognition, identify
 from nirmill_agent.station.analysis.lab_checks import LabChecks
 from nirmill_agent.station.analysis.predict import findings_of, misfit, predict
+from nirmill_agent.station.analysis.recognition.recogniser import Recognition
 from nirmill_agent.station.config.settings import StationConfig
 from nirmill_agent.station.journal.disk import DiskKeeper
 from nirmill_agent.station.journal.journal import Journal
@@ -142,16 +142,18 @@ class Pipeline:
         recognition = (
             Recognition(sample.product)
             if is_check
-            else identify(scans, sample.product, self.catalog)
+            else self.catalog.recogniser.recognise(scans, sample.product)
         )
         product = recognition.product
-        scan_reasons = list(scans.faults or scans.doubts)
-        product_doubts = filter(None, (sample.product_doubt, recognition.doubt))
-        scans = replace(scans, doubts=[*product_doubts, *scans.doubts])
         harvest = self.checks.harvest_of(sample, product)
+        # A doubt about the product must not blank the answer that raised it.
+        identified = predict(scans, recognition.identifiers, harvest)
+        scan_reasons = list(scans.faults or scans.doubts)
+        product_doubts = filter(None, (sample.product_doubt, recognition.objection))
+        scans = replace(scans, doubts=[*product_doubts, *scans.doubts])
         models = self.catalog.models(product) if product else []
         answers = predict(scans, models, harvest)
-        findings = findings_of(scans, [*answers, *recognition.answers])
+        findings = findings_of(scans, [*identified, *answers])
         if product is None or is_check:
             decide(findings)
         else:

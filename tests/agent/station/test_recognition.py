@@ -10,12 +10,12 @@ from nirmill_agent.model import Model
 from nirmill_agent.station.acquisition.sample import Scans
 from nirmill_agent.station.analysis.recognition.recogniser import Recogniser, require_identifier
 from nirmill_drivers.errors import InputError
-from tests.support.models import AXIS_NM, grain_identifier, grains, quick_model
+from tests.support.models import AXIS_NM, grain_identifier, grain_protein, grains
 
 
 @cache
 def calibration(grain, seed=0, target="protein"):
-    return Model(quick_model(grains({grain: 40}, seed), [target]))
+    return Model(grain_protein(grain, seed, target))
 
 
 def recogniser(products, identifier=None, **grain_of):
@@ -33,11 +33,10 @@ def scan_of(*names, **known):
     return Scans(AXIS_NM, values, **known)
 
 
-def test_with_nothing_selected_the_recognised_products_models_run():
+def test_with_nothing_selected_the_product_is_recognised():
     found = with_identifier("wheat", "barley").recognise(scan_of("barley"), None)
     assert (found.product, found.objection) == ("barley", None)
-    assert [model.outputs for model in found.models] == [["grain"], ["protein"]]
-    assert found.models[1] is calibration("barley")
+    assert [model.outputs for model in found.identifiers] == [["grain"]]
 
 
 @pytest.mark.parametrize(
@@ -59,12 +58,14 @@ def test_a_wrong_or_unknown_product_is_objected_to(scans, selected, product, wor
 
 def test_a_product_that_the_identity_model_does_not_know_is_left_to_its_own_models():
     found = with_identifier("wheat", "oats").recognise(scan_of("oats"), "oats")
-    assert found == ("oats", None, [calibration("oats")])
+    assert found == ("oats", None, [])
 
 
 def test_an_unclear_scan_is_objected_to_whatever_is_selected():
     alike = {"wheat": 40, "barley": 40}
-    vague = nirmill.train_identity(grains(alike, contrast=0.0003), "label", preprocess="snv")
+    vague = nirmill.train_identity(
+        grains(alike, contrast=0.0003), "label", preprocess="snv", folds=3
+    )
     products = {name: [calibration("wheat")] for name in alike}
     scans = grains(alike, seed=1, contrast=0.0003).values
     unclear = next(

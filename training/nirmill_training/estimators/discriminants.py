@@ -91,16 +91,21 @@ def ridge_lda(points: Floats, classes: Indices, subclasses: Indices) -> list[Dis
     return path
 
 
-def find_subclasses(points: Floats, classes: Indices, n_clusters: int) -> Indices:
-    """Split the classes where they fall into separate clusters, as batches and sessions do.
-
-    All scans are clustered together, in the directions that tell the classes apart. The
-    subclasses are numbered in the order of their classes.
-    """
+def discriminant_scores(points: Floats, classes: Indices) -> Floats:
+    """Place centred points in the directions that tell the classes apart, the best first."""
     means, axes, variances = _within_class_axes(points, classes)
     whitening = axes / np.sqrt(variances + _CLUSTERING_RIDGE * variances.sum())
     directions = np.linalg.svd(means @ whitening, full_matrices=False)[2].T
-    places = points @ whitening @ directions
+    return np.asarray(points @ whitening @ directions)
+
+
+def find_subclasses(points: Floats, classes: Indices, n_clusters: int) -> Indices:
+    """Split the classes where they fall into separate clusters, as batches and sessions do.
+
+    All scans are clustered together, on their `discriminant_scores`. The subclasses are
+    numbered in the order of their classes.
+    """
+    places = discriminant_scores(points, classes)
     some = places[:: len(places) // _MOST_CLUSTERED + 1]
     centres = class_means(some, fcluster(linkage(some, "ward"), n_clusters, "maxclust") - 1)
     clusters = cdist(places, centres, "sqeuclidean").argmin(axis=1)

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from nirmill_drivers.arrays import Floats, Indices
 from nirmill_training.estimators.decomposition import principal_axes
+from nirmill_training.estimators.discriminants import discriminant_scores
 from nirmill_training.estimators.recipes import Recipe
 from nirmill_training.report.page import BLUE, INK, image, panels, spectra_figure, thinned
 from nirmill_training.tasks.identity.outcome import Outcome
@@ -17,16 +18,17 @@ from nirmill_training.tasks.task import Study
 
 _MARKERS = "os^Dv<>P"
 _COLOURS = matplotlib.color_sequences["tab10"]
-_MOST_NAMED = 30
+_MOST_NAMED = 28
+_AXES = 40
 
 
 def contents(study: Study[Comparison]) -> dict[str, Any]:
     data, details = study.data, study.details
-    chosen, rows = details.methods[0], thinned(len(study.data))
+    chosen = details.methods[0]
     identifier = chosen.model.predictors[0]
     leading = max(identifier.settings["members"], key=lambda member: member["share"])
     recipe = Recipe.parse(leading["preprocess"], data.wavelengths_nm)
-    scores = identifier.scores(data.absorbance[rows])
+    spectra = recipe.apply(data.absorbance)
     return {
         "chosen": chosen,
         "methods": details.methods,
@@ -34,32 +36,36 @@ def contents(study: Study[Comparison]) -> dict[str, Any]:
         "warnings": details.warnings,
         "few": FEW_SAMPLES,
         "members": identifier.settings["members"],
-        "score_plot": _score_figure(scores, details.classes[rows], chosen.held_out.names),
+        "score_plot": _score_figure(spectra, details.classes, chosen.held_out.names),
         "reliability": _reliability_figure(chosen.held_out),
         "spectra": [spectra_figure(data.wavelengths_nm, data.absorbance, recipe)],
     }
 
 
 @image
-def _score_figure(scores: Floats, classes: Indices, names: Sequence[str]) -> Figure:
-    """Draw the leading directions of the classes' scores. Two classes have only one."""
-    relative = scores - scores.mean(axis=1, keepdims=True)
-    centred = relative - relative.mean(axis=0)
-    points = centred @ principal_axes(centred, min(4, len(names) - 1))[0]
+def _score_figure(spectra: Floats, classes: Indices, names: Sequence[str]) -> Figure:
+    """Draw up to four discriminants in pairs. Two classes have only one."""
+    centred = spectra - spectra.mean(axis=0)
+    points = discriminant_scores(centred @ principal_axes(centred, _AXES)[0], classes)
+    points = points[:, : min(4, len(names) - 1)]
     labels = [f"Discriminant {number}" for number in range(1, points.shape[1] + 1)]
     if points.shape[1] == 1:
         points, labels = np.column_stack([points, np.arange(1, len(points) + 1)]), [*labels, "Scan"]
+    shown = thinned(len(points))
     page, plots = panels(points.shape[1] // 2, 4.2)
     for first, plot in zip(range(0, 4, 2), plots, strict=False):
-        for number in np.unique(classes).tolist():
-            x, y = points[classes == number, first : first + 2].T
+        for number in range(len(names)):
+            x, y = points[shown[classes[shown] == number], first : first + 2].T
             colour, marker = _COLOURS[number % 10], _MARKERS[number // 10 % len(_MARKERS)]
-            plot.plot(x, y, marker, color=colour, markersize=3.5, alpha=0.7, markeredgewidth=0)
-            if len(names) <= _MOST_NAMED:
-                name = names[number][:24]
-                plot.text(np.median(x), np.median(y), name, ha="center", color=INK, size=8)
+            plot.plot(x, y, marker, color=colour, markersize=4, alpha=0.8, markeredgewidth=0)
         plot.set(xlabel=labels[first], ylabel=labels[first + 1], xticks=[], yticks=[])
     plots[0].set_title("Training scans, by class")
+    if len(names) <= _MOST_NAMED:
+        width = 0.78 / len(plots)
+        for number, plot in enumerate(plots):
+            plot.set_position((0.04 + number * width, 0.08, width - 0.04, 0.84))
+        short = [name[:20] for name in names]
+        page.legend(plots[0].lines, short, loc="center right", fontsize=8, labelspacing=0.2)
     return page
 
 

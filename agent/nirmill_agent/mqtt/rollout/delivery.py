@@ -11,7 +11,7 @@ from nirmill_agent.mqtt import TooLargeError
 from nirmill_agent.mqtt.command_client import Address
 from nirmill_agent.mqtt.rollout.fleet import Fleet, NoAnswerError
 from nirmill_agent.protocol.commands import Reply
-from nirmill_agent.protocol.health import ActiveModel, Health
+from nirmill_agent.protocol.health import IDENTIFY, ActiveModel, Health
 from nirmill_agent.protocol.push import Manifest
 from nirmill_agent.protocol.signatures.signing import sign
 from nirmill_agent.protocol.wire import parse_time
@@ -154,6 +154,8 @@ class Delivery:
         """Take the one slot that fits what was asked for; never guess among several."""
         order = self._order
         slots = [(name, slot) for name, it in health["products"].items() for slot in it["models"]]
+        if "identify" in health:
+            slots.append((IDENTIFY, health["identify"]))
         fitting = [
             (name, slot)
             for name, slot in slots

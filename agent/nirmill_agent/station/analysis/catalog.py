@@ -11,11 +11,12 @@ from nirmill_agent.model import Model, ModelError
 from nirmill_agent.model.archive import ModelFiles, sha256
 from nirmill_agent.model.card import Source
 from nirmill_agent.model.runtime import read_model_file
-from nirmill_agent.protocol.health import ActiveModel
+from nirmill_agent.protocol.health import IDENTIFY, ActiveModel
 from nirmill_agent.protocol.results import Findings
 from nirmill_agent.protocol.wire import encode
 from nirmill_agent.results.findings import answers_of
 from nirmill_agent.results.limits import Limit
+from nirmill_agent.station.analysis.recognition.recogniser import Recogniser, require_identifier
 from nirmill_agent.station.config.settings import StationConfig
 from nirmill_drivers.driver import Context, Identity
 from nirmill_drivers.errors import InputError
@@ -74,22 +75,25 @@ class Catalog:
         self.state = self._read_state()
         self._loaded: dict[str, Model] = {}
         self.slots = {
-            name: {slot: self._load_slot(name, slot, path) for slot, path in product.slots.items()}
-            for name, product in config.products.items()
+            name: {slot: self._load_slot(name, slot, path) for slot, path in paths.items()}
+            for name, paths in config.slots.items()
         }
-        #: The model that recognises the product.
-        self.identify = self._load_identify(config.identify) if config.identify else None
         del self._loaded
-        for name in config.products:
+        for name in self.slots:
             self._check_product(name, self.models(name))
         self._check_registers()
+        self.recogniser = self._new_recogniser()
+
+    @property
+    def identify(self) -> Slot | None:
+        """The model that recognises the product."""
+        return self.slots[IDENTIFY][IDENTIFY] if self._config.identify else None
 
     def models(self, product: str) -> list[Model]:
         return [slot.model for slot in self.slots[product].values()]
 
     def all_models(self) -> list[Model]:
-        models = [model for product in self.slots for model in self.models(product)]
-        return [*models, self.identify.model] if self.identify else models
+        return [model for product in self.slots for model in self.models(product)]
 
     def check_dates(self) -> dict[str, str]:
         """By model id, when each was last trained or adjusted, if its card says."""
@@ -118,16 +122,23 @@ class Catalog:
     def check_replacement(self, product: str, slot: str, model: Model) -> None:
         models = {name: each.model for name, each in self.slots[product].items()}
         self._check_product(product, (models | {slot: model}).values())
-        _require_same_units(models[slot], model, self._config.products[product].inputs)
+
+    def _new_recogniser(self) -> Recogniser:
+        products = {name: self.models(name) for name in self._config.products}
+        identifier = self.identify.model if self.identify else None
+        return Recogniser(products, self._config.grains, identifier)
 
     def _check_product(self, product: str, models: Iterable[Model]) -> None:
+        if product not in self._config.products:
+            require_identifier(next(iter(models)), self._config.grains)
+            return
         try:
             self._config.products[product].check(*answers_of(list(models)))
         except InputError as error:
             raise InputError(f"{self._config.path}: products.{product}.{error}") from None
 
     def _check_registers(self) -> None:
-        known = {name for product in self.slots for name in self.example(product)["values"]}
+        known = {name for it in self._config.products for name in self.example(it)["values"]}
         for name in self._config.modbus.values if self._config.modbus else ():
             if name not in known:
                 raise InputError(
@@ -139,11 +150,9 @@ class Catalog:
         """Keep the configured files, for tracing their results and for rolling back to them."""
         kept = [
             (path, self.slots[name][slot])
-            for name, product in self._config.products.items()
-            for slot, path in product.slots.items()
+            for name, paths in self._config.slots.items()
+            for slot, path in paths.items()
         ]
-        if self._config.identify and self.identify:
-            kept.append((self._config.identify, self.identify))
         for path, loaded in kept:
             content = read_model_file(path)
             if sha256(content) != loaded.history[0]:
@@ -159,21 +168,7 @@ class Catalog:
         slots = self.state.slots | {f"{product}/{slot}": Pushed(history, why, source)}
         self._write_state(PushState(self.state.counter, slots))
         self.slots[product][slot] = Slot(model, why, history, source)
-
-    def _load_identify(self, path: Path) -> Slot:
-        slot = self._load_slot("", "identify", path)
-        place = f"{self._config.path}: identify: {path.name}"
-        if "identity" not in slot.model.card:
-            raise InputError(
-                f"{place} is not an identity model; train one whose classes are products"
-            )
-        classes = slot.model.card["identity"]["classes"]
-        if not {name.casefold() for name in classes} & {name.casefold() for name in self.slots}:
-            raise InputError(
-                f"{place} knows {', '.join(classes)}, none of which is a product here; "
-                "name the products as its classes"
-            )
-        return slot
+        self.recogniser = self._new_recogniser()
 
     def _load_slot(self, product: str, slot: str, path: Path) -> Slot:
         content = read_model_file(path)
@@ -222,18 +217,3 @@ def require_fit(model: Model, identity: Identity | None) -> None:
         )
     if identity is not None and identity.wavelengths_nm is not None:
         model.require_cover(identity.wavelengths_nm)
-
-
-def _require_same_units(old: Model, new: Model, limited: Iterable[str]) -> None:
-    """A limit's numbers mean something only in the unit that they were written for."""
-    for target in set(limited) & set(old.targets):
-        before, after = old.card["targets"][target], new.card["targets"][target]
-        for what, was, now in (
-            ("unit", before["unit"], after["unit"]),
-            ("moisture basis", before["moisture_basis"], after["moisture_basis"]),
-        ):
-            if None not in (was, now) and was != now:
-                raise InputError(
-                    f"{target} has a limit, but its {what} would change from {was} to {now}; "
-                    "change model and limit together, in the station's configuration"
-                )

@@ -7,6 +7,7 @@ from msgspec import Struct, field
 from msgspec.structs import asdict
 
 from nirmill_agent.mqtt.settings import BrokerTable
+from nirmill_agent.protocol.health import IDENTIFY
 from nirmill_agent.protocol.signatures.verification import read_public_key
 from nirmill_agent.protocol.wire import is_name
 from nirmill_agent.results.rules import Rules
@@ -21,6 +22,7 @@ from nirmill_drivers.options import Between, parse_options
 class ProductConfig(Rules, frozen=True, kw_only=True):
     models: list[Path]
     harvest: int | str | None = None
+    grain: str | None = None
 
     def __post_init__(self) -> None:
         if not self.models:
@@ -124,12 +126,25 @@ class StationConfig(_File, frozen=True, kw_only=True):
         _require_name("station", self.station)
         if not self.products:
             raise InputError("products is empty; add a table such as [products.wheat]")
+        if self.identify and IDENTIFY in self.products:
+            raise InputError(f"products.{IDENTIFY}: the identity model has that name; rename it")
         if not isinstance(self.instrument.get("driver"), str):
             raise InputError('instrument.driver is missing; for example driver = "nirscan"')
 
     @property
     def driver(self) -> str:
         return str(self.instrument["driver"])
+
+    @property
+    def grains(self) -> dict[str, str]:
+        """What each product is made of: its own name, unless it says otherwise."""
+        return {name: product.grain or name for name, product in self.products.items()}
+
+    @property
+    def slots(self) -> dict[str, dict[str, Path]]:
+        """Each model file, by the product and slot under which a push replaces it."""
+        slots = {name: product.slots for name, product in self.products.items()}
+        return slots | {IDENTIFY: {IDENTIFY: self.identify}} if self.identify else slots
 
     @property
     def folder(self) -> Path:

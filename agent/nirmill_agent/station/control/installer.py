@@ -195,7 +195,9 @@ class Installer:
         """Refuse a model that would change the meaning of results, unless that was agreed to."""
         product = manifest["product"]
         old = self._catalog.slots[product][manifest["slot"]].model
-        changes = list(changes_of_terms(old, model, self._config.products[product].inputs))
+        # The model that recognises products serves them all, and has no limits.
+        served = [product] if product in self._config.products else list(self._config.products)
+        changes = list(changes_of_terms(old, model, self._config.products[served[0]].inputs))
         for change in changes:
             if change.was_stated and not manifest["rollback"]:
                 raise InputError(
@@ -207,7 +209,7 @@ class Installer:
         doubts = [change.text for change in changes]
         # A rollback is the way out of a bad push, whose answers are meant to change.
         if not manifest["rollback"]:
-            scans = self._journal.recent_scans(product, _SCANS_COMPARED)
+            scans = [s for it in served for s in self._journal.recent_scans(it, _SCANS_COMPARED)]
             doubts += await asyncio.to_thread(disagreements, old, model, scans)
         if doubts:
             raise RefusalError(

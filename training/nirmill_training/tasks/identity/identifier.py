@@ -83,14 +83,14 @@ class Identifier:
     distances: list[ClassDistance]
     settings: dict[str, Any]
 
-    def scores(self, absorbance: Floats) -> Floats:
+    def _scores(self, absorbance: Floats) -> Floats:
         spectra = {it.steps: it.steps.transform(absorbance) for it in self.members}
         parts = [it.weight * it.discriminant.scores(spectra[it.steps]) for it in self.members]
         return np.asarray(np.sum(parts, axis=0))
 
     def predict(self, absorbance: Floats) -> Floats:
         """Return (scans, classes + 1): the probabilities, then the distances' geometric mean."""
-        probabilities = self.calibration.probabilities(self.scores(absorbance))
+        probabilities = self.calibration.probabilities(self._scores(absorbance))
         likeliest = probabilities.argmax(axis=1)
         distances = np.hstack([each.measure(absorbance, likeliest) for each in self.distances])
         mean = np.exp(np.log(distances + _LEAST_DISTANCE).mean(axis=1))

@@ -20,12 +20,12 @@ class Recognition(NamedTuple):
     ----------
     product : whose models and rules apply; None if none is selected and none fits
     objection : why there can be no pass
-    models : all that are to run, which includes the identity model if it has a say
+    identifiers : the identity model, if its answer belongs in the result
     """
 
     product: str | None
-    objection: str | None
-    models: list[Model]
+    objection: str | None = None
+    identifiers: Sequence[Model] = ()
 
 
 class Recogniser:
@@ -41,7 +41,7 @@ class Recogniser:
         grains: Mapping[str, str],
         identifier: Model | None = None,
     ) -> None:
-        self._products, self._identifier = products, identifier
+        self._identifier = identifier
         self._grains = {product: class_key(grain) for product, grain in grains.items()}
         classes = identifier.kind.classes if identifier else []
         #: The products that the identity model knows.
@@ -59,10 +59,9 @@ class Recogniser:
             decided = self.known if product in self.known else []
             if rival := self.rivals.lookalike(product, scans.wavelengths_nm, scans.mean, decided):
                 objection = _looks_like(rival, product)
-        models = [] if product is None else list(self._products[product])
-        if self._identifier and (product is None or product in self.known):
-            models = list(dict.fromkeys([self._identifier, *models]))
-        return Recognition(product, objection, models)
+        has_a_say = product is None or product in self.known
+        identifiers = [self._identifier] if self._identifier and has_a_say else []
+        return Recognition(product, objection, identifiers)
 
     def _identify(self, scans: Scans) -> Identity | None:
         """Return the class, unless the scan is unusable or unlike every class."""
@@ -90,9 +89,12 @@ class Recogniser:
     def _dispute(self, found: Identity | None, selected: str) -> str | None:
         if found is None:
             return None
-        if not _unclear(found) and selected not in self._products_of(found.name):
-            return _looks_like(str(found.name), selected)
-        return _unclear(found) if selected in self.known else None
+        if unclear := _unclear(found):
+            return unclear if selected in self.known else None
+        if selected in self._products_of(found.name):
+            return None
+        hint = "" if selected in self.known else ", or set its grain in the station's file"
+        return _looks_like(str(found.name), selected) + hint
 
 
 def _unclear(found: Identity) -> str | None:
@@ -110,9 +112,9 @@ def _looks_like(other: str, selected: str) -> str:
 def require_identifier(model: Model, grains: Mapping[str, str]) -> None:
     """Refuse a model that could recognise none of the products."""
     if not isinstance(model.kind, IdentityKind):
-        raise InputError(f"{model.name} is no identity model; make one with nirmill train-identity")
+        raise InputError(f"identify: {model.name} is no identity model; see train-identity")
     if not {*map(class_key, model.kind.classes)} & {*map(class_key, grains.values())}:
         raise InputError(
-            f"the classes of {model.name} ({', '.join(model.kind.classes)}) name none of the "
-            f"products ({', '.join(grains)}); rename those, or set each one's grain"
+            f"identify: the classes of {model.name} ({', '.join(model.kind.classes)}) name none "
+            f"of the products ({', '.join(grains)}); rename those, or set each one's grain"
         )
