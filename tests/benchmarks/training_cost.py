@@ -49,6 +49,9 @@ def cost(bench):
         "10 MB, 1 ms",
     )
 
+    sipls = ("--pasting", "--method", "sipls")
+    show("  the same by siPLS", timed("train", bench.table(rice), *sipls, "-o", path), "40 s")
+
     many = simulate_table("rice", samples=10_000)
     many = many.take(np.unique(many.samples, return_index=True)[1])
     axis = np.linspace(1100, 2498, 700)

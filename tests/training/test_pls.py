@@ -6,12 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from ikpls.numpy import PLS as ImprovedKernelPLS
 from sklearn.cross_decomposition import PLSRegression
+from sklearn.pipeline import make_pipeline
 
 from nirmill_drivers.errors import InputError
 from nirmill_training import MSC, PLS, SynergyIntervalPLS
-from nirmill_training.estimators.recipes import Recipe
-from nirmill_training.tasks.regression.methods.pls import recipe_rmsecv
+from nirmill_training.tasks.regression.methods import FullPLS
 from nirmill_training.validation.folds import grouped_folds
+from nirmill_training.validation.nested import Examples, run_trials
 from tests.support.models import AXIS_NM, lab, mixtures
 
 TRAIN = mixtures(40)
@@ -74,15 +75,28 @@ def test_a_fold_with_one_target_value_predicts_that_value():
     np.testing.assert_allclose(search.rmsecv_, 2)
 
 
-def test_an_msc_reference_is_learnt_inside_each_fold():
-    splits = grouped_folds(np.arange(40), 2, seed=0)
-    squares = 0
-    for train, test in splits:
-        corrected = MSC().fit(X[train]).transform(X)
-        model = PLSRegression(3, scale=False).fit(corrected[train], Y[train, 0])
-        squares += np.sum((model.predict(corrected[test]) - Y[test, 0]) ** 2)
-    found = recipe_rmsecv(Recipe.parse("msc", AXIS_NM), X, Y, splits)
-    assert found[0, 0, 2] == pytest.approx(np.sqrt(squares / 40), rel=1e-9)
+def test_the_msc_reference_comes_from_the_training_rows_alone():
+    rows = np.arange(40)
+    examples = Examples(X, Y[:, :1], rows, rows)
+    method, split = FullPLS(AXIS_NM, ("msc",)), (rows[:30], rows[30:])
+    [trial] = run_trials(examples, {method: {"": [split]}})
+    n_components = method.learn(examples.take(split[0]))[0].settings["components"]
+    peer = make_pipeline(MSC(), PLSRegression(n_components, scale=False)).fit(X[:30], Y[:30, 0])
+    np.testing.assert_allclose(trial.held_out[""][30:, 0], peer.predict(X[30:]), rtol=1e-8)
+
+
+@pytest.mark.parametrize("n_scans", [20, 150])
+def test_pruning_keeps_the_best_combinations_and_their_errors(n_scans):
+    scans = mixtures(n_scans)
+    values = np.column_stack([lab(scans, "protein"), lab(scans, "moisture")])
+    full, pruned = (
+        SynergyIntervalPLS(14, 3, 6, prune=prune).fit(scans.values, values).rmsecv_
+        for prune in (False, True)
+    )
+    kept = np.isfinite(pruned[:, 0, 0])
+    assert kept.all() if n_scans == 20 else kept.sum() <= 60
+    np.testing.assert_allclose(pruned[kept], full[kept], rtol=1e-9)
+    np.testing.assert_allclose(pruned.min(axis=(0, 2)), full.min(axis=(0, 2)), rtol=0.03)
 
 
 def test_an_impossible_search_is_refused_at_once():

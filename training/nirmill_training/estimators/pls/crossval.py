@@ -9,6 +9,9 @@ from nirmill_training.estimators.pls.kernel import fit_components
 
 # Each batch should stay in the processor's cache.
 _BATCH_BYTES = 4 << 20
+# After this many held-out rows, each target keeps this share of all the combinations.
+_PRUNING = ((25, 0.15), (50, 0.07), (100, 0.03))
+_LEAST_KEPT = 30
 
 
 def fit_pls(X: Floats, y: Floats, n_components: int) -> tuple[Floats, float]:
@@ -41,6 +44,33 @@ def squared_errors(
         return _through_rows(blocks, Y, splits, combinations, n_components)
     errors = [_through_gram(blocks, Y, split, combinations, n_components) for split in splits]
     return np.asarray(np.sum(errors, axis=0))
+
+
+def pruned_errors(
+    X: Floats,
+    Y: Floats,
+    splits: Sequence[Split],
+    n_intervals: int,
+    combinations: Indices,
+    n_components: int,
+) -> Floats:
+    """As `squared_errors`, by successive halving. A combination that was dropped has infinity."""
+    errors = np.zeros((len(combinations), Y.shape[1], n_components))
+    alive, n_done = np.arange(len(combinations)), 0
+    rows_seen = np.cumsum([len(test) for _, test in splits])
+    for n_rows, share in (*_PRUNING, (rows_seen[-1], 1.0)):
+        n_folds = min(int(np.searchsorted(rows_seen, n_rows)) + 1, len(splits))
+        if folds := splits[n_done:n_folds]:
+            errors[alive] += squared_errors(
+                X, Y, folds, n_intervals, combinations[alive], n_components
+            )
+        n_done = n_folds
+        if n_done == len(splits):
+            break
+        n_kept = max(_LEAST_KEPT, int(share * len(combinations)))
+        best = alive[np.unique(errors[alive].min(axis=2).argsort(axis=0)[:n_kept])]
+        errors[np.setdiff1d(alive, best)], alive = np.inf, best
+    return errors
 
 
 def _blocks(X: Floats, n_intervals: int) -> Floats:

@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nirmill_drivers.arrays import Floats, Indices
 from nirmill_drivers.errors import InputError
-from nirmill_training.estimators.pls.crossval import fit_pls, squared_errors
+from nirmill_training.estimators.pls.crossval import fit_pls, pruned_errors, squared_errors
 from nirmill_training.graph.builder import Affine, Signal
 
 MAX_COMBINATIONS = 1_000_000
@@ -72,24 +72,32 @@ class SynergyIntervalPLS(_LinearModel):
     Parameters
     ----------
     cv : a list of (train, test) row indices, or anything else that scikit-learn takes
+    prune : drop the combinations that do worst as the folds go by, which is several times faster
 
     Attributes
     ----------
     rmsecv_ : (combinations, targets, components)
         Held-out errors pooled over n. Combinations are in `itertools.combinations` order, and
         intervals those of `numpy.array_split`. A count that a fold cannot hold repeats the last.
+        A combination that was pruned has infinity.
     combinations_ : (combinations, n_combined)
     intervals_ : (targets, n_combined), the best
     n_components_ : (targets,), the best
     """
 
     def __init__(
-        self, n_intervals: int = 20, n_combined: int = 3, max_components: int = 10, cv: Any = 10
+        self,
+        n_intervals: int = 20,
+        n_combined: int = 3,
+        max_components: int = 10,
+        cv: Any = 10,
+        prune: bool = False,
     ) -> None:
         self.n_intervals = n_intervals
         self.n_combined = n_combined
         self.max_components = max_components
         self.cv = cv
+        self.prune = prune
 
     def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         spectra, values = self._checked(X, y)
@@ -98,7 +106,7 @@ class SynergyIntervalPLS(_LinearModel):
         self.combinations_ = combinations(spectra.shape[1], self.n_intervals, self.n_combined)
         rows = np.arange(len(spectra))
         splits = [(rows[a], rows[b]) for a, b in check_cv(self.cv).split(spectra, values, groups)]
-        errors = squared_errors(
+        errors = (pruned_errors if self.prune else squared_errors)(
             spectra,
             values.reshape(len(values), -1),
             splits,

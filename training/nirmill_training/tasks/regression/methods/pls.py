@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from nirmill_drivers.arrays import Floats, Indices, Split
-from nirmill_training.estimators.pls.crossval import squared_errors
-from nirmill_training.estimators.pls.estimators import PLS, channels_of, combinations
+from nirmill_training.estimators.pls.estimators import PLS, SynergyIntervalPLS, channels_of
 from nirmill_training.estimators.recipes import Recipe
 from nirmill_training.tasks.regression.methods.base import Choice, Method
 from nirmill_training.validation.folds import grouped_folds
@@ -24,17 +23,23 @@ def recipe_rmsecv(
     n_combined: int = 1,
     max_components: int = 20,
 ) -> Floats:
-    """Return RMSECV as (combinations, targets, components), learning only inside each fold."""
-    runs = [(split[0], [split]) for split in splits] if recipe.learns else [(slice(None), splits)]
+    """Return RMSECV as (combinations, targets, components)."""
+    spectra = recipe.apply(absorbance)
+    return _search(spectra, lab, splits, n_intervals, n_combined, max_components).rmsecv_
+
+
+def _search(
+    spectra: Floats,
+    lab: Floats,
+    splits: Sequence[Split],
+    n_intervals: int,
+    n_combined: int,
+    max_components: int,
+) -> SynergyIntervalPLS:
     # Samples that a fold holds, less one for the mean and one for the error.
     n_components = max(1, min(max_components, min(len(train) for train, _ in splits) - 2))
-    errors = []
-    for train, folds in runs:
-        spectra = recipe.apply(absorbance, train)
-        searched = combinations(spectra.shape[1], n_intervals, n_combined)
-        errors.append(squared_errors(spectra, lab, folds, n_intervals, searched, n_components))
-    rmsecv: Floats = np.sqrt(np.sum(errors, axis=0) / len(lab))
-    return rmsecv
+    search = SynergyIntervalPLS(n_intervals, n_combined, n_components, splits, n_combined > 1)
+    return search.fit(spectra, lab)
 
 
 class FullPLS(Method):
@@ -42,39 +47,43 @@ class FullPLS(Method):
     title = "PLS on the whole spectrum"
     max_components = 20
 
-    def shortlist(self, absorbance: Floats, lab: Floats, splits: list[Split]) -> list[Recipe]:
-        return self.recipes
+    def shortlist(
+        self, absorbance: Floats, lab: Floats, splits: list[Split]
+    ) -> dict[Recipe, Indices]:
+        """Return the recipes to search, each with the targets to search it for."""
+        return dict.fromkeys(self.recipes, np.arange(lab.shape[1]))
 
     def fit(
         self, absorbance: Floats, lab: Floats, groups: Indices, repeats: Indices
     ) -> list[Choice]:
         splits = grouped_folds(groups, INNER_FOLDS, self.seed)
-        errors = {
-            recipe: recipe_rmsecv(
-                recipe, absorbance, lab, splits, *self.layout(), self.max_components
-            )
-            for recipe in self.shortlist(absorbance, lab, splits)
-        }
-        choices = []
-        for target, values in enumerate(lab.T):
-            recipe = min(errors, key=lambda recipe: errors[recipe][:, target].min())
-            choices.append(self._refit(recipe, errors[recipe][:, target], absorbance, values))
-        return choices
+        tried: list[list[tuple[Recipe, SynergyIntervalPLS, int]]] = [[] for _ in lab.T]
+        for recipe, targets in self.shortlist(absorbance, lab, splits).items():
+            spectra = recipe.apply(absorbance)
+            search = _search(spectra, lab[:, targets], splits, *self.layout(), self.max_components)
+            for column, target in enumerate(targets):
+                tried[target].append((recipe, search, column))
+        best = [min(each, key=lambda it: it[1].rmsecv_[:, it[2]].min()) for each in tried]
+        return [self._choice(*it, absorbance, y) for it, y in zip(best, lab.T, strict=True)]
 
-    def _refit(self, recipe: Recipe, rmsecv: Floats, absorbance: Floats, values: Floats) -> Choice:
-        n_intervals, n_combined = self.layout()
-        axis = recipe.kept(self.wavelengths_nm)
-        best = rmsecv.min(axis=1).argmin()
-        intervals = combinations(len(axis), n_intervals, n_combined)[best]
-        n_components = int(rmsecv[best].argmin()) + 1
-        model = PLS(n_components, channels_of(intervals, len(axis), n_intervals))
-        parts = np.array_split(axis, n_intervals)
+    def _choice(
+        self,
+        recipe: Recipe,
+        search: SynergyIntervalPLS,
+        column: int,
+        absorbance: Floats,
+        values: Floats,
+    ) -> Choice:
+        """Make a pipeline of its own from what the search chose for one of its targets."""
+        axis, intervals = recipe.kept(self.wavelengths_nm), search.intervals_[column]
+        n_components = int(search.n_components_[column])
+        model = PLS(n_components, channels_of(intervals, len(axis), search.n_intervals))
         settings: dict[str, Any] = {"preprocess": recipe.text, "components": n_components}
-        if n_intervals > 1:
+        if search.n_intervals > 1:
+            parts = np.array_split(axis, search.n_intervals)
             settings["bands_nm"] = [parts[i][[0, -1]].round(2).tolist() for i in intervals]
-        return Choice(
-            recipe.pipeline(model).fit(absorbance, values), recipe, settings, rmsecv[best]
-        )
+        curve = min(search.rmsecv_[:, column], key=np.min)
+        return Choice(recipe.pipeline(model).fit(absorbance, values), recipe, settings, curve)
 
 
 class IntervalPLS(FullPLS):
@@ -97,20 +106,17 @@ class SynergyPLS(FullPLS):
     def layout(self) -> tuple[int, int]:
         return self.n_intervals, self.n_combined
 
-    def shortlist(self, absorbance: Floats, lab: Floats, splits: list[Split]) -> list[Recipe]:
-        recipes = self.recipes
+    def shortlist(
+        self, absorbance: Floats, lab: Floats, splits: list[Split]
+    ) -> dict[Recipe, Indices]:
         if self.preprocess:
-            return recipes
-        # Single intervals of the same total width cost a two-hundredth of the full search.
-        widths = {self.n_intervals, max(1, self.n_intervals // self.n_combined)}
-        promise = np.min(
-            [
-                [
-                    recipe_rmsecv(recipe, absorbance, lab, splits, n, 1, 10).min(axis=(0, 2))
-                    for recipe in recipes
-                ]
-                for n in widths
-            ],
-            axis=0,
-        )
-        return [recipes[i] for i in np.unique(promise.argsort(axis=0)[: self.shortlisted])]
+            return super().shortlist(absorbance, lab, splits)
+        # Single intervals, and ones as wide as a combination, show which recipes hold promise.
+        counts = {self.n_intervals, max(1, self.n_intervals // self.n_combined)}
+        recipes, errors = self.recipes, []
+        for recipe in recipes:
+            spectra = recipe.apply(absorbance)
+            searches = [_search(spectra, lab, splits, n, 1, self.max_components) for n in counts]
+            errors.append(np.min([it.rmsecv_.min(axis=(0, 2)) for it in searches], axis=0))
+        best = np.argsort(errors, axis=0)[: self.shortlisted]
+        return {recipes[i]: np.flatnonzero((best == i).any(axis=0)) for i in np.unique(best)}
