@@ -166,7 +166,8 @@ def test_trends_show_time_failures_and_changed_limits(new_page, hub, send, pixel
     size = chart.bounding_box()
     chart.click(position={"x": x * size["width"], "y": y * size["height"]})
     expect(verdict(page)).to_have_text("Fail")
-    expect(page.locator(".verdict")).to_contain_text(re.compile(r"00005.*JST \(UTC\+09:00\)", re.S))
+    expect(page.locator(".verdict")).to_contain_text("00005")
+    expect(page.locator(".facts")).to_contain_text("JST (UTC+09:00)")
 
 
 def test_history_finds_samples_and_keeps_their_ids_as_text(page, hub, mosquitto, new_station):
@@ -191,7 +192,9 @@ def test_history_finds_samples_and_keeps_their_ids_as_text(page, hub, mosquitto,
         if "Excel" in name:
             with started.value.path().open("rb") as file:
                 header, *rows = (
-                    CalamineWorkbook.from_filelike(file).get_sheet_by_index(0).to_python()
+                    CalamineWorkbook.from_filelike(file, load_merged_cells=False)
+                    .get_sheet_by_index(0)
+                    .to_python()
                 )
             return [dict(zip(header, row, strict=True)) for row in rows]
         return list(csv.DictReader(started.value.path().read_text("utf-8-sig").splitlines()))
@@ -305,11 +308,10 @@ def test_signing_out_over_tls_leaves_nothing_in_any_window(
     expect(page.get_by_text("truck-7")).to_have_count(0)
 
 
-@pytest.mark.parametrize("paper", ["A4", "Letter"])
-def test_even_a_crowded_certificate_prints_on_one_page(page, hub, send, paper):
+def test_even_a_crowded_certificate_prints_on_one_page(page, hub, send):
     for seq in range(1, 13):
         send("result", scripted.result(seq))
-    for number, size in enumerate((3, 6, 12), 1):
+    for number, size in enumerate((3, 5, 8, 12), 1):
         values = {
             f"property_{index}": scripted.measurement(new_harvest=True, model=f"model{index % 4}")
             for index in range(size)
@@ -324,4 +326,5 @@ def test_even_a_crowded_certificate_prints_on_one_page(page, hub, send, paper):
         wait_until(lambda number=number: page.goto(f"{hub.url}/lots/{number}").ok)
         page.get_by_role("button", name="Issue the certificate").click()
         expect(page.get_by_role("button", name="Print")).to_be_visible()
-        assert len(re.findall(rb"/Type\s*/Page\b", page.pdf(format=paper))) == 1, size
+        for paper in ("A4", "Letter"):
+            assert len(re.findall(rb"/Type\s*/Page\b", page.pdf(format=paper))) == 1, size

@@ -57,7 +57,7 @@ def test_a_certificate_says_it_all_and_is_kept_as_issued(mill):
         "Protein 13.40 % 12% moisture 13.15 to 13.65 at least 11.5 % Pass",
         "13.20 in the mean",
         "Near-infrared (NIR)",
-        "nirscan 5510004",
+        "nirscan no. 5510004",
         "Model 9b1d22c4 Protein; last checked against the laboratory: 2026-09-14",
     ):
         assert fact in text_of(page)

@@ -8,7 +8,7 @@ const drawn = new Map();
 
 function plot(element) {
   const spec = JSON.parse(element.dataset.chart);
-  const { options, data, pointAt } = (spec.kind === "trend" ? trend : curve)(spec);
+  const { options, data, pointAt } = (spec.kind === "trend" ? trend : curve)(spec, element.clientHeight);
   const size = { width: element.clientWidth, height: element.clientHeight };
   const chart = new uPlot({ ...size, legend: { show: false }, cursor: { show: false }, ...options }, data, element);
   const readout = Object.assign(document.createElement("div"), { className: "readout", hidden: true });

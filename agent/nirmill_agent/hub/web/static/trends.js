@@ -106,8 +106,9 @@ function drawMark(ctx, { x, y, mark, beyond }, unit, dot) {
     trace(ctx, [[x - r, y], [x, y - r], [x + r, y], [x, y + r]]);
     ctx.fill();
   } else if (mark === "outlier" || mark === "invalid") {
-    ctx.arc(x, y, r, -Math.PI / 4, 1.75 * Math.PI);
-    if (mark === "invalid") ctx.lineTo(x - 0.7 * r, y + 0.7 * r);
+    ctx.arc(x, y, r, 0, 2 * Math.PI);
+    ctx.stroke();
+    if (mark === "invalid") trace(ctx, [[x + 0.7 * r, y - 0.7 * r], [x - 0.7 * r, y + 0.7 * r]]);
     ctx.stroke();
   } else {
     ctx.arc(x, y, dot, 0, 2 * Math.PI);
@@ -147,14 +148,15 @@ function pointAt(spec, chart, left, top) {
   return { text: `${spec.samples[index] ?? "No id"} at ${when}: ${said}`, url: `/results/${spec.ids[index]}` };
 }
 
-export function trend(spec) {
+export function trend(spec, height) {
   const values = valueRange(spec);
+  const hasRoomForAxes = height > 5 * rem();
   return {
     data: [spec.range, values],
     options: {
-      padding: padding(),
+      padding: hasRoomForAxes ? padding() : Array(4).fill(0.35 * rem()),
       scales: { x: { time: false, range: spec.range }, y: { range: values } },
-      axes: [timeAxis(spec), valueAxis()],
+      axes: hasRoomForAxes ? [timeAxis(spec), valueAxis()] : [{ show: false }, { show: false }],
       series: [{}, { paths: () => null, points: { show: false } }],
       hooks: { draw: [(chart) => draw(spec, chart)] },
     },

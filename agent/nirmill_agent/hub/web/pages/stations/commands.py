@@ -61,7 +61,9 @@ def scan_message(result: Result) -> str:
     sample, lot = result["sample"] or "the sample", result.get("lot")
     if lot is None:
         return f"Scanned {sample}: {look_of(result).word}."
-    return f"Scanned {sample}. {'The lot is closed.' if lot['closed'] else sentence(lot['advice'])}"
+    if lot["closed"]:
+        return f"Scanned {sample}, which completes the lot."
+    return f"Scanned {sample}." + (f" Next, {lot['advice']}." if lot["needed"] else "")
 
 
 async def _ask(visit: Visit, name: str, fields: dict[str, Any]) -> Answer:
@@ -87,7 +89,9 @@ def _prepare(visit: Visit, name: str, fields: dict[str, Any]) -> tuple[Station, 
         fields["by"] = _author(visit, fields.get("by"))
     arguments = _checked(name, fields)
     if name in ("label", "scan") and "sample" in arguments:
-        arguments |= read_code(arguments.pop("sample"), list(station.health["products"]))
+        # A station of release 0.1.0 would take any code for a sample id.
+        choices = [*station.health["products"], *["auto"] * ("identify" in station.health)]
+        arguments |= read_code(arguments.pop("sample"), choices)
     detail = "; ".join(f"{key} {value}" for key, value in arguments.items() if key != "by")
     visit.audit(f"sent {name}", f"{station.name}: {detail}".removesuffix(": "), station.site)
     return station, arguments

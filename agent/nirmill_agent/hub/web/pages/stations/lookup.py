@@ -4,6 +4,7 @@ from starlette.exceptions import HTTPException
 
 from nirmill_agent.hub.store import stations
 from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.store.records import rows
 from nirmill_agent.hub.web.display.stations import Station
 from nirmill_agent.hub.web.framework.visit import Visit
 
@@ -11,6 +12,9 @@ from nirmill_agent.hub.web.framework.visit import Visit
 def with_lot(visit: Visit, view: View, record: stations.StationRecord) -> Station:
     is_in_lot = record.latest is not None and "lot" in record.latest.message
     lot = stations.latest_lot(view, record) if is_in_lot else None
+    # A verdict under a product that has been corrected since must not stay on the wall.
+    while not is_in_lot and record.latest and record.latest.replaced_by:
+        record = record._replace(latest=rows.load(view, "results", record.latest.replaced_by))
     return Station(record, visit.services.setup.stale_after_s, lot)
 
 

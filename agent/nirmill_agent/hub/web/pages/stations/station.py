@@ -1,8 +1,8 @@
 """One station: its present result or lot, trends, instrument, events and the operator's panel."""
 
-import math
 import time
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from nirmill_agent.hub.store import stations
 from nirmill_agent.hub.store.database import View
@@ -10,6 +10,7 @@ from nirmill_agent.hub.store.records import search
 from nirmill_agent.hub.store.records.rows import Row
 from nirmill_agent.hub.store.records.source import spectrum_of
 from nirmill_agent.hub.web.display import charts, trends
+from nirmill_agent.hub.web.display.charts import Chart
 from nirmill_agent.hub.web.display.stations import Station
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes
@@ -25,6 +26,16 @@ _AXIS_STEPS = 60
 # A trend of many results is worked out again at most this often.
 _MANY_RESULTS = 300
 _REDRAW_S = 5.0
+_HOUR_S = trends.SPANS_S["hour"]
+_FIRST_SPANS_S = (300, 900, 1800)
+
+
+class _Drawn(NamedTuple):
+    charts: list[Chart]
+    product: str | None
+    latest: int
+    results: int
+    at: float
 
 
 @routes.page("/stations/{site}/{station}", "station", role="viewer", live=True)
@@ -54,28 +65,31 @@ def _shortest_span(station: Station, recent: list[Row]) -> str:
     return next((name for name, span_s in trends.SPANS_S.items() if age_s < 0.95 * span_s), "month")
 
 
-def _trends(
-    visit: Visit, view: View, station: Station, latest: Row, span: str
-) -> list[charts.Chart]:
-    span_s, product = trends.SPANS_S[span], latest.message["product"]
-    step_s = span_s / _AXIS_STEPS
-    end = math.ceil(max(station.now, trends.unix_time(latest.message)) / step_s + 1e-9) * step_s
-    last = visit.memory.get("trend")
-    if last and last["product"] == product and time.monotonic() < last["until"]:
-        is_current = last["latest"] == latest.id or last["results"] > _MANY_RESULTS
-        if is_current:
-            drawn: list[charts.Chart] = last["charts"]
-            return drawn
-    since, until = (datetime.fromtimestamp(moment, UTC) for moment in (end - span_s, end))
-    found = search.trend(view, station.site, station.name, product, since, until)
-    drawn = trends.trends(
-        latest.message, found.rows, trends.Window(end - span_s, end, found.step_s)
-    )
-    visit.memory["trend"] = {
-        "product": product,
-        "latest": latest.id,
-        "results": len(found.rows),
-        "until": time.monotonic() + _REDRAW_S,
-        "charts": drawn,
-    }
+def _trends(visit: Visit, view: View, station: Station, latest: Row, span: str) -> list[Chart]:
+    last: _Drawn | None = visit.memory.get("trend")
+    product = latest.message["product"]
+    is_recent = last and last.product == product and time.monotonic() < last.at + _REDRAW_S
+    if last and is_recent and (last.latest == latest.id or last.results > _MANY_RESULTS):
+        return last.charts
+    now = max(station.now, trends.unix_time(latest.message))
+    window = _window(now, trends.SPANS_S[span])
+    since, until = (datetime.fromtimestamp(moment, UTC) for moment in window[:2])
+    rows, step_s = search.trend(view, station.site, station.name, product, since, until)
+    if span == "hour" and rows and not _has_results_before(view, station, since):
+        # A new station's first minutes would be a sliver at the edge.
+        age_s = now - trends.unix_time(rows[0].message)
+        window = _window(now, next((s for s in _FIRST_SPANS_S if age_s < 0.95 * s), _HOUR_S))
+    drawn = trends.trends(latest.message, rows, window._replace(step_s=step_s))
+    visit.memory["trend"] = _Drawn(drawn, product, latest.id, len(rows), time.monotonic())
     return drawn
+
+
+def _window(now: float, span_s: float) -> trends.Window:
+    step_s = span_s / _AXIS_STEPS
+    end = (now // step_s + 1) * step_s
+    return trends.Window(end - span_s, end)
+
+
+def _has_results_before(view: View, station: Station, moment: datetime) -> bool:
+    earlier = search.Search(station.site, station.name, until=moment)
+    return bool(search.find(view, "results", earlier, limit=1).rows)
