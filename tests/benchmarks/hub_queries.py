@@ -8,10 +8,10 @@ and under other sample ids, so tables and indexes have their true size within mi
 repeats share their messages with the originals, and have no spectra.
 """
 
-import os
 import statistics
 import sys
 import tempfile
+import time
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -26,7 +26,7 @@ from nirmill_agent.hub.store.records.extremes import STEP_MS
 from tests.support.hub import Hub
 from tests.support.hub_records import fill
 from tests.support.mosquitto import Mosquitto
-from tests.support.postgresql import PASSWORD, PostgreSQL
+from tests.support.postgresql import hub_options
 
 SEED, SPAN_STEPS = 100_000, 100
 SPAN = timedelta(milliseconds=SPAN_STEPS * STEP_MS)
@@ -39,21 +39,23 @@ _REPEAT = [
     """INSERT INTO catalog SELECT (record + :shift) * 2 + length(stream) % 2, stream,
         record + :shift, series, time_ms - :earlier_ms FROM seed_catalog""",
     """INSERT INTO sample_ids SELECT CASE folded WHEN 'control' THEN folded ELSE :tag || folded END,
-        stream, time_ms - :earlier_ms, record + :shift FROM seed_ids""",
+        stream, time_ms - :earlier_ms, record + :shift FROM seed_sample_ids""",
+    """INSERT INTO steps SELECT step - :earlier_steps, (:shift + 1) * 2, (:shift + :seed) * 2 + 1
+        FROM seed_steps""",
     "INSERT INTO extremes SELECT series, step - :earlier_steps, by_name FROM seed_extremes",
 ]
 
 
 def build(location, results, stations):
     with open_store(location) as store:
-        fill(store, SEED, stations, SPAN.total_seconds() / SEED, datetime.now(UTC) - SPAN)
+        now = datetime.fromtimestamp(time.time() * 1000 // STEP_MS * STEP_MS / 1000, UTC)
+        fill(store, SEED, stations, SPAN.total_seconds() / SEED, now - SPAN)
         times = results // SEED
         with store.writing() as connection:
             run = connection.exec_driver_sql
             run("PRAGMA cache_size = -2000000" if location.file else "RESET enable_seqscan")
-            run("CREATE TEMPORARY TABLE seed_ids AS SELECT * FROM sample_ids")
-            run("CREATE TEMPORARY TABLE seed_extremes AS SELECT * FROM extremes")
-            run("CREATE TEMPORARY TABLE seed_catalog AS SELECT * FROM catalog")
+            for table in ("catalog", "sample_ids", "steps", "extremes"):
+                run(f"CREATE TEMPORARY TABLE seed_{table} AS SELECT * FROM {table}")
             for copy in range(1, times):
                 values = {"shift": copy * SEED, "seed": SEED, "tag": f"r{copy:03}"}
                 values["earlier_steps"] = (times - copy) * SPAN_STEPS
@@ -65,6 +67,10 @@ def build(location, results, stations):
                 run("BEGIN")
             run(f"UPDATE series SET records = records * {times}")
             run(f"UPDATE counters SET results = {results}, lots = {results}")
+            if location.url:
+                # The server does this by itself while a database grows at a mill's pace.
+                for statement in ("COMMIT", "VACUUM ANALYZE", "BEGIN"):
+                    run(statement)
 
 
 def requests(results):
@@ -100,13 +106,10 @@ def requests(results):
 def measure(database, results, stations):
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        broker, options = stack.enter_context(Mosquitto(folder)), ()
-        if database == "postgresql":
-            server = stack.enter_context(PostgreSQL(shared_buffers="2GB", max_wal_size="16GB"))
-            options = ("--database", server.new_database())
+        broker = stack.enter_context(Mosquitto(folder))
+        settings = {"shared_buffers": "2GB", "max_wal_size": "4GB"}
+        options = stack.enter_context(hub_options(database, **settings))
         build(Location.of(options[1] if options else folder / "hub"), results, stations)
-        if options:
-            server.execute("VACUUM ANALYZE", options[1].rpartition("/")[2])
         hub = stack.enter_context(Hub(folder / "hub", broker.url, *options)).start().serving()
         client = stack.enter_context(httpx.Client(base_url=hub.url, trust_env=False, timeout=60))
         print(f"{database}: {results:,} results, {stations:,} stations; median (target 200 ms)")
@@ -119,7 +122,6 @@ def measure(database, results, stations):
 
 
 def main(results="10000000", stations="100", *databases):
-    os.environ["NIRMILL_DATABASE_PASSWORD"] = PASSWORD
     for database in databases or ("sqlite", "postgresql"):
         measure(database, int(results), int(stations))
 

@@ -10,7 +10,7 @@ from sqlalchemy import func, select
 
 from nirmill_agent.hub.ingest.intake import Intake
 from nirmill_agent.hub.store import schema, stations
-from nirmill_agent.hub.store.records import rows, search, source
+from nirmill_agent.hub.store.records import plan, rows, search, source
 from nirmill_agent.hub.store.records.search import Search
 from nirmill_agent.hub.store.upkeep.damage import check_all
 from nirmill_agent.protocol.wire import parse_time, timestamp
@@ -114,8 +114,8 @@ def test_a_search_ignores_case_unicode_form_and_kinds_of_space(store):
 
 @pytest.mark.parametrize(("few_series", "few_records"), [(48, 0), (0, 10**6), (0, 0)])
 def test_every_plan_finds_what_a_plain_filter_does(store, monkeypatch, few_series, few_records):
-    monkeypatch.setattr(search, "_FEW_SERIES", few_series)
-    monkeypatch.setattr(search, "_FEW_RECORDS", few_records)
+    monkeypatch.setattr(plan, "_FEW_SERIES", few_series)
+    monkeypatch.setattr(plan, "_FEW_RECORDS", few_records)
     fill(store, 240, stations=4)
     since, until = START + timedelta(minutes=20), START + timedelta(minutes=100)
     with store.reading() as view:

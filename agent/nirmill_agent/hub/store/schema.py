@@ -180,6 +180,8 @@ amendments = Table(
     required("record", Id, primary_key=True),
     sqlite_with_rowid=False,
 )
+#: The positions between which the records of every ten minutes lie.
+steps = Table("steps", metadata, _own_id("step"), required("first", Id), required("last", Id))
 extremes = Table(
     "extremes",
     metadata,

@@ -12,6 +12,8 @@ from sqlalchemy import Connection, bindparam, select
 from nirmill_agent.hub.store import schema
 from nirmill_agent.hub.store.database import Store, View
 from nirmill_agent.hub.store.records import extremes
+from nirmill_agent.hub.store.records.extremes import STEP_MS
+from nirmill_agent.hub.store.records.plan import milliseconds
 from nirmill_agent.hub.store.records.rows import Row, Stream, at_key, load_many
 from nirmill_agent.hub.store.schema import (
     KEY,
@@ -21,8 +23,9 @@ from nirmill_agent.hub.store.schema import (
     indexable,
     sample_ids,
     series,
+    steps,
 )
-from nirmill_agent.hub.store.statements import insert_missing, insert_new, look_up
+from nirmill_agent.hub.store.statements import insert_missing, insert_new, look_up, upsert
 from nirmill_agent.protocol.wire import parse_time
 from nirmill_agent.records.sealed import Key, key_of
 
@@ -35,10 +38,6 @@ def fold(sample: str) -> str:
     caseless = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", sample).casefold())
     visible = "".join(letter for letter in caseless if unicodedata.category(letter) != "Cf")
     return indexable(" ".join(visible.split()))
-
-
-def milliseconds(moment: str) -> int:
-    return round(parse_time(moment).timestamp() * 1000)
 
 
 @contextmanager
@@ -154,12 +153,13 @@ class Catalog:
                 "stream": stream,
                 "record": row.id,
                 "series": series_id,
-                "time_ms": milliseconds(row.message["time"]),
+                "time_ms": milliseconds(parse_time(row.message["time"])),
             }
             for row, series_id in zip(rows, self._series_of(stream, rows), strict=True)
         ]
         insert_new(self.connection, catalog, entries)
         self._count(Counter(entry["series"] for entry in entries))
+        self._widen_steps(entries)
         ids = [
             {"folded": folded, "stream": stream, "time_ms": entry["time_ms"], "record": row.id}
             for row, entry in zip(rows, entries, strict=True)
@@ -183,6 +183,16 @@ class Catalog:
         insert_new(self.connection, series, values)
         known |= new
         return [known[pair] for pair in wanted]
+
+    def _widen_steps(self, entries: Sequence[Mapping[str, Any]]) -> None:
+        first = {entry["time_ms"] // STEP_MS: entry["position"] for entry in reversed(entries)}
+        last = self.counters["position"]
+        if rows := [{"step": step, "first": at, "last": last} for step, at in first.items()]:
+            statement = upsert(self.connection, steps)
+            changes = {"last": statement.excluded.last}
+            self.connection.execute(
+                statement.on_conflict_do_update(index_elements=["step"], set_=changes), rows
+            )
 
     def _count(self, changes: dict[Any, int]) -> None:
         if changes:

@@ -11,8 +11,9 @@ from sqlalchemy import ColumnElement, Table, func, select
 from nirmill_agent.hub.store.database import Location, View
 from nirmill_agent.hub.store.migrations.opening import open_for_reading
 from nirmill_agent.hub.store.records import rows
+from nirmill_agent.hub.store.records.plan import Query, Search
 from nirmill_agent.hub.store.records.rows import NUMBER, TABLES, Row, Stream, at_key
-from nirmill_agent.hub.store.records.search import Query, Search, matching_ids
+from nirmill_agent.hub.store.records.search import matching_ids
 from nirmill_agent.hub.store.schema import (
     KEY,
     amendments,

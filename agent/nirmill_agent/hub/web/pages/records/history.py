@@ -57,7 +57,7 @@ def _search(visit: Visit, stream: Stream) -> search.Search:
 def _found(visit: Visit, view: View, stream: Stream) -> Context:
     context = search_form.context(visit.params, view) | {"stream": stream}
     try:
-        wanted = _search(visit, stream)
+        wanted = search.resolved(view, stream, _search(visit, stream))
     except InputError as error:
         return context | {"problem": str(error)}
     older_than = visit.number("older_than") if "older_than" in visit.params else None
@@ -69,7 +69,7 @@ def _found(visit: Visit, view: View, stream: Stream) -> Context:
 
 
 def _records(visit: Visit, view: View, stream: Stream) -> HubRecords:
-    wanted = _search(visit, stream)
+    wanted = search.resolved(view, stream, _search(visit, stream))
     if visit.params["format"] == "xlsx":
         total = search.total(view, stream, wanted)
         if total.records > MAX_WORKBOOK_ROWS or not total.exact:
