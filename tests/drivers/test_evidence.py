@@ -84,6 +84,7 @@ NUMBERED = [f"t:{row + 1}" for row in range(len(A))]
 ID_CASES = {
     "variety": ({"Variety": VARIETY, "Lot": IDS}, IDS),
     "date": ({"Tag": DATES, "Wiegeschein": IDS}, IDS),
+    "batch": ({"Variety": VARIETY, "Batch": COUNTER[::-1]}, COUNTER[::-1]),
     "row index": ({"_": COUNTER, "Lot_code": IDS}, IDS),
     "shuffled row index": ({"Unnamed:_0": COUNTER[::-1], "Code": IDS}, IDS),
     "counter called ID": ({"ID": COUNTER, "Kennung": IDS}, IDS),
@@ -159,6 +160,7 @@ EXTRAS = {
     "dashes": [HEADER, ["", *"-" * len(NM)], *SCANS],
     "dark and white rows": [HEADER, DARK, ["White ref", *[1.0] * len(NM)], *SCANS],
     "blocks": [["Absorbance"], *table(), [], ["Raw signal"], HEADER, *RAW_ROWS],
+    "titles in the corner": [["Absorbance", *NM], *SCANS, ["Raw", *NM], *RAW_ROWS],
     "column of kinds": table(
         [*RAW, *A, *R],
         sample=IDS * 3,
@@ -173,6 +175,8 @@ EXTRAS = {
     ),
     "second axis column": turned([HEADER, WAVENUMBERS, *SCANS]),
     "pixel column": turned([["Pixel", *range(len(NM))], ["Wavelength", *NM], *SCANS]),
+    "types row": [HEADER, ["text", *["float"] * len(NM)], *SCANS],
+    "column of remarks": turned([HEADER, *SCANS, ["Note", *["checked"] * len(NM)]]),
     "dark column": turned([HEADER, DARK, *SCANS]),
 }
 
@@ -180,6 +184,12 @@ EXTRAS = {
 @pytest.mark.parametrize("rows", EXTRAS.values(), ids=EXTRAS)
 def test_what_is_saved_beside_the_scans_is_no_scan(read, rows):
     assert_right(read(rows))
+
+
+def test_a_few_numbered_samples_are_no_axis(read):
+    rows = turned([*table(A[:3], sample=["W-417", "W-418", "W-419"])[1:], ["nm", *NM]])
+    with pytest.raises(InputError, match="no spectra were found"):
+        read(rows)
 
 
 def test_a_sample_may_be_called_white(read):

@@ -55,6 +55,7 @@ def test_a_lost_number_in_isiscan_text_does_not_shift_the_rest(read):
     ("pixels", "expected"),
     [
         ((0, 7, "0;10;994"), range(1004, 1084, 10)),
+        ((0, 7, "0;2,5;997,5"), np.arange(1000, 1020, 2.5)),
         # The visible detector counts from zero and is thinned; the infrared one counts from one.
         (("10, 4", "18, 8", "0.5;2;400, 0;0;0;0;4;900"), [470, 510.5, 560, *range(920, 940, 4)]),
     ],

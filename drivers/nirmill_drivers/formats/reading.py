@@ -17,6 +17,8 @@ from nirmill_drivers.formats.tables.ids import with_chosen_ids
 from nirmill_drivers.spectra import Spectra
 
 _MOST_NOTES = 10
+# All kinds of programs use these endings, and many NIRscan .dat files cannot be decoded.
+_COMMON_SUFFIXES = (".dat", ".nir", ".cal")
 
 
 class _Part(NamedTuple):
@@ -56,8 +58,7 @@ def _read_path(path: Path, hints: Hints) -> list[_Part]:
         try:
             parts += list(_read(Source.read(file), hints))
         except InputError as error:
-            # All kinds of programs leave .dat files, and most NIRscan ones cannot be decoded.
-            if file.suffix.lower() != ".dat":
+            if file.suffix.lower() not in _COMMON_SUFFIXES:
                 raise
             passed_over.append(error)
     if not parts:

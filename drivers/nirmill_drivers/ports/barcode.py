@@ -45,5 +45,7 @@ def _code(line: bytes) -> str | None:
     # GS1 codes separate their fields with GS.
     code = line.strip(b"\x02\x03\r\n\t ").replace(b"\x1d", b" ").decode(errors="replace")
     # Other kinds of space count as unprintable, but belong to a clean code.
-    is_clean = "".join(code.split()).isprintable() and "\ufffd" not in code and len(line) <= MAX_CODE_BYTES
+    is_clean = (
+        "".join(code.split()).isprintable() and "\ufffd" not in code and len(line) <= MAX_CODE_BYTES
+    )
     return code if is_clean else None

@@ -9,6 +9,8 @@ from nirmill_drivers.spectra import AxisUnit, Quantity
 # The first match counts.
 _QUANTITY_WORDS = {
     r"absorban|absorption|extin[ck]tion|log.{0,4}1 ?/ ?[rt]|\babs\b|吸光": Quantity.ABSORBANCE,
+    r"log\W*refl|log\W*transm": Quantity.ABSORBANCE,
+    r"tgt\W+ref\W+%": Quantity.REFLECTANCE_PERCENT,
     r"kubelka": Quantity.KUBELKA_MUNK,
     r"% ?r\b|\br ?[(\[]?%|refl.*(%|percent)|(%|percent).?refl": Quantity.REFLECTANCE_PERCENT,
     r"% ?t\b|\bt ?[(\[]?%|transm.*(%|percent)|(%|percent).?transm": Quantity.TRANSMITTANCE_PERCENT,
@@ -20,6 +22,7 @@ _UNIT_WORDS = {
     r"(?<![a-z])nm\b|nanomet": AxisUnit.NM,
 }
 _MICROMETRES = re.compile(r"(?<![a-z])[uµμ]m\b|micro(n|met)", re.IGNORECASE)
+_ACCENTS = re.compile("[\u0300-\u036f]")
 _DETECTOR = re.compile(r"signal|intensit|\bcounts?\b|radiance|\b(ir)?rad\b|\b(dn|adc|scope)\b")
 _REFERENCE = re.compile(
     r"((dark|black|white|reference|ref|background|bkg|bg|blank|spectralon|dunkel|weiss|referenz)"
@@ -70,7 +73,7 @@ def raman_error(origin: object) -> InputError:
 
 def _plain(label: str) -> str:
     letters = unicodedata.normalize("NFD", label[:200].casefold().replace("_", " "))
-    return "".join(letter for letter in letters if not unicodedata.combining(letter))
+    return _ACCENTS.sub("", letters)
 
 
 def _words(label: str) -> str:

@@ -149,7 +149,7 @@ def _scaled(quantity: Quantity, values: _Values, reason: str) -> Conclusion:
 
 def _infer(values: _Values, mention: Clue | None, usual: Quantity | None) -> Conclusion:
     habit = Clue(usual, "the model's training") if usual else None
-    if values.is_mixed:
+    if values.is_mixed and values.is_positive:
         raise _question("the bands are peaks in some scans and dips in others; split the file")
     if usual is Quantity.KUBELKA_MUNK and values.shape >= 0 and values.high < _PERCENT_RANGE[0]:
         return Conclusion(usual, "as in the model's training")

@@ -47,6 +47,7 @@ _HEADERS = {
 }
 _ROW_NUMBER = re.compile(r"|unnamed\d*|index|idx|row(no|number|id|names?)?|no?|nr|x|seq|line|pos")
 _ID_ENDING = re.compile(r"(^|[\W_])(id|name|no|nr|number|code)\W*$|[a-z](?-i:ID|Id|No)$", re.I)
+_IDS_IF_UNIQUE = re.compile(r"batch|plot|entry|accession|load|delivery|order")
 # What many samples share, and what tells scans apart without naming a sample.
 _NOT_IDS = re.compile(
     r"variet|cultivar|sorte|genotyp|produ[ck]t|produit|commodity|crop|cereal|species|material"
@@ -196,7 +197,7 @@ def _rank(name: str, cells: Sequence[str], is_first: bool) -> Rank | None:
         return None
     if not name and is_first:
         return Rank.CODES if is_unique or not are_words else Rank.WORDS
-    if _ID_ENDING.search(name):
+    if _ID_ENDING.search(name) or (is_unique and _IDS_IF_UNIQUE.fullmatch(key(name))):
         return Rank.ID_COUNTER if _is_counter(cells) else Rank.CODES
     are_codes = not any(is_missing(c) or (is_number(c) and not re.match(r"0\d", c)) for c in cells)
     if is_first:

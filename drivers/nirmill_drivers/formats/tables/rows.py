@@ -11,6 +11,7 @@ _UNIT = re.compile(
     r"[(\[].*[)\]]|%.*|cP|RVU|s|sec|min|ppm|BU|[mkµu]?g/.+|mPa.?s|a\.?u\.?|nm|cm-1|units?|einheit",
     re.IGNORECASE,
 )
+_TYPE_NAMES = {"float", "double", "number", "numeric", "continuous"}
 _SUMMARY = re.compile(r"(grand)?totals?|sum|summe|mean|average|mittelwert|moyenne|stdev|stddev")
 
 
@@ -41,9 +42,13 @@ def data_rows(sheet: Sheet, header_at: int) -> Iterator[Row]:
 
 
 def is_units(row: Row) -> bool:
-    """Whether a row has no id and no number, but units, dashes or the name of a quantity."""
+    """Whether a row has no id and no number, but units, dashes, types or quantities."""
     first, *others = map(row.text, range(min(len(row.cells), 200)))
+    if any(map(is_number, others)):
+        return False
+    if sum(text in _TYPE_NAMES for text in others) > len(others) / 2:
+        return True
     has_id = not (is_missing(first) or _UNIT.fullmatch(first) or quantity_named(first))
-    if has_id or any(map(is_number, others)):
+    if has_id:
         return False
     return any(_UNIT.fullmatch(t) or quantity_named(t) or t in ("-", "–", "--") for t in others)

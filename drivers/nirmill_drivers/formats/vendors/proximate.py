@@ -23,7 +23,6 @@ _STANDARD_NAMES = {"SNR": "instrument", "SRN": "instrument", "Unit": "instrument
 _TEXT_COLUMNS = {"Check", "Date", "Barcode", "Note", "Begin", "End", "Recipe", *_STANDARD_NAMES}
 # "Result" and "Reference" repeat the lab columns and the instrument's own predictions.
 _UNUSED_COLUMNS = {"ROW", "ID", "Result", "Reference", "Composition", "Images"}
-_DETECTOR_SEPARATOR = re.compile(r"[:,|]")
 # Files may keep only every third pixel of the visible detector.
 _VISIBLE_STRIDE = 3
 
@@ -32,6 +31,8 @@ def read(source: Source) -> Iterator[Block]:
     with source.parsing("ProxiMate"), np.errstate(all="ignore"):
         lines = (line.rstrip("\r\n").split("\t") for line in source.lines() if line.strip())
         names = [tidy(name).strip('"') for name in next(lines)]
+        while not names[-1]:
+            names.pop()
         channels = [at for at, name in enumerate(names) if re.fullmatch(r"#\d+", name)]
         axis_at = [names.index(name) for name in _AXIS_COLUMNS]
         rows = list(lines)
@@ -70,10 +71,12 @@ def _number(cell: str) -> float:
 
 
 def _axis(stated: Sequence[str], points: int) -> Floats:
-    firsts, lasts, polynomials = map(_DETECTOR_SEPARATOR.split, stated)
+    # A comma separates detectors only if it does so between their first pixels.
+    separator = "[:,|]" if "," in stated[0] else "[:|]"
+    firsts, lasts, polynomials = (re.split(separator, text) for text in stated)
     detectors = []
     for first, last, polynomial in zip(firsts, lasts, polynomials, strict=True):
-        coefficients = [float(text) for text in polynomial.split(";")]
+        coefficients = list(map(_number, polynomial.split(";")))
         if not 0 <= int(last) - int(first) <= _VISIBLE_STRIDE * points:
             raise ValueError(f"pixels {first} to {last} do not fit its {points} values")
         # The infrared detector's polynomial, and an even axis, count pixels from one.

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, starmap
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -72,13 +72,16 @@ class Sheet:
     def numbers(self, row: Row, cells: Sequence[Cell]) -> Floats:
         """Return the spectral cells of a row; a blank one becomes NaN."""
         try:
-            return np.array(cells, dtype=np.float64)
+            if self.separator is None or len(cells) < 2:
+                return np.array(cells, dtype=np.float64)
+            # No spectrum in use reaches a thousand, so a comma can only be the decimal mark.
+            line = "\t".join(cast(Sequence[str], cells)).replace(",", ".")
+            return np.loadtxt([line], delimiter="\t", comments=None).reshape(len(cells))
         except ValueError:
             return np.array([self._value(row, cell) for cell in cells])
 
     def _value(self, row: Row, cell: Cell) -> float:
         try:
-            # No spectrum in use reaches a thousand, so a comma can only be the decimal mark.
             return float(cell.replace(",", ".")) if isinstance(cell, str) else cell
         except ValueError:
             text = cell_text(cell)

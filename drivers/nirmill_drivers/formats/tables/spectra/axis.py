@@ -173,7 +173,9 @@ def _believable(label: str, run: dict[int, Point]) -> Axis | None:
     if any(point.has_thousands_mark for point in run.values()):
         # "1.234" is far more often a value with three decimals.
         return axis if one_way == 1 and steps.all() and axis.is_regular else None
-    if len(run) < LEAST_SURE_POINTS and not steps.all():
+    if len(run) < LEAST_SURE_POINTS and (
+        not steps.all() or (axis.is_counter and axis.is_named_like_ids)
+    ):
         return None
     # Two detectors may overlap, and a program may have sorted the headers as text.
     is_in_order = one_way >= 0.9 or (axis.is_regular and np.mean(steps == 0) < 0.1)

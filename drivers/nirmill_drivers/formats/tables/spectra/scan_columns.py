@@ -39,11 +39,13 @@ def read_scan_columns(sheet: Sheet, column: int, found: Axis) -> Block:
         if AXIS_LABEL.search(label := row.text(column))
         and (row is above[-1] or (row.width == width and not label.endswith(":")))
     ]
-    axis, matrix, below = _read_values(sheet, found, column, width)
+    sampled = [sheet.head[at] for at in found.positions]
+    numeric = [at for at in range(column + 1, width) if not _is_remarks(sampled, at)]
+    axis, matrix, below = _read_values(sheet, found, column, width, numeric)
     labelled = [row for row in (*above, *below) if column + 1 < row.width <= width]
     names = _names_row(sheet, [row for row in labelled if row.width == width], titles, column)
     keep = [at for at, values in enumerate(matrix) if not restates_axis(values, axis)]
-    scans = [column + 1 + at for at in keep]
+    scans = [numeric[at] for at in keep]
     headings = [" ".join(row.text(at) for row in titles or [names]).strip() for at in scans]
     firsts = matrix[keep, 0]
     if not keep or any(
@@ -101,13 +103,14 @@ def _names_row(sheet: Sheet, full: list[Row], titles: list[Row], column: int) ->
 
 
 def _read_values(
-    sheet: Sheet, found: Axis, column: int, width: int
+    sheet: Sheet, found: Axis, column: int, width: int, numeric: list[int]
 ) -> tuple[Floats, Floats, list[Row]]:
     """Return the axis, the (scans, channels) values, and the rows below them."""
     start = found.positions[0]
     scale = max((axis_scale(row.text(column)) for row in sheet.head[:start]), default=1)
     axis, values = array("d"), array("d")
     below: list[Row] = []
+    is_all = len(numeric) == width - column - 1
     for row in sheet.rows(start):
         cell = row.cell(column)
         point = channel_point(cell) if found.is_channels else axis_point(cell, scale)
@@ -123,9 +126,18 @@ def _read_values(
                 row, f"it has {row.width} cells, but other rows have {width}; export the file again"
             )
         axis.append(point.value)
-        values.frombytes(sheet.numbers(row, row.cells[column + 1 : width]).tobytes())
+        values.frombytes(
+            sheet.numbers(
+                row, row.cells[column + 1 : width] if is_all else [row.cells[at] for at in numeric]
+            ).tobytes()
+        )
         sheet.source.check_size(width, len(axis))
-    return np.frombuffer(axis), np.frombuffer(values).reshape(len(axis), -1).T, below
+    return np.frombuffer(axis), np.frombuffer(values).reshape(len(axis), len(numeric)).T, below
+
+
+def _is_remarks(rows: list[Row], column: int) -> bool:
+    has_numbers = any(is_number(row.text(column)) for row in rows)
+    return not has_numbers and not all(is_missing(row.text(column)) for row in rows)
 
 
 def _starts_other_data(row: Row) -> bool:

@@ -40,6 +40,8 @@ def read_scan_rows(sheet: Sheet, header_at: int, axis: Axis) -> Block:
     )
     samples = sheet.source.sample_ids(ids or [""] * len(matrix))
     block = Block(matrix, axis.values, samples, columns=columns, remarks=(remark,))
+    if axis.left_out:
+        block = block.remark(f"of several sets of columns, those headed {axis.label!r}")
     if not len(matrix):
         return block
     block = without_lab_columns(sheet.source, without_signal_rows(sheet.source, block, sections))
@@ -62,7 +64,8 @@ def _read_rows(
     spectral = itemgetter(slice(first, last + 1)) if is_contiguous else itemgetter(*axis.positions)
     values, cells = array("d"), [list[Cell]() for _ in others]
     sections, extra = list[str](), list[Row]()
-    section = _section_title(sheet.head[header_at - 1]) if header_at else ""
+    above = _section_title(sheet.head[header_at - 1]) if header_at else ""
+    section = above or sheet.head[header_at].text(0)
     has_sections = False
     for row in data_rows(sheet, header_at):
         if title := _section_title(row):
@@ -78,6 +81,11 @@ def _read_rows(
         scan = sheet.numbers(row, spectral(row.cells))
         if not sections and len(extra) < _HEADER_ROWS and restates_axis(scan, axis.values):
             extra.append(row)
+            continue
+        if scan[0] == axis.values[0] and np.array_equal(scan, axis.values):
+            # The header again, with the title of a new block in its corner.
+            if quantity_named(corner := row.text(0)) or names_signal(corner):
+                section, has_sections = corner, True
             continue
         values.frombytes(scan.tobytes())
         sections.append(section)

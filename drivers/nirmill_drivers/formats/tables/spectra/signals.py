@@ -1,5 +1,6 @@
 """Leaves out the dark, white and raw signals that instruments save beside their spectra."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,6 +22,7 @@ from nirmill_drivers.spectra import Quantity
 # A sample may be called "White". A white scan is this much higher, lower or flatter than samples.
 _UNLIKE_FACTOR = 5
 _MOST_KINDS = 8
+_WORDY = re.compile(r"[^\W\d]{2}\D*\d?\D*")
 
 
 def kinds_column(block: Block) -> str | None:
@@ -67,7 +69,7 @@ def only_spectra(
 
 def without_signal_rows(source: Source, block: Block, sections: Sequence[str]) -> Block:
     """Judge the rows by the titles above them, by a column of kinds, and by their ids."""
-    if any(sections):
+    if sections:
         block, quantity = only_spectra(source, block, sections)
         if quantity:
             block = replace(block, mention=Clue(quantity, "the title of its rows"))
@@ -75,13 +77,10 @@ def without_signal_rows(source: Source, block: Block, sections: Sequence[str]) -
         block, quantity = only_spectra(source, block, block.columns[name])
         if quantity:
             block = replace(block, mention=Clue(quantity, f"its column '{name}'"))
-    # Judging every id of a large table would be slow, and signals have wordy ones.
-    ids = [sample if sample[:2].isalpha() else "?" for sample in block.samples]
-    if len(kinds := set(ids)) <= _MOST_KINDS or any(map(names_signal, kinds)):
-        block, quantity = only_spectra(source, block, ids)
-        if quantity:
-            block = replace(block, mention=Clue(quantity, "the names of its rows"))
-    return block
+    # Signals have wordy names, and passing over the others keeps large tables quick.
+    ids = [sample if _WORDY.fullmatch(sample) else "?" for sample in block.samples]
+    block, quantity = only_spectra(source, block, ids)
+    return replace(block, mention=Clue(quantity, "the names of its rows")) if quantity else block
 
 
 def _best_quantity(source: Source, block: Block, found: Sequence[Quantity | None]) -> Quantity:
