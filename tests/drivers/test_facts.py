@@ -23,6 +23,7 @@ def facts(columns):
         ({"Date": "2026-08-03T00:00:00", "Time": "14:05:09"}, "2026-08-03T14:05:09"),
         ({"Date": "8/13/2026 2:05:09 PM"}, "2026-08-13T14:05:09"),
         ({"Date": "13/08/2026 12:05 am"}, "2026-08-13T00:05:00"),
+        ({"time": "14 Aug 2020 10:11"}, "2020-08-14T10:11:00"),
         ({"Date": "03/08/2026 14:05"}, None),
         ({"Date": "2026-08-03 25:05"}, None),
         ({"peak time": "2026-08-03 14:05"}, None),
@@ -31,6 +32,13 @@ def facts(columns):
 def test_a_time_is_read_only_where_it_is_certain(columns, expected):
     moment = facts(columns).time
     assert (moment and moment.isoformat()) == expected
+
+
+@pytest.mark.parametrize(
+    ("cell", "day"), [("03/04/2019 10:00", date(2019, 4, 3)), ("44057.42", date(2020, 8, 14))]
+)
+def test_an_uncertain_time_still_gives_the_latest_day(cell, day):
+    assert facts({"time": cell})[1:3] == (None, day)
 
 
 def test_product_day_and_tags():

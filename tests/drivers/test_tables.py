@@ -69,6 +69,7 @@ SAME = {
     "no last line end": text().rstrip(),
     "Windows-1252": text(lineterminator="\r\n").encode("cp1252"),
     "UTF-16": text(delimiter="\t").encode("utf-16"),
+    "UTF-16, big-endian": "\ufeff".encode("utf-16-be") + text().encode("utf-16-be"),
     "byte-order mark": text().encode("utf-8-sig"),
     "accents as macOS stores them": text().replace("ü", "u\u0308"),
     "separator line": "sep=|\n" + text(delimiter="|"),

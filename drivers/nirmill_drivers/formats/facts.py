@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 from typing import NamedTuple
 
+from nirmill_drivers.formats.meaning.dates import possible_days
 from nirmill_drivers.formats.meaning.labels import key
 from nirmill_drivers.spectra import Spectra
 
@@ -14,7 +15,6 @@ _MOMENT = re.compile(
     r"(date|time|date(and)?time|timestamp|datum|zeit|uhrzeit|fecha|hora|heure|(created|scanned)at)"
     r"(?P<utc>utc)?"
 )
-_DAY = re.compile(r"(\d{4}|\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d?)(?!\d)")
 _CLOCK = re.compile(
     r"(?<![\d:])(\d\d?):(\d\d?)(?::(\d\d?)([.,]\d+)?)?\s*([ap]m)?\s*(z|utc|[+-]\d\d:?\d\d)?$",
     re.IGNORECASE,
@@ -27,7 +27,7 @@ class ScanFacts(NamedTuple):
     ----------
     time : None unless both day and time of day are certain; without a zone, it is the local time
         of the computer that wrote the file
-    day : also where the file gives no time of day
+    day : the latest that the file can mean, so also without a time of day, or for ``03/04/2026``
     tags : the other cells that hold something, under their headers
     """
 
@@ -38,7 +38,7 @@ class ScanFacts(NamedTuple):
 
 
 def scan_facts(spectra: Spectra) -> list[ScanFacts]:
-    """Return the facts of each scan. A day such as ``03/04/2026`` counts as unknown."""
+    """Return the facts of each scan."""
     products = [name for name in spectra.columns if _PRODUCT.fullmatch(key(name))]
     moments = [name for name in spectra.columns if _MOMENT.fullmatch(key(name))]
     zone = "Z" if any(key(name).endswith("utc") for name in moments) else None
@@ -46,41 +46,23 @@ def scan_facts(spectra: Spectra) -> list[ScanFacts]:
     facts = []
     for row in range(len(spectra)):
         cells = {name: column[row] for name, column in spectra.columns.items() if column[row]}
-        day, moment = read_moment([cells[name] for name in moments if name in cells], zone)
+        day, moment = _moment([cells[name] for name in moments if name in cells], zone)
         product = next((cells[name] for name in products if name in cells), None)
         tags = {name: cell for name, cell in cells.items() if name not in used}
         facts.append(ScanFacts(product, moment, day, tags))
     return facts
 
 
-def read_moment(
-    cells: Sequence[str], zone: str | None = None
-) -> tuple[date | None, datetime | None]:
+def _moment(cells: Sequence[str], zone: str | None) -> tuple[date | None, datetime | None]:
     """Return the day and the moment that one cell gives, or a date cell and a time cell."""
-    day = next(filter(None, map(_day, cells)), None)
+    days = next(filter(None, (possible_days(cell, numeric=True) for cell in cells)), ())
+    # In another time zone it may be tomorrow already.
+    past = [day for day in days if day <= date.today() + timedelta(days=1)]
+    day = max(past, default=min(days, default=None))
     clocks = [clock for cell in cells if (clock := _clock(cell, zone)) is not None]
     # A spreadsheet writes midnight after a bare date.
     clock = next((clock for clock in clocks if clock.replace(tzinfo=None) != time()), None)
-    return day, datetime.combine(day, clock) if day and clock else None
-
-
-def _day(text: str) -> date | None:
-    if not (found := _DAY.match(text)):
-        return None
-    first, mark, middle, last = found.groups()
-    if len(first) == 4:
-        orders = [(first, middle, last)]
-    elif mark == ".":
-        orders = [(last if len(last) == 4 else f"20{last}", middle, first)]
-    else:
-        orders = [(last, middle, first), (last, first, middle)] if len(last) == 4 else []
-    days = set()
-    for order in orders:
-        try:
-            days.add(date(*map(int, order)))
-        except ValueError:
-            continue
-    return days.pop() if len(days) == 1 else None
+    return day, datetime.combine(day, clock) if day and clock and len(days) == 1 else None
 
 
 def _clock(text: str, usual_zone: str | None) -> time | None:

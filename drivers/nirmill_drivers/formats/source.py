@@ -1,5 +1,6 @@
 """A file's bytes, and the limits on what a reader will take from them."""
 
+import codecs
 import io
 import os
 import re
@@ -20,7 +21,7 @@ MAX_CHANNELS = 250_000
 MAX_ROWS = 2_000_000
 MAX_VALUES = 200_000_000
 
-_NUMBERS = re.compile(rb'[-+.,;"\d\t ]{3,}')
+_NUMBERS = re.compile(rb'[-+.,;"\d\t\0 ]{3,}')
 
 
 @dataclass(frozen=True)
@@ -87,8 +88,8 @@ class Source:
     @property
     def guessed_encoding(self) -> str:
         """A remark for the user if the text was read in a code page, which is never certain."""
-        encoding = vars(self).get("_encoding", "ascii")
-        if self.hints.encoding or encoding.lower().startswith(("ascii", "utf")):
+        encoding = vars(self).get("_encoding", "utf-8")
+        if self.hints.encoding or encoding.lower().startswith("utf"):
             return ""
         return f"text taken for {encoding} (see {option('encoding')})"
 
@@ -96,15 +97,15 @@ class Source:
     def _encoding(self) -> str:
         if self.hints.encoding:
             return self.hints.encoding
-        import chardet
+        import chardetng_py
+        import webencodings
 
-        # The detector knows languages. Among thousands of numbers it misjudges a few accents.
+        # Only the words can show an encoding, and a large table has few.
         words = b" ".join(dict.fromkeys(_NUMBERS.split(self.data)))
-        if (found := chardet.detect(words, max_bytes=len(words) + 1)["encoding"]) is None:
-            raise self.error(
-                "this is not a known format; save it as CSV, Excel, OPUS, SPC, SPA or JCAMP-DX"
-            )
-        return found
+        guess = codecs.lookup(chardetng_py.detect(words, allow_utf8=True))
+        # Browsers decode so: by the byte-order mark, or else by this detector's guess.
+        _, encoding = webencodings.decode(words[:4], webencodings.Encoding(guess.name, guess))
+        return str(encoding.codec_info.name)
 
     @contextmanager
     def parsing(self, kind: str) -> Iterator[None]:

@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from datetime import date, timedelta
+from datetime import date
 from typing import NamedTuple
 
 from nirmill_agent.model.harvest import harvest_column, harvest_name
 from nirmill_drivers.audience import note
 from nirmill_drivers.cells import is_missing
 from nirmill_drivers.formats import Table
+from nirmill_drivers.formats.meaning.dates import possible_days
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.columns import cells
 from nirmill_training.data.lab.analytes import words_of
@@ -18,9 +18,7 @@ from nirmill_training.data.lab.analytes import words_of
 _SAME_SAMPLE_DAYS = 180
 # A northern harvest is milled until the next summer.
 _LAST_MONTH_OF_A_HARVEST = 6
-_SPREADSHEET_EPOCH = date(1899, 12, 30)
 _YEAR = re.compile(r"(?<!\d)(?:19|20)\d\d(?!\d)")
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _DATE_WORDS = {"date", "datum", "fecha", "day", "year", "jahr", "日期", "дата"}
 _TIME_WORDS = {"time", "timestamp", "datetime"}
 _OF_SOMETHING_ELSE = re.compile(
@@ -117,37 +115,12 @@ def _date_columns(table: Spectra | Table, harvests: str | None) -> list[tuple[Se
 
 
 def _read_date(cell: str, numeric: bool) -> Occasion:
-    days = []
-    for year, month, day in _readings(cell.casefold(), numeric):
-        with suppress(ValueError):
-            days.append(date(year + 2000 * (year < 100), month, day))
-    if days:
-        return Occasion(days=tuple(days), year=days[0].year)
+    if days := possible_days(cell, numeric):
+        return Occasion(days=days, year=days[0].year)
     # With a month's name in another language, the year is still plain.
     short = re.match(r"\d\d?([./ -])\w+\1(\d\d)\b", cell)
     named = _YEAR.search(cell)
     return Occasion(year=int(named[0]) if named else 2000 + int(short[2]) if short else None)
-
-
-def _readings(text: str, numeric: bool) -> list[tuple[int, int, int]]:
-    """Return each (year, month, day) that a cell could mean."""
-    if numeric and re.fullmatch(r"[3-6]\d{4}(\.\d*)?", text):
-        return [(_SPREADSHEET_EPOCH + timedelta(days=int(text[:5]))).timetuple()[:3]]
-    if found := re.match(r"((?:19|20)\d\d)([-/.])(\d\d?)\2(\d\d?)(?!\d)", text) or (
-        numeric and re.match(r"((?:19|20)\d\d)()(\d\d)(\d\d)(?!\d)", text)
-    ):
-        return [(int(found[1]), int(found[3]), int(found[4]))]
-    year = r"((?:19|20)?\d\d)(?!\d)"
-    if found := re.match(rf"(\d\d?)([-/.])(\d\d?)\2{year}", text):
-        day_first = (int(found[4]), int(found[3]), int(found[1]))
-        # Nobody puts the month first between dots.
-        return [day_first] if found[2] == "." else [day_first, (day_first[0], *day_first[:0:-1])]
-    month = rf"({'|'.join(_MONTHS)})[a-z]*"
-    if found := re.match(rf"(\d\d?)\W+{month}\W+{year}", text):
-        return [(int(found[3]), _MONTHS.index(found[2]) + 1, int(found[1]))]
-    if found := re.match(rf"{month}\W+(\d\d?)\W+{year}", text):
-        return [(int(found[3]), _MONTHS.index(found[1]) + 1, int(found[2]))]
-    return []
 
 
 def _first_year(harvest: str) -> str:

@@ -11,12 +11,17 @@ from nirmill_drivers.formats.source import Source
 _SEPARATORS = "\t;,|"
 _SEPARATOR_LINE = re.compile(r'"?sep=([^"\r\n])"?[\s,;]*', re.IGNORECASE)
 _SAMPLE_LINES = 160
+_BINARY = re.compile(r"[\x01-\x08\x0e-\x19]")
 
 
 def split_text(source: Source) -> tuple[str, Iterator[tuple[int, list[str]]]]:
     """Return the separator, and each row's line number and cells."""
     lines = source.lines()
     head = list(islice(lines, _SAMPLE_LINES))
+    if any(_BINARY.search(line[:200]) for line in head[:5]):
+        raise source.error(
+            "this is not a known format; save it as CSV, Excel, OPUS, SPC, SPA or JCAMP-DX"
+        )
     if head and (stated := _SEPARATOR_LINE.fullmatch(head[0])):
         separator, head[0] = stated[1], ""
     else:

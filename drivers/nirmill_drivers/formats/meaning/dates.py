@@ -1,0 +1,41 @@
+"""Dates in cells, however people and spreadsheets write them."""
+
+import re
+from contextlib import suppress
+from datetime import date, timedelta
+
+_SPREADSHEET_EPOCH = date(1899, 12, 30)
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+
+
+def possible_days(cell: str, numeric: bool) -> tuple[date, ...]:
+    """Return the days that a cell could mean, as 01/02/27 means either of two.
+
+    ``numeric`` says that a plain number is a date here: 20270131, or a spreadsheet's count of days.
+    """
+    days = []
+    for year, month, day in _readings(cell.casefold(), numeric):
+        with suppress(ValueError):
+            days.append(date(year + 2000 * (year < 100), month, day))
+    return tuple(dict.fromkeys(days))
+
+
+def _readings(text: str, numeric: bool) -> list[tuple[int, int, int]]:
+    """Return each (year, month, day) that a cell could mean."""
+    if numeric and re.fullmatch(r"[3-6]\d{4}(\.\d*)?", text):
+        return [(_SPREADSHEET_EPOCH + timedelta(days=int(text[:5]))).timetuple()[:3]]
+    if found := re.match(r"((?:19|20)\d\d)([-/.])(\d\d?)\2(\d\d?)(?!\d)", text) or (
+        numeric and re.match(r"((?:19|20)\d\d)()(\d\d)(\d\d)(?!\d)", text)
+    ):
+        return [(int(found[1]), int(found[3]), int(found[4]))]
+    year = r"((?:19|20)?\d\d)(?!\d)"
+    if found := re.match(rf"(\d\d?)([-/.])(\d\d?)\2{year}", text):
+        day_first = (int(found[4]), int(found[3]), int(found[1]))
+        # Nobody puts the month first between dots.
+        return [day_first] if found[2] == "." else [day_first, (day_first[0], *day_first[:0:-1])]
+    month = rf"({'|'.join(_MONTHS)})[a-z]*"
+    if found := re.match(rf"(\d\d?)\W+{month}\W+{year}", text):
+        return [(int(found[3]), _MONTHS.index(found[2]) + 1, int(found[1]))]
+    if found := re.match(rf"{month}\W+(\d\d?)\W+{year}", text):
+        return [(int(found[3]), _MONTHS.index(found[1]) + 1, int(found[2]))]
+    return []
