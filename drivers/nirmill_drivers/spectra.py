@@ -9,7 +9,6 @@ from enum import StrEnum
 import numpy as np
 
 from nirmill_drivers.arrays import Floats, Indices, Mask
-from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError, RangeError
 
 # Files print one axis with different numbers of digits; this is far below any resolution.
@@ -136,7 +135,7 @@ def require_cover(have_nm: Floats, need_nm: Floats) -> None:
         raise RangeError(
             f"the scans cover {have_nm[0]:.6g}-{have_nm[-1]:.6g} nm, but "
             f"{need_nm[0]:.6g}-{need_nm[-1]:.6g} nm is needed; "
-            f"use an instrument with that range, or retrain with {option('range')}"
+            "use an instrument with that range, or retrain on a narrower range"
         )
 
 
@@ -155,7 +154,7 @@ def resample(from_nm: Floats, absorbance: Floats, to_nm: Floats) -> Floats:
         raise RangeError(
             f"the scans have no points between {from_nm[left[holes[0]]]:.6g} and "
             f"{from_nm[right[holes[0]]]:.6g} nm; export the whole spectrum, "
-            f"or retrain with {option('range')}"
+            "or retrain on a narrower range"
         )
     weight = (to_nm - from_nm[left]) / step
     # A point that is on the grid must not pick up a NaN from its neighbour.

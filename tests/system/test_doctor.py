@@ -122,7 +122,7 @@ def test_a_broken_runtime_is_a_finding(new_station):
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        ({"axis_nm": BEYOND_NM}, "retrain with --range"),
+        ({"axis_nm": BEYOND_NM}, "retrain on a narrower range"),
         ({"simulated": True}, "train a model on real samples"),
         ({"instrument": ["another"]}, "transfer it"),
     ],
