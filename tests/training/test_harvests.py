@@ -88,7 +88,8 @@ def test_a_harvest_can_be_checked_for_one_target_only():
 
 def test_intervals_hold_on_a_checked_harvest_and_follow_what_the_model_knows(model):
     errors, half, _ = read(model, crop(2021, 300, 6))
-    assert 0.92 < np.mean(np.abs(errors) < half) and np.median(half) < 3 * rms(errors)
+    assert np.mean(np.abs(errors) < half) > 0.92
+    assert np.median(half) < 3 * rms(errors)
     assert np.median(read(model, as_year(REST, 2021))[1]) > 1.5 * np.median(half)
 
 
@@ -113,8 +114,10 @@ def test_adjust_learns_more_than_the_bias(model, adjusted):
     before, wide, ok_before = read(model, REST)
     after, half, ok = read(adjusted, REST)
     assert rms(after) < 0.7 * before.std()
-    assert np.mean(np.abs(after) < half) > 0.9 and np.median(half) < 0.7 * np.median(wide)
-    assert ok_before.mean() < 0.5 and ok.mean() > 0.9
+    assert np.mean(np.abs(after) < half) > 0.9
+    assert np.median(half) < 0.7 * np.median(wide)
+    assert ok_before.mean() < 0.5
+    assert ok.mean() > 0.9
     assert adjusted.card["harvests"] == ["2020", "2021", "2022"]
 
 
@@ -134,7 +137,8 @@ def test_the_next_harvest_keeps_the_correction_and_is_covered_if_that_is_wrong(a
     np.testing.assert_allclose(errors, read(adjusted, REST)[0])
     assert ok.mean() > 0.9
     errors, half, ok = read(adjusted, crop(2023, 100, 8, bias=-0.2))
-    assert np.mean(np.abs(errors) < half) > 0.9 and ok.mean() > 0.9
+    assert np.mean(np.abs(errors) < half) > 0.9
+    assert ok.mean() > 0.9
 
 
 def test_values_that_trickle_in_give_what_all_at_once_do(model, adjusted):
@@ -191,7 +195,8 @@ def test_a_transfer_keeps_what_was_learnt_and_can_be_adjusted_again(adjusted):
     shared = crop(2021, 20, 13)
     moved = nirmill.transfer(adjusted, on_new_unit(shared), from_=shared)
     errors, half, ok = read(moved, on_new_unit(REST))
-    assert np.mean(np.abs(errors) < half) > 0.9 and ok.mean() > 0.85
+    assert np.mean(np.abs(errors) < half) > 0.9
+    assert ok.mean() > 0.85
     assert rms(errors) < 1.5 * rms(read(adjusted, REST)[0])
     again = nirmill.adjust(moved, on_new_unit(crop(2023, 10, 14, bias=-0.7)))
     assert abs(read(again, on_new_unit(crop(2023, 100, 15, bias=-0.7)))[0].mean()) < 0.2

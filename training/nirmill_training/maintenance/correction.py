@@ -157,10 +157,11 @@ def require_one_bias(model: Model, data: Dataset) -> None:
                 )
 
 
-def require_useful(card: Card, rmse: Floats, remedy: str) -> None:
+def require_useful(card: Card, rmse: Floats, remedy: str, growth: float = 1.5) -> None:
+    """Refuse errors near the samples' spread, unless they are within ``growth`` of the RMSECV."""
     for (name, target), error in zip(card["targets"].items(), rmse, strict=True):
         spread = target["validation"]["lab_spread"]
-        if error > max(_MOST_OF_SPREAD * spread, 1.5 * target["rmsecv"]):
+        if error > max(_MOST_OF_SPREAD * spread, growth * target["rmsecv"]):
             raise InputError(
                 f"even corrected, '{name}' would err by {figure(error)}, where the calibration "
                 f"samples differ by only {figure(spread)}, so nothing was written; {remedy}"

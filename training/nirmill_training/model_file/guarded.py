@@ -79,7 +79,7 @@ class RegressionModel(WholeModel[RegressionStage]):
         features = features_of(deviations, predicted)
         distances, scores = self.guard.distances(slot.recentring.apply(deviations))
         corrected = predicted + features @ slot.correction
-        answers = self.stage.apply(corrected, distances, slot.widths(features), slot.room)
+        answers = self.stage.apply(corrected, distances, slot.widths(features), slot.judging)
         return {**answers, "distances": distances, "scores": scores}
 
     def emit(self, signal: Signal) -> dict[str, str]:
@@ -87,7 +87,9 @@ class RegressionModel(WholeModel[RegressionStage]):
         deviations = self.guard.emit_deviations(graph, signal.tensor)
         read = self.harvests.emit(graph, deviations, self._emit_predictions(signal).emit())
         distances, scores = self.guard.emit_distances(graph, read.deviations)
-        answers = self.stage.emit(graph, read.predicted, distances, read.squared_widths, read.room)
+        answers = self.stage.emit(
+            graph, read.predicted, distances, read.squared_widths, read.judging
+        )
         return {**answers, "distances": distances, "scores": scores, **read.workings}
 
 

@@ -56,14 +56,14 @@ class Slot:
     ----------
     correction : (features, fitted targets), added to the predictions
     squared_widths : of each reported target's interval, from its middle
-    room : (distances,) multiplies the guards' limits
+    judging : (distances, distances); the guards' limits apply to the distances times this
     ordinary : (distances,) that nine scans in ten stay within; only for the station's drift watch
     """
 
     correction: Floats
     squared_widths: Sequence[Quadratic]
     recentring: Recentring
-    room: Floats
+    judging: Floats
     ordinary: Floats
 
     def widths(self, features: Floats) -> Floats:
@@ -78,7 +78,7 @@ class Emitted(NamedTuple):
     predicted: str
     squared_widths: str
     deviations: str
-    room: str
+    judging: str
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ class HarvestStage:
             "corrections": [slot.correction for slot in self.slots],
             "centres": [slot.recentring.centre for slot in self.slots],
             "gauges": [slot.recentring.gauge[:, None] for slot in self.slots],
-            "room": [slot.room for slot in self.slots],
+            "judging": [slot.judging for slot in self.slots],
         }
         named = {f"harvest.{name}": np.array(table) for name, table in tables.items()}
         return named | {HARVEST_INPUT: np.array(self.slot_of[OTHER_HARVESTS], dtype=np.int64)}
@@ -124,11 +124,11 @@ class HarvestStage:
             diagonal, weights = np.split(row, [len(columns)])
             return Quadratic(diagonal, columns[:, weights != 0], weights[weights != 0])
 
-        names = ("corrections", "weights", "centres", "gauges", "room")
+        names = ("corrections", "weights", "centres", "gauges", "judging")
         tables = (constants[f"harvest.{name}"] for name in names)
         slots = [
-            Slot(correction, list(map(form, rows)), Recentring(centre, gauge[:, 0]), room, usual)
-            for correction, rows, centre, gauge, room, usual in zip(
+            Slot(correction, list(map(form, rows)), Recentring(centre, gauge[:, 0]), judging, usual)
+            for correction, rows, centre, gauge, judging, usual in zip(
                 *tables, np.array(card["ordinary"]), strict=True
             )
         ]
@@ -151,7 +151,7 @@ class HarvestStage:
             predicted=op("Gemm", features, picked("corrections"), predicted),
             squared_widths=op("Gemm", op("Mul", terms, terms), picked("weights"), transB=1),
             deviations=op("Sub", deviations, op("Mul", shares, picked("centres"))),
-            room=picked("room"),
+            judging=picked("judging"),
         )
 
 

@@ -94,12 +94,12 @@ class RegressionStage(Stage):
         return predicted @ self.mixing + self.bias
 
     def apply(
-        self, predicted: Floats, distances: Floats, squared_widths: Floats, room: Floats
+        self, predicted: Floats, distances: Floats, squared_widths: Floats, judging: Floats
     ) -> dict[str, NDArray[Any]]:
         value = self.values(predicted)
         half_width = np.sqrt(squared_widths + self.width_floor + distances @ self.width_slopes)
         flags = (
-            self._guard_flags(distances / room)
+            self._guard_flags(distances @ judging)
             + (value < self.lowest) * int(Flag.BELOW_RANGE)
             + (value > self.highest) * int(Flag.ABOVE_RANGE)
         )
@@ -111,7 +111,7 @@ class RegressionStage(Stage):
         }
 
     def emit(
-        self, graph: Graph, predicted: str, distances: str, squared_widths: str, room: str
+        self, graph: Graph, predicted: str, distances: str, squared_widths: str, judging: str
     ) -> dict[str, str]:
         """An unusable scan's features hold a NaN, so its ``predicted`` are NaN already."""
         op, named, n = graph.op, self._named(graph), len(self.bias)
@@ -119,9 +119,9 @@ class RegressionStage(Stage):
         added = op("Gemm", distances, named["width_slopes"], named["width_floor"])
         half_width = op("Sqrt", op("Add", squared_widths, added))
         high = op("Add", value, half_width)
-        measured = graph.concat(distances, op("Neg", value), value, high)
+        measured = graph.concat(op("MatMul", distances, judging), op("Neg", value), value, high)
         ends = op("Neg", named["lowest"]), named["highest"], np.full(n, _LARGEST)
-        bounds = op("Concat", op("Mul", named["limits"], room), *ends, axis=0)
+        bounds = op("Concat", named["limits"], *ends, axis=0)
         each = [Flag.BELOW_RANGE, Flag.ABOVE_RANGE, Flag.UNUSABLE]
         bits = np.vstack([np.outer(_GUARD_BITS, np.ones(n)), *(bit * np.eye(n) for bit in each)])
         flags = _flags(graph, measured, bounds, bits)

@@ -39,9 +39,9 @@ DISTANCES = {
 }
 # The limits that operators know for GH and NH, and five standard deviations for the level.
 _LEAST_LIMITS = np.array([3.0, 1.0, 1e-3, 1e-3, 25.0])
-#: Multiplies the limits for a harvest that training did not know. In the public sets, most of an
-#: ordinary new year lies within this, and other grains and instruments beyond.
-NEW_HARVEST_ROOM = np.array([1.75, 1.75, 1.75, 4.0, 1.5])
+# Multiplies the limits for a harvest that training did not know. In the public sets, most of an
+# ordinary new year lies within this, and other grains and instruments beyond.
+_NEW_HARVEST_ROOM = np.array([1.75, 1.75, 2.05, 4.0, 1.5])
 # Added to every distance, so that on noise-free spectra none consists of rounding alone.
 _DISTANCE_FLOOR = 1e-6
 _LEADING = 8
@@ -225,3 +225,15 @@ def limits_from(held_out: Floats, upper: float = 0.9) -> Floats:
 def ordinary_from(distances: Floats) -> Floats:
     """Return the distances that nine scans in ten stay within."""
     return np.asarray(np.quantile(distances, 0.9, axis=0))
+
+
+def new_harvest_judging(limits: Floats) -> Floats:
+    """Return the matrix that turns a new harvest's distances into what the ``limits`` apply to.
+
+    NH counts against the residual's room too. A new year tends to differ in one of the two ways,
+    and another grain in both.
+    """
+    nh, residual = (list(DISTANCES).index(name) for name in ("nh", "residual"))
+    matrix = np.eye(len(limits))
+    matrix[nh, residual] = limits[residual] / limits[nh]
+    return np.asarray(matrix / _NEW_HARVEST_ROOM)

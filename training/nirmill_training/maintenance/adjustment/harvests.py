@@ -29,6 +29,10 @@ from nirmill_training.model_file.revision import StoredModel
 from nirmill_training.validation.metrics import rms
 from nirmill_training.wording import figure, listing
 
+# A weak model may err this much more on ten samples of a hard year. Its intervals then say so,
+# which serves better than a refusal.
+_GROWTH = 3.0
+
 
 def adjust_to_harvests(
     stored: StoredModel, data: Dataset, with_slope: bool
@@ -77,7 +81,7 @@ def _require_sense(card: Card, learner: GroupLearner, adjusted: Adjusted) -> Non
             require_near_range(name, target, learner.lab[lesson.kept, column])
             if len(lesson.rows) >= SAMPLES_TO_CHECK:
                 rmse[column] = max(rmse[column], lesson.learnt.rmse)
-    require_useful(card, rmse, "check the lab file, or train again with these samples")
+    require_useful(card, rmse, "check the lab file, or train again with these samples", _GROWTH)
 
 
 def _with_ranges_extended(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -92,14 +92,8 @@ class Adjusted:
             else:
                 is_borrowed = group.name not in (harvest, COMMON)
                 widths[column] = _unchecked_width(widths[column], lesson, is_borrowed)
-        taught = groups[0].taught
-        return Slot(
-            correction,
-            widths,
-            taught.recentring,
-            np.maximum(before.room, taught.room),
-            np.maximum(before.ordinary, taught.ordinary),
-        )
+        corrected = replace(before, correction=correction, squared_widths=widths)
+        return groups[0].taught.applied_to(corrected)
 
 
 def _unchecked_width(before: Quadratic, lesson: Lesson, is_borrowed: bool) -> Quadratic:

@@ -170,7 +170,7 @@ class Assessment:
             calibration.trials[0].held_out[GROUPED],
             calibration.distances,
             calibration.uncertainty.checked_widths**2,
-            room=np.ones(1),
+            judging=np.eye(calibration.distances.shape[1]),
         )
         #: (rows, reported targets), of the independent test scans.
         self.test_lab = self.test_values = np.empty((0, len(calibration.targets)))

@@ -121,7 +121,7 @@ def calibrate(
         [choice.estimator for choice in trials[0].fitted],
         screened.guard,
         stage,
-        uncertainty.stage(ordinary_from(screened.distances)),
+        uncertainty.stage(stage.limits, ordinary_from(screened.distances)),
     )
     suspects = screened.suspects + mistyped + doubtful_values(data, held_out)
     n_folds = len(folds[GROUPED])

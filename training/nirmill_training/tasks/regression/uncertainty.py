@@ -27,7 +27,7 @@ from nirmill_training.validation.error_model import (
     value_coefficients,
 )
 from nirmill_training.validation.folds import n_groups
-from nirmill_training.validation.guards import NEW_HARVEST_ROOM, Guard
+from nirmill_training.validation.guards import Guard, new_harvest_judging
 from nirmill_training.validation.intervals import half_width, small_sample_factor
 from nirmill_training.validation.leverage import fit_leverages, held_out_leverages
 from nirmill_training.validation.metrics import group_means
@@ -77,7 +77,7 @@ class Uncertainty:
     n_held_out: int
     n_fitted: int
 
-    def stage(self, ordinary: Floats) -> HarvestStage:
+    def stage(self, limits: Floats, ordinary: Floats) -> HarvestStage:
         """Return a slot for each combination of targets that some harvest is checked on."""
         n_features = len(self.models[0].value)
         unmoved = np.zeros(n_features - self.n_fitted - 1)
@@ -88,7 +88,7 @@ class Uncertainty:
                 np.zeros((n_features, self.n_fitted)),
                 [model.checked() if known else model.new_harvest() for model, known in pairs],
                 Recentring(unmoved, unmoved),
-                np.ones(len(ordinary)) if any(is_checked) else NEW_HARVEST_ROOM,
+                np.eye(len(limits)) if any(is_checked) else new_harvest_judging(limits),
                 ordinary,
             )
 
