@@ -94,7 +94,8 @@ class Connection:
         self._unanswered_filters: dict[int | None, Sequence[Subscription]] = {}
         self._refused_filters: list[str] = []
         self._last_refused: tuple[Outgoing, str] | None = None
-        self._sent_at = self._oldest_since = self._due_at = self._throttled_at = 0.0
+        self._sent_at = self._oldest_since = self._due_at = 0.0
+        self._throttled_at = self._watched_at = 0.0
         self._waiting: deque[Outgoing] = deque()
         self._client = client = Client(
             CallbackAPIVersion.VERSION2,
@@ -214,7 +215,8 @@ class Connection:
     def _watch_for_discarded(self) -> None:
         """A broker may drop what exceeds its rate, and never answer it."""
         now = time.monotonic()
-        if not self._in_flight or self.has_unsent_bytes:
+        was_held_up, self._watched_at = now - self._watched_at > _REACTION_S, now
+        if not self._in_flight or self.has_unsent_bytes or was_held_up or self.failure:
             self._oldest_since = now
         elif now - self._oldest_since > _DISCARDED_AFTER_KEEPALIVES * self._settings.keepalive_s:
             self._manners.slow_down()
@@ -285,7 +287,7 @@ class Connection:
             self._oldest_since = now
         if (message := self._in_flight.pop(mid, None)) is None:
             return
-        if code.value in _TOO_FAST:
+        if code.value in _TOO_FAST and self._manners.can_slow_down:
             if now - self._throttled_at > _REACTION_S:
                 self._throttled_at = now
                 self._manners.slow_down()

@@ -14,6 +14,7 @@ from nirmill_agent.protocol.wire import ROOT
 #: Just below the 100 a second that AWS IoT Core allows.
 _THROTTLED_PER_S = 90.0
 _SLOWEST_PER_S = 5.0
+_SLOWED_S = 3600.0
 _STRIKES = 2
 _FIRST_HOLD_S = 15.0
 _LONGEST_HOLD_S = 600.0
@@ -36,14 +37,26 @@ def family(topic: str) -> str:
 
 class Manners:
     def __init__(self, publishes_per_s: float | None) -> None:
-        self.publishes_per_s = publishes_per_s
         self.may_retain = True
+        self._set_per_s = self._learnt_per_s = publishes_per_s
+        self._learnt_until = 0.0
         self._suspects: dict[str, _Suspect] = {}
         self._largest_accepted: dict[str, int] = {}
 
+    @property
+    def publishes_per_s(self) -> float | None:
+        return self._learnt_per_s if time.monotonic() < self._learnt_until else self._set_per_s
+
+    @property
+    def can_slow_down(self) -> bool:
+        return (self.publishes_per_s or _THROTTLED_PER_S) > _SLOWEST_PER_S
+
     def slow_down(self) -> None:
-        pace = self.publishes_per_s
-        self.publishes_per_s = max(pace / 2, _SLOWEST_PER_S) if pace else _THROTTLED_PER_S
+        """The slower pace lapses, since the broker may only have been busy."""
+        if self.can_slow_down:
+            pace = self.publishes_per_s
+            self._learnt_per_s = pace / 2 if pace else _THROTTLED_PER_S
+            self._learnt_until = time.monotonic() + _SLOWED_S
 
     def goes_alone(self, topic: str) -> bool:
         return bool(self._suspects) and family(topic) in self._suspects
