@@ -1,5 +1,7 @@
 """Real stations and commands behind brokers that are stricter than Mosquitto."""
 
+import re
+
 import pytest
 
 from nirmill_agent.mqtt import BrokerError, BrokerSettings, Link
@@ -90,3 +92,17 @@ def test_a_broker_without_retained_messages_serves_station_and_push(
     options = ("--to", "north-mill/intake-1", "--key", tmp_path / "key", "--mqtt", broker.url)
     assert rows(nirmill("push", model, *options))[0]["outcome"] == "active"
     assert station.alarms() == {}
+
+
+def test_the_alarm_gives_the_discovery_topic_that_an_acl_must_allow(
+    new_station, start_mosquitto, tmp_path
+):
+    acl = tmp_path / "acl"
+    acl.write_text("topic readwrite nirmill/#\n")
+    broker = start_mosquitto(f"acl_file {acl}")
+    station = new_station(broker.url, station="intake_1", home_assistant=True).start()
+    refusal = wait_until(lambda: station.alarms().get("refused"), "the alarm")
+    node = re.search(r"homeassistant/sensor/[^/]+", refusal)[0]
+    acl.write_text(f"topic readwrite nirmill/#\ntopic write {node}/+/config\n")
+    broker.restart()
+    station.wait_for(lambda health: not health["alarms"])

@@ -108,7 +108,16 @@ def test_events_and_lots_that_fill_the_budget_are_pruned_once_receipted(
     assert 50 <= len(station.export("--lots")) < 500
 
 
-def test_an_alarm_that_comes_and_goes_makes_a_few_events(tmp_path, monkeypatch):
+def test_gaps_on_a_belt_make_a_few_events(new_station):
+    station = new_station(scan={"every_s": 0}).on_bench(window="white").start().take_references()
+    station.on_bench(window=[12, "empty"])
+    first = station.health()["seq"]
+    health = station.wait_for(lambda health: health["seq"] > first + 300)
+    assert {row["status"] for row in station.export()[-4:]} == {"ok", "invalid"}
+    assert health["journals"][0]["events"] < 25
+
+
+def test_an_alarm_that_comes_and_goes_is_cleared_once_it_stays_away(tmp_path, monkeypatch):
     events = []
     with open_journal(tmp_path) as journal:
         journal.subscribe(lambda record: events.append(record.messages["event"]))
