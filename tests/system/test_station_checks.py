@@ -4,6 +4,7 @@ import re
 from datetime import UTC, datetime
 
 from tests.support.cli import nirmill
+from tests.support.harvests import play, read_harvests, train_without
 from tests.support.station import toy_model
 
 THIS_YEAR = str(datetime.now(UTC).year)
@@ -33,3 +34,13 @@ def test_a_check_is_due_for_a_harvest_that_the_model_has_not_seen(new_station):
     (station.folder / "scans.csv").write_text("\n".join(lines) + "\n")
     results = [station.stop().start().scan(product="old"), station.scan()]
     assert [(it["harvest"], it["check_due"]) for it in results] == [("2018", False), ("2020", True)]
+
+
+def test_a_real_new_harvest_shows_as_drift_even_under_an_old_name(new_station, shared):
+    station = new_station()
+    table = read_harvests(shared, "maize")
+    known, new = train_without(station, table, "protein", 2009)
+    for scans, is_new in [(known, False), (new, True)]:
+        results, has_drifted = play(station, scans.drop(columns="year"), harvest=2010)
+        assert (results[0]["check_due"], results[-1]["check_due"]) == (False, is_new)
+        assert has_drifted == is_new
