@@ -43,9 +43,10 @@ class LabChecks:
             if (product, model.id) not in self._watches:
                 self._watches[product, model.id] = DriftWatch(model)
             self._watches[product, model.id].add(prediction, sample.id if sample.is_named else None)
+        self.review()
 
     def review(self) -> None:
-        """Bring the alarm up to date."""
+        """Bring the alarm up to date, as after a model was replaced."""
         drifts = ((name, self._drift(name)) for name in self._config.products)
         self._alarms.set("drift", next((f"{name}: {why}" for name, why in drifts if why), None))
 
