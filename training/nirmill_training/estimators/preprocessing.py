@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.spectra import AXIS_TOLERANCE_NM
-from nirmill_training.graph.builder import Graph, LinearStep, Signal
+from nirmill_training.graph.builder import Graph, LinearStep, Signal, emit_centred
 
 # Relative to a scan's largest value: below this its spread is rounding.
 _FLAT = 1e-12
@@ -60,13 +60,6 @@ def _centred(X: Floats) -> Floats:
     if flat.any():
         raise InputError(f"scan {flat.argmax() + 1} is flat, so its scatter cannot be corrected")
     return centred
-
-
-def emit_centred(graph: Graph, tensor: str) -> tuple[str, str, str]:
-    """Return each scan's mean, the scan less its mean, and the length of that."""
-    mean = graph.reduce("ReduceMean", tensor)
-    centred = graph.op("Sub", tensor, mean)
-    return mean, centred, graph.reduce("ReduceL2", centred)
 
 
 class SNV(_Step):

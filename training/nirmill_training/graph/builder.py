@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike
 from nirmill_drivers.arrays import Floats
 
 OPSET = 17
+#: The name of every model graph's input.
+INPUT = "absorbance"
 _FOLD_ROWS = 512
 
 
@@ -156,3 +158,10 @@ def through(estimator: Any, signal: Signal) -> Any:
         if step != "passthrough":
             signal = step.to_graph(signal)
     return signal
+
+
+def emit_centred(graph: Graph, tensor: str) -> tuple[str, str, str]:
+    """Return each scan's mean, the scan less its mean, and the length of that."""
+    mean = graph.reduce("ReduceMean", tensor)
+    centred = graph.op("Sub", tensor, mean)
+    return mean, centred, graph.reduce("ReduceL2", centred)

@@ -9,8 +9,6 @@ from skl2onnx.common.data_types import guess_proto_type
 
 from nirmill_training.graph.builder import Graph, Signal
 
-INPUT = "absorbance"
-
 
 def register(*estimator_types: type) -> None:
     """Teach skl2onnx estimators that have ``to_graph``. They compute in float64 on any input."""

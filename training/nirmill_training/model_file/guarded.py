@@ -12,12 +12,21 @@ from skl2onnx import convert_sklearn, update_registered_converter
 from skl2onnx.common.data_types import DoubleTensorType, Int64TensorType
 from sklearn.base import BaseEstimator
 
+from nirmill_agent.model import Card
 from nirmill_agent.model.card import HARVEST_INPUT, OTHER_HARVESTS
 from nirmill_drivers.arrays import Floats
-from nirmill_training.graph.builder import OPSET, Affine, Graph, Signal, side_by_side, through
-from nirmill_training.graph.converters import INPUT
+from nirmill_training.graph.builder import (
+    INPUT,
+    OPSET,
+    Affine,
+    Graph,
+    Signal,
+    side_by_side,
+    through,
+)
 from nirmill_training.model_file.harvest_stage import WORKINGS, HarvestStage, features_of
 from nirmill_training.model_file.output_stage import OutputStage, RegressionStage, Stage
+from nirmill_training.model_file.writing import further_harvests, seal, thinned
 from nirmill_training.validation.guards import Guard
 
 AnyStage = TypeVar("AnyStage", bound=Stage)
@@ -133,3 +142,15 @@ def _convert_whole(scope: Any, operator: Any, container: Any) -> None:
 
 for _kind in (GuardedModel, RegressionModel):
     update_registered_converter(_kind, f"Nirmill{_kind.__name__}", lambda _: None, _convert_whole)
+
+
+def export(model: WholeModel[Any], card: Card, absorbance: Floats) -> bytes:
+    """Return the model file, checked on the (usable) scans given."""
+    scans = thinned(absorbance)
+    # Training scans sit at zero distance from themselves; blends of two test the general case.
+    scans = np.vstack([0.8 * scans + 0.2 * np.roll(scans, 1, axis=0), scans])
+    expected = {OTHER_HARVESTS: model.outputs(scans)}
+    if isinstance(model, RegressionModel):
+        expected |= {it: model.outputs(scans, it) for it in further_harvests(card)}
+    graph = to_onnx(model, expected[OTHER_HARVESTS])
+    return seal(graph, card, model.stage.limits, scans, expected)

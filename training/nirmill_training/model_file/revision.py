@@ -16,7 +16,7 @@ from nirmill_agent.model import Card, Model
 from nirmill_agent.model.card import HARVEST_INPUT, OTHER_HARVESTS
 from nirmill_agent.model.runtime import open_session
 from nirmill_drivers.arrays import Floats
-from nirmill_training.graph.converters import INPUT
+from nirmill_training.graph.builder import INPUT
 from nirmill_training.model_file.constants import read_constants
 from nirmill_training.model_file.identity_stage import IdentityStage
 from nirmill_training.model_file.output_stage import OutputStage, RegressionStage, Stage

@@ -20,7 +20,6 @@ from nirmill_drivers.audience import option
 from nirmill_drivers.errors import NirmillError
 from nirmill_training.data.dataset import Dataset, Suspect
 from nirmill_training.data.training_record import training_record
-from nirmill_training.model_file.guarded import RegressionModel, WholeModel, to_onnx
 from nirmill_training.validation.guards import DISTANCES
 
 _SELF_TEST_SCANS = 3
@@ -47,18 +46,6 @@ def base_card(kind: str, data: Dataset, method: str, suspects: Sequence[Suspect]
         training=training_record(data, suspects),
         self_test={"absorbance": [], "outputs": {}},
     )
-
-
-def export(model: WholeModel[Any], card: Card, absorbance: Floats) -> bytes:
-    """Return the model file, checked on the (usable) scans given."""
-    scans = thinned(absorbance)
-    # Training scans sit at zero distance from themselves; blends of two test the general case.
-    scans = np.vstack([0.8 * scans + 0.2 * np.roll(scans, 1, axis=0), scans])
-    expected = {OTHER_HARVESTS: model.outputs(scans)}
-    if isinstance(model, RegressionModel):
-        expected |= {it: model.outputs(scans, it) for it in further_harvests(card)}
-    graph = to_onnx(model, expected[OTHER_HARVESTS])
-    return seal(graph, card, model.stage.limits, scans, expected)
 
 
 def thinned(scans: Floats) -> Floats:

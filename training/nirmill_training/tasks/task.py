@@ -16,8 +16,7 @@ from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.axis import training_axis
 from nirmill_training.data.dataset import Dataset, Suspect, product_scans
 from nirmill_training.data.training_record import seen_in_training, training_record
-from nirmill_training.model_file.guarded import WholeModel
-from nirmill_training.model_file.writing import export
+from nirmill_training.model_file.guarded import WholeModel, export
 from nirmill_training.validation.shapes import least_spread, usable
 
 Details = TypeVar("Details")

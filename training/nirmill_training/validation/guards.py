@@ -16,16 +16,15 @@ from dataclasses import dataclass, fields
 from functools import partial
 
 import numpy as np
-from scipy import stats
+import scipy
 from scipy.ndimage import maximum_filter1d
 from scipy.spatial.distance import cdist
 
 from nirmill_agent.model import Flag
 from nirmill_drivers.arrays import Floats, Indices
 from nirmill_training.estimators.decomposition import principal_axes
-from nirmill_training.estimators.preprocessing import emit_centred
 from nirmill_training.estimators.sampling import kennard_stone
-from nirmill_training.graph.builder import Graph
+from nirmill_training.graph.builder import Graph, emit_centred
 from nirmill_training.validation.folds import grouped_folds, n_groups
 from nirmill_training.validation.shapes import least_spread
 
@@ -215,9 +214,9 @@ def _fit_weighted(absorbance: Floats, groups: Indices) -> Guard:
 def limits_from(held_out: Floats, upper: float = 0.9) -> Floats:
     """Extend the bulk of the held-out distances to a limit, which a few bad scans cannot move."""
     middle, high = np.quantile(np.log(held_out + 1e-12), [0.5, upper], axis=0)
-    spread = (high - middle) / stats.norm.ppf(upper)
+    spread = (high - middle) / scipy.special.ndtri(upper)
     # Student's bound, since two quantiles tell about as much as a third of the scans would.
-    reach = stats.t.isf(_TAIL, max(5, len(held_out) // 3))
+    reach = scipy.special.stdtrit(max(5, len(held_out) // 3), 1 - _TAIL)
     limits: Floats = np.maximum(np.exp(middle + reach * spread), _LEAST_LIMITS)
     return limits
 

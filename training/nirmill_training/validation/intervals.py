@@ -1,7 +1,7 @@
 """95% prediction intervals from held-out errors."""
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from nirmill_drivers.arrays import Floats, Indices
 from nirmill_training.validation.folds import n_groups
@@ -29,7 +29,9 @@ def half_width(errors: Floats, groups: Indices) -> float:
     known = np.isfinite(errors)
     errors, groups = np.abs(errors[known]), groups[known]
     n = n_groups(groups)
-    student = stats.t.ppf((1 + LEVEL) / 2, n) * np.sqrt(group_means(errors**2, groups).mean())
+    student = scipy.special.stdtrit(n, (1 + LEVEL) / 2) * np.sqrt(
+        group_means(errors**2, groups).mean()
+    )
     conformal = exceedance_limit(errors, groups, 1 - LEVEL) if n >= samples_needed(1 - LEVEL) else 0
     return float(max(student, conformal))
 
