@@ -109,12 +109,16 @@ def test_every_real_message_fits_its_published_schema(new_station, mosquitto, su
     )
     key = station.folder / "rollout.key"
     nirmill("keygen", key)
-    station.configure(rollout={"public_keys": ["rollout.pub"]}).on_bench().start()
+    products = {"wheat": {"models": ["protein.onnx"], "lot": {"scans": 3}}}
+    station.configure(rollout={"public_keys": ["rollout.pub"]}, products=products)
+    station.on_bench().start()
     for name, arguments in [
         ("scan", {}),
         ("reference", {"subject": "dark"}),
         ("reference", {}),
-        ("label", {"sample": "A"}),
+        ("label", {"sample": "A", "tags": {"ticket": "7"}}),
+        ("scan", {}),
+        ("close", {}),
         ("scan", {"check": True}),
         ("correct", {"seq": 1, "sample": "B", "by": "me", "why": "typo"}),
         ("replay", {"from_seq": 1}),
@@ -182,7 +186,7 @@ def test_a_corrected_id_is_appended_and_trace_recomputes_with_the_kept_model(new
     done = subprocess.run(
         [*NIRMILL, "trace", station.data, "00471"], capture_output=True, text=True
     )
-    assert (done.returncode, "differs" in done.stdout) == (1, True)
+    assert (done.returncode, "checksum" in done.stdout + done.stderr) == (1, True)
 
 
 def test_systemd_hears_ready_and_is_fed_until_only_a_restart_can_help(new_station):

@@ -15,8 +15,7 @@ def wheat(**table):
 
 def check_everything(path):
     config = load_config(path)
-    config.create_driver()
-    Catalog(config)
+    config.create_driver(Catalog(config).driver_context())
 
 
 @pytest.mark.parametrize(
