@@ -1,20 +1,20 @@
 """How often a station reports drift: on a real year that its model lacks, and on known years."""
 
+import sys
 import tempfile
 from pathlib import Path
 
 from tests.support.harvests import play, read_harvests, train_without
 from tests.support.station import Station
 
-SHARED = Path(__file__).resolve().parents[3] / "shared"
 TARGETS = {"barley": "moisture", "wheat": "protein", "maize": "protein", "cassava": "carotene"}
 LEAST_SAMPLES = 20
 
 
-def main():
+def main(data):
     outcomes = []
     for crop, target in TARGETS.items():
-        table = read_harvests(SHARED, crop)
+        table = read_harvests(Path(data), crop)
         counts = table.dropna(subset=[target])["year"].value_counts().sort_index()
         for year in counts.index[counts >= LEAST_SAMPLES]:
             with tempfile.TemporaryDirectory() as scratch, Station(Path(scratch)) as station:
@@ -28,4 +28,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1])

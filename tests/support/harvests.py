@@ -26,5 +26,5 @@ def play(station, scans, **product):
     return results, has_drifted
 
 
-def read_harvests(shared, crop):
-    return pd.read_csv(shared / f"data/harvests/{crop}.csv", dtype={"sample": str})
+def read_harvests(data, crop):
+    return pd.read_csv(data / f"harvests/{crop}.csv", dtype={"sample": str})

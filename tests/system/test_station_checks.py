@@ -38,7 +38,7 @@ def test_a_check_is_due_for_a_harvest_that_the_model_has_not_seen(new_station):
 
 def test_a_real_new_harvest_shows_as_drift_even_under_an_old_name(new_station, shared):
     station = new_station()
-    table = read_harvests(shared, "maize")
+    table = read_harvests(shared / "data", "maize")
     known, new = train_without(station, table, "protein", 2009)
     for scans, is_new in [(known, False), (new, True)]:
         results, has_drifted = play(station, scans.drop(columns="year"), harvest=2010)

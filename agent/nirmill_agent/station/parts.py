@@ -13,11 +13,11 @@ from nirmill_agent.station.analysis.catalog import Catalog
 from nirmill_agent.station.analysis.check_cell import CheckChart
 from nirmill_agent.station.clock import Clock
 from nirmill_agent.station.config.settings import StationConfig
-from nirmill_agent.station.journal.disk import DiskKeeper
+from nirmill_agent.station.disk import DiskKeeper
+from nirmill_agent.station.journal.backlog import Backlog
 from nirmill_agent.station.journal.journal import Journal
 from nirmill_agent.station.journal.receipts import Receipts
 from nirmill_agent.station.lots.keeper import LotKeeper
-from nirmill_agent.station.outputs.mqtt.backlog import Backlog
 from nirmill_agent.station.pipeline import Pipeline
 from nirmill_drivers.driver import Driver
 

@@ -27,7 +27,7 @@ from nirmill_agent.station.analysis.lab_checks import LabChecks
 from nirmill_agent.station.analysis.predict import findings_of, misfit, predict
 from nirmill_agent.station.analysis.recognition.recogniser import Recognition
 from nirmill_agent.station.config.settings import StationConfig
-from nirmill_agent.station.journal.disk import DiskKeeper
+from nirmill_agent.station.disk import DiskKeeper
 from nirmill_agent.station.journal.journal import Journal
 from nirmill_agent.station.journal.store import StorageError
 from nirmill_agent.station.lots.keeper import LotKeeper

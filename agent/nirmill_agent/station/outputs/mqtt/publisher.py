@@ -11,9 +11,9 @@ from nirmill_agent.mqtt import Acknowledged, Connected, Link, TooLargeError
 from nirmill_agent.mqtt.manners import family
 from nirmill_agent.protocol.wire import Topic, encode
 from nirmill_agent.station.alarms import Alarms
+from nirmill_agent.station.journal.backlog import Backlog
 from nirmill_agent.station.journal.journal import Journal, Record
 from nirmill_agent.station.journal.store import StorageError
-from nirmill_agent.station.outputs.mqtt.backlog import Backlog
 
 # A result, its spectrum and `latest` must never wait behind history.
 _ROOM_FOR_LIVE = 3
