@@ -73,17 +73,38 @@ def panels(n: int, height: float = 3.2) -> tuple[Figure, list[Axes]]:
     return page, list(page.subplots(1, n, squeeze=False, gridspec_kw=margins | {"wspace": 0.25})[0])
 
 
+def small_plot(title: str, xlabel: str, ylabel: str) -> tuple[Figure, Axes]:
+    """Return one plot that is still readable at a phone's width. Its legend goes below it."""
+    page = Figure(figsize=(4.3, 3.5))
+    plot = page.add_axes((0.16, 0.26, 0.81, 0.65))
+    plot.set(title=title, xlabel=xlabel, ylabel=ylabel)
+    return page, plot
+
+
+def with_legend(page: Figure) -> Figure:
+    page.legend(loc="lower center", ncols=2, columnspacing=1, handletextpad=0.5, borderaxespad=0)
+    return page
+
+
 def thinned(n: int, most: int = _POINTS_DRAWN) -> Indices:
     """Return evenly spread rows, few enough to keep the file small."""
     return np.linspace(0, n - 1, min(n, most)).astype(np.intp)
 
 
-@image
-def spectra_figure(wavelengths_nm: Floats, absorbance: Floats, recipe: "Recipe") -> Figure:
-    page, (before, after) = panels(2, 2.8)
+def spectra_figure(wavelengths_nm: Floats, absorbance: Floats, recipe: "Recipe") -> list[str]:
+    """Draw some spectra before and after preprocessing."""
     shown = absorbance[thinned(len(absorbance), _SPECTRA_DRAWN)]
-    before.plot(wavelengths_nm, shown.T, color=BLUE, alpha=0.4, linewidth=0.7)
-    before.set(title="As scanned", xlabel="nm", ylabel="Absorbance")
-    after.plot(recipe.kept(wavelengths_nm), recipe.apply(shown).T, color=BLUE, alpha=0.4, lw=0.7)
-    after.set(title=f"After {recipe.text}", xlabel="nm")
-    return page
+    treated = recipe.kept(wavelengths_nm), recipe.apply(shown)
+    return [
+        _spectra("As scanned", "Absorbance", wavelengths_nm, shown),
+        _spectra(f"After {recipe.text}", "Preprocessed value", *treated),
+    ]
+
+
+@image
+def _spectra(title: str, quantity: str, wavelengths_nm: Floats, values: Floats) -> Figure:
+    page, plot = small_plot(title, "Wavelength (nm)", quantity)
+    lines = plot.plot(wavelengths_nm, values.T, color=BLUE, alpha=0.4, linewidth=0.7)
+    lines[0].set_label(f"Each line is one of {len(lines)} scans")
+    plot.ticklabel_format(axis="y", scilimits=(-2, 4))
+    return with_legend(page)

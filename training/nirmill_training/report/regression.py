@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from nirmill_drivers.arrays import Floats
+from nirmill_agent.model.harvest import SAMPLES_TO_CHECK
+from nirmill_drivers.arrays import Floats, Mask
 from nirmill_training.report.bands import band_shares
 from nirmill_training.report.page import (
     BLUE,
@@ -16,17 +17,22 @@ from nirmill_training.report.page import (
     INK,
     ORANGE,
     image,
-    panels,
+    small_plot,
     spectra_figure,
     thinned,
+    with_legend,
 )
-from nirmill_training.tasks.regression.assessment import USES, Assessment, TargetAssessment, use_for
+from nirmill_training.tasks.regression.assessment import USES, Assessment, TargetAssessment
 from nirmill_training.tasks.regression.calibration import Calibration
 from nirmill_training.tasks.regression.methods import Choice
-from nirmill_training.tasks.regression.methods.pls import INNER_FOLDS, FullPLS, recipe_rmsecv
+from nirmill_training.tasks.regression.methods.pls import INNER_FOLDS, recipe_rmsecv
+from nirmill_training.tasks.regression.verdict import Verdict
 from nirmill_training.tasks.task import Study
 from nirmill_training.validation.folds import grouped_folds, n_groups
 from nirmill_training.validation.guards import DISTANCES
+
+_Bands = Sequence[Sequence[float]]
+_Points = tuple[Floats, Floats]
 
 
 def contents(study: Study[Assessment]) -> dict[str, Any]:
@@ -45,7 +51,8 @@ def contents(study: Study[Assessment]) -> dict[str, Any]:
         "guards": dict(zip(DISTANCES, calibration.model.stage.limits, strict=True)),
         "spectra": [spectra_figure(data.wavelengths_nm, data.absorbance, each) for each in recipes],
         "uses": USES,
-        "use_for": use_for,
+        "remarks": assessment.notes,
+        "samples_to_check": SAMPLES_TO_CHECK,
     }
 
 
@@ -53,115 +60,131 @@ def _section(assessment: Assessment, column: int, target: TargetAssessment) -> d
     calibration = assessment.calibration
     held_out = calibration.lab[:, column], calibration.held_out()[:, column]
     test = assessment.test_lab[:, column], assessment.test_values[:, column]
-    section = {"it": target, "fit": _fit_figure(target, held_out, test), "search": None}
-    if target.choice is not None:
-        section |= _bands(calibration, column, target.choice)
-    return section
+    lab_label = f"Lab {target.target.name}{_unit(target)}"
+    plots = {
+        "Predicted against lab values": _fit_figure(target, lab_label, held_out, test),
+        "Errors against lab values": _error_figure(target, lab_label, held_out, test),
+    }
+    bands: _Bands = []
+    if (choice := target.choice) is not None:
+        known = np.isfinite(calibration.data.lab[:, column])
+        bands, plots["The bands that matter"] = _reliance(calibration, known, choice)
+        if choice.error_by_components is not None:
+            errors = np.asarray(choice.error_by_components)
+            plots["Error by component count"] = _components_figure(target, errors)
+        if "bands_nm" in choice.settings:
+            plots["The error of each interval alone"] = _interval_figure(
+                calibration, known, column, target, choice
+            )
+    return {"it": target, "verdict": Verdict(target), "plots": plots, "bands": bands}
 
 
-def _bands(calibration: Calibration, column: int, choice: Choice) -> dict[str, Any]:
-    data, method = calibration.data, calibration.trials[0].method
-    known = np.isfinite(data.lab[:, column])
-    absorbance, lab = data.absorbance[known], data.lab[known, column, None]
-    # Methods without components borrow the curve and the recipe of the PLS tried beside them.
-    plain = next(trial for trial in calibration.trials if trial.method.name == FullPLS.name)
-    pls = plain.fitted[column] if choice.error_by_components is None else choice
-    axis = pls.recipe.kept(data.wavelengths_nm)
-    n_intervals = min(method.n_intervals, len(axis) // 2)
-    splits = grouped_folds(data.groups[known], INNER_FOLDS, method.seed)
-    each, whole = (
-        recipe_rmsecv(pls.recipe, absorbance, lab, splits, n, 1, most).min(axis=(1, 2))
-        for n, most in ((n_intervals, 10), (1, 20))
-    )
+def _unit(target: TargetAssessment) -> str:
+    return f" ({target.target.unit})" if target.target.unit else ""
+
+
+def _n_intervals(calibration: Calibration, choice: Choice) -> int:
+    n_channels = len(choice.recipe.kept(calibration.data.wavelengths_nm))
+    n_intervals: int = calibration.trials[0].method.n_intervals
+    return min(n_intervals, n_channels // 2)
+
+
+def _reliance(calibration: Calibration, known: Mask, choice: Choice) -> tuple[_Bands, str]:
+    """Return the chosen or the leading bands, and the figure of every band's share."""
+    axis, absorbance = calibration.data.wavelengths_nm, calibration.data.absorbance[known]
+    n_intervals = _n_intervals(calibration, choice)
     shares = band_shares(choice.estimator, absorbance[thinned(len(absorbance))], n_intervals)
-    parts = np.array_split(data.wavelengths_nm, n_intervals)
+    parts = np.array_split(axis, n_intervals)
     leading = [parts[band][[0, -1]].tolist() for band in sorted(np.argsort(shares)[-3:])]
     bands = choice.settings.get("bands_nm", leading)
-    mean = absorbance.mean(axis=0)
-    return {
-        "bands": bands,
-        "search": _search_figure(pls, data.wavelengths_nm, mean, shares, bands),
-        "intervals": _interval_figure(axis, each, whole[0], bands, data.wavelengths_nm, mean),
-    }
+    return bands, _reliance_figure(axis, 100 * shares, bands, absorbance.mean(axis=0))
 
 
-@image
-def _fit_figure(
-    target: TargetAssessment, held_out: tuple[Floats, Floats], test: tuple[Floats, Floats]
-) -> Figure:
-    page, (scatter, residuals) = panels(2, 3.6)
-    for (lab, values), label, colour, marker in (
-        (held_out, "Held out", BLUE, "o"),
-        (test, "Test", ORANGE, "^"),
+def _scatter(plot: Axes, held_out: _Points, test: _Points) -> None:
+    for (lab, heights), label, colour, marker in (
+        (held_out, "Held-out scans", BLUE, "o"),
+        (test, "Test scans", ORANGE, "^"),
     ):
         if np.isfinite(lab).any():
             rows = thinned(len(lab))
             style: Any = {"color": colour, "alpha": 0.7, "markersize": 4, "markeredgewidth": 0}
-            scatter.plot(lab[rows], values[rows], marker, label=label, **style)
-            residuals.plot(lab[rows], (values - lab)[rows], marker, **style)
-    scatter.plot(target.lab_range, target.lab_range, color=INK, linewidth=0.8)
-    scatter.legend(loc="upper left")
-    residuals.axhline(0, color=INK, linewidth=0.8)
-    residuals.axhspan(-target.half_width, target.half_width, color=GREY, alpha=0.2, linewidth=0)
-    label = f"Lab {target.target.name}" + (f" ({target.target.unit})" if target.target.unit else "")
-    scatter.set(title="Predicted against lab", xlabel=label, ylabel="NIR")
-    residuals.set(title="Residuals, and a typical 95% interval", xlabel=label, ylabel="NIR − lab")
-    return page
+            plot.plot(lab[rows], heights[rows], marker, label=label, **style)
 
 
 @image
-def _search_figure(
-    pls: Choice, axis: Floats, mean: Floats, shares: Floats, bands: Sequence[Sequence[float]]
-) -> Figure:
-    page, (curve, reliance) = panels(2)
-    errors = np.asarray(pls.error_by_components)
-    curve.plot(np.arange(1, len(errors) + 1), errors, "o-", color=BLUE, markersize=3)
-    curve.plot(errors.argmin() + 1, errors.min(), "o", color=ORANGE, markersize=8)
-    curve.xaxis.set_major_locator(MaxNLocator(integer=True))
-    curve.set(title="PLS error by component count", xlabel="Components", ylabel="RMSECV")
-    curve.set_ylim(bottom=0)
-    _bars(reliance, axis, 100 * shares, bands, axis, mean)
-    reliance.set(title="Which bands matter to this model", ylabel="Share of effect (%)")
-    return page
+def _fit_figure(target: TargetAssessment, label: str, held_out: _Points, test: _Points) -> Figure:
+    page, plot = small_plot("NIR against the lab", label, f"NIR{_unit(target)}")
+    _scatter(plot, held_out, test)
+    plot.plot(target.lab_range, target.lab_range, color=INK, linewidth=0.8, label="NIR = lab")
+    return with_legend(page)
+
+
+@image
+def _error_figure(target: TargetAssessment, label: str, held_out: _Points, test: _Points) -> Figure:
+    page, plot = small_plot("Errors, and where 19 in 20 lie", label, f"NIR − lab{_unit(target)}")
+    _scatter(plot, *((lab, values - lab) for lab, values in (held_out, test)))
+    checked, new = target.half_width, target.new_harvest_half_width
+    plot.axhspan(-checked, checked, color=GREY, alpha=0.25, linewidth=0, label="Checked harvest")
+    plot.hlines([-new, new], *target.lab_range, INK, "dashed", label="New harvest", linewidth=0.8)
+    return with_legend(page)
+
+
+@image
+def _components_figure(target: TargetAssessment, errors: Floats) -> Figure:
+    page, plot = small_plot("Error by component count", "PLS components", f"RMSECV{_unit(target)}")
+    plot.plot(np.arange(1, len(errors) + 1), errors, "o-", color=BLUE, markersize=3, label="Tried")
+    plot.plot(errors.argmin() + 1, errors.min(), "o", color=ORANGE, markersize=8, label="Least")
+    plot.xaxis.set_major_locator(MaxNLocator(integer=True))
+    plot.set_ylim(bottom=0)
+    return with_legend(page)
+
+
+@image
+def _reliance_figure(axis: Floats, shares: Floats, bands: _Bands, mean: Floats) -> Figure:
+    page, plot = small_plot("Which bands matter", "Wavelength (nm)", "Share of effect (%)")
+    _bars(plot, axis, shares, bands, (axis, mean))
+    return with_legend(page)
 
 
 @image
 def _interval_figure(
-    axis: Floats,
-    errors: Floats,
-    whole: float,
-    bands: Sequence[Sequence[float]],
-    wavelengths_nm: Floats,
-    mean: Floats,
+    calibration: Calibration, known: Mask, column: int, target: TargetAssessment, choice: Choice
 ) -> Figure:
-    page, (plot,) = panels(1, 3.4)
-    plot.set_position((0.08, 0.15, 0.9, 0.62))
-    _bars(plot, axis, errors, bands, wavelengths_nm, mean)
-    plot.axhline(whole, color=INK, linestyle="--", linewidth=1)
-    plot.set_ylabel("RMSECV")
-    plot.set_title("iPLS: each interval alone, over the mean spectrum (dashed: all together)")
+    data, recipe = calibration.data, choice.recipe
+    absorbance, lab = data.absorbance[known], data.lab[known, column, None]
+    splits = grouped_folds(data.groups[known], INNER_FOLDS, calibration.trials[0].method.seed)
+    each, whole = (
+        recipe_rmsecv(recipe, absorbance, lab, splits, n, 1, most).min(axis=(1, 2))
+        for n, most in ((_n_intervals(calibration, choice), 10), (1, 20))
+    )
+    page, plot = small_plot("Each interval alone", "Wavelength (nm)", f"RMSECV{_unit(target)}")
+    mean = data.wavelengths_nm, absorbance.mean(axis=0)
+    _bars(plot, recipe.kept(data.wavelengths_nm), each, choice.settings["bands_nm"], mean)
+    plot.axhline(whole[0], color=INK, linestyle="--", linewidth=1, label="All together")
+    plot.set_position((0.16, 0.26, 0.81, 0.53))
     wavenumbers = plot.secondary_xaxis("top", functions=(_reciprocal, _reciprocal))
-    wavenumbers.set_xlabel("cm⁻¹")
-    return page
+    wavenumbers.set_xticks(_reciprocal(np.linspace(*plot.get_xlim(), 9)[1::2]).round(-2))
+    wavenumbers.set_xlabel("Wavenumber (cm⁻¹)")
+    return with_legend(page)
 
 
 def _reciprocal(axis: Any) -> Any:
     return 1e7 / np.maximum(axis, 1.0)
 
 
-def _bars(
-    plot: Axes,
-    axis: Floats,
-    heights: Floats,
-    bands: Sequence[Sequence[float]],
-    wavelengths_nm: Floats,
-    mean: Floats,
-) -> None:
+def _bars(plot: Axes, axis: Floats, heights: Floats, bands: _Bands, spectrum: _Points) -> None:
     parts = np.array_split(axis, len(heights))
     edges = np.array([*(part[0] for part in parts), axis[-1]])
-    chosen = [any(low <= part.mean() <= high for low, high in bands) for part in parts]
-    colours = [ORANGE if is_chosen else "#b9d3ea" for is_chosen in chosen]
-    plot.bar(edges[:-1], heights, np.diff(edges), align="edge", color=colours, edgecolor="white")
+    chosen = np.array([any(low <= part.mean() <= high for low, high in bands) for part in parts])
+    for rows, colour, label in (
+        (chosen, ORANGE, "Main bands"),
+        (~chosen, "#b9d3ea", "Other bands"),
+    ):
+        style: Any = {"align": "edge", "color": colour, "edgecolor": "white", "label": label}
+        plot.bar(edges[:-1][rows], heights[rows], np.diff(edges)[rows], **style)
+    wavelengths_nm, mean = spectrum
     shape = (mean - mean.min()) / np.ptp(mean)
-    plot.plot(wavelengths_nm, shape * heights.max(), color=INK, linewidth=1)
-    plot.set(xlabel="nm", xlim=wavelengths_nm[[0, -1]])
+    plot.plot(
+        wavelengths_nm, shape * heights.max(), INK, linewidth=1, label="Mean spectrum, scaled"
+    )
+    plot.set_xlim(*wavelengths_nm[[0, -1]])

@@ -15,6 +15,7 @@ from nirmill_training.model_file.writing import base_card
 from nirmill_training.tasks.regression.assessment import Assessment
 from nirmill_training.tasks.regression.calibration import calibrate
 from nirmill_training.tasks.regression.methods import METHODS, FullPLS
+from nirmill_training.tasks.regression.verdict import Verdict
 from nirmill_training.tasks.task import Study, Summary, Task
 
 
@@ -73,4 +74,6 @@ class RegressionTask(Task):
             ],
         )
         model, suspects = calibration.model, calibration.suspects
-        return Study(calibration.data, model, card, suspects, summary, assessment, assessment.notes)
+        notes = [line for each in assessment.targets for line in Verdict(each).lines()]
+        notes += assessment.notes
+        return Study(calibration.data, model, card, suspects, summary, assessment, notes)
