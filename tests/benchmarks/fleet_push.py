@@ -21,7 +21,7 @@ BIASES = {model_id(OLD): 0, model_id(NEW): 1}
 def push(folder, url, stations):
     (folder / "new.onnx").write_bytes(NEW)
     to = ",".join(f"north-mill/{station.folder.name}" for station in stations)
-    command = [*NIRMILL, "push", "new.onnx", "--to", to, "--mqtt", url]
+    command = [*NIRMILL, "push", "new.onnx", "--yes", "--to", to, "--mqtt", url]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as pushing:
         part = stations[0].data / "incoming.part"
         wait_until(lambda: part.exists() and part.stat().st_size > len(NEW) // 2, "half", 300)

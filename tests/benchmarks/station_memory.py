@@ -45,7 +45,7 @@ def main(scans=100_000):
             pushed.write_bytes(use_pls_model(Station(folder / "other"), seed=1))
             wait_until(lambda: station.health()["scanning"])
             to = ("--to", "north-mill/intake-1", "--mqtt", broker.url)
-            nirmill("push", pushed, "--key", folder / "rollout.key", *to)
+            nirmill("push", pushed, "--yes", "--key", folder / "rollout.key", *to)
             allowed = LONG_RUN_TARGET_MIB + 2 * len(model) / 2**20
             print(f"after a push: {resident_mib(station):.1f} MiB (target {allowed:.1f})")
 

@@ -83,7 +83,10 @@ def room_advice(disk: Disk) -> str | None:
         return None
     lack = f"nobody sends receipts as {' or '.join(silent)}"
     room = f"there is room for about {disk['results_left']:,} more results"
-    room += "" if days is None else f", or {days:,.{0 if days >= 10 else 1}f} days"
+    pace = ""
+    if days is None:
+        days, pace = disk["results_left"] / (24 * 60), " at one scan a minute"
+    room += f", or {days:,.{0 if days >= 10 else 1}f} days{pace}"
     if disk["prune_unreceipted"]:
         return f"{lack}; {room}, and then the oldest are deleted"
     remedy = "start the hub or, to keep a rolling history, set storage.prune_unreceipted = true"

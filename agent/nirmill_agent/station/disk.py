@@ -19,6 +19,7 @@ _BATCHES_AT_ONCE = 10
 #: The size of a result with a scan of 228 points, until the journal holds enough to measure.
 _TYPICAL_RESULT_BYTES = 3400
 _ENOUGH_TO_MEASURE = 100
+_LONG_ENOUGH_S = 3600
 _RATE_OVER_RESULTS = 5000
 _DAY_S = 86_400
 _END_OF_TIME = "~"
@@ -125,11 +126,13 @@ class DiskKeeper:
         volume = self._journal.current
         first = self._journal.result_from(volume, volume.seq - _RATE_OVER_RESULTS)
         last = self._journal.result_from(volume, volume.seq)
-        needed = _ENOUGH_TO_MEASURE if self._every_s else 1
-        if first is None or last is None or last["seq"] - first["seq"] < needed:
+        if first is None or last is None:
             return None
+        count = last["seq"] - first["seq"]
         span_s = (parse_time(last["time"]) - parse_time(first["time"])).total_seconds()
-        return span_s / (last["seq"] - first["seq"]) if span_s > 0 else None
+        # A few scans in quick succession say nothing about a day.
+        is_telling = span_s >= _LONG_ENOUGH_S or (span_s > 0 and count >= _ENOUGH_TO_MEASURE)
+        return span_s / count if is_telling else None
 
     def _measure(self) -> float:
         """Return the share in use of the budget, or of the disk if that is smaller."""
