@@ -21,8 +21,8 @@ from nirmill_training.maintenance.checks import MIN_FOR_BIAS
 from nirmill_training.maintenance.evidence import Evidence
 from nirmill_training.model_file.output_stage import RegressionStage
 from nirmill_training.model_file.revision import StoredModel
-from nirmill_training.tasks.regression.assessment import use_for
 from nirmill_training.validation.folds import n_groups
+from nirmill_training.validation.metrics import use_for
 from nirmill_training.wording import figure, listing
 
 # An error this near the samples' own spread no longer tells them apart.

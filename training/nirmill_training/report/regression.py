@@ -22,7 +22,7 @@ from nirmill_training.report.page import (
     thinned,
     with_legend,
 )
-from nirmill_training.tasks.regression.assessment import USES, Assessment, TargetAssessment
+from nirmill_training.tasks.regression.assessment import Assessment, TargetAssessment
 from nirmill_training.tasks.regression.calibration import Calibration
 from nirmill_training.tasks.regression.methods import Choice
 from nirmill_training.tasks.regression.methods.pls import INNER_FOLDS, recipe_rmsecv
@@ -30,6 +30,7 @@ from nirmill_training.tasks.regression.verdict import Verdict
 from nirmill_training.tasks.task import Study
 from nirmill_training.validation.folds import grouped_folds, n_groups
 from nirmill_training.validation.guards import DISTANCES
+from nirmill_training.validation.metrics import USES
 
 _Bands = Sequence[Sequence[float]]
 _Points = tuple[Floats, Floats]

@@ -21,17 +21,9 @@ from nirmill_training.tasks.regression.methods import Choice
 from nirmill_training.validation.error_model import ErrorModel
 from nirmill_training.validation.folds import n_groups
 from nirmill_training.validation.intervals import NORMAL_REACH, small_sample_factor
-from nirmill_training.validation.metrics import Figures, figures, group_means
+from nirmill_training.validation.metrics import Figures, figures, group_means, use_for
 from nirmill_training.validation.nested import GROUPED, UNGROUPED
 
-#: The least RPD for each use (AACC 39-00 for the upper three).
-USES = {
-    "process control": 8.0,
-    "quality control": 5.0,
-    "screening": 2.5,
-    "rough sorting": 1.4,
-    "nothing yet": 0.0,
-}
 # One-sided 5% risks of a false alarm and of a miss: twice 1.645.
 DETECTION_FACTOR = 3.3
 _LEAST_REPEATS = 5
@@ -147,10 +139,6 @@ class TargetAssessment:
         if self.repeatability is not None:
             card["repeatability"] = self.repeatability
         return card
-
-
-def use_for(lab_spread: float, rmse: float) -> str:
-    return next(use for use, rpd in USES.items() if lab_spread >= rpd * rmse)
 
 
 class Assessment:
