@@ -111,7 +111,9 @@ def test_a_wrong_key_is_named_and_the_computer_is_still_checked(new_station):
 
 
 def test_a_broken_runtime_is_a_finding(new_station):
-    station = new_station()
+    # Without a model to go by, the toy scans do not show that they are absorbance.
+    recording = {"driver": "replay", "path": "scans.csv", "quantity": "absorbance"}
+    station = new_station(instrument=recording)
     (station.folder / "onnxruntime.py").write_text("raise ImportError('wrong ELF class')")
     station.environment["PYTHONPATH"] = str(station.folder)
     assert failures(doctor(station)) == {

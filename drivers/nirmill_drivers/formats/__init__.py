@@ -2,11 +2,11 @@
 
 from nirmill_drivers.formats.hints import Hints
 from nirmill_drivers.formats.joining import common_axis, join
-from nirmill_drivers.formats.lab_numbers import numbers
 from nirmill_drivers.formats.meaning.block import Block
 from nirmill_drivers.formats.reading import read_each, read_spectra
 from nirmill_drivers.formats.registry import Format
 from nirmill_drivers.formats.source import Source
+from nirmill_drivers.formats.tables.lab_numbers import numbers
 from nirmill_drivers.formats.tables.table import Table, read_table
 
 __all__ = [
