@@ -27,8 +27,9 @@ _KG_HL_PER_LB_BU = 1.287
 _ROOM_AROUND_UNITS, _ROOM_AROUND_TEST_WEIGHT, _ROOM_AROUND_BASIS = 1.25, 1.05, 1.03
 # Percent moisture: of stored grain and flour, and the fixed bases that the trade reports on.
 _STORED, _TRADED = (9.0, 17.0), (12.0, 15.0)
-# The natural logarithm of how much likelier a factor must be than an offset, or the reverse.
-_CLEARLY = 2.0
+# Natural logarithms of how much likelier one must be than the other. It takes more to dismiss a
+# factor, since a needless question costs less than a model that is corrected to the wrong basis.
+_CLEARLY_A_FACTOR, _CLEARLY_AN_OFFSET = 2.0, 4.0
 
 
 class Suspicion(NamedTuple):
@@ -69,10 +70,10 @@ def suspect_conversion(
     after_offset, after_factor = (np.std(it) + 1e-300 for it in (errors, values - ratio * expected))
     is_biased = abs(np.median(errors)) > 3 * after_offset / np.sqrt(len(errors) - 1)
     for_factor = float(len(errors) * np.log(after_offset / after_factor))
-    if not (is_biased and _is_basis_factor(size, moisture) and for_factor > -_CLEARLY):
+    if not (is_biased and _is_basis_factor(size, moisture) and for_factor > -_CLEARLY_AN_OFFSET):
         return None
     cause = f"dry basis and {100 - 100 / size:.0f}% moisture"
-    return Suspicion(ratio, cause, is_unit=False, is_plain=for_factor > _CLEARLY)
+    return Suspicion(ratio, cause, is_unit=False, is_plain=for_factor > _CLEARLY_A_FACTOR)
 
 
 def _unit_changes(analyte: Analyte) -> Iterator[tuple[float, float, str]]:
