@@ -1,14 +1,20 @@
 """A hub's pages as programs reach them, and lots as a station would send them."""
 
 import html
+import os
 import re
 import time
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from unittest.mock import patch
 
 import httpx
 import pytest
 
 from nirmill_agent.protocol.wire import timestamp
-from tests.support.hub import ORIGIN, measurement
+from tests.support import hub_records, postgresql
+from tests.support.hub import Hub, measurement
+from tests.support.mosquitto import Mosquitto, Subscriber
 
 PASSWORD = "a long password"
 
@@ -36,37 +42,40 @@ def text_of(response):
 
 
 def lot(number=1, protein=13.4, **changes):
-    now = changes.get("time", timestamp())
-    return ORIGIN | {
-        "journal": "5f0c9a1e",
-        "number": number,
-        "time": now,
-        "replayed": False,
-        "id": f"lot-{number}",
-        "revision": 1,
-        "opened": now,
-        "closed_by": "complete",
-        "sample": f"T{number}",
-        "product": "wheat",
-        "simulated": False,
-        "instrument": {"driver": "nirscan", "serial": "5510004"},
-        "checked": {"9b1d22c4": "2026-09-14"},
-        "status": "ok",
-        "reasons": [],
-        "values": {"protein": measurement(protein, moisture_basis=12)},
-        "authenticity": {},
-        "decision": "pass",
-        "grade": "A",
-        "possible_grades": ["A"],
-        "bin": 4,
-        "scans": [1, 2, 3],
-        "flagged": [],
-        "complete": True,
-        "layered": False,
-        "stream": None,
-        "tags": {"supplier": "Acme", "ticket": "W-1041", "tonnes": "27.5"},
-        **changes,
-    }
+    """A graded truck of three probes, scanned now."""
+    graded = {"decision": "pass", "grade": "A", "possible_grades": ["A"], "bin": 4}
+    return (
+        hub_records.lot(number, (1, 2, 3), f"T{number}")
+        | graded
+        | {
+            **dict.fromkeys(("time", "opened"), timestamp()),
+            "instrument": {"driver": "nirscan", "serial": "5510004"},
+            "checked": {"9b1d22c4": "2026-09-14"},
+            "values": {"protein": measurement(protein, moisture_basis=12)},
+            "tags": {"supplier": "Acme", "ticket": "W-1041", "tonnes": "27.5"},
+            **changes,
+        }
+    )
+
+
+@contextmanager
+def served_hub(request, tmp_path_factory):
+    """Yield a hub on the database that ``request.param`` names, and a sender of messages."""
+    with ExitStack() as stack:
+        options = ()
+        if request.param == "postgresql":
+            stack.enter_context(
+                patch.dict(os.environ, NIRMILL_DATABASE_PASSWORD=postgresql.PASSWORD)
+            )
+            options = ("--database", request.getfixturevalue("postgresql").new_database())
+        broker = stack.enter_context(Mosquitto(tmp_path_factory.mktemp("broker")))
+        hub = stack.enter_context(Hub(tmp_path_factory.mktemp("hub"), broker.url, *options))
+        subscriber = stack.enter_context(Subscriber(broker.url))
+        yield hub.start().serving(), partial(send, subscriber)
+
+
+def send(subscriber, message):
+    subscriber.publish(hub_records.on_its_topic(message).topic, message)
 
 
 @pytest.fixture

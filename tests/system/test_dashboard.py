@@ -4,6 +4,7 @@ import csv
 import json
 import re
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 from playwright.sync_api import expect
@@ -11,6 +12,7 @@ from python_calamine import CalamineWorkbook
 
 from nirmill_agent.protocol.wire import timestamp
 from tests.support import hub as scripted
+from tests.support import pages
 from tests.support.browser import PHONE, WALL, boxes, live, verdict
 from tests.support.certificates import Authority
 from tests.support.network import Cable
@@ -49,10 +51,7 @@ def hub(new_hub, mosquitto):
 
 @pytest.fixture
 def send(subscriber):
-    def publish(kind, message):
-        subscriber.publish(f"nirmill/v1/{message['site']}/{message['station']}/{kind}", message)
-
-    return publish
+    return partial(pages.send, subscriber)
 
 
 def ago(seconds):
@@ -91,12 +90,12 @@ def test_a_wall_fits_twelve_holds_still_and_outlives_a_cut(page, hub, send):
     def report(number, seq, part, **changes):
         line = {"station": f"line-{number:02}"}
         values = {"protein": part, "ash": scripted.measurement(0.5, None)}
-        send("result", scripted.result(seq, **line, time=timestamp(), values=values, **changes))
+        send(scripted.result(seq, **line, time=timestamp(), values=values, **changes))
 
     dead = scripted.health()["instrument"] | {"connected": False}
     for number in range(12):
         health = scripted.health(1, station=f"line-{number:02}")
-        send("health", health | ({"instrument": dead} if number == 7 else {}))
+        send(health | ({"instrument": dead} if number == 7 else {}))
         report(number, 1, scripted.measurement(*((10, "fail") if number == 9 else ())))
     with Cable(hub.port) as cable:
         url = f"http://127.0.0.1:{cable.port}"
@@ -126,7 +125,7 @@ def test_a_wall_fits_twelve_holds_still_and_outlives_a_cut(page, hub, send):
 
         page.goto(f"{url}/stations/north-mill/new-line")
         expect(page.get_by_text("has not heard")).to_be_visible()
-        send("health", scripted.health(station="new-line"))
+        send(scripted.health(station="new-line"))
         expect(page.get_by_text("No results yet")).to_be_visible()
 
 
@@ -138,11 +137,12 @@ def test_trends_show_time_failures_and_changed_limits(new_page, hub, send, pixel
         value, outcome = (10.5, "fail") if seq == 5 else (13, "pass")
         return scripted.measurement(value, limit={"min": 11 + (seq > 40), "outcome": outcome})
 
-    send("health", scripted.health(80))
+    send(scripted.health(80))
     for seq in range(1, 81):
         # A result every 30 s, and none for 20 minutes after the 40th.
         time, values = ago((80 - seq) * 29 + 1200 * (seq <= 40)), {"protein": part(seq)}
-        send("result", scripted.result(seq, time=time, values=values, status=part(seq)["status"]))
+        values["ash"] = scripted.measurement(0.5, None)
+        send(scripted.result(seq, time=time, values=values, status=part(seq)["status"]))
     wait_until(lambda: hub.count() == 80)
     page = new_page(PHONE, device_scale_factor=pixel_ratio, timezone_id="America/Lima")
     page.add_init_script(WATCH_CANVASES)
@@ -162,6 +162,9 @@ def test_trends_show_time_failures_and_changed_limits(new_page, hub, send, pixel
     )
     assert min(old_limit) > max(new_limit)
     assert min(y for _, y in purple) > max(old_limit), "the outlier is not at the lower edge"
+    assert len({round(x, 1) for x, _ in purple}) == 1
+    ring = page.get_by_role("img", name="Ash trend").locator("canvas")
+    assert ring.evaluate(PIXELS_OF, list(bytes.fromhex("6a3fb5"))), "the other value looks trusted"
     x, y = max(red, key=lambda pixel: pixel[1])
     size = chart.bounding_box()
     chart.click(position={"x": x * size["width"], "y": y * size["height"]})
@@ -243,10 +246,10 @@ def test_doubtful_simulated_and_old_results_are_marked_on_a_phone(new_page, hub,
         }
         genuine = {"brand-a": {"verdict": "genuine", "score": 0.4, "model": "m"}}
         result = scripted.result(seq, values=values, authenticity=genuine, time=timestamp())
-        send("result", result | {"simulated": True} | changes)
+        send(result | {"simulated": True} | changes)
 
-    send("health", scripted.health(seq=10, oldest_seq=10, remote_commands=True))
-    send("lot", lot(sample="W" * 200))
+    send(scripted.health(seq=10, oldest_seq=10, remote_commands=True))
+    send(lot(sample="W" * 200))
     publish(10, sample="W" * 200)
     page = live(new_page(PHONE), hub.url)
     expect(page.locator(".card")).to_contain_text(re.compile("Simulated.*9 results in known", re.S))
@@ -278,7 +281,7 @@ def test_doubtful_simulated_and_old_results_are_marked_on_a_phone(new_page, hub,
     )
     expect(page.get_by_role("img", name="Pasting sketch")).to_have_count(0)
     expect(page.locator(".stale-mark")).to_have_count(0)
-    send("health", scripted.health(seq=12, oldest_seq=10))
+    send(scripted.health(seq=12, oldest_seq=10))
     expect(page.locator(".stale-mark")).to_have_text("Stale: a newer result has not arrived yet")
     publish(12, time="2020-01-01T00:00:00.000Z")
     expect(page.locator(".stale-mark")).to_have_text("Stale: no recent scan")
@@ -291,7 +294,7 @@ def test_signing_out_over_tls_leaves_nothing_in_any_window(
     password = {"NIRMILL_DASHBOARD_PASSWORD": PASSWORD}
     hub = new_hub(mosquitto.url, "--tls-cert", certificate, "--tls-key", key, environment=password)
     url = hub.start().serving().url.replace("http", "https")
-    send("result", scripted.result(sample="truck-7"))
+    send(scripted.result(sample="truck-7"))
     wait_until(hub.count)
     page.goto(f"{url}/history?sample=truck")
     for guess, outcome in (("wrong", "Wrong password"), (PASSWORD, "truck-7")):
@@ -310,7 +313,7 @@ def test_signing_out_over_tls_leaves_nothing_in_any_window(
 
 def test_even_a_crowded_certificate_prints_on_one_page(page, hub, send):
     for seq in range(1, 13):
-        send("result", scripted.result(seq))
+        send(scripted.result(seq))
     for number, size in enumerate((3, 5, 8, 12), 1):
         values = {
             f"property_{index}": scripted.measurement(new_harvest=True, model=f"model{index % 4}")
@@ -320,7 +323,6 @@ def test_even_a_crowded_certificate_prints_on_one_page(page, hub, send):
         revised = "a probe was another load's, " * size
         scans = list(range(1, size + 1))
         send(
-            "lot",
             lot(number, values=values, tags=tags, scans=scans, revised=revised, simulated=True),
         )
         wait_until(lambda number=number: page.goto(f"{hub.url}/lots/{number}").ok)

@@ -10,10 +10,10 @@ import pytest
 
 from nirmill_agent.hub.accounts.directory import COMMAND_LINE, Directory
 from nirmill_agent.hub.store.database import Location, Store
+from nirmill_agent.hub.store.people import accounts, audit
 from nirmill_agent.hub.web.pages import MODULES
-from tests.support.hub import Hub, health, result, spectrum
-from tests.support.mosquitto import Mosquitto, Subscriber
-from tests.support.pages import PASSWORD, Visitor, lot
+from tests.support.hub import health, result, spectrum
+from tests.support.pages import PASSWORD, Visitor, lot, served_hub
 from tests.support.tools import wait_until
 
 SOUTH = {"site": "south-mill", "station": "secret-line"}
@@ -25,28 +25,16 @@ ADDRESSES = [
 PARAMS = SOUTH | {"id": 2, "number": 1, "digest": "0", "format": "csv", "command": "scan"}
 
 
-@pytest.fixture(scope="module")
-def broker(tmp_path_factory):
-    with Mosquitto(tmp_path_factory.mktemp("broker")) as running:
-        yield running
+on_sqlite_only = pytest.mark.parametrize("hub", ["sqlite"], indirect=True)
 
 
-@pytest.fixture(scope="module")
-def hub(broker, tmp_path_factory):
-    with (
-        Hub(tmp_path_factory.mktemp("hub"), broker.url).start().serving() as running,
-        Subscriber(broker.url) as subscriber,
-        Visitor(running) as local,
-    ):
-        for count, changes in enumerate(
-            ({}, SOUTH | {"sample": "secret-id", "product": "secret"}), 1
-        ):
-            messages = {"health": health, "result": result, "spectrum": spectrum, "lot": lot}
-            for kind, make in messages.items():
-                message = make(1) | changes
-                subscriber.publish(
-                    f"nirmill/v1/{message['site']}/{message['station']}/{kind}", message
-                )
+@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+def hub(request, tmp_path_factory):
+    with served_hub(request, tmp_path_factory) as (running, send), Visitor(running) as local:
+        secret = SOUTH | {"sample": "secret-id", "product": "secret"}
+        for count, changes in enumerate(({}, secret), 1):
+            for make in (health, result, spectrum, lot):
+                send(make(1) | changes)
             wait_until(lambda count=count: local.get(f"/lots/{count}").is_success)
         local.post("/lots/2/certificate")
         assert "manager of all sites" in local.submit("/users/add", name="x", role="viewer")
@@ -58,7 +46,7 @@ def hub(broker, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def directory(hub):
-    with Store(Location(hub.data)) as store:
+    with Store(Location.of(hub.source)) as store:
         yield Directory(store, COMMAND_LINE)
 
 
@@ -90,6 +78,7 @@ def test_every_address_needs_an_account(hub):
         for address in ADDRESSES:
             assert first_answer(stranger, *address)[0] == 401, address
             assert first_answer(guesser, *address)[0] == 401, address
+        assert stranger.sign_in("A\0da", "\0").status_code == 401
 
 
 def test_each_role_reaches_only_its_own(signed_in):
@@ -165,6 +154,7 @@ def test_people_change_their_own_password(hub, signed_in):
     assert visitor.sign_in(visitor.name, "mu\u0308hle & co").status_code == 303
 
 
+@on_sqlite_only
 def test_a_guesser_is_slowed_and_locks_nobody_out(hub, signed_in):
     victim = signed_in("viewer")
     victim.post("/logout")
@@ -206,9 +196,11 @@ def test_the_log_names_who_did_it_and_holds_no_secret(hub, signed_in):
     log = manager.read("/audit")
     assert f"{manager.name} added account <b>: viewer token for all sites" in log
     assert "local user issued certificate south-mill-000001" in log
-    stored = b"".join(file.read_bytes() for file in (*hub.data.glob("hub.db*"), hub.log))
-    assert b"$argon2id$" in stored
-    assert not any(secret.encode() in stored for secret in (PASSWORD, token))
+    with Store(Location.of(hub.source)) as store, store.reading() as view:
+        tables = (accounts.accounts, accounts.sessions, audit.audit_log)
+        stored = str([view.connection.execute(table.select()).all() for table in tables])
+    assert "$argon2id$" in stored
+    assert not any(secret in stored + hub.log.read_text() for secret in (PASSWORD, token))
 
 
 def test_the_commands_manage_accounts(command, tmp_path, monkeypatch):
@@ -226,15 +218,17 @@ def test_the_commands_manage_accounts(command, tmp_path, monkeypatch):
     assert "holds no" in command.refused("user", "list", "--data-dir", tmp_path / "mistyped")
 
 
-def test_a_hub_that_had_a_password_is_never_left_open(broker, new_hub, command):
+def test_a_hub_that_had_a_password_is_never_left_open(mosquitto, new_hub, command):
     hub = (
-        new_hub(broker.url, environment={"NIRMILL_DASHBOARD_PASSWORD": PASSWORD}).start().serving()
+        new_hub(mosquitto.url, environment={"NIRMILL_DASHBOARD_PASSWORD": PASSWORD})
+        .start()
+        .serving()
     )
     with Visitor(hub) as visitor:
         assert visitor.post("/login", data={"password": PASSWORD}).status_code == 303
         assert [visitor.get(path).status_code for path in ("/", "/users")] == [200, 403]
         hub.kill()
-        hub = new_hub(broker.url).start().serving()
+        hub = new_hub(mosquitto.url).start().serving()
     with Visitor(hub, cookies=dict(visitor.cookies)) as visitor:
         assert visitor.get("/").status_code == 401
         assert visitor.sign_in("").status_code == 401

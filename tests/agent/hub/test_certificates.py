@@ -7,37 +7,29 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.hub import TOPIC, Hub, health, measurement, result
-from tests.support.mosquitto import Mosquitto, Subscriber
-from tests.support.pages import Visitor, lot, text_of
+from tests.support.hub import health, measurement, result
+from tests.support.pages import Visitor, lot, served_hub, text_of
 from tests.support.tools import wait_until
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
 
 
-@pytest.fixture(scope="module")
-def mill(tmp_path_factory):
-    """A manager at the hub, whose ``send`` delivers a lot and returns its address."""
-    with (
-        Mosquitto(tmp_path_factory.mktemp("broker")) as broker,
-        Hub(tmp_path_factory.mktemp("hub"), broker.url).start().serving() as hub,
-        Subscriber(broker.url) as subscriber,
-        Visitor(hub) as manager,
-    ):
+@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+def mill(request, tmp_path_factory):
+    """A manager at the hub, whose ``send_lot`` delivers a lot and returns its address."""
+    with served_hub(request, tmp_path_factory) as (hub, send), Visitor(hub) as manager:
         numbers = itertools.count(1)
 
-        def send(**changes):
+        def send_lot(**changes):
             number = next(numbers)
-            subscriber.publish(f"{TOPIC}/lot", lot(number, **changes))
+            send(lot(number, **changes))
             wait_until(lambda: manager.get(f"/lots/{number}").is_success)
             return f"/lots/{number}"
 
-        subscriber.publish(f"{TOPIC}/health", health(3))
+        send(health(3))
         for seq in (1, 2, 3):
-            subscriber.publish(
-                f"{TOPIC}/result", result(seq, values={"protein": measurement(13 + seq / 5)})
-            )
-        manager.send_lot, manager.hub = send, hub
+            send(result(seq, values={"protein": measurement(13 + seq / 5)}))
+        manager.send_lot = send_lot
         yield manager
 
 

@@ -10,14 +10,16 @@ from typing import Any, NamedTuple
 from nirmill_agent.hub.store.records.rows import Row
 from nirmill_agent.hub.web.display.charts import Chart
 from nirmill_agent.hub.web.display.text import title
-from nirmill_agent.hub.web.display.wording import basis_of
+from nirmill_agent.hub.web.display.wording import basis_of, verdict_tone
 from nirmill_agent.protocol.results import Decision, Measurement, Result
 from nirmill_agent.protocol.wire import parse_time
 
 SPANS_S = {"hour": 3600, "shift": 8 * 3600, "day": 24 * 3600, "month": 30 * 24 * 3600}
 MAX_CHARTS = 12
-# The line breaks where results are this many usual intervals apart.
-_GAP_INTERVALS = 4
+# The line breaks where results are this many usual intervals apart: at two missed scans.
+_GAP_INTERVALS = 2.4
+# About as many as a chart has room for.
+_STEPS = 240
 
 
 class Window(NamedTuple):
@@ -49,22 +51,38 @@ def trends(
     """A chart of ``rows`` for each value and authenticity score of the ``latest`` result."""
     timed = sorted(((unix_time(row.message), row) for row in rows), key=lambda pair: pair[0])
     times = [time for time, _ in timed]
-    intervals = [later - earlier for earlier, later in pairwise(times)] or [0]
+    usual_s = statistics.median([later - earlier for earlier, later in pairwise(times)] or [0])
+    step_s = (window.end - window.start) / _STEPS if len(rows) > 2 * _STEPS else 0
     shared = {
         "kind": "trend",
         "range": [window.start, window.end],
-        "gap_s": max(2 * window.step_s, _GAP_INTERVALS * statistics.median(intervals)),
-        "x": times,
+        # Two neighbouring steps may keep results from their far ends.
+        "gap_s": max(2 * (window.step_s + step_s), _GAP_INTERVALS * usual_s),
         "offset_s": _utc_offsets(times, window),
-        "ids": [row.id for _, row in timed],
-        "samples": [row.sample for _, row in timed],
     }
     charts = []
     for name, note, point_of in _series(latest)[:at_most]:
         points = [point_of(row.message) for _, row in timed]
-        columns = dict(zip(_Point._fields, zip(*points, strict=True), strict=False))
-        charts.append(Chart(f"{name} trend", note, shared | columns if points else {}))
+        kept = _extremes(times, points, step_s) if step_s else range(len(points))
+        spec = shared | {
+            "x": [times[index] for index in kept],
+            "ids": [timed[index][1].id for index in kept],
+            "samples": [timed[index][1].sample for index in kept],
+            "mark": [points[index].mark for index in kept],
+        }
+        for field in _Point._fields[1:]:
+            spec[field] = [_short(getattr(points[index], field)) for index in kept]
+        charts.append(Chart(f"{name} trend", note, spec if points else {}))
     return charts
+
+
+def _extremes(times: list[float], points: list[_Point], step_s: float) -> list[int]:
+    """The indices of the newest point, and of each step's lowest and highest of each mark."""
+    groups: dict[tuple[float, Decision], list[tuple[float, int]]] = {}
+    for index, (time, point) in enumerate(zip(times, points, strict=True)):
+        groups.setdefault((time // step_s, point.mark), []).append((point.value or 0, index))
+    ends = {end(group)[1] for group in groups.values() for end in (min, max)}
+    return sorted(ends | {len(points) - 1})
 
 
 def _series(latest: Result) -> list[tuple[str, str, Callable[[Result], _Point]]]:
@@ -73,17 +91,21 @@ def _series(latest: Result) -> list[tuple[str, str, Callable[[Result], _Point]]]
         for name in latest["authenticity"]
     ]
     values = [
-        (title(name), _scale(part), partial(_value, name, _scale(part)))
+        (
+            title(name),
+            ", ".join(filter(None, (part["unit"], basis_of(part)))),
+            partial(_value, name, _scale(part)),
+        )
         for name, part in latest["values"].items()
     ]
     return scores + values
 
 
-def _scale(part: Measurement) -> str:
-    return " at ".join(filter(None, (part["unit"], basis_of(part))))
+def _scale(part: Measurement) -> object:
+    return part["unit"], part.get("moisture_basis")
 
 
-def _value(name: str, scale: str, result: Result) -> _Point:
+def _value(name: str, scale: object, result: Result) -> _Point:
     part = result["values"].get(name)
     # A model that gave the value in another unit or basis has no place on this axis.
     if part is None or _scale(part) != scale:
@@ -91,18 +113,17 @@ def _value(name: str, scale: str, result: Result) -> _Point:
     limit = part.get("limit")
     ends = (limit.get("min"), limit.get("max")) if limit else (None, None)
     if result["status"] != "ok":
-        return _Point(result["status"], _short(part["value"]), None, None, *ends)
+        return _Point(result["status"], part["value"], None, None, *ends)
     mark: Decision = limit["outcome"] if limit else "measured"
-    return _Point(mark, _short(part["value"]), _short(part["low"]), _short(part["high"]), *ends)
+    return _Point(mark, part["value"], part["low"], part["high"], *ends)
 
 
 def _score(name: str, result: Result) -> _Point:
     part = result["authenticity"].get(name)
     if part is None:
         return _Point("measured", None)
-    verdict: Decision = "pass" if part["verdict"] == "genuine" else "fail"
-    mark = verdict if result["status"] == "ok" else result["status"]
-    return _Point(mark, _short(part["score"]), most=1)
+    mark = verdict_tone(part) if result["status"] == "ok" else result["status"]
+    return _Point(mark, part["score"], most=1)
 
 
 def _short(number: float | None) -> float | None:

@@ -23,6 +23,11 @@ WORDS: dict[Decision, str] = {
     "invalid": "No reading",
     "measured": "Measured",
 }
+_VERDICT_TONES: dict[str | None, Decision] = {
+    "genuine": "pass",
+    "suspect": "fail",
+    None: "inconclusive",
+}
 _MAX_DECIMALS = 6
 _NO_VALUE = "–"
 
@@ -130,6 +135,13 @@ def bounds_of(limit: Bounds) -> dict[str, float]:
     return {end: bound for end, bound in ends.items() if bound is not None}
 
 
+def verdict_tone(part: Verdict) -> Decision:
+    if "limit" in part:
+        return part["limit"]["outcome"]
+    # A verdict has no limit in a result of release 0.1.0, and where only a grade depends on it.
+    return _VERDICT_TONES[part["verdict"]]
+
+
 def _identification(name: str, part: Identification) -> Reading:
     limit, identity, probability = part.get("limit"), part["identity"], part["probability"]
     rule = " or ".join(limit.get("classes", [])) if limit else ""
@@ -155,16 +167,11 @@ def _identification(name: str, part: Identification) -> Reading:
 
 
 def _verdict(name: str, part: Verdict) -> Reading:
-    verdict, score, limit = part["verdict"], part["score"], part.get("limit")
+    verdict, score = part["verdict"], part["score"]
     if score is None:
         return Reading(name, _NO_VALUE, "", Look.of("invalid"), part["model"])
-    if verdict is None:
-        look, why = Look("inconclusive", "Not confirmed"), ""
-    else:
-        # Results from release 0.1.0 state no limit: there, every sample had to be genuine.
-        tone = limit["outcome"] if limit else "pass" if verdict == "genuine" else "fail"
-        look = Look(tone, title(verdict))
-        why = f"The sample does not match genuine {name}." if look == ("fail", "Suspect") else ""
+    look = Look(verdict_tone(part), title(verdict or "not confirmed"))
+    why = f"The sample does not match genuine {name}." if look == ("fail", "Suspect") else ""
     shown = _digits(score, _enough_decimals(2, [score], [1.0]))
     return Reading(name, shown, "score", look, part["model"], limit="genuine up to 1", why=why)
 

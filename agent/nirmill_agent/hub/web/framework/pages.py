@@ -40,7 +40,9 @@ class PageServer:
         visit = await admit(request, page.role if page else "viewer")
         if page is None:
             raise HTTPException(404, "There is no such page.")
-        return streams.live(self._changes, partial(self._parts, page, visit))
+        return streams.live(
+            self._changes if page.is_live else None, partial(self._parts, page, visit)
+        )
 
     def _render(self, page: Page, visit: Visit, outcome: object) -> str:
         with visit.reading() as view:

@@ -33,8 +33,11 @@ class Changes:
         return self._version
 
 
-def live(changes: Changes, render: Callable[[], dict[str, str]]) -> StreamingResponse:
-    """Each event holds the parts that differ from those sent last; its id is the hub's time."""
+def live(changes: Changes | None, render: Callable[[], dict[str, str]]) -> StreamingResponse:
+    """Each event holds the parts that differ from those sent last; its id is the hub's time.
+
+    Without ``changes``, the parts are rendered only once a second.
+    """
 
     async def events() -> AsyncIterator[bytes]:
         yield b"retry: 1000\n\n"
@@ -52,15 +55,18 @@ def live(changes: Changes, render: Callable[[], dict[str, str]]) -> StreamingRes
 
 
 async def _changed_parts(
-    changes: Changes, render: Callable[[], dict[str, str]]
+    changes: Changes | None, render: Callable[[], dict[str, str]]
 ) -> AsyncIterator[dict[str, str]]:
+    async def version() -> int:
+        return await changes.version() if changes else 0
+
     sent: dict[str, str] = {}
     while True:
-        version, began = await changes.version(), time.monotonic()
+        seen, began = await version(), time.monotonic()
         parts = await run_in_threadpool(render)
         yield {name: html for name, html in parts.items() if sent.get(name) != html}
         sent = parts
         # A page that is costly to render rests longer, which leaves room for the others.
         await asyncio.sleep(min(_POLL_S + 2 * (time.monotonic() - began), _LONGEST_REST_S))
-        while time.monotonic() < began + _REFRESH_S and await changes.version() == version:
+        while time.monotonic() < began + _REFRESH_S and await version() == seen:
             await asyncio.sleep(_POLL_S)
