@@ -144,7 +144,7 @@ class Model(Outcome):
         return Model, made, {"notes": self.notes}
 
     def _card_summary(self) -> tuple[list[str], list[list[Cell]]]:
-        if not self.targets:
+        if not self.runtime.kind.uses_lab_values:
             facts = self.card["kind"], self.card["method"], self.card["training"]["samples"]
             return ["kind", "method", "samples"], [list(facts)]
         return ["target", "unit", "moisture_basis", "method", "samples", "rmsecv"], [

@@ -64,7 +64,7 @@ def adjust(
     >>> nirmill.adjust("protein.onnx", bias={"protein": 0.2}, why="ring test of March")
     """
     model = as_model(model)
-    if not model.targets:
+    if not model.runtime.kind.uses_lab_values:
         raise InputError(
             f"{model.runtime.name}: an {model.card['kind']} model has no bias; "
             "transfer moves it to another instrument"

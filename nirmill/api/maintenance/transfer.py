@@ -63,7 +63,7 @@ def transfer(
             f"give either {option('from_')} or {option('lab')}: "
             "lab values stand in for the old instrument"
         )
-    if from_ is None and not model.targets:
+    if from_ is None and not model.runtime.kind.uses_lab_values:
         raise InputError(
             f"an {model.card['kind']} model needs {option('from_')}: "
             "the same samples on the old instrument"

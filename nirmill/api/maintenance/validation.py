@@ -128,7 +128,7 @@ def validate(
             f"{other.name}: its targets, units or moisture bases differ from {models[0].name}'s"
         )
     scans = scans_for(model, data, product, options)
-    if model.targets:
+    if model.runtime.kind.uses_lab_values:
         return _against_lab(models, scans, lab_source(lab, options, needs_all=False))
     check = load(_LABEL_CHECKS[model.card["kind"]], "training")
     return Validation(*check(models, scans, genuine or label))

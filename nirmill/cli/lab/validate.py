@@ -38,7 +38,8 @@ def validate(
 ) -> None:
     """Check a model on new lab values, and advise: keep, adjust or recalibrate."""
     model = nirmill.load(model_file)
-    if model.targets:
+    has_chart = model.runtime.kind.uses_lab_values
+    if has_chart:
         report = report_destination(report or model_file.with_suffix(".validation.html"))
     validation = nirmill.validate(
         model,
@@ -51,6 +52,6 @@ def validate(
         **lab_options,
         **reading,
     )
-    if model.targets and report:
+    if has_chart and report:
         validation.save(report)
     print_table(validation.header, validation.rows)

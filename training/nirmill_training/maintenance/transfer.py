@@ -113,7 +113,7 @@ class Transfer:
 
     def __init__(self, stored: StoredModel, new: Dataset, old: Floats | None) -> None:
         self._stored, self._new, self._old = stored, new, old
-        self._is_regression = stored.card["kind"] == "regression"
+        self._is_regression = stored.model.kind.uses_lab_values
         if old is not None:
             self._wanted = self._run(old, np.arange(len(new)))[0]
         else:

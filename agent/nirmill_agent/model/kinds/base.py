@@ -24,6 +24,8 @@ class Kind(ABC):
     name: ClassVar[str]
     #: The model file format that training writes: the oldest that can hold this kind.
     file_format: ClassVar[int] = 1
+    #: Whether lab values train, check and correct it; if not, labelled scans do.
+    uses_lab_values: ClassVar[bool] = False
     #: The graph outputs from which the output stage computes all the others.
     stage_inputs: ClassVar[tuple[str, ...]]
 

@@ -12,6 +12,7 @@ from nirmill_drivers.arrays import Floats
 class RegressionKind(Kind):
     name = "regression"
     file_format = 2
+    uses_lab_values = True
     stage_inputs = ("value",)
 
     @property

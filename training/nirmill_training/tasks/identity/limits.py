@@ -19,7 +19,7 @@ _TAIL = 0.003
 _SAMPLES_FOR_OWN_MIDDLE = 1
 _SAMPLES_FOR_OWN_SPREAD = 20
 # However accurate a model is on average, a class this likely is never ruled out.
-_ALWAYS_A_CANDIDATE = 0.25
+_ALWAYS_A_CANDIDATE = 1 / 3
 
 
 def fit_stage(

@@ -5,9 +5,9 @@ better than barley does. So each scan's residuals under two calibrations are com
 of the calibration scans that each model file stores for its self-test.
 """
 
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from itertools import combinations
 
 import numpy as np
 
@@ -28,13 +28,13 @@ class Rivals:
 
     def __init__(self, products: Mapping[str, Sequence[Model]], grains: Mapping[str, str]) -> None:
         self._calibrations = {
-            product: next(model for model in models if model.targets)
+            product: own[0]
             for product, models in products.items()
-            if any(model.targets for model in models)
+            if (own := _calibrations(models))
         }
         #: For each product and rival, the log ratio of residuals above which the rival fits better.
         self._boundaries: dict[str, dict[str, float]] = {product: {} for product in products}
-        for one, other in combinations(self._calibrations, 2):
+        for one, other in itertools.combinations(self._calibrations, 2):
             if grains[one] != grains[other] and not _are_related(products[one], products[other]):
                 boundary = _boundary(self._calibrations[one], self._calibrations[other])
                 if boundary is not None:
@@ -63,6 +63,10 @@ class Rivals:
         return max(margins, key=margins.__getitem__, default=None)
 
 
+def _calibrations(models: Sequence[Model]) -> list[Model]:
+    return [model for model in models if model.kind.uses_lab_values]
+
+
 def _fit(model: Model, wavelengths_nm: Floats, scans: Floats) -> tuple[Floats, bool]:
     """Return the logarithm of each scan's residual, and whether no guard's limit is exceeded."""
     [distances] = model.run(resample(wavelengths_nm, scans, model.wavelengths_nm), ["distances"])
@@ -87,11 +91,9 @@ def _boundary(one: Model, other: Model) -> float | None:
 
 def _are_related(ones: Sequence[Model], others: Sequence[Model]) -> bool:
     """Whether two products share a model, or calibrations made from the same samples."""
-    for one in (model for model in ones if not model.kind.spans_products):
-        for other in others:
-            if one.id == other.id or (one.targets and other.targets and _share_samples(one, other)):
-                return True
-    return False
+    shared = {it.id for it in ones if not it.kind.spans_products} & {it.id for it in others}
+    pairs = itertools.product(_calibrations(ones), _calibrations(others))
+    return bool(shared) or any(_share_samples(*pair) for pair in pairs)
 
 
 def _share_samples(one: Model, other: Model) -> bool:
