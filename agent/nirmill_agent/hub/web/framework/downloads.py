@@ -62,7 +62,7 @@ def _csv_lines(rows: list[list[Cell]]) -> bytes:
 
 def _xlsx(table: Table) -> Iterator[bytes]:
     """Text stays text: 00417 keeps its zeros, and nothing becomes a formula or a link."""
-    import xlsxwriter  # type: ignore[import-untyped]
+    import xlsxwriter
 
     most_rows = min(_MAX_WORKBOOK_CELLS // len(table.header), MAX_WORKBOOK_ROWS)
     if len(table.header) > _MAX_WORKBOOK_COLUMNS:
