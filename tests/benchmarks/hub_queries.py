@@ -18,6 +18,7 @@ from pathlib import Path
 
 import httpx
 import psutil
+import psycopg
 from sqlalchemy import text
 
 from nirmill_agent.hub.store.database import Location
@@ -26,7 +27,7 @@ from nirmill_agent.hub.store.records.extremes import STEP_MS
 from tests.support.hub import Hub
 from tests.support.hub_records import fill
 from tests.support.mosquitto import Mosquitto
-from tests.support.postgresql import hub_options
+from tests.support.postgresql import PASSWORD, hub_options
 
 SEED, SPAN_STEPS = 100_000, 100
 SPAN = timedelta(milliseconds=SPAN_STEPS * STEP_MS)
@@ -67,10 +68,10 @@ def build(location, results, stations):
                 run("BEGIN")
             run(f"UPDATE series SET records = records * {times}")
             run(f"UPDATE counters SET results = {results}, lots = {results}")
-            if location.url:
-                # The server does this by itself while a database grows at a mill's pace.
-                for statement in ("COMMIT", "VACUUM ANALYZE", "BEGIN"):
-                    run(statement)
+    if location.url:
+        # The server does this by itself while a database grows at a mill's pace.
+        with psycopg.connect(location.url, password=PASSWORD, autocommit=True) as connection:
+            connection.execute("VACUUM ANALYZE")
 
 
 def requests(results):

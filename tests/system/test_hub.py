@@ -21,7 +21,7 @@ def test_a_new_hub_fills_itself_with_results_and_corrections(mosquitto, new_stat
     scan(station, "00417", "=1+1", "wrong")
     station.ask("correct", seq=3, sample="right", by="lab", why="misread")
     station.wait_for(lambda health: health["backlog"] == 0)
-    hub = new_hub(mosquitto.url).start()
+    hub = new_hub(mosquitto.url, "--no-pages").start()
     station.wait_for(lambda health: health["receipts"] == {"hub": 3})
     wait_until(lambda: hub.count("corrections"))
     assert [row["sample"] for row in hub.export()] == ["00417", "'=1+1", "right"]
@@ -29,7 +29,7 @@ def test_a_new_hub_fills_itself_with_results_and_corrections(mosquitto, new_stat
 
 
 def test_a_live_backup_restores_and_catches_up(mosquitto, new_station, new_hub, tmp_path):
-    hub = new_hub(mosquitto.url).start()
+    hub = new_hub(mosquitto.url, "--no-pages").start()
     station = new_station(mosquitto.url, scan={"trigger": "interval", "every_s": 0.01}).start()
     backup = tmp_path / "backup"
     for count in (10, 20):
@@ -44,7 +44,7 @@ def test_a_live_backup_restores_and_catches_up(mosquitto, new_station, new_hub, 
 
     station.stop().configure(scan={"trigger": "command"}).start()
     assert nirmill("export", station.data).stdout.startswith(saved)
-    with Hub(backup, mosquitto.url).start() as restored:
+    with Hub(backup, mosquitto.url, "--no-pages").start() as restored:
         restored.wait_for(station.health()["seq"])
         assert exported(backup) == exported(station.data)
         assert "would be lost" in refused("backup", backup, "-o", backup)
@@ -54,7 +54,7 @@ def test_a_live_backup_restores_and_catches_up(mosquitto, new_station, new_hub, 
 def test_a_restored_card_reuses_numbers_and_both_histories_are_kept(
     mosquitto, new_station, new_hub, tmp_path
 ):
-    hub = new_hub(mosquitto.url).start()
+    hub = new_hub(mosquitto.url, "--no-pages").start()
     station = new_station(mosquitto.url).start()
     scan(station, "shared")
     station.wait_for(lambda health: health["receipts"] == {"hub": 1})
@@ -81,7 +81,7 @@ def test_spectra_that_the_broker_refuses_follow_once_it_takes_them(
     start_mosquitto, new_station, new_hub
 ):
     broker = start_mosquitto("message_size_limit 2000")
-    hub = new_hub(broker.url).start()
+    hub = new_hub(broker.url, "--no-pages").start()
     station = new_station(broker.url).start()
     scan(station, "a", "b")
     wait_until(lambda: hub.count() == 2)
@@ -91,3 +91,35 @@ def test_spectra_that_the_broker_refuses_follow_once_it_takes_them(
     broker.restart()
     station.wait_for(lambda health: health["receipts"] == {"hub": 2})
     assert exported(hub.data) == exported(station.data)
+
+
+def test_a_renamed_stations_history_arrives_once(mosquitto, new_station, new_hub):
+    hub = new_hub(mosquitto.url, "--no-pages").start()
+    station = new_station(mosquitto.url).start()
+    scan(station, "a", "b")
+    hub.wait_for(2)
+    hub.stop()
+    scan(station, "c")
+    station.stop().configure(station="pit-2").start()
+    hub.start()
+    scan(station, "d")
+    hub.wait_for(4)
+    station.wait_for(lambda health: health["receipts"] == {"hub": 1} and not health["backlog"])
+    stored = sorted((row["sample"], row["station"]) for row in hub.export())
+    assert stored == [("a", "intake-1"), ("b", "intake-1"), ("c", "pit-2"), ("d", "pit-2")]
+
+
+def test_a_second_hub_under_the_default_name_is_noticed(mosquitto, new_station, new_hub):
+    first = new_hub(mosquitto.url, "--no-pages").start()
+    station = new_station(mosquitto.url).start()
+    scan(station, "a")
+    station.wait_for(lambda health: health["receipts"] == {"hub": 1})
+    first.stop()
+    second = new_hub(mosquitto.url, "--no-pages", name="second").start()
+    scan(station, "b")
+    second.wait_for(2)
+    wait_until(lambda: "second_consumer" in station.alarms())
+    assert station.health()["receipts"]["hub"] == 1
+    second.stop().arguments.append("--take-over")
+    second.start()
+    station.wait_for(lambda health: health["receipts"].get("hub") == 2)

@@ -3,19 +3,32 @@
 import json
 import resource
 import sqlite3
+import subprocess
 from contextlib import closing
 
 import psutil
 import pytest
 
-from tests.support.cli import refused
+from tests.support.cli import NIRMILL, refused
 from tests.support.hub import ORIGIN, TOPIC, health, measurement, result, spectrum
+from tests.support.journal import flip
 from tests.support.mosquitto import Subscriber
 from tests.support.tools import free_port, is_listening, wait_until
 
 
 @pytest.fixture
 def hub(new_hub, mosquitto):
+    return new_hub(mosquitto.url, "--no-pages").start()
+
+
+@pytest.fixture
+def any_hub(new_hub, mosquitto, database_options):
+    """A hub on each kind of database."""
+    return new_hub(mosquitto.url, "--no-pages", *database_options).start()
+
+
+@pytest.fixture
+def hub_with_pages(new_hub, mosquitto):
     return new_hub(mosquitto.url).start()
 
 
@@ -34,7 +47,8 @@ def asked(subscriber, stream="results"):
     return [(command["from_seq"], command["to_seq"]) for command in commands]
 
 
-def test_each_result_is_stored_once_and_the_receipt_is_retained(hub, subscriber, mosquitto):
+def test_each_result_is_stored_once_and_the_receipt_is_retained(any_hub, subscriber, mosquitto):
+    hub = any_hub
     send(subscriber, 1, 2, 2, 1)
     send(subscriber, 1, 3, replayed=True)
     receipt = receipted(subscriber, 3)
@@ -46,7 +60,7 @@ def test_each_result_is_stored_once_and_the_receipt_is_retained(hub, subscriber,
 
 
 def test_a_second_hub_signs_its_receipts_with_its_own_name(new_hub, mosquitto, subscriber):
-    new_hub(mosquitto.url, "--name", "head-office").start()
+    new_hub(mosquitto.url, "--name", "head-office", "--no-pages").start()
     send(subscriber, 1)
     subscriber.wait_for("receipt/head-office", where=lambda receipt: receipt["seq"] == 1)
     assert subscriber.messages("receipt/hub") == []
@@ -55,9 +69,12 @@ def test_a_second_hub_signs_its_receipts_with_its_own_name(new_hub, mosquitto, s
 def test_gaps_a_missing_spectrum_and_the_tail_are_asked_for(hub, subscriber):
     send(subscriber, 1, 4, 6)
     subscriber.publish(f"{TOPIC}/result", result(5))
-    subscriber.publish(f"{TOPIC}/health", health(seq=8, events=2))
+    report = health(seq=8, events=2)
+    report["journals"][0]["lots"] = 3
+    subscriber.publish(f"{TOPIC}/health", report)
     wait_until(lambda: {(2, 3), (5, 5), (7, 8)} <= set(asked(subscriber)), "the three requests")
     assert asked(subscriber, stream="events")[0] == (1, 2)
+    assert asked(subscriber, stream="lots")[0] == (1, 3)
     assert max(receipt["seq"] for receipt in subscriber.payloads("receipt/hub")) == 1
     send(subscriber, 2, 3, 7, 8)
     receipted(subscriber, 4)
@@ -76,7 +93,8 @@ def test_what_the_station_no_longer_holds_is_a_known_gap(hub, subscriber):
     assert json.loads(gone) == [[1, 10], [12, 13]]
 
 
-def test_a_reused_number_keeps_both_results_and_tells_the_station(hub, subscriber):
+def test_a_reused_number_keeps_both_results_and_tells_the_station(any_hub, subscriber):
+    hub = any_hub
     send(subscriber, 1, 2)
     receipted(subscriber, 2)
     send(subscriber, 1, time="2027-02-01T00:00:00.000Z")
@@ -84,7 +102,8 @@ def test_a_reused_number_keeps_both_results_and_tells_the_station(hub, subscribe
     hub.wait_for(3)
 
 
-def test_malformed_messages_are_counted_and_skipped(hub, subscriber):
+def test_malformed_messages_are_counted_and_skipped(any_hub, subscriber):
+    hub = any_hub
     faults = [
         ("result", b"\xff\xfe"),
         ("result", "[" * 100_000),
@@ -126,10 +145,11 @@ def test_nothing_is_receipted_until_the_disk_takes_it(hub, subscriber):
     assert hub.count() == 2
 
 
-def test_receipts_are_repeated_to_a_broker_that_forgot_them(hub, subscriber, mosquitto):
+def test_receipts_are_repeated_to_a_broker_that_forgot_them(any_hub, subscriber, mosquitto):
+    hub = any_hub
     send(subscriber, 1)
     subscriber.publish(f"{TOPIC}/health", health(seq=1))
-    wait_until(lambda: hub.query("SELECT 1 FROM stations WHERE health NOT NULL"))
+    wait_until(lambda: hub.query("SELECT 1 FROM stations WHERE health IS NOT NULL"))
     hub.kill()
     mosquitto.restart()
     with Subscriber(mosquitto.url) as fresh:
@@ -141,13 +161,14 @@ def test_receipts_are_repeated_to_a_broker_that_forgot_them(hub, subscriber, mos
 def test_clearing_its_retained_state_retires_a_station(hub, subscriber):
     send(subscriber, 1)
     subscriber.publish(f"{TOPIC}/health", health(seq=1), retain=True)
-    wait_until(lambda: hub.query("SELECT 1 FROM stations WHERE health NOT NULL"))
+    wait_until(lambda: hub.query("SELECT 1 FROM stations WHERE health IS NOT NULL"))
     subscriber.publish(f"{TOPIC}/health", "", retain=True)
     wait_until(lambda: hub.count("stations") == 0)
     assert hub.count() == 1
 
 
-def test_collecting_goes_on_without_the_pages_and_they_return(hub, subscriber):
+def test_collecting_goes_on_without_the_pages_and_they_return(hub_with_pages, subscriber):
+    hub = hub_with_pages
     [pages] = psutil.Process(hub.serving().process.pid).children()
     pages.suspend()
     try:
@@ -161,7 +182,9 @@ def test_collecting_goes_on_without_the_pages_and_they_return(hub, subscriber):
     wait_until(lambda: not is_listening(hub.port), "the pages to end with the hub")
 
 
-def test_a_folder_or_port_that_cannot_be_used_is_refused(hub, mosquitto, tmp_path):
+def test_a_folder_or_port_that_cannot_be_used_is_refused(hub_with_pages, mosquitto, tmp_path):
+    hub = hub_with_pages
+
     def refusal(folder, port=None):
         options = ("--mqtt", mosquitto.url, "--data-dir", folder, "--port", port or free_port())
         return refused("hub", *options)
@@ -174,3 +197,27 @@ def test_a_folder_or_port_that_cannot_be_used_is_refused(hub, mosquitto, tmp_pat
     assert "upgrade nirmill" in refusal(hub.data)
     (hub.data / "hub.db").write_bytes(b"not a database" * 100)
     assert "backup" in refusal(hub.data)
+
+
+def test_a_flipped_bit_is_never_exported_and_is_fetched_again(hub, subscriber):
+    send(subscriber, 1, 2, 3)
+    receipted(subscriber, 3)
+    flip(hub.stop().data / "hub.db", b'"sample":"00002"')
+    exported = subprocess.run([*NIRMILL, "export", hub.data], capture_output=True, text=True)
+    assert (exported.returncode, exported.stdout.count("\n")) == (1, 3)
+    assert "result 2 of north-mill/intake-1" in exported.stderr
+    hub.start().wait_for_log("fails its checksum")
+    subscriber.publish(f"{TOPIC}/health", health(seq=3))
+    assert asked(subscriber)[0] == (2, 2)
+    send(subscriber, 2, replayed=True)
+    wait_until(lambda: hub.count("damage") == 0)
+    assert [row["sample"] for row in hub.export()] == ["00001", "00002", "00003"]
+
+
+def test_a_station_is_greeted_though_its_status_was_never_seen(hub, subscriber):
+    """Some brokers give no retained message to a wildcard, or keep none."""
+    send(subscriber, 1)
+    subscriber.publish(f"{TOPIC}/health", health(seq=1))
+    wait_until(lambda: hub.query("SELECT 1 FROM stations WHERE health IS NOT NULL AND online = 1"))
+    subscriber.publish(f"{TOPIC}/health", health(seq=1, clock="boot-2"))
+    subscriber.wait_for("receipt/hub", 2, lambda receipt: receipt["seq"] == 1)
