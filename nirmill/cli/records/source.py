@@ -33,6 +33,6 @@ def open_records(source: str) -> AbstractContextManager[Records]:
         if found == [JOURNAL_FILE]:
             return reading(folder / JOURNAL_FILE)
     # A station need not have the libraries of a hub's store.
-    from nirmill_agent.hub.store.records.source import open_records as open_hub
+    from nirmill_agent.hub.store.migrations.opening import open_records as open_hub
 
     return open_hub(source)

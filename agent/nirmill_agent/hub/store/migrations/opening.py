@@ -11,6 +11,7 @@ from sqlalchemy import func, select
 from nirmill_agent.hub.store.database import Location, Store, StoreError, View
 from nirmill_agent.hub.store.migrations.adoption import adopt, has_unadopted
 from nirmill_agent.hub.store.migrations.upgrade import REVISIONS, revision_of, upgrade
+from nirmill_agent.hub.store.records.source import HubRecords
 from nirmill_agent.hub.store.schema import catalog, moves, results
 from nirmill_agent.records.source import HUB_FILE, JOURNAL_FILE
 from nirmill_drivers.audience import note
@@ -64,6 +65,12 @@ def open_for_reading(location: Location) -> Iterator[Store]:
             copy_file(store, Path(folder, HUB_FILE))
             with open_store(Location(Path(folder))) as copy:
                 yield copy
+
+
+@contextmanager
+def open_records(folder_or_url: str | Path) -> Iterator[HubRecords]:
+    with open_for_reading(Location.of(folder_or_url)) as store, store.reading() as view:
+        yield HubRecords(view)
 
 
 def copy_file(store: Store, destination: Path) -> None:

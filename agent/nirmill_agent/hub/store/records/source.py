@@ -1,15 +1,12 @@
 """The hub's records as export and trace read them, and what belongs to one record."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from sqlalchemy import ColumnElement, Table, func, select
 
-from nirmill_agent.hub.store.database import Location, View
-from nirmill_agent.hub.store.migrations.opening import open_for_reading
+from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.records import rows
 from nirmill_agent.hub.store.records.plan import Query, Search
 from nirmill_agent.hub.store.records.rows import NUMBER, TABLES, Row, Stream, at_key
@@ -31,12 +28,6 @@ from nirmill_agent.records.sealed import Key, Sealed, SealedSpectrum, key_of
 from nirmill_agent.records.source import Selection
 
 _CHUNK = 1000
-
-
-@contextmanager
-def open_records(folder_or_url: str | Path) -> Iterator["HubRecords"]:
-    with open_for_reading(Location.of(folder_or_url)) as store, store.reading() as view:
-        yield HubRecords(view)
 
 
 class HubRecords:
