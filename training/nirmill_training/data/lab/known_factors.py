@@ -12,7 +12,9 @@ from nirmill_drivers.arrays import Floats
 from nirmill_training.data.lab.analytes import Analyte, is_mass_fraction, words_of
 from nirmill_training.data.lab.headers import parse_header
 
-_FEWEST_SAMPLES = 3
+_FEWEST_SAMPLES, _ENOUGH_TO_CORRELATE = 3, 20
+# The scatter over the values' own spread: 1.41 if they are unrelated to the model, and as varied.
+_UNRELATED = 1.2
 _UNIT_FACTORS = {
     10: "% and g/kg",
     100: "a fraction and %",
@@ -71,6 +73,9 @@ def suspect_conversion(
     is_biased = abs(np.median(errors)) > 3 * after_offset / np.sqrt(len(errors) - 1)
     for_factor = float(len(errors) * np.log(after_offset / after_factor))
     if not (is_biased and _is_basis_factor(size, moisture) and for_factor > -_CLEARLY_AN_OFFSET):
+        return None
+    # Values that do not follow the model at all belong to other samples, whatever their level.
+    if len(values) >= _ENOUGH_TO_CORRELATE and after_factor > _UNRELATED * np.std(values):
         return None
     cause = f"dry basis and {100 - 100 / size:.0f}% moisture"
     return Suspicion(ratio, cause, is_unit=False, is_plain=for_factor > _CLEARLY_A_FACTOR)
