@@ -153,6 +153,27 @@ def test_values_that_trickle_in_give_what_all_at_once_do(model, adjusted):
         np.testing.assert_allclose(read(whole, scans), read(adjusted, scans), atol=1e-6)
 
 
+def test_values_may_trickle_in_from_each_instrument_that_the_model_knows():
+    model = nirmill.Model(quick_model(with_columns(OLD, instrument=["a", "b"] * 38)))
+    checks = with_columns(CHECKS, instrument=["a"] * 6 + ["b"] * 6)
+    first = nirmill.adjust(model, checks.take(range(6)))
+    both = nirmill.adjust(first, checks.take(range(6, 12)))
+    assert (first.card["instrument"], both.card["instrument"]) == (["a"], ["a", "b"])
+    np.testing.assert_allclose(
+        read(both, REST), read(nirmill.adjust(model, checks), REST), atol=1e-6
+    )
+
+
+def test_a_new_instruments_bias_is_removed_from_every_harvest():
+    model = nirmill.Model(quick_model(with_columns(OLD, instrument=["a"] * 76)))
+    moved = nirmill.adjust(model, with_columns(crop(2022, 12, 19, bias=1), instrument=["b"] * 12))
+    for year in (2020, 2022, 2030):
+        errors, half, ok = read(moved, with_columns(crop(year, 60, 20, 1), instrument=["b"] * 60))
+        assert ok.mean() > 0.9
+        assert np.mean(np.abs(errors) < half) > 0.9
+        assert np.median(half) < 1
+
+
 def test_each_harvest_keeps_its_own_correction(adjusted):
     twice = nirmill.adjust(adjusted, crop(2023, 10, 9, bias=-0.7))
     np.testing.assert_allclose(read(twice, REST), read(adjusted, REST), atol=1e-9)

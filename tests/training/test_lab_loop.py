@@ -95,7 +95,7 @@ def test_validate_counts_samples_and_leaves_out_those_it_learnt_from(command, mo
 
 def test_adjust_removes_a_bias_and_refuses_nonsense(command, model, table, tmp_path):
     adjusted, drifted = tmp_path / "n.onnx", with_columns(NEW, protein=PROTEIN + 0.6)
-    unrelated = with_columns(NEW, protein=PROTEIN[::-1] + 2)
+    unrelated = with_columns(NEW, protein=PROTEIN[::-1])
     assert "even corrected" in command.refused("adjust", model, table(unrelated), "-o", adjusted)
     assert not adjusted.exists()
 

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
+from numpy.typing import ArrayLike
 
-from nirmill_agent.model import Card, Model, TargetCard
+from nirmill_agent.model import Card, TargetCard
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
@@ -18,7 +19,6 @@ from nirmill_training.data.dataset import Dataset
 from nirmill_training.data.targets import mixing, targets_of
 from nirmill_training.data.training_record import training_record
 from nirmill_training.maintenance.checks import MIN_FOR_BIAS
-from nirmill_training.maintenance.evidence import Evidence
 from nirmill_training.model_file.output_stage import RegressionStage
 from nirmill_training.model_file.revision import StoredModel
 from nirmill_training.validation.folds import n_groups
@@ -141,11 +141,12 @@ def require_near_range(name: str, target: TargetCard, lab: Floats) -> None:
         )
 
 
-def require_one_bias(model: Model, data: Dataset) -> None:
-    """Refuse to pool instruments that err differently on one harvest."""
-    evidence = Evidence.gather(model, data)
-    instruments, harvests = np.array(evidence.instruments), np.array(evidence.harvests)
-    for name, errors in zip(data.targets, (evidence.nir - evidence.lab).T, strict=False):
+def require_one_bias(
+    targets: Sequence[str], all_errors: Floats, instruments: ArrayLike, harvests: ArrayLike
+) -> None:
+    """Refuse to pool instruments that err differently on one harvest. Each row is a sample."""
+    instruments, harvests = np.asarray(instruments), np.asarray(harvests)
+    for name, errors in zip(targets, all_errors.T, strict=False):
         for harvest in np.unique(harvests):
             known = np.isfinite(errors) & (harvests == harvest)
             apart = [errors[known & (instruments == each)] for each in np.unique(instruments)]
@@ -153,7 +154,7 @@ def require_one_bias(model: Model, data: Dataset) -> None:
             if len(judged) > 1 and scipy.stats.f_oneway(*judged).pvalue < _DIFFERENT_BIAS_P:
                 raise InputError(
                     f"the bias of '{name}' differs between these instruments; "
-                    f"adjust for each in turn, with {option('instrument')}"
+                    f"adjust the original model for each, with {option('instrument')}"
                 )
 
 

@@ -41,8 +41,9 @@ def adjust_by_line(
     """Return the adjusted file. Its intervals widen if these samples err more than they allow."""
     note("A model of format 1 takes only a bias or slope; train it again to learn harvests.")
     data = _without_flagged(stored.model, data)
-    require_one_bias(stored.model, data)
     evidence = Evidence.gather(stored.model, data)
+    errors = evidence.nir - evidence.lab
+    require_one_bias(data.targets, errors, evidence.instruments, evidence.harvests)
     cards = stored.card["targets"]
     corrections = [
         _correction(name, cards[name], evidence, column, with_slope)

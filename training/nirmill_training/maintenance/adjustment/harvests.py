@@ -38,17 +38,18 @@ def adjust_to_harvests(
     stored: StoredModel, data: Dataset, with_slope: bool
 ) -> tuple[bytes, list[Correction]]:
     """Return the adjusted file, which depends on all its lab samples and not on their order."""
-    require_one_bias(stored.model, data)
-    if any(map(stored.model.foreign_instrument, data.instruments)):
+    base, earlier = Unadjusted.of(stored), LabChecks.from_file(stored)
+    if any(map(stored.model.foreign_instrument, set(data.instruments) - set(base.instruments))):
         require_enough_for_instrument(data)
         # Each instrument has its own errors, so the other one's samples must not be pooled in.
-        base, earlier = replace(Unadjusted.as_it_is(stored), is_new_instrument=True), None
-    else:
-        base, earlier = Unadjusted.of(stored), LabChecks.from_file(stored)
+        now = Unadjusted.as_it_is(stored)
+        base, earlier = replace(now, instruments=data.instruments, is_new_instrument=True), None
     base = replace(base, frees_slope=base.frees_slope or with_slope)
     checks = LabChecks.of(stored.model, data, earlier)
     learner = GroupLearner(stored, base, checks)
-    adjusted = Adjusted(base, learner.groups(), learner.samples.harvests)
+    harvests, instruments = learner.samples.harvests, learner.samples.instruments
+    require_one_bias(data.targets, learner.nir - learner.lab, instruments, harvests)
+    adjusted = Adjusted(base, learner.groups(), harvests)
     _require_sense(stored.card, learner, adjusted)
     stage = adjusted.stage()
     corrections = [
@@ -58,7 +59,9 @@ def adjust_to_harvests(
     ]
 
     card = revised_card(stored, data, adjustment_entry(corrections))
-    card["instrument"] = data.instruments or card["instrument"]
+    # Part of a correction may be the instrument's own, so it holds only where it was learnt.
+    is_tied = adjusted.groups and "" not in instruments
+    card["instrument"] = np.unique(instruments).tolist() if is_tied else base.instruments
     card["harvest_slots"] = stage.card()
     card["lab_checks"] = {"unadjusted": base.record(), "scans": checks.labels}
     for column, target in enumerate(card["targets"].values()):

@@ -30,6 +30,7 @@ class Label(NamedTuple):
     spectrum: str
     sample: str
     harvest: str
+    instrument: str
 
 
 class Samples(NamedTuple):
@@ -37,6 +38,7 @@ class Samples(NamedTuple):
 
     names: NDArray[np.str_]
     harvests: NDArray[np.str_]
+    instruments: NDArray[np.str_]
     features: Floats
     lab: Floats
 
@@ -73,12 +75,15 @@ class LabChecks:
         features = model.run(data.absorbance, ["features"])[0].astype(np.float32)
         ids = sorted(zip(data.samples, data.repeats.tolist(), strict=True), reverse=True)
         first_id = {repeat: sample for sample, repeat in ids}
+        instruments = data.scans.columns.get("instrument", [""] * len(data))
         for row, stated in enumerate(data.harvests):
             key, values, harvest = spectrum_hash(data.absorbance[row]), data.lab[row], stated
             if key in rows:
                 values = np.where(np.isnan(values), rows[key][2], values)
                 harvest = stated or rows[key][0].harvest
-            label = Label(key, first_id[int(data.repeats[row])], harvest_of(harvest))
+            label = Label(
+                key, first_id[int(data.repeats[row])], harvest_of(harvest), instruments[row]
+            )
             rows[key] = label, features[row], values
         labels, all_features, lab = zip(*(rows[key] for key in sorted(rows)), strict=True)
         checks = cls(list(labels), np.array(all_features, dtype=np.float64), np.array(lab))
@@ -98,8 +103,9 @@ class LabChecks:
 
     def samples(self) -> Samples:
         first = np.unique(self.sample_of, return_index=True)[1]
-        _, names, harvests = np.array(self.labels)[first].T
-        return Samples(names, harvests, group_means(self.features, self.sample_of), self.lab[first])
+        _, names, harvests, instruments = np.array(self.labels)[first].T
+        features = group_means(self.features, self.sample_of)
+        return Samples(names, harvests, instruments, features, self.lab[first])
 
     def constants(self) -> dict[str, NDArray[Any]]:
         return dict(zip(CHECK_CONSTANTS, (self.features.astype(np.float32), self.lab), strict=True))
@@ -119,6 +125,7 @@ class Unadjusted:
     stage: HarvestStage
     harvests: list[list[str]]
     ranges: list[list[float]]
+    instruments: list[str]
     is_new_instrument: bool = False
     frees_slope: bool = False
 
@@ -130,6 +137,7 @@ class Unadjusted:
             HarvestStage.from_file(stored.constants, stored.card["harvest_slots"]),
             [target["harvests"] for target in targets],
             [target["range"] for target in targets],
+            stored.card["instrument"],
         )
 
     @classmethod
