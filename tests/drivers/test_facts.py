@@ -43,4 +43,4 @@ def test_an_uncertain_time_still_gives_the_latest_day(cell, day):
 
 def test_product_day_and_tags():
     found = facts({"Product": "wheat", "Date": "2026-08-03", "Supplier": "Acme", "Note": ""})
-    assert found == ("wheat", None, date(2026, 8, 3), {"Supplier": "Acme"})
+    assert found == ("wheat", None, date(2026, 8, 3), {"Supplier": "Acme"}, None)

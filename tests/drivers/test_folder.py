@@ -218,3 +218,11 @@ def test_columns_can_be_chosen_as_tags_or_ignored(tmp_path):
     folder.open(30)
     reading = folder.read("sample", 30)
     assert (reading.sample, reading.product, reading.tags) == ("a", None, {"silo": "4"})
+
+
+@pytest.mark.parametrize(("cell", "is_doubted"), [("14 août 2020", True), ("14:05", False)])
+def test_a_date_that_cannot_be_read_is_a_doubt(watch, cell, is_doubted):
+    table = f"sample,time,1100,1102,1104\na,{cell},.1,.2,.3\n"
+    (watch.path / "a.csv").write_text(table, encoding="utf-8")
+    assert watch.take() == ["a"]
+    assert any("cannot be read" in doubt for doubt in watch.last.doubts) is is_doubted

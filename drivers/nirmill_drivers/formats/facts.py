@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import date, datetime, time, timedelta
 from typing import NamedTuple
 
+from nirmill_drivers.cells import is_missing
 from nirmill_drivers.formats.meaning.dates import possible_days
 from nirmill_drivers.formats.meaning.labels import key
 from nirmill_drivers.spectra import Spectra
@@ -15,6 +16,8 @@ _MOMENT = re.compile(
     r"(date|time|date(and)?time|timestamp|datum|zeit|uhrzeit|fecha|hora|heure|(created|scanned)at)"
     r"(?P<utc>utc)?"
 )
+# A time of day or a duration makes no claim about the day.
+_NO_DATE = re.compile(r"\d\d?:[\d:.,]+\s*([ap]m)?|\d{1,3}([.,]\d+)?", re.IGNORECASE)
 _CLOCK = re.compile(
     r"(?<![\d:])(\d\d?):(\d\d?)(?::(\d\d?)([.,]\d+)?)?\s*([ap]m)?\s*(z|utc|[+-]\d\d:?\d\d)?$",
     re.IGNORECASE,
@@ -28,6 +31,7 @@ class ScanFacts(NamedTuple):
     time : None unless both day and time of day are certain; without a zone, it is the local time
         of the computer that wrote the file
     day : the latest that the file can mean, so also without a time of day, or for ``03/04/2026``
+    unread_time : a cell that should date the scan, if none does
     tags : the other cells that hold something, under their headers
     """
 
@@ -35,6 +39,7 @@ class ScanFacts(NamedTuple):
     time: datetime | None
     day: date | None
     tags: Mapping[str, str]
+    unread_time: str | None = None
 
 
 def scan_facts(spectra: Spectra) -> list[ScanFacts]:
@@ -46,10 +51,12 @@ def scan_facts(spectra: Spectra) -> list[ScanFacts]:
     facts = []
     for row in range(len(spectra)):
         cells = {name: column[row] for name, column in spectra.columns.items() if column[row]}
-        day, moment = _moment([cells[name] for name in moments if name in cells], zone)
+        stated = [cells[name] for name in moments if not is_missing(cells.get(name, ""))]
+        day, moment = _moment(stated, zone)
+        unread = None if day else next((it for it in stated if not _NO_DATE.fullmatch(it)), None)
         product = next((cells[name] for name in products if name in cells), None)
         tags = {name: cell for name, cell in cells.items() if name not in used}
-        facts.append(ScanFacts(product, moment, day, tags))
+        facts.append(ScanFacts(product, moment, day, tags, unread))
     return facts
 
 

@@ -231,6 +231,12 @@ class FolderDriver(Driver):
         cut = (
             f"{file.path.name} seems cut short; save the scan again" if ending.is_damaged else None
         )
+        undated = None
+        if facts.unread_time and "time" not in ignored:
+            undated = (
+                f"the scan's time, {facts.unread_time[:40]!r}, cannot be read, so it may be old; "
+                'have it written as 2027-01-31 14:05, or add "time" to instrument.ignore'
+            )
         if "sample" in ignored:
             reading = replace(reading, sample=file.reader.stem, is_named=False)
         return replace(
@@ -238,7 +244,7 @@ class FolderDriver(Driver):
             made=made.span,
             time=made.time,
             product=None if "product" in ignored else facts.product,
-            doubts=tuple(filter(None, (cut, made.doubt))),
+            doubts=tuple(filter(None, (cut, made.doubt, undated))),
         )
 
     def _note_overwriting(self, file: WatchedFile) -> None:
