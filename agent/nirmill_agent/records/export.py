@@ -19,8 +19,6 @@ from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import common_axis
 from nirmill_drivers.spectra import resample
 
-__all__ = ["Selection", "Table", "export_table", "lots_table"]
-
 # No header is the bare target, so a prediction can never be taken for a lab value.
 _PER_TARGET = ("nir", "nir_low", "nir_high", "nir_limit", "nir_model")
 _TERMS = ("nir_unit", "nir_moisture_basis", "nir_min", "nir_max")

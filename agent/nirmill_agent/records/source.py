@@ -39,14 +39,6 @@ class Selection:
         """The first time that is too late."""
         return _midnight(self.until, 1) if self.until else None
 
-    def where(self) -> tuple[str, list[str]]:
-        """Return a condition on columns that are named as the fields are, with its parameters."""
-        conditions = {f"{name} = ?": value for name, value in self.equal.items()}
-        for condition, moment in (("time >= ?", self.start), ("time < ?", self.end)):
-            if moment is not None:
-                conditions[condition] = moment
-        return " AND ".join(conditions) or "1", list(conditions.values())
-
 
 def _midnight(day: date, days_later: int) -> str:
     # Dates at the ends of the calendar have no neighbours to convert through.

@@ -49,7 +49,7 @@ class JournalRecords:
             yield Sealed(message, checksum, f"{stream[:-1]} {number} of journal {name}")
 
     def results(self, selection: Selection) -> Iterator[Sealed]:
-        where, parameters = selection.where()
+        where, parameters = _where(selection)
         # Left to itself, SQLite walks the whole journal to save sorting a sample's few rows.
         index = "" if selection.sample is None else "INDEXED BY results_by_sample"
         clause = f"{index} WHERE {IN_VOLUME} AND {where} ORDER BY seq, time, digest"
@@ -73,17 +73,17 @@ class JournalRecords:
         return SealedSpectrum(*row) if row else None
 
     def axes(self, selection: Selection) -> dict[bytes, int]:
-        where, parameters = selection.where()
+        where, parameters = _where(selection)
         query = f"SELECT wavelengths_nm, count(*) FROM {SPECTRA} WHERE {where}"
         rows = self._database.execute(f"{query} AND status != 'invalid' GROUP BY axis", parameters)
         return dict(rows)
 
     def events(self, kind: str, selection: Selection) -> Iterator[Sealed]:
-        where, parameters = Selection(selection.site, selection.station).where()
+        where, parameters = _where(Selection(selection.site, selection.station))
         return self.find("events", f"WHERE kind = ? AND {where} ORDER BY id", [kind, *parameters])
 
     def lots(self, selection: Selection) -> Iterator[Sealed]:
-        where, parameters = selection.where()
+        where, parameters = _where(selection)
         # The plus keeps SQLite to the index of samples, where one is asked for.
         clause = f"WHERE {where.replace('site =', '+site =')} ORDER BY +site, station, rowid"
         return self.find("lots", clause, parameters)
@@ -140,3 +140,11 @@ def reading(path: Path, untouched: bool = False) -> Iterator[JournalRecords]:
             f"{path}: {error}; check that you may read and write the folder. "
             "A station salvages a damaged journal when it starts"
         ) from None
+
+
+def _where(selection: Selection) -> tuple[str, list[str]]:
+    conditions = {f"{name} = ?": value for name, value in selection.equal.items()}
+    for condition, moment in (("time >= ?", selection.start), ("time < ?", selection.end)):
+        if moment is not None:
+            conditions[condition] = moment
+    return " AND ".join(conditions) or "1", list(conditions.values())
