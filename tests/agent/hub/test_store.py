@@ -46,7 +46,7 @@ def test_messages_are_kept_whole_and_once(store):
     sent = [
         result(1, values={"protein": measurement(**novel)}, sample="a\0b" + "x" * 5000, **novel),
         lot(1, **novel),
-        event(1, **novel),
+        event(1, sample=5, **novel),
         event(1, **novel) | {"number": None},
     ]
     deliver(store, *sent, *sent, spectrum(1, **novel), health(1, **novel))

@@ -15,7 +15,8 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import inspect, text
 
-from nirmill_agent.hub.store import migrations
+from nirmill_agent.hub.ingest.intake import Intake
+from nirmill_agent.hub.store import migrations, stations
 from nirmill_agent.hub.store.database import Location, Store, StoreError
 from nirmill_agent.hub.store.migrations.opening import mark_as_used, open_store
 from nirmill_agent.hub.store.migrations.tables import metadata
@@ -24,7 +25,7 @@ from nirmill_agent.hub.store.records import search
 from nirmill_agent.hub.store.upkeep import moving
 from nirmill_agent.protocol.wire import encode
 from tests.support.cli import rows
-from tests.support.hub import measurement, result, spectrum
+from tests.support.hub import health, measurement, result, spectrum
 from tests.support.hub_records import correction, deliver, event, fill, lot, place_of
 from tests.support.journal import flip
 
@@ -107,6 +108,34 @@ def test_release_0_1_0_can_go_on_with_the_file_and_nothing_is_lost(released):
         with store.reading() as view:
             totals = [search.total(view, name, search.Search()) for name in ("results", "lots")]
         assert totals == [(5, True), (1, True)]
+
+
+@pytest.mark.parametrize(("newer", "receipted"), [({}, 4), ({"lots": 0}, 1)])
+def test_what_0_1_0_stored_of_a_newer_station_is_fetched_again_once(released, newer, receipted):
+    with open_store(released) as store:
+        with store.reading() as view:
+            stored = [row.message for row in search.each(view, "results", search.Search())]
+        origin = {name: stored[0][name] for name in ("site", "station", "journal")}
+        report = health(4, oldest_seq=2, **origin)
+        report["journals"][0] |= newer
+        intake = Intake(store, "hub")
+        deliver(store, report, intake=intake)
+        assert (
+            intake.syncs[origin["site"], origin["station"]]
+            .tracker(origin["journal"], "results")
+            .held.size
+            == receipted
+        )
+        deliver(store, *(message | {"harvest": "2027"} for message in stored), intake=intake)
+        deliver(store, report)
+        with store.reading() as view:
+            assert [
+                covered.held.size for covered in stations.coverage(view, stream="results").values()
+            ] == [4]
+            assert [
+                row.message["harvest"] for row in search.each(view, "results", search.Search())
+            ] == ["2027"] * 4
+        assert samples(store, sample="00417") == ["00417"]
 
 
 def test_a_database_that_is_not_the_hubs_own_is_left_alone(location):

@@ -49,6 +49,7 @@ class Sender(ABC):
                 log.warning(
                     "%s: %s", self.label, f"{fault}; trying again" if fault else "works again"
                 )
+            if fault or last_fault:
                 with suppress(StoreError):
                     lease.save(fault=fault)
             last_fault = fault

@@ -14,19 +14,24 @@ import requests
 from nirmill_agent.hub.alerts.config import Feed, Webhook
 from nirmill_agent.hub.alerts.serving import DeliveryError, Sender
 from nirmill_agent.hub.api.items import item
-from nirmill_agent.hub.store.database import Store
+from nirmill_agent.hub.store.database import Store, View
 from nirmill_agent.hub.store.outlets import Progress
 from nirmill_agent.hub.store.records import search
+from nirmill_agent.hub.store.records.rows import Row
+from nirmill_agent.hub.store.records.search import Search
 from nirmill_agent.protocol.wire import Stream, encode
 
 _TIMEOUT_S = 10
 _POLL_S = 0.2
 _CHUNK = 100
-#: The types of message in each feed, with the stream and the kind of record behind each.
-_TYPES: dict[Feed, dict[str, tuple[Stream, str | None]]] = {
-    "results": {"result": ("results", None)},
-    "lots": {"lot": ("lots", None)},
-    "alarms": {"alarm": ("events", "alarm"), "cleared": ("events", "cleared")},
+#: The types of message in each feed, with the stream and the search that find their records.
+_TYPES: dict[Feed, dict[str, tuple[Stream, Search]]] = {
+    "results": {"result": ("results", Search())},
+    "lots": {"lot": ("lots", Search())},
+    "alarms": {
+        "alarm": ("events", Search(kind="alarm")),
+        "cleared": ("events", Search(kind="cleared")),
+    },
 }
 
 
@@ -36,15 +41,18 @@ class WebhookSender(Sender):
         self._webhook = webhook
         self._types = {name: of for feed in webhook.send for name, of in _TYPES[feed].items()}
         self._session = requests.Session()
-        self._done_at: int | None = None
+        #: Spares the next round the records that are not for this receiver.
+        self._done_to = 0
 
     def send_test(self) -> None:
         self._post("test", secrets.token_hex(16), {})
 
     def advance(self, store: Store, progress: Progress) -> Iterator[Progress]:
-        position = progress.position
-        while (version := store.version()) != self._done_at:
-            due = self._due(store, position)
+        position = max(progress.position, self._done_to)
+        while True:
+            with store.reading(self._webhook.sites) as view:
+                end = search.last_position(view)
+                due = self._due(view, position) if end > position else []
             for position, name, row in due:
                 # A damaged record comes again when it has been mended.
                 if row:
@@ -52,20 +60,14 @@ class WebhookSender(Sender):
                     self._post(name, _message_id(name, data), data)
                 yield Progress(position, None)
             if len(due) < _CHUNK:
-                self._done_at = version
+                self._done_to = end
                 return
 
-    def _due(self, store: Store, after: int) -> list[tuple[int, str, Any]]:
-        with store.reading(self._webhook.sites) as view:
-            feeds = [
-                [
-                    (position, name, row)
-                    for position, row in search.changes(
-                        view, stream, search.Search(kind=kind), after, _CHUNK
-                    )
-                ]
-                for name, (stream, kind) in self._types.items()
-            ]
+    def _due(self, view: View, after: int) -> list[tuple[int, str, Row | None]]:
+        feeds = [
+            [(at, name, row) for at, row in search.changes(view, stream, wanted, after, _CHUNK)]
+            for name, (stream, wanted) in self._types.items()
+        ]
         return list(islice(heapq.merge(*feeds), _CHUNK))
 
     def _post(self, name: str, message_id: str, data: Any) -> None:

@@ -6,8 +6,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
-import msgspec
-
 from nirmill_agent.hub.ingest import messages
 from nirmill_agent.hub.ingest.station_sync import Consumer, Notice, StationSync
 from nirmill_agent.hub.store import stations
@@ -18,7 +16,8 @@ from nirmill_agent.hub.store.records.rows import NUMBER
 from nirmill_agent.hub.store.stations import Address
 from nirmill_agent.hub.store.upkeep.damage import Damaged, known_damage, note_damage
 from nirmill_agent.mqtt import Message
-from nirmill_agent.protocol.wire import Origin, Stream, Topic
+from nirmill_agent.protocol.health import Holding
+from nirmill_agent.protocol.wire import Origin, Stream, Topic, decode, encode
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +37,7 @@ class _Work:
     batch: Batch = field(default_factory=Batch)
     touched: dict[Address, StationSync] = field(default_factory=dict)
     retired: set[Address] = field(default_factory=set)
+    settled_spans: list[stations.JournalKey] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
     answers: Answers = field(default_factory=Answers)
 
@@ -54,11 +54,12 @@ class Intake:
     ) -> None:
         self._store = store
         self._faults = 0
-        #: What the hub holds under a station's former name, by new name, journal and stream.
+        #: What the hub holds under a station's former name, by its new name and a journal.
         self._inherited: dict[tuple[Address, str], dict[str, stations.Coverage]] = {}
         with store.reading(sites) as view:
             self._consumer = Consumer(name, stations.identity(view), replaces)
             self._damaged = known_damage(view)
+            self._adopted = stations.adopted_spans(view)
             self._coverage = defaultdict[Address, dict[Any, stations.Coverage]](dict)
             for key, covered in stations.coverage(view).items():
                 self._coverage[key[:2]][key[2:]] = covered
@@ -80,7 +81,7 @@ class Intake:
         for record in found:
             log.warning("%s fails its checksum; asking its station for it. Check the disk", record)
             sync = work.touched[record[:2]] = self._sync(record[:2])
-            sync.tracker(record.journal, record.stream).forget(record.number)
+            sync.tracker(record.journal, record.stream).forget(record.number, record.number)
         self._damaged |= found
         with changing(self._store) as catalog:
             stored = add_batch(catalog, work.batch)
@@ -105,6 +106,7 @@ class Intake:
             case "health":
                 for holding in body["journals"]:
                     self._inheritance(sync, holding["journal"], holding.get("formerly"))
+                    self._complete_adopted(sync, holding, work)
                 if sync.take_health(body, message.payload, message.retained):
                     work.answers.notices += sync.greeting()
             case "status":
@@ -121,6 +123,15 @@ class Intake:
                 if self._is_wanted(sync, messages.STREAMS[kind], body):
                     work.batch.messages[messages.STREAMS[kind]].append(body)
 
+    def _complete_adopted(self, sync: StationSync, holding: Holding, work: _Work) -> None:
+        """If a station was upgraded before the hub, fetch again what the old hub cut short."""
+        key = (*sync.address, holding["journal"])
+        if span := self._adopted.pop(key, None):
+            work.settled_spans.append(key)
+            if "lots" in holding:
+                first, last = max(span[0], holding["oldest_seq"]), min(span[1], holding["seq"])
+                sync.tracker(holding["journal"], "results").forget(first, last)
+
     def _is_wanted(self, sync: StationSync, stream: Stream, body: Any) -> bool:
         """A renamed station offers its history again. The hub has some of it under the old name."""
         journal, number = body["journal"], body[NUMBER[stream]]
@@ -134,7 +145,7 @@ class Intake:
         if formerly is None:
             return {}
         if (sync.address, journal) not in self._inherited:
-            origin = msgspec.convert(formerly, Origin)
+            origin = decode(encode(formerly), Origin)
             with self._store.reading() as view:
                 found = stations.coverage(
                     view, (origin["site"], origin["station"]), journal=journal
@@ -167,6 +178,7 @@ class Intake:
         syncs = work.touched.values()
         changed = dict(entry for sync in syncs for entry in sync.changed_coverage())
         stations.save_coverage(view.connection, changed)
+        stations.save_adopted_spans(view.connection, dict.fromkeys(work.settled_spans))
         stations.retire(view.connection, work.retired)
         stations.save_states(view.connection, {s.address: s.unsaved for s in syncs if s.unsaved})
         stations.count_malformed(view.connection, work.faults)

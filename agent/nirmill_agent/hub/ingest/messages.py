@@ -47,9 +47,10 @@ def checked(topic: Topic, payload: bytes) -> Any:
     # The broker's ACL confines a station to its topics; this confines it to its own name.
     if topic.kind != "reply" and (body["site"], body["station"]) != topic[:2]:
         raise MessageError("it names another station than its topic does")
-    for part in (body, *(body.get(name) for name in ("was", "corrects", "correction"))):
-        if part and "time" in part and not _is_plausible(part["time"]):
-            raise MessageError(f"no clock shows {part['time']}")
+    places = [body[name] for name in ("was", "corrects", "correction") if name in body]
+    for moment in (body.get("time"), body.get("opened"), *(place["time"] for place in places)):
+        if moment and not _is_plausible(moment):
+            raise MessageError(f"no clock shows {moment}")
     return decode(payload, dict[str, Any]) if topic.kind in STREAMS else body
 
 

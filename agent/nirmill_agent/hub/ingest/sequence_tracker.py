@@ -37,10 +37,10 @@ class SequenceTracker:
         self.newest = max(self.newest, last)
         self.changed = True
 
-    def forget(self, number: int) -> None:
-        """Have a record fetched again, because the stored one is damaged."""
+    def forget(self, first: int, last: int) -> None:
+        """Have records fetched again, because the stored ones are damaged or incomplete."""
         for numbers in (self.held, self.gone, self.settled):
-            numbers.remove(number, number)
+            numbers.remove(first, last)
         self.changed = True
         self.ask_afresh()
 

@@ -242,6 +242,10 @@ hub = Table(
     Column("last_malformed", Text),
     required("salt", LargeBinary),
 )
+#: The span of each journal that release 0.1.0 stored, without the fields that it did not know.
+adopted = Table(
+    "adopted", metadata, *_journal(primary_key=True), required("first", Id), required("last", Id)
+)
 #: Has a row only while another hub's database is being copied into this one.
 moves = Table("moves", metadata, required("identity", primary_key=True))
 damage = Table(

@@ -34,6 +34,8 @@ _LOW_DISK_BYTES = 1 << 30
 
 #: Site and station.
 Address = tuple[str, str]
+#: Site, station and journal.
+JournalKey = tuple[str, str, str]
 #: Site, station, journal and stream.
 StreamKey = tuple[str, str, str, str]
 
@@ -239,6 +241,26 @@ def save_coverage(connection: Connection, changed: Mapping[StreamKey, Coverage])
         for key, (held, gone, newest) in changed.items()
     ]
     put(connection, trackers, rows)
+
+
+def adopted_spans(view: View) -> dict[JournalKey, tuple[int, int]]:
+    """The first and last seq that release 0.1.0 stored of each journal, until that is settled."""
+    found = view.connection.execute(select(schema.adopted).where(view.shows(schema.adopted.c.site)))
+    return {(site, name, journal): (first, last) for site, name, journal, first, last in found}
+
+
+def save_adopted_spans(
+    connection: Connection, spans: Mapping[JournalKey, tuple[int, int] | None]
+) -> None:
+    """A span of None is settled."""
+    names, table = ("site", "station", "journal", "first", "last"), schema.adopted
+    put(
+        connection,
+        table,
+        [dict(zip(names, (*key, *span), strict=True)) for key, span in spans.items() if span],
+    )
+    for site, station, journal in (key for key, span in spans.items() if span is None):
+        connection.execute(table.delete().filter_by(site=site, station=station, journal=journal))
 
 
 def save_states(connection: Connection, changed: Mapping[Address, Mapping[str, Any]]) -> None:

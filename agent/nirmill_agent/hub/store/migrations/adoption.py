@@ -11,6 +11,7 @@ from typing import Any
 
 from sqlalchemy import exists, literal_column, select
 
+from nirmill_agent.hub.store import stations
 from nirmill_agent.hub.store.database import Store, View
 from nirmill_agent.hub.store.records import rows
 from nirmill_agent.hub.store.records.catalog import Catalog, changing
@@ -88,11 +89,22 @@ def _adopt_some(store: Store, stream: Stream) -> bool:
         if stream == "events":
             seals = [{"id": s.id, "digest": zlib.crc32(str(s.message).encode())} for s in found]
             insert_missing(opened.connection, event_seals, seals)
+        else:
+            _note_spans(opened, sound)
         opened.counters[stream] = found[-1].id
         opened.add(stream, sound)
         if any("was" in row.message for row in sound):
             _forget_moved(opened)
     return True
+
+
+def _note_spans(opened: Catalog, found: list[Row]) -> None:
+    spans = stations.adopted_spans(opened.view)
+    for result in (row.message for row in found):
+        key, seq = (result["site"], result["station"], result["journal"]), result["seq"]
+        first, last = spans.get(key, (seq, seq))
+        spans[key] = min(first, seq), max(last, seq)
+    stations.save_adopted_spans(opened.connection, spans)
 
 
 def _forget_moved(opened: Catalog) -> None:

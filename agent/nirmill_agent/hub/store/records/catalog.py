@@ -163,6 +163,7 @@ class Catalog:
         ids = [
             {"folded": folded, "stream": stream, "time_ms": entry["time_ms"], "record": row.id}
             for row, entry in zip(rows, entries, strict=True)
+            if stream != "events"
             for folded in {fold(sample) for sample in (row.sample, *row.former_samples) if sample}
         ]
         insert_missing(self.connection, sample_ids, ids)

@@ -144,7 +144,11 @@ def sealed_spectrum(view: View, key: Key) -> SealedSpectrum | None:
     if view.sites is not None and key.site not in view.sites:
         return None
     found = view.connection.execute(_spectrum_at_key(), key._asdict()).first()
-    return SealedSpectrum(*found) if found else None
+    if found:
+        return SealedSpectrum(*found)
+    # A seal without its spectrum shows damage, where no seal means that none has arrived yet.
+    digest = view.connection.scalar(select(spectrum_seals.c.digest).where(at_key(spectrum_seals, key)))
+    return None if digest is None else SealedSpectrum(b"", b"", digest)
 
 
 def is_sound_spectrum(stored: SealedSpectrum) -> bool:

@@ -28,6 +28,8 @@ from nirmill_agent.records.sealed import Key, Sealed, SealedSpectrum, key_of
 from nirmill_agent.records.source import Selection
 
 _CHUNK = 1000
+#: Stands for a record that an index lists and its table lacks. It fails as damage does.
+_LOST = Sealed(b"", None)
 
 
 class HubRecords:
@@ -100,11 +102,11 @@ class HubRecords:
         ties: list[Any] = [table.c.time, table.c.get("digest", table.c.id)]
         ids: Query = select(table.c.id).where(self._shows(table), *conditions)
         ids = ids.order_by(site, station, began, journal, number, *ties)
-        with connection.execute(ids.execution_options(yield_per=_CHUNK)) as found:
-            for chunk in found.scalars().partitions():
+        with connection.execute(ids.execution_options(yield_per=_CHUNK)) as ordered:
+            for chunk in ordered.scalars().partitions():
                 query = rows.select_sealed(stream).where(table.c.id.in_(chunk))
-                by_id = {stored.id: stored for stored in connection.execute(query)}
-                yield from (rows.sealed(stream, by_id[record]) for record in chunk)
+                by_id = {found.id: rows.sealed(stream, found) for found in connection.execute(query)}
+                yield from (by_id.get(record, _LOST) for record in chunk)
 
 
 def spectrum_of(view: View, result: Result) -> Spectrum | None:

@@ -237,6 +237,13 @@ def _create_state() -> None:
         _required("number", _ID),
         sa.PrimaryKeyConstraint("site", "station", "journal", "stream", "number"),
     )
+    op.create_table(
+        "adopted",
+        *map(_required, ("site", "station", "journal")),
+        _required("first", _ID),
+        _required("last", _ID),
+        sa.PrimaryKeyConstraint("site", "station", "journal"),
+    )
     op.create_table("moves", _required("identity"), sa.PrimaryKeyConstraint("identity"))
     op.create_table(
         "outlets",
