@@ -31,7 +31,10 @@ def _run(arguments: list[str]) -> None:
     try:
         for argument in arguments:
             if url := re.fullmatch(r"(?:--[\w-]+=)?(postgres[\w+]*://.*)", argument):
-                load("nirmill.cli.hub.hidden_password:restart_without_password")(argument, url[1])
+                hide = load(
+                    "nirmill.cli.hub.hidden_password:restart_without_password", "postgresql"
+                )
+                hide(argument, url[1])
         match arguments:
             case ["run", file] if not file.startswith("-"):
                 # With no options to parse, the daemon is spared the parser's 3.6 MiB.

@@ -2,13 +2,14 @@
 
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
 from nirmill_agent.records.source import HUB_FILE, JOURNAL_FILE, Records
 from nirmill_agent.station.journal.tables.reading import reading
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.plugins import load
 
 Source = Annotated[
     str,
@@ -33,6 +34,5 @@ def open_records(source: str) -> AbstractContextManager[Records]:
         if found == [JOURNAL_FILE]:
             return reading(folder / JOURNAL_FILE)
     # A station need not have the libraries of a hub's store.
-    from nirmill_agent.hub.store.migrations.opening import open_records as open_hub
-
-    return open_hub(source)
+    open_hub = load("nirmill_agent.hub.store.migrations.opening:open_records", "hub")
+    return cast(AbstractContextManager[Records], open_hub(source))

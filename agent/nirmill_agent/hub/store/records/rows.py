@@ -147,7 +147,9 @@ def sealed_spectrum(view: View, key: Key) -> SealedSpectrum | None:
     if found:
         return SealedSpectrum(*found)
     # A seal without its spectrum shows damage, where no seal means that none has arrived yet.
-    digest = view.connection.scalar(select(spectrum_seals.c.digest).where(at_key(spectrum_seals, key)))
+    digest = view.connection.scalar(
+        select(spectrum_seals.c.digest).where(at_key(spectrum_seals, key))
+    )
     return None if digest is None else SealedSpectrum(b"", b"", digest)
 
 

@@ -105,7 +105,9 @@ class HubRecords:
         with connection.execute(ids.execution_options(yield_per=_CHUNK)) as ordered:
             for chunk in ordered.scalars().partitions():
                 query = rows.select_sealed(stream).where(table.c.id.in_(chunk))
-                by_id = {found.id: rows.sealed(stream, found) for found in connection.execute(query)}
+                by_id = {
+                    found.id: rows.sealed(stream, found) for found in connection.execute(query)
+                }
                 yield from (by_id.get(record, _LOST) for record in chunk)
 
 
