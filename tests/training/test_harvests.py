@@ -194,6 +194,17 @@ def test_a_mistyped_value_is_named_left_out_and_replaced_when_corrected(model, a
     np.testing.assert_allclose(read(mended, REST), read(adjusted, REST), atol=1e-6)
 
 
+def test_a_bias_that_a_new_harvests_interval_allows_is_not_taken_for_another_basis():
+    def noisy(year, n, factor):
+        scans = as_year(mixtures(n, year, prefix=str(year), lab_noise=0.9), year)
+        return with_columns(scans, protein=factor * lab(scans, "protein"))
+
+    model = nirmill.Model(quick_model(noisy(2020, 60, 1)))
+    assert "2021" in nirmill.adjust(model, noisy(2021, 40, 1.14)).card["harvests"]
+    with pytest.raises(nirmill.NirmillError, match="dry basis"):
+        nirmill.adjust(model, as_year(noisy(2021, 40, 1.14), 2020))
+
+
 def test_a_spiked_scan_teaches_nothing(model):
     spike = 0.05 * (AXIS_NM == 1200)
     spiked = CHECKS.values + np.outer(np.arange(12) == 4, spike)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nirmill_agent.model import Model
+from nirmill_agent.model import Model, Value
 from nirmill_agent.model.harvest import harvest_of
 from nirmill_drivers.arrays import Floats, Mask
 from nirmill_drivers.audience import note, option
@@ -50,11 +50,21 @@ def unsettled_biases(model: Model, data: Dataset, source: LabSource) -> dict[str
         )
         # A model that states no basis is seldom on dry basis, so low values point to it less.
         is_unlikely = suspicion.ratio < 1 and analyte.moisture_basis is None
-        if suspicion.is_plain or not (is_new_instrument or (is_new_harvest and is_unlikely)):
+        is_explained = is_new_instrument or (is_new_harvest and is_unlikely)
+        values = [each.values[name] for each in predictions]
+        is_expected = not suspicion.is_unit and _within_new_harvest_interval(values, nir - lab)
+        if not is_expected and (suspicion.is_plain or not is_explained):
             found[name] = f"{finding}. {_remedy(analyte, suspicion.is_unit, suspicion.ratio)}"
         else:
             note(f"Ask the lab for its moisture basis: {finding}.")
     return found
+
+
+def _within_new_harvest_interval(values: Sequence[Value], errors: Floats) -> bool:
+    """Whether the scans are of a new harvest, and their bias is one that its interval allows."""
+    ends = np.array([(each.low, each.high) for each in values], dtype=np.float64)
+    is_new = np.mean([each.new_harvest for each in values]) > _MOSTLY
+    return bool(is_new and abs(np.nanmedian(errors)) < np.nanmedian(np.diff(ends)) / 2)
 
 
 def require_same_basis(model: Model, data: Dataset, source: LabSource) -> None:
