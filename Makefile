@@ -5,7 +5,7 @@ PYTHON ?= python3
 DATA ?= ../shared/data
 # The quick ones come first. Choose some with: make bench BENCH="scan_speed chaos"
 BENCH ?= scan_speed interval_search command_times scan_latency table_loading fleet_push hub_backlog hub_fleet \
-	chaos journal_writes station_memory dashboard drift identity lab_loop accuracy
+	hub_queries chaos journal_writes station_memory dashboard drift identity lab_loop accuracy
 
 BIN := .venv/bin
 
