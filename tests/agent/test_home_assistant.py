@@ -70,6 +70,7 @@ def test_odd_names_stay_text_and_doubtful_values_are_unknown():
     assert all(
         re.fullmatch(r"homeassistant/sensor/[\w-]+/[\w-]+/config", t, re.A) for t in messages
     )
+    assert {topic.split("/")[2] for topic in messages} == {"nirmill_m-hle_intake-1"}, "for the ACL"
     assert not messages.keys() & discovery("mühle", "intake-1", True, [(rules(""), example)]).keys()
     configs = {config["name"]: config for config in map(json.loads, messages.values())}
     assert configs[name]["device"]["name"].endswith("(simulated)")

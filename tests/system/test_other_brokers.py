@@ -1,6 +1,5 @@
 """Real stations and commands behind brokers that are stricter than Mosquitto."""
 
-import re
 
 import pytest
 
@@ -102,7 +101,7 @@ def test_the_alarm_gives_the_discovery_topic_that_an_acl_must_allow(
     broker = start_mosquitto(f"acl_file {acl}")
     station = new_station(broker.url, station="intake_1", home_assistant=True).start()
     refusal = wait_until(lambda: station.alarms().get("refused"), "the alarm")
-    node = re.search(r"homeassistant/sensor/[^/]+", refusal)[0]
+    assert (node := "homeassistant/sensor/nirmill_north-mill_intake_1") + "/" in refusal
     acl.write_text(f"topic readwrite nirmill/#\ntopic write {node}/+/config\n")
     broker.restart()
     station.wait_for(lambda health: not health["alarms"])

@@ -55,6 +55,10 @@ def discovery(
     ``products`` has each product's rules, and findings that show which parts its results have.
     """
     node = f"nirmill_{_identifier(site)}_{_identifier(station)}"
+    # A broker's ACL names this level, so it must follow plainly from the names. Where two stations
+    # could share it, the next level keeps them apart.
+    level = re.sub(r"[^\w-]", "-", f"nirmill_{site}_{station}", flags=re.ASCII)
+    own = "" if level == node else f"-{zlib.crc32(node.encode()):08x}"
     simulated = " (simulated)" if is_simulated else ""
     common = {
         "device": {
@@ -66,7 +70,7 @@ def discovery(
         "availability_template": "{{ value_json.status }}",
     }
     return {
-        f"{PREFIX}/sensor/{node}/{sensor.key}/config": encode(
+        f"{PREFIX}/sensor/{level}/{sensor.key}{own}/config": encode(
             {
                 "name": sensor.name,
                 "unique_id": f"{node}_{sensor.key}",
