@@ -58,9 +58,8 @@ class Plan:
         self, view: View, stream: Stream, search: Search, samples: Sequence[str] | None
     ) -> None:
         self._connection, self._stream, self.samples = view.connection, stream, samples
-        self._since, self._until = (
-            end and milliseconds(end) for end in (search.since, search.until)
-        )
+        self._since = None if search.since is None else milliseconds(search.since)
+        self._until = None if search.until is None else milliseconds(search.until)
         equal = {
             name: indexable(wanted)
             for name in ("site", "station", "product", "kind", "decision")
