@@ -175,7 +175,7 @@ def test_trends_show_time_failures_and_changed_limits(new_page, hub, send, pixel
 
 def test_history_finds_samples_and_keeps_their_ids_as_text(page, hub, mosquitto, new_station):
     station = new_station(mosquitto.url).start()
-    samples = [*(f"{number:05}" for number in range(51)), "ΣΊΤΟΣ 7", MARKUP, FORMULA]
+    samples = [*(f"{number:05}" for number in range(50)), "<r><&</r>", "ΣΊΤΟΣ 7", MARKUP, FORMULA]
     for sample in samples:
         station.scan(sample=sample)
     station.ask("correct", seq=1, sample="Müller 1", by="lab", why="a typo")
@@ -195,8 +195,8 @@ def test_history_finds_samples_and_keeps_their_ids_as_text(page, hub, mosquitto,
         if "Excel" in name:
             with started.value.path().open("rb") as file:
                 header, *rows = (
-                    CalamineWorkbook.from_filelike(file, load_merged_cells=False)
-                    .get_sheet_by_index(0)
+                    CalamineWorkbook.from_filelike(file)
+                    .get_sheet_by_index(0, load_merged_cells=False)
                     .to_python()
                 )
             return [dict(zip(header, row, strict=True)) for row in rows]

@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import boxes, live, verdict
+from tests.support.intake import intake
 from tests.support.network import Cable
 from tests.support.pages import PASSWORD
 
@@ -100,7 +101,9 @@ def test_an_operator_references_labels_scans_and_corrects(
     page.get_by_role("link", name="Open the result as rye").click()
     expect(verdict(page)).to_have_text("Measured")
     expect(corrections).to_contain_text(re.compile("Ada.*First judged as wheat.*wrong pick", re.S))
-    expect(page.locator("td.outcome").last).to_have_text("Replaced")
+    expect(page.locator("td.outcome", has_text="Replaced")).to_have_count(1)
+    live(page, hub.url + STATION_PAGE)
+    expect(page.locator(".verdict")).to_contain_text(re.compile("Measured.*00471.*rye", re.S))
 
 
 def test_lost_replies_and_ids_are_told_as_they_are(page, hub, mosquitto, new_station):
@@ -128,10 +131,7 @@ def test_lost_replies_and_ids_are_told_as_they_are(page, hub, mosquitto, new_sta
 
 
 def test_a_truck_goes_from_its_ticket_to_its_certificate(page, hub, mosquitto, new_station):
-    grades = [{"name": "A", "bin": 4, "limits": {"protein": {"min": 11}}}]
-    wheat = {"models": ["protein.onnx"], "lot": {"scans": 3}, "grades": grades}
-    station = new_station(mosquitto.url, remote_commands=True, products={"wheat": wheat})
-    station.on_bench(window="white").start().take_references().on_bench(window=12)
+    station = intake(new_station(mosquitto.url, remote_commands=True), [13.5])
     scan, answer = panel(page, hub.url)
     for label, text in (
         ("Supplier", "Acme"),
@@ -147,7 +147,7 @@ def test_a_truck_goes_from_its_ticket_to_its_certificate(page, hub, mosquitto, n
         scan.click()
         expect(verdict(page)).to_have_text(f"{probes} of 3 probes")
     scan.click()
-    expect(page.locator(".grade")).to_have_text("GradeA Bin4")
+    expect(page.locator(".grade")).to_have_text("GradeA Bin1")
     assert (
         page.locator(".grade").evaluate("each => parseFloat(getComputedStyle(each).fontSize)") > 100
     )
@@ -160,7 +160,7 @@ def test_a_truck_goes_from_its_ticket_to_its_certificate(page, hub, mosquitto, n
 
     page.get_by_role("link", name="History").click()
     page.get_by_role("link", name="Lots").click()
-    expect(page.locator("tbody tr").last).to_contain_text(re.compile("Grade A, bin 4.*Acme", re.S))
+    expect(page.locator("tbody tr").last).to_contain_text(re.compile("Grade A, bin 1.*Acme", re.S))
     page.get_by_role("link", name="T7").click()
     page.get_by_role("button", name="Issue the certificate").click()
     sheet = page.locator(".sheet")

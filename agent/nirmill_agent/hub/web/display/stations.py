@@ -119,9 +119,14 @@ class Station:
     @property
     def waiting_sample(self) -> str | None:
         """An id that has been entered and has no result yet, so that the lead is another's."""
-        sample = self.health["sample"] if self.health else None
-        is_open_lot = self.open_lot is not None and self.open_lot["sample"] == sample
-        return None if is_open_lot else sample
+        health, latest = self.health, self.record.latest
+        if health is None or (self.open_lot and self.open_lot["sample"] == health["sample"]):
+            return None
+        # A result arrives before the health which says that its id is used up.
+        is_newer = latest and latest.message["seq"] > health["seq"]
+        return (
+            None if latest and is_newer and latest.sample == health["sample"] else health["sample"]
+        )
 
     @property
     def open_lot(self) -> LotProgress | None:
@@ -141,7 +146,7 @@ class Station:
         if progress and "average" in progress:
             return lead._replace(findings=progress["average"], what="Moving average")
         # One probe's decision is not the load's, also while the closed lot is on its way.
-        return lead._replace(probing=progress)
+        return lead._replace(probing=progress, what="Last probe") if progress else lead
 
     @property
     def is_check_due(self) -> bool:

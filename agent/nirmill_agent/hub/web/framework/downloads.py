@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator, Iterator
 from datetime import datetime
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
@@ -77,17 +78,12 @@ def _xlsx(table: Table) -> Iterator[bytes]:
             sheet.freeze_panes(1, 0)
             sheet.set_column(0, len(table.header) - 1, 18)
             for column, name in enumerate(table.header):
-                sheet.write_string(0, column, name)
+                _write(sheet, (0, column), name)
             for number, row in enumerate(table.rows, 1):
                 if number > most_rows:
                     raise too_many_rows(most_rows)
                 for column, cell in enumerate(row):
-                    if cell and table.header[column] == "local_time":
-                        sheet.write_datetime(number, column, _wall_clock(str(cell)))
-                    elif isinstance(cell, str):
-                        sheet.write_string(number, column, cell)
-                    elif cell is not None and math.isfinite(cell):
-                        sheet.write_number(number, column, cell)
+                    _write(sheet, (number, column), cell, table.header[column])
         with file.open("rb") as written:
             yield from iter(lambda: written.read(_CHUNK_BYTES), b"")
 
@@ -99,9 +95,15 @@ def too_many_rows(most_rows: int) -> InputError:
     )
 
 
-def _wall_clock(text: str) -> datetime:
-    """Excel knows no time zones."""
-    return datetime.fromisoformat(text).replace(tzinfo=None)
+def _write(sheet: Any, place: tuple[int, int], cell: Cell, heading: str = "") -> None:
+    if not isinstance(cell, str):
+        if cell is not None and math.isfinite(cell):
+            sheet.write_number(*place, cell)
+    elif heading == "local_time":
+        # Excel knows no time zones.
+        sheet.write_datetime(*place, datetime.fromisoformat(cell).replace(tzinfo=None))
+    else:
+        sheet.write_string(*place, cell)
 
 
 _FORMATS = {

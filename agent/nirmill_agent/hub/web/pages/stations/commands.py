@@ -92,7 +92,8 @@ def _prepare(visit: Visit, name: str, fields: dict[str, Any]) -> tuple[Station, 
         # A station of release 0.1.0 would take any code for a sample id.
         choices = [*station.health["products"], *["auto"] * ("identify" in station.health)]
         arguments |= read_code(arguments.pop("sample"), choices)
-    detail = "; ".join(f"{key} {value}" for key, value in arguments.items() if key != "by")
+    told = [*arguments.items(), *arguments.get("tags", {}).items()]
+    detail = "; ".join(f"{key} {value}" for key, value in told if key not in ("by", "tags"))
     visit.audit(f"sent {name}", f"{station.name}: {detail}".removesuffix(": "), station.site)
     return station, arguments
 
