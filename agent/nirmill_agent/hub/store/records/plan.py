@@ -21,7 +21,7 @@ from nirmill_agent.hub.store.schema import catalog, indexable, sample_ids, serie
 _FEW_SERIES = 48
 # Up to this many records are read through their series and sorted. Any more are common enough
 # to be met soon on a walk through all records.
-_FEW_RECORDS = 50_000
+_FEW_RECORDS = 20_000
 
 Query: TypeAlias = Select[*tuple[Any, ...]]
 Condition: TypeAlias = ColumnElement[bool]
@@ -149,9 +149,7 @@ class Plan:
         return query.distinct() if len(self.samples or ()) > 1 else query
 
     def _is_rare_id(self) -> bool:
-        return (
-            self._count(self._with_id(sample_ids.c.record), _FEW_RECORDS // 2) < _FEW_RECORDS // 2
-        )
+        return self._count(self._with_id(sample_ids.c.record), _FEW_RECORDS) < _FEW_RECORDS
 
     def _in_time(self, time_ms: ColumnElement[int]) -> list[Condition]:
         ends = [] if self._since is None else [time_ms >= self._since]
