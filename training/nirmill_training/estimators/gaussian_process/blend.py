@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from nirmill_drivers.arrays import Floats
 from nirmill_training.estimators.gaussian_process.evidence import matern
 from nirmill_training.estimators.gaussian_process.member import Member, MemberFit, Samples
-from nirmill_training.estimators.gaussian_process.views import Embedding, View
+from nirmill_training.estimators.gaussian_process.views import Embedding, View, transformed
 from nirmill_training.estimators.recipes import Recipe, fitting_windows
 from nirmill_training.graph.builder import Affine, Signal, side_by_side, through, total
 
@@ -119,8 +119,13 @@ class GaussianProcessBlend(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         y: ArrayLike,
         groups: ArrayLike | None = None,
         repeats: ArrayLike | None = None,
+        views: dict[str, View] | None = None,
     ) -> Self:
-        """Rows with one value and one number in ``repeats`` (or ``groups``) are one sample."""
+        """Rows with one value and one number in ``repeats`` (or ``groups``) are one sample.
+
+        Fits of several targets on the same ``X`` save work by sharing one dictionary of ``views``,
+        which starts empty.
+        """
         absorbance, values = validate_data(self, X, y, dtype=np.float64, y_numeric=True)
         group_of = np.unique(
             np.arange(len(values)) if groups is None else groups, return_inverse=True
@@ -133,8 +138,9 @@ class GaussianProcessBlend(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             np.arange(1.0, n_channels + 1) if self.wavelengths_nm is None else self.wavelengths_nm
         )
         members = self.members or default_members(n_channels)
-        texts = dict.fromkeys(text for member in members for text in member.recipes)
-        views = {text: View(Recipe.parse(text, axis), absorbance) for text in texts}
+        views = {} if views is None else views
+        for text in {text for member in members for text in member.recipes} - views.keys():
+            views[text] = View(Recipe.parse(text, axis), absorbance)
         fits = [MemberFit(member, views, (values - mean) / scale, samples) for member in members]
         self.errors_ = scale * (np.sqrt([np.nanmean(fit.left_out**2) for fit in fits]) + 1e-12)
         has_intervals = np.array([member.n_intervals > 1 for member in members])
@@ -164,7 +170,7 @@ class GaussianProcessBlend(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def predict(self, X: ArrayLike) -> Floats:
         check_is_fitted(self)
         absorbance = validate_data(self, X, dtype=np.float64, reset=False)
-        spectra = {steps: steps.transform(absorbance) for steps, _ in self.line_.terms}
+        spectra = {steps: transformed(steps, absorbance) for steps, _ in self.line_.terms}
         values = self.line_.predict(spectra)
         for curve in self.curves_:
             trends = curve.trend.predict(spectra)

@@ -46,10 +46,18 @@ class Embedding:
         return signal.graph.squared_distances(points, self.landmarks)
 
 
+def transformed(steps: Any, absorbance: Floats, learning: bool = False) -> Floats:
+    """Run a pipeline without scikit-learn's checks, which outlast the work on a small table."""
+    for _, step in steps.steps:
+        if step != "passthrough":
+            absorbance = (step.fit(absorbance) if learning else step).apply(absorbance)
+    return absorbance
+
+
 class View:
     def __init__(self, recipe: Recipe, absorbance: Floats) -> None:
         self.steps = recipe.pipeline()
-        spectra = self.steps.fit_transform(absorbance)
+        spectra = transformed(self.steps, absorbance, learning=True)
         self.centre: Floats = spectra.mean(axis=0)
         self.centred: Floats = spectra - self.centre
         self.variances: Floats = np.mean(self.centred**2, axis=0) + 1e-200
@@ -83,5 +91,7 @@ class View:
         stretch = variances ** (-_WHITENING / 2)
         axes = axes * stretch / np.sqrt(variances @ stretch**2)
         points = self.centred @ axes
-        rows: Indices = farthest_first(points, np.vecdot(points, points), _LANDMARKS)
+        rows: Indices = np.arange(len(points))
+        if len(points) > _LANDMARKS:
+            rows = farthest_first(points, np.vecdot(points, points), _LANDMARKS)
         return Embedding(self.steps, axes, -self.centre @ axes, points[rows], rows), points

@@ -5,6 +5,7 @@ import numpy as np
 from nirmill_drivers.arrays import Floats, Indices
 from nirmill_training.estimators.gaussian_process.blend import GaussianProcessBlend, default_members
 from nirmill_training.estimators.gaussian_process.member import Member
+from nirmill_training.estimators.gaussian_process.views import View
 from nirmill_training.estimators.recipes import Recipe
 from nirmill_training.tasks.regression.methods.base import Choice, Method
 
@@ -21,9 +22,10 @@ class Auto(Method):
             Member((text,), n_intervals) for text in self.preprocess for n_intervals in (1, 8, 20)
         ] or default_members(len(axis))
         choices = []
+        views: dict[str, View] = {}
         for values in lab.T:
             blend = GaussianProcessBlend(members, axis, self.seed).fit(
-                absorbance, values, groups, repeats
+                absorbance, values, groups, repeats, views
             )
             leading = members[int(np.argmax(blend.weights_))]
             described = [
