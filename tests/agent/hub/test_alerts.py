@@ -11,7 +11,7 @@ from nirmill_agent.hub.alerts import channels
 from nirmill_agent.hub.alerts.config import Alert, Webhook
 from nirmill_agent.hub.alerts.serving import DeliveryError, sending
 from nirmill_agent.hub.alerts.webhooks import WebhookSender
-from nirmill_agent.hub.store import outlets, stations
+from nirmill_agent.hub.store import outlets, processes, stations
 from nirmill_agent.hub.store.database import Location, View
 from nirmill_agent.hub.store.migrations.opening import open_store
 from nirmill_agent.protocol.wire import timestamp
@@ -106,7 +106,7 @@ class Watch:
         report = [] if state.pop("silent", False) else [health(**state)]
         deliver(self._store, *report, *messages)
         with self._store.writing() as connection:
-            stations.note_collector(View(connection), broker_fault, None)
+            processes.note_collector(View(connection), broker_fault, None)
             stations.save_states(
                 connection, {tuple(ORIGIN.values()): {"clock_behind_s": self._ahead_s}}
             )
@@ -198,7 +198,7 @@ def test_a_database_that_is_away_is_told_by_mail_as_text(database_url, postgresq
     with MailReceiver() as mail, open_store(Location.of(database_url)) as store:
         alert = Alert(url=mail.url, delay_s=0, min_interval_s=0, about=frozenset({"lot", "hub"}))
         with store.writing() as connection:
-            stations.note_collector(View(connection), None, None)
+            processes.note_collector(View(connection), None, None)
             connection.exec_driver_sql("UPDATE collectors SET heard = heard + 600")
         with sending(store, [channels.AlertSender(alert)], "one"):
             deliver(store, failed(1, "<b>T1</b>\nBcc: x@mill.example", id="one"))

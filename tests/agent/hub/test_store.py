@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import func, select
 
 from nirmill_agent.hub.ingest.intake import Intake
-from nirmill_agent.hub.store import schema, stations
+from nirmill_agent.hub.store import processes, schema, stations
 from nirmill_agent.hub.store.records import plan, rows, search, source
 from nirmill_agent.hub.store.records.search import Search
 from nirmill_agent.hub.store.upkeep.damage import check_all
@@ -264,12 +264,12 @@ def test_damage_is_never_shown_and_a_replay_mends_it(store):
     intake = Intake(store, "hub")
     assert receipts(intake.take([], damaged))["5f0c9a1e"]["seq"] == 0
     with store.reading() as view:
-        assert stations.hub_state(view).damaged == 4
+        assert processes.hub_state(view).damaged == 4
     answers = deliver(store, *sent, intake=intake)
     assert (answers.notices, receipts(answers)["5f0c9a1e"]["seq"]) == ([], 2)
     assert samples(store) == ["T9", "00001"]
     with store.reading() as view:
-        assert (list(check_all(view)), stations.hub_state(view).damaged) == ([], 0)
+        assert (list(check_all(view)), processes.hub_state(view).damaged) == ([], 0)
 
 
 def test_a_renamed_station_sends_only_what_the_hub_lacks(store):

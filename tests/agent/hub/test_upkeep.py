@@ -16,7 +16,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import inspect, text
 
 from nirmill_agent.hub.ingest.intake import Intake
-from nirmill_agent.hub.store import migrations, stations
+from nirmill_agent.hub.store import delivery, migrations
 from nirmill_agent.hub.store.database import Location, Store, StoreError
 from nirmill_agent.hub.store.migrations.opening import mark_as_used, open_store
 from nirmill_agent.hub.store.migrations.tables import metadata
@@ -130,7 +130,7 @@ def test_what_0_1_0_stored_of_a_newer_station_is_fetched_again_once(released, ne
         deliver(store, report)
         with store.reading() as view:
             assert [
-                covered.held.size for covered in stations.coverage(view, stream="results").values()
+                covered.held.size for covered in delivery.coverage(view, stream="results").values()
             ] == [4]
             assert [
                 row.message["harvest"] for row in search.each(view, "results", search.Search())

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from nirmill_agent.hub.alerts.config import Subject
 from nirmill_agent.hub.store import outlets
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.stations import StationState, hub_state
+from nirmill_agent.hub.store.processes import hub_state
+from nirmill_agent.hub.store.stations import StationState
 from nirmill_agent.protocol.health import Disk
 from nirmill_agent.protocol.lots import Lot
 from nirmill_agent.protocol.results import parts_of

@@ -15,7 +15,7 @@ from starlette.routing import Route
 from nirmill_agent.hub.api import listing, openapi, weighbridge
 from nirmill_agent.hub.api.calls import ROOT, Answer, Call, Endpoint
 from nirmill_agent.hub.store.database import Store, StoreError
-from nirmill_agent.hub.store.stations import hub_state
+from nirmill_agent.hub.store.processes import hub_state
 from nirmill_agent.mqtt.command_client import CommandClient
 from nirmill_agent.protocol.wire import decode, encode
 from nirmill_drivers.errors import InputError

@@ -13,7 +13,7 @@ from nirmill_agent.hub.ingest.intake import Answers, Intake
 from nirmill_agent.hub.ingest.messages import subscriptions
 from nirmill_agent.hub.ingest.patrol import Patrol
 from nirmill_agent.hub.ingest.station_sync import Notice
-from nirmill_agent.hub.store import stations
+from nirmill_agent.hub.store import delivery, processes
 from nirmill_agent.hub.store.database import Store, StoreUnavailableError, View
 from nirmill_agent.hub.store.records.catalog import changing
 from nirmill_agent.mqtt import (
@@ -59,7 +59,7 @@ class Collector:
         self._intake = self._load_intake()
         self._patrol = Patrol(store, sites)
         #: Only the newest receipt for a journal matters, so none pile up behind a slow broker.
-        self._due: dict[tuple[stations.Address, str], Notice] = {}
+        self._due: dict[tuple[delivery.Address, str], Notice] = {}
         self._broker_fault: str | None = None
         self._last_complaint: str | None = None
         self._next_round = self._next_sign_of_life = 0.0
@@ -91,8 +91,8 @@ class Collector:
                     pass
         with suppress(StoreUnavailableError), changing(self._store) as catalog:
             view = View(catalog.connection, self._sites)
-            stations.note_link_change(view)
-            stations.note_collector_end(view)
+            processes.note_link_change(view)
+            processes.note_collector_end(view)
 
     def _enqueue(self, event: Event) -> None:
         # A full queue holds up the link and so the broker, which keeps our memory flat.
@@ -180,13 +180,13 @@ class Collector:
         self._broker_fault = fault
         with changing(self._store) as catalog:
             view = View(catalog.connection, self._sites)
-            stations.note_link_change(view)
+            processes.note_link_change(view)
             self._give_sign_of_life(view)
 
     def _give_sign_of_life(self, view: View) -> None:
         file = self._store.location.file
         free_bytes = shutil.disk_usage(file.parent).free if file else None
-        stations.note_collector(view, self._broker_fault, free_bytes)
+        processes.note_collector(view, self._broker_fault, free_bytes)
         self._next_sign_of_life = time.monotonic() + _SIGN_OF_LIFE_S
 
     def _complain(self, complaint: str) -> None:

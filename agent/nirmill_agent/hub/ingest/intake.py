@@ -8,12 +8,12 @@ from typing import Any, get_args
 
 from nirmill_agent.hub.ingest import messages
 from nirmill_agent.hub.ingest.station_sync import Consumer, Notice, StationSync
-from nirmill_agent.hub.store import stations
+from nirmill_agent.hub.store import delivery, processes, stations
 from nirmill_agent.hub.store.database import Store, View
+from nirmill_agent.hub.store.delivery import Address
 from nirmill_agent.hub.store.records.adding import Batch, Stored, add_batch
 from nirmill_agent.hub.store.records.catalog import changing
 from nirmill_agent.hub.store.records.rows import NUMBER
-from nirmill_agent.hub.store.stations import Address
 from nirmill_agent.hub.store.upkeep.damage import Damaged, known_damage, note_damage
 from nirmill_agent.mqtt import Message
 from nirmill_agent.protocol.health import Holding
@@ -37,7 +37,7 @@ class _Work:
     batch: Batch = field(default_factory=Batch)
     touched: dict[Address, StationSync] = field(default_factory=dict)
     retired: set[Address] = field(default_factory=set)
-    settled_spans: list[stations.JournalKey] = field(default_factory=list)
+    settled_spans: list[delivery.JournalKey] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
     answers: Answers = field(default_factory=Answers)
 
@@ -55,18 +55,18 @@ class Intake:
         self._store = store
         self._faults = 0
         #: What the hub holds under a station's former name, by its new name and a journal.
-        self._inherited: dict[tuple[Address, str], dict[str, stations.Coverage]] = {}
+        self._inherited: dict[tuple[Address, str], dict[str, delivery.Coverage]] = {}
         with store.reading(sites) as view:
-            self._consumer = Consumer(name, stations.identity(view), replaces)
+            self._consumer = Consumer(name, processes.identity(view), replaces)
             self._damaged = known_damage(view)
-            self._adopted = stations.adopted_spans(view)
-            self._coverage = defaultdict[Address, dict[Any, stations.Coverage]](dict)
-            for key, covered in stations.coverage(view).items():
+            self._adopted = delivery.adopted_spans(view)
+            self._coverage = defaultdict[Address, dict[Any, delivery.Coverage]](dict)
+            for key, covered in delivery.coverage(view).items():
                 self._coverage[key[:2]][key[2:]] = covered
             self.syncs: dict[Address, StationSync] = {}
             for state in stations.states(view):
                 self._sync(state[:2], state.health).receipts(
-                    lambda *place: stations.first_time(view, *place)
+                    lambda *place: delivery.first_time(view, *place)
                 )
 
     def take(self, arrived: Iterable[Message], damaged: Iterable[Damaged] = ()) -> Answers:
@@ -141,13 +141,13 @@ class Intake:
 
     def _inheritance(
         self, sync: StationSync, journal: str, formerly: object
-    ) -> dict[str, stations.Coverage]:
+    ) -> dict[str, delivery.Coverage]:
         if formerly is None:
             return {}
         if (sync.address, journal) not in self._inherited:
             origin = decode(encode(formerly), Origin)
             with self._store.reading() as view:
-                found = stations.coverage(
+                found = delivery.coverage(
                     view, (origin["site"], origin["station"]), journal=journal
                 )
             by_stream = {key[3]: covered for key, covered in found.items()}
@@ -177,18 +177,18 @@ class Intake:
     def _save(self, view: View, work: _Work) -> None:
         syncs = work.touched.values()
         changed = dict(entry for sync in syncs for entry in sync.changed_coverage())
-        stations.save_coverage(view.connection, changed)
-        stations.save_adopted_spans(view.connection, dict.fromkeys(work.settled_spans))
+        delivery.save_coverage(view.connection, changed)
+        delivery.save_adopted_spans(view.connection, dict.fromkeys(work.settled_spans))
         stations.retire(view.connection, work.retired)
         stations.save_states(view.connection, {s.address: s.unsaved for s in syncs if s.unsaved})
-        stations.count_malformed(view.connection, work.faults)
+        processes.count_malformed(view.connection, work.faults)
         for sync in syncs:
             sync.unsaved = {}
 
     def _answer(self, view: View, work: _Work, stored: Stored) -> None:
         def first_time(address: Address, journal: str, seq: int) -> str | None:
             known = stored.first_times.get((*address, journal, seq))
-            return known or stations.first_time(view, address, journal, seq)
+            return known or delivery.first_time(view, address, journal, seq)
 
         # The lowest reused number of each journal is enough for its station to notice.
         conflicts = {place[:3]: place[3] for place in sorted(stored.conflicts, reverse=True)}

@@ -21,7 +21,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from nirmill_agent.hub.accounts.sessions import LONGEST_SESSION_S, Sessions
 from nirmill_agent.hub.api.routes import api_problem, api_routes
 from nirmill_agent.hub.store.database import Store, StoreError
-from nirmill_agent.hub.store.stations import salt
+from nirmill_agent.hub.store.processes import salt
 from nirmill_agent.hub.web.framework.guard import API_PATH, Guard
 from nirmill_agent.hub.web.framework.pages import PageServer
 from nirmill_agent.hub.web.framework.rendering import render

@@ -11,7 +11,7 @@ from typing import Any
 
 from sqlalchemy import exists, literal_column, select
 
-from nirmill_agent.hub.store import stations
+from nirmill_agent.hub.store import delivery
 from nirmill_agent.hub.store.database import Store, View
 from nirmill_agent.hub.store.records import rows
 from nirmill_agent.hub.store.records.catalog import Catalog, changing
@@ -99,12 +99,12 @@ def _adopt_some(store: Store, stream: Stream) -> bool:
 
 
 def _note_spans(opened: Catalog, found: list[Row]) -> None:
-    spans = stations.adopted_spans(opened.view)
+    spans = delivery.adopted_spans(opened.view)
     for result in (row.message for row in found):
         key, seq = (result["site"], result["station"], result["journal"]), result["seq"]
         first, last = spans.get(key, (seq, seq))
         spans[key] = min(first, seq), max(last, seq)
-    stations.save_adopted_spans(opened.connection, spans)
+    delivery.save_adopted_spans(opened.connection, spans)
 
 
 def _forget_moved(opened: Catalog) -> None:

@@ -13,7 +13,7 @@ from sqlalchemy import func, select
 
 from nirmill_agent.files import replacing
 from nirmill_agent.folder_lock import occupying
-from nirmill_agent.hub.store import stations
+from nirmill_agent.hub.store import delivery
 from nirmill_agent.hub.store.database import Location, Store, StoreError
 from nirmill_agent.hub.store.migrations.opening import MARKER_FILE, copy_file, open_for_reading
 from nirmill_agent.hub.store.schema import results
@@ -28,7 +28,7 @@ _SCRATCH = ".backup-"
 
 class _Contents(NamedTuple):
     results: int
-    coverage: dict[stations.StreamKey, stations.Coverage]
+    coverage: dict[delivery.StreamKey, delivery.Coverage]
     damaged: set[Damaged]
 
 
@@ -79,7 +79,7 @@ def _copy(store: Store, folder: Path) -> Path:
 def _contents(folder: Path, verify: bool) -> _Contents:
     with open_for_reading(Location(folder)) as store, store.reading() as view:
         count = view.connection.execute(select(func.count()).select_from(results)).scalar_one()
-        return _Contents(count, stations.coverage(view), set(check_all(view) if verify else ()))
+        return _Contents(count, delivery.coverage(view), set(check_all(view) if verify else ()))
 
 
 def _last(destination: Path) -> _Contents | None:

@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
-from nirmill_agent.hub.store.stations import hub_state
+from nirmill_agent.hub.store.processes import hub_state
 from nirmill_agent.hub.web.framework import streams
 from nirmill_agent.hub.web.framework.rendering import VERSION, Context, live_parts, render
 from nirmill_agent.hub.web.framework.routes import OUTCOME, Page, admit
