@@ -104,7 +104,9 @@ def test_a_wall_fits_twelve_holds_still_and_outlives_a_cut(page, hub, send):
         expect(page.locator("#count")).to_have_text("12 stations: 1 down, 1 to look at, 10 fine")
         expect(verdict(page)).to_have_text(["Instrument down", "Fail", *["Pass"] * 10])
         expect(page.locator(".card").first.locator(".online, .verdict.pass")).to_have_count(0)
-        assert page.evaluate("document.documentElement.scrollHeight") <= WALL["height"]
+        for screen in ({"width": 1280, "height": 720}, WALL):
+            page.set_viewport_size(screen)
+            assert page.evaluate("document.documentElement.scrollHeight") <= screen["height"]
         places = boxes(page, ".card, .plot")
 
         wild = scripted.measurement(-3236, "inconclusive", "outlier")
@@ -129,8 +131,7 @@ def test_a_wall_fits_twelve_holds_still_and_outlives_a_cut(page, hub, send):
         expect(page.get_by_text("No results yet")).to_be_visible()
 
 
-@pytest.mark.parametrize("pixel_ratio", [1, 2, 3])
-def test_trends_show_time_failures_and_changed_limits(new_page, hub, send, pixel_ratio):
+def test_trends_show_time_failures_and_changed_limits(new_page, hub, send):
     def part(seq):
         if seq == 45:
             return scripted.measurement(-3236, "inconclusive", "outlier")
@@ -144,7 +145,12 @@ def test_trends_show_time_failures_and_changed_limits(new_page, hub, send, pixel
         values["ash"] = scripted.measurement(0.5, None)
         send(scripted.result(seq, time=time, values=values, status=part(seq)["status"]))
     wait_until(lambda: hub.count() == 80)
-    page = new_page(PHONE, device_scale_factor=pixel_ratio, timezone_id="America/Lima")
+    for pixel_ratio in (1, 2, 3):
+        page = new_page(PHONE, device_scale_factor=pixel_ratio, timezone_id="America/Lima")
+        check_trend(page, hub)
+
+
+def check_trend(page, hub):
     page.add_init_script(WATCH_CANVASES)
     live(page, f"{hub.url}{STATION_PAGE}?span=hour")
     chart = page.get_by_role("img", name="Protein trend")
