@@ -104,7 +104,8 @@ def maximise(
         jac=True,
         method="L-BFGS-B",
         bounds=[(-_LOG_BOUND, _LOG_BOUND)] * len(mean),
-        options={"maxiter": 60, "ftol": 1e-5},
+        # A slope of a tenth of a nat per e-fold is far below the variances' own uncertainty.
+        options={"maxiter": 60, "ftol": 1e-5, "gtol": 0.1},
     )
     return Variances.from_logs(found.x)
 
