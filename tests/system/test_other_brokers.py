@@ -101,7 +101,8 @@ def test_the_alarm_gives_the_discovery_topic_that_an_acl_must_allow(
     broker = start_mosquitto(f"acl_file {acl}")
     station = new_station(broker.url, station="intake_1", home_assistant=True).start()
     refusal = wait_until(lambda: station.alarms().get("refused"), "the alarm")
-    assert (node := "homeassistant/sensor/nirmill_north-mill_intake_1") + "/" in refusal
+    node = "homeassistant/sensor/nirmill_north-mill_intake_1"
+    assert f"{node}/" in refusal
     acl.write_text(f"topic readwrite nirmill/#\ntopic write {node}/+/config\n")
     broker.restart()
     station.wait_for(lambda health: not health["alarms"])
