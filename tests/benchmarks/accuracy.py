@@ -5,10 +5,18 @@ Run as: python -m tests.benchmarks.accuracy DATA_FOLDER [SECTION...]
 
 import sys
 import tempfile
+from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from nirmill_agent.model import Model
+from nirmill_drivers.formats import join
+from nirmill_training.data.dataset import Dataset
+from nirmill_training.tasks.regression.methods import METHODS
+from nirmill_training.tasks.task import NoSkillError
 from tests.benchmarks.real_data import (
     Workbench,
     errors,
@@ -20,7 +28,7 @@ from tests.benchmarks.real_data import (
 )
 from tests.benchmarks.training_cost import cost
 from tests.support.cli import nirmill
-from tests.support.models import lab
+from tests.support.models import lab, quick_model
 
 
 def regression(bench):
@@ -48,7 +56,53 @@ def regression(bench):
     show("ordinary test scans flagged", f"{np.mean(flags):.1%}", "8%")
 
 
+def resplits(bench):
+    """The training files alone, split 70 to 30 by group. The three corn_m5 tasks count as one."""
+    ratios = {}
+    for name, target, _ in bench.tasks():
+        scans = bench.read(name, "train")
+        data = Dataset.build(scans, scans.wavelengths_nm, [target], lab(scans, target)[:, None])
+        data, missed = data.with_lab_values(), {"auto": [], "pls": []}
+        groups = np.unique(data.groups)
+        for seed in range(100, 103 if len(data) > 250 else 112):
+            drawn = np.random.default_rng(seed).permutation(groups)[: int(0.3 * len(groups))]
+            train, test = (data.take(np.isin(data.groups, drawn) == it) for it in (False, True))
+            for method, found in missed.items():
+                (choice,) = METHODS[method](data.wavelengths_nm).fit(
+                    train.absorbance, train.lab, train.groups, train.repeats
+                )
+                found += list(choice.estimator.predict(test.absorbance) - test.lab[:, 0])
+        ratio = rms(missed["auto"]) / rms(missed["pls"])
+        ratios.setdefault(name if name == "corn_m5" else (name, target), []).append(np.log(ratio))
+        show(f"{name} {target}: RMSEP over --method pls", f"{ratio:.2f}")
+    show("geometric mean", f"{np.exp(np.mean([np.mean(each) for each in ratios.values()])):.3f}")
+
+
+def few_samples(bench):
+    """Calibrations on 15 wheat samples with a fixed recipe, scored on all the others."""
+    wheat = join([bench.read("wheat", part) for part in ("train", "test")])
+    wheat = replace(wheat, columns={"protein": wheat.columns["protein"]})
+    inside, ratings, path = [], Counter(), bench.scratch / "few.onnx"
+    for draw in range(30):
+        few, others = map(wheat.take, np.split(np.random.default_rng(draw).permutation(150), [15]))
+        with suppress(NoSkillError):
+            path.write_bytes(quick_model(few, preprocess=["snv,d1:9"], folds=None))
+            values = [each.values["protein"] for each in judge(path, others)]
+            pairs = zip(values, lab(others, "protein"), strict=True)
+            inside.append(np.mean([v.low <= y <= v.high for v, y in pairs if v.status == "ok"]))
+            ratings[Model.load(path).card["targets"]["protein"]["validation"]["fit_for"]] += 1
+    figure = f"{np.mean(inside):.1%}, {min(inside):.1%}"
+    show(f"ok scans inside, {len(inside)} draws: mean, least", figure, "75%")
+    show("  ratings", str(dict(ratings)))
+
+
 def guards(bench):
+    for harvest, title in ((None, "Of their own harvest"), ("next", "As scans of a new harvest")):
+        print(title)
+        _guards(bench, partial(judge, harvest=harvest))
+
+
+def _guards(bench, judge):
     wheat = bench.train("wheat", "protein")
     for model, name, target in (
         (wheat, "barley", "90%"),
@@ -147,7 +201,16 @@ def paper_methods(bench):
         show(f"sorghum, {method}: accepted, rejected", _one_class(bench, "sorghum", method), "90%")
 
 
-SECTIONS = (regression, guards, robustness, authenticity, paper_methods, cost)
+SECTIONS = (
+    regression,
+    resplits,
+    few_samples,
+    guards,
+    robustness,
+    authenticity,
+    paper_methods,
+    cost,
+)
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:

@@ -79,7 +79,7 @@ def _one_start(train, test, target, seed):
         fitted = METHODS["auto"](axis).fit(train.absorbance()[rows], values[rows, None], rows, rows)
         return rms(fitted[0].estimator.predict(test.absorbance()) - lab(test, target))
 
-    # Only the guards matter to the picks, so a target that 20 samples can learn stands in.
+    # A model with no skill would be refused, so a target that 20 samples can learn stands in.
     first = with_columns(train.take(start), level=train.absorbance()[start].mean(axis=1))
     model = Model(quick_model(first, ["level"], preprocess=["raw"]))
     picks = pick_samples(model, Dataset.build(train.take(pool), axis), 20, 0, seed)

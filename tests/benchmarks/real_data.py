@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from nirmill_agent.model import Model
+from nirmill_agent.model.harvest import harvests_of
 from nirmill_drivers.formats import read_spectra
 from tests.support.cli import nirmill
 from tests.support.models import lab, write_table
@@ -36,10 +37,11 @@ class Workbench:
         return path
 
 
-def judge(path, spectra):
+def judge(path, spectra, harvest=None):
     """Return the graph's predictions; unlike `predict`, this ignores the instrument's name."""
     model = Model.load(path)
-    return model.predict(spectra.absorbance(model.wavelengths_nm))
+    harvests = [harvest] * len(spectra) if harvest else harvests_of(spectra.columns, len(spectra))
+    return model.predict(spectra.absorbance(model.wavelengths_nm), None, harvests)
 
 
 def flagged(predictions):

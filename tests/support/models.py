@@ -57,7 +57,8 @@ def with_columns(spectra, **columns):
 
 def study_of(spectra, targets=("protein",), method="pls", preprocess=("snv",), **options):
     targets = make_targets(targets, options.pop("pasting", False))
-    task = RegressionTask(targets=targets, method=method, preprocess=preprocess, folds=4, **options)
+    options.setdefault("folds", 4)
+    task = RegressionTask(targets=targets, method=method, preprocess=preprocess, **options)
     return task.run(spectra)
 
 

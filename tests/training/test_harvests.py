@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+import pandas as pd
 import pytest
 from onnx import numpy_helper
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
@@ -354,3 +355,18 @@ def test_conditioning_equals_scikit_learns_posterior(monkeypatch):
     mean, spread = peer.fit(features[:12], shortfalls).predict(features[12:], return_std=True)
     np.testing.assert_allclose(features[12:] @ learnt.correction, mean)
     np.testing.assert_allclose(learnt.squared_width.variances(features[12:]), 9 * (spread**2 + 0.7))
+
+
+def test_the_barley_of_2006_is_covered_and_then_learnt(shared):
+    barley = pd.read_csv(shared / "data" / "harvests" / "barley.csv")
+    known, new = barley[barley.year != 2006], barley[barley.year == 2006]
+    model = nirmill.train(known, targets=["moisture"], folds=4)
+    checks, rest = new[::3], new.drop(new.index[::3])
+    errors = []
+    for each in (model, nirmill.adjust(model, checks)):
+        found = each.predict(rest)
+        truth = rest.moisture.to_numpy()
+        assert (found.status == "ok").mean() > 0.7
+        assert ((found.moisture_low < truth) & (truth < found.moisture_high)).mean() > 0.85
+        errors.append(rms(found.moisture.to_numpy() - truth))
+    assert errors[1] < 0.6 * errors[0]
