@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import logging
 import math
 import tempfile
 from collections.abc import Callable, Generator, Iterator
@@ -19,7 +20,9 @@ from nirmill_agent.csv_table import Cell, write_csv
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.web.framework.visit import Visit
 from nirmill_agent.records.export import Table
-from nirmill_drivers.errors import InputError
+from nirmill_drivers.errors import InputError, NirmillError
+
+log = logging.getLogger(__name__)
 
 # A workbook cannot be sent before it is complete, so its size is limited.
 MAX_WORKBOOK_ROWS = 100_000
@@ -128,5 +131,8 @@ class _Download(StreamingResponse):
 
         try:
             await super().stream_response(send_in_time)
+        except (HTTPException, NirmillError, TimeoutError) as error:
+            # The response is left unfinished, so that the browser keeps no part of the file.
+            log.warning("a download was cut off: %s", str(error) or "its reader has stalled")
         finally:
             self._chunks.close()
