@@ -44,6 +44,17 @@ def beside_plsda(data):
         show(f"{name}, {label} ({n} classes): nested accuracy", f"{ours:.1%}, PLS-DA {theirs:.1%}")
 
 
+def unseen_years(data):
+    scans = nirmill.read([data / name / "train.csv" for name in ("wheat", "barley")])
+    labels, years = column(scans, "label"), column(scans, "year")
+    for year in (each for each in np.unique(years) if each and np.sum(years == each) >= 10):
+        model = nirmill.train_identity(scans.take(years != year), "label", folds=4)
+        found = model.predict(scans.take(years == year))
+        wrong = found.identity != labels[years == year]
+        figure = f"{wrong.sum()} of {len(found)}, {np.sum(wrong & (found.status == 'ok'))} ok"
+        show(f"wheat + barley, {year} left out: named wrongly", figure)
+
+
 def without_an_identity_model(data):
     """A station's logic, given only the two default calibrations."""
     names = ("wheat", "barley")
@@ -84,6 +95,7 @@ if __name__ == "__main__":
     data = Path(sys.argv[1])
     unknown_powders(data)
     beside_plsda(data)
+    unseen_years(data)
     without_an_identity_model(data)
     on_test_files(data, "wheat", "barley")
     on_test_files(data, "sorghum", targets=("90%", "93-97%"))

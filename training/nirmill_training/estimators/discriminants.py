@@ -91,10 +91,10 @@ def ridge_lda(points: Floats, classes: Indices, subclasses: Indices) -> list[Dis
     return path
 
 
-def discriminant_scores(points: Floats, classes: Indices) -> Floats:
+def discriminant_scores(points: Floats, classes: Indices, ridge: float) -> Floats:
     """Place centred points in the directions that tell the classes apart, the best first."""
     means, axes, variances = _within_class_axes(points, classes)
-    whitening = axes / np.sqrt(variances + _CLUSTERING_RIDGE * variances.sum())
+    whitening = axes / np.sqrt(variances + ridge * variances.sum())
     directions = np.linalg.svd(means @ whitening, full_matrices=False)[2].T
     return np.asarray(points @ whitening @ directions)
 
@@ -105,7 +105,7 @@ def find_subclasses(points: Floats, classes: Indices, n_clusters: int) -> Indice
     All scans are clustered together, on their `discriminant_scores`. The subclasses are
     numbered in the order of their classes.
     """
-    places = discriminant_scores(points, classes)
+    places = discriminant_scores(points, classes, _CLUSTERING_RIDGE)
     some = places[:: len(places) // _MOST_CLUSTERED + 1]
     centres = class_means(some, fcluster(linkage(some, "ward"), n_clusters, "maxclust") - 1)
     clusters = cdist(places, centres, "sqeuclidean").argmin(axis=1)

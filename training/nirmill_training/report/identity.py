@@ -19,7 +19,9 @@ from nirmill_training.tasks.task import Study
 _MARKERS = "os^Dv<>P"
 _COLOURS = matplotlib.color_sequences["tab10"]
 _MOST_NAMED = 28
-_AXES = 40
+# Few axes and almost no ridge: the plot is to show what the classes differ in.
+_AXES = 30
+_RIDGE = 1e-9
 
 
 def contents(study: Study[Comparison]) -> dict[str, Any]:
@@ -46,7 +48,8 @@ def contents(study: Study[Comparison]) -> dict[str, Any]:
 def _score_figure(spectra: Floats, classes: Indices, names: Sequence[str]) -> Figure:
     """Draw up to four discriminants in pairs. Two classes have only one."""
     centred = spectra - spectra.mean(axis=0)
-    points = discriminant_scores(centred @ principal_axes(centred, _AXES)[0], classes)
+    axes = principal_axes(centred, min(_AXES, len(centred) // 3))[0]
+    points = discriminant_scores(centred @ axes, classes, _RIDGE)
     points = points[:, : min(4, len(names) - 1)]
     labels = [f"Discriminant {number}" for number in range(1, points.shape[1] + 1)]
     if points.shape[1] == 1:
