@@ -9,13 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from nirmill_agent.model.card import IdentityCard
-from nirmill_drivers.arrays import Floats, Indices, Mask, Split
-from nirmill_drivers.audience import option
-from nirmill_drivers.errors import InputError
+from nirmill_drivers.arrays import Floats, Indices, Split
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.columns import cells
 from nirmill_training.data.dataset import Dataset, Suspect, product_scans
-from nirmill_training.data.screening import screen_scans
 from nirmill_training.model_file.guarded import GuardedModel
 from nirmill_training.model_file.writing import base_card
 from nirmill_training.tasks.identity.classes import (
@@ -28,6 +25,11 @@ from nirmill_training.tasks.identity.classes import (
 from nirmill_training.tasks.identity.limits import fit_stage
 from nirmill_training.tasks.identity.methods import METHODS, PLSDA, IdentityMethod
 from nirmill_training.tasks.identity.outcome import COLUMNS, Outcome
+from nirmill_training.tasks.identity.screening import (
+    EVERY_SCAN,
+    screen_classes,
+    with_enough_samples,
+)
 from nirmill_training.tasks.task import NoSkillError, Study, Summary, Task
 from nirmill_training.validation.folds import link, n_groups
 from nirmill_training.validation.guards import fit_guard
@@ -39,15 +41,7 @@ from nirmill_training.validation.nested import (
     run_trials,
     side_schemes,
 )
-from nirmill_training.wording import listing
 
-#: As ``group``: every scan is a sample of its own.
-EVERY_SCAN = "scan"
-MAX_CLASSES = 200
-#: With fewer independent samples, a class's hit rate is little more than a guess.
-FEW_SAMPLES = 10
-# Dropping more of the scans than this would answer another question than was asked.
-_MOST_LEFT_OUT = 0.25
 # In standard errors: luck does this well once in a hundred times.
 _SKILL = 2.33
 _MISLABELLED_PROBABILITY = 0.95
@@ -94,8 +88,8 @@ class IdentityTask(Task):
         return replace(Dataset.build(scans, wavelengths_nm), repeats=copies, groups=copies)
 
     def study(self, data: Dataset, test: Dataset | None) -> Study[Comparison]:
-        data, suspects = self._screened(data)
-        data, warnings = self._with_enough_samples(data)
+        data, suspects = screen_classes(data, self.label, self.seed)
+        data, warnings = with_enough_samples(data, self.label, self.group)
         names = class_names(cells(data.scans, self.label))
         classes = self._classes(data, names)
         methods = [
@@ -143,60 +137,6 @@ class IdentityTask(Task):
 
     def _classes(self, data: Dataset, names: Sequence[str]) -> Indices:
         return class_numbers(cells(data.scans, self.label), names)
-
-    def _screened(self, data: Dataset) -> tuple[Dataset, list[Suspect]]:
-        """Hold each scan against its own class: beside the others, a rare class looks corrupt."""
-        data, suspects = data.without_unusable()
-        names = class_names(cells(data.scans, self.label))
-        if not 2 <= len(names) <= MAX_CLASSES:
-            raise InputError(
-                f"{data.scans.origin}: '{self.label}' names {len(names)} classes "
-                f"({listing(names, 5)}), and an identity model takes 2 to {MAX_CLASSES}. For one "
-                "class train an authenticity model, and for a number a calibration"
-            )
-        if joined := [name for name in names if ";" in name]:
-            raise InputError(
-                f"{data.scans.origin}: the class '{joined[0]}' has a semicolon, which separates "
-                "the candidates in results; rename it"
-            )
-        classes, kept = self._classes(data, names), []
-        for number in range(len(names)):
-            own = data.take(classes == number)
-            if n_groups(own.groups) >= FEW_SAMPLES:
-                screened = screen_scans(own, self.seed)
-                own = screened.data
-                suspects += screened.suspects
-            kept.append(own.rows)
-        return data.take(np.isin(data.rows, np.concatenate(kept))), suspects
-
-    def _with_enough_samples(self, data: Dataset) -> tuple[Dataset, list[str]]:
-        names = np.array(class_names(cells(data.scans, self.label)))
-        classes = self._classes(data, names.tolist())
-        sizes = np.array([n_groups(data.groups[classes == n]) for n in range(len(names))])
-
-        def those(which: Mask) -> str:
-            return listing([f"{a} ({b})" for a, b in zip(names[which], sizes[which], strict=True)])
-
-        too_few = sizes < MIN_GROUPS
-        if (~too_few).sum() < 2 or too_few[classes].mean() > _MOST_LEFT_OUT:
-            raise InputError(_too_few_message(data, those(too_few), sizes.max() == 1, self.group))
-        warnings = []
-        if too_few.any():
-            warnings.append(
-                f"Left out the classes with fewer than {MIN_GROUPS} independent samples, which is "
-                f"too few to validate: {those(too_few)}. The model does not know them; add lots."
-            )
-        if (few := ~too_few & (sizes < FEW_SAMPLES)).any():
-            warnings.append(
-                f"These classes have too few independent samples for a dependable hit rate: "
-                f"{those(few)}. Aim for {2 * FEW_SAMPLES} lots of each."
-            )
-        if self.group == EVERY_SCAN:
-            warnings.append(
-                "Every scan was counted as a sample of its own. The figures show how well these "
-                "very lots are recognised, and nothing of other lots of the same classes."
-            )
-        return data.take(~too_few[classes]), warnings
 
     def _side_schemes(self, data: Dataset, classes: Indices) -> dict[str, list[Split]]:
         """Hold out whole years and the like, where the other years still have every class."""
@@ -247,19 +187,6 @@ class IdentityTask(Task):
 def _has_every_class(rows: Indices, classes: Indices, groups: Indices) -> bool:
     sizes = (n_groups(groups[rows][classes[rows] == n]) for n in range(classes.max() + 1))
     return min(sizes) >= MIN_GROUPS - 1
-
-
-def _too_few_message(data: Dataset, classes: str, has_one_each: bool, group: str | None) -> str:
-    problem = f"these classes have too few independent samples: {classes}"
-    if has_one_each:
-        problem = "each class has only one lot, so a model would learn the lots and not the classes"
-    merged = group is None and n_groups(data.groups) < len(set(data.samples))
-    return (
-        f"{data.scans.origin}: {problem}. Scan at least {MIN_GROUPS} lots of each class, and "
-        f"better {2 * FEW_SAMPLES}, each under its own sample id"
-        + (f" (ids like X_1 and X_2 count once, but not with {option('group', 'sample')})" * merged)
-        + f". To recognise only these very lots, pass {option('group', EVERY_SCAN)}"
-    )
 
 
 def _mislabelled(
