@@ -112,7 +112,7 @@ def test_the_command_from_split_to_verdict(command, tmp_path):
         ("test", "10"),
     ]
     assert Model.load(path).card["authenticity"]["name"] == "brand-a"
-    assert path.with_suffix(".html").read_text().count("<img") == 3
+    assert path.with_suffix(".html").read_text().count("<img") == 4
 
     new = brands(30, 10, seed=1, adulterant=0.03)
     odd = replace(new.take([0, 1]), values=np.array([np.full(71, 0.3), 10 ** -new.values[0]]))
