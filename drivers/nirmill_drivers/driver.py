@@ -86,7 +86,7 @@ class Reading:
     made, time : when a scan that was made elsewhere can have been made, and the best estimate
     aged_from : from when to count its age, if not from the earliest time in ``made``
     product, tags, columns : what a file says of the scan; ``columns`` has all its other cells
-    is_named : false if ``sample`` is only the name of a file
+    is_named : false if ``sample`` is made up for each scan, as from the name of its file
     is_last : false if later scans wait behind this one
     doubts : reasons that allow a value, but no pass
     """

@@ -40,7 +40,7 @@ COMMANDS: dict[str, Command | Group] = {
     "transfer": Command("lab.transfer:transfer", "Move a model to another instrument", "training"),
     "run": Command("station.run:run", "Run a station"),
     "doctor": Command("station.doctor:doctor", "Check a station's installation"),
-    "status": Command("station.control:status", "Show the state of a running station"),
+    "status": Command("station.status:status", "Show the state of a running station"),
     "scan": Command("station.control:scan", "Have a running station scan now"),
     "reference": Command("station.control:reference", "Take a white or dark reference"),
     "label": Command("station.control:label", "Set the product or the next sample id"),

@@ -77,3 +77,10 @@ def _shown(cell: Cell) -> str:
         return f"{cell:.5g}" if math.isfinite(cell) else ""
     text = "" if cell is None else str(cell)
     return text if text.isprintable() else repr(text)
+
+
+def aligned(facts: Iterable[tuple[str, str]]) -> Iterator[str]:
+    """Lay out named facts, with no control character that a terminal would obey."""
+    for name, text in facts:
+        line = f"{name:<13} {text}".rstrip()
+        yield line if line.isprintable() else repr(line)[1:-1]

@@ -76,7 +76,9 @@ class Derived(msgspec.Struct, frozen=True):
         numbers, moistures = _numbers(source), _numbers(inputs[-1])
         if not numbers or not moistures:
             return derived
-        if len(inputs) > 1 and max(moistures) >= 100:
+        # Without a stated unit, a moisture below 1 is a fraction.
+        is_fraction = inputs[-1]["unit"] is None and max(moistures) < 1
+        if len(inputs) > 1 and (is_fraction or max(moistures) >= 100):
             return derived | {"status": "invalid"}
         factor, *extremes = (self._factor(source, moisture) for moisture in moistures)
         ends = [end * each + (self.plus or 0) for end in numbers[1:] for each in extremes]

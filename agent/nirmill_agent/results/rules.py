@@ -53,7 +53,10 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
 
     def derive(self, findings: Findings) -> Findings:
         for name, rule in self.derived.items():
-            findings["values"][name] = rule.compute(findings["values"])
+            part = findings["values"][name] = rule.compute(findings["values"])
+            if part["status"] == "invalid" != findings["status"]:
+                findings["status"] = "invalid"
+                findings["reasons"].append(f"{name} needs {rule.moisture} as a moisture in percent")
         return findings
 
     def decide(self, findings: Findings, may_pass: bool = True) -> Findings:

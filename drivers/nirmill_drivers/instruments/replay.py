@@ -1,7 +1,8 @@
 """Plays recorded scans under their own sample ids."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from nirmill_drivers.driver import Context, Driver, Identity, Reading, Subject
@@ -29,7 +30,10 @@ class ReplayDriver(Driver):
         except InputError as error:
             raise InputError(f"instrument.path: {error}") from None
         self._readings = [
-            reading for part in parts for reading in readings(part, self._options.tags)
+            # Rows without an id are named "FILE:ROW".
+            replace(scan, is_named=str(scan.sample).partition(":")[0] != Path(part.origin).stem)
+            for part in parts
+            for scan in readings(part, self._options.tags)
         ]
         self._axis = parts[0].wavelengths_nm if len(parts) == 1 else None
         self._next = 0

@@ -63,6 +63,7 @@ class SimulatedDriver(Driver):
             self._material.wavelengths_nm,
             counts,
             sample=f"SIM{self._options.seed}-{self._samples:05}" if shown == "sample" else None,
+            is_named=self._options.probes > 1,
             simulated=True,
             diagnostics={
                 "lamp_level": self._instrument.lamp_level,

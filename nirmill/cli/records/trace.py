@@ -4,10 +4,10 @@ from typing import Annotated
 import typer
 
 from nirmill.cli.records.source import Source, folder_of, open_records
+from nirmill.cli.records.trace_text import trace_text
 from nirmill_agent.model import Model
 from nirmill_agent.protocol.wire import encode
 from nirmill_agent.records.trace import Tracer
-from nirmill_agent.records.trace_text import trace_text
 from nirmill_drivers.errors import InputError, NirmillError
 
 

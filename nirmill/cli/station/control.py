@@ -1,7 +1,6 @@
 """The commands that talk to a running station through its local socket."""
 
 import getpass
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,11 +9,9 @@ import typer
 from nirmill.cli.output import print_table
 from nirmill_agent.protocol.commands import Reply
 from nirmill_agent.protocol.wire import encode
-from nirmill_agent.results.describe import aligned, health_lines, result_rows
-from nirmill_agent.results.lots.wording import lot_text
+from nirmill_agent.results.table import cells_of
 from nirmill_agent.station.config.file import data_dir_of
 from nirmill_agent.station.control.client import ask
-from nirmill_agent.station.outputs.modbus.registers import COILS, register_map
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
 
@@ -34,26 +31,6 @@ Tags = Annotated[
 ]
 
 
-def status(file: StationFile = INSTALLED, as_json: AsJson = False) -> None:
-    """Show a running station's instrument, references, models, backlog and alarms."""
-    state = _ask(file, "status")["data"]
-    if as_json:
-        print(encode(state["health"]).decode())
-    else:
-        print(*health_lines(state["health"]), *aligned(_intake_facts(state)), sep="\n")
-
-
-def _intake_facts(state: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    if lot := state["health"].get("lot"):
-        yield "lot", lot_text(lot).removeprefix("lot").lstrip(": ")
-    if modbus := state.get("modbus"):
-        yield "modbus", f"{modbus['host']} port {modbus['port']}; input registers, from 0:"
-        for address, meaning in register_map(modbus["values"]):
-            yield f"  {address}", meaning
-        for coil, meaning in enumerate(COILS if modbus["allow_writes"] else ()):
-            yield f"  coil {coil}", meaning
-
-
 def scan(
     file: StationFile = INSTALLED,
     sample: Annotated[str | None, typer.Option(help="The sample's id.")] = None,
@@ -63,14 +40,17 @@ def scan(
     as_json: AsJson = False,
 ) -> None:
     """Have a running station scan what is on its window, and print the result."""
-    reply = _ask(
+    reply = ask_station(
         file, "scan", _SCAN_S, sample=sample, product=product, tags=_named(tags), check=check
     )
     note(reply["message"])
+    result = reply["data"]["result"]
     if as_json:
-        print(encode(reply["data"]["result"]).decode())
+        print(encode(result).decode())
     else:
-        print_table(*result_rows(reply["data"]["result"]))
+        facts = result["sample"], result["simulated"], result.get("harvest")
+        cells = cells_of(result, *facts, with_model_names=True)
+        print_table(list(cells), [list(cells.values())])
 
 
 def reference(
@@ -85,7 +65,7 @@ def reference(
     One that is unlike the last is refused, and the last stays in use.
     """
     subject = "dark" if dark else "white"
-    print(_ask(file, "reference", _SCAN_S, subject=subject, new_lamp=new_lamp)["message"])
+    print(ask_station(file, "reference", _SCAN_S, subject=subject, new_lamp=new_lamp)["message"])
 
 
 def label(
@@ -95,7 +75,7 @@ def label(
     tags: Tags = None,
 ) -> None:
     """Select the product, or name the next sample. An id that is not used soon expires."""
-    print(_ask(file, "label", sample=sample, product=product, tags=_named(tags))["message"])
+    print(ask_station(file, "label", sample=sample, product=product, tags=_named(tags))["message"])
 
 
 def close(
@@ -103,7 +83,7 @@ def close(
     sample: Annotated[str | None, typer.Option(help="Refuse unless the lot has this id.")] = None,
 ) -> None:
     """Close the open lot, and print its decision. One that lacks probes cannot pass."""
-    print(_ask(file, "close", sample=sample)["message"])
+    print(ask_station(file, "close", sample=sample)["message"])
 
 
 def correct(
@@ -122,7 +102,9 @@ def correct(
     """
     who = getpass.getuser() if by is None else by
     right = {"sample": sample, "product": product}
-    print(_ask(file, "correct", seq=seq, why=why, by=who, journal=journal, **right)["message"])
+    print(
+        ask_station(file, "correct", seq=seq, why=why, by=who, journal=journal, **right)["message"]
+    )
 
 
 def _named(tags: list[str] | None) -> dict[str, str] | None:
@@ -133,5 +115,5 @@ def _named(tags: list[str] | None) -> dict[str, str] | None:
     return {name: value for name, _, value in pairs} or None
 
 
-def _ask(file: Path, name: str, timeout_s: float = _QUICK_S, /, **arguments: Any) -> Reply:
+def ask_station(file: Path, name: str, timeout_s: float = _QUICK_S, /, **arguments: Any) -> Reply:
     return ask(data_dir_of(file), name, timeout_s, **arguments)

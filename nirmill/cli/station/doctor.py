@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
+from nirmill.cli.output import aligned
 from nirmill.cli.station.control import INSTALLED
-from nirmill_agent.results.describe import aligned
 from nirmill_agent.station.doctor.checkup import examine
 from nirmill_drivers.errors import NirmillError
 
@@ -32,7 +32,7 @@ def doctor(
         _become_service_user()
     failed: list[str] = []
     for outcome, topic, text in examine(file):
-        print(f"{outcome:<8}", *aligned(iter([(topic, text)])), flush=True)
+        print(f"{outcome:<8}", *aligned([(topic, text)]), flush=True)
         failed += [topic] * (outcome == "FAILED")
     if failed:
         raise NirmillError(f"the check failed for: {', '.join(dict.fromkeys(failed))}")

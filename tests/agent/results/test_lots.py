@@ -24,7 +24,7 @@ def probe(given):
 def probed(*probes, needed=3, most=6):
     lot = ProbedLot(RULES, needed, most)
     for seq, each in enumerate(probes, 1):
-        lot.add(seq, probe(each), 0)
+        lot.add(seq, probe(each))
     return lot
 
 

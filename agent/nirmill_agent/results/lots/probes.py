@@ -21,7 +21,7 @@ class ProbedLot:
         self._most = most
         self._probes: dict[int, Findings] = {}
 
-    def add(self, seq: int, findings: Findings, at_s: float) -> None:
+    def add(self, seq: int, findings: Findings) -> None:
         self._probes[seq] = findings
 
     @property

@@ -85,20 +85,27 @@ class StreamLot:
     def resume(self, sums: StreamSums) -> None:
         self._whole, self.totals, self._like = deepcopy(sums)
 
-    def add(self, seq: int, findings: Findings, at_s: float) -> None:
+    def can_average(self, findings: Findings) -> bool:
+        """False once a new model or rule has changed the names, units or bases of the values."""
+        if findings["status"] != "ok" or self._like is None or not self._whole.pool.count:
+            return True
+        return scales_of(findings) == scales_of(self._like)
+
+    def add(self, seq: int, findings: Findings, at_s: float | None) -> None:
+        """Without ``at_s``, the scan is an earlier one, and stays out of the moving average."""
         if not self.totals["scans"] + self.totals["skipped"]:
             self.totals["first_seq"] = seq
-        self._advance(at_s)
-        if self._like is None or not self._whole.pool.count:
-            self._like = findings
-        is_usable = findings["status"] == "ok" and scales_of(findings) == scales_of(self._like)
-        if is_usable:
+        if at_s is not None:
+            self._advance(at_s)
+        is_usable = findings["status"] == "ok" and self.can_average(findings)
+        if is_usable or self._like is None:
             self._like = findings
         contribution = Contribution.of(findings) if is_usable else None
         scan = _Scan(seq, self.totals["duration_s"], findings["status"], contribution)
-        self._window.append(scan)
+        if at_s is not None:
+            self._window.append(scan)
+            self._recent.add(scan)
         self._listed.append((seq, is_usable))
-        self._recent.add(scan)
         self._whole.add(scan)
         self.totals["scans" if is_usable else "skipped"] += 1
         average = self._rules.decide(self._recent.mean(self._like, with_extremes=False))
@@ -120,6 +127,8 @@ class StreamLot:
         if out_s := self.totals["out_of_limits_s"]:
             share = out_s / self.totals["duration_s"]
             findings["reasons"].append(f"out of limits for {out_s:.0f} s, {share:.0%} of the time")
+        if outliers := self._whole.outliers:
+            findings["reasons"].append(f"outliers that are left out of the mean: {outliers}")
         return self._summary(self._rules.decide(findings), list(self._listed))
 
     def _summary(self, findings: Findings, listed: list[tuple[int, bool]]) -> LotSummary:

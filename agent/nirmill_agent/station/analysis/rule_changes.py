@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from nirmill_agent.protocol.wire import encode
-from nirmill_agent.results.describe import bounds_text
 from nirmill_agent.results.rules import Rules
+from nirmill_agent.results.wording import bounds_text
 from nirmill_agent.station.config.settings import StationConfig
 from nirmill_agent.station.journal.journal import Journal
 from nirmill_agent.station.journal.store import StorageError

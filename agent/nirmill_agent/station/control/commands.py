@@ -19,7 +19,7 @@ from nirmill_agent.protocol.commands import (
 )
 from nirmill_agent.protocol.push import ChunkCommand, PushCommand
 from nirmill_agent.protocol.wire import decode, encodable
-from nirmill_agent.results.lots.wording import lot_text
+from nirmill_agent.results.wording import lot_text
 from nirmill_agent.station.acquisition.labels import Request
 from nirmill_agent.station.control.answers import Answer, RefusalError
 from nirmill_agent.station.control.corrections import correct
@@ -107,10 +107,18 @@ class Commands:
         request = self._request(command)
         if request == Request():
             raise InputError("give a product, a sample id, or both")
-        if command.get("once") and self._parts.labels.has_entered(request.sample):
-            return self._labels_now(is_repeat=True)
-        await self._parts.pipeline.label(request)
-        return self._labels_now(is_repeat=False)
+        labels = self._parts.labels
+        is_repeat = command.get("once", False) and labels.has_entered(request.sample)
+        if tags := self._parts.lots.tag_closed(request):
+            message = (
+                f"lot {request.sample} is closed, and has these tags now; to probe it again, "
+                "enter its id without tags"
+            )
+            return message, self._labels_now(is_repeat)[1] | {"tags": tags}
+        # The id of the open lot may always be sent again, as with further tags.
+        if not is_repeat or (labels.next_id and labels.next_id.sample == request.sample):
+            await self._parts.pipeline.label(request)
+        return self._labels_now(is_repeat)
 
     def _request(self, command: LabelCommand | ScanCommand) -> Request:
         return self._parts.labels.request(

@@ -150,4 +150,4 @@ def _judge_again(parts: Parts, result: Result, sample: Sample, by: str, why: str
     new = cast(Result, draft | {"journal": journal.current.id, "seq": journal.next_seq})
     message = f"result {result['seq']} was judged again as {sample.product} ({by}: {why})"
     with parts.lots.moving(result | {"sample": sample.id}, new, message) as change:
-        return journal.add_result(draft, sample.scans.spectrum, (), change.lots, **change.state)
+        return journal.add_result(new, sample.scans.spectrum, (), change.lots, **change.state)

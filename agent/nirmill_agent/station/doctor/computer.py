@@ -11,11 +11,11 @@ from pathlib import Path
 from nirmill_agent.protocol.health import Disk
 from nirmill_agent.protocol.wire import timestamp
 from nirmill_agent.records.source import JOURNAL_FILE
-from nirmill_agent.results.describe import room_advice
 from nirmill_agent.station.clock import is_synced
 from nirmill_agent.station.config.settings import StationConfig
 from nirmill_agent.station.disk import with_forecast
 from nirmill_agent.station.doctor.findings import Finding
+from nirmill_agent.station.doctor.room import room_advice
 from nirmill_agent.station.journal.store import RESERVE_BYTES
 from nirmill_agent.station.journal.tables.reading import reading
 from nirmill_drivers.errors import NirmillError

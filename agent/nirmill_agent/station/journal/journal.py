@@ -232,8 +232,8 @@ class Journal:
             results = [each.open() for each in records.find("results", clause, (product, count))]
         return [scan for scan in map(self.spectrum_of, results) if scan["wavelengths_nm"]]
 
-    def lots_of(self, sample: str) -> list[Lot]:
-        """Return the newest revision of each lot with this sample id, newest first."""
+    def lots_of(self, sample: str | None) -> list[Lot]:
+        """Return the newest revision of each lot with this id (None: any), newest first."""
         with self.store.records() as records:
             revisions = [
                 lot.open() for lot in records.lots(Selection(sample=sample, **self.origin))

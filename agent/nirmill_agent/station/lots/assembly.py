@@ -1,5 +1,6 @@
 """One lot while results are added to it, and the messages that it gives."""
 
+import math
 import secrets
 from collections.abc import Iterable
 from typing import Any
@@ -14,11 +15,15 @@ from nirmill_agent.results.lots.probes import ProbedLot
 from nirmill_agent.results.lots.stream import MOST_SCANS_LISTED, StreamLot, StreamSums
 from nirmill_agent.results.rules import LotRule, Rules
 
-_PROBE_TIMEOUT_S = 600.0
+PROBE_TIMEOUT_S = 600.0
 _HOLD_SHARE_OF_WINDOW = 0.25
 # A lot has these of its newest result, and is marked if any of its results is.
 _FACTS = ("instrument", "harvest")
-_MARKS = ("simulated", "check_due", "history")
+_MARKS = ("simulated", "check_due")
+
+
+def epoch_s(time: str) -> float:
+    return parse_time(time).timestamp()
 
 
 class LotState(msgspec.Struct):
@@ -28,6 +33,7 @@ class LotState(msgspec.Struct):
     ----------
     seqs : the probes; of a stream, only the first scan that ``sums`` does not cover
     touched : when the last probe came
+    checked : as in a `Lot`, kept for models that have been replaced since
     """
 
     sample: str | None
@@ -39,9 +45,14 @@ class LotState(msgspec.Struct):
     revision: int = 0
     tags: dict[str, str] = {}
     facts: dict[str, Any] = {}
+    checked: dict[str, str] = {}
     seqs: list[int] = []
     sums: StreamSums | None = None
     touched: str = msgspec.field(default_factory=timestamp)
+
+    @classmethod
+    def beginning_with(cls, first: Result, rule: LotRule) -> "LotState":
+        return cls(first["sample"], first["product"] or "", first["journal"], rule, first["time"])
 
     @classmethod
     def after(cls, lot: Lot, rule: LotRule) -> "LotState":
@@ -50,17 +61,21 @@ class LotState(msgspec.Struct):
         facts = {key: stated[key] for key in (*_FACTS, "simulated") if key in stated}
         journal = lot.get("scans_journal", lot["journal"])
         head = lot["sample"], lot["product"], journal, rule, lot["opened"]
-        return cls(*head, lot["id"], lot["revision"], dict(lot["tags"]), facts)
+        return cls(*head, lot["id"], lot["revision"], dict(lot["tags"]), facts, lot["checked"])
 
     @property
     def timeout_s(self) -> float:
-        return self.rule.timeout_s or (_PROBE_TIMEOUT_S if self.rule.scans else float("inf"))
+        return self.rule.timeout_s or (PROBE_TIMEOUT_S if self.rule.scans else math.inf)
 
 
 class Assembly:
     def __init__(self, state: LotState, rules: Rules, results: Iterable[Result] = ()) -> None:
         """``results`` are those that the lot has so far, apart from any in ``state.sums``."""
         self.state = state
+        #: Whether its newest scan is from an old file.
+        self.is_history = False
+        self._newest_s = -math.inf
+        self._next_checkpoint: tuple[list[int], StreamSums] | None = None
         rule, tags, state.seqs = state.rule, dict(state.tags), []
         self.lot: ProbedLot | StreamLot
         if rule.window_s:
@@ -77,16 +92,32 @@ class Assembly:
     def owns(self, result: Result) -> bool:
         """A probe that was taken for another product still belongs to its load."""
         state = self.state
-        is_same_load = (result["sample"], result["journal"]) == (state.sample, state.journal)
-        return is_same_load and (bool(state.rule.scans) or result["product"] == state.product)
+        if (result["sample"], result["journal"]) != (state.sample, state.journal):
+            return False
+        # Old files all arrive at once, so their own times must show that an id has come back.
+        pause_s = abs(epoch_s(result["time"]) - self._newest_s)
+        longest_s = state.rule.timeout_s or PROBE_TIMEOUT_S
+        if (self.is_history or result.get("history")) and pause_s > longest_s:
+            return False
+        return isinstance(self.lot, ProbedLot) or (
+            result["product"] == state.product and self.lot.can_average(result)
+        )
+
+    def is_later_than(self, result: Result) -> bool:
+        """Whether this is the load at the station, and ``result`` an old file from before it."""
+        is_old = result.get("history", False) and not self.is_history
+        return is_old and epoch_s(result["time"]) < self._newest_s
 
     def add(self, result: Result) -> bool:
         """Add a scan, and return whether `state` must be stored again."""
         state, seq = self.state, result["seq"]
         stated: dict[str, Any] = dict(result)
-        if "corrects" in result:
+        at_s = epoch_s(result["time"])
+        is_late = result.get("history") and at_s < self._newest_s
+        if not is_late:
+            self._newest_s = at_s
             # A probe that was judged again may well be of the load that still waits.
-            stated["history"] = False
+            self.is_history = result.get("history", False) and "corrects" not in result
         state.facts |= {key: stated[key] for key in _FACTS if key in stated}
         state.facts |= {key: True for key in _MARKS if stated.get(key)}
         is_changed = not result.get("tags", {}).items() <= state.tags.items()
@@ -94,14 +125,34 @@ class Assembly:
         if isinstance(self.lot, ProbedLot) or not state.seqs:
             state.seqs.append(seq)
             is_changed = True
-        elif seq - state.seqs[0] >= MOST_SCANS_LISTED:
-            state.seqs, state.sums, is_changed = [seq], self.lot.sums, True
+        else:
+            is_changed |= self._move_checkpoint(seq, self.lot)
         if result["product"] != state.product:
             other = [f"it was judged as {result['product']}"] if result["product"] else []
             status = worst((result["status"], "outlier"))
             result = result | {"status": status, "reasons": other + result["reasons"]}
-        self.lot.add(seq, result, parse_time(result["time"]).timestamp())
+        if isinstance(self.lot, ProbedLot):
+            self.lot.add(seq, result)
+        else:
+            self.lot.add(seq, result, None if is_late else at_s)
         return is_changed
+
+    def _move_checkpoint(self, seq: int, stream: StreamLot) -> bool:
+        """Store sums that lag behind, so that a restart finds the moving average's scans too."""
+        due = self._next_checkpoint
+        if seq - (due[0] if due else self.state.seqs)[0] < MOST_SCANS_LISTED:
+            return False
+        self._next_checkpoint = [seq], stream.sums
+        if due:
+            self.state.seqs, self.state.sums = due
+        return due is not None
+
+    @property
+    def standing(self) -> tuple[object, object] | None:
+        """What a running stream is sent again for, if it changes."""
+        if isinstance(self.lot, ProbedLot):
+            return None
+        return self.lot.average.get("decision"), self.lot.average.get("grade")
 
     @property
     def is_finished(self) -> bool:
@@ -134,6 +185,7 @@ class Assembly:
         )
         state.revision += 1
         models = {part["model"] for _, part in parts_of(summary)}
+        checked = state.checked | checked
         return {
             "time": timestamp(),
             "id": state.id,
@@ -147,6 +199,7 @@ class Assembly:
             "scans_journal": state.journal,
             "simulated": False,
             **state.facts,
+            **({"history": True} if self.is_history else {}),
             **summary,
             **more,
         }

@@ -9,18 +9,20 @@ from typing import Any, cast
 
 import msgspec
 
-from nirmill_agent.protocol.lots import Closing, Lot
+from nirmill_agent.codes import plain_tags
+from nirmill_agent.protocol.lots import Closing
 from nirmill_agent.protocol.results import LotProgress, Result
-from nirmill_agent.protocol.wire import parse_time, timestamp
-from nirmill_agent.results.lots.stream import StreamLot
+from nirmill_agent.protocol.wire import timestamp
 from nirmill_agent.results.rules import LotRule, Rules
-from nirmill_agent.station.acquisition.labels import Labels
+from nirmill_agent.station.acquisition.labels import Labels, Request
 from nirmill_agent.station.journal.journal import Journal
 from nirmill_agent.station.journal.store import StorageError
-from nirmill_agent.station.lots.assembly import Assembly, LotState
+from nirmill_agent.station.lots.assembly import PROBE_TIMEOUT_S, Assembly, LotState, epoch_s
 from nirmill_agent.station.lots.shelf import Shelf
 from nirmill_drivers.errors import InputError
 
+#: The one reason for a revision that leaves the lot's decision as it was.
+TAGS_ADDED = "tags were added"
 _LOOK_EVERY_S = 0.25
 _STATE_KEY = "open_lot"
 
@@ -43,40 +45,44 @@ class LotKeeper:
         labels: Labels,
         checked: Callable[[], dict[str, str]],
     ) -> None:
-        #: The open lot, or else the last one to close.
+        #: The open lot, or else the last one to close. Never a lot of old files.
         self.progress: LotProgress | None = None
-        self._products = products
         self._journal = journal
         self._labels = labels
         self._checked = checked
         self._shelf = Shelf(products, journal)
         self._open: Assembly | None = None
         self._is_loaded = False
-        self._idle_since = 0.0
+        self._idle_since = -PROBE_TIMEOUT_S
         labels.subscribe(self._hear_label)
 
     async def run(self) -> None:
-        """Close a lot that has waited too long, or whose journal has been replaced."""
         while True:
-            with suppress(StorageError), self._changing(commits=True) as change:
-                if lot := self._open:
-                    is_late = time.monotonic() - self._idle_since > lot.state.timeout_s
-                    if is_late or lot.state.journal != self._journal.current.id:
-                        self._close(change, "timeout")
+            self.review()
             await asyncio.sleep(_LOOK_EVERY_S)
+
+    def review(self) -> None:
+        """Close a lot that has waited too long, or whose journal or kind of rule is gone."""
+        with suppress(StorageError), self._changing(commits=True) as change:
+            idle_s = time.monotonic() - self._idle_since
+            if lot := self._open:
+                place = self._journal.current.id, self._shelf.rule_of(lot.state.product)
+                if idle_s > lot.state.timeout_s or (lot.state.journal, lot.state.rule) != place:
+                    self._close(change, "timeout")
+            elif idle_s > PROBE_TIMEOUT_S:
+                # An id can be in use without a lot: after a restart, or an unrecognised probe.
+                self._labels.release_used(except_for=None)
 
     @contextmanager
     def adding(self, draft: dict[str, Any]) -> Iterator[Change]:
         """Give a result its lot. The block must commit it, with the change."""
         place = {"journal": self._journal.current.id, "seq": self._journal.next_seq}
-        result = cast(Result, draft | place)
-        rule = self._shelf.rule_of(result["product"])
         with self._changing() as change:
-            if result.get("kind") != "check":
-                if self._open and not self._open.owns(result):
-                    self._close(change, "next_id")
-                if rule := self._open.state.rule if self._open else rule:
-                    draft["lot"] = self.progress = self._add(change, result, rule)
+            draft.pop("lot", None)
+            if draft["kind"] == "sample" and (
+                lot := self._add(change, cast(Result, draft | place))
+            ):
+                draft["lot"] = lot
             yield change
 
     def close(self, sample: str | None) -> LotProgress:
@@ -88,76 +94,106 @@ class LotKeeper:
                 raise InputError(f"the open lot is {self._open.state.sample}, not {sample}")
             return self._close(change, "command")
 
+    def tag_closed(self, request: Request) -> dict[str, str] | None:
+        """If the request is about a lot that has just closed, add its tags and return them all.
+
+        A truck's net weight is known only after it has tipped, when the next is being probed.
+        """
+        with self._changing(commits=True) as change:
+            if not request.tags or (self._open and self._open.state.sample == request.sample):
+                return None
+            lot = self._shelf.just_closed(request.sample, request.product, timestamp())
+            if lot is None:
+                return None
+            tags = plain_tags({**lot["tags"], **request.tags})
+            if tags != lot["tags"]:
+                revision = {"time": timestamp(), "revision": lot["revision"] + 1, "tags": tags}
+                change.lots.append({**lot, **revision, "revised": TAGS_ADDED, "history": True})
+            # To enter an incomplete lot again just as before is to go on probing it.
+            return tags if change.lots or lot["complete"] else None
+
     @contextmanager
     def moving(self, old: Result, new: Result, why: str) -> Iterator[Change]:
         """Revise the lots that a correction touches. The block must commit it, with the change.
 
         ``old`` is the result under its id so far, and ``new`` is it, or its replacement, after.
+        ``new`` gets the lot that it joins.
         """
         with self._changing() as change:
-            opened = self._open
-            if opened and opened.owns(old) and self._shelf.has(opened.state, old["seq"]):
-                self._open = self._shelf.rebuild(opened.state, without=old)
-                self._go_on(change)
-            elif left := self._shelf.lot_holding(old):
-                self._revise(change, self._shelf.reopen(left, without=old), left["closed_by"], why)
-            if self._open and self._open.owns(new) and self._open.state.product == new["product"]:
-                self._open = self._shelf.rebuild(self._open.state, adding=new)
-                self._go_on(change)
-            elif joined := self._shelf.lot_nearest(new):
-                self._revise(
-                    change, self._shelf.reopen(joined, adding=new), joined["closed_by"], why
-                )
-            elif new["sample"] and (rule := self._shelf.rule_of(new["product"])):
-                self._revise(change, self._shelf.begin(new, rule, [new]), "correction", why)
+            opened = self._open.state if self._open else None
+            left, joined = self._shelf.holder(old, opened), self._shelf.receiver(new, opened)
+            for stored in {each.state.id: each for each in (left, joined) if each}.values():
+                lot = self._shelf.rebuild(stored, old, new if stored is joined else None)
+                if stored.closed_by:
+                    change.lots.append(
+                        lot.revise(stored.closed_by, self._checked(), revised=why, history=True)
+                    )
+                    progress = lot.progress(change.lots[-1])
+                    if self.progress and self.progress["id"] == lot.state.id:
+                        self.progress = progress
+                elif lot.is_finished or not lot.state.seqs:
+                    self._open = lot
+                    progress = self._close(change, "correction")
+                else:
+                    self._open = lot
+                    self._store(change)
+                    progress = self._report(lot)
+                if stored is joined:
+                    new["lot"] = progress
             yield change
 
-    def _add(self, change: Change, result: Result, rule: LotRule) -> LotProgress:
-        if rule.scans and result["sample"] is None:
-            advice = "enter the sample id, then probe again"
-            return LotProgress(
-                id=None, sample=None, scans=0, needed=rule.scans, closed=False, advice=advice
-            )
+    def _add(self, change: Change, result: Result) -> LotProgress | None:
+        rule = self._shelf.rule_of(result["product"])
+        if self._open and not self._open.owns(result):
+            if self._open.is_later_than(result):
+                return self._add_aside(change, result, rule)
+            self._close(change, "next_id")
+        self._idle_since = time.monotonic()
         if self._open is None:
-            earlier = self._shelf.unidentified(result) if rule.scans else []
-            self._open = self._shelf.resume(result) or self._shelf.begin(result, rule, earlier)
-        lot = self._open
-        standing = self._standing()
-        self._idle_since, lot.state.touched = time.monotonic(), timestamp()
-        if lot.add(result):
-            self._store(change)
+            if rule is None:
+                return None
+            if rule.scans and result["sample"] is None:
+                advice = "enter the sample id, then probe again"
+                self.progress = LotProgress(
+                    id=None, sample=None, scans=0, needed=rule.scans, closed=False, advice=advice
+                )
+                return self.progress
+            self._open = self._shelf.lot_for(result, rule)
+        lot, standing = self._open, self._open.standing
+        lot.state.touched = timestamp()
+        must_store = lot.add(result)
         if lot.is_finished:
             return self._close(change, "complete")
-        if self._standing() != standing:
+        if lot.standing != standing:
             change.lots.append(lot.revise(None, self._checked()))
+        if must_store or change.lots:
             self._store(change)
-        return lot.progress()
+        return self._report(lot)
 
-    def _standing(self) -> tuple[object, object] | None:
-        """What a running stream is sent again for, if it changes."""
-        if self._open and isinstance(stream := self._open.lot, StreamLot):
-            return stream.average.get("decision"), stream.average.get("grade")
-        return None
-
-    def _go_on(self, change: Change) -> None:
-        """Store the open lot after a correction, which may have completed or emptied it."""
-        if lot := self._open:
-            self.progress = lot.progress()
-            self._store(change)
-            if lot.is_finished or not lot.state.seqs:
-                self._close(change, "correction")
+    def _add_aside(self, change: Change, old: Result, rule: LotRule | None) -> LotProgress | None:
+        """Give an old file's probe its lot, without disturbing the load at the station."""
+        if not (rule and rule.scans and old["sample"]):
+            return None
+        lot = self._shelf.lot_for(old, rule)
+        lot.add(old)
+        change.lots.append(
+            lot.revise("complete" if lot.is_finished else "next_id", self._checked())
+        )
+        return lot.progress(change.lots[-1])
 
     def _close(self, change: Change, why: Closing) -> LotProgress:
         lot, self._open = cast(Assembly, self._open), None
         change.lots.append(lot.revise(why, self._checked()))
         self._store(change)
-        self.progress = lot.progress(change.lots[-1])
-        return self.progress
+        return self._report(lot, change.lots[-1])
 
-    def _revise(self, change: Change, lot: Assembly, closed_by: Closing | None, why: str) -> None:
-        change.lots.append(lot.revise(closed_by, self._checked(), revised=why, history=True))
-        if self.progress and self.progress["id"] == lot.state.id:
-            self.progress = lot.progress(change.lots[-1])
+    def _report(self, lot: Assembly, closed: Any = None) -> LotProgress:
+        progress = lot.progress(closed)
+        if not lot.is_history:
+            self.progress = progress
+        elif self.progress and self.progress["id"] == progress["id"]:
+            self.progress = None
+        return progress
 
     def _store(self, change: Change) -> None:
         change.state[_STATE_KEY] = self._open and msgspec.to_builtins(self._open.state)
@@ -167,21 +203,13 @@ class LotKeeper:
             if (lot := self._open) and sample and sample == lot.state.sample:
                 lot.state.tags |= tags
                 self._store(change)
-            elif lot and (sample or product != lot.state.product):
+            # Files that still wait may be this lot's last scans. The next one's will close it.
+            elif lot and (sample or product != lot.state.product) and not self._labels.is_behind:
                 self._close(change, "next_id")
-            elif tags and (closed := self._shelf.lot_just_closed(sample, timestamp())):
-                self._add_tags(change, closed, tags)
-
-    def _add_tags(self, change: Change, closed: Lot, tags: Mapping[str, str]) -> None:
-        """A truck's net weight is known only after it has been probed and has tipped."""
-        if not tags.items() <= closed["tags"].items():
-            lot = self._shelf.reopen(closed)
-            lot.state.tags |= tags
-            self._revise(change, lot, closed["closed_by"], "tags were added")
 
     @contextmanager
     def _changing(self, commits: bool = False) -> Iterator[Change]:
-        change = Change()
+        change, progress = Change(), self.progress
         try:
             if not self._is_loaded:
                 self._load()
@@ -189,24 +217,17 @@ class LotKeeper:
             if commits and (change.lots or change.state):
                 self._journal.add_lots(change.lots, **change.state)
         except BaseException:
-            self._is_loaded = False
+            self._is_loaded, self.progress = False, progress
             raise
         if _STATE_KEY in change.state:
-            self._release_id()
+            self._labels.release_used(except_for=self._open.state.sample if self._open else None)
 
     def _load(self) -> None:
         stored = self._journal.store.recall(_STATE_KEY)
         self._open = self._shelf.restore(msgspec.convert(stored, LotState)) if stored else None
-        self.progress = self._open.progress() if self._open else None
         if self._open:
-            idle_s = time.time() - parse_time(self._open.state.touched).timestamp()
+            self._report(self._open)
+            idle_s = time.time() - epoch_s(self._open.state.touched)
             # A clock that went back tells nothing of how long the station was off.
             self._idle_since = time.monotonic() - abs(idle_s) * bool(self._open.state.rule.scans)
         self._is_loaded = True
-        self._release_id()
-
-    def _release_id(self) -> None:
-        """An id that has been used holds only while its lot is open."""
-        held = self._labels.next_id
-        if held and held.is_used and not (self._open and self._open.state.sample == held.sample):
-            self._labels.release(held.sample)

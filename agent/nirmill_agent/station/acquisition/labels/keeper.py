@@ -58,6 +58,8 @@ class Labels:
 
     def __init__(self, config: StationConfig, store: Store, alarms: Alarms) -> None:
         self.lost: LostId | None = None
+        #: Whether watched files were still waiting when the last entry was made.
+        self.is_behind = False
         self._config = config
         self._store = store
         self._alarms = alarms
@@ -140,10 +142,11 @@ class Labels:
         if sample is not None:
             entered = self._note_id(sample, tags, look.at if look else time.monotonic())
             self._save()
-            self.announce(Request(None, sample, entered.tags))
+            self.announce(Request(None, sample, entered.tags), look)
 
     def announce(self, request: Request, look: Look | None = None) -> None:
         """Select the product, and tell the subscribers of it and of the sample that comes."""
+        self.is_behind = look is not None and look.has_scans
         if look and not look.has_scans:
             self._timeline.caught_up_at = look.at
         if request.product and self._product_or_sole(request.product) != self.product:
@@ -156,10 +159,11 @@ class Labels:
         if request.sample not in (None, CHECK_CELL_ID):
             self._tell(request.sample, request.tags)
 
-    def release(self, sample: str | None) -> None:
-        """End the id of a lot that has closed. If it was replaced, it keeps its earlier scans."""
+    def release_used(self, except_for: str | None) -> None:
+        """End used ids but the open lot's. One that was replaced keeps its earlier scans."""
         for entered in self._timeline.ids:
-            if entered.sample == sample and entered.is_used and entered.replaced_at == NEVER:
+            is_held = entered.is_used and not entered.is_spent and entered.replaced_at == NEVER
+            if is_held and entered.sample != except_for:
                 entered.is_spent = True
                 with suppress(StorageError):
                     self._save()
@@ -205,11 +209,18 @@ class Labels:
         self._named = (reading, entered) if entered else None
 
         sample = entered.sample if entered else reading.sample
+        is_named = bool(entered or (sample and reading.is_named))
+        rule = self._config.products[product].lot if product else None
+        if sample and sample.casefold() == CHECK_CELL_ID:
+            sample = CHECK_CELL_ID
+        elif rule and rule.window_s and not is_named:
+            # Each file has another name, which would end the stream's lot with every scan.
+            sample = None
         return Label(
-            sample=CHECK_CELL_ID if sample and sample.casefold() == CHECK_CELL_ID else sample,
+            sample=sample,
             product=product,
             tags={**reading.tags, **(entered.tags if entered else {}), **request.tags},
-            is_named=bool(entered or (sample and reading.is_named)),
+            is_named=is_named,
             id_doubt=id_doubt,
             product_doubt=doubt,
         )

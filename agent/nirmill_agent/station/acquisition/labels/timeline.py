@@ -54,8 +54,8 @@ class Timeline(Struct):
 
     def add(self, new: EnteredId) -> None:
         for entered in self.ids:
-            # The check cell may be scanned between two probes of a lot.
-            if not (entered.is_used and new.sample == CHECK_CELL_ID):
+            # The check cell may be scanned before a sample, or between two probes of a lot.
+            if new.sample != CHECK_CELL_ID or entered.sample == CHECK_CELL_ID:
                 entered.replaced_at = min(entered.replaced_at, new.at)
         self.ids = [*self.ids[1 - _REMEMBERED :], new]
 

@@ -12,6 +12,7 @@ from nirmill_agent.protocol.wire import parse_time
 from nirmill_agent.station.acquisition.labels import Request
 from nirmill_agent.station.config.modbus import ModbusConfig
 from nirmill_agent.station.journal.journal import Record
+from nirmill_agent.station.lots.keeper import TAGS_ADDED
 from nirmill_agent.station.outputs.modbus.registers import Decided, Snapshot, State, registers
 from nirmill_agent.station.outputs.modbus.server import ModbusServer
 from nirmill_agent.station.parts import Parts
@@ -28,6 +29,7 @@ class _Shown(NamedTuple):
 
     findings: Findings
     source: Result | Lot
+    lot_id: str | None
     made_at: float
     stale_at: float
 
@@ -108,28 +110,37 @@ class ModbusOutput:
         elif not result.get("history") and result.get("kind") != "check":
             waited_s = max(time.time() - parse_time(result["time"]).timestamp(), 0)
             self._last_scan_at = time.monotonic() - waited_s
-            self._show(result["lot"].get("average") if "lot" in result else result, result)
+            if lot := result.get("lot"):
+                self._show(lot.get("average"), result, lot["id"])
+            else:
+                self._show(result, result, None)
 
     def _hear_lot(self, lot: Lot) -> None:
         """A lot that its last probe closes, and a running stream, have come with the result."""
-        progress = self._parts.lots.progress
+        is_corrected = lot["closed_by"] == "correction" or "revised" in lot
         if lot["closed_by"] in ("command", "timeout") and not lot.get("history"):
-            self._show(lot, lot)
-        elif "revised" in lot and progress and progress["id"] == lot["id"]:
+            self._show(lot, lot, lot["id"])
+        elif (
+            is_corrected
+            and lot.get("revised") != TAGS_ADDED
+            and self._shown
+            and self._shown.lot_id == lot["id"]
+        ):
             self._withdraw()
 
     def _hear_correction(self, seq: int) -> None:
         if self._shown and self._shown.source.get("seq") == seq:
             self._withdraw()
 
-    def _show(self, findings: Findings | None, source: Result | Lot) -> None:
+    def _show(self, findings: Findings | None, source: Result | Lot, lot_id: str | None) -> None:
         self._withdraw()
         if findings and self._is_at_the_station(source["sample"]):
             product = self._parts.config.products.get(source["product"] or "")
             # A moving average says nothing once all of its scans have left the window.
             window_s = product and product.lot and product.lot.window_s
             life_s = min(self._config.max_age_s, window_s or self._config.max_age_s)
-            self._shown = _Shown(findings, source, self._last_scan_at, self._last_scan_at + life_s)
+            made_at = self._last_scan_at
+            self._shown = _Shown(findings, source, lot_id, made_at, made_at + life_s)
             self._number += 1
 
     def _is_at_the_station(self, sample: str | None) -> bool:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+from nirmill.cli.output import aligned
 from nirmill_agent.protocol.lots import Lot
-from nirmill_agent.protocol.results import Findings
+from nirmill_agent.protocol.results import Findings, Measurement
 from nirmill_agent.records.trace import Trace, brief
 from nirmill_agent.results.decision import decision_of
-from nirmill_agent.results.describe import aligned, measurement_text
+from nirmill_agent.results.wording import bounds_text
 
 _Facts = Iterator[tuple[str, str]]
 _SCANS_LISTED = 12
@@ -77,7 +78,7 @@ def _findings_facts(findings: Findings) -> _Facts:
     for target, part in findings["values"].items():
         inputs = " and ".join(part.get("derived_from", []))
         source = f"derived from {inputs}" if inputs else f"model {part['model']}"
-        yield target, f"{measurement_text(part)}; {source}"
+        yield target, f"{_measurement_text(part)}; {source}"
     for name, check in findings["authenticity"].items():
         score = brief(check["score"])
         yield name, f"{check['verdict'] or 'no verdict'}, score {score}; model {check['model']}"
@@ -90,3 +91,15 @@ def _findings_facts(findings: Findings) -> _Facts:
         possible = ", ".join(findings.get("possible_grades", [])) or "none"
         place = findings.get("bin") or "none"
         yield "grade", f"{findings['grade'] or 'none'}, bin {place}; possible: {possible}"
+
+
+def _measurement_text(part: Measurement) -> str:
+    if part["value"] is None:
+        return "no value"
+    unit = f" {part['unit']}" if part["unit"] else ""
+    basis = f" at {part['moisture_basis']:g}% moisture" if "moisture_basis" in part else ""
+    text = f"{part['value']:.5g}{unit}{basis} ({part['low'] or 0:.5g} to {part['high'] or 0:.5g})"
+    text += f", {part['status']}"
+    if "limit" in part:
+        text += f"; limit {bounds_text(part['limit'])}: {part['limit']['outcome']}"
+    return text

@@ -1,57 +1,24 @@
-"""Results and health in plain words, for a terminal."""
+"""``nirmill status``"""
 
 from collections.abc import Iterator
+from typing import Any
 
-from nirmill_agent.csv_table import Cell
-from nirmill_agent.protocol.health import Disk, Health, ReferenceState
-from nirmill_agent.protocol.results import Bounds, Measurement, Result
-
-
-def result_rows(result: Result) -> tuple[list[str], list[list[Cell]]]:
-    """Return one result as a table with the columns of ``nirmill predict``."""
-    cells: dict[str, Cell] = {"sample": result["sample"], "status": result["status"]}
-    for target, part in result["values"].items():
-        cells |= {
-            target: part["value"],
-            f"{target}_low": part["low"],
-            f"{target}_high": part["high"],
-        }
-        if "limit" in part:
-            cells[f"{target}_limit"] = part["limit"]["outcome"]
-    for name, check in result["authenticity"].items():
-        cells |= {f"{name}_verdict": check["verdict"], f"{name}_score": check["score"]}
-    if result["simulated"]:
-        cells["simulated"] = "true"
-    return list(cells), [list(cells.values())]
+from nirmill.cli.output import aligned
+from nirmill.cli.station.control import INSTALLED, AsJson, StationFile, ask_station
+from nirmill_agent.protocol.health import Health, ReferenceState
+from nirmill_agent.protocol.wire import encode
+from nirmill_agent.results.wording import bounds_text, lot_text
+from nirmill_agent.station.doctor.room import room_advice
+from nirmill_agent.station.outputs.modbus.registers import COILS, register_map
 
 
-def measurement_text(part: Measurement) -> str:
-    if part["value"] is None:
-        return "no value"
-    unit = f" {part['unit']}" if part["unit"] else ""
-    basis = f" at {part['moisture_basis']:g}% moisture" if "moisture_basis" in part else ""
-    text = f"{part['value']:.5g}{unit}{basis} ({part['low'] or 0:.5g} to {part['high'] or 0:.5g})"
-    text += f", {part['status']}"
-    if "limit" in part:
-        text += f"; limit {bounds_text(part['limit'])}: {part['limit']['outcome']}"
-    return text
-
-
-def bounds_text(bounds: Bounds) -> str:
-    parts = [f"min {bounds['min']:g}"] if "min" in bounds else []
-    parts += [f"max {bounds['max']:g}"] if "max" in bounds else []
-    return ", ".join(parts + ["by the plain value"] * (bounds.get("decide") == "value"))
-
-
-def aligned(facts: Iterator[tuple[str, str]]) -> Iterator[str]:
-    """Lay out named facts, with no control character that a terminal would obey."""
-    for name, text in facts:
-        line = f"{name:<13} {text}".rstrip()
-        yield line if line.isprintable() else repr(line)[1:-1]
-
-
-def health_lines(health: Health) -> Iterator[str]:
-    return aligned(_health_facts(health))
+def status(file: StationFile = INSTALLED, as_json: AsJson = False) -> None:
+    """Show a running station's instrument, references, models, backlog and alarms."""
+    state = ask_station(file, "status")["data"]
+    if as_json:
+        print(encode(state["health"]).decode())
+    else:
+        print(*aligned([*_health_facts(state["health"]), *_intake_facts(state)]), sep="\n")
 
 
 def _health_facts(health: Health) -> Iterator[tuple[str, str]]:
@@ -74,23 +41,6 @@ def _health_facts(health: Health) -> Iterator[tuple[str, str]]:
         yield "ALARM", alarm["message"]
     if not health["alarms"]:
         yield "alarms", "none"
-
-
-def room_advice(disk: Disk) -> str | None:
-    """Say how long a station can go on, if its results are piling up for want of receipts."""
-    silent, days = disk.get("silent_consumers"), disk.get("days_left")
-    if not silent:
-        return None
-    lack = f"nobody sends receipts as {' or '.join(silent)}"
-    room = f"there is room for about {disk['results_left']:,} more results"
-    pace = ""
-    if days is None:
-        days, pace = disk["results_left"] / (24 * 60), " at one scan a minute"
-    room += f", or {days:,.{0 if days >= 10 else 1}f} days{pace}"
-    if disk["prune_unreceipted"]:
-        return f"{lack}; {room}, and then the oldest are deleted"
-    remedy = "start the hub or, to keep a rolling history, set storage.prune_unreceipted = true"
-    return f"{lack}; {room}, and then scanning stops; {remedy}"
 
 
 def _product_facts(health: Health) -> Iterator[tuple[str, str]]:
@@ -132,3 +82,14 @@ def _instrument_facts(health: Health) -> Iterator[tuple[str, str]]:
 def _reference_text(state: ReferenceState) -> str:
     age = "" if state["age_s"] is None else f", {state['age_s'] / 60:.0f} min old"
     return f"{'valid' if state['valid'] else 'NOT VALID'}{age}"
+
+
+def _intake_facts(state: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    if lot := state["health"].get("lot"):
+        yield "lot", lot_text(lot).removeprefix("lot").lstrip(": ")
+    if modbus := state.get("modbus"):
+        yield "modbus", f"{modbus['host']} port {modbus['port']}; input registers, from 0:"
+        for address, meaning in register_map(modbus["values"]):
+            yield f"  {address}", meaning
+        for coil, meaning in enumerate(COILS if modbus["allow_writes"] else ()):
+            yield f"  coil {coil}", meaning
