@@ -4,8 +4,8 @@ PYTHON ?= python3
 # The public data sets, for the benchmarks of accuracy.
 DATA ?= ../shared/data
 # The quick ones come first. Choose some with: make bench BENCH="scan_speed chaos"
-BENCH ?= scan_speed interval_search command_times scan_latency table_loading fleet_push hub_backlog hub_fleet \
-	hub_queries chaos journal_writes station_memory dashboard drift identity lab_loop harvests accuracy
+BENCH ?= scan_speed interval_search command_times scan_latency plc_latency table_loading fleet_push hub_backlog hub_fleet \
+	hub_queries chaos journal_writes station_memory dashboard drift lots identity lab_loop harvests accuracy
 
 BIN := .venv/bin
 
@@ -41,7 +41,7 @@ check-deploy: .venv/dev.installed
 
 bench: $(BENCH:%=bench-%)
 
-bench-accuracy bench-drift bench-harvests bench-identity bench-lab_loop: bench-%: .venv/dev.installed
+bench-accuracy bench-drift bench-harvests bench-identity bench-lab_loop bench-lots: bench-%: .venv/dev.installed
 	@echo "== $*"
 	@if [ -d "$(DATA)" ]; then $(BIN)/python -m tests.benchmarks.$* "$(DATA)"; \
 	else echo "skipped: it needs the data sets, and $(DATA) is absent; set DATA=folder"; fi

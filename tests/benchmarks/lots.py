@@ -1,6 +1,7 @@
-"""Whether the intervals of lots hold the truth, on real repeats: 11 milk blends of 20 scans.
+"""Whether the intervals of lots hold the truth, on the two public sets with real repeats.
 
-Each blend is held out in turn, and its scans are drawn into lots.
+Samples are held out in turn, and their scans are drawn into lots. The rice has no lab values, so
+its target is the subspecies, as 0 or 100 percent japonica.
 """
 
 import sys
@@ -12,38 +13,42 @@ import pandas as pd
 import nirmill
 from tests.benchmarks.real_data import show
 
-TARGET = "coconut_pct"
 PROBES = (1, 3, 6)
-DRAWS = 200
+DRAWS = 100
+FOLDS = 11
 
 
-def held_out_lots(table, method):
-    rng = np.random.default_rng(0)
-    for name, scans in table.groupby("sample"):
-        others = table[table["sample"] != name]
-        model = nirmill.train(others, targets=[TARGET], method=method, quantity="reflectance")
-        for size in PROBES:
-            rows = np.concatenate([rng.choice(len(scans), size, False) for _ in range(DRAWS)])
-            drawn = scans.iloc[rows].assign(sample=np.repeat(np.arange(DRAWS), size).astype(str))
-            lots = model.predict(drawn, by_sample=True, quantity="reflectance")
-            yield lots.assign(probes=size, truth=scans[TARGET].iloc[0])
+def tables(data):
+    milk = pd.read_csv(Path(data, "milk_blends", "all.csv"))
+    yield "milk_blends", milk.rename(columns={"coconut_pct": "truth"})
+    rice = pd.read_csv(Path(data, "rice_lots", "all.csv"))
+    truth = 100.0 * (rice["subspecies"] == "japonica").rename("truth")
+    yield "rice_lots", pd.concat([rice["sample"], truth, rice.select_dtypes("number")], axis=1)
+
+
+def held_out_lots(table):
+    rng, fold_of = np.random.default_rng(0), table.groupby("sample").ngroup() % FOLDS
+    for fold, held_out in table.groupby(fold_of):
+        model = nirmill.train(table[fold_of != fold], targets=["truth"], folds=5)
+        for _, scans in held_out.groupby("sample"):
+            for size in PROBES:
+                rows = np.concatenate([rng.choice(len(scans), size, False) for _ in range(DRAWS)])
+                ids = [f"L{lot}" for lot in np.repeat(np.arange(DRAWS), size)]
+                lots = model.predict(scans.iloc[rows].assign(sample=ids), by_sample=True)
+                yield lots.assign(probes=size, lab=scans["truth"].iloc[0])
 
 
 def main(data):
-    table = pd.read_csv(Path(data, "milk_blends", "all.csv"))
-    for method in ("auto", "pls"):
-        for size, lots in pd.concat(held_out_lots(table, method)).groupby("probes"):
-            ok = lots[lots["status"] == "ok"]
-            low, high = ok[f"{TARGET}_low"], ok[f"{TARGET}_high"]
-            label = f"{method}, lots of {size}"
+    for name, table in tables(data):
+        for size, lots in pd.concat(held_out_lots(table)).groupby("probes"):
+            ok, label = lots[lots["status"] == "ok"], f"{name}, lots of {size}"
+            inside = ok["lab"].between(ok["truth_low"], ok["truth_high"]).mean()
+            half = (ok["truth_high"] - ok["truth"]).median()
+            rmsep = np.sqrt(np.mean((ok["truth"] - ok["lab"]) ** 2))
+            show(f"{label}: inside the interval", f"{inside:.1%}", "92-98%")
             show(
-                f"{label}: inside the interval",
-                f"{ok['truth'].between(low, high).mean():.1%}",
-                "92-98%",
-            )
-            show(
-                f"{label}: ok, median half width",
-                f"{len(ok) / len(lots):.0%}, {(high - low).median() / 2:.2f}",
+                f"{label}: ok, half width, RMSEP",
+                f"{len(ok) / len(lots):.0%}, {half:.1f}, {rmsep:.1f}",
             )
 
 

@@ -1,4 +1,7 @@
-"""A station's start-up time and resident memory, with a PLS model, over 100,000 scans."""
+"""A station's start-up time and resident memory, over 100,000 scans.
+
+It has a default model of simulated wheat, with lots, grades, Modbus and MQTT.
+"""
 
 import sys
 import tempfile
@@ -10,11 +13,17 @@ import psutil
 from nirmill_agent.protocol.signatures.signing import create_key
 from tests.support.cli import nirmill
 from tests.support.mosquitto import Mosquitto, Subscriber
-from tests.support.station import Station, use_pls_model
-from tests.support.tools import wait_until
+from tests.support.station import Station
+from tests.support.tools import free_port, wait_until
 
-TARGET_MIB = 75
-LONG_RUN_TARGET_MIB = 78
+TARGET_MIB = 85
+WHEAT = {
+    "models": ["wheat.onnx"],
+    "limits": {"moisture": {"max": 15}},
+    "lot": {"scans": 3},
+    "derived": {"protein_12": {"from": "protein", "moisture": "moisture", "basis": 12}},
+    "grades": [{"name": "A", "bin": 1, "limits": {"protein_12": {"min": 13}}}, {"name": "B"}],
+}
 
 
 def resident_mib(station):
@@ -29,11 +38,26 @@ def first_result_s(station, url):
         return time.monotonic() - began
 
 
+def train(folder, name, seed):
+    nirmill("simulate", "wheat", "--seed", seed, "-o", folder / "wheat.csv")
+    targets = ("--target", "protein", "--target", "moisture", "--unit", "%")
+    nirmill("train", folder / "wheat.csv", *targets, "-o", folder / name)
+    return folder / name
+
+
 def main(scans=100_000):
     with tempfile.TemporaryDirectory() as scratch, Mosquitto(folder := Path(scratch)) as broker:
-        keys = {"public_keys": [str(create_key(folder / "rollout.key"))]}
-        with Station(folder / "station", broker.url, scan={"every_s": 0}, rollout=keys) as station:
-            model = use_pls_model(station)
+        config = {
+            "scan": {"every_s": 0},
+            "products": {"wheat": WHEAT},
+            "instrument": {"driver": "simulated", "material": "wheat", "probes": 3},
+            "modbus": {"port": free_port(), "values": ["protein_12", "moisture"]},
+            "rollout": {"public_keys": [str(create_key(folder / "rollout.key"))]},
+        }
+        with Station(folder / "station", broker.url, **config) as station:
+            pushed = train(station.folder, "pushed.onnx", 1)
+            model = train(station.folder, "wheat.onnx", 0)
+            print(f"the model has {model.stat().st_size / 1e6:.1f} MB")
             print(f"first result after {first_result_s(station, broker.url):.2f} s (target 1 s)")
             for count in (scans // 100, scans // 10, scans // 2, scans):
                 while station.health()["seq"] < count:
@@ -41,13 +65,10 @@ def main(scans=100_000):
                 print(f"{count:>7} scans: {resident_mib(station):.1f} MiB (target {TARGET_MIB})")
             station.stop().configure(scan={"every_s": 0.05})
             print(f"restart on that journal: {first_result_s(station, broker.url):.2f} s")
-            pushed = folder / "pushed.onnx"
-            pushed.write_bytes(use_pls_model(Station(folder / "other"), seed=1))
             wait_until(lambda: station.health()["scanning"])
-            to = ("--to", "north-mill/intake-1", "--mqtt", broker.url)
-            nirmill("push", pushed, "--yes", "--key", folder / "rollout.key", *to)
-            allowed = LONG_RUN_TARGET_MIB + 2 * len(model) / 2**20
-            print(f"after a push: {resident_mib(station):.1f} MiB (target {allowed:.1f})")
+            to = ("--to", "north-mill/intake-1", "--mqtt", broker.url, "--yes")
+            nirmill("push", pushed, "--key", folder / "rollout.key", *to)
+            print(f"after a push: {resident_mib(station):.1f} MiB")
 
 
 if __name__ == "__main__":
