@@ -125,9 +125,10 @@ def test_a_weighbridge_names_a_load_and_gets_its_lot(new_hub, new_station, mosqu
     )
     load = {"sample": "T7", "product": "wheat", "tags": {"supplier": "Acme", "tonnes": "27.5"}}
     path = api.call(f"{STATION}/next", put=load)["lot"]
-    wait_until(lambda: "pending" in api.call(path, None))
+    api.call(f"{STATION}/lot", 404, sample="T6")
+    api.call(f"{STATION}/lot", 202, sample="T6", since=timestamp())
     for _ in range(3):
-        assert "id" not in api.call(path, None), "the truck's lot of another day is not this one"
+        assert "pending" in api.call(path, 202), "the truck's lot of another day is not this one"
         api.call(f"{STATION}/next", put=load)
         station.scan()
     found = wait_until(lambda: (answer := api.call(path, None)).get("id") and answer)

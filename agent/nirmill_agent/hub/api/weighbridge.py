@@ -21,7 +21,7 @@ from nirmill_agent.hub.store.records.catalog import fold
 from nirmill_agent.hub.store.stations import StationRecord
 from nirmill_agent.mqtt import BrokerError
 from nirmill_agent.mqtt.command_client import Address
-from nirmill_agent.protocol.wire import timestamp
+from nirmill_agent.protocol.wire import parse_time, timestamp
 
 # An id that reaches the station much later may meet another truck.
 _EXPIRY_S = 25.0
@@ -97,6 +97,10 @@ def _lot(call: Call) -> Answer:
     lots = [row for row in page.rows if row.message["scans"] or row.message["stream"]]
     if newest := max(lots, key=lambda row: row.message["opened"], default=None):
         return 200, items.item("lots", newest)
+    # An id that was set a moment ago may not be in the station's last report yet.
+    reported = parse_time(health["time"]) if health else None
+    if wanted.since and reported and (reported - wanted.since).total_seconds() < _REPLY_S:
+        return 202, items.Pending(pending="the station has yet to report on this load")
     raise HTTPException(404, "the station has no such lot, and no such load waiting")
 
 
