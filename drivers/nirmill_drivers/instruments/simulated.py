@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -22,6 +23,7 @@ class Options:
     sequence: tuple[Literal["empty", "white", "sample"], ...] = ()
     hold: Annotated[int, Between(1)] = 10
     probes: Annotated[int, Between(1)] = 1
+    lab_file: Path | None = None
 
 
 class SimulatedDriver(Driver):
@@ -31,7 +33,7 @@ class SimulatedDriver(Driver):
     """
 
     def __init__(self, options: Mapping[str, Any], context: Context) -> None:
-        self._options = parse_options(Options, options, "instrument")
+        self._options = parse_options(Options, options, "instrument", context.base_dir)
         self._material = MATERIALS[self._options.material]
         # A stream of its own: these must not be the samples of the table with the same seed.
         self._rng = np.random.default_rng([self._options.seed, 1])
@@ -74,7 +76,16 @@ class SimulatedDriver(Driver):
     def committed(self, reading: Reading) -> None:
         self._results += 1
         if not self._options.sequence and self._results % self._options.probes == 0:
+            self._report_to_lab(reading.sample)
             self._next_sample()
+
+    def _report_to_lab(self, sample: str | None) -> None:
+        facts = self._delivery.facts
+        if self._options.lab_file and sample and facts:
+            with self._options.lab_file.open("a", encoding="utf-8") as file:
+                if not file.tell():
+                    file.write(f"sample,simulated,{','.join(facts)}\n")
+                file.write(f"{sample},true,{','.join(facts.values())}\n")
 
     def _on_window(self) -> str:
         sequence = self._options.sequence
@@ -88,9 +99,10 @@ class SimulatedDriver(Driver):
 
     def _next_sample(self) -> None:
         self._samples += 1
-        self._powder = self._material.delivery(self._rng.random() < self._options.fakes, self._rng)
+        is_fake = self._rng.random() < self._options.fakes
+        self._delivery = self._material.delivery(is_fake, self._rng)
         self._lamp_fails = self._rng.random() < self._options.bad_scans
         self._cup = self._pack()
 
     def _pack(self) -> Floats | float:
-        return 0.0 if self._lamp_fails else self._instrument.pack(self._powder)
+        return 0.0 if self._lamp_fails else self._instrument.pack(self._delivery.powder)

@@ -34,7 +34,7 @@ class Material:
     ----------
     samples, scans : the size of the study
     study : draws a calibration set of a given size
-    delivery : draws what a mill receives, a fake if asked
+    delivery : draws what a mill receives, a fake if asked; only wheat comes with lab values
     """
 
     wavelengths_nm: Floats
@@ -42,7 +42,7 @@ class Material:
     samples: int
     scans: int
     study: Callable[[int, Generator], list[Sample]]
-    delivery: Callable[[bool, Generator], Powder]
+    delivery: Callable[[bool, Generator], Sample]
 
 
 def _flour(particle_um: float, **percent: float) -> Powder:
@@ -99,9 +99,9 @@ def _rice_study(count: int, rng: Generator) -> list[Sample]:
     ]
 
 
-def _rice_delivery(fake: bool, rng: Generator) -> Powder:
+def _rice_delivery(fake: bool, rng: Generator) -> Sample:
     powder = _rice_flour(_scores(1, 5, rng)[0])
-    return _with_talc(powder, rng) if fake else powder
+    return Sample(_with_talc(powder, rng) if fake else powder)
 
 
 def _with_talc(powder: Powder, rng: Generator) -> Powder:
@@ -138,9 +138,9 @@ def _black_rice_study(count: int, rng: Generator) -> list[Sample]:
     return [_black_rice_bag(bags[at * len(bags) // count], rng) for at in range(count)]
 
 
-def _black_rice_delivery(fake: bool, rng: Generator) -> Powder:
+def _black_rice_delivery(fake: bool, rng: Generator) -> Sample:
     batches = [batch for batch in _BLACK_RICE_BATCHES if batch.startswith("A") != fake]
-    return _black_rice_bag(str(rng.choice(batches)), rng).powder
+    return Sample(_black_rice_bag(str(rng.choice(batches)), rng).powder)
 
 
 # Crowded near purity, where the legal limit lies.
@@ -165,8 +165,8 @@ def _durum_study(count: int, rng: Generator) -> list[Sample]:
     return [Sample(_blend(share, rng), {"durum": f"{share:g}"}) for share in shares]
 
 
-def _durum_delivery(fake: bool, rng: Generator) -> Powder:
-    return _blend(rng.uniform(60, 88) if fake else rng.uniform(98, 100), rng)
+def _durum_delivery(fake: bool, rng: Generator) -> Sample:
+    return Sample(_blend(rng.uniform(60, 88) if fake else rng.uniform(98, 100), rng))
 
 
 def _wheat(scores: Floats, rng: Generator) -> Sample:
@@ -181,9 +181,9 @@ def _wheat_study(count: int, rng: Generator) -> list[Sample]:
     return [_wheat(scores, rng) for scores in _scores(count, 4, rng)]
 
 
-def _wheat_delivery(fake: bool, rng: Generator) -> Powder:
-    powder = _wheat_study(1, rng)[0].powder
-    return _with_talc(powder, rng) if fake else powder
+def _wheat_delivery(fake: bool, rng: Generator) -> Sample:
+    [sample] = _wheat_study(1, rng)
+    return Sample(_with_talc(sample.powder, rng)) if fake else sample
 
 
 def _from_wavenumbers(high: float, low: float, points: int) -> Floats:
