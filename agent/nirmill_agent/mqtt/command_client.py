@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 from nirmill_agent.mqtt.events import (
@@ -58,7 +57,7 @@ class CommandClient:
     def with_own_link(cls, settings: BrokerSettings, role: str) -> Self:
         """Make a client for all stations; enter its ``link``. A fixed client id gains ``-role``."""
         replies = Subscription(str(Topic("+", "+", "reply", "+")), retained=False)
-        own = replace(settings, client_id=settings.client_id and f"{settings.client_id}-{role}")
+        own = settings.for_role(role)
         link = Link(own, f"nirmill-{role}", lambda event: client.on_event(event), [replies])
         client: Self = cls(link)
         return client

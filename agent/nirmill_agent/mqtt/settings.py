@@ -3,8 +3,9 @@
 import ipaddress
 import os
 import ssl
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 from urllib.parse import urlsplit
 
 from nirmill_drivers.errors import InputError
@@ -51,6 +52,10 @@ class BrokerSettings:
     keepalive_s: int = 10
     client_id: str | None = None
     publishes_per_s: float | None = None
+
+    def for_role(self, role: str) -> Self:
+        """For a further connection of the same program, which needs a client id of its own."""
+        return replace(self, client_id=self.client_id and f"{self.client_id}-{role}")
 
     def __post_init__(self) -> None:
         host, _ = self.address

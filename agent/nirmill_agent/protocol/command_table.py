@@ -10,7 +10,7 @@ from nirmill_agent.protocol.commands import (
     ReplayCommand,
     ScanCommand,
 )
-from nirmill_agent.protocol.push import ChunkCommand, PushCommand
+from nirmill_agent.protocol.push import ChunkCommand, FetchCommand, PushCommand
 
 
 class CommandKind(NamedTuple):
@@ -32,4 +32,5 @@ COMMANDS = {
     "correct": CommandKind(CorrectCommand, is_operators=True),
     "push": CommandKind(PushCommand, is_operators=False),
     "chunk": CommandKind(ChunkCommand, is_operators=False),
+    "fetch": CommandKind(FetchCommand, is_operators=False),
 }

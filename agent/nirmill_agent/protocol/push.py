@@ -1,11 +1,13 @@
 """The messages of a push. Their docstrings become the schemas' descriptions."""
 
-from typing import Annotated, NotRequired
+from typing import Annotated, NotRequired, TypedDict
 
 from msgspec import Meta
 
 from nirmill_agent.protocol.commands import Command
-from nirmill_agent.protocol.wire import Count, Origin, Seq
+from nirmill_agent.protocol.wire import Count, Name, Origin, Seq
+
+MAX_FETCH_BYTES = 192 << 10
 
 
 class Manifest(Origin):
@@ -38,3 +40,16 @@ class ChunkCommand(Command):
     offset: Count
     data: bytes
     last: bool
+
+
+class FetchCommand(Command):
+    """Ask for a piece of the active model with this id. The reply has "data" and the "size"."""
+
+    model: Name
+    offset: Count
+    length: Annotated[int, Meta(ge=1, le=MAX_FETCH_BYTES)]
+
+
+class Piece(TypedDict):
+    data: bytes
+    size: Count

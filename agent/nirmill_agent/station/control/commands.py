@@ -17,7 +17,7 @@ from nirmill_agent.protocol.commands import (
     Reply,
     ScanCommand,
 )
-from nirmill_agent.protocol.push import ChunkCommand, PushCommand
+from nirmill_agent.protocol.push import ChunkCommand, FetchCommand, PushCommand
 from nirmill_agent.protocol.wire import decode, encodable
 from nirmill_agent.results.wording import lot_text
 from nirmill_agent.station.acquisition.labels import Request
@@ -45,6 +45,7 @@ class Commands:
             CorrectCommand: self._correct,
             PushCommand: installer.offer,
             ChunkCommand: installer.chunk,
+            FetchCommand: installer.fetch,
         }
 
     async def handle(self, name: str, payload: bytes, is_remote: bool) -> Reply | None:

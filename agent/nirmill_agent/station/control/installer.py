@@ -1,6 +1,7 @@
 """Receives a pushed model: verifies, then fetches, then tests, and only then switches."""
 
 import asyncio
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,7 +10,7 @@ from dataclasses import dataclass, field
 from nirmill_agent.model import Model, ModelError
 from nirmill_agent.model.archive import sha256
 from nirmill_agent.model.runtime import MAX_MODEL_BYTES
-from nirmill_agent.protocol.push import ChunkCommand, Manifest, PushCommand
+from nirmill_agent.protocol.push import ChunkCommand, FetchCommand, Manifest, Piece, PushCommand
 from nirmill_agent.protocol.signatures.verification import find_signer
 from nirmill_agent.protocol.wire import decode, timestamp
 from nirmill_agent.station.acquisition.optics import Optics
@@ -101,6 +102,19 @@ class Installer:
                 except BaseException:
                     self._end_transfer()
                     raise
+
+    async def fetch(self, command: FetchCommand) -> Answer:
+        """Give a hub a piece of an active model, so that it can check and adjust it."""
+        wanted = command["model"]
+        active = (slot for slots in self._catalog.slots.values() for slot in slots.values())
+        slot = next((slot for slot in active if slot.model.id == wanted), None)
+        digest = next((it for it in slot.history if it.startswith(wanted)), None) if slot else None
+        if digest is None:
+            raise InputError(f"the station runs no model {wanted}")
+        with (self._catalog.files.folder / f"{digest}.onnx").open("rb") as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(min(command["offset"], size))
+            return "a piece of the file", {**Piece(data=file.read(command["length"]), size=size)}
 
     def record_changes(self) -> None:
         """Journal each slot whose model is not the one last journalled, whatever changed it."""
