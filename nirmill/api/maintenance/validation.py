@@ -22,7 +22,7 @@ from nirmill_training.data.basis_check import unsettled_biases
 from nirmill_training.data.lab.source import LabSource
 from nirmill_training.data.targets import labelled, targets_of
 from nirmill_training.maintenance.evidence import independent
-from nirmill_training.maintenance.review import FIGURES, comparisons, review
+from nirmill_training.maintenance.review import FIGURES, Finding, comparisons, review
 from nirmill_training.wording import listing
 
 # For each kind of model that has no lab values, what checks it against labelled scans.
@@ -38,6 +38,7 @@ class Validation(Outcome):
     Attributes
     ----------
     advice : for each of the model's results, such as ``{"protein": "keep"}``; the notes say why
+    findings : the samples and figures behind each row, for a model that predicts lab values
     """
 
     def __init__(
@@ -46,9 +47,11 @@ class Validation(Outcome):
         rows: Iterable[Sequence[Cell]],
         advice: Mapping[str, str],
         make_report: Callable[[], str] | None = None,
+        findings: Sequence[Finding] = (),
     ) -> None:
         super().__init__(header, rows)
         self.advice = dict(advice)
+        self.findings = list(findings)
         self._make_report = make_report
 
     @property
@@ -162,4 +165,5 @@ def _against_lab(models: Sequence[Model], scans: Spectra, source: LabSource) -> 
         [finding.row() for finding in findings],
         {it.target: it.advice[0] for it in findings if it.model is model and not it.instrument},
         make_report,
+        findings,
     )

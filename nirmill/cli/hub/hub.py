@@ -17,6 +17,7 @@ from nirmill_agent.hub.store.database import Location
 from nirmill_agent.hub.web.access import PASSWORD_VARIABLE, Access
 from nirmill_agent.hub.web.process import Setup
 from nirmill_agent.mqtt import BrokerSettings, read_secret
+from nirmill_agent.protocol.signatures.signing import read_private_key
 from nirmill_agent.protocol.wire import is_name
 from nirmill_drivers.errors import InputError
 
@@ -68,6 +69,9 @@ def hub(
     site: Annotated[
         list[str] | None, typer.Option(help="Collect only from this site; repeatable.")
     ] = None,
+    key: Annotated[
+        Path | None, typer.Option(help="A key from nirmill keygen, to push models from the pages.")
+    ] = None,
     no_pages: Annotated[bool, typer.Option("--no-pages", help="Only collect.")] = False,
     no_collect: Annotated[
         bool, typer.Option("--no-collect", help="Only serve the pages and the API.")
@@ -90,7 +94,9 @@ def hub(
         access = Access(
             host, port, tuple(hostname or ()), password, tls_cert, tls_key, behind_tls_proxy
         )
-        setup = Setup(location, broker, access, 60 * stale_minutes)
+        if key:
+            read_private_key(key)
+        setup = Setup(location, broker, access, 60 * stale_minutes, key)
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     stop = threading.Event()
     for ending in (signal.SIGINT, signal.SIGTERM):

@@ -20,6 +20,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from nirmill_agent.hub.accounts.sessions import LONGEST_SESSION_S, Sessions
 from nirmill_agent.hub.api.routes import api_problem, api_routes
+from nirmill_agent.hub.jobs.runner import Runner
 from nirmill_agent.hub.store.database import Store, StoreError
 from nirmill_agent.hub.store.processes import salt
 from nirmill_agent.hub.web.framework.guard import API_PATH, Guard
@@ -50,8 +51,9 @@ def serve(setup: Setup) -> None:
     commands = CommandClient.with_own_link(setup.broker, "dashboard")
     with Store(setup.location) as store, commands.link:
         sessions = Sessions(store, access.password, access.is_exposed)
+        runner = Runner(store, setup.broker, setup.key)
         config = uvicorn.Config(
-            application(Services(setup, store, sessions, commands)),
+            application(Services(setup, store, sessions, commands, runner)),
             log_level="error",
             lifespan="off",
             ws="none",

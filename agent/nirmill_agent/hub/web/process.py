@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import msgspec
 
@@ -28,6 +29,8 @@ class Setup:
     broker: BrokerSettings
     access: Access
     stale_after_s: float
+    #: Signs the models that the pages push.
+    key: Path | None = None
 
     def encode(self) -> bytes:
         return msgspec.json.encode(self, enc_hook=str) + b"\n"

@@ -32,7 +32,11 @@ class Guard:
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_HEADERS | {"Cache-Control": caching})
+                headers = MutableHeaders(scope=message)
+                headers["Cache-Control"] = caching
+                # A report brings a policy of its own.
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
             await send(message)
 
         responder = self._refusal(Request(scope)) or self._app

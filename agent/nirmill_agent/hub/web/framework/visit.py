@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from nirmill_agent.hub.accounts.sessions import Sessions
+from nirmill_agent.hub.jobs.runner import Runner
 from nirmill_agent.hub.store.database import Store, View
 from nirmill_agent.hub.store.people import audit
 from nirmill_agent.hub.store.people.accounts import Account
@@ -29,6 +30,7 @@ class Services:
     store: Store
     sessions: Sessions
     commands: CommandClient
+    runner: Runner
 
     def caller(self, request: Request) -> Account | None:
         """The account of a bearer token, else that of the browser's session."""

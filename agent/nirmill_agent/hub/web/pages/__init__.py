@@ -1,5 +1,6 @@
 """The pages. To add one, write a module with a `Routes`, and list it here in the menu's order."""
 
+from nirmill_agent.hub.web.pages.calibrations import lab, model, overview, work
 from nirmill_agent.hub.web.pages.people import audit, own_account, sites, users
 from nirmill_agent.hub.web.pages.records import certificates, history, lot, result, summaries
 from nirmill_agent.hub.web.pages.stations import commands, fleet, station
@@ -13,6 +14,10 @@ MODULES = (
     lot,
     certificates,
     summaries,
+    overview,
+    lab,
+    work,
+    model,
     users,
     sites,
     audit,

@@ -28,6 +28,7 @@ def upgrade() -> None:
     _create_records()
     _create_state()
     _create_people_and_documents()
+    _create_calibrations()
     _insert("counters", identity=context.config.attributes["identity"])
     create_views(connection)
     if connection.dialect.name == "sqlite":
@@ -323,4 +324,54 @@ def _create_people_and_documents() -> None:
         _required("detail", sa.Text),
         sa.Column("site", sa.Text),
         sa.PrimaryKeyConstraint("id"),
+    )
+
+
+def _create_calibrations() -> None:
+    op.create_table(
+        "file_pieces",
+        _required("digest"),
+        _required("piece", _ID),
+        _required("content", sa.LargeBinary),
+        sa.PrimaryKeyConstraint("digest", "piece"),
+    )
+    op.create_table(
+        "jobs",
+        _required("id", _ID),
+        *map(_required, ("site", "place", "kind", "started")),
+        _required("started_by", sa.Text),
+        _required("state"),
+        _required("stage", sa.Text),
+        sa.Column("share", sa.Double),
+        _required("touched", sa.Double),
+        sa.Column("claim", sa.Text),
+        _required("request", sa.Text),
+        sa.Column("outcome", sa.Text),
+        sa.PrimaryKeyConstraint("id"),
+        sa.UniqueConstraint("claim"),
+    )
+    op.create_index("jobs_by_place", "jobs", ["site", "place", "id"])
+    op.create_table(
+        "lab_values",
+        _required("id", _ID),
+        *map(_required, ("site", "station", "product", "sample", "target")),
+        _required("value", sa.Double),
+        sa.Column("unit", sa.Text),
+        sa.Column("moisture_basis", sa.Double),
+        _required("scans", sa.Text),
+        sa.Column("unmatched", sa.Text),
+        _required("source", sa.Text),
+        _required("entered"),
+        _required("entered_by", sa.Text),
+        sa.Column("withdrawn", sa.Text),
+        sa.Column("withdrawn_by", sa.Text),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("lab_values_by_product", "lab_values", ["site", "station", "product", "id"])
+    op.create_table(
+        "models",
+        *map(_required, ("site", "place", "id", "made")),
+        _required("facts", sa.Text),
+        *(sa.Column(name, sa.Text) for name in ("approval", "review", "comparison")),
+        sa.PrimaryKeyConstraint("site", "place", "id"),
     )

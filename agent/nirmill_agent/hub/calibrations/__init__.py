@@ -1,0 +1,1 @@
+"""What the pages and the jobs both know of calibrations."""

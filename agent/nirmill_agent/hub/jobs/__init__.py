@@ -1,0 +1,1 @@
+"""Runs the long work on calibrations in the background."""

@@ -1,0 +1,82 @@
+"""Runs a job in a process of its own, which gives way to all else on the machine."""
+
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import msgspec
+
+from nirmill_agent.hub.store.calibrations import jobs
+from nirmill_agent.hub.store.calibrations.place import Place
+from nirmill_agent.hub.store.database import Location, Store, StoreUnavailableError
+from nirmill_drivers.errors import NirmillError
+
+_POLL_S = 0.3
+_TRAINING_LIBRARIES = ("joblib", "matplotlib", "pandas", "scipy", "skl2onnx", "sklearn")
+
+
+class Briefing(msgspec.Struct):
+    """What the process is told. It may hold a password, so it travels by pipe."""
+
+    location: Location
+    place: Place
+    job: int
+
+    def encode(self) -> bytes:
+        return msgspec.json.encode(self, enc_hook=lambda path: str(path.resolve())) + b"\n"
+
+    @classmethod
+    def decode(cls, line: bytes) -> "Briefing":
+        return msgspec.json.decode(line, type=cls, dec_hook=lambda _, text: Path(text))
+
+
+@cache
+def missing_extra() -> str | None:
+    """Say what to install, if this hub cannot train."""
+    if all(map(find_spec, _TRAINING_LIBRARIES)):
+        return None
+    return (
+        "lab values, checks and training need the 'training' extra on the hub; in the nirmill "
+        'checkout, run: pip install ".[training]", and restart the hub'
+    )
+
+
+def run(store: Store, job: jobs.Job) -> None:
+    """Return when the job has ended or was cancelled. The process stores its own outcome."""
+    with TemporaryDirectory(prefix="nirmill-job-") as folder:
+        # It ends when this pipe closes, which it also does if the hub is killed.
+        with subprocess.Popen(
+            [sys.executable, "-P", "-m", "nirmill.jobs", folder],
+            stdin=subprocess.PIPE,
+            bufsize=0,
+            start_new_session=True,
+        ) as process:
+            try:
+                assert process.stdin
+                with suppress(OSError):
+                    process.stdin.write(Briefing(store.location, job.place, job.id).encode())
+                while process.poll() is None and _is_wanted(store, job):
+                    with suppress(subprocess.TimeoutExpired):
+                        process.wait(_POLL_S)
+            finally:
+                # Its group holds the workers of a training.
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+        if _is_wanted(store, job):
+            is_killed = process.returncode == -signal.SIGKILL
+            cause = "was killed, perhaps for lack of memory" if is_killed else "met a fault"
+            raise NirmillError(f"its process {cause}; nothing was changed. See the hub's log")
+
+
+def _is_wanted(store: Store, job: jobs.Job) -> bool:
+    try:
+        with store.reading() as view:
+            return jobs.is_live(view, job.id)
+    except StoreUnavailableError:
+        return True

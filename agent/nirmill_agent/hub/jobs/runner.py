@@ -1,0 +1,105 @@
+"""Takes jobs, runs them in turn, and keeps showing the database that they are alive."""
+
+import logging
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from nirmill_agent.hub.calibrations.questions import spell
+from nirmill_agent.hub.jobs import child, station_work
+from nirmill_agent.hub.store.calibrations import jobs
+from nirmill_agent.hub.store.calibrations.jobs import Job, Kind, Outcome, Request
+from nirmill_agent.hub.store.calibrations.place import Place
+from nirmill_agent.hub.store.database import Store, StoreError
+from nirmill_agent.hub.store.people import audit
+from nirmill_agent.mqtt import BrokerSettings
+from nirmill_drivers.audience import Audience, addressing
+from nirmill_drivers.errors import InputError, NirmillError
+
+log = logging.getLogger(__name__)
+
+_TOUCH_S = 3.0
+_MAX_UNDER_WAY = 50
+
+
+class Runner:
+    """Each process of the pages has one, and runs the jobs that its own visitors ask for."""
+
+    def __init__(self, store: Store, broker: BrokerSettings, key: Path | None) -> None:
+        self._store = store
+        self._stations = station_work.StationWork(store, broker, key)
+        self._under_way: set[int] = set()
+        # Neither a rollback nor a lab value waits for a training.
+        self._with_stations = ThreadPoolExecutor(8, "station-job")
+        self._short = ThreadPoolExecutor(1, "short-job")
+        self._long = ThreadPoolExecutor(1, "long-job")
+        threading.Thread(target=self._keep_touching, name="jobs", daemon=True).start()
+
+    def start(self, place: Place, kind: Kind, request: Request, by: str) -> int:
+        """Return the id of the new job."""
+        needs_training = kind not in ("fetch", *jobs.SWITCHES)
+        if needs_training and (lack := child.missing_extra()):
+            raise InputError(lack)
+        if len(self._under_way) >= _MAX_UNDER_WAY:
+            raise InputError(f"{_MAX_UNDER_WAY} jobs are waiting; cancel some, or try again later")
+        with self._store.writing() as connection:
+            job_id = jobs.add(connection, place, kind, request, by)
+            if job_id is None:
+                raise InputError("this is under way already")
+            agreed = [f"agreed to {name.replace('_', ' ')}" for name in request.agreed]
+            detail = [f"{place.title}: job {job_id}", request.model, *agreed]
+            audit.record(
+                connection, by, f"started {kind}", "; ".join(filter(None, detail)), place.site
+            )
+        self._under_way.add(job_id)
+        lane = self._long if kind == "train" else self._short
+        (lane if needs_training else self._with_stations).submit(self._run, place, job_id)
+        return job_id
+
+    def _run(self, place: Place, job_id: int) -> None:
+        try:
+            with self._store.writing() as connection:
+                is_wanted = jobs.advance(connection, job_id, "Starting")
+            with self._store.reading() as view:
+                job = jobs.load(view, place, job_id)
+            if job and is_wanted:
+                with addressing(Audience(spell)):
+                    self._work(job)
+        except NirmillError as error:
+            self._fail(job_id, error)
+        except Exception:
+            log.exception("job %d failed", job_id)
+            self._fail(job_id, NirmillError("the hub has met a fault; its log says more"))
+        finally:
+            self._under_way.discard(job_id)
+
+    def _work(self, job: Job) -> None:
+        if job.kind in jobs.SWITCHES:
+            self._stations.switch(job)
+            return
+        try:
+            self._stations.fetch_active(job)
+        except station_work.NoModelError:
+            # A new model does not depend on the old one, which only serves to compare.
+            if job.kind != "train":
+                raise
+        if job.kind != "fetch":
+            child.run(self._store, job)
+            return
+        with self._store.writing() as connection:
+            outcome = Outcome("The hub has the station's model", model=job.request.active)
+            jobs.finish(connection, job.id, "done", outcome)
+
+    def _fail(self, job_id: int, error: NirmillError) -> None:
+        # Without a database, the job soon shows as interrupted.
+        with suppress(StoreError), self._store.writing() as connection:
+            jobs.finish(connection, job_id, "failed", Outcome(str(error)))
+
+    def _keep_touching(self) -> None:
+        while True:
+            time.sleep(_TOUCH_S)
+            if ids := list(self._under_way):
+                with suppress(StoreError), self._store.writing() as connection:
+                    jobs.touch(connection, ids)

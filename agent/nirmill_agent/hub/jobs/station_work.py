@@ -1,0 +1,131 @@
+"""The part of a job that needs a station: fetching its model, a push and a rollback."""
+
+from pathlib import Path
+
+from nirmill_agent.hub.calibrations.keeping import facts_of
+from nirmill_agent.hub.store.calibrations import files, jobs, models
+from nirmill_agent.hub.store.calibrations.jobs import Job, Outcome
+from nirmill_agent.hub.store.database import Store
+from nirmill_agent.hub.store.people import audit
+from nirmill_agent.model import Model
+from nirmill_agent.mqtt import BrokerSettings
+from nirmill_agent.mqtt.command_client import Address
+from nirmill_agent.mqtt.rollout.delivery import Delivery, Order
+from nirmill_agent.mqtt.rollout.fetching import fetch_model
+from nirmill_agent.mqtt.rollout.fleet import Fleet
+from nirmill_agent.protocol.health import IDENTIFY, ActiveModel, Health
+from nirmill_agent.protocol.signatures.signing import read_private_key
+from nirmill_drivers.errors import InputError, NirmillError
+
+_FIRST_SIGHT_S = 15.0
+
+
+class NoModelError(NirmillError):
+    """The hub lacks the station's model, and cannot get it."""
+
+
+class StationWork:
+    def __init__(self, store: Store, broker: BrokerSettings, key: Path | None) -> None:
+        self._store = store
+        self._broker = broker
+        self._key = key
+
+    def fetch_active(self, job: Job) -> None:
+        """See that the hub has the model that the job was asked for with."""
+        place, wanted = job.place, job.request.active
+        with self._store.reading() as view:
+            if wanted is None or models.load(view, place, wanted):
+                return
+        self._advance(job, "Fetching the station's model")
+        address = Address(place.site, place.station)
+        try:
+            with self._fleet(job, address) as fleet:
+                fleet.link.wait_connected()
+                fleet.health(address, _FIRST_SIGHT_S)
+                content = fetch_model(fleet, address, wanted)
+            model = Model(content, f"model {wanted}")
+        except NirmillError as error:
+            raise NoModelError(
+                f"the hub lacks model {wanted}, and the station did not send it ({error}); "
+                "try again, or upload its file on the calibration's page"
+            ) from None
+        facts = facts_of(self._store, content, model, "fetched", job.started_by)
+        with self._store.writing() as connection:
+            models.add(connection, place, model.id, facts)
+
+    def switch(self, job: Job) -> None:
+        """Push or roll back, unless the station's model has changed since it was asked for."""
+        place, address = job.place, Address(job.place.site, job.place.station)
+        order = self._order(job)
+        self._advance(job, "Waiting for the station")
+        with self._fleet(job, address) as fleet:
+            fleet.link.wait_connected()
+            slot = _slot(fleet.health(address, _FIRST_SIGHT_S), job)
+            dropped = sorted(set(slot["targets"]) - order.outputs) if order.content else []
+            if dropped and "fewer_values" not in job.request.agreed:
+                question = f"the station would no longer give {', '.join(dropped)}"
+                self._finish(job, "asks", Outcome(question, asks=["fewer_values"]))
+                return
+            self._advance(job, "The station is testing the model")
+            delivery = Delivery(fleet, address, order)
+            result = delivery.run()
+        if agreed := delivery.agreed:
+            asks = [name for name in ("replace_own", "accept_change") if getattr(agreed, name)]
+            self._finish(job, "asks", Outcome(result.detail, asks=asks))
+        elif result.outcome == "active":
+            self._finish(job, "done", Outcome(result.detail, model=result.model))
+        else:
+            advice = "it keeps its model"
+            if result.outcome == "unreachable":
+                advice = "it may or may not have switched, as its page will show when it is back"
+            raise NirmillError(f"{place.station}: {result.detail}; {advice}")
+
+    def _order(self, job: Job) -> Order:
+        if self._key is None:
+            raise InputError("this hub has no key to sign with")
+        content, outputs = None, []
+        if job.kind == "push":
+            with self._store.reading() as view:
+                record = models.load(view, job.place, job.request.model)
+                if not (record and record.approval):
+                    raise InputError("approve the model first")
+                content, outputs = files.load(view, record.facts.digest), record.facts.outputs
+        return Order(
+            read_private_key(self._key),
+            content,
+            frozenset(outputs),
+            job.place.product,
+            job.place.slot,
+            replace_own="replace_own" in job.request.agreed,
+            accept_change="accept_change" in job.request.agreed,
+        )
+
+    def _fleet(self, job: Job, address: Address) -> Fleet:
+        return Fleet(self._broker.for_role(f"job-{job.id}"), [address])
+
+    def _advance(self, job: Job, stage: str) -> None:
+        with self._store.writing() as connection:
+            if not jobs.advance(connection, job.id, stage):
+                raise NirmillError("the job has ended")
+
+    def _finish(self, job: Job, state: jobs.State, outcome: Outcome) -> None:
+        with self._store.writing() as connection:
+            jobs.finish(connection, job.id, state, outcome)
+            if state == "done":
+                action = "pushed" if job.kind == "push" else "rolled back"
+                detail = f"{job.place.title}: from model {job.request.active} to {outcome.model}"
+                audit.record(connection, job.started_by, action, detail, job.place.site)
+
+
+def _slot(health: Health, job: Job) -> ActiveModel:
+    product = health["products"].get(job.place.product)
+    slots = product["models"] if product else []
+    if job.place.product == IDENTIFY and "identify" in health:
+        slots = [health["identify"]]
+    for slot in slots:
+        if (slot["slot"], slot["id"]) == (job.place.slot, job.request.active):
+            return slot
+    raise InputError(
+        f"the station no longer runs model {job.request.active}, so nothing was sent; "
+        "look at the calibration's page again"
+    )

@@ -1,0 +1,1 @@
+"""What keeps a calibration right: lab values, models, jobs and their files."""

@@ -1,0 +1,163 @@
+"""Background jobs. A job lives only while the process that took it keeps touching its row."""
+
+import hashlib
+import time
+from collections.abc import Collection
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+import sqlalchemy as sa
+
+from nirmill_agent.hub.store.calibrations.place import Place
+from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.store.schema import Id, metadata, required
+from nirmill_agent.hub.store.statements import upsert
+from nirmill_agent.protocol.wire import timestamp
+
+Kind = Literal["select", "lab", "check", "compare", "adjust", "train", "fetch", "push", "rollback"]
+State = Literal["waiting", "running", "done", "asks", "failed", "cancelled", "interrupted"]
+
+#: After this long without a touch, the job's process counts as lost.
+LOST_S = 30.0
+#: These change a station. Only one may be under way, and it cannot be cancelled.
+SWITCHES: tuple[Kind, ...] = ("push", "rollback")
+
+jobs = sa.Table(
+    "jobs",
+    metadata,
+    sa.Column("id", Id, primary_key=True),
+    required("site"),
+    required("place"),
+    required("kind"),
+    required("started"),
+    required("started_by", sa.Text),
+    required("state"),
+    required("stage", sa.Text),
+    sa.Column("share", sa.Double),
+    required("touched", sa.Double),
+    sa.Column("claim", sa.Text, unique=True),  # Set while it is under way; keeps out its twin.
+    required("request", sa.Text),
+    sa.Column("outcome", sa.Text),
+    sa.Index("jobs_by_place", "site", "place", "id"),
+)
+
+
+class Upload(msgspec.Struct, frozen=True):
+    name: str
+    digest: str
+
+
+class Request(msgspec.Struct, omit_defaults=True):
+    """``active`` is the id of the station's model when the job was asked for.
+
+    ``model`` is the one to compare or push. ``answers`` are the form's fields, by option.
+    """
+
+    active: str | None = None
+    instrument: str | None = None
+    harvest: str | None = None
+    model: str | None = None
+    scans: list[Upload] = []
+    lab: Upload | None = None
+    answers: dict[str, str] = {}
+    agreed: list[str] = []
+
+
+class Outcome(msgspec.Struct, omit_defaults=True):
+    """``asks`` names the options that would settle a failure, or what needs agreement."""
+
+    message: str = ""
+    notes: list[str] = []
+    asks: list[str] = []
+    model: str | None = None
+    header: list[str] = []
+    rows: list[list[str | float | int | None]] = []
+
+
+class Job(NamedTuple):
+    """``share`` is the part of the present ``stage`` that is done, where that is known."""
+
+    id: int
+    place: Place
+    kind: Kind
+    started: str
+    started_by: str
+    state: State
+    stage: str
+    share: float | None
+    request: Request
+    outcome: Outcome
+
+    @property
+    def is_live(self) -> bool:
+        return self.state in ("waiting", "running")
+
+
+def add(
+    connection: sa.Connection, place: Place, kind: Kind, request: Request, by: str
+) -> int | None:
+    """Return the new job's id, or None if the same work is under way."""
+    text = msgspec.json.encode(request).decode()
+    work = "switch" if kind in SWITCHES else f"{kind} {text}"
+    claim = hashlib.sha256(f"{place.site} {place.key} {work}".encode()).hexdigest()
+    lost = jobs.update().where(jobs.c.claim == claim, ~_is_live())
+    connection.execute(lost.values(claim=None))
+    row = {"site": place.site, "place": place.key, "kind": kind, "request": text, "claim": claim}
+    row |= {"started": timestamp(), "started_by": by, "state": "waiting", "stage": ""}
+    insert = upsert(connection, jobs).values(**row, touched=time.time()).on_conflict_do_nothing()
+    job_id: int | None = connection.scalar(insert.returning(jobs.c.id))
+    return job_id
+
+
+def touch(connection: sa.Connection, ids: Collection[int]) -> None:
+    query = jobs.update().where(jobs.c.id.in_(ids), _is_live())
+    connection.execute(query.values(touched=time.time()))
+
+
+def advance(connection: sa.Connection, job_id: int, stage: str, share: float | None = None) -> bool:
+    """Return whether the job is still wanted."""
+    return _change(connection, job_id, state="running", stage=stage, share=share)
+
+
+def finish(connection: sa.Connection, job_id: int, state: State, outcome: Outcome) -> bool:
+    """Return False if it has ended already. Store its results only after True, and at once."""
+    text = msgspec.json.encode(outcome).decode()
+    return _change(connection, job_id, state=state, outcome=text, claim=None)
+
+
+def is_live(view: View, job_id: int) -> bool:
+    return bool(view.connection.scalar(sa.select(_is_live()).where(jobs.c.id == job_id)))
+
+
+def load(view: View, place: Place, job_id: int) -> Job | None:
+    return next(iter(newest(view, place, 1, id=job_id)), None)
+
+
+def newest(view: View, place: Place, limit: int, **equal: object) -> list[Job]:
+    query = jobs.select().filter_by(site=place.site, place=place.key, **equal)
+    query = query.where(view.shows(jobs.c.site)).order_by(jobs.c.id.desc()).limit(limit)
+    return [_job(place, row) for row in view.connection.execute(query)]
+
+
+def places(view: View) -> list[Place]:
+    """Each place for which something has been done."""
+    query = sa.select(jobs.c.site, jobs.c.place).distinct().where(view.shows(jobs.c.site))
+    return sorted(Place.parse(*row) for row in view.connection.execute(query))
+
+
+def _is_live() -> sa.ColumnElement[bool]:
+    return jobs.c.state.in_(["waiting", "running"]) & (jobs.c.touched > time.time() - LOST_S)
+
+
+def _change(connection: sa.Connection, job_id: int, **values: object) -> bool:
+    query = jobs.update().where(jobs.c.id == job_id, _is_live()).values(**values)
+    return connection.execute(query).rowcount > 0
+
+
+def _job(place: Place, row: Any) -> Job:
+    request = msgspec.json.decode(row.request, type=Request)
+    outcome = msgspec.json.decode(row.outcome or "{}", type=Outcome)
+    facts = (row.kind, row.started, row.started_by, row.state, row.stage, row.share)
+    job = Job(row.id, place, *facts, request, outcome)
+    is_lost = job.is_live and row.touched <= time.time() - LOST_S
+    return job._replace(state="interrupted") if is_lost else job

@@ -1,0 +1,176 @@
+"""Every model of a calibration, with where it came from and how it has fared."""
+
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+import sqlalchemy as sa
+
+from nirmill_agent.hub.store.calibrations.jobs import Upload
+from nirmill_agent.hub.store.calibrations.place import Place
+from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.store.schema import metadata, required
+from nirmill_agent.hub.store.statements import insert_missing
+from nirmill_agent.protocol.wire import timestamp
+
+Origin = Literal["fetched", "uploaded", "adjusted", "trained"]
+
+models = sa.Table(
+    "models",
+    metadata,
+    required("site", primary_key=True),
+    required("place", primary_key=True),
+    required("id", primary_key=True),
+    required("made"),
+    required("facts", sa.Text),
+    sa.Column("approval", sa.Text),
+    sa.Column("review", sa.Text),
+    sa.Column("comparison", sa.Text),
+)
+
+
+class Target(msgspec.Struct):
+    """A derived target is the difference of two others, and takes no lab values."""
+
+    unit: str | None
+    moisture_basis: float | None
+    rmsecv: float
+    is_derived: bool
+
+    @property
+    def terms(self) -> str:
+        basis = None if self.moisture_basis is None else f"at {self.moisture_basis:g}% moisture"
+        return " ".join(filter(None, (self.unit, basis)))
+
+    def header(self, name: str) -> str:
+        """For a lab's sheet. The model's unit is assumed there, but a basis must be stated."""
+        return name if self.moisture_basis is None else f"{name} ({self.moisture_basis:g}% mb)"
+
+
+class Recipe(msgspec.Struct):
+    """The uploads that a model, or its ancestor, was trained on, and how they were read."""
+
+    scans: list[Upload]
+    lab: Upload | None
+    answers: dict[str, str]
+
+
+class Facts(msgspec.Struct):
+    """``digest`` and ``report`` name stored files. ``parent`` is the model that it succeeds."""
+
+    digest: str
+    origin: Origin
+    by: str
+    kind: str
+    method: str
+    outputs: list[str]
+    targets: dict[str, Target]
+    samples: int
+    harvests: list[str] | None
+    checked: str | None
+    simulated: bool
+    parent: str | None = None
+    job: int | None = None
+    report: str | None = None
+    recipe: Recipe | None = None
+
+
+class Approval(msgspec.Struct):
+    time: str
+    by: str
+
+
+class Chart(msgspec.Struct):
+    """One target on samples that the model has not seen. ``errors`` are NIR minus lab."""
+
+    target: str
+    advice: str
+    why: str
+    expected: float
+    rmsep: float
+    bias: float
+    sep: float
+    samples: list[str]
+    errors: list[float]
+    alarms: dict[int, str]
+
+
+class Review(msgspec.Struct):
+    """``remark`` says why there are no charts."""
+
+    time: str
+    charts: list[Chart] = []
+    remark: str = ""
+    report: str | None = None
+
+
+class Contest(msgspec.Struct):
+    target: str
+    samples: int
+    old_rmsep: float
+    new_rmsep: float
+    old_bias: float
+    new_bias: float
+    verdict: Literal["better", "worse", "unclear"]
+
+
+class Comparison(msgspec.Struct):
+    """With the model ``against``, on samples that neither has seen; or else a ``remark``."""
+
+    time: str
+    against: str
+    contests: list[Contest] = []
+    remark: str = ""
+
+
+class Record(NamedTuple):
+    id: str
+    made: str
+    facts: Facts
+    approval: Approval | None
+    comparison: Comparison | None
+
+
+def add(connection: sa.Connection, place: Place, model_id: str, facts: Facts) -> None:
+    """A model that is known already keeps its first record."""
+    row = {"site": place.site, "place": place.key, "id": model_id, "made": timestamp()}
+    insert_missing(connection, models, [row | {"facts": msgspec.json.encode(facts).decode()}])
+
+
+def note(
+    connection: sa.Connection, place: Place, model_id: str, news: Approval | Review | Comparison
+) -> None:
+    """Replace the model's approval, review or comparison."""
+    query = models.update().filter_by(site=place.site, place=place.key, id=model_id)
+    connection.execute(query, {type(news).__name__.lower(): msgspec.json.encode(news).decode()})
+
+
+def newest(view: View, place: Place, **equal: str) -> list[Record]:
+    query = _select(view, place, *Record._fields).filter_by(**equal).order_by(models.c.made.desc())
+    return [
+        Record(
+            row.id,
+            row.made,
+            _decoded(row.facts, Facts),
+            _decoded(row.approval, Approval),
+            _decoded(row.comparison, Comparison),
+        )
+        for row in view.connection.execute(query)
+    ]
+
+
+def load(view: View, place: Place, model_id: str | None) -> Record | None:
+    return next(iter(newest(view, place, id=model_id)), None) if model_id else None
+
+
+def review_of(view: View, place: Place, model_id: str) -> Review | None:
+    text = view.connection.scalar(_select(view, place, "review").filter_by(id=model_id))
+    return msgspec.json.decode(text, type=Review) if text else None
+
+
+def _select(view: View, place: Place, *columns: str) -> sa.Select[*tuple[Any, ...]]:
+    query = sa.select(*models.c[columns]).filter_by(site=place.site, place=place.key)
+    return query.where(view.shows(models.c.site))
+
+
+def _decoded(text: str | None, shape: type) -> Any:
+    return text and msgspec.json.decode(text, type=shape)

@@ -1,0 +1,39 @@
+"""What a calibration is for."""
+
+from typing import NamedTuple, Self
+from urllib.parse import quote, unquote
+
+from nirmill_agent.protocol.wire import is_name
+from nirmill_drivers.errors import InputError
+
+_MAX_KEY_LENGTH = 1000
+
+
+class Place(NamedTuple):
+    """One model of a product on a station. A first model has no ``slot``, maybe no station."""
+
+    site: str
+    station: str
+    product: str
+    slot: str
+
+    @property
+    def key(self) -> str:
+        """Names it within its site, as one level of an address."""
+        return "~".join(quote(part, safe="").replace("~", "%7E") for part in self[1:])
+
+    @property
+    def title(self) -> str:
+        return f"{self.product} at {self.station or self.site}"
+
+    @classmethod
+    def parse(cls, site: str, key: str) -> Self:
+        parts = list(map(unquote, key.split("~")))
+        if len(parts) != 3 or len(key) > _MAX_KEY_LENGTH:
+            raise InputError("this link names no calibration")
+        place = cls(site, *parts)
+        if not (is_name(site) and is_name(place.station or site)):
+            raise InputError("a site or station may hold only letters, digits, '.', '-' and '_'")
+        if not (place.product and "".join(parts).isprintable()):
+            raise InputError("give the product a name")
+        return place

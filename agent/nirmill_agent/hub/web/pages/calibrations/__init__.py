@@ -1,0 +1,1 @@
+"""Keeping a calibration right: lab values, new models, and their way to the station."""

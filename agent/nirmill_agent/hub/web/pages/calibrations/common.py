@@ -1,0 +1,96 @@
+"""What the calibration pages share: their address, their uploads, and starting a job."""
+
+import shlex
+from collections.abc import Mapping
+from functools import partial
+
+import msgspec
+from starlette.datastructures import FormData, UploadFile
+from starlette.exceptions import HTTPException
+from starlette.responses import RedirectResponse, Response
+
+from nirmill_agent.hub.calibrations import questions, standing
+from nirmill_agent.hub.calibrations.standing import Standing
+from nirmill_agent.hub.jobs.child import missing_extra
+from nirmill_agent.hub.store.calibrations import files
+from nirmill_agent.hub.store.calibrations.jobs import Kind, Request, Upload
+from nirmill_agent.hub.store.calibrations.place import Place
+from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.web.framework.rendering import Context, path
+from nirmill_agent.hub.web.framework.visit import Visit
+from nirmill_drivers.errors import InputError
+
+HOME = "/calibrations/{site}/{place}"
+MAX_LAB_MIB = 20
+MAX_UPLOAD_MIB = 256
+MAX_FILES = 1000
+#: With room for the form's own fields.
+MAX_FORM_BYTES = (MAX_UPLOAD_MIB + MAX_LAB_MIB + 1) << 20
+
+
+def place_of(visit: Visit) -> Place:
+    try:
+        return Place.parse(visit.params.get("site", ""), visit.params.get("place", ""))
+    except InputError:
+        raise HTTPException(404, "There is no such calibration.") from None
+
+
+def url_of(place: Place, *levels: object) -> str:
+    return path("calibrations", place.site, place.key, *levels)
+
+
+def context_of(visit: Visit, view: View) -> Context:
+    place = place_of(visit)
+    return {
+        "place": place,
+        "it": standing.of(view, place),
+        "home": url_of(place),
+        "manages": visit.account.may("manager"),
+        "lack": missing_extra(),
+        "can_sign": visit.services.setup.key is not None,
+        "command": partial(_command, visit, place),
+        "questions": questions,
+        "limits": {"lab": MAX_LAB_MIB, "upload": MAX_UPLOAD_MIB, "files": MAX_FILES},
+    }
+
+
+def _command(visit: Visit, place: Place, *words: str) -> str:
+    """What to run where the key is, if the hub has none."""
+    where = ["--to", f"{place.site}/{place.station}", "--product", place.product]
+    broker = ["--mqtt", visit.services.setup.broker.url]
+    return shlex.join(["nirmill", *words, *where, "--slot", place.slot, *broker])
+
+
+def present(visit: Visit) -> Standing:
+    with visit.reading() as view:
+        return standing.of(view, place_of(visit))
+
+
+def request_of(visit: Visit, kind: Kind, form: Mapping[str, object]) -> Request:
+    it = present(visit)
+    return Request(it.active, it.instrument, it.harvest, answers=questions.checked(kind, form))
+
+
+def start(visit: Visit, kind: Kind, request: Request, **changes: object) -> Response:
+    """Start a job, and lead to its page."""
+    place, request = place_of(visit), msgspec.structs.replace(request, **changes)
+    job_id = visit.services.runner.start(place, kind, request, visit.account.name)
+    return RedirectResponse(url_of(place, "jobs", job_id), 303)
+
+
+def chosen_files(form: FormData, field: str, most_mib: int) -> list[UploadFile]:
+    chosen = [it for it in form.getlist(field) if isinstance(it, UploadFile) and it.filename]
+    if (size := sum(file.size or 0 for file in chosen)) > most_mib << 20:
+        raise InputError(f"the upload has {size / 2**20:.0f} MiB; the limit is {most_mib} MiB")
+    if empty := [file.filename for file in chosen if not file.size]:
+        raise InputError(f"{empty[0]}: the file is empty")
+    return chosen
+
+
+def kept_files(visit: Visit, form: FormData, field: str, most_mib: int) -> list[Upload]:
+    if lack := missing_extra():
+        raise InputError(lack)
+    return [
+        Upload(file.filename or "", files.keep(visit.services.store, file.file.read()))
+        for file in chosen_files(form, field, most_mib)
+    ]

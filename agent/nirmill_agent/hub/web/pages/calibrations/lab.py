@@ -1,0 +1,147 @@
+"""The samples to send to the lab, and the values that come back."""
+
+import io
+import math
+from collections.abc import Sequence
+
+from starlette.datastructures import FormData
+from starlette.responses import Response
+
+from nirmill_agent.csv_table import Cell, write_csv
+from nirmill_agent.hub.jobs.child import missing_extra
+from nirmill_agent.hub.store.calibrations import files, jobs, lab_values, models
+from nirmill_agent.hub.store.calibrations.jobs import Upload
+from nirmill_agent.hub.store.calibrations.place import Place
+from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.store.people import audit
+from nirmill_agent.hub.web.display.text import local_time
+from nirmill_agent.hub.web.framework.downloads import download
+from nirmill_agent.hub.web.framework.rendering import Context
+from nirmill_agent.hub.web.framework.routes import Routes
+from nirmill_agent.hub.web.framework.visit import Visit
+from nirmill_agent.hub.web.pages.calibrations import common
+from nirmill_agent.records.export import Table
+from nirmill_drivers.errors import InputError
+
+routes = Routes()
+
+_LAB = f"{common.HOME}/lab"
+_VALUES_SHOWN = 200
+# A form holds at most 1,000 fields.
+_MAX_TYPED_CELLS = 900
+_BLANK_ROWS = 5
+
+
+@routes.page(_LAB, "calibration_lab", role="viewer")
+def calibration_lab_page(visit: Visit, view: View) -> Context:
+    context = common.context_of(visit, view)
+    place, it = context["place"], context["it"]
+    record = models.load(view, place, it.active)
+    targets = _fitted(record)
+    awaited = _awaited(view, place)[: _MAX_TYPED_CELLS // (len(targets) + 2) - _BLANK_ROWS]
+    return context | {
+        "record": record,
+        "targets": targets,
+        "awaited": awaited,
+        "blank_rows": _BLANK_ROWS,
+        "entered": lab_values.newest(view, place, _VALUES_SHOWN, with_withdrawn=True),
+    }
+
+
+@routes.answer(f"{common.HOME}/samples.{{format}}", role="viewer")
+async def sample_list(visit: Visit) -> Response:
+    """The samples to send, with empty columns for the lab to fill in."""
+    place = common.place_of(visit)
+
+    def tabulate(view: View) -> Table:
+        targets = _fitted(models.load(view, place, common.present(visit).active))
+        headers = [target.header(name) for name, target in targets.items()]
+        rows: list[list[Cell]] = [
+            [sample, day, *[None] * len(headers)] for sample, day in _awaited(view, place)
+        ]
+        return Table(["sample", "date", *headers], iter(rows))
+
+    return await download(visit, "samples", tabulate)
+
+
+@routes.answer(f"{common.HOME}/lab-values.{{format}}", role="viewer")
+async def all_values(visit: Visit) -> Response:
+    header = [name for name in lab_values.LabValue._fields if name not in ("scans", "id")]
+
+    def tabulate(view: View) -> Table:
+        values = lab_values.newest(view, common.place_of(visit), with_withdrawn=True)
+        return Table(header, ([getattr(value, name) for name in header] for value in values))
+
+    return await download(visit, "lab-values", tabulate)
+
+
+@routes.form(f"{_LAB}/upload", role="manager", back=_LAB, max_bytes=common.MAX_FORM_BYTES)
+def upload(visit: Visit, form: FormData) -> Response:
+    request = common.request_of(visit, "lab", form)
+    if not (kept := common.kept_files(visit, form, "lab", common.MAX_LAB_MIB)):
+        raise InputError("choose the lab's file")
+    return common.start(visit, "lab", request, lab=kept[0])
+
+
+@routes.form(f"{_LAB}/typed", role="manager", back=_LAB, max_bytes=1 << 20)
+def typed(visit: Visit, form: FormData) -> Response:
+    """Typed values take the same way as a file, so that both give the same result."""
+    request = common.request_of(visit, "lab", form)
+    with visit.reading() as view:
+        targets = _fitted(models.load(view, common.place_of(visit), request.active))
+    fields = ["sample", "date", *(f"value:{name}" for name in targets)]
+    columns = [[str(cell).strip() for cell in form.getlist(field)] for field in fields]
+    if len(set(map(len, columns))) > 1:
+        raise InputError("the station's model has changed; go back, and load the page again")
+    rows = [_typed_row(*row) for row in zip(*columns, strict=True) if any(row[2:])]
+    if not rows:
+        raise InputError("type at least one value")
+    # Unless the form says what moisture they refer to, they are as its labels say.
+    is_converted = "lab_moisture" in request.answers
+    headers = [name if is_converted else it.header(name) for name, it in targets.items()]
+    write_csv(text := io.StringIO(), ["sample", "date", *headers], rows)
+    digest = files.keep(visit.services.store, text.getvalue().encode("utf-8-sig"))
+    return common.start(visit, "lab", request, lab=Upload("typed.csv", digest))
+
+
+@routes.form(f"{_LAB}/{{value}}/withdraw", role="manager", back=_LAB)
+def withdraw(visit: Visit, form: FormData) -> str:
+    place, by = common.place_of(visit), visit.account.name
+    with visit.services.store.writing() as connection:
+        if not (gone := lab_values.withdraw(connection, place, [visit.number("value")], by)):
+            raise InputError("that value is not in use")
+        audit.record(connection, by, "withdrew lab value", f"{place.title}: {gone[0]}", place.site)
+    request = common.request_of(visit, "check", form)
+    if request.active and not missing_extra():
+        # A check that is under way may have read the value already, so this one must differ.
+        common.start(visit, "check", request, answers={"withdrawn": visit.params["value"]})
+    return f"Withdrew {gone[0]}. A model that has learnt it keeps it"
+
+
+def _fitted(record: models.Record | None) -> dict[str, models.Target]:
+    targets = record.facts.targets if record else {}
+    return {name: target for name, target in targets.items() if not target.is_derived}
+
+
+def _awaited(view: View, place: Place) -> list[tuple[str, str]]:
+    """Each sample of the newest list that has no value yet, with the day of its scan."""
+    lists = jobs.newest(view, place, 1, kind="select", state="done")
+    analysed = {scan for value in lab_values.newest(view, place) for scan in value.scans}
+    return [
+        (str(sample), local_time(str(scanned))[:10])
+        for job in lists
+        for sample, _, scanned, result in job.outcome.rows
+        if result not in analysed
+    ]
+
+
+def _typed_row(sample: str, day: str, *cells: str) -> Sequence[Cell]:
+    if not sample:
+        raise InputError(f"the value {next(filter(None, cells))} has no sample id")
+    try:
+        numbers = [float(cell.replace(",", ".")) if cell else None for cell in cells]
+    except ValueError:
+        numbers = [math.nan]
+    if not all(number is None or math.isfinite(number) for number in numbers):
+        raise InputError(f"a value of {sample} is not a number; write it as 12.5 or 12,5")
+    return [sample, day, *numbers]

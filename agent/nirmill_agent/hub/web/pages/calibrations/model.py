@@ -1,0 +1,159 @@
+"""A model's record: its lineage, comparison and reports; approving, pushing and rolling back."""
+
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import FormData
+from starlette.exceptions import HTTPException
+from starlette.responses import HTMLResponse, RedirectResponse, Response
+
+from nirmill_agent.hub.calibrations.keeping import facts_of
+from nirmill_agent.hub.store.calibrations import files, jobs, models
+from nirmill_agent.hub.store.calibrations.models import Record
+from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.store.people import audit
+from nirmill_agent.hub.web.framework.rendering import Context
+from nirmill_agent.hub.web.framework.routes import Routes
+from nirmill_agent.hub.web.framework.visit import Visit
+from nirmill_agent.hub.web.pages.calibrations import common
+from nirmill_agent.model import Model
+from nirmill_agent.protocol.wire import timestamp
+from nirmill_drivers.errors import InputError
+
+routes = Routes()
+
+_MODEL = f"{common.HOME}/models/{{model}}"
+# A report quotes users' files. It may show its own style and pictures, and do nothing else.
+_REPORT_POLICY = (
+    "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
+
+
+@routes.page(_MODEL, "calibration_model", role="viewer", live=True)
+def calibration_model_page(visit: Visit, view: View) -> Context:
+    context, record = common.context_of(visit, view), _record(visit, view)
+    place, made_by = context["place"], record.facts.job
+    return context | {
+        "record": record,
+        "doubt": _doubt(record, context["it"].active),
+        "lineage": _lineage(record, {it.id: it for it in models.newest(view, place)}),
+        "review": models.review_of(view, place, record.id),
+        "job": made_by and jobs.load(view, place, made_by),
+    }
+
+
+@routes.answer(f"{_MODEL}/file", role="manager")
+async def model_file(visit: Visit) -> Response:
+    def load() -> Response:
+        with visit.reading() as view:
+            record = _record(visit, view)
+            content = files.load(view, record.facts.digest)
+        headers = {"Content-Disposition": f'attachment; filename="{record.id}.onnx"'}
+        return Response(content, headers=headers, media_type="application/octet-stream")
+
+    return await run_in_threadpool(load)
+
+
+@routes.answer(f"{_MODEL}/reports/{{which}}", role="viewer")
+async def report(visit: Visit) -> Response:
+    def load() -> Response:
+        with visit.reading() as view:
+            record = _record(visit, view)
+            review = models.review_of(view, common.place_of(visit), record.id)
+            reports = {"training": record.facts.report, "check": review.report if review else None}
+            if not (digest := reports.get(visit.params["which"])):
+                raise HTTPException(404, "This model has no such report.")
+            page = files.load(view, digest)
+        return HTMLResponse(page, headers={"Content-Security-Policy": _REPORT_POLICY})
+
+    return await run_in_threadpool(load)
+
+
+@routes.form(
+    f"{common.HOME}/models", role="manager", back=common.HOME, max_bytes=common.MAX_FORM_BYTES
+)
+def upload(visit: Visit, form: FormData) -> Response:
+    if not (chosen := common.chosen_files(form, "model", common.MAX_UPLOAD_MIB)):
+        raise InputError("choose a model's .onnx file")
+    place, store, by = common.place_of(visit), visit.services.store, visit.account.name
+    model = Model(content := chosen[0].file.read(), chosen[0].filename or "the file")
+    facts = facts_of(store, content, model, "uploaded", by)
+    with store.writing() as connection:
+        models.add(connection, place, model.id, facts)
+        audit.record(connection, by, "uploaded model", f"{place.title}: {model.id}", place.site)
+    return RedirectResponse(common.url_of(place, "models", model.id), 303)
+
+
+@routes.form(f"{_MODEL}/compare", role="manager", back=_MODEL)
+def compare(visit: Visit, form: FormData) -> Response:
+    with visit.reading() as view:
+        record = _record(visit, view)
+    request = common.request_of(visit, "compare", form)
+    if request.active in (None, record.id):
+        raise InputError("the station runs no other model to compare this one with")
+    return common.start(visit, "compare", request, model=record.id)
+
+
+@routes.form(f"{_MODEL}/approve", role="manager", back=_MODEL)
+def approve(visit: Visit, form: FormData) -> str:
+    place, by = common.place_of(visit), visit.account.name
+    with visit.reading() as view:
+        record = _record(visit, view)
+    if record.approval:
+        raise InputError(f"{record.approval.by} has approved it already")
+    doubt = _doubt(record, common.present(visit).active)
+    if doubt and "even_so" not in form:
+        raise InputError(f"{doubt}; tick the box to approve it even so")
+    with visit.services.store.writing() as connection:
+        models.note(connection, place, record.id, models.Approval(timestamp(), by))
+        detail = f"{place.title}: {record.id}" + (f", although {doubt}" if doubt else "")
+        audit.record(connection, by, "approved model", detail, place.site)
+    return f"Approved model {record.id}"
+
+
+@routes.form(f"{_MODEL}/push", role="manager", back=_MODEL)
+def push(visit: Visit, _form: FormData) -> Response:
+    with visit.reading() as view:
+        record = _record(visit, view)
+    if not record.approval:
+        raise InputError("approve the model first")
+    return _switch(visit, "push", record.id)
+
+
+@routes.form(f"{common.HOME}/rollback", role="manager", back=common.HOME)
+def rollback(visit: Visit, _form: FormData) -> Response:
+    return _switch(visit, "rollback", None)
+
+
+def _switch(visit: Visit, kind: jobs.Kind, model: str | None) -> Response:
+    """``active`` is the model that the page showed, so a second click cannot go back twice."""
+    if visit.services.setup.key is None:
+        raise InputError("this hub has no key to sign with; use the command on the page")
+    active = common.present(visit).active
+    if active is None or visit.params.get("active") != active:
+        raise InputError("the station's model has changed; look at this page again")
+    return common.start(visit, kind, jobs.Request(active, model=model))
+
+
+def _record(visit: Visit, view: View) -> Record:
+    if record := models.load(view, common.place_of(visit), visit.params.get("model")):
+        return record
+    raise HTTPException(404, "The hub has no such model here.")
+
+
+def _doubt(record: Record, active: str | None) -> str | None:
+    """Say why the model is not known to be as good as the station's."""
+    comparison = record.comparison
+    if active in (None, record.id):
+        return None
+    if not (comparison and comparison.against == active and comparison.contests):
+        return "it has not been compared with the station's model on samples that neither has seen"
+    worse = [it.target for it in comparison.contests if it.verdict == "worse"]
+    return f"it is worse for {', '.join(worse)}" if worse else None
+
+
+def _lineage(record: Record, known: dict[str, Record]) -> list[Record]:
+    """Its forebears, the nearest first."""
+    line = [known.pop(record.id)]
+    while parent := known.pop(line[-1].facts.parent or "", None):
+        line.append(parent)
+    return line[1:]

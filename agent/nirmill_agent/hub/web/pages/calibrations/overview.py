@@ -1,0 +1,52 @@
+"""The list of calibrations, and how one of them stands."""
+
+from starlette.datastructures import FormData
+from starlette.responses import RedirectResponse, Response
+
+from nirmill_agent.hub.calibrations import standing
+from nirmill_agent.hub.store.calibrations import jobs, lab_values, models
+from nirmill_agent.hub.store.calibrations.place import Place
+from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.store.documents import sites
+from nirmill_agent.hub.web.framework.rendering import Context
+from nirmill_agent.hub.web.framework.routes import Routes, text_of
+from nirmill_agent.hub.web.framework.visit import Visit
+from nirmill_agent.hub.web.pages.calibrations.common import HOME, context_of, url_of
+from nirmill_drivers.errors import InputError
+
+routes = Routes()
+
+_JOBS_SHOWN = 8
+
+
+@routes.page("/calibrations", "calibrations", role="viewer", menu="Calibrations", live=True)
+def calibrations_page(visit: Visit, view: View) -> Context:
+    found = sorted(standing.every(view), key=lambda it: (not it.due, it.model is None))
+    return {
+        "calibrations": [(it, url_of(it.place)) for it in found],
+        "sites": sites.names(view),
+        "manages": visit.account.may("manager"),
+    }
+
+
+@routes.form("/calibrations", role="manager", back="/calibrations")
+def begin(visit: Visit, form: FormData) -> Response:
+    site, station, product = (text_of(form, name).strip() for name in Place._fields[:3])
+    if not visit.account.sees(site):
+        raise InputError(f"{site} is not among your sites")
+    place = Place.parse(site, Place(site, station, product, "").key)
+    return RedirectResponse(url_of(place, "train"), 303)
+
+
+@routes.page(HOME, "calibration", role="viewer", live=True)
+def calibration_page(visit: Visit, view: View) -> Context:
+    context = context_of(visit, view)
+    place, active = context["place"], context["it"].active
+    records = models.newest(view, place)
+    return context | {
+        "records": records,
+        "record": next((record for record in records if record.id == active), None),
+        "review": active and models.review_of(view, place, active),
+        "samples": lab_values.count_samples(view, place),
+        "jobs": jobs.newest(view, place, _JOBS_SHOWN),
+    }

@@ -1,0 +1,116 @@
+"""Starts jobs, shows how they go, cancels them, and tries them again with answers."""
+
+from typing import cast
+
+from starlette.datastructures import FormData
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+from nirmill_agent.hub.store.calibrations import jobs, lab_values, models
+from nirmill_agent.hub.store.calibrations.jobs import Job, Kind, Outcome
+from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.store.people import audit
+from nirmill_agent.hub.web.framework.rendering import Context
+from nirmill_agent.hub.web.framework.routes import Routes
+from nirmill_agent.hub.web.framework.visit import Visit
+from nirmill_agent.hub.web.pages.calibrations import common
+from nirmill_drivers.errors import InputError
+
+routes = Routes()
+
+_JOB = f"{common.HOME}/jobs/{{job}}"
+_TRAIN = f"{common.HOME}/train"
+
+
+@routes.form(f"{common.HOME}/start/{{kind}}", role="manager", back=common.HOME)
+def start(visit: Visit, form: FormData) -> Response:
+    if (kind := cast(Kind, visit.params["kind"])) not in ("select", "check", "adjust", "fetch"):
+        raise HTTPException(404, "There is no such job.")
+    request = common.request_of(visit, kind, form)
+    if request.active is None:
+        raise InputError("no station runs a model for this calibration")
+    return common.start(visit, kind, request)
+
+
+@routes.page(_TRAIN, "calibration_train", role="manager")
+def calibration_train_page(visit: Visit, view: View) -> Context:
+    context = common.context_of(visit, view)
+    return context | {
+        "record": models.load(view, context["place"], context["it"].active),
+        "recipe": _recipe(visit, view, context["it"].active),
+        "samples": lab_values.count_samples(view, context["place"]),
+    }
+
+
+@routes.form(_TRAIN, role="manager", back=_TRAIN, max_bytes=common.MAX_FORM_BYTES)
+def train(visit: Visit, form: FormData) -> Response:
+    request = common.request_of(visit, "train", form)
+    labs = common.kept_files(visit, form, "lab", common.MAX_LAB_MIB)
+    scans = common.kept_files(visit, form, "scans", common.MAX_UPLOAD_MIB)
+    with visit.reading() as view:
+        recipe = _recipe(visit, view, request.active) if "earlier_files" in form else None
+    if recipe and recipe.lab and labs:
+        raise InputError(
+            f"the earlier files come with {recipe.lab.name}, and a training takes one lab file; "
+            "put all values in one, and upload it with all the scans"
+        )
+    if recipe:
+        scans, labs = [*recipe.scans, *scans], [recipe.lab] if recipe.lab else labs
+    scans = list({upload.digest: upload for upload in scans}.values())
+    return common.start(visit, "train", request, scans=scans, lab=next(iter(labs), None))
+
+
+@routes.page(_JOB, "calibration_job", role="viewer", live=True)
+def calibration_job_page(visit: Visit, view: View) -> Context:
+    context, job = common.context_of(visit, view), _job(visit, view)
+    place, is_done = job.place, job.state == "done"
+    shows_check = is_done and job.kind in ("lab", "check") and job.request.active
+    return context | {
+        "job": job,
+        "made": models.load(view, place, job.outcome.model) if is_done else None,
+        "review": shows_check and models.review_of(view, place, job.request.active or ""),
+    }
+
+
+@routes.form(f"{_JOB}/cancel", role="manager", back=_JOB)
+def cancel(visit: Visit, _form: FormData) -> str:
+    with visit.reading() as view:
+        job = _job(visit, view)
+    if job.kind in jobs.SWITCHES:
+        raise InputError("a station cannot be stopped halfway; wait, and then roll back")
+    by = visit.account.name
+    with visit.services.store.writing() as connection:
+        if not jobs.finish(connection, job.id, "cancelled", Outcome(f"Cancelled by {by}")):
+            raise InputError("the job had ended already")
+        detail = f"{job.place.title}: job {job.id}"
+        audit.record(connection, by, f"cancelled {job.kind}", detail, job.place.site)
+    return "Cancelled"
+
+
+@routes.form(f"{_JOB}/again", role="manager", back=_JOB)
+def again(visit: Visit, form: FormData) -> Response:
+    """Repeat a job with the files that it has, and with the form's answers or agreement."""
+    with visit.reading() as view:
+        job = _job(visit, view)
+    if job.is_live or job.state == "done":
+        raise InputError("this job needs no second try")
+    if job.kind in jobs.SWITCHES:
+        # Agreement holds only for the model that the station had when it asked.
+        agreed = job.outcome.asks if job.state == "asks" else []
+        return common.start(visit, job.kind, job.request, agreed=[*job.request.agreed, *agreed])
+    now = common.request_of(visit, job.kind, form)
+    old = job.request
+    return common.start(visit, job.kind, now, model=old.model, scans=old.scans, lab=old.lab)
+
+
+def _job(visit: Visit, view: View) -> Job:
+    if job := jobs.load(view, common.place_of(visit), visit.number("job")):
+        return job
+    raise HTTPException(404, "There is no such job.")
+
+
+def _recipe(visit: Visit, view: View, active: str | None) -> models.Recipe | None:
+    """That of the station's model, or of the newest where no station has one."""
+    records = models.newest(view, common.place_of(visit))
+    recipes = (it.facts.recipe for it in records if active in (None, it.id))
+    return next((recipe for recipe in recipes if recipe and recipe.scans), None)

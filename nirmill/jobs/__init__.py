@@ -1,0 +1,1 @@
+"""The process in which a hub selects, checks, adjusts and trains."""

@@ -1,0 +1,42 @@
+"""One job of a hub, which starts this process. It lives as long as its standard input."""
+
+import os
+import shutil
+import signal
+import sys
+import threading
+
+_LOWEST_PRIORITY = 19
+
+
+def main(folder: str) -> None:
+    os.nice(_LOWEST_PRIORITY)
+    line = sys.stdin.buffer.readline()
+    threading.Thread(target=_end_with_hub, args=(folder,), daemon=True).start()
+    # Imported only now, so that the slow imports already give way and can be cancelled.
+    from nirmill.jobs import checking, lab_entry, making, selecting
+    from nirmill.jobs.work import perform
+    from nirmill_agent.hub.jobs.child import Briefing
+
+    steps = {
+        "select": selecting.select,
+        "lab": lab_entry.enter,
+        "check": checking.check,
+        "compare": checking.compare,
+        "adjust": making.adjust,
+        "train": making.train,
+    }
+    # Uploads are written here, so that messages call them by their own names.
+    os.chdir(folder)
+    perform(Briefing.decode(line), steps)
+
+
+def _end_with_hub(folder: str) -> None:
+    os.read(sys.stdin.fileno(), 1)
+    shutil.rmtree(folder, ignore_errors=True)
+    # The hub has made this process the leader of a group, which holds its workers.
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,55 @@
+"""Chooses, among a station's recent samples, those to send to the lab."""
+
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from itertools import islice
+
+import nirmill
+from nirmill.jobs import samples
+from nirmill.jobs.work import Work
+from nirmill_agent.hub.calibrations import questions
+from nirmill_agent.hub.store.calibrations import lab_values
+from nirmill_agent.hub.store.calibrations.jobs import Outcome
+from nirmill_agent.hub.store.records import search
+from nirmill_drivers.audience import note, option
+from nirmill_drivers.errors import InputError
+
+_DAYS = 30
+_MAX_RESULTS = 50_000
+_MAX_SAMPLES = 1000
+
+
+def select(work: Work) -> Outcome:
+    model, options = work.require_present(), work.options(questions.SELECTION)
+    days = options.pop("days", _DAYS)
+    if options.get("count") == options.get("random") == 0:
+        raise InputError(f"ask for at least one sample, with {option('count')}")
+    work.stage("Reading the scans")
+    recent = replace(samples.search_of(work), since=datetime.now(UTC) - timedelta(days=days))
+    with work.store.reading() as view:
+        analysed = {scan for it in lab_values.newest(view, work.place) for scan in it.scans}
+        scans = islice(search.each(view, "results", recent), _MAX_RESULTS)
+        found = samples.samples_among(row for row in scans if samples.is_usable(work, row))
+    found = [
+        sample
+        for sample in found
+        if work.request.harvest in (None, sample.harvest)
+        and analysed.isdisjoint(row.id for row in sample.scans)
+    ]
+    if not found:
+        raise InputError(
+            f"in the last {days} days, the station has scanned no sample of this harvest that has "
+            f"an id and lacks lab values; scan some with their ids, or raise {option('days')}"
+        )
+    if len(found) > _MAX_SAMPLES:
+        note(f"Chose among the newest {_MAX_SAMPLES:,} samples.")
+    by_label = {sample.label: sample for sample in found[-_MAX_SAMPLES:]}
+    table = samples.table_of(work, list(by_label.values()))
+    work.stage("Choosing")
+    picks = nirmill.select(model, table, **options)
+    chosen = [(by_label[str(label)], purpose) for label, purpose, *_ in picks.rows]
+    return Outcome(
+        f"Send these {len(chosen)} samples to the lab",
+        header=["sample", "purpose", "scanned", "result"],
+        rows=[[sample.id, purpose, sample.time, sample.scans[0].id] for sample, purpose in chosen],
+    )
