@@ -1,9 +1,14 @@
 """The demo's stations: what each measures, how its model is made, and its configuration."""
 
+from datetime import date
 from pathlib import Path
 from typing import NamedTuple
 
 SITE = "demo-mill"
+KEY = "rollout.key"
+LAB_FILE = "simulated-lab.csv"
+# The models learn today, and so are checked on no other harvest than this year's.
+_NEXT_HARVEST = f"{date.today().year}/{date.today().year + 1}"
 # One recipe and few folds: a real calibration deserves the full search, which takes longer.
 _QUICK = "--method pls --preprocess snv,d1:15 --folds 3"
 
@@ -24,10 +29,14 @@ seed = {line.seed}
 fakes = 0.08
 bad_scans = 0.03
 probes = {line.probes}
+lab_file = "{lab_file}"
 
 [scan]
 trigger = "interval"
 every_s = {line.every_s}
+
+[rollout]
+public_keys = ["rollout.pub"]
 
 [mqtt]
 url = "{url}"
@@ -64,7 +73,8 @@ class Line(NamedTuple):
 
     def write_config(self, folder: Path, broker_url: str) -> Path:
         file = folder / f"{self.station}.toml"
-        file.write_text(_CONFIG.format(site=SITE, line=self, url=broker_url), encoding="utf-8")
+        text = _CONFIG.format(site=SITE, line=self, url=broker_url, lab_file=LAB_FILE)
+        file.write_text(text, encoding="utf-8")
         return file
 
 
@@ -74,7 +84,7 @@ LINES = (
         material="wheat",
         product="wheat",
         training=f"train --target protein --target moisture --unit % {_QUICK}",
-        rules=_WHEAT,
+        rules=f'harvest = "{_NEXT_HARVEST}"\n{_WHEAT}',
         seed=5,
         every_s=3.0,
         probes=3,

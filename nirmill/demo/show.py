@@ -14,11 +14,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from nirmill.demo.broker import embedded_broker, free_port
-from nirmill.demo.mill import LINES, SITE
+from nirmill.demo.mill import KEY, LAB_FILE, LINES, SITE
 from nirmill.demo.processes import DemoProcesses, Stopped
 from nirmill_agent.hub.web.display import text, wording
 from nirmill_agent.mqtt import BrokerSettings, Event, Link, Message, Subscription
 from nirmill_agent.protocol.results import Result
+from nirmill_agent.protocol.signatures.signing import create_key
 from nirmill_agent.protocol.wire import Topic, decode
 from nirmill_drivers.audience import note
 
@@ -45,6 +46,10 @@ class Show:
             address = self._set_up(processes, Path(folder), url)
             note(f"broker:    {url} (topics under nirmill/#)")
             note(f"dashboard: {address}")
+            note(
+                "The wheat is of a new harvest. After three minutes, open Calibrations, upload the "
+                f"simulated lab values in {Path(folder, LAB_FILE)}, then adjust, approve and push."
+            )
             running = ", ".join(f"{name} {pid}" for name, pid in processes.process_ids.items())
             note(f"To see an outage, kill one of these processes: {running}")
             note("Results as they reach a subscriber; Ctrl-C stops the demo.")
@@ -62,7 +67,9 @@ class Show:
 
     def _set_up(self, processes: DemoProcesses, folder: Path, url: str) -> str:
         port = self.port or free_port()
-        processes.serve("hub", ["hub", "--mqtt", url, "--data-dir", "hub", "--port", str(port)])
+        create_key(folder / KEY)
+        options = ["--mqtt", url, "--data-dir", "hub", "--port", str(port), "--key", KEY]
+        processes.serve("hub", ["hub", *options])
         note("All data are simulated: they show how nirmill works, not how accurate it is.")
         note("Training models for wheat, rice pasting, black rice and durum...")
         for commands in zip(*(line.model_commands() for line in LINES), strict=True):

@@ -3,6 +3,7 @@ import re
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import httpx
 import psutil
@@ -57,6 +58,10 @@ def test_results_reach_the_terminal_and_the_dashboard_until_ctrl_c(demo, tmp_pat
         page = f"{url}stations/demo-mill/{name}"
         wait_until(lambda page=page, text=text: text in httpx.get(page, trust_env=False).text, text)
     assert httpx.get(url, trust_env=False).text.count("Simulated data") == len(STATIONS)
+    listed = httpx.get(f"{url}calibrations", trust_env=False).text
+    assert listed.count("Check due for harvest") == 1
+    lab = Path(re.search(r"lab values in (\S+),", (tmp_path / "err").read_text())[1])
+    wait_until(lambda: lab.exists() and "SIM5-" in lab.read_text(), "the simulated lab values")
     pid = re.search(r"durum-intake (\d+)", (tmp_path / "err").read_text())[1]
     os.kill(int(pid), signal.SIGTERM)
     wait_until(lambda: "offline" in httpx.get(url, trust_env=False).text.lower(), "the outage")

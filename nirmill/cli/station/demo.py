@@ -19,10 +19,11 @@ def demo(
     ] = None,
     browser: Annotated[bool, typer.Option(help="Open the dashboard in a browser.")] = True,
 ) -> None:
-    """Run a simulated mill: a broker, a hub with its dashboard, and three stations.
+    """Run a simulated mill: a broker, a hub with its dashboard, and four stations.
 
-    They measure the pasting of rice flour, the brand of black rice and the purity of durum, and
-    now and then meet a fake or a bad scan. All runs on loopback, in a temporary folder.
+    They measure wheat, the pasting of rice flour, the brand of black rice and the purity of durum,
+    and now and then meet a fake or a bad scan. The wheat's calibration is due for a check, and
+    simulated lab values are at hand. All runs on loopback, in a temporary folder.
     """
     stop = threading.Event()
     for name in ("SIGINT", "SIGTERM", "SIGHUP"):
