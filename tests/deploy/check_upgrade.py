@@ -83,7 +83,7 @@ def test_either_can_be_upgraded_first_and_both_can_fall_back(
         for _ in range(3):
             station.scan(), other.scan()
         run(*old, "correct", station.file, *CORRECTION)
-        (tmp_path / "pushed.onnx").write_bytes(toy_model(bias=0.1, format=1))
+        (tmp_path / "pushed.onnx").write_bytes(toy_model(bias=0.1))
         to = ("--to", "north-mill/intake-1", "--mqtt", mosquitto.url)
         run(*old, "push", "pushed.onnx", *to, cwd=tmp_path)
         pushed_id = station.scan()["values"]["protein"]["model"]

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 import pytest
 
-from nirmill_agent.model.card import FORMAT_VERSION, METADATA_KEY
+from nirmill_agent.model.card import METADATA_KEY
 from nirmill_agent.protocol.wire import timestamp
 from nirmill_agent.station.control.client import NotRunningError, ask
 from nirmill_agent.station.journal.journal import Journal
@@ -50,7 +50,7 @@ def toy_model(target="protein", bias=0.0, axis_nm=AXIS_NM, size_mb=0, unit="%", 
     details["settings"] = {}
     training = {"left_out": [], "spectrum_hashes": [], "sample_hashes": []}
     card = {
-        "format": FORMAT_VERSION,
+        "format": 1,
         "kind": "regression",
         "method": "toy",
         "wavelengths_nm": list(axis_nm),
