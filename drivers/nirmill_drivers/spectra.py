@@ -8,7 +8,7 @@ from enum import StrEnum
 
 import numpy as np
 
-from nirmill_drivers.arrays import Floats, Indices, Mask
+from nirmill_drivers.arrays import Floats, Indices, Mask, median
 from nirmill_drivers.errors import InputError, RangeError
 
 # Files print one axis with different numbers of digits; this is far below any resolution.
@@ -99,14 +99,21 @@ class Spectra:
         absorbance = _to_absorbance(ascending, self.quantity)
         if wavelengths_nm is None:
             return absorbance
+        wanted = np.asarray(wavelengths_nm)
+        is_axis = wanted.ndim == 1 and wanted.size and wanted.dtype.kind in "iuf"
+        if not is_axis or not np.isfinite(wanted).all() or (wanted[1:] < wanted[:-1]).any():
+            raise InputError("the wavelengths to resample to must be a list of ascending nm")
         try:
-            return resample(self.wavelengths_nm, absorbance, wavelengths_nm)
+            return resample(self.wavelengths_nm, absorbance, wanted)
         except RangeError as error:
             raise RangeError(f"{self.origin}: {error}") from None
 
     def take(self, rows: Indices | Mask | Sequence[int]) -> Spectra:
         """Return the chosen scans, in the order given."""
-        chosen = np.arange(len(self))[rows]
+        try:
+            chosen = np.arange(len(self))[rows].reshape(-1)
+        except IndexError as error:
+            raise InputError(f"{self.origin}: {error}; give row numbers or a mask") from None
         return replace(
             self,
             values=self.values[chosen],
@@ -148,7 +155,7 @@ def resample(from_nm: Floats, absorbance: Floats, to_nm: Floats) -> Floats:
     left = right - 1
     step = from_nm[right] - from_nm[left]
     # A hole in the axis is as blind as a short one.
-    widest = max(10 * np.median(np.diff(from_nm)), 25.0)
+    widest = max(10 * median(np.diff(from_nm)), 25.0)
     inside = np.minimum(to_nm - from_nm[left], from_nm[right] - to_nm) > AXIS_TOLERANCE_NM
     if (holes := np.flatnonzero(inside & (step > widest))).size:
         raise RangeError(

@@ -123,10 +123,13 @@ def _as_read(scans: Spectra, hints: Hints) -> Spectra:
             )
     if len(scans) == 0 or len(scans.axis) < 2:
         raise InputError(f"{scans.origin}: at least one scan of two channels is needed")
-    columns = {
-        str(name): ["" if cell is None else str(cell) for cell in cells]
-        for name, cells in scans.columns.items()
-    }
+    try:
+        columns = {
+            str(name): ["" if cell is None else str(cell) for cell in cells]
+            for name, cells in scans.columns.items()
+        }
+    except (AttributeError, TypeError):
+        raise InputError(f"{scans.origin}: columns must map each name to a list of cells") from None
     if uneven := [name for name, cells in columns.items() if len(cells) != len(scans)]:
         raise InputError(
             f"{scans.origin}: column '{uneven[0]}' has {len(columns[uneven[0]])} cells, "

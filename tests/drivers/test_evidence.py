@@ -178,6 +178,11 @@ EXTRAS = {
     "types row": [HEADER, ["text", *["float"] * len(NM)], *SCANS],
     "column of remarks": turned([HEADER, *SCANS, ["Note", *["checked"] * len(NM)]]),
     "dark column": turned([HEADER, DARK, *SCANS]),
+    "units under a word": [HEADER, ["text", *["log(1/R)"] * len(NM)], *SCANS],
+    "column of units": turned([HEADER, ["Unit", *["nm"] * len(NM)], *SCANS]),
+    "white tile": [HEADER, ["99% Spectralon", *[0.99] * len(NM)], *SCANS],
+    "statistics": [HEADER, *SCANS, ["Mean", *A.mean(0)], ["Max", *A.max(0)], ["SD", *A.std(0)]],
+    "column of means": turned([HEADER, *SCANS, ["Mean", *A.mean(0)]]),
 }
 
 
@@ -190,6 +195,47 @@ def test_a_few_numbered_samples_are_no_axis(read):
     rows = turned([*table(A[:3], sample=["W-417", "W-418", "W-419"])[1:], ["nm", *NM]])
     with pytest.raises(InputError, match="no spectra were found"):
         read(rows)
+
+
+@pytest.mark.parametrize("flip", [list, turned])
+@pytest.mark.parametrize("pattern", ["L{}", "{}"])
+def test_evenly_spaced_lot_numbers_are_no_axis(read, flip, pattern):
+    lots = [pattern.format(2600 + 7 * row) for row in range(len(A))]
+    assert_right(read(flip(table(sample=lots))), lots)
+    with pytest.raises(InputError, match="no spectra were found"):
+        read(flip(table(axis=[f"{nm}?!" for nm in NM], sample=lots)))
+
+
+@pytest.mark.parametrize("pattern", ["{}", "Channel({})"])
+def test_channel_numbers_may_skip(read, pattern):
+    rows = table(axis=[pattern.format(10 * at) for at in range(len(NM))])
+    with pytest.raises(InputError, match="channel numbers"):
+        read(rows)
+    assert_right(read(rows, wavelengths="950-1650"))
+
+
+def test_serial_numbers_under_any_header_come_before_a_variety_or_a_row_index(read):
+    tickets = [str(26001 + 3 * row) for row in range(len(A))]
+    for other in ({"Variety": ["Apache", "Cubus"] * 6}, {"No": range(len(A))}):
+        assert_right(read(table(**other, Wiegeschein=tickets, protein=PROTEIN)), tickets)
+
+
+def test_a_repeating_sample_column_needs_lab_values_that_agree(read):
+    hybrids = ["DKC 3939", "P9241"] * 6
+    with pytest.raises(InputError, match="id_column="):
+        read(table(Sample=hybrids, Ref=IDS, protein=PROTEIN))
+    assert_right(read(table(Sample=hybrids, Ref=IDS, temperature=PROTEIN)), hybrids)
+
+
+@pytest.mark.parametrize("scale", [1, 30000])
+@pytest.mark.parametrize("name", ["Sample", "W1"])
+def test_a_signal_that_was_not_divided_by_its_reference_is_no_reflectance(read, scale, name):
+    dark, lamp = np.full(len(NM), 0.03), np.linspace(0.8, 0.4, len(NM))
+    signals = scale * np.array([dark + lamp * R[0], dark, dark + lamp])
+    rows = table(signals, Wavelength=[name, "Dark", "Reference"])
+    with pytest.raises(InputError, match="only raw signal"):
+        read(turned(rows))
+    assert_right(read(turned([*rows, ["Absorbance", *A[0]]])), ["t"])
 
 
 def test_a_sample_may_be_called_white(read):
@@ -233,6 +279,8 @@ QUESTIONS = {
     "against the header": (table(R, [f"Abs {nm}" for nm in NM]), {}),
     "against the model": (table(R), {"usual_quantity": Quantity.ABSORBANCE}),
     "some of each": (table([*R[:6], *A[6:]]), {}),
+    "one absorbance among reflectance": (table([*R[:11], A[11]]), {}),
+    "too coarse for bands": (table(R[:, 5:55:6], NM[5:55:6]), {}),
     "a few percent": (table(5 * R), {}),
 }
 

@@ -19,7 +19,7 @@ _MOMENT = re.compile(
 # A time of day or a duration makes no claim about the day.
 _NO_DATE = re.compile(r"\d\d?:[\d:.,]+\s*([ap]m)?|\d{1,3}([.,]\d+)?", re.IGNORECASE)
 _CLOCK = re.compile(
-    r"(?<![\d:])(\d\d?):(\d\d?)(?::(\d\d?)([.,]\d+)?)?\s*([ap]m)?\s*(z|utc|[+-]\d\d:?\d\d)?$",
+    r"(?<![\d:])(\d\d?):(\d\d?)(?::(\d\d?)([.,]\d+)?)?\s*([ap]m)?\s*(z|utc|[+-]\d\d:?\d\d)?(?!\S)",
     re.IGNORECASE,
 )
 

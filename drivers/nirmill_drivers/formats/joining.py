@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nirmill_drivers.arrays import Floats, Mask
+from nirmill_drivers.arrays import Floats, Mask, median
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats.meaning.block import few
@@ -45,7 +45,7 @@ def common_axis(axes_nm: Sequence[Floats]) -> Floats:
     """
     low, high = max(axis[0] for axis in axes_nm), min(axis[-1] for axis in axes_nm)
     covered = [axis[_within(axis, low, high)] for axis in axes_nm]
-    least = np.median([len(axis) for axis in covered]) / 2
+    least = median([len(axis) for axis in covered]) / 2
     return next(axis for axis in covered if len(axis) >= least)
 
 
@@ -53,7 +53,7 @@ def _axis_of_most(parts: Sequence[Spectra]) -> Floats:
     axes = [part.wavelengths_nm for part in parts]
     ends = np.array([axis[[0, -1]] for axis in axes])
     counts = np.array([len(part) for part in parts])
-    low, high = np.median(np.repeat(ends, counts, axis=0), axis=0)
+    low, high = median(np.repeat(ends, counts, axis=0), axis=0)
     shared = np.minimum(ends[:, 1], high) - np.maximum(ends[:, 0], low)
     is_stray = shared < (1 - _USUAL_LOSS) * (high - low)
     if counts[is_stray].sum() > _MOST_STRAY_SHARE * counts.sum():

@@ -21,7 +21,7 @@ MAX_CHANNELS = 250_000
 MAX_ROWS = 2_000_000
 MAX_VALUES = 200_000_000
 
-_NUMBERS = re.compile(rb'[-+.,;"\d\t\0 ]{3,}')
+_BETWEEN_WORDS = re.compile(rb'[-+,;"\t\0 ]{2,}')
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,8 @@ class Source:
         import webencodings
 
         # Only the words can show an encoding, and a large table has few.
-        words = b" ".join(dict.fromkeys(_NUMBERS.split(self.data)))
+        text = self.data.translate(None, b"0123456789.")
+        words = b" ".join(dict.fromkeys(_BETWEEN_WORDS.split(text)))
         guess = codecs.lookup(chardetng_py.detect(words, allow_utf8=True))
         # Browsers decode so: by the byte-order mark, or else by this detector's guess.
         _, encoding = webencodings.decode(words[:4], webencodings.Encoding(guess.name, guess))

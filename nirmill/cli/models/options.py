@@ -26,23 +26,6 @@ ProductOption = Annotated[
 InstrumentOption = Annotated[
     str | None, typer.Option("--instrument", help="Use only this instrument's scans.")
 ]
-RangeOption = Annotated[
-    str | None, typer.Option("--range", metavar="LOW-HIGH", help="Use only these nm (or cm-1).")
-]
-GroupOption = Annotated[
-    str | None,
-    typer.Option(
-        "--group", metavar="COLUMN", help="Hold out whole groups, not only whole samples."
-    ),
-]
-TestOption = Annotated[
-    list[Path] | None,
-    typer.Option("--test", metavar="DATA", help="Independent samples to report the error on."),
-]
-CompareOption = Annotated[
-    list[str] | None,
-    typer.Option("--compare", metavar="METHOD|all", help="Also validate this, for the report."),
-]
 GenuineOption = Annotated[
     str | None,
     typer.Option("--genuine", metavar="COLUMN=VALUE", help="The genuine rows; others are fakes."),

@@ -7,7 +7,7 @@ import typer
 
 import nirmill
 from nirmill.cli.models import options
-from nirmill.cli.models.recipes import PreprocessOption
+from nirmill.cli.models.search import FoldsOption, with_search
 from nirmill.cli.options import Data, Keywords, LimitOption, with_reading
 from nirmill_training.tasks.regression.methods import METHODS
 
@@ -15,6 +15,7 @@ _NAMES = "|".join(METHODS)
 
 
 @with_reading
+@with_search
 @options.with_lab_options
 def train(
     data: Data,
@@ -26,13 +27,7 @@ def train(
         bool, typer.Option("--pasting", help="Predict peak, trough, final and their differences.")
     ] = False,
     method: Annotated[str, typer.Option(metavar=_NAMES, help="How to model.")] = "auto",
-    compare: options.CompareOption = None,
-    preprocess: PreprocessOption = None,
-    used_range: options.RangeOption = None,
-    group: options.GroupOption = None,
-    test: options.TestOption = None,
     lab: options.LabOption = None,
-    product: options.ProductOption = None,
     unit: Annotated[
         list[str] | None, typer.Option(metavar="[TARGET=]UNIT", help="Such as protein=%.")
     ] = None,
@@ -48,11 +43,11 @@ def train(
         str | None,
         typer.Option(metavar="LOW-HIGH", help="Also report the errors for these lab values."),
     ] = None,
-    folds: Annotated[int | None, typer.Option(min=3, help="Outer validation folds.")] = None,
+    folds: FoldsOption = None,
     intervals: Annotated[int, typer.Option(min=1, help="Intervals for ipls and sipls.")] = 20,
     combine: Annotated[int, typer.Option(min=1, help="Intervals in each sipls model.")] = 3,
-    seed: options.SeedOption = 0,
     *,
+    search: Keywords,
     lab_options: Keywords,
     reading: Keywords,
 ) -> None:
@@ -66,19 +61,13 @@ def train(
         unit=unit,
         moisture_basis=moisture_basis,
         method=method,
-        compare=compare,
-        preprocess=preprocess,
-        range=used_range,
-        group=group,
-        test=test,
-        product=product,
         limits=limit,
         focus=focus,
         folds=folds,
         intervals=intervals,
         combine=combine,
-        seed=seed,
         **lab_options,
+        **search,
         **reading,
     )
     options.write_model(output, training)

@@ -7,18 +7,18 @@ import typer
 
 import nirmill
 from nirmill.cli.models import options
-from nirmill.cli.models.recipes import PreprocessOption
+from nirmill.cli.models.search import with_search
 from nirmill.cli.options import Data, Keywords, with_reading
 from nirmill_training.tasks.authenticity.methods import TITLES
 
 
 @with_reading
+@with_search
 def train_authenticity(
     data: Data,
     output: options.Output,
     genuine: options.GenuineOption = None,
     method: Annotated[str, typer.Option(metavar="|".join(TITLES), help="How to model.")] = "auto",
-    compare: options.CompareOption = None,
     name: Annotated[
         str | None, typer.Option(help="The verdict's name in results [default: the file's].")
     ] = None,
@@ -33,13 +33,8 @@ def train_authenticity(
         int | None,
         typer.Option(metavar="N", min=1, help="Train on N genuine samples; test on all the rest."),
     ] = None,
-    preprocess: PreprocessOption = None,
-    used_range: options.RangeOption = None,
-    group: options.GroupOption = None,
-    test: options.TestOption = None,
-    product: options.ProductOption = None,
-    seed: options.SeedOption = 0,
     *,
+    search: Keywords,
     reading: Keywords,
 ) -> None:
     """Learn what a genuine product looks like. Writes the model, and beside it a report."""
@@ -50,15 +45,9 @@ def train_authenticity(
         name=name or output.stem,
         false_reject=false_reject,
         method=method,
-        compare=compare,
         components=components,
         kennard_stone=kennard_stone,
-        preprocess=preprocess,
-        range=used_range,
-        group=group,
-        test=test,
-        product=product,
-        seed=seed,
+        **search,
         **reading,
     )
     options.write_model(output, training)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nirmill_drivers.arrays import Floats
+from nirmill_drivers.arrays import Floats, median
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats.hints import Hints, axis_ends
@@ -22,7 +22,7 @@ _MOST_REPEATED_SHARE = 0.2
 
 def is_counter(axis: Floats) -> bool:
     """Whether numbers go up in ones, as channels and samples do, and a few instruments' nm."""
-    return len(axis) > 1 and bool(np.median(np.abs(np.diff(axis))) == 1 and (axis % 1 == 0).all())
+    return len(axis) > 1 and bool(median(np.abs(np.diff(axis))) == 1 and (axis % 1 == 0).all())
 
 
 def is_channel_numbers(axis: Floats, unit: AxisUnit | None) -> bool:
@@ -82,7 +82,7 @@ def _likely_unit(axis: Floats, usual: AxisUnit | None) -> AxisUnit:
 
 def _is_even(axis: Floats) -> bool:
     steps = np.diff(np.sort(axis))
-    return bool(np.mean(np.abs(steps - np.median(steps)) <= 0.05 * np.median(steps)) > 0.9)
+    return bool(np.mean(np.abs(steps - median(steps)) <= 0.05 * median(steps)) > 0.9)
 
 
 def _merge_overlap(block: Block, unit: AxisUnit) -> Block:
@@ -94,7 +94,7 @@ def _merge_overlap(block: Block, unit: AxisUnit) -> Block:
     # A mistyped header leaves a hole beside its twin, which overlapping detectors do not.
     beside = steps[np.clip([repeated - 1, repeated], 0, len(steps) - 1)] if steps.size else steps
     if repeated.size > _MOST_REPEATED_SHARE * len(axis) or (
-        repeated.size == 1 and beside.max() == 2 * beside.min() == 2 * np.median(steps)
+        repeated.size == 1 and beside.max() == 2 * beside.min() == 2 * median(steps)
     ):
         raise InputError(
             f"{axis[repeated[0]]:g} {unit} appears twice in the axis, and not where detectors "

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nirmill_drivers.arrays import Floats, Indices
+from nirmill_drivers.arrays import Floats, Indices, median
 
 
 class Shape(IntEnum):
@@ -48,7 +48,7 @@ _FEATURES = (
 _HALF_WINDOW_NM = 8
 # A feature counts if it is this many times the noise, and this share of the scan's whole span.
 _NOISE_FACTOR, _LEAST_SHARE = 4, 0.005
-_LEAST_EDGE_SHARE = 0.1
+_LEAST_EDGE_SHARE, _LEAST_STEP_SHARE = 0.1, 0.3
 # A shape is plain if a water band shows it, and the features agree by this weight and share.
 _PLAIN_WEIGHT, _PLAIN_SHARE = 3, 0.6
 _LEAST_POINTS, _LEAST_DETAILED_POINTS = 8, 30
@@ -64,6 +64,7 @@ def shapes(wavelengths_nm: Floats, scans: Floats) -> Indices:
             vote = np.sign(height) * (np.abs(height) > least) * feature.weight
             net, total = net + vote, total + np.abs(vote)
             water = water + vote * (feature.weight == _WATER)
+        net = np.where(total == 0, _water_step(wavelengths_nm, scans), net)
     is_plain = (net * water > 0) & (np.abs(net) >= np.maximum(_PLAIN_WEIGHT, _PLAIN_SHARE * total))
     result: Indices = (np.sign(net) * (1 + is_plain)).astype(np.intp)
     return result
@@ -77,6 +78,20 @@ def is_detailed(wavelengths_nm: Floats, scans: Floats) -> bool:
     bend = np.std(scans - line, axis=1)
     least = np.maximum(_NOISE_FACTOR * _noise(scans), _LEAST_SHARE * np.abs(scans).max(axis=1))
     return bool(np.mean(bend > least) > 0.5)
+
+
+def _water_step(nm: Floats, scans: Floats) -> Floats:
+    """Return 1 where the values step up at the water band, as absorbance does, and -1 where down.
+
+    This shows even on an axis that is too coarse or too short for the bands themselves.
+    """
+    before, after = scans[:, (nm >= 850) & (nm <= 1410)], scans[:, (nm >= 1430) & (nm <= 2500)]
+    if not before.size or not after.size:
+        return np.zeros(len(scans))
+    step = after.mean(axis=1) - before.mean(axis=1)
+    scatter = _noise(scans) * np.sqrt(1 / before.shape[1] + 1 / after.shape[1])
+    least = np.maximum(_NOISE_FACTOR * scatter, _LEAST_STEP_SHARE * np.ptp(scans, axis=1))
+    return np.asarray(np.sign(step) * (np.abs(step) > least))
 
 
 def _height(feature: _Feature, nm: Floats, scans: Floats) -> Floats:
@@ -103,7 +118,7 @@ def _level(place: float, nm: Floats, scans: Floats) -> Floats:
     after = int(np.clip(np.searchsorted(nm, place), 1, len(nm) - 1))
     if not near.size and nm[after] - nm[after - 1] > 8 * _HALF_WINDOW_NM:
         return np.full(len(scans), np.nan)
-    near = np.union1d(near, [after - 1, after])
+    near = np.array(sorted({*near.tolist(), after - 1, after}))
     offsets = nm[near] - nm[near].mean()
     weights = 1 / len(near) + offsets * (place - nm[near].mean()) / (offsets @ offsets)
     level: Floats = scans[:, near] @ weights
@@ -112,5 +127,5 @@ def _level(place: float, nm: Floats, scans: Floats) -> Floats:
 
 def _noise(scans: Floats) -> Floats:
     # For white noise, the median size of a second difference is 1.65 standard deviations.
-    noise: Floats = np.median(np.abs(np.diff(scans, 2, axis=1)), axis=1) / 1.65
+    noise: Floats = median(np.abs(np.diff(scans, 2, axis=1)), axis=1) / 1.65
     return noise

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import lru_cache
 
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.spectra import AxisUnit, Quantity
@@ -25,8 +26,9 @@ _MICROMETRES = re.compile(r"(?<![a-z])[uµμ]m\b|micro(n|met)", re.IGNORECASE)
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _DETECTOR = re.compile(r"signal|intensit|\bcounts?\b|radiance|\b(ir)?rad\b|\b(dn|adc|scope)\b")
 _REFERENCE = re.compile(
-    r"((dark|black|white|reference|ref|background|bkg|bg|blank|spectralon|dunkel|weiss|referenz)"
-    r" ?)+((current|scan|spectrum|tile|standard) ?)?"
+    r"((dark|black|white|reference|ref|wr|background|bkg|bg|blank|spectralon|dunkel|weiss|referenz"
+    r"|noir|blanco?|branco|bianco|[oe]?scuro|referencia|riferimento|暗电流|白板|参比) ?)+"
+    r"((current|scan|spectrum|tile|standard) ?)?"
 )
 _BY_PRODUCT = re.compile(r"raw( data| spectr\w+)?|std? ?dev|std|sd|error|noise|fwhm|bandwidth")
 
@@ -37,7 +39,12 @@ def key(name: str) -> str:
 
 
 def quantity_named(label: str) -> Quantity | None:
-    text = _plain(label)
+    return _quantity_in(re.sub(r"\d{2,}", "0", _plain(label)))
+
+
+# Without their numbers, the thousands of headings in a large table are a few texts.
+@lru_cache(maxsize=256)
+def _quantity_in(text: str) -> Quantity | None:
     return next((found for words, found in _QUANTITY_WORDS.items() if re.search(words, text)), None)
 
 

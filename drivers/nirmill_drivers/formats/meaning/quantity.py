@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nirmill_drivers.arrays import Floats
+from nirmill_drivers.arrays import Floats, median
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats.hints import Hints
@@ -20,10 +20,11 @@ from nirmill_drivers.spectra import Quantity
 MOST_ABSORBANCE = 6.5
 # A sample can be a little brighter than the white reference.
 _MOST_FRACTION = 1.3
+_MOST_DIM_FRACTION = 0.05
 # Above this, a file that says "reflectance" or "transmittance" means percent.
 _LEAST_STATED_PERCENT = 2.0
 _PERCENT_RANGE = (10.0, 150.0)
-# With fewer scans of the other shape than this share, they are taken for failed scans.
+# Fewer scans with dips than this share are failed ones. Even one with peaks is never converted.
 _LEAST_MIXED_SHARE = 0.1
 _PERCENT_OF = {
     Quantity.REFLECTANCE: Quantity.REFLECTANCE_PERCENT,
@@ -97,8 +98,11 @@ def _describe(all_values: Floats, wavelengths_nm: Floats) -> _Values:
     ranked, margin, typical = np.sort(scans, axis=1), len(nm) // 20, (len(scans) - 1) // 2
     low, high = (float(np.sort(ranked[:, at])[typical]) for at in (margin, -1 - margin))
     found = shapes(nm, scans)
-    is_mixed = min(np.mean(found == Shape.PEAKS), np.mean(found == Shape.DIPS)) > _LEAST_MIXED_SHARE
-    shape = Shape(int(np.median(found)))
+    peaks, dips = np.mean(found == Shape.PEAKS), np.mean(found == Shape.DIPS)
+    is_mixed = (
+        peaks > 0 and dips > _LEAST_MIXED_SHARE and (peaks > _LEAST_MIXED_SHARE or dips > 0.5)
+    )
+    shape = Shape(int(median(found)))
     return _Values(low, high, shape, shape == Shape.NONE and is_detailed(nm, scans), bool(is_mixed))
 
 
@@ -111,7 +115,7 @@ def _require_one_scale(block: Block) -> None:
     is_raw = levels > _PERCENT_RANGE[1]
     if is_raw.any() and (levels < 0.1 * _PERCENT_RANGE[1]).any():
         is_odd, what = is_raw, "raw counts among finished spectra"
-    elif is_large.any() and (is_small & (levels > np.median(levels[is_large]) / 400)).any():
+    elif is_large.any() and (is_small & (levels > median(levels[is_large]) / 400)).any():
         # Scans much darker than a hundredth of the rest are failed ones, not fractions.
         is_odd, what = is_large, "percentages, while other scans hold fractions or absorbance"
     else:
@@ -197,7 +201,9 @@ def _infer_fraction(values: _Values, mention: Clue | None, habit: Clue | None) -
         return Conclusion(clue.quantity, f"as in {clue.place}")
     if values.shape is Shape.DIPS:
         return Conclusion(Quantity.REFLECTANCE, _DIPS)
-    if values.shape is Shape.SLIGHT_PEAKS:
+    # Little light comes through whole grain, while no sample absorbs so little at all wavelengths.
+    is_dim = values.high < _MOST_DIM_FRACTION and values.low > values.high / 4
+    if values.shape is Shape.SLIGHT_PEAKS and not is_dim:
         return Conclusion(Quantity.ABSORBANCE, _PEAKS)
     if values.shape is Shape.NONE and not values.is_detailed:
         return Conclusion(Quantity.ABSORBANCE, "taken as written: there are no bands to judge by")

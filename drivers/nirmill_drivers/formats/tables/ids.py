@@ -55,6 +55,8 @@ _NOT_IDS = re.compile(
     r"|instrument|device|spectrometer|serial|site|country|origin|location|method|recipe|comment"
     r"|remark|status|quantity|simulated|repeat|replica|^(class|group|label|type|mode|notes?|rep)$"
 )
+# Readings that differ between the repeat scans of one sample.
+_OF_THE_SCAN = re.compile(r"temp|humiditypct|^rh|integration|exposure|gain|lamp|time|nir$")
 _PRODUCT = re.compile(
     r"(wheat|durum|barley|rye|oats?|rice|paddy|maize|corn|sorghum|soya?|flour|semolina|bran|feed"
     r"|weizen|gerste|roggen|mehl|bl[eé]|orge|farine|trigo|arroz|harina)( \D+)?",
@@ -105,19 +107,25 @@ def choose_ids(
     best, *others = candidates
     ids = columns[best.column]
     are_words = _are_words(ids)
-    if best.rank is Rank.OUR_HEADER and are_words and others and others[0].rank is Rank.SAMPLE_ID:
-        return others[0].column
+    are_products = are_words or all(_PRODUCT.fullmatch(cell.partition(" ")[0]) for cell in ids)
+    if best.rank is Rank.OUR_HEADER and are_products and others[:1]:
+        best = others[0] if others[0].rank is Rank.SAMPLE_ID else best
     is_sure = best.rank is Rank.SAMPLE_ID or (best.rank is Rank.OUR_HEADER and not are_words)
     if is_sure or best.distinct == len(ids) or not repeats_agree:
         return best.column
+    measured = [
+        cells
+        for at, cells in enumerate(columns)
+        if at not in ranks and _varies(cells) and not _OF_THE_SCAN.search(key(names[at]))
+    ]
+    is_refuted = bool(measured) and not any(_is_shared(cells, ids) for cells in measured)
     # Repeats share an id, but so do all the samples of a product or a day.
+    worst_rival = Rank.CODES if is_refuted else Rank.LOT
     finer = [
         other.column
         for other in others
-        if other.distinct > best.distinct and (other.rank <= Rank.LOT or best.rank >= Rank.CODES)
+        if other.distinct > best.distinct and (other.rank <= worst_rival or best.rank >= Rank.CODES)
     ]
-    measured = [cells for at, cells in enumerate(columns) if at not in ranks and _varies(cells)]
-    is_refuted = bool(measured) and not any(_is_shared(cells, ids) for cells in measured)
     name = names[best.column]
     if finer and is_refuted and (are_words or best.rank is Rank.CODES):
         return finer[0]
@@ -199,6 +207,8 @@ def _rank(name: str, cells: Sequence[str], is_first: bool) -> Rank | None:
         return Rank.CODES if is_unique or not are_words else Rank.WORDS
     if _ID_ENDING.search(name) or (is_unique and _IDS_IF_UNIQUE.fullmatch(key(name))):
         return Rank.ID_COUNTER if _is_counter(cells) else Rank.CODES
+    if is_unique and _are_serial_numbers(cells):
+        return Rank.CODES
     are_codes = not any(is_missing(c) or (is_number(c) and not re.match(r"0\d", c)) for c in cells)
     if is_first:
         return Rank.CODES if are_codes and (is_unique or not are_words) else None
@@ -222,6 +232,14 @@ def _are_words(cells: Sequence[str]) -> bool:
 
 def _are_whole_numbers(cells: Sequence[str]) -> bool:
     return all(re.fullmatch(r"0|[1-9]\d{0,8}", cell) for cell in cells)
+
+
+def _are_serial_numbers(cells: Sequence[str]) -> bool:
+    """Whether numbers are too long for lab values, or of four digits and only rising."""
+    lengths = set(map(len, cells))
+    if len(cells) < 3 or len(lengths) > 1 or not all(map(str.isdecimal, cells)):
+        return False
+    return min(lengths) > 4 or (lengths == {4} and len(cells) >= 8 and list(cells) == sorted(cells))
 
 
 def _is_counter(cells: Sequence[str]) -> bool:

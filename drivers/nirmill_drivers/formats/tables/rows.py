@@ -12,7 +12,10 @@ _UNIT = re.compile(
     re.IGNORECASE,
 )
 _TYPE_NAMES = {"float", "double", "number", "numeric", "continuous"}
-_SUMMARY = re.compile(r"(grand)?totals?|sum|summe|mean|average|mittelwert|moyenne|stdev|stddev")
+_SUMMARY = re.compile(
+    r"(grand)?totals?|sum|summe|mean|median|average|avg|mittelwert|moyenne|promedio"
+    r"|sd|std|std?dev|standarddeviation|min(imum)?|max(imum)?"
+)
 
 
 def data_rows(sheet: Sheet, header_at: int) -> Iterator[Row]:
@@ -35,20 +38,27 @@ def data_rows(sheet: Sheet, header_at: int) -> Iterator[Row]:
             )
         held.append(row)
         # A total or a mean is no sample if it closes the table.
-        if not (started and _SUMMARY.fullmatch(key(first))):
+        if not (started and is_summary(first)):
             yield from held
             held.clear()
         started = True
 
 
+def is_summary(name: str) -> bool:
+    return bool(_SUMMARY.fullmatch(key(name)))
+
+
+def names_units(name: str) -> bool:
+    return key(name) in ("unit", "units", "einheit")
+
+
 def is_units(row: Row) -> bool:
-    """Whether a row has no id and no number, but units, dashes, types or quantities."""
+    """Whether a row holds no sample, but units, dashes, types or quantities."""
     first, *others = map(row.text, range(min(len(row.cells), 200)))
     if any(map(is_number, others)):
-        return False
-    if sum(text in _TYPE_NAMES for text in others) > len(others) / 2:
+        return names_units(first)
+    is_unit = [bool(_UNIT.fullmatch(t) or t in _TYPE_NAMES or quantity_named(t)) for t in others]
+    if sum(is_unit) > max(len(others) / 2, 1):
         return True
     has_id = not (is_missing(first) or _UNIT.fullmatch(first) or quantity_named(first))
-    if has_id:
-        return False
-    return any(_UNIT.fullmatch(t) or quantity_named(t) or t in ("-", "–", "--") for t in others)
+    return not has_id and (any(is_unit) or not {"-", "–", "--"}.isdisjoint(others))

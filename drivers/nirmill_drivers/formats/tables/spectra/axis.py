@@ -33,12 +33,12 @@ _USUAL_PREFIX = re.compile(r"(|x|band|wl|wv|nm|spc|nir|abs|refl)[\W_]*", re.IGNO
 _POINT = re.compile(
     r"(?P<before>(?:log.{0,2}1 ?/ ?[rt])?\D{0,24})"
     r"(?P<number>\d[\d.,' \u202f]{0,24}?([eE][+-]?\d{1,3})?)"
-    r"(?P<unit>[\s_]*[(\[]?(nm|[uµμ]m|cm\W{0,3}[1¹]|1/cm)[)\]]?)?"
+    r"[)\]]?(?P<unit>[\s_]*[(\[]?(nm|[uµμ]m|cm\W{0,3}[1¹]|1/cm)[)\]]?)?"
     r"(?P<after>[\s_]*[(\[%]?(?:log.{0,2}1 ?/ ?[rt]\W{0,2}|[^\W\d_]\D{0,24}))?",
     re.IGNORECASE,
 )
 _SUFFIX = re.compile(r"[\W_]*(raw|sample|[art]|au)[\W_]*", re.IGNORECASE)
-_CHANNEL = re.compile(r"(?P<before>\D{0,24})(?P<number>\d{1,6})([.,]0+)?")
+_CHANNEL = re.compile(r"(?P<before>\D{0,24})(?P<number>\d{1,6})([.,]0+)?[)\]]?")
 _EV_NM = 1239.842
 
 
@@ -67,7 +67,7 @@ class Axis:
 
     @property
     def is_regular(self) -> bool:
-        steps = np.diff(np.unique(self.values))
+        steps = np.diff(sorted(set(self.values.tolist())))
         if len(steps) + 1 < LEAST_SURE_POINTS:
             return False
         alike = np.maximum(steps[1:], steps[:-1]) < 1.6 * np.minimum(steps[1:], steps[:-1])
@@ -130,9 +130,10 @@ def find_axis(cells: Sequence[Cell], scale: float = 1.0) -> Axis | None:
     if best is not None and len(best.positions) >= LEAST_SURE_POINTS:
         twins = [a for a in found if a is not best and np.array_equal(a.values, best.values)]
         best = replace(best, left_out=[at for twin in twins for at in twin.positions])
-    if best is None or best.is_counter or len(best.positions) < LEAST_SURE_POINTS:
-        channels = _channels(cells)
-        # The upper channel numbers lie in the range of wavelengths.
+    is_sure = best is not None and len(best.positions) >= LEAST_SURE_POINTS
+    # The upper channel numbers lie in the range of wavelengths.
+    if best is None or not is_sure or best.is_counter or best.values.min() < 2 * AXIS_RANGE[0]:
+        channels = _channels(cells, any_step=is_sure)
         if channels and (best is None or len(channels.positions) > len(best.positions)):
             return channels
     return best
@@ -141,11 +142,15 @@ def find_axis(cells: Sequence[Cell], scale: float = 1.0) -> Axis | None:
 def restates_axis(values: Floats, axis: Floats) -> bool:
     """Whether a row or column of numbers is the axis again: in other units, or as channels."""
     with np.errstate(all="ignore"):
-        forms = [axis, axis / 1000, 1e7 / axis, 1e4 / axis, _EV_NM / axis]
         # A look at the first value spares nearly all the work.
-        if any(abs(values[0] - form[0]) <= 2e-3 * form[0] for form in forms):
-            return any(np.allclose(values, form, rtol=2e-3, atol=0) for form in forms)
-        return len(values) >= LEAST_SURE_POINTS and bool((np.diff(values) == 1).all())
+        if any(abs(values[0] - first) <= 2e-3 * first for first in _in_all_units(axis[0])):
+            return any(np.allclose(values, form, rtol=2e-3, atol=0) for form in _in_all_units(axis))
+        counts_up = len(values) >= LEAST_SURE_POINTS and values[1] - values[0] == 1
+        return bool(counts_up and (np.diff(values) == 1).all())
+
+
+def _in_all_units(axis: Floats) -> list[Floats]:
+    return [axis, axis / 1000, 1e7 / axis, 1e4 / axis, _EV_NM / axis]
 
 
 def _families(
@@ -182,14 +187,15 @@ def _believable(label: str, run: dict[int, Point]) -> Axis | None:
     return axis if is_in_order else None
 
 
-def _channels(cells: Sequence[Cell]) -> Axis | None:
+def _channels(cells: Sequence[Cell], any_step: bool) -> Axis | None:
     # Most rows hold values, and show it at once.
     if not any(map(channel_point, cells[len(cells) // 2 :][:2])):
         return None
     counters = [
         axis
         for axis in _families(cells, channel_point)
-        if axis and axis.is_counter and axis.is_regular and axis.values.min() < AXIS_RANGE[0]
+        if axis and axis.is_regular and axis.values.min() < AXIS_RANGE[0]
+        if axis.is_counter or (any_step and len(set(np.diff(axis.values).tolist())) == 1)
     ]
     longest = max(counters, key=lambda axis: len(axis.positions), default=None)
     return longest and replace(longest, is_channels=True)

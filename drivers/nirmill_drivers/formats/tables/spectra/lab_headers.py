@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from nirmill_drivers.arrays import Floats, Indices, Mask
+from nirmill_drivers.arrays import Floats, Indices, Mask, median
 from nirmill_drivers.audience import option
 from nirmill_drivers.formats.hints import axis_ends
 from nirmill_drivers.formats.meaning.axis import is_channel_numbers, is_counter
@@ -45,7 +45,7 @@ def _within_stated_range(source: Source, block: Block) -> Block:
     if stated is None or is_channel_numbers(axis, source.hints.axis):
         return block
     low, high = sorted(axis_ends(stated))
-    slack = np.median(np.abs(np.diff(axis))) / 2
+    slack = median(np.abs(np.diff(axis))) / 2
     if max(np.abs(axis - low).min(), np.abs(axis - high).min()) <= slack:
         return _moved_out(block, (axis < low - slack) | (axis > high + slack))
     if is_counter(axis):
@@ -68,7 +68,7 @@ def _towering_ends(levels: Floats) -> Mask:
     """Find columns at either end that no absorbance reaches, and that the spectrum jumps from."""
     is_lab = np.zeros(len(levels), dtype=bool)
     sizes = np.nan_to_num(np.abs(levels))
-    is_tall = sizes > max(MOST_ABSORBANCE, 10 * np.median(sizes))
+    is_tall = sizes > max(MOST_ABSORBANCE, 10 * median(sizes))
     for flip in (1, -1):
         count = int(np.argmin(is_tall[::flip]))
         if count and sizes[::flip][count - 1] > _JUMP_FACTOR * sizes[::flip][count]:

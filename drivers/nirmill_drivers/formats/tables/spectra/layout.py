@@ -1,13 +1,15 @@
 """Finds a sheet's axis, and so whether each scan is a row or a column."""
 
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
-from nirmill_drivers.cells import plain_number
+from nirmill_drivers.arrays import Floats, median
 from nirmill_drivers.formats.tables.ids import id_rank
-from nirmill_drivers.formats.tables.sheets.sheet import Sheet
+from nirmill_drivers.formats.tables.sheets.sheet import Row, Sheet
 from nirmill_drivers.formats.tables.spectra.axis import (
     AXIS_LABEL,
     LEAST_SURE_POINTS,
@@ -34,10 +36,50 @@ class Layout:
 def find_layout(sheet: Sheet) -> Layout | None:
     across, down = _axis_row(sheet), _axis_column(sheet)
     if across and down:
-        return down if _runs_down(across, down) else across
+        found, other = (down, across) if _runs_down(across, down) else (across, down)
+        is_mistaken = _is_across_the_spectra(found) and not _is_across_the_spectra(other)
+        return other if is_mistaken else found
     if down and down.axis.is_channels and len(down.axis.values) < _LEAST_CHANNEL_ROWS:
         return None
-    return across or down
+    only = across or down
+    return None if only and _may_be_ids(only) and _is_across_the_spectra(only) else only
+
+
+def _may_be_ids(layout: Layout) -> bool:
+    """Lot numbers such as ``L2600, L2607``, or any under ``sample``, can look like an axis."""
+    above = layout.sheet.head[: layout.axis.positions[0]] if layout.runs_down else []
+    is_under_id = any(id_rank(row.text(layout.place)) is not None for row in above[-1:])
+    return is_under_id or layout.axis.is_named_like_ids
+
+
+def _is_across_the_spectra(layout: Layout) -> bool:
+    """Whether the values jump about along this axis, and are smooth in the other direction."""
+    head, positions = layout.sheet.head, layout.axis.positions
+    if layout.runs_down:
+        width = head[positions[0]].width
+        values = _numbers([head[at] for at in positions], range(width)[layout.place + 1 :][-150:]).T
+    else:
+        values = _numbers(head[layout.place + 1 :][-150:], positions[:150])
+    if min(values.shape) < LEAST_SURE_POINTS:
+        return False
+    with np.errstate(all="ignore"):
+        return _jumpiness(values) > 0.5 and _jumpiness(values.T) < 0.25
+
+
+def _jumpiness(lines: Floats) -> float:
+    """Return the usual step over the spread: 1.4 in random order, and near 0 for a smooth curve."""
+    spreads = median(np.abs(lines - median(lines, axis=1)[:, None]), axis=1)
+    return float(median(median(np.abs(np.diff(lines)), axis=1) / spreads))
+
+
+def _numbers(rows: Sequence[Row], columns: Sequence[int]) -> Floats:
+    """Return (rows, columns), with zero for a cell that is no number."""
+    values = np.zeros((len(rows), len(columns)))
+    for line, row in zip(values, rows, strict=True):
+        for at, column in enumerate(columns):
+            with suppress(ValueError):
+                line[at] = float(str(row.cell(column)).replace(",", "."))
+    return np.nan_to_num(values, posinf=0, neginf=0)
 
 
 def _runs_down(header: Layout, column: Layout) -> bool:
@@ -56,6 +98,8 @@ def _runs_down(header: Layout, column: Layout) -> bool:
     # A table that was turned on its side keeps "sample" in its corner.
     if (corner and not is_id) or not down.is_regular:
         return False
+    if across.is_named_like_ids and _roughness(header, column) > 1:
+        return True
     could_be_ids = across.is_counter or not across.is_regular
     if not down.is_counter:
         return could_be_ids
@@ -81,12 +125,10 @@ def _runs_down_with_channels(header: Layout, column: Layout, corner: str) -> boo
 def _roughness(header: Layout, column: Layout) -> float:
     """Return how much rougher the values are along rows than down columns; spectra are smooth."""
     rows = [header.sheet.head[at] for at in column.axis.positions[:40] if at > header.place]
-    cells = ([row.text(at) for at in header.axis.positions[:40]] for row in rows)
-    plain = [[plain_number(c, ".") or plain_number(c, ",") or "0" for c in row] for row in cells]
-    if len(plain) < 3:
+    values = _numbers(rows, header.axis.positions[:40])
+    if len(values) < 3:
         return 0.0
     with np.errstate(all="ignore"):
-        values = np.array(plain, dtype=float)
         down, along = (np.abs(np.diff(values, 2, axis=way)).mean() for way in (0, 1))
         return float(along / down)
 

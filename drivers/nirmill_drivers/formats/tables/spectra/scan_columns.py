@@ -12,6 +12,7 @@ from nirmill_drivers.formats.meaning.block import Block, Clue
 from nirmill_drivers.formats.meaning.labels import key, names_signal, quantity_named, unit_named
 from nirmill_drivers.formats.tables.columns import decimal_mark, text_columns
 from nirmill_drivers.formats.tables.ids import choose_ids, id_rank
+from nirmill_drivers.formats.tables.rows import is_summary, names_units
 from nirmill_drivers.formats.tables.sheets.sheet import Row, Sheet
 from nirmill_drivers.formats.tables.spectra.axis import (
     AXIS_LABEL,
@@ -44,7 +45,7 @@ def read_scan_columns(sheet: Sheet, column: int, found: Axis) -> Block:
     axis, matrix, below = _read_values(sheet, found, column, width, numeric)
     labelled = [row for row in (*above, *below) if column + 1 < row.width <= width]
     names = _names_row(sheet, [row for row in labelled if row.width == width], titles, column)
-    keep = [at for at, values in enumerate(matrix) if not restates_axis(values, axis)]
+    keep = _scan_positions([names.text(at) for at in numeric], matrix, axis)
     scans = [numeric[at] for at in keep]
     headings = [" ".join(row.text(at) for row in titles or [names]).strip() for at in scans]
     firsts = matrix[keep, 0]
@@ -72,6 +73,17 @@ def read_scan_columns(sheet: Sheet, column: int, found: Axis) -> Block:
     block = without_signal_rows(sheet.source, _with_ids(sheet, block, names in titles), [])
     header_text = " ".join([found.label, *(row.text(column) for row in titles)])
     return with_statements(sheet, without_lab_columns(sheet.source, block), above, header_text)
+
+
+def _scan_positions(names: list[str], matrix: Floats, axis: Floats) -> list[int]:
+    """Pass over units, the axis in other units, and a mean or the like that closes the table."""
+    last = max((at for at, name in enumerate(names) if not is_summary(name)), default=len(names))
+    return [
+        at
+        for at, (name, values) in enumerate(zip(names[: last + 1], matrix, strict=False))
+        if not (names_units(name) or restates_axis(values, axis))
+        if not (name and is_missing(name) and np.isnan(values).all())
+    ]
 
 
 def _with_ids(sheet: Sheet, block: Block, are_headings: bool) -> Block:

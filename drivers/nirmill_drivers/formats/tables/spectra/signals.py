@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from nirmill_drivers.arrays import Floats
-from nirmill_drivers.formats.meaning.block import Block, Clue, few
+from nirmill_drivers.arrays import Floats, Mask, median
+from nirmill_drivers.formats.meaning.block import Block, Clue, few, some_scans
 from nirmill_drivers.formats.meaning.labels import (
     key,
     names_detector_output,
@@ -22,7 +22,7 @@ from nirmill_drivers.spectra import Quantity
 # A sample may be called "White". A white scan is this much higher, lower or flatter than samples.
 _UNLIKE_FACTOR = 5
 _MOST_KINDS = 8
-_WORDY = re.compile(r"[^\W\d]{2}\D*\d?\D*")
+_WORDY = re.compile(r"(\d+ ?% ?)?[^\W\d]{2}\D*\d?\D*")
 
 
 def kinds_column(block: Block) -> str | None:
@@ -45,21 +45,28 @@ def only_spectra(
     """
     distinct = set(kinds)
     signals = {kind for kind in distinct if names_signal(kind)}
+    named = {kind: quantity_named(kind) for kind in distinct - signals}
     if any(map(names_reference, signals)):
-        raw_samples = {kind for kind in distinct if key(kind) in ("sample", "target")}
-    else:
-        raw_samples = set()
-    named = {kind: quantity_named(kind) for kind in distinct - signals - raw_samples}
+        # Beside a dark or white scan, the sample's own raw signal may have any name.
+        unnamed = [kind for kind, quantity in named.items() if not quantity]
+        is_raw = len(unnamed) <= len(named) - len(unnamed)
+        named = {
+            kind: quantity
+            for kind, quantity in named.items()
+            if quantity or not (is_raw or key(kind) in ("sample", "target", "probe"))
+        }
     quantity = None
     if named and all(named.values()):
         quantity = _best_quantity(source, block, [named.get(kind) for kind in kinds])
         keep = [row for row, kind in enumerate(kinds) if named.get(kind) is quantity]
-    elif not named and len(distinct) > 1 and any(map(names_detector_output, distinct)):
-        raise source.error(
-            f"it holds only raw signal ({few(kinds)}); export absorbance or reflectance"
-        )
     else:
-        keep = _like_samples(block.values, [kind in signals for kind in kinds])
+        is_signal = np.array([kind in signals for kind in kinds])
+        is_only_raw = distinct != signals or any(map(names_detector_output, distinct))
+        if (not named and len(distinct) > 1 and is_only_raw) or _is_undivided(block, is_signal):
+            raise source.error(
+                f"it holds only raw signal ({few(kinds)}); export absorbance or reflectance"
+            )
+        keep = _like_samples(block.values, is_signal)
     if len(keep) < len(kinds):
         kept = set(keep)
         others = few([kind for row, kind in enumerate(kinds) if row not in kept])
@@ -101,14 +108,25 @@ def _best_quantity(source: Source, block: Block, found: Sequence[Quantity | None
     return next(quantity for quantity in Quantity if quantity in counts)
 
 
-def _like_samples(values: Floats, is_named_signal: Sequence[bool]) -> list[int]:
-    suspect = np.array(is_named_signal)
+def _is_undivided(block: Block, is_signal: Mask) -> bool:
+    """Whether the scans lie between a dark scan and the lamp's own curve, as raw signal does."""
+    if is_signal.sum() < 2 or is_signal.all():
+        return False
+    signals, scans = np.nan_to_num(block.values[is_signal]), some_scans(block.values[~is_signal])
+    with np.errstate(all="ignore"):
+        dark, white = signals[np.argsort(signals.mean(axis=1))[[0, -1]]]
+        shares = (scans - dark) / (white - dark)
+        is_lamp = np.ptp(white) > white.max() / 5 and white.mean() > _UNLIKE_FACTOR * dark.mean()
+    return bool(is_lamp and np.mean((shares > 0.01) & (shares < 1.1)) > 0.95)
+
+
+def _like_samples(values: Floats, suspect: Mask) -> list[int]:
     if suspect.all() or not suspect.any():
         return list(range(len(values)))
     is_unlike = np.zeros(len(values), dtype=bool)
     known = np.nan_to_num(values, posinf=0, neginf=0)
     with np.errstate(all="ignore"):
         for size in (np.abs(known).mean(axis=1), np.ptp(known, axis=1)):
-            ratio = size / np.median(size[~suspect])
+            ratio = size / median(size[~suspect])
             is_unlike |= (ratio > _UNLIKE_FACTOR) | (ratio < 1 / _UNLIKE_FACTOR)
     return [row for row in range(len(values)) if not (suspect[row] and is_unlike[row])]
