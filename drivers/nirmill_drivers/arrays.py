@@ -13,7 +13,7 @@ Split: TypeAlias = tuple[Indices, Indices]
 
 
 def median(values: ArrayLike, axis: int = 0) -> Any:
-    """As ``np.median``, whose first call imports ``numpy.ma``: a tenth of a short command's time."""
+    """As ``np.median``, whose first call imports ``numpy.ma``, a tenth of a short command."""
     ranked = np.sort(values, axis=axis)
     size = ranked.shape[axis]
     return ranked.take([(size - 1) // 2, size // 2], axis=axis).mean(axis=axis)

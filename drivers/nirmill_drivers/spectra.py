@@ -111,7 +111,7 @@ class Spectra:
     def take(self, rows: Indices | Mask | Sequence[int]) -> Spectra:
         """Return the chosen scans, in the order given."""
         try:
-            chosen = np.arange(len(self))[rows].reshape(-1)
+            chosen = np.arange(len(self))[rows].reshape(-1).tolist()
         except IndexError as error:
             raise InputError(f"{self.origin}: {error}; give row numbers or a mask") from None
         return replace(

@@ -203,7 +203,7 @@ def test_evenly_spaced_lot_numbers_are_no_axis(read, flip, pattern):
     lots = [pattern.format(2600 + 7 * row) for row in range(len(A))]
     assert_right(read(flip(table(sample=lots))), lots)
     with pytest.raises(InputError, match="no spectra were found"):
-        read(flip(table(axis=[f"{nm}?!" for nm in NM], sample=lots)))
+        read(table(axis=[nm / 1000 for nm in NM], sample=lots))
 
 
 @pytest.mark.parametrize("pattern", ["{}", "Channel({})"])
@@ -235,7 +235,7 @@ def test_a_signal_that_was_not_divided_by_its_reference_is_no_reflectance(read, 
     rows = table(signals, Wavelength=[name, "Dark", "Reference"])
     with pytest.raises(InputError, match="only raw signal"):
         read(turned(rows))
-    assert_right(read(turned([*rows, ["Absorbance", *A[0]]])), ["t"])
+    np.testing.assert_array_equal(read(turned([*rows, ["Absorbance", *A[0]]])).values, A[:1])
 
 
 def test_a_sample_may_be_called_white(read):

@@ -99,9 +99,7 @@ def _describe(all_values: Floats, wavelengths_nm: Floats) -> _Values:
     low, high = (float(np.sort(ranked[:, at])[typical]) for at in (margin, -1 - margin))
     found = shapes(nm, scans)
     peaks, dips = np.mean(found == Shape.PEAKS), np.mean(found == Shape.DIPS)
-    is_mixed = (
-        peaks > 0 and dips > _LEAST_MIXED_SHARE and (peaks > _LEAST_MIXED_SHARE or dips > 0.5)
-    )
+    is_mixed = min(peaks, dips) > _LEAST_MIXED_SHARE or (peaks > 0 and dips > 0.5)
     shape = Shape(int(median(found)))
     return _Values(low, high, shape, shape == Shape.NONE and is_detailed(nm, scans), bool(is_mixed))
 

@@ -37,8 +37,10 @@ def find_layout(sheet: Sheet) -> Layout | None:
     across, down = _axis_row(sheet), _axis_column(sheet)
     if across and down:
         found, other = (down, across) if _runs_down(across, down) else (across, down)
-        is_mistaken = _is_across_the_spectra(found) and not _is_across_the_spectra(other)
-        return other if is_mistaken else found
+        is_open = _may_be_ids(found) or not (other.axis.is_counter or other.axis.is_named_like_ids)
+        if is_open and _is_across_the_spectra(found) and not _is_across_the_spectra(other):
+            return other
+        return found
     if down and down.axis.is_channels and len(down.axis.values) < _LEAST_CHANNEL_ROWS:
         return None
     only = across or down
