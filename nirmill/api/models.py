@@ -50,6 +50,8 @@ class Model(Outcome):
         summary: tuple[Sequence[str], Iterable[Sequence[Cell]]] | None = None,
         make_report: ReportMaker | None = None,
     ) -> None:
+        if not isinstance(content, bytes):
+            raise InputError("Model() takes a file's bytes; open a file with nirmill.load()")
         self.content = content
         self.runtime = runtime.Model(content, name)
         self.id, self.card = self.runtime.id, self.runtime.card

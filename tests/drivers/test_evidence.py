@@ -311,13 +311,14 @@ def test_points_where_detectors_overlap_are_averaged(read):
         read(table(np.hstack([A, A]), NM * 2))
 
 
-def test_one_short_scan_does_not_narrow_the_others(tmp_path):
-    for name, rows in {"a": table(A[:1, 50:], NM[50:], sample=["stray"]), "b": table()}.items():
+@pytest.mark.parametrize("cut", [4, 50])
+def test_one_short_scan_does_not_narrow_the_others(tmp_path, cut):
+    for name, rows in {"a": table(A[:1, cut:], NM[cut:], sample=["x"]), "b": table()}.items():
         (tmp_path / f"{name}.csv").write_text("".join(f"{','.join(map(str, r))}\n" for r in rows))
     with collecting_notes() as notes:
         spectra = read_spectra([tmp_path])
     assert_right(spectra.take(range(1, 13)))
-    np.testing.assert_array_equal(spectra.values[0], [*[np.nan] * 50, *A[0, 50:]])
+    np.testing.assert_array_equal(spectra.values[0], [*[np.nan] * cut, *A[0, cut:]])
     assert "Too short" in notes[-1]
 
 

@@ -220,7 +220,7 @@ def test_columns_can_be_chosen_as_tags_or_ignored(tmp_path):
     assert (reading.sample, reading.product, reading.tags) == ("a", None, {"silo": "4"})
 
 
-@pytest.mark.parametrize(("cell", "is_doubted"), [("14 août 2020", True), ("14:05", False)])
+@pytest.mark.parametrize(("cell", "is_doubted"), [("14 elokuuta 2020", True), ("14:05", False)])
 def test_a_date_that_cannot_be_read_is_a_doubt(watch, cell, is_doubted):
     table = f"sample,time,1100,1102,1104\na,{cell},.1,.2,.3\n"
     (watch.path / "a.csv").write_text(table, encoding="utf-8")

@@ -11,10 +11,9 @@ from nirmill_drivers.formats.meaning.block import few
 from nirmill_drivers.formats.tables.columns import stack_columns
 from nirmill_drivers.spectra import AXIS_TOLERANCE_NM, Spectra
 
-# Up to this share of the scans may be short without narrowing the rest.
-_MOST_STRAY_SHARE = 1 / 3
-# Instruments of one kind differ by less than this share of their range.
-_USUAL_LOSS = 0.1
+# Scans are strays if they lack over the first share of the usual range, and are at most the
+# second share of all. Instruments of one kind differ by less.
+_STRAYS = ((0.02, 0.1), (0.1, 1 / 3))
 
 
 def join(parts: Sequence[Spectra]) -> Spectra:
@@ -28,14 +27,18 @@ def join(parts: Sequence[Spectra]) -> Spectra:
         return first
     samples = [sample for part in parts for sample in part.samples]
     columns = stack_columns([(len(part), part.columns) for part in parts])
-    others = len({part.origin for part in parts}) - 1
-    origin = f"{first.origin} and {others} more" if others else first.origin
+    origin = origin_of(parts)
     if all(_alike(first, part) for part in parts):
         values = np.concatenate([part.values for part in parts])
         return Spectra(values, first.axis, samples, first.unit, first.quantity, columns, origin)
     axis = _axis_of_most(parts)
     values = np.concatenate([_absorbance_where_covered(part, axis) for part in parts])
     return Spectra(values, axis, samples, columns=columns, origin=origin)
+
+
+def origin_of(parts: Sequence[Spectra]) -> str:
+    others = len({part.origin for part in parts}) - 1
+    return f"{parts[0].origin} and {others} more" if others else parts[0].origin
 
 
 def common_axis(axes_nm: Sequence[Floats]) -> Floats:
@@ -55,9 +58,11 @@ def _axis_of_most(parts: Sequence[Spectra]) -> Floats:
     counts = np.array([len(part) for part in parts])
     low, high = median(np.repeat(ends, counts, axis=0), axis=0)
     shared = np.minimum(ends[:, 1], high) - np.maximum(ends[:, 0], low)
-    is_stray = shared < (1 - _USUAL_LOSS) * (high - low)
-    if counts[is_stray].sum() > _MOST_STRAY_SHARE * counts.sum():
-        is_stray[:] = False
+    is_stray = np.zeros(len(parts), dtype=bool)
+    for loss, most in _STRAYS:
+        is_short = shared < (1 - loss) * (high - low)
+        if counts[is_short].sum() <= most * counts.sum():
+            is_stray |= is_short
     kept = np.flatnonzero(~is_stray)
     axis = common_axis([axes[at] for at in kept])
     latest, earliest = kept[ends[kept, 0].argmax()], kept[ends[kept, 1].argmin()]

@@ -9,7 +9,7 @@ from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats.folders import spectra_files
 from nirmill_drivers.formats.hints import NO_HINTS, Hints
-from nirmill_drivers.formats.joining import join
+from nirmill_drivers.formats.joining import join, origin_of
 from nirmill_drivers.formats.meaning.settle import settle
 from nirmill_drivers.formats.registry import format_of
 from nirmill_drivers.formats.source import Source
@@ -85,8 +85,7 @@ def _announced(parts: Sequence[_Part]) -> list[Spectra]:
     for part in sorted(parts, key=lambda part: not part.fault):
         alike.setdefault(part.conclusions, []).append(part.spectra)
     for conclusions, group in list(alike.items())[:_MOST_NOTES]:
-        scans, others = sum(map(len, group)), len({spectra.origin for spectra in group}) - 1
-        origin = f"{group[0].origin} and {others} more" if others else group[0].origin
+        scans, origin = sum(map(len, group)), origin_of(group)
         note(f"Read {scans:,} scan{'s' * (scans != 1)} from {origin}: {conclusions}.")
     if len(alike) > _MOST_NOTES:
         note(f"Other files were read in {len(alike) - _MOST_NOTES} more ways; convert shows each.")
