@@ -3,14 +3,17 @@
 import math
 import re
 from collections.abc import Collection, Iterable
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
-from nirmill_agent.model import Value
 from nirmill_agent.protocol.results import Bounds, Findings, Outcome, Part
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
+
+if TYPE_CHECKING:
+    # Commands that only talk to a station need limits, and should not wait for NumPy.
+    from nirmill_agent.model import Value
 
 
 class Limit(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -66,15 +69,23 @@ class Limit(msgspec.Struct, frozen=True, omit_defaults=True):
             kept = set(map(self.admits, possible))
             return "inconclusive" if len(kept) != 1 else "pass" if True in kept else "fail"
         part = findings["values"][name]
-        return self.outcome(
-            Value(part["value"], part["low"], part["high"], part["status"]), by_value
-        )
+        return self._judge_range(part["status"], part["value"], part["low"], part["high"], by_value)
 
-    def outcome(self, value: Value, by_value: bool = False) -> Outcome:
-        if value.status != "ok" or value.value is None or value.low is None or value.high is None:
+    def outcome(self, value: "Value", by_value: bool = False) -> Outcome:
+        return self._judge_range(value.status, value.value, value.low, value.high, by_value)
+
+    def _judge_range(
+        self,
+        status: str,
+        value: float | None,
+        low: float | None,
+        high: float | None,
+        by_value: bool,
+    ) -> Outcome:
+        if status != "ok" or value is None or low is None or high is None:
             return "inconclusive"
-        by_value = by_value or self.decide == "value"
-        low, high = (value.value, value.value) if by_value else (value.low, value.high)
+        if by_value or self.decide == "value":
+            low = high = value
         least, most = self.span
         if high < least or low > most:
             return "fail"
