@@ -12,13 +12,16 @@ import pytest
 
 from nirmill_agent.protocol.signatures.signing import create_key
 from nirmill_drivers.errors import NirmillError
+from nirmill_drivers.formats import join
 from tests.support.bench_driver import AXIS_NM, absorbance_of
 from tests.support.cli import nirmill, rows
 from tests.support.intake import WHEAT, intake, probe, write_probes
+from tests.support.models import grain_identifier, grain_protein, grains, write_table
 from tests.support.plc import read
-from tests.support.station import fill_journal, toy_model
+from tests.support.station import fill_journal, open_journal, toy_model
 from tests.support.tools import free_port, wait_until
 
+LOT = {"scans": 3, "max_scans": 4}
 STREAM = WHEAT | {"lot": {"window_s": 600}}
 
 
@@ -191,6 +194,60 @@ def test_a_stream_goes_on_under_changed_rules(new_station):
     assert "gluten" in result["lot"]["average"]["values"]
     station.stop().configure(products={"wheat": WHEAT}).start()
     assert station.scan(sample="BIN-4")["lot"]["advice"] == "probe 2 of 3"
+
+
+def test_a_stream_keeps_its_id_through_a_reboot_without_a_clock(new_station):
+    station = intake(new_station(), [14], lot={"window_s": 600})
+    first = station.scan(sample="BIN-4")
+    with open_journal(station.stop().data) as journal:
+        labels = journal.store.recall("labels")
+        saved = labels["saved"] | {"boot": "another", "synced": False}
+        journal.store.save(labels=labels | {"saved": saved})
+    result = station.start().scan()
+    assert (result["sample"], result["lot"]["id"]) == ("BIN-4", first["lot"]["id"])
+
+
+def test_an_unrecognised_probe_is_flagged_in_the_lot_of_the_recognised_ones(new_station):
+    products = {name: {"models": [f"{name}.onnx"], "lot": LOT} for name in ("wheat", "barley")}
+    station = new_station(products=products, identify="grain.onnx")
+    (station.folder / "grain.onnx").write_bytes(grain_identifier())
+    for name in products:
+        (station.folder / f"{name}.onnx").write_bytes(grain_protein(name))
+    seen = ["oats", *["wheat"] * 3, "wheat", "barley", "barley"]
+    write_table(station.folder / "scans.csv", join([grains({it: 1}, 7) for it in seen]))
+    station.start()
+    for sample, count in (("T7", 4), ("T8", 3)):
+        station.ask("label", sample=sample)
+        assert {station.scan()["sample"] for _ in range(count)} == {sample}
+    assert lots(station, "product", "flagged", "decision") == [
+        ("wheat", [1], "measured"),
+        ("wheat", [6, 7], "outlier"),
+    ]
+
+
+def test_a_lot_that_was_open_when_the_journal_was_salvaged_does_not_pass(new_station):
+    station = new_station(modbus={"port": (port := free_port())})
+    old = fill_journal(station, 200)
+    probe(intake(station, [14]), "T7", 2)
+    with (station.stop().data / "journal.db").open("r+b") as file:
+        file.seek(40 * 4096)
+        file.write(b"\xa5" * 4 * 4096)
+    station.start().wait_for(lambda health: health["journal"] != old)
+    wait_until(lambda: lots(station), "the lot to close")
+    assert lots(station, "scans_journal", "scans", "decision") == [
+        (old, [201, 202], "inconclusive")
+    ]
+    assert (read(port, 1, 1), station.health()["sample"]) == ([0], None)
+
+
+def test_a_lot_is_not_added_up_again_without_its_pruned_scans(new_station):
+    station = intake(new_station(), [14])
+    probe(station, "T7", 3)
+    with open_journal(station.stop().data) as journal, journal.store.transaction() as database:
+        database.execute("DELETE FROM results WHERE seq = 1")
+    with pytest.raises(NirmillError, match="pruned"):
+        correct(station.start(), 3, sample="T8")
+    assert lots(station, "scans") == [([1, 2, 3],)]
 
 
 def test_a_lot_during_a_push_says_so(new_station, mosquitto, tmp_path):

@@ -207,3 +207,10 @@ def test_a_moisture_that_is_not_percent_as_is_cannot_convert():
 def test_contradictory_rules_are_refused(text):
     with pytest.raises(msgspec.ValidationError):
         rules(text)
+
+
+@pytest.mark.parametrize("moisture", [value(0.12, 0.01, unit=None), value(120, unit=None)])
+def test_a_moisture_that_cannot_be_in_percent_makes_the_scan_invalid(moisture):
+    decided = rules(WHEAT).apply(findings(protein=14, moisture=moisture))
+    assert (decided["decision"], decided["values"]["protein_12"]["value"]) == ("invalid", None)
+    assert decided["reasons"] == ["protein_12 needs moisture as a moisture in percent"]

@@ -6,8 +6,8 @@ import msgspec
 import pytest
 
 from nirmill_agent.protocol.wire import timestamp
-from nirmill_agent.station.lots import assembly
-from nirmill_agent.station.lots.assembly import Assembly, LotState
+from nirmill_agent.station.lots import builder
+from nirmill_agent.station.lots.builder import LotBuilder, LotState
 from tests.support.findings import findings, rules
 
 RULES = rules("limits.protein = { min = 11 }\nlot = { window_s = 5 }")
@@ -20,14 +20,14 @@ def result(seq, protein, at_s, **more):
 
 
 def test_a_restart_at_any_scan_keeps_the_mean_and_the_moving_average(monkeypatch):
-    monkeypatch.setattr(assembly, "MOST_SCANS_LISTED", 10)
+    monkeypatch.setattr(builder, "MOST_SCANS_LISTED", 10)
     results = [result(seq, 12 + seq % 7 / 10, seq) for seq in range(1, 45)]
-    lot = Assembly(LotState.beginning_with(results[0], RULES.lot), RULES)
+    lot = LotBuilder(LotState.beginning_with(results[0], RULES.lot), RULES)
     for each in results:
         if lot.add(each):
             stored = msgspec.json.encode(lot.state)
         state = msgspec.json.decode(stored, type=LotState)
-        again = Assembly(state, RULES, results[state.seqs[0] - 1 : each["seq"]])
+        again = LotBuilder(state, RULES, results[state.seqs[0] - 1 : each["seq"]])
         assert again.lot.usable == lot.lot.usable
         means = [it.lot.summary()["values"]["protein"]["value"] for it in (lot, again)]
         assert means[0] == pytest.approx(means[1])
@@ -38,6 +38,6 @@ def test_neither_a_clock_step_nor_a_scan_judged_again_brings_back_an_old_average
     results = [result(seq, 14, seq) for seq in range(1, 6)]
     results += [result(seq, 9, seq - 3600) for seq in range(6, 13)]
     results += [result(13, 14, -4000, history=True, corrects={})]
-    lot = Assembly(LotState.beginning_with(results[0], RULES.lot), RULES, results).lot
+    lot = LotBuilder(LotState.beginning_with(results[0], RULES.lot), RULES, results).lot
     assert lot.average["values"]["protein"]["value"] == pytest.approx(9)
     assert lot.totals["scans"] == 13

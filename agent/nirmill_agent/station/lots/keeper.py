@@ -17,8 +17,8 @@ from nirmill_agent.results.rules import LotRule, Rules
 from nirmill_agent.station.acquisition.labels import Labels, Request
 from nirmill_agent.station.journal.journal import Journal
 from nirmill_agent.station.journal.store import StorageError
-from nirmill_agent.station.lots.assembly import PROBE_TIMEOUT_S, Assembly, LotState, epoch_s
-from nirmill_agent.station.lots.shelf import Shelf
+from nirmill_agent.station.lots.builder import PROBE_TIMEOUT_S, LotBuilder, LotState, epoch_s
+from nirmill_agent.station.lots.stored import LotFinder
 from nirmill_drivers.errors import InputError
 
 #: The one reason for a revision that leaves the lot's decision as it was.
@@ -50,8 +50,8 @@ class LotKeeper:
         self._journal = journal
         self._labels = labels
         self._checked = checked
-        self._shelf = Shelf(products, journal)
-        self._open: Assembly | None = None
+        self._finder = LotFinder(products, journal)
+        self._open: LotBuilder | None = None
         self._is_loaded = False
         self._idle_since = -PROBE_TIMEOUT_S
         labels.subscribe(self._hear_label)
@@ -66,7 +66,7 @@ class LotKeeper:
         with suppress(StorageError), self._changing(commits=True) as change:
             idle_s = time.monotonic() - self._idle_since
             if lot := self._open:
-                place = self._journal.current.id, self._shelf.rule_of(lot.state.product)
+                place = self._journal.current.id, self._finder.rule_of(lot.state.product)
                 if idle_s > lot.state.timeout_s or (lot.state.journal, lot.state.rule) != place:
                     self._close(change, "timeout")
             elif idle_s > PROBE_TIMEOUT_S:
@@ -102,7 +102,7 @@ class LotKeeper:
         with self._changing(commits=True) as change:
             if not request.tags or (self._open and self._open.state.sample == request.sample):
                 return None
-            lot = self._shelf.just_closed(request.sample, request.product, timestamp())
+            lot = self._finder.just_closed(request.sample, request.product, timestamp())
             if lot is None:
                 return None
             tags = plain_tags({**lot["tags"], **request.tags})
@@ -121,9 +121,9 @@ class LotKeeper:
         """
         with self._changing() as change:
             opened = self._open.state if self._open else None
-            left, joined = self._shelf.holder(old, opened), self._shelf.receiver(new, opened)
+            left, joined = self._finder.holder(old, opened), self._finder.receiver(new, opened)
             for stored in {each.state.id: each for each in (left, joined) if each}.values():
-                lot = self._shelf.rebuild(stored, old, new if stored is joined else None)
+                lot = self._finder.rebuild(stored, old, new if stored is joined else None)
                 if stored.closed_by:
                     change.lots.append(
                         lot.revise(stored.closed_by, self._checked(), revised=why, history=True)
@@ -143,7 +143,7 @@ class LotKeeper:
             yield change
 
     def _add(self, change: Change, result: Result) -> LotProgress | None:
-        rule = self._shelf.rule_of(result["product"])
+        rule = self._finder.rule_of(result["product"])
         if self._open and not self._open.owns(result):
             if self._open.is_later_than(result):
                 return self._add_aside(change, result, rule)
@@ -158,7 +158,7 @@ class LotKeeper:
                     id=None, sample=None, scans=0, needed=rule.scans, closed=False, advice=advice
                 )
                 return self.progress
-            self._open = self._shelf.lot_for(result, rule)
+            self._open = self._finder.lot_for(result, rule)
         lot, standing = self._open, self._open.standing
         lot.state.touched = timestamp()
         must_store = lot.add(result)
@@ -174,7 +174,7 @@ class LotKeeper:
         """Give an old file's probe its lot, without disturbing the load at the station."""
         if not (rule and rule.scans and old["sample"]):
             return None
-        lot = self._shelf.lot_for(old, rule)
+        lot = self._finder.lot_for(old, rule)
         lot.add(old)
         change.lots.append(
             lot.revise("complete" if lot.is_finished else "next_id", self._checked())
@@ -182,12 +182,12 @@ class LotKeeper:
         return lot.progress(change.lots[-1])
 
     def _close(self, change: Change, why: Closing) -> LotProgress:
-        lot, self._open = cast(Assembly, self._open), None
+        lot, self._open = cast(LotBuilder, self._open), None
         change.lots.append(lot.revise(why, self._checked()))
         self._store(change)
         return self._report(lot, change.lots[-1])
 
-    def _report(self, lot: Assembly, closed: Any = None) -> LotProgress:
+    def _report(self, lot: LotBuilder, closed: Any = None) -> LotProgress:
         progress = lot.progress(closed)
         if not lot.is_history:
             self.progress = progress
@@ -224,7 +224,7 @@ class LotKeeper:
 
     def _load(self) -> None:
         stored = self._journal.store.recall(_STATE_KEY)
-        self._open = self._shelf.restore(msgspec.convert(stored, LotState)) if stored else None
+        self._open = self._finder.restore(msgspec.convert(stored, LotState)) if stored else None
         if self._open:
             self._report(self._open)
             idle_s = time.time() - epoch_s(self._open.state.touched)

@@ -210,10 +210,9 @@ class Labels:
 
         sample = entered.sample if entered else reading.sample
         is_named = bool(entered or (sample and reading.is_named))
-        rule = self._config.products[product].lot if product else None
         if sample and sample.casefold() == CHECK_CELL_ID:
             sample = CHECK_CELL_ID
-        elif rule and rule.window_s and not is_named:
+        elif self._is_stream(product) and not is_named:
             # Each file has another name, which would end the stream's lot with every scan.
             sample = None
         return Label(
@@ -271,6 +270,10 @@ class Labels:
     def _chosen(self) -> str | None:
         return self._timeline.choices[-1].product if self._timeline.choices else None
 
+    def _is_stream(self, product: str | None) -> bool:
+        rule = self._config.products[product].lot if product else None
+        return bool(rule and rule.window_s)
+
     def _product_or_sole(self, chosen: str | None) -> str | None:
         products = self._config.products
         return (
@@ -296,6 +299,8 @@ class Labels:
         age_s = clock.age_s(saved)
         assumed_s = max(0, time.time() - saved["wall_s"]) if age_s is None else age_s
         self._timeline.shift(time.monotonic() - assumed_s - self._stored["monotonic_s"])
-        if age_s is None and (entered := self.next_id):
+        entered = self.next_id
+        # A stream's id holds until it is changed, so its age does not matter.
+        if age_s is None and entered and not (entered.is_used and self._is_stream(self.product)):
             entered.is_withdrawn = True
             self._report_lost(entered, "id_lost", "was lost in a restart")

@@ -68,7 +68,7 @@ class LotState(msgspec.Struct):
         return self.rule.timeout_s or (PROBE_TIMEOUT_S if self.rule.scans else math.inf)
 
 
-class Assembly:
+class LotBuilder:
     def __init__(self, state: LotState, rules: Rules, results: Iterable[Result] = ()) -> None:
         """``results`` are those that the lot has so far, apart from any in ``state.sums``."""
         self.state = state

@@ -9,7 +9,7 @@ from nirmill_agent.protocol.lots import Closing, Lot
 from nirmill_agent.protocol.results import Result
 from nirmill_agent.results.rules import MOST_PROBES, LotRule, Rules
 from nirmill_agent.station.journal.journal import Journal
-from nirmill_agent.station.lots.assembly import Assembly, LotState, epoch_s
+from nirmill_agent.station.lots.builder import LotBuilder, LotState, epoch_s
 from nirmill_drivers.errors import InputError
 
 # Ids such as a truck's plate come back, so a corrected scan joins only a lot of about its time.
@@ -47,7 +47,7 @@ class StoredLot(NamedTuple):
         return max(-since_s, since_s - self.duration_s, 0)
 
 
-class Shelf:
+class LotFinder:
     def __init__(self, products: Mapping[str, Rules], journal: Journal) -> None:
         self._products = products
         self._journal = journal
@@ -55,15 +55,15 @@ class Shelf:
     def rule_of(self, product: str | None) -> LotRule | None:
         return self._rules(product).lot
 
-    def restore(self, state: LotState) -> Assembly:
+    def restore(self, state: LotState) -> LotBuilder:
         """Return the lot that was open when the station stopped, under today's rule."""
         rule = self.rule_of(state.product)
         if rule and bool(rule.scans) == bool(state.rule.scans):
             state.rule = rule
         seqs = state.seqs if state.rule.scans else range(state.seqs[0], _NO_END)
-        return Assembly(state, self._rules(state.product), self._results(state, seqs))
+        return LotBuilder(state, self._rules(state.product), self._results(state, seqs))
 
-    def lot_for(self, result: Result, rule: LotRule) -> Assembly:
+    def lot_for(self, result: Result, rule: LotRule) -> LotBuilder:
         """Return the closed lot that a further probe continues, or else a new lot.
 
         Once another sample has followed a complete lot, its id may well be another load's.
@@ -78,7 +78,7 @@ class Shelf:
                 earlier = self._results(state, lot["scans"])
             else:
                 earlier = self._unidentified(result)
-        return Assembly(state, self._rules(state.product), earlier)
+        return LotBuilder(state, self._rules(state.product), earlier)
 
     def just_closed(self, sample: str | None, product: str | None, time: str) -> Lot | None:
         """Return the lot of this id whose last probe is within its time-out of ``time``."""
@@ -109,7 +109,7 @@ class Shelf:
             return min(near, key=lambda lot: lot.distance_s(result), default=None)
         return StoredLot(LotState.beginning_with(result, rule), [], "correction", 0)
 
-    def rebuild(self, lot: StoredLot, without: Result, adding: Result | None) -> Assembly:
+    def rebuild(self, lot: StoredLot, without: Result, adding: Result | None) -> LotBuilder:
         """Put a lot together again from its first scan, as a correction leaves it."""
         state, seqs = lot.state, lot.seqs
         if seqs and seqs[0] < self._journal.volumes[state.journal].oldest_seq:
@@ -124,7 +124,7 @@ class Shelf:
             if (each["journal"], each["seq"]) != (without["journal"], without["seq"])
         )
         results = merge(kept, [adding] if adding else [], key=lambda result: result["seq"])
-        return Assembly(state, self._rules(state.product), results)
+        return LotBuilder(state, self._rules(state.product), results)
 
     def _rules(self, product: str | None) -> Rules:
         return self._products.get(product or "", Rules())
