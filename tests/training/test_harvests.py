@@ -370,3 +370,12 @@ def test_the_barley_of_2006_is_covered_and_then_learnt(shared):
         assert ((found.moisture_low < truth) & (truth < found.moisture_high)).mean() > 0.85
         errors.append(rms(found.moisture.to_numpy() - truth))
     assert errors[1] < 0.6 * errors[0]
+
+
+def test_the_scatter_of_repeats_needs_no_allowance_for_few_samples():
+    def width_over_error(scans):
+        card = Model(quick_model(scans)).card["targets"]["protein"]
+        return card["validation"]["half_width"] / card["rmsecv"]
+
+    repeated = mixtures(12, repeats=10, lab_noise=0)
+    assert width_over_error(repeated) < 3.3 < width_over_error(mixtures(12, lab_noise=0.15))

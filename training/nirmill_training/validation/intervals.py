@@ -11,14 +11,19 @@ LEVEL = 0.95
 #: The half width of such an interval for normal errors, in standard deviations.
 NORMAL_REACH = 1.96
 # A draw of few samples may miss whole kinds of sample, which no held-out error shows. Widths grow
-# by this share at this many samples, and the share falls with the cube of their number. That kept
-# nearly every draw of 15 from the public wheat, barley and meat sets above 75% inside.
-_FEW_SAMPLES, _FEW_SAMPLES_ALLOWANCE, _MOST_ALLOWANCE = 15, 0.8, 1.5
+# by this share up to this many samples, and beyond it the share falls with the cube of their number.
+# That kept nearly every draw of 15 from the public wheat, barley and meat sets above 75% inside.
+_FEW_SAMPLES, _FEW_SAMPLES_ALLOWANCE = 15, 0.8
 
 
-def small_sample_factor(n_samples: int) -> float:
-    """Return how far a calibration's true error may lie above its held-out one."""
-    return 1 + min(_MOST_ALLOWANCE, _FEW_SAMPLES_ALLOWANCE * (_FEW_SAMPLES / n_samples) ** 3)
+def small_sample_factor(n_samples: int, own_share: float = 1.0) -> float:
+    """Return how far a calibration's true error may lie above its held-out one.
+
+    ``own_share`` of the error variance is the samples' own. The rest is the scatter of repeat
+    scans, which the repeats have measured well.
+    """
+    factor = 1 + _FEW_SAMPLES_ALLOWANCE * min(1.0, _FEW_SAMPLES / n_samples) ** 3
+    return float(np.sqrt(1 + own_share * (factor**2 - 1)))
 
 
 def half_width(errors: Floats, groups: Indices) -> float:

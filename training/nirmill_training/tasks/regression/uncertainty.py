@@ -129,7 +129,7 @@ def estimate_uncertainty(
         errors = (predicted[:, column] - values) / np.sqrt(1 + leverages[:, column])
         known = np.isfinite(errors)
         noise = float(np.sqrt(group_means(errors[known] ** 2, data.groups[known]).mean())) + 1e-100
-        allowance = small_sample_factor(n_groups(data.repeats[known]))
+        allowance = _allowance(errors[known], data.repeats[known])
         model = ErrorModel(
             leverage.padded(len(derive) + 1),
             value_coefficients(deviations.shape[1], derive[:, column], mean, spread),
@@ -157,3 +157,10 @@ def estimate_uncertainty(
         n_held_out,
         len(derive),
     )
+
+
+def _allowance(errors: Floats, repeats: Indices) -> float:
+    own, whole = (
+        np.mean(it) for it in (group_means(errors, repeats) ** 2, group_means(errors**2, repeats))
+    )
+    return small_sample_factor(n_groups(repeats), float(own / (whole + 1e-300)))
