@@ -36,7 +36,7 @@ COMMANDS: dict[str, Command | Group] = {
     "predict": Command("models.predict:predict", "Apply a model to spectra files"),
     "select": Command("lab.select:select", "Pick scans to send to the lab", "training"),
     "validate": Command("lab.validate:validate", "Check a model on new lab values", "training"),
-    "adjust": Command("lab.adjust:adjust", "Correct a model's bias or slope", "training"),
+    "adjust": Command("lab.adjust:adjust", "Teach a model a new harvest's lab values", "training"),
     "transfer": Command("lab.transfer:transfer", "Move a model to another instrument", "training"),
     "run": Command("station.run:run", "Run a station"),
     "doctor": Command("station.doctor:doctor", "Check a station's installation"),
@@ -45,7 +45,7 @@ COMMANDS: dict[str, Command | Group] = {
     "reference": Command("station.control:reference", "Take a white or dark reference"),
     "label": Command("station.control:label", "Set the product or the next sample id"),
     "close": Command("station.control:close", "Close the open lot"),
-    "correct": Command("station.control:correct", "Correct the sample id of a result"),
+    "correct": Command("station.control:correct", "Correct a result's id or product"),
     "hub": Command("hub.hub:hub", "Collect from all stations; serve the dashboard", "hub"),
     "user": Group(
         "Manage a hub's accounts",
