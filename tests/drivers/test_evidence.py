@@ -243,6 +243,12 @@ def test_a_sample_may_be_called_white(read):
     assert_right(read(table(sample=samples)), samples)
 
 
+@pytest.mark.parametrize("names", [["Ref", "Abs 1"], ["Reference", "Blank"]])
+def test_odd_names_do_not_cost_the_other_scans(read, names):
+    values = np.vstack([1.2 * A[0], 0.001 * A[0], A[2:]])
+    assert set(read(table(values, sample=[*names, *IDS[2:]])).samples) >= set(IDS[2:])
+
+
 def test_raw_signal_alone_is_refused(read):
     rows = [["Wavelength", *NM], ["Radiance (Ref.)", *[0.9] * len(NM)], ["Radiance", *R[0]]]
     with pytest.raises(InputError, match="only raw signal"):

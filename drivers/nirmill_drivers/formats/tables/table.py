@@ -10,7 +10,8 @@ from nirmill_drivers.formats.hints import NO_HINTS, Hints
 from nirmill_drivers.formats.meaning.labels import key
 from nirmill_drivers.formats.source import Source
 from nirmill_drivers.formats.tables.columns import stack_columns, text_columns
-from nirmill_drivers.formats.tables.ids import Rank, choose_ids, id_rank
+from nirmill_drivers.formats.tables.id_ranks import Rank, id_rank
+from nirmill_drivers.formats.tables.ids import choose_ids
 from nirmill_drivers.formats.tables.rows import data_rows, is_units
 from nirmill_drivers.formats.tables.sheets.sheet import Sheet, cell_text, sheets_of
 

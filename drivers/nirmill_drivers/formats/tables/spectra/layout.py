@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nirmill_drivers.arrays import Floats, median
-from nirmill_drivers.formats.tables.ids import id_rank
+from nirmill_drivers.formats.tables.id_ranks import id_rank
 from nirmill_drivers.formats.tables.sheets.sheet import Row, Sheet
 from nirmill_drivers.formats.tables.spectra.axis import (
     AXIS_LABEL,

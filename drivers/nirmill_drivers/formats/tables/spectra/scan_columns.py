@@ -11,7 +11,8 @@ from nirmill_drivers.cells import is_missing, is_number
 from nirmill_drivers.formats.meaning.block import Block, Clue
 from nirmill_drivers.formats.meaning.labels import key, names_signal, quantity_named, unit_named
 from nirmill_drivers.formats.tables.columns import decimal_mark, text_columns
-from nirmill_drivers.formats.tables.ids import choose_ids, id_rank
+from nirmill_drivers.formats.tables.id_ranks import id_rank
+from nirmill_drivers.formats.tables.ids import choose_ids
 from nirmill_drivers.formats.tables.rows import is_summary, names_units
 from nirmill_drivers.formats.tables.sheets.sheet import Row, Sheet
 from nirmill_drivers.formats.tables.spectra.axis import (

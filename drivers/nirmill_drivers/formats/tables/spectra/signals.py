@@ -22,6 +22,7 @@ from nirmill_drivers.spectra import Quantity
 # A sample may be called "White". A white scan is this much higher, lower or flatter than samples.
 _UNLIKE_FACTOR = 5
 _MOST_KINDS = 8
+_DARK = re.compile(r"dark|black|dunkel|noir|scuro|暗")
 _WORDY = re.compile(r"(\d+ ?% ?)?[^\W\d]{2}\D*\d?\D*")
 
 
@@ -48,8 +49,8 @@ def only_spectra(
     named = {kind: quantity_named(kind) for kind in distinct - signals}
     if any(map(names_reference, signals)):
         # Beside a dark or white scan, the sample's own raw signal may have any name.
-        unnamed = [kind for kind, quantity in named.items() if not quantity]
-        is_raw = len(unnamed) <= len(named) - len(unnamed)
+        counts = Counter(bool(named[kind]) for kind in kinds if kind in named)
+        is_raw = counts[False] <= counts[True]
         named = {
             kind: quantity
             for kind, quantity in named.items()
@@ -61,8 +62,12 @@ def only_spectra(
         keep = [row for row, kind in enumerate(kinds) if named.get(kind) is quantity]
     else:
         is_signal = np.array([kind in signals for kind in kinds])
+        # A blank and a reference material are finished spectra.
+        has_dark = any(_DARK.search(key(kind)) for kind in signals)
         is_only_raw = distinct != signals or any(map(names_detector_output, distinct))
-        if (not named and len(distinct) > 1 and is_only_raw) or _is_undivided(block, is_signal):
+        if (not named and len(distinct) > 1 and is_only_raw) or (
+            has_dark and _is_undivided(block, is_signal)
+        ):
             raise source.error(
                 f"it holds only raw signal ({few(kinds)}); export absorbance or reflectance"
             )
