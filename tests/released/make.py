@@ -13,16 +13,20 @@ from pathlib import Path
 
 from tests.support.cli import nirmill
 from tests.support.hub import Hub
-from tests.support.models import lab, mixtures, with_columns, write_table
+from tests.support.intake import WHEAT
+from tests.support.models import grains, lab, mixtures, with_columns, write_table
 from tests.support.mosquitto import Mosquitto
 from tests.support.station import Station
 from tests.support.tools import wait_until
 
+PASSWORD = "a password for a fixture"
 CORRECTION = "--seq 2 --sample 00417 --why mistyped --by operator"
 
 
 def simulated(n, seed, prefix):
-    return with_columns(mixtures(n, seed, prefix=prefix), simulated=["true"] * n)
+    scans = mixtures(n, seed, prefix=prefix)
+    # With a stated year, the intervals do not depend on when the files are opened.
+    return with_columns(scans, simulated=["true"] * n, year=[2026 + seed % 2] * n)
 
 
 def make_models(folder, scratch):
@@ -32,10 +36,15 @@ def make_models(folder, scratch):
     other = write_table(scratch / "other.csv", replace(new, values=new.values * 1.02 + 0.01))
     nirmill("train", table, "--target", "protein", "--unit", "%", "-o", folder / "protein.onnx")
     nirmill("train-authenticity", table, "-o", folder / "genuine.onnx")
+    varieties = with_columns(grains({"hard": 12, "soft": 12}), simulated=["true"] * 24)
+    classes = write_table(scratch / "classes.csv", varieties)
+    nirmill("train-identity", classes, "--label", "label", "-o", folder / "variety.onnx")
     nirmill("adjust", folder / "protein.onnx", drifted, "-o", scratch / "adjusted.onnx")
     pairs = ("--from", drifted, "--to", other)
     nirmill("transfer", scratch / "adjusted.onnx", *pairs, "-o", folder / "moved.onnx")
-    scans = replace(simulated(4, 2, "00"), columns={"simulated": ["true"] * 4})
+    scans = replace(
+        simulated(4, 2, "00"), columns={"simulated": ["true"] * 4, "year": ["2026", "2027"] * 2}
+    )
     scans.values[2, 30] += 0.1
     scans.values[3] = 0.3
     write_table(folder / "scans.csv", scans)
@@ -47,7 +56,8 @@ def make_models(folder, scratch):
 
 def make_databases(folder, scratch):
     models = ["protein.onnx", "genuine.onnx"]
-    products = {"wheat": {"models": models, "limits": {"protein": {"min": 11.5}}}}
+    rules = {key: WHEAT[key] for key in ("derived", "grades")} | {"lot": {"scans": 1}}
+    products = {"wheat": {"models": models, "limits": {"protein": {"min": 11.5}}, **rules}}
     with (
         Mosquitto(scratch) as broker,
         Hub(scratch / "hub", broker.url) as hub,
@@ -58,10 +68,14 @@ def make_databases(folder, scratch):
         hub.start()
         station.configure(products=products).start()
         for _ in range(4):
-            station.scan()
+            station.scan(tags={"supplier": "Simulated", "tonnes": "27.5"})
         nirmill("correct", station.file, *CORRECTION.split())
         hub.wait_for(4)
         wait_until(lambda: hub.export() == station.export(), "the correction")
+        wait_until(lambda: hub.export("--lots") == station.export("--lots"), "the lots")
+        nirmill(
+            "user", "add", "manager", "--role", "manager", "--data-dir", hub.data, input=PASSWORD
+        )
         station.stop()
         hub.stop()
     for source in (station.data / "journal.db", hub.data / "hub.db"):
@@ -70,6 +84,7 @@ def make_databases(folder, scratch):
             database.execute("VACUUM INTO ?", (str(folder / source.stem / source.name),))
     shutil.copytree(station.data / "models", folder / "journal" / "models")
     (folder / "export.csv").write_text(nirmill("export", station.data, "--spectra").stdout)
+    (folder / "lots.csv").write_text(nirmill("export", station.data, "--lots").stdout)
 
 
 if __name__ == "__main__":

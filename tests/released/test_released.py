@@ -24,14 +24,17 @@ def assert_holds(found, path):
     assert len(found) == len(expected) > 0
     for row, wanted in zip(found, expected, strict=True):
         for name, cell in wanted.items():
-            if name != "reasons" and row[name] != cell:
+            if name not in ("reasons", "local_time") and row[name] != cell:
                 assert float(row[name]) == pytest.approx(float(cell), rel=1e-6), name
 
 
-@pytest.mark.parametrize("name", ["protein", "genuine", "moved"])
-def test_models_predict_as_they_did(command, stored, name):
-    found = rows(command("predict", stored / f"{name}.onnx", stored / "scans.csv"))
-    assert_holds(found, stored / f"{name}.csv")
+def test_models_predict_as_they_did(command, stored):
+    models = list(stored.glob("*.onnx"))
+    assert len(models) >= 3
+    for model in models:
+        assert_holds(
+            rows(command("predict", model, stored / "scans.csv")), model.with_suffix(".csv")
+        )
 
 
 def test_a_model_can_still_be_adjusted(command, stored):
@@ -44,6 +47,8 @@ def test_a_model_can_still_be_adjusted(command, stored):
 @pytest.mark.parametrize("folder", ["journal", "hub"])
 def test_databases_export_as_they_did(command, stored, folder):
     assert_holds(rows(command("export", stored / folder, "--spectra")), stored / "export.csv")
+    for lots in stored.glob("lots.csv"):
+        assert_holds(rows(command("export", stored / folder, "--lots")), lots)
 
 
 def test_a_corrected_sample_can_still_be_traced(command, stored):
