@@ -8,7 +8,7 @@ import typer
 from nirmill.cli.output import print_table
 from nirmill_agent.folder_lock import occupying
 from nirmill_agent.hub.store.database import PASSWORD_VARIABLE, Location
-from nirmill_agent.hub.store.migrations.opening import open_for_reading
+from nirmill_agent.hub.store.migrations.opening import mark_as_moved, open_for_reading
 from nirmill_agent.hub.store.upkeep.moving import Proof, move
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
@@ -24,7 +24,7 @@ def migrate(
     """Copy a stopped hub's database to PostgreSQL, and prove that the copy is equal.
 
     It prints each table's rows and checksum. If it is interrupted, run it again: it resumes.
-    The folder stays as it is.
+    The folder keeps its records, but no hub starts on it any more.
     """
     source, destination = Location.of(folder), Location.of(to)
     if source.folder is None or destination.url is None:
@@ -34,5 +34,6 @@ def migrate(
         # A hub that ran on would send receipts for results that the copy lacks.
         stack.enter_context(occupying(source.folder, "hub"))
         proofs = move(store, destination)
+        mark_as_moved(source.folder, destination)
     print_table(Proof._fields, proofs)
     note(f"every table is equal in both; start the hub with --database {destination}")

@@ -15,6 +15,7 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlalchemy import inspect, text
 
+from nirmill_agent.hub.accounts.sessions import Sessions
 from nirmill_agent.hub.ingest.intake import Intake
 from nirmill_agent.hub.store import delivery, migrations
 from nirmill_agent.hub.store.database import Location, Store, StoreError
@@ -164,6 +165,12 @@ def test_an_emptied_table_is_no_first_start(store):
         open_store(store.location)
 
 
+def test_a_flipped_bit_in_a_definition_is_named_as_damage(command, tmp_path):
+    file = hub_with(tmp_path / "hub", 1) / "hub.db"
+    file.write_bytes(file.read_bytes().replace(b"report_lots AS", b"report_lots \xc1S"))
+    assert "malformed database schema" in command.refused("export", file.parent)
+
+
 def test_backups_keep_generations(command, location, store, tmp_path):
     backup = tmp_path / "backup"
     for seq in range(1, 5):
@@ -223,6 +230,37 @@ def test_migrate_resumes_and_proves_the_copy(command, released, database_url, mo
     assert "would be lost" in command.refused("migrate", released.folder, "--to", database_url)
 
 
+def test_migrate_resumes_from_release_0_1_0_and_retires_the_folder(
+    command, released, database_url, tmp_path, monkeypatch
+):
+    def fail(*_):
+        raise OSError("the network is down")
+
+    with monkeypatch.context() as patched:
+        patched.setattr(moving, "_advance_sequences", fail)
+        command.refused("migrate", released.folder, "--to", database_url)
+    command("migrate", released.folder, "--to", database_url)
+    left = command("export", released.folder)
+    assert left.stdout == command("export", database_url).stdout
+    assert "has moved" in left.stderr
+    for words in (["token", "--data-dir"], ["backup", "-o", tmp_path / "backup"]):
+        assert f"has moved to {database_url}" in command.refused(*words, released.folder)
+    command("token", "--data-dir", released.folder, "--database", database_url)
+
+
+def test_a_backup_revives_no_session_and_keeps_what_stations_cannot_send_again(command, tmp_path):
+    hub, backup = hub_with(tmp_path / "hub", 1), tmp_path / "backup"
+    token = command("token", "--data-dir", hub).stdout.strip()
+    with open_store(Location(hub)) as store:
+        key = Sessions(store, None, is_exposed=False).sign_in_display(token)
+    command("backup", hub, "-o", backup)
+    refilled = hub_with(tmp_path / "afresh", 1, 2)
+    assert "lacks 2 records" in command.refused("backup", refilled, "-o", backup)
+    with open_store(Location(backup)) as store:
+        restored = Sessions(store, None, is_exposed=False)
+        assert (restored.of_session(key), restored.of_token(token).role) == (None, "viewer")
+
+
 def test_the_views_show_what_holds_and_no_doubtful_number(store):
     first, doubtful = result(1, sample="a\0\\u0000"), {"protein": measurement(99, None, "outlier")}
     again = result(3, product="rye", corrects=place_of(result(4)) | {"by": "", "why": ""})
@@ -230,7 +268,9 @@ def test_the_views_show_what_holds_and_no_doubtful_number(store):
     deliver(store, result(5, kind="check"), correction(1, first, "T1"))
     tags = {"supplier": "Acme", "tonnes": "27.5"}
     deliver(store, lot(1), lot(2, revision=2, tags=tags, grade="A", bin=3), lot(3, (), "void"))
-    deliver(store, lot(4, sample="T2", tags={"tonnes": "1.2.3"}))
+    deliver(
+        store, lot(4, sample="T2", tags={"tonnes": "1.2.3"}), lot(5, sample="belt", closed_by=None)
+    )
 
     def select(query):
         with store.reading() as view:

@@ -73,7 +73,7 @@ class Location:
             url = URL.create("unreadable")
         # Part of a password with an unescaped "@" would be taken for the host or the database.
         is_cut = "@" in f"{url.host}{url.database}{''.join(url.query)}"
-        if url.drivername not in ("postgresql", "postgres") or is_cut:
+        if url.get_backend_name() not in ("postgresql", "postgres") or is_cut:
             raise InputError(
                 "the database's URL must look like postgresql://USER@HOST:5432/DATABASE, "
                 f"with any password in {PASSWORD_VARIABLE}"
@@ -173,6 +173,11 @@ def _sqlite(file: Path, read_only: bool) -> Engine:
         )
         # Damaged text must reach its checksum, and not fail the whole query.
         connection.text_factory = lambda stored: stored.decode(errors="replace")
+        try:
+            connection.execute("SELECT 1 FROM sqlite_master LIMIT 1")
+        except UnicodeDecodeError:
+            # SQLite's complaint quotes the damaged definition, which Python then cannot read.
+            raise sqlite3.DatabaseError("malformed database schema") from None
         if not read_only:
             connection.execute("PRAGMA journal_mode = WAL")
             connection.execute("PRAGMA synchronous = FULL")

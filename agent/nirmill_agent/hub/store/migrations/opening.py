@@ -19,15 +19,18 @@ from nirmill_drivers.errors import InputError
 
 #: Shows that a hub has run in a folder. Release 0.1.0 leaves it too.
 MARKER_FILE = "hub.lock"
+#: Names the database to which a folder's hub has moved.
+_MOVED_FILE = "hub.moved"
 
 
 def open_store(location: Location, still_working: Callable[[], object] = lambda: None) -> Store:
     """Return the store, created or migrated if need be. A hub may be running on it."""
     if location.folder:
         _check_folder(location, location.folder)
+    require_in_use(location)
     store = Store(location)
     if location.url and location.folder and (location.folder / HUB_FILE).exists():
-        _require_moved(store)
+        _require_filled(store)
     upgrade(store)
     if location.file:
         adopt(store, still_working)
@@ -39,6 +42,16 @@ def open_store(location: Location, still_working: Callable[[], object] = lambda:
 def mark_as_used(location: Location) -> None:
     if location.file:
         location.file.with_name(MARKER_FILE).touch()
+
+
+def mark_as_moved(folder: Path, destination: Location) -> None:
+    (folder / _MOVED_FILE).write_text(f"{destination}\n")
+
+
+def require_in_use(location: Location) -> None:
+    """What a move left behind must take no results or accounts, nor pass for a fresh backup."""
+    if moved := _how_moved(location):
+        raise InputError(f"{moved}; give that database, or delete {_MOVED_FILE} to go back")
 
 
 @contextmanager
@@ -63,13 +76,18 @@ def open_for_reading(location: Location) -> Iterator[Store]:
         with tempfile.TemporaryDirectory(prefix="nirmill-") as folder:
             note(f"{location} is of an earlier release; reading a migrated copy in {folder}")
             copy_file(store, Path(folder, HUB_FILE))
-            with open_store(Location(Path(folder))) as copy:
+            with Store(Location(Path(folder))) as copy:
+                upgrade(copy, copy_of=location)
+                adopt(copy, lambda: None)
                 yield copy
 
 
 @contextmanager
 def open_records(folder_or_url: str | Path) -> Iterator[HubRecords]:
-    with open_for_reading(Location.of(folder_or_url)) as store, store.reading() as view:
+    location = Location.of(folder_or_url)
+    if moved := _how_moved(location):
+        note(f"{moved}; these records end at that moment")
+    with open_for_reading(location) as store, store.reading() as view:
         yield HubRecords(view)
 
 
@@ -79,6 +97,13 @@ def copy_file(store: Store, destination: Path) -> None:
         source = view.connection.connection.driver_connection
         assert source
         source.backup(copy)
+
+
+def _how_moved(location: Location) -> str | None:
+    marker = location.file and location.file.with_name(_MOVED_FILE)
+    if not (marker and marker.exists()):
+        return None
+    return f"{location.folder}: its hub has moved to {marker.read_text().strip()}"
 
 
 def _check_folder(location: Location, folder: Path) -> None:
@@ -99,7 +124,7 @@ def _check_folder(location: Location, folder: Path) -> None:
         )
 
 
-def _require_moved(store: Store) -> None:
+def _require_filled(store: Store) -> None:
     """Starting on an empty database would leave results behind, and the hub without accounts."""
     with store.reading() as view:
         if revision_of(store, view.connection) is None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, column, func, inspect, select, table
 
-from nirmill_agent.hub.store.database import Store, StoreError
+from nirmill_agent.hub.store.database import Location, Store, StoreError
 
 #: Reading a database that is up to date never loads Alembic.
 REVISIONS = ("2",)
@@ -38,8 +38,11 @@ def revision_of(store: Store, connection: Connection) -> str | None:
     return revision
 
 
-def upgrade(store: Store) -> None:
-    """Migrate in one transaction, so that a kill leaves the database as it was."""
+def upgrade(store: Store, copy_of: Location | None = None) -> None:
+    """Migrate in one transaction, so that a kill leaves the database as it was.
+
+    A copy gets the identity that its original would get.
+    """
     with store.writing() as connection:
         if store.location.url:
             connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
@@ -49,16 +52,16 @@ def upgrade(store: Store) -> None:
         from alembic import command, config
 
         settings = config.Config(
-            attributes={"connection": connection, "identity": _identity(store)}
+            attributes={"connection": connection, "identity": _identity(copy_of or store.location)}
         )
         settings.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
         command.upgrade(settings, "head")
 
 
-def _identity(store: Store) -> str:
+def _identity(location: Location) -> str:
     """Name a new database for its place: a hub that starts afresh there is still the same hub."""
-    file, machine = store.location.file, ""
+    file, machine = location.file, ""
     with suppress(OSError):
         machine = Path("/etc/machine-id").read_text()
-    place = f"{machine} {socket.gethostname()} {file.resolve() if file else store.location}"
+    place = f"{machine} {socket.gethostname()} {file.resolve() if file else location}"
     return hashlib.sha256(place.encode(errors="replace")).hexdigest()[:16]

@@ -15,7 +15,14 @@ from nirmill_agent.files import replacing
 from nirmill_agent.folder_lock import occupying
 from nirmill_agent.hub.store import delivery
 from nirmill_agent.hub.store.database import Location, Store, StoreError
-from nirmill_agent.hub.store.migrations.opening import MARKER_FILE, copy_file, open_for_reading
+from nirmill_agent.hub.store.migrations.opening import (
+    MARKER_FILE,
+    copy_file,
+    open_for_reading,
+    require_in_use,
+)
+from nirmill_agent.hub.store.people.accounts import sessions
+from nirmill_agent.hub.store.people.audit import audit_log
 from nirmill_agent.hub.store.schema import results
 from nirmill_agent.hub.store.upkeep.damage import Damaged, check_all
 from nirmill_agent.hub.store.upkeep.moving import move
@@ -28,6 +35,8 @@ _SCRATCH = ".backup-"
 
 class _Contents(NamedTuple):
     results: int
+    #: Certificates, accounts and lab values cannot be fetched again. Each has an audit entry.
+    audit_entries: int
     coverage: dict[delivery.StreamKey, delivery.Coverage]
     damaged: set[Damaged]
 
@@ -42,6 +51,7 @@ def back_up(source: Location, destination: Path, keep: int) -> int:
             f"{destination}: a hub or station has run there, and its data would be lost; "
             "name a new folder, or one that holds only earlier backups"
         )
+    require_in_use(source)
     with open_for_reading(source) as store, occupying(destination, "backup"):
         for leftover in destination.glob(f"{_SCRATCH}*"):
             shutil.rmtree(leftover)
@@ -63,6 +73,9 @@ def _copy(store: Store, folder: Path) -> Path:
         move(store, Location(folder))
     try:
         with closing(sqlite3.connect(folder / HUB_FILE)) as copy:
+            # A restore must not bring back a session that has been ended since.
+            with copy:
+                copy.execute(f"DELETE FROM {sessions.name}")
             # One self-contained file, which can also be read from read-only media.
             copy.execute("PRAGMA journal_mode = DELETE")
             (verdict,) = copy.execute("PRAGMA integrity_check(1)").fetchone()
@@ -78,8 +91,12 @@ def _copy(store: Store, folder: Path) -> Path:
 
 def _contents(folder: Path, verify: bool) -> _Contents:
     with open_for_reading(Location(folder)) as store, store.reading() as view:
-        count = view.connection.execute(select(func.count()).select_from(results)).scalar_one()
-        return _Contents(count, delivery.coverage(view), set(check_all(view) if verify else ()))
+        stored, audited = (
+            view.connection.execute(select(func.count()).select_from(table)).scalar_one()
+            for table in (results, audit_log)
+        )
+        damaged = set(check_all(view) if verify else ())
+        return _Contents(stored, audited, delivery.coverage(view), damaged)
 
 
 def _last(destination: Path) -> _Contents | None:
@@ -101,9 +118,10 @@ def _require_as_full(source: Location, destination: Path, new: _Contents, last: 
         for key, covered in last.coverage.items()
         for span in covered.held
     )
-    if lacking or new.results < last.results:
+    lacking = max(lacking, last.results - new.results, last.audit_entries - new.audit_entries)
+    if lacking:
         raise StoreError(
-            f"{source}: lacks {max(lacking, last.results - new.results):,} records that the "
+            f"{source}: lacks {lacking:,} records that the "
             f"backup in {destination} holds ({new.results:,} results against {last.results:,}), "
             "so that one stays. Restore the hub from it, or name another folder for this copy"
         )

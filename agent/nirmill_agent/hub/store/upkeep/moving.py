@@ -8,7 +8,13 @@ import msgspec
 from sqlalchemy import Connection, Table, UniqueConstraint, func, select, text, tuple_
 
 from nirmill_agent.hub.store import schema
-from nirmill_agent.hub.store.database import Location, Store, StoreError, View
+from nirmill_agent.hub.store.database import (
+    Location,
+    Store,
+    StoreError,
+    StoreUnavailableError,
+    View,
+)
 from nirmill_agent.hub.store.migrations.tables import metadata
 from nirmill_agent.hub.store.migrations.upgrade import upgrade
 from nirmill_agent.hub.store.statements import insert_new
@@ -34,18 +40,15 @@ def move(source: Store, destination: Location) -> list[Proof]:
         proofs = []
         for done, table in enumerate(tables):
             progress(done, len(tables))
-            _copy_rest(view.connection, target, table)
-            if not (proof := _proof(view.connection, target, table)):
-                # The source has changed since an earlier attempt.
+            try:
+                proofs.append(_completed(view.connection, target, table))
+            except StoreUnavailableError:
+                raise
+            except StoreError:
+                # What an earlier attempt copied has changed since, or clashes with the rest.
                 with target.writing() as connection:
                     connection.execute(table.delete())
-                _copy_rest(view.connection, target, table)
-                proof = _proof(view.connection, target, table)
-            if not proof:
-                raise StoreError(
-                    f"{destination}: the copy of {table.name} differs; check the disks"
-                )
-            proofs.append(proof)
+                proofs.append(_completed(view.connection, target, table))
         progress(len(tables), len(tables))
         with target.writing() as connection:
             if destination.url:
@@ -112,10 +115,13 @@ def _storable(row: Any) -> dict[str, Any]:
     return values
 
 
-def _proof(source: Connection, target: Store, table: Table) -> Proof | None:
+def _completed(source: Connection, target: Store, table: Table) -> Proof:
+    _copy_rest(source, target, table)
     with target.reading() as view:
         ours, theirs = (_fingerprint(side, table) for side in (source, view.connection))
-    return ours if ours == theirs else None
+    if ours != theirs:
+        raise StoreError(f"{target.location}: the copy of {table.name} differs; check the disks")
+    return ours
 
 
 def _fingerprint(connection: Connection, table: Table) -> Proof:
