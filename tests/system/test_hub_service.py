@@ -98,8 +98,8 @@ def test_the_service_feeds_its_watchdog_and_tells_its_receivers(
         systemd.bind(f"\0{address}")
         systemd.settimeout(60)
         config.write_text(
-            f'[[alerts]]\nurl = "json://{chat.address}/"\nabout = ["lot"]\n'
-            f'[[webhooks]]\nurl = "{erp.url}"\nsecret = "sixteen characters"\n'
+            f'[[alerts]]\nname = "chat"\nurl = "json://{chat.address}/"\nabout = ["lot"]\n'
+            f'[[webhooks]]\nname = "erp"\nurl = "{erp.url}"\nsecret = "sixteen characters"\n'
         )
         options = ("--config", config, "--no-pages", "--take-over")
         new_hub(mosquitto.url, *options, environment={"NOTIFY_SOCKET": f"@{address}"}).start()

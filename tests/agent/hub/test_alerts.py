@@ -26,7 +26,10 @@ LAMP = {"code": "lamp", "message": "the lamp is dim", "since": timestamp()}
 
 @contextmanager
 def posting(store, *receivers, owner="one", **settings):
-    hooks = [Webhook(url=receiver.url, secret=SECRET, **settings) for receiver in receivers]
+    hooks = [
+        Webhook(name=each.address.replace(":", "-"), url=each.url, secret=SECRET, **settings)
+        for each in receivers
+    ]
     with sending(store, list(map(WebhookSender, hooks)), owner):
         yield
 
@@ -92,6 +95,14 @@ def test_a_hub_that_starts_afresh_repeats_the_ids_and_reuses_no_cursor(tmp_path)
     assert positions[1] > positions[0]
 
 
+def test_a_webhook_marks_a_backlog_as_replayed(store):
+    with HttpReceiver() as erp, posting(store, erp):
+        deliver(store, lot(1, time="2020-01-01T00:00:00.000Z"))
+        deliver(store, lot(2, sample="T2", time=timestamp()))
+        wait_until(lambda: len(erp.taken) == 2)
+    assert [each["data"]["replayed"] for each in erp.taken] == [True, False]
+
+
 class Watch:
     """An alert channel on a clock that the test moves. It is started afresh for every step."""
 
@@ -111,7 +122,7 @@ class Watch:
                 connection, {tuple(ORIGIN.values()): {"clock_behind_s": self._ahead_s}}
             )
         before = len(self._receiver.taken)
-        sender = channels.AlertSender(Alert(url=f"json://{self._receiver.address}/"))
+        sender = channels.AlertSender(Alert(name="chat", url=f"json://{self._receiver.address}/"))
         for progress in sender.advance(self._store, self._progress):
             self._progress = progress
         assert len(self._receiver.taken) <= before + 1
@@ -196,7 +207,9 @@ def test_a_replayed_backlog_gives_one_message(watch):
 def test_a_database_that_is_away_is_told_by_mail_as_text(database_url, postgresql):
     name = database_url.rpartition("/")[2]
     with MailReceiver() as mail, open_store(Location.of(database_url)) as store:
-        alert = Alert(url=mail.url, delay_s=0, min_interval_s=0, about=frozenset({"lot", "hub"}))
+        alert = Alert(
+            name="lab", url=mail.url, delay_s=0, min_interval_s=0, about=frozenset({"lot", "hub"})
+        )
         with store.writing() as connection:
             processes.note_collector(View(connection), None, None)
             connection.exec_driver_sql("UPDATE collectors SET heard = heard + 600")
@@ -219,23 +232,24 @@ def test_a_database_that_is_away_is_told_by_mail_as_text(database_url, postgresq
 def test_the_command_tests_every_address_and_shows_none(command, tmp_path):
     file = tmp_path / "hub.toml"
     with MailReceiver() as mail, HttpReceiver() as erp:
-        sound = f'[[alerts]]\nurl = "{mail.url}"\n'
-        sound += f'[[webhooks]]\nurl = "{erp.url}"\nsecret = "{SECRET}"\n'
+        sound = f'[[alerts]]\nname = "lab"\nurl = "{mail.url}"\n'
+        sound += f'[[webhooks]]\nname = "erp"\nurl = "{erp.url}"\nsecret = "{SECRET}"\n'
         file.write_text(sound, "utf-8-sig")
         assert command("test-alerts", file).stderr.count(": sent") == 2
         dead = f"me:hush@127.0.0.1:{free_port()}/hush"
         file.write_text(
             f'{sound}[[alerts]]\nname = "chat"\nurl = "json://{dead}"\n'
-            f'[[webhooks]]\nurl = "http://{dead}"\nsecret = "{SECRET}"'
+            f'[[webhooks]]\nname = "old"\nurl = "http://{dead}"\nsecret = "{SECRET}"'
         )
         said = command.refused("test-alerts", file)
     assert "alert chat: the message was not taken" in said
     assert "2 of 4" in said
     assert (len(mail.mails), told(erp)) == (2, [("test", None)] * 2)
     for table, cause in [
-        ('[[alerts]]\nurl = "hush://hush"', "Apprise address"),
+        ('[[alerts]]\nname = "a"\nurl = "hush://hush"', "Apprise address"),
+        ('[[alerts]]\nurl = "json://hush"', "field `name`"),
         ('[[alerts]]\nurl = "json://hush"\ndelay = 3', "delay"),
-        (f'[[webhooks]]\nurl = "ftp://hush"\nsecret = "{SECRET}"', "must look like"),
+        (f'[[webhooks]]\nname = "a"\nurl = "ftp://hush"\nsecret = "{SECRET}"', "must look like"),
         ('[[webhooks]]\nurl = "http://hush"\nsecret = "hush"', "secret"),
     ]:
         file.write_text(table)

@@ -1,6 +1,5 @@
 """The hub's configuration file. Nothing else can name an address for the hub to send to."""
 
-import hashlib
 import tomllib
 from pathlib import Path
 from typing import Annotated, Literal, get_args
@@ -21,16 +20,15 @@ _MIN_SECRET_CHARACTERS = 16
 
 
 class Outlet(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
-    """An address may hold a password, so messages and the database know it only by ``label``."""
+    """Messages and the database know it only by name: its address may change, or hold a secret."""
 
     url: str
-    name: Name | None = None
+    name: Name
     sites: Sites | None = None
 
     @property
     def label(self) -> str:
-        digest = hashlib.sha256(self.url.encode()).hexdigest()[:8]
-        return f"{type(self).__name__.lower()} {self.name or digest}"
+        return f"{type(self).__name__.lower()} {self.name}"
 
     def __repr__(self) -> str:
         return self.label

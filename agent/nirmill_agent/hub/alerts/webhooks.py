@@ -19,11 +19,13 @@ from nirmill_agent.hub.store.outlets import Progress
 from nirmill_agent.hub.store.records import search
 from nirmill_agent.hub.store.records.rows import Row
 from nirmill_agent.hub.store.records.search import Search
-from nirmill_agent.protocol.wire import Stream, encode
+from nirmill_agent.protocol.wire import Stream, encode, parse_time
 
 _TIMEOUT_S = 10
 _POLL_S = 0.2
 _CHUNK = 100
+# An older record goes out marked as replayed, so that a backlog cannot pass for the present load.
+_LIVE_S = 60
 #: The types of message in each feed, with the stream and the search that find their records.
 _TYPES: dict[Feed, dict[str, tuple[Stream, Search]]] = {
     "results": {"result": ("results", Search())},
@@ -57,6 +59,7 @@ class WebhookSender(Sender):
                 # A damaged record comes again when it has been mended.
                 if row:
                     data = item(self._types[name][0], row)
+                    data["replayed"] |= time.time() - parse_time(data["time"]).timestamp() > _LIVE_S
                     self._post(name, _message_id(name, data), data)
                 yield Progress(position, None)
             if len(due) < _CHUNK:
