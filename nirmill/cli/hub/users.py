@@ -1,6 +1,7 @@
 """``nirmill user`` and ``nirmill token``. They work whether or not the hub runs."""
 
 import getpass
+import secrets
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,20 +43,25 @@ def add(
     site: Sites = None,
     password_file: PasswordFile = None,
 ) -> None:
-    """Add a person's account. From the first one on, everyone must sign in."""
-    password = _password(password_file)
-    with _directory(location, may_create=True) as directory:
+    """Add a person's account. From the first one on, everyone must sign in.
+
+    A script that gives no password gets a random one, which is printed once.
+    """
+    with _password(password_file) as password, _directory(location, may_create=True) as directory:
         note(f"added {describe(directory.add_person(name, role, site or (), password))}")
 
 
 @with_location
-def token(name: Name, location: Location, role: RoleOption = "viewer", site: Sites = None) -> None:
+def token(
+    location: Location, name: Name = "", role: RoleOption = "viewer", site: Sites = None
+) -> None:
     """Print a new token for a program or a wall display. It cannot be shown again.
 
     A program sends it as "Authorization: Bearer TOKEN". A wall display opens /display?token=TOKEN,
     which takes only a viewer's. "nirmill user remove NAME" ends it.
     """
     with _directory(location, may_create=True) as directory:
+        name = name or f"token-{secrets.token_hex(3)}"
         print(directory.add_token(name, role, site or ()))
         note(f"added {describe(directory.named(name))}")
 
@@ -92,7 +98,9 @@ def change(
 def password(name: Name, location: Location, password_file: PasswordFile = None) -> None:
     """Set a new password, and end the account's sessions."""
     with _directory(location) as directory:
-        directory.set_password(directory.named(name).name, _password(password_file))
+        account = directory.named(name)
+        with _password(password_file) as chosen:
+            directory.set_password(account.name, chosen)
     note(f"set a new password for {name}")
 
 
@@ -123,11 +131,22 @@ def _directory(location: Location, may_create: bool = False) -> Iterator[Directo
         yield Directory(store, COMMAND_LINE)
 
 
-def _password(file: Path | None) -> str:
+@contextmanager
+def _password(file: Path | None) -> Iterator[str]:
+    """One that is made up is printed only after it has been stored."""
+    given, made_up = _given_password(file), secrets.token_urlsafe(12)
+    yield made_up if given is None else given
+    if given is None:
+        note("no password was given, so here is a random one; it cannot be shown again")
+        print(made_up)
+
+
+def _given_password(file: Path | None) -> str | None:
     if given := read_secret(file, PASSWORD_VARIABLE):
         return given
     if not sys.stdin.isatty():
-        return sys.stdin.readline().strip("\r\n")
+        line = sys.stdin.readline()
+        return line.strip("\r\n") if line else None
     typed = getpass.getpass("Password: ")
     if typed != getpass.getpass("Again: "):
         raise InputError("the two passwords differ; nothing was changed")

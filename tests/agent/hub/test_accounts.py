@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from nirmill_agent.hub.accounts.directory import COMMAND_LINE, Directory
+from nirmill_agent.hub.accounts.sessions import Sessions
 from nirmill_agent.hub.store.database import Location, Store
 from nirmill_agent.hub.store.people import accounts, audit
 from nirmill_agent.hub.web.pages import MODULES
@@ -216,6 +217,14 @@ def test_the_commands_manage_accounts(command, tmp_path, monkeypatch):
     assert "first remove Zoë" in command.refused("user", "open", *where)
     assert "no account" in command.refused("user", "remove", "bo", *where)
     assert "holds no" in command.refused("user", "list", "--data-dir", tmp_path / "mistyped")
+
+
+def test_a_script_without_a_password_gets_one(command, tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.StringIO())
+    password = command("user", "add", "ada", "--data-dir", tmp_path).stdout.strip()
+    command.refused("user", "add", "ada", "--data-dir", tmp_path)
+    with Store(Location(tmp_path)) as store:
+        assert Sessions(store, None, is_exposed=False).sign_in("ada", password)
 
 
 def test_a_hub_that_had_a_password_is_never_left_open(mosquitto, new_hub, command):
