@@ -58,3 +58,10 @@ class Lot(Origin, LotSummary):
     scans_journal: NotRequired[Name]
     revised: NotRequired[str]
     history: NotRequired[bool]
+
+
+def state_of(lot: Lot) -> Literal["closed", "running", "void"]:
+    """Only a closed lot is a load that can be certified, summed up or paid for."""
+    if not lot["scans"]:
+        return "void"
+    return "closed" if lot["closed_by"] else "running"

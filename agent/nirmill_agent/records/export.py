@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nirmill_agent.csv_table import Cell
+from nirmill_agent.protocol.lots import state_of
 from nirmill_agent.protocol.results import Result
 from nirmill_agent.protocol.wire import parse_time
 from nirmill_agent.records.amendments import Amendments, Sieve, newest_lots
@@ -94,7 +95,7 @@ def lots_table(records: Records, selection: Selection) -> Table:
     """Tabulate the revision that holds of each lot, except those that corrections left empty."""
     sieve = Sieve()
     lots: list[Any] = newest_lots(records, selection, sieve)
-    lots = [lot for lot in lots if lot["scans"] or lot["flagged"] or lot.get("stream")]
+    lots = [lot for lot in lots if state_of(lot) != "void"]
     columns = _Columns(lots)
     totals = _STREAM_TOTALS if any(lot.get("stream") for lot in lots) else ()
     leading = ("station", "journal", "number", "time", "sample", "status", "product", "decision")

@@ -1,12 +1,15 @@
 """Certificates and summaries, from lots that reach a real hub."""
 
 import csv
+import io
 import itertools
 import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from python_calamine import CalamineWorkbook
 
+from nirmill_agent.hub.store.documents.certificates import Certificate
 from tests.support.hub import health, measurement, result
 from tests.support.pages import Visitor, lot, served_hub, text_of
 from tests.support.tools import wait_until
@@ -130,3 +133,29 @@ def test_summaries_count_each_lot_once_in_the_day_of_its_first_scan(mill):
     )
     assert (row["supplier"].lower(), row["protein % 12% moisture"]) == ("'=acme", "13.5")
     assert "2 lots" in mill.read("/lots?product=rye")
+
+
+def test_a_summary_of_passed_lots_leaves_out_one_that_was_revised_to_fail(mill):
+    mill.send_lot(product="oats")
+    mill.send_lot(product="oats", id="turned")
+    mill.send_lot(product="oats", id="turned", revision=2, decision="fail")
+    assert "All 1 27.5" in mill.read("/summaries?product=oats&decision=pass")
+
+
+def test_a_tag_is_found_in_any_case_and_stays_text_in_a_workbook(mill):
+    address = mill.send_lot(product="spelt", tags={"Supplier": "<r>A & <B</r>"})
+    assert "Supplier <r>A & <B</r> Ticket not given Pass" in mill.read(issue(mill, address))
+    file = io.BytesIO(mill.get("/summaries.xlsx?product=spelt").content)
+    assert (
+        CalamineWorkbook.from_filelike(file).get_sheet_by_index(0).to_python()[1][0]
+        == "<r>A & <B</r>"
+    )
+
+
+def test_a_cursor_that_the_hub_cannot_have_given_is_refused(mill):
+    assert "Start again" in mill.get(f"/api/v1/results?after={10**17}").json()["error"]
+
+
+def test_a_number_that_a_restored_hub_gives_again_has_another_code():
+    lost = Certificate("north-mill", 7, "intake-1", "a", 1, "2027-01-02T09:00:00.000Z", "Ada")
+    assert lost.label != lost._replace(lot="b").label

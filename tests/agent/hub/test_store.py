@@ -228,6 +228,25 @@ def test_a_poller_sees_each_record_once_while_several_hubs_commit(store):
     ]
 
 
+@pytest.mark.parametrize("sample", [None, "t1"])
+def test_a_poller_of_passed_lots_learns_that_one_has_been_revised_to_fail(store, sample):
+    def poll(after, limit=10, **wanted):
+        with store.reading() as view:
+            changes = search.changes(view, "lots", Search(sample=sample, **wanted), after, limit)
+        seen = [(row.message["number"], row.holds) for _, row in changes]
+        return seen, changes[-1].position if changes else after
+
+    deliver(store, lot(1, decision="pass"), lot(2, id="other", decision="pass"))
+    seen, cursor = poll(0, decision="pass")
+    assert seen == [(1, True), (2, True)]
+    deliver(store, lot(3, revision=2, decision="fail"))
+    assert poll(cursor)[0] == poll(cursor, product="wheat")[0] == [(3, True)]
+    seen, cursor = poll(cursor, decision="pass")
+    assert (seen, poll(cursor, decision="pass")[0]) == ([(1, False)], [])
+    first, cursor = poll(0, limit=1, decision="pass")
+    assert first + poll(cursor, decision="pass")[0] == [(2, True), (1, False)]
+
+
 def test_a_moved_result_replaces_its_copy(store):
     deliver(store, result(5), spectrum(5))
     deliver(store, result(1, journal="new", sample="00005", was=place_of(result(5))))

@@ -10,7 +10,7 @@ from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.processes import hub_state
 from nirmill_agent.hub.store.stations import StationState
 from nirmill_agent.protocol.health import Disk
-from nirmill_agent.protocol.lots import Lot
+from nirmill_agent.protocol.lots import Lot, state_of
 from nirmill_agent.protocol.results import parts_of
 from nirmill_agent.results.decision import decision_of
 
@@ -68,7 +68,7 @@ def lot_key(lot: Lot) -> str:
 
 def of_lot(lot: Lot) -> str | None:
     """Say what is wrong with a lot that failed, is suspect, or is unlike its calibration."""
-    if not (lot["scans"] or lot["stream"]):
+    if state_of(lot) == "void":
         return None
     failed = [n for n, part in parts_of(lot) if part.get("limit", {}).get("outcome") == "fail"]
     suspect = [name for name, check in lot["authenticity"].items() if check["verdict"] == "suspect"]

@@ -6,13 +6,20 @@ from nirmill_agent.hub.api import items, queries
 from nirmill_agent.hub.api.calls import Answer, Call, Endpoint
 from nirmill_agent.hub.store import stations
 from nirmill_agent.hub.store.records import search
-from nirmill_agent.hub.store.records.catalog import fold
+from nirmill_agent.hub.store.records.catalog import clock_position, fold
 from nirmill_agent.protocol.wire import Stream, parse_time
+from nirmill_drivers.errors import InputError
 
 
 def _records(stream: Stream, call: Call) -> Answer:
     wanted, after = queries.search_of(call.query), queries.position_of(call.query)
     with call.reading() as view:
+        if after > max(search.last_position(view), clock_position()):
+            # Answering that there is nothing new would hide every record until the clock got there.
+            raise InputError(
+                "after is beyond all that this hub has given: it is another hub's, or a clock "
+                "was wrong before a restore. Start again without it, and drop repeats by id"
+            )
         changes = search.changes(view, stream, wanted, after, queries.limit_of(call.query))
     found = [items.item(stream, change.row) for change in changes if change.row]
     # The last page has a cursor too. Without one, a poller would read that page twice.

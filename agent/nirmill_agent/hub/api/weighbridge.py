@@ -21,6 +21,7 @@ from nirmill_agent.hub.store.records.catalog import fold
 from nirmill_agent.hub.store.stations import StationRecord
 from nirmill_agent.mqtt import BrokerError
 from nirmill_agent.mqtt.command_client import Address
+from nirmill_agent.protocol.lots import state_of
 from nirmill_agent.protocol.wire import parse_time, timestamp
 
 # An id that reaches the station much later may meet another truck.
@@ -93,9 +94,10 @@ def _lot(call: Call) -> Answer:
         return 202, items.Pending(pending="the load is at the station")
     if is_behind:
         return 202, items.Pending(pending="the station's newest lots have yet to arrive")
-    # Corrections can leave a lot without any scan.
-    lots = [row for row in page.rows if row.message["scans"] or row.message["stream"]]
+    lots = [row for row in page.rows if state_of(row.message) != "void"]
     if newest := max(lots, key=lambda row: row.message["opened"], default=None):
+        if state_of(newest.message) == "running":
+            return 202, items.Pending(pending="the lot is still running")
         return 200, items.item("lots", newest)
     # An id that was set a moment ago may not be in the station's last report yet.
     reported = parse_time(health["time"]) if health else None

@@ -42,7 +42,9 @@ class Certificate(NamedTuple):
 
     @property
     def label(self) -> str:
-        return f"{self.site}-{self.number:06}"
+        """A restored hub counts from its backup's last number, so a code tells the two apart."""
+        code = zlib.crc32(f"{self.station} {self.lot} {self.revision} {self.issued}".encode())
+        return f"{self.site}-{self.number:06}-{code & 0xFFFF:04X}"
 
 
 def of_lot(view: View, lot: Lot) -> list[Certificate]:

@@ -85,14 +85,12 @@ def create_views(connection: Connection) -> None:
             f"{sql.flag(message, 'complete')} AS complete"
         ),
     }
-    # Corrections can leave a lot without any scan.
-    is_load = f"({sql.text(message, 'scans')} != '[]' OR {sql.text(message, 'stream')} IS NOT NULL)"
     for name, columns in own.items():
         joined = (
             f"{name}s AS m JOIN catalog AS c ON c.stream = '{name}s' AND c.record = m.id "
             "JOIN series AS s ON s.id = c.series"
         )
-        chosen = "s.holds AND " + (is_load if name == "lot" else "s.kind = 'sample'")
+        chosen = "s.holds AND s.kind IN ('sample', 'closed')"
         connection.exec_driver_sql(
             f"CREATE VIEW report_{name}s AS SELECT {common}, {columns}, {graded}, {tags} "
             f"FROM {joined} WHERE {chosen}"

@@ -26,6 +26,7 @@ from nirmill_agent.hub.store.schema import (
     steps,
 )
 from nirmill_agent.hub.store.statements import insert_missing, insert_new, look_up, upsert
+from nirmill_agent.protocol.lots import state_of
 from nirmill_agent.protocol.wire import parse_time
 from nirmill_agent.records.sealed import Key, key_of
 
@@ -38,6 +39,11 @@ def fold(sample: str) -> str:
     caseless = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", sample).casefold())
     visible = "".join(letter for letter in caseless if unicodedata.category(letter) != "Cf")
     return indexable(" ".join(visible.split()))
+
+
+def clock_position() -> int:
+    """Positions keep up with the clock, so that a hub restored from a backup reuses none."""
+    return time.time_ns() // 1000
 
 
 @contextmanager
@@ -145,8 +151,7 @@ class Catalog:
     def _enter(
         self, stream: Stream, rows: Sequence[Row], positions: Mapping[int, int] | None = None
     ) -> None:
-        # Positions follow the clock, so that a hub restored from a backup reuses none.
-        self.counters["position"] = max(self.counters["position"], time.time_ns() // 1000)
+        self.counters["position"] = max(self.counters["position"], clock_position())
         entries: list[dict[str, Any]] = [
             {
                 "position": (positions or {}).get(row.id) or self.next("position"),
@@ -209,5 +214,5 @@ def _series_key(stream: Stream, row: Row) -> tuple[str, ...]:
     origin = (stream, message["site"], message["station"])
     if stream == "events":
         return (*origin, "", indexable(message["kind"]), "")
-    product, kind = indexable(message["product"] or ""), message.get("kind", "sample")
-    return (*origin, product, indexable(str(kind)), indexable(row.decision))
+    kind = state_of(message) if stream == "lots" else str(message.get("kind", "sample"))
+    return (*origin, *map(indexable, (message["product"] or "", kind, row.decision)))

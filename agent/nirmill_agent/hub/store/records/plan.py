@@ -15,7 +15,7 @@ from sqlalchemy import ColumnElement, Select, and_, exists, func, select, tuple_
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.records.extremes import STEP_MS
 from nirmill_agent.hub.store.records.rows import Stream
-from nirmill_agent.hub.store.schema import catalog, indexable, sample_ids, series, steps
+from nirmill_agent.hub.store.schema import catalog, indexable, lots, sample_ids, series, steps
 
 # Up to this many series are each read in order, and merged.
 _FEW_SERIES = 48
@@ -34,7 +34,7 @@ class Search:
     """``sample`` matches present and former ids, whatever their case, Unicode form and spaces.
 
     With ``contains``, a text that is no id matches the ids that contain it. ``until`` is the
-    first moment that is too late. ``kind`` is a result's or an event's.
+    first moment that is too late. ``kind`` is a result's or an event's, or a lot's state.
     """
 
     site: str | None = None
@@ -73,6 +73,7 @@ class Plan:
         self.size = int(size or 0)
         self._has_few_series = count <= _FEW_SERIES
         self._is_sorted = not self._has_few_series and self.size <= _FEW_RECORDS
+        self._may_withdraw = stream == "lots" and bool(equal.keys() & {"product", "decision"})
         self._in_any_series = (catalog.c.series + 0).in_(self.series)
 
     def ids(self) -> Query:
@@ -98,18 +99,50 @@ class Plan:
         return [record for _, record in self._merged(queries, limit, reverse=True)]
 
     def following(self, after: int, limit: int) -> list[tuple[int, int]]:
-        """The positions and ids of the matches after a position."""
+        """The positions and ids of the matches after a position.
+
+        A lot whose next revision no longer matches takes that revision's position. Otherwise a
+        poller of passed lots would never learn that one of them has been revised to fail.
+        """
+        if not self._may_withdraw:
+            return self._following(after, limit)
+        withdrawn = dict(map(tuple, self._connection.execute(self._withdrawn(after))))
+        in_place = self._following(after, limit + len(withdrawn))
+        found = [(position, record) for position, record in in_place if record not in withdrawn]
+        return sorted(found + [(position, record) for record, position in withdrawn.items()])[
+            :limit
+        ]
+
+    def _withdrawn(self, after: int) -> Query:
+        """The matching closed lots that a revision after a position has taken out of the search."""
+        later, entry = lots.alias(), catalog.alias()
+        same_lot = (later.c[name] == lots.c[name] for name in ("site", "station", "lot"))
+        revised = self.series.where(~series.c.holds, series.c.kind == "closed")
+        return (
+            select(catalog.c.record, entry.c.position)
+            .join_from(catalog, lots, lots.c.id == catalog.c.record)
+            .join(later, and_(*same_lot, later.c.revision == lots.c.revision + 1))
+            .join(entry, and_(entry.c.stream == "lots", entry.c.record == later.c.id))
+            .where(catalog.c.series.in_(revised), (entry.c.series + 0).not_in(self.series))
+            .where(entry.c.position + 0 > after, entry.c.position + 0 > catalog.c.position + 0)
+            .where(*self._in_time(catalog.c.time_ms + 0), *self._has_id())
+        )
+
+    def _has_id(self) -> list[Condition]:
+        if self.samples is None:
+            return []
+        same = (*_SAME_RECORD, catalog.c.time_ms == sample_ids.c.time_ms)
+        return [exists().where(sample_ids.c.folded.in_(self.samples), *same)]
+
+    def _following(self, after: int, limit: int) -> list[tuple[int, int]]:
         position, columns = catalog.c.position, (catalog.c.position, catalog.c.record)
         if self.samples is not None and self._is_rare_id():
             query = self._by_sample(*columns).where(position + 0 > after)
             return sorted(map(tuple, self._connection.execute(query)))[:limit]
         conditions = [*self._in_time(catalog.c.time_ms + 0), *self._positions(after)]
-        if self.samples is not None:
-            same = (*_SAME_RECORD, catalog.c.time_ms == sample_ids.c.time_ms)
-            conditions.append(exists().where(sample_ids.c.folded.in_(self.samples), *same))
         query = (
             select(*columns)
-            .where(*conditions)
+            .where(*conditions, *self._has_id())
             .order_by(position + 0 if self._is_sorted else position)
         )
         return self._merged([query.where(scope) for scope in self._scopes()], limit)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from nirmill_agent.hub.store.records.catalog import fold
 from nirmill_agent.hub.web.display.wording import basis_of
-from nirmill_agent.protocol.lots import Lot
+from nirmill_agent.protocol.lots import Lot, state_of
 from nirmill_agent.protocol.results import Decision
 from nirmill_agent.protocol.wire import parse_time
 from nirmill_agent.results.decision import decision_of
@@ -90,7 +90,7 @@ def summarise(lots: Iterable[Lot], group_of: Callable[[Lot], str]) -> list[Summa
     groups: dict[tuple[str, bool], dict[str, Group]] = {}
     totals: dict[tuple[str, bool], Group] = {}
     for lot in lots:
-        if lot["scans"] and lot["closed_by"]:
+        if state_of(lot) == "closed":
             key, name = (lot["product"], lot["simulated"]), group_of(lot)
             groups.setdefault(key, {}).setdefault(fold(name), Group(name)).add(lot)
             totals.setdefault(key, Group("All")).add(lot)

@@ -105,6 +105,9 @@ def _write(sheet: Any, place: tuple[int, int], cell: Cell, heading: str = "") ->
     elif heading == "local_time":
         # Excel knows no time zones.
         sheet.write_datetime(*place, datetime.fromisoformat(cell).replace(tzinfo=None))
+    elif cell.startswith("<r>"):
+        # The library would take this for ready-made XML. In pieces, it is escaped.
+        sheet.write_rich_string(*place, cell[0], cell[1], cell[2:])
     else:
         sheet.write_string(*place, cell)
 

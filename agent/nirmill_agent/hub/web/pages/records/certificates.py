@@ -12,6 +12,7 @@ from nirmill_agent.hub.store.documents.certificates import Certificate
 from nirmill_agent.hub.store.people import audit
 from nirmill_agent.hub.store.records import rows, search
 from nirmill_agent.hub.store.records.source import revisions_of
+from nirmill_agent.hub.web.display.summaries import tag_of
 from nirmill_agent.hub.web.display.text import local_time
 from nirmill_agent.hub.web.framework.rendering import Context, path, render
 from nirmill_agent.hub.web.framework.routes import Routes
@@ -24,6 +25,7 @@ routes = Routes()
 
 # More probes than this are only counted, so that the sheet stays one page.
 _MOST_PROBES_LISTED = 12
+_USUAL_TAGS = ("supplier", "ticket")
 
 
 @routes.form("/lots/{id}/certificate", role="manager", back="/lots/{id}")
@@ -79,7 +81,8 @@ def _facts(view: View, row: rows.Row) -> Context:
         "site": sites.settings_of(view, lot["site"]),
         "probes": {probe.message["seq"]: probe for probe in probes},
         "is_listed": is_listed,
-        "tags": {"supplier": "not given", "ticket": "not given"} | lot["tags"],
+        "tags": {name: tag_of(lot, name) or "not given" for name in _USUAL_TAGS}
+        | {name: text for name, text in lot["tags"].items() if name.lower() not in _USUAL_TAGS},
         "corrections": _corrections(view, row, probes),
         "check": check and check.message,
     }

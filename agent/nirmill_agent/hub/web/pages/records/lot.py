@@ -12,6 +12,7 @@ from nirmill_agent.hub.web.display.stations import Lead
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes
 from nirmill_agent.hub.web.framework.visit import Visit
+from nirmill_agent.protocol.lots import state_of
 
 routes = Routes()
 
@@ -47,8 +48,7 @@ def last_scans(view: View, lot: rows.Row, count: int) -> Sequence[rows.Row]:
 def why_no_certificate(row: rows.Row) -> str | None:
     if not row.holds:
         return "This lot has been revised; only its newest revision can get a certificate."
-    if row.message["closed_by"] is None:
-        return "This lot is still running; close it first."
-    if not row.message["scans"]:
-        return "This lot is void: corrections have left it without a scan."
-    return None
+    return {
+        "running": "This lot is still running; close it first.",
+        "void": "This lot is void: corrections have left it without a scan.",
+    }.get(state_of(row.message))

@@ -23,6 +23,7 @@ from nirmill_agent.hub.web.pages.records import search_form
 from nirmill_agent.protocol.lots import Lot
 from nirmill_agent.protocol.wire import parse_time
 from nirmill_agent.records.export import Table
+from nirmill_agent.results.decision import decision_of
 from nirmill_drivers.errors import InputError
 
 routes = Routes()
@@ -76,7 +77,8 @@ def _summaries(visit: Visit, view: View) -> list[Summary]:
         if by_shift:
             start = summaries.shift_start(start, shifts_at(lot["site"])).astimezone()
         in_time = (wanted.since or start) <= start and not (wanted.until and start >= wanted.until)
-        return in_time and wanted.product in (None, lot["product"])
+        is_asked = wanted.product in (None, lot["product"])
+        return in_time and is_asked and wanted.decision in (None, decision_of(lot))
 
     wanted, by_shift = search_form.parse(_params(visit)), _by(visit) == "shift"
     return summaries.summarise(filter(is_wanted, _lots(view, wanted)), group_of)
@@ -85,18 +87,22 @@ def _summaries(visit: Visit, view: View) -> list[Summary]:
 def _lots(view: View, wanted: search.Search) -> Iterator[Lot]:
     """The revision that holds of each lot that had any revision in these days, or soon after."""
     wider = replace(wanted, until=wanted.until and wanted.until + _LONGEST_LOT)
-    if search.total(view, "lots", wider).records > MAX_LOTS:
+    if (unread := search.total(view, "lots", wider).records) > MAX_LOTS:
         raise InputError(
             f"a summary takes at most {MAX_LOTS:,} lots; choose fewer days or one site"
         )
     given, later = set[int](), set[int]()
     for row in search.each(view, "lots", wider):
+        unread -= 1
         if row.replaced_by is None:
             given.add(row.id)
             yield row.message
         else:
             later.add(row.replaced_by)
-    yield from (row.message for row in load_many(view, "lots", sorted(later - given)))
+    revised = load_many(view, "lots", sorted(later - given))
+    if unread or len(revised) < len(later - given):
+        raise InputError("a lot of these days fails its checksum, so the sums would be wrong")
+    yield from (row.message for row in revised)
 
 
 def _table(by: str, found: list[Summary]) -> Table:

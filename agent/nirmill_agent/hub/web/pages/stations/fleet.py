@@ -98,7 +98,8 @@ def _trend(visit: Visit, view: View, station: Station) -> list[Chart]:
     key = f"{station.site}/{station.name}"
     if key not in drawn or drawn[key][0] != latest.id:
         recent = stations.recent(view, station.record, _TREND_RESULTS)
-        rows = [row for row in recent if row.message["product"] == latest.message["product"]]
+        product = latest.message["product"]
+        rows = [row for row in recent if row.holds and row.message["product"] == product]
         times = [trends.unix_time(row.message) for row in (latest, *rows)]
         window = trends.Window(min(*times, max(times) - 60), max(times))
         drawn[key] = latest.id, trends.trends(latest.message, rows, window, at_most=1)
