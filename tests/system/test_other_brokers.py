@@ -1,6 +1,5 @@
 """Real stations and commands behind brokers that are stricter than Mosquitto."""
 
-
 import pytest
 
 from nirmill_agent.mqtt import BrokerError, BrokerSettings, Link

@@ -147,7 +147,9 @@ def test_a_tag_is_found_in_any_case_and_stays_text_in_a_workbook(mill):
     assert "Supplier <r>A & <B</r> Ticket not given Pass" in mill.read(issue(mill, address))
     file = io.BytesIO(mill.get("/summaries.xlsx?product=spelt").content)
     assert (
-        CalamineWorkbook.from_filelike(file).get_sheet_by_index(0).to_python()[1][0]
+        CalamineWorkbook.from_filelike(file, load_merged_cells=False)
+        .get_sheet_by_index(0)
+        .to_python()[1][0]
         == "<r>A & <B</r>"
     )
 
