@@ -378,4 +378,18 @@ def test_the_scatter_of_repeats_needs_no_allowance_for_few_samples():
         return card["validation"]["half_width"] / card["rmsecv"]
 
     repeated = mixtures(12, repeats=10, lab_noise=0)
-    assert width_over_error(repeated) < 3.3 < width_over_error(mixtures(12, lab_noise=0.15))
+    assert width_over_error(repeated) < 3 < width_over_error(mixtures(12, lab_noise=0.15))
+
+
+def test_a_lucky_draw_of_fifteen_wheats_is_neither_trusted_nor_praised(shared):
+    parts = [pd.read_csv(shared / "data" / "wheat" / f"{part}.csv") for part in ("train", "test")]
+    wheat = pd.concat(parts).drop(columns=["year", "instrument"])
+    few, others = (
+        wheat.iloc[it] for it in np.split(np.random.default_rng(10).permutation(150), [15])
+    )
+    model = nirmill.train(few, targets=["protein"], method="pls", preprocess=["snv,d1:9"])
+    card, found = model.card["targets"]["protein"], model.predict(others)
+    truth = others.protein.to_numpy()
+    assert rms(found.protein.to_numpy() - truth) > 4 * card["rmsecv"]
+    assert ((found.protein_low < truth) & (truth < found.protein_high)).mean() > 0.75
+    assert card["validation"]["fit_for"] not in ("process control", "quality control")

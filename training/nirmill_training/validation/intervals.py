@@ -10,19 +10,26 @@ from nirmill_training.validation.metrics import group_means
 LEVEL = 0.95
 #: The half width of such an interval for normal errors, in standard deviations.
 NORMAL_REACH = 1.96
-# A draw of few samples may miss whole kinds of sample, which no held-out error shows. Widths grow
-# by this share up to this many samples, and beyond it the share falls with the cube of their number.
-# That kept nearly every draw of 15 from the public wheat, barley and meat sets above 75% inside.
-_FEW_SAMPLES, _FEW_SAMPLES_ALLOWANCE = 15, 0.8
+#: With fewer samples, validation also learns from halves of them.
+FEW_SAMPLES = 30
+# A draw of few samples may miss whole kinds of sample, or leave each out by luck with little loss.
+# The error from half of them shows how far the model is from settled. These figures kept every draw
+# of 15 from the public wheat set above 75% inside.
+_SHARE_OF_HALVES_ERROR, _LEAST_FACTOR, _MOST_FACTOR = 0.7, 1.4, 4.0
+# The allowance holds in full up to this many samples, and then falls with the cube of their number.
+_FULL_ALLOWANCE_SAMPLES = 15
 
 
-def small_sample_factor(n_samples: int, own_share: float = 1.0) -> float:
+def small_sample_factor(n_samples: int, halves_ratio: float, own_share: float) -> float:
     """Return how far a calibration's true error may lie above its held-out one.
 
-    ``own_share`` of the error variance is the samples' own. The rest is the scatter of repeat
-    scans, which the repeats have measured well.
+    Parameters
+    ----------
+    halves_ratio : the error when learning from half the samples, over the held-out one, or 0
+    own_share : of the error variance. The rest is the scatter of repeat scans, which is well known.
     """
-    factor = 1 + _FEW_SAMPLES_ALLOWANCE * min(1.0, _FEW_SAMPLES / n_samples) ** 3
+    full = np.clip(_SHARE_OF_HALVES_ERROR * halves_ratio, _LEAST_FACTOR, _MOST_FACTOR)
+    factor = 1 + (full - 1) * min(1.0, _FULL_ALLOWANCE_SAMPLES / n_samples) ** 3
     return float(np.sqrt(1 + own_share * (factor**2 - 1)))
 
 

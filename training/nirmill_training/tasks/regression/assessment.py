@@ -18,9 +18,10 @@ from nirmill_training.data.dataset import Dataset
 from nirmill_training.data.targets import Target, reported
 from nirmill_training.tasks.regression.calibration import Calibration
 from nirmill_training.tasks.regression.methods import Choice
+from nirmill_training.tasks.regression.uncertainty import HALVES
 from nirmill_training.validation.error_model import ErrorModel
 from nirmill_training.validation.folds import n_groups
-from nirmill_training.validation.intervals import NORMAL_REACH, small_sample_factor
+from nirmill_training.validation.intervals import NORMAL_REACH
 from nirmill_training.validation.metrics import Figures, figures, group_means, use_for
 from nirmill_training.validation.nested import GROUPED, UNGROUPED
 
@@ -52,6 +53,7 @@ class TargetAssessment:
     new_harvest_half_width : the same on any other harvest
     harvests : the checked ones
     harvests_held_out : how many were left out in turn to set that width; with none it is the prior
+    allowance : for few samples; the widths include it
     repeatability : the standard deviation between scans of one sample, if there are repeats
     """
 
@@ -73,6 +75,7 @@ class TargetAssessment:
     harvests: list[str]
     harvests_held_out: int
     error_model: ErrorModel
+    allowance: float
     lab_mean: float
     repeatability: float | None
     limit_check: LimitCheck | None
@@ -86,11 +89,11 @@ class TargetAssessment:
     @property
     def fit_for(self) -> str:
         """By the worst estimate, with the allowance that few samples call for."""
-        return use_for(self.lab_spread, self.worst_rmse * small_sample_factor(self.n_samples))
+        return use_for(self.lab_spread, self.worst_rmse * self.allowance)
 
     @property
     def fit_for_on_new_harvest(self) -> str:
-        error = self.worst_rmse * small_sample_factor(self.n_samples)
+        error = self.worst_rmse * self.allowance
         return use_for(self.lab_spread, max(error, self.new_harvest_half_width / NORMAL_REACH))
 
     @property
@@ -181,7 +184,11 @@ class Assessment:
         calibration = self.calibration
         lab, trial = calibration.lab[:, column], calibration.trials[0]
         by_scheme = _known(
-            {name: figures(calibration.held_out(name)[:, column], lab) for name in trial.held_out}
+            {
+                name: figures(calibration.held_out(name)[:, column], lab)
+                for name in trial.held_out
+                if name not in HALVES
+            }
         )
         by_method = _known(
             {
@@ -214,6 +221,7 @@ class Assessment:
             new_harvest_half_width=float(np.nanmedian(uncertainty.new_harvest_widths[:, column])),
             harvests=uncertainty.checked[column],
             harvests_held_out=uncertainty.n_held_out,
+            allowance=uncertainty.allowances[column],
             error_model=uncertainty.models[column],
             lab_mean=float(np.nanmean(lab)),
             repeatability=_repeatability(

@@ -22,6 +22,7 @@ from nirmill_training.tasks.regression.uncertainty import (
     TrainingHarvests,
     Uncertainty,
     estimate_uncertainty,
+    halves_schemes,
 )
 from nirmill_training.tasks.task import NoSkillError
 from nirmill_training.validation.folds import grouped_folds, n_groups
@@ -97,7 +98,7 @@ def calibrate(
     columns = {name: it for name, it in data.scans.columns.items() if name not in data.targets}
     harvests = TrainingHarvests.of(data)
     columns[harvests.column] = harvests.names
-    schemes = folds | side_schemes(columns, data.groups, seed)
+    schemes = folds | side_schemes(columns, data.groups, seed) | halves_schemes(data, seed)
     plans[methods[0]] = schemes
     trials = run_trials(Examples(data.absorbance, data.lab, data.groups, data.repeats), plans)
     held_out = trials[0].held_out[GROUPED]

@@ -26,12 +26,15 @@ from nirmill_training.validation.error_model import (
     new_harvest_variances,
     value_coefficients,
 )
-from nirmill_training.validation.folds import n_groups
+from nirmill_training.validation.folds import grouped_folds, n_groups
 from nirmill_training.validation.guards import Guard, new_harvest_judging
-from nirmill_training.validation.intervals import half_width, small_sample_factor
+from nirmill_training.validation.intervals import FEW_SAMPLES, half_width, small_sample_factor
 from nirmill_training.validation.leverage import fit_leverages, held_out_leverages
-from nirmill_training.validation.metrics import group_means
+from nirmill_training.validation.metrics import group_means, rms
 from nirmill_training.validation.nested import GROUPED
+
+#: Validation schemes that learn from half the samples. They only set the intervals.
+HALVES = ("first halves", "second halves")
 
 
 class TrainingHarvests(NamedTuple):
@@ -65,12 +68,14 @@ class Uncertainty:
     Attributes
     ----------
     models, checked : each reported target's error model, and the harvests that it is checked on
+    allowances : each one's `small_sample_factor`
     checked_widths : (rows, reported targets), the half width that each held-out row would get
     new_harvest_widths : the same as a scan of a new harvest
     n_held_out : the harvests that were held out whole
     """
 
     models: list[ErrorModel]
+    allowances: list[float]
     checked: list[list[str]]
     checked_widths: Floats
     new_harvest_widths: Floats
@@ -122,18 +127,20 @@ def estimate_uncertainty(
         n_held_out = n_groups(harvest_of_row[np.isfinite(unseen).any(axis=1)])
 
     derive = mixing(targets)
-    models, checked_widths, new_widths = [], [], []
+    halves = [reported(targets, held_out[name]) for name in HALVES if name in schemes]
+    models, allowances, checked_widths, new_widths = [], [], [], []
     for column, leverage in enumerate(fit_leverages(deviations, lab, data.repeats)):
         values = lab[:, column]
         mean, spread = float(np.nanmean(values)), float(np.nanstd(values, ddof=1))
         errors = (predicted[:, column] - values) / np.sqrt(1 + leverages[:, column])
         known = np.isfinite(errors)
         noise = float(np.sqrt(group_means(errors[known] ** 2, data.groups[known]).mean())) + 1e-100
-        allowance = _allowance(errors[known], data.repeats[known])
+        from_halves = np.array([each[:, column] - values for each in halves])
+        allowances.append(_allowance(predicted[:, column] - values, from_halves, data.repeats))
         model = ErrorModel(
             leverage.padded(len(derive) + 1),
             value_coefficients(deviations.shape[1], derive[:, column], mean, spread),
-            noise * allowance,
+            noise * allowances[-1],
             reach=half_width(errors / noise, data.groups),
         )
         expected = new_harvest_variances(
@@ -151,6 +158,7 @@ def estimate_uncertainty(
     checked = [harvests.checked(np.isfinite(values), data.repeats) for values in lab.T]
     return Uncertainty(
         models,
+        allowances,
         checked,
         np.transpose(checked_widths),
         np.transpose(new_widths),
@@ -159,8 +167,21 @@ def estimate_uncertainty(
     )
 
 
-def _allowance(errors: Floats, repeats: Indices) -> float:
-    own, whole = (
-        np.mean(it) for it in (group_means(errors, repeats) ** 2, group_means(errors**2, repeats))
+def halves_schemes(data: Dataset, seed: int) -> dict[str, list[Split]]:
+    """Return the folds that `small_sample_factor` needs, if any."""
+    names = HALVES if data.n_samples < FEW_SAMPLES else ()
+    return {name: grouped_folds(data.groups, 2, seed + at) for at, name in enumerate(names)}
+
+
+def _allowance(errors: Floats, from_halves: Floats, repeats: Indices) -> float:
+    """``from_halves`` has the errors of every scheme of halves."""
+    known = np.isfinite(errors)
+    errors, repeats, from_halves = (
+        errors[known],
+        repeats[known],
+        from_halves[np.isfinite(from_halves)],
     )
-    return small_sample_factor(n_groups(repeats), float(own / (whole + 1e-300)))
+    whole = group_means(errors**2, repeats).mean() + 1e-300
+    own_share = float(np.mean(group_means(errors, repeats) ** 2) / whole)
+    ratio = float(rms(from_halves) / np.sqrt(whole)) if len(from_halves) else 0.0
+    return small_sample_factor(n_groups(repeats), ratio, own_share)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from nirmill_agent.model.harvest import SAMPLES_TO_CHECK, harvest_column, harvest_of
 from nirmill_training.tasks.regression.assessment import TargetAssessment
-from nirmill_training.validation.intervals import NORMAL_REACH, small_sample_factor
+from nirmill_training.validation.intervals import NORMAL_REACH
 from nirmill_training.validation.metrics import use_for
 from nirmill_training.wording import figure, listing, percent
 
@@ -108,7 +108,7 @@ class Verdict:
         worst = max(
             each.rmse for each in (it.held_out, it.test, *self._conditions.values()) if each
         )
-        return use_for(it.lab_spread, worst * small_sample_factor(it.n_samples))
+        return use_for(it.lab_spread, worst * it.allowance)
 
     def _warnings(self) -> Iterator[str]:
         it = self._it
