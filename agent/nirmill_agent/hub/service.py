@@ -13,7 +13,8 @@ from nirmill_agent.hub.alerts.senders import senders_of
 from nirmill_agent.hub.alerts.serving import sending
 from nirmill_agent.hub.ingest.collector import Collector
 from nirmill_agent.hub.store.database import Location
-from nirmill_agent.hub.store.migrations.opening import mark_as_used, open_store
+from nirmill_agent.hub.store.folder import mark_as_used
+from nirmill_agent.hub.store.migrations.opening import open_store
 from nirmill_agent.hub.web.process import Setup, serving
 from nirmill_agent.mqtt import BrokerSettings
 

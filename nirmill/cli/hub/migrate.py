@@ -8,7 +8,8 @@ import typer
 from nirmill.cli.output import print_table
 from nirmill_agent.folder_lock import occupying
 from nirmill_agent.hub.store.database import PASSWORD_VARIABLE, Location
-from nirmill_agent.hub.store.migrations.opening import mark_as_moved, open_for_reading
+from nirmill_agent.hub.store.folder import mark_as_moved
+from nirmill_agent.hub.store.migrations.opening import open_for_reading
 from nirmill_agent.hub.store.upkeep.moving import Proof, move
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError

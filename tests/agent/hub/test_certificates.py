@@ -146,12 +146,8 @@ def test_a_tag_is_found_in_any_case_and_stays_text_in_a_workbook(mill):
     address = mill.send_lot(product="spelt", tags={"Supplier": "<r>A & <B</r>"})
     assert "Supplier <r>A & <B</r> Ticket not given Pass" in mill.read(issue(mill, address))
     file = io.BytesIO(mill.get("/summaries.xlsx?product=spelt").content)
-    assert (
-        CalamineWorkbook.from_filelike(file, load_merged_cells=False)
-        .get_sheet_by_index(0)
-        .to_python()[1][0]
-        == "<r>A & <B</r>"
-    )
+    sheet = CalamineWorkbook.from_filelike(file).get_sheet_by_index(0, load_merged_cells=False)
+    assert sheet.to_python()[1][0] == "<r>A & <B</r>"
 
 
 def test_a_cursor_that_the_hub_cannot_have_given_is_refused(mill):

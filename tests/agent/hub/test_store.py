@@ -247,6 +247,15 @@ def test_a_poller_of_passed_lots_learns_that_one_has_been_revised_to_fail(store,
     assert first + poll(cursor, decision="pass")[0] == [(2, True), (1, False)]
 
 
+def test_part_of_an_id_finds_those_of_the_chosen_days_and_a_download_all(store):
+    fill(store, 300, stations=1)
+    early = Search(sample="t0", contains=True, until=START + timedelta(minutes=1))
+    with store.reading() as view:
+        assert search.total(view, "results", early).records == 2
+        whole = search.complete(view, "results", Search(sample="t0", contains=True))
+        assert len(list(export_table(source.HubRecords(view, whole), Selection()).rows)) == 294
+
+
 def test_a_moved_result_replaces_its_copy(store):
     deliver(store, result(5), spectrum(5))
     deliver(store, result(1, journal="new", sample="00005", was=place_of(result(5))))

@@ -19,7 +19,8 @@ from nirmill_agent.hub.accounts.sessions import Sessions
 from nirmill_agent.hub.ingest.intake import Intake
 from nirmill_agent.hub.store import delivery, migrations
 from nirmill_agent.hub.store.database import Location, Store, StoreError
-from nirmill_agent.hub.store.migrations.opening import mark_as_used, open_store
+from nirmill_agent.hub.store.folder import mark_as_used
+from nirmill_agent.hub.store.migrations.opening import open_store
 from nirmill_agent.hub.store.migrations.tables import metadata
 from nirmill_agent.hub.store.migrations.upgrade import REVISIONS
 from nirmill_agent.hub.store.records import search

@@ -119,7 +119,7 @@ class AlertSender(Sender):
     ) -> int:
         """Note the lots that follow a position, and return the last one's."""
         changes = search.changes(view, "lots", search.Search(), after, _LOTS_PER_ROUND)
-        behind_s = {station[:2]: station.clock_behind_s for station in fleet}
+        behind_s = {station.address: station.clock_behind_s for station in fleet}
         for _, row in changes:
             if not (row and row.holds and "lot" in self._alert.about):
                 continue

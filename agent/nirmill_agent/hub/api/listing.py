@@ -33,7 +33,9 @@ def _stations(call: Call) -> Answer:
     after = tuple(call.query.get("after", "").split("/"))
     only = (wanted.site, wanted.station) if wanted.site and wanted.station else None
     with call.reading() as view:
-        found = [s for s in stations.stations(view, only) if s[:2] > after and _matches(s, wanted)]
+        found = [
+            s for s in stations.stations(view, only) if s.address > after and _matches(s, wanted)
+        ]
     page = found[:limit]
     cursor = f"{page[-1].site}/{page[-1].name}" if len(found) > limit else None
     return 200, items.StationPage(items=[items.station_item(s) for s in page], next=cursor)

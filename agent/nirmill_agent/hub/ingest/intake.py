@@ -65,7 +65,7 @@ class Intake:
                 self._coverage[key[:2]][key[2:]] = covered
             self.syncs: dict[Address, StationSync] = {}
             for state in stations.states(view):
-                self._sync(state[:2], state.health).receipts(
+                self._sync(state.address, state.health).receipts(
                     lambda *place: delivery.first_time(view, *place)
                 )
 

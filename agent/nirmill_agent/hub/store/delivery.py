@@ -10,10 +10,7 @@ from sqlalchemy import Connection, select
 from nirmill_agent.hub.store import schema
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.records.rows import load_many
-from nirmill_agent.hub.store.schema import (
-    results,
-    trackers,
-)
+from nirmill_agent.hub.store.schema import results, trackers
 from nirmill_agent.hub.store.statements import put
 from nirmill_agent.ranges import Ranges
 

@@ -8,11 +8,7 @@ from sqlalchemy import Connection, func, select
 
 from nirmill_agent.hub.store import schema
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.schema import (
-    collectors,
-    counters,
-    hub,
-)
+from nirmill_agent.hub.store.schema import collectors, counters, hub
 from nirmill_agent.hub.store.statements import put
 
 #: Three missed health messages, or as many missed signs of life from a collector.

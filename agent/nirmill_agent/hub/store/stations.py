@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, exists, func, select
@@ -14,11 +15,7 @@ from nirmill_agent.hub.store.delivery import Address, Coverage, among, coverage
 from nirmill_agent.hub.store.processes import SILENT_S
 from nirmill_agent.hub.store.records import search
 from nirmill_agent.hub.store.records.rows import Row, load_many
-from nirmill_agent.hub.store.schema import (
-    events,
-    lots,
-    results,
-)
+from nirmill_agent.hub.store.schema import events, lots, results
 from nirmill_agent.hub.store.statements import put
 from nirmill_agent.protocol.events import Event
 from nirmill_agent.protocol.health import Health
@@ -37,7 +34,8 @@ class Delivery(NamedTuple):
         return sum(gaps.size for gaps in self.known_gaps.values())
 
 
-class StationState(NamedTuple):
+@dataclass(frozen=True)
+class StationState:
     """``heard`` is the Unix time of the last sign of life. ``warnings`` are the hub's, by code."""
 
     site: str
@@ -48,17 +46,15 @@ class StationState(NamedTuple):
     health: Health | None
     warnings: dict[str, str]
 
+    @property
+    def address(self) -> Address:
+        return self.site, self.name
 
-class StationRecord(NamedTuple):
-    """A `StationState`, with the latest sample and how far the results have arrived."""
 
-    site: str
-    name: str
-    online: bool
-    heard: float | None
-    clock_behind_s: float
-    health: Health | None
-    warnings: dict[str, str]
+@dataclass(frozen=True)
+class StationRecord(StationState):
+    """Adds the latest sample, and how far the results have arrived."""
+
     delivery: Delivery
     latest: Row | None
     lacks_newest: bool
@@ -98,15 +94,17 @@ def stations(view: View, only: Address | None = None) -> list[StationRecord]:
         by_station[site, name][journal] = covered
     found = []
     for state in states(view, only):
-        record, highest_seq = tops[state[:2]]
+        record, highest_seq = tops[state.address]
         row = latest.get(record) if record else next(iter(recent(view, state, 1)), None)
         lacks_newest = bool(state.health and state.health["seq"] > (highest_seq or 0))
-        delivery = _delivery(state.health, by_station[state[:2]])
-        found.append(StationRecord(*state, delivery, row, lacks_newest))
+        delivery = _delivery(state.health, by_station[state.address])
+        found.append(
+            StationRecord(**vars(state), delivery=delivery, latest=row, lacks_newest=lacks_newest)
+        )
     return found
 
 
-def recent(view: View, station: StationState | StationRecord, depth: int) -> list[Row]:
+def recent(view: View, station: StationState, depth: int) -> list[Row]:
     """The newest samples first. That goes by seq where it can, since a clock may jump."""
     query = select(results.c.id).filter_by(site=station.site, station=station.name, kind="sample")
     query = query.order_by(results.c.seq.desc(), results.c.time.desc())

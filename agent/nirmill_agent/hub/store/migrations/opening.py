@@ -3,30 +3,26 @@
 import sqlite3
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from sqlalchemy import func, select
 
 from nirmill_agent.hub.store.database import Location, Store, StoreError, View
+from nirmill_agent.hub.store.folder import how_moved, prepare_folder, require_in_use
 from nirmill_agent.hub.store.migrations.adoption import adopt, has_unadopted
 from nirmill_agent.hub.store.migrations.upgrade import REVISIONS, revision_of, upgrade
 from nirmill_agent.hub.store.records.source import HubRecords
 from nirmill_agent.hub.store.schema import catalog, moves, results
-from nirmill_agent.records.source import HUB_FILE, JOURNAL_FILE
+from nirmill_agent.records.source import HUB_FILE
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
-
-#: Shows that a hub has run in a folder. Release 0.1.0 leaves it too.
-MARKER_FILE = "hub.lock"
-#: Names the database to which a folder's hub has moved.
-_MOVED_FILE = "hub.moved"
 
 
 def open_store(location: Location, still_working: Callable[[], object] = lambda: None) -> Store:
     """Return the store, created or migrated if need be. A hub may be running on it."""
     if location.folder:
-        _check_folder(location, location.folder)
+        prepare_folder(location, location.folder)
     require_in_use(location)
     store = Store(location)
     if location.url and location.folder and (location.folder / HUB_FILE).exists():
@@ -37,21 +33,6 @@ def open_store(location: Location, still_working: Callable[[], object] = lambda:
     with store.reading() as view:
         _require_no_loss(location, view)
     return store
-
-
-def mark_as_used(location: Location) -> None:
-    if location.file:
-        location.file.with_name(MARKER_FILE).touch()
-
-
-def mark_as_moved(folder: Path, destination: Location) -> None:
-    (folder / _MOVED_FILE).write_text(f"{destination}\n")
-
-
-def require_in_use(location: Location) -> None:
-    """What a move left behind must take no results or accounts, nor pass for a fresh backup."""
-    if moved := _how_moved(location):
-        raise InputError(f"{moved}; give that database, or delete {_MOVED_FILE} to go back")
 
 
 @contextmanager
@@ -85,7 +66,7 @@ def open_for_reading(location: Location) -> Iterator[Store]:
 @contextmanager
 def open_records(folder_or_url: str | Path) -> Iterator[HubRecords]:
     location = Location.of(folder_or_url)
-    if moved := _how_moved(location):
+    if moved := how_moved(location):
         note(f"{moved}; these records end at that moment")
     with open_for_reading(location) as store, store.reading() as view:
         yield HubRecords(view)
@@ -97,31 +78,6 @@ def copy_file(store: Store, destination: Path) -> None:
         source = view.connection.connection.driver_connection
         assert source
         source.backup(copy)
-
-
-def _how_moved(location: Location) -> str | None:
-    marker = location.file and location.file.with_name(_MOVED_FILE)
-    if not (marker and marker.exists()):
-        return None
-    return f"{location.folder}: its hub has moved to {marker.read_text().strip()}"
-
-
-def _check_folder(location: Location, folder: Path) -> None:
-    if (folder / JOURNAL_FILE).exists():
-        raise InputError(f"{folder}: is a station's data folder; give the hub one of its own")
-    try:
-        folder.mkdir(parents=True, exist_ok=True, mode=0o750)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot be the data folder: {error.strerror}") from None
-    size = 0
-    with suppress(FileNotFoundError):
-        size = (folder / HUB_FILE).stat().st_size
-    if location.file and size == 0 and (folder / MARKER_FILE).exists():
-        raise StoreError(
-            f"{location}: is empty or missing, though a hub has run here. Restore it from a "
-            f"backup, or delete {folder / MARKER_FILE} to start afresh with what the stations "
-            "still hold, and with no accounts"
-        )
 
 
 def _require_filled(store: Store) -> None:

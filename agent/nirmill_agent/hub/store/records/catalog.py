@@ -36,9 +36,10 @@ _LOT_KEY = ("site", "station", "lot")
 
 def fold(sample: str) -> str:
     """The form in which ids compare alike whatever their case, Unicode form and spaces."""
-    caseless = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", sample).casefold())
-    visible = "".join(letter for letter in caseless if unicodedata.category(letter) != "Cf")
-    return indexable(" ".join(visible.split()))
+    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", sample).casefold())
+    if not folded.isascii():
+        folded = "".join(letter for letter in folded if unicodedata.category(letter) != "Cf")
+    return indexable(" ".join(folded.split()))
 
 
 def clock_position() -> int:

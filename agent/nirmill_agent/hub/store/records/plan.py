@@ -151,6 +151,7 @@ class Plan:
         """The id itself if a record has it, or else those that contain it."""
         ids = select(sample_ids.c.folded).join(catalog, and_(*_SAME_RECORD))
         ids = ids.where(sample_ids.c.stream == self._stream, self._in_any_series)
+        ids = ids.where(*self._in_time(sample_ids.c.time_ms))
         if self._connection.scalar(ids.where(sample_ids.c.folded == folded).limit(1)):
             return (folded,)
         ids = ids.where(sample_ids.c.folded.contains(folded, autoescape=True)).distinct()

@@ -15,8 +15,11 @@ from nirmill_agent.hub.store.records.plan import Search as Search
 from nirmill_agent.hub.store.records.rows import Row, Stream, load_many
 from nirmill_agent.hub.store.schema import counters, series
 from nirmill_agent.hub.store.schema import extremes as extremes_table
+from nirmill_drivers.errors import InputError
 
 MAX_SAMPLE_IDS = 200
+# Each id is a parameter of a query, and SQLite takes 32,766.
+_MAX_COMPLETE_IDS = 30_000
 MAX_COUNTED = 100_000
 _TREND_RESULTS = 1500
 _TREND_STEPS = 150
@@ -55,6 +58,17 @@ class Trend(NamedTuple):
 def resolved(view: View, stream: Stream, search: Search) -> Search:
     """Look for the ids once, for a search that is used again. Part of an id is slow to find."""
     return replace(search, folded_ids=_samples(view, stream, search))
+
+
+def complete(view: View, stream: Stream, search: Search) -> Search:
+    """As `resolved`, for a download or a sum, which cannot say that it has left out some ids."""
+    ids = _samples(view, stream, search, _MAX_COMPLETE_IDS + 1)
+    if len(ids or ()) > _MAX_COMPLETE_IDS:
+        raise InputError(
+            f"more than {_MAX_COMPLETE_IDS:,} ids contain this text; "
+            "give more of the id, or choose fewer days"
+        )
+    return replace(search, folded_ids=ids)
 
 
 def find(
@@ -139,14 +153,16 @@ def station_names(view: View) -> list[str]:
     return [f"{site}/{station}" for site, station in view.connection.execute(query)]
 
 
-def _samples(view: View, stream: Stream, search: Search) -> tuple[str, ...] | None:
+def _samples(
+    view: View, stream: Stream, search: Search, most: int = MAX_SAMPLE_IDS
+) -> tuple[str, ...] | None:
     """The folded ids that a search stands for."""
     if search.sample is None or search.folded_ids is not None:
         return search.folded_ids
     folded = fold(search.sample)
     if not search.contains:
         return (folded,)
-    return Plan(view, stream, search, (folded,)).ids_like(folded, MAX_SAMPLE_IDS)
+    return Plan(view, stream, search, (folded,)).ids_like(folded, most)
 
 
 def _plan(view: View, stream: Stream, search: Search) -> Plan:

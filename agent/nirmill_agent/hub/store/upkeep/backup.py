@@ -15,12 +15,8 @@ from nirmill_agent.files import replacing
 from nirmill_agent.folder_lock import occupying
 from nirmill_agent.hub.store import delivery
 from nirmill_agent.hub.store.database import Location, Store, StoreError
-from nirmill_agent.hub.store.migrations.opening import (
-    MARKER_FILE,
-    copy_file,
-    open_for_reading,
-    require_in_use,
-)
+from nirmill_agent.hub.store.folder import MARKER_FILE, require_in_use
+from nirmill_agent.hub.store.migrations.opening import copy_file, open_for_reading
 from nirmill_agent.hub.store.people.accounts import sessions
 from nirmill_agent.hub.store.people.audit import audit_log
 from nirmill_agent.hub.store.schema import results

@@ -101,7 +101,7 @@ def summarise(lots: Iterable[Lot], group_of: Callable[[Lot], str]) -> list[Summa
 
 
 def tag_of(lot: Lot, name: str) -> str:
-    return next((text for key, text in lot["tags"].items() if fold(key) == name), "").strip()
+    return next((text for key, text in lot["tags"].items() if key.lower() == name), "").strip()
 
 
 def supplier_of(lot: Lot) -> str:

@@ -8,10 +8,11 @@ from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.records import search
 from nirmill_agent.hub.store.records.rows import Stream
 from nirmill_agent.hub.store.records.source import HubRecords
-from nirmill_agent.hub.web.framework.downloads import MAX_WORKBOOK_ROWS, download, too_many_rows
+from nirmill_agent.hub.web.framework.downloads import download
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes
 from nirmill_agent.hub.web.framework.visit import Visit
+from nirmill_agent.hub.web.framework.workbook import MAX_WORKBOOK_ROWS, too_many_rows
 from nirmill_agent.hub.web.pages.records import search_form
 from nirmill_agent.records.export import Table, export_table, lots_table
 from nirmill_agent.records.source import Selection
@@ -69,7 +70,7 @@ def _found(visit: Visit, view: View, stream: Stream) -> Context:
 
 
 def _records(visit: Visit, view: View, stream: Stream) -> HubRecords:
-    wanted = search.resolved(view, stream, _search(visit, stream))
+    wanted = search.complete(view, stream, _search(visit, stream))
     if visit.params["format"] == "xlsx":
         total = search.total(view, stream, wanted)
         if total.records > MAX_WORKBOOK_ROWS or not total.exact:

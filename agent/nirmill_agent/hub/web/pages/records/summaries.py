@@ -87,6 +87,7 @@ def _summaries(visit: Visit, view: View) -> list[Summary]:
 def _lots(view: View, wanted: search.Search) -> Iterator[Lot]:
     """The revision that holds of each lot that had any revision in these days, or soon after."""
     wider = replace(wanted, until=wanted.until and wanted.until + _LONGEST_LOT)
+    wider = search.complete(view, "lots", wider)
     if (unread := search.total(view, "lots", wider).records) > MAX_LOTS:
         raise InputError(
             f"a summary takes at most {MAX_LOTS:,} lots; choose fewer days or one site"

@@ -1,5 +1,6 @@
 """All stations at a glance, the worst first. Twelve fit on a wall display."""
 
+import time
 from collections import Counter
 from collections.abc import Sequence
 from enum import IntEnum
@@ -7,6 +8,7 @@ from typing import NamedTuple
 
 from nirmill_agent.hub.store import stations
 from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.store.delivery import Address
 from nirmill_agent.hub.store.records.rows import Row
 from nirmill_agent.hub.web.display import trends
 from nirmill_agent.hub.web.display.charts import Chart
@@ -72,21 +74,23 @@ def _badness(station: Station) -> int:
 
 
 def _in_order(visit: Visit, found: Sequence[Station]) -> list[Station]:
-    """Worst first. On a page that is open, a card moves only when its standing changes."""
-    places: dict[tuple[str, str], int] = visit.memory.get("places", {})
-    troubled: dict[tuple[str, str], float] = visit.memory.setdefault("troubled", {})
+    """Worst first. An open page sorts its cards again only when one's standing changes."""
+    troubled: dict[Address, float] = visit.memory.setdefault("troubled", {})
+    by_address = {station.record.address: station for station in found}
+    held = {}
+    for address, station in by_address.items():
+        held[address] = _standing(station)
+        if held[address] != Standing.FINE:
+            troubled[address] = time.monotonic()
+        elif address in troubled and time.monotonic() - troubled[address] < _HOLD_S:
+            held[address] = Standing.NEEDS_ATTENTION
 
-    def rank(station: Station) -> tuple[Standing, int, int]:
-        key, standing = (station.site, station.name), _standing(station)
-        if standing != Standing.FINE:
-            troubled[key] = station.now
-        elif key in troubled and station.now - troubled[key] < _HOLD_S:
-            standing = Standing.NEEDS_ATTENTION
-        return standing, places.get(key, len(places)), _badness(station)
+    def rank(address: Address) -> tuple[Standing, Standing, int]:
+        return held[address], _standing(by_address[address]), _badness(by_address[address])
 
-    ordered = sorted(found, key=rank)
-    visit.memory["places"] = {(each.site, each.name): place for place, each in enumerate(ordered)}
-    return ordered
+    if held != visit.memory.get("held"):
+        visit.memory.update(held=held, order=sorted(held, key=rank))
+    return [by_address[address] for address in visit.memory["order"]]
 
 
 def _trend(visit: Visit, view: View, station: Station) -> list[Chart]:

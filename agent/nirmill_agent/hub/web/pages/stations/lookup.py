@@ -1,5 +1,7 @@
 """Reads stations as the pages show them."""
 
+from dataclasses import replace
+
 from starlette.exceptions import HTTPException
 
 from nirmill_agent.hub.store import stations
@@ -14,7 +16,7 @@ def with_lot(visit: Visit, view: View, record: stations.StationRecord) -> Statio
     lot = stations.latest_lot(view, record) if is_in_lot else None
     # A verdict under a product that has been corrected since must not stay on the wall.
     while not is_in_lot and record.latest and record.latest.replaced_by:
-        record = record._replace(latest=rows.load(view, "results", record.latest.replaced_by))
+        record = replace(record, latest=rows.load(view, "results", record.latest.replaced_by))
     return Station(record, visit.services.setup.stale_after_s, lot)
 
 
