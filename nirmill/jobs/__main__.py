@@ -5,12 +5,17 @@ import shutil
 import signal
 import sys
 import threading
+from contextlib import suppress
+from pathlib import Path
 
 _LOWEST_PRIORITY = 19
 
 
 def main(folder: str) -> None:
     os.nice(_LOWEST_PRIORITY)
+    # If memory runs out, Linux is to end this process and not the collector.
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
     line = sys.stdin.buffer.readline()
     threading.Thread(target=_end_with_hub, args=(folder,), daemon=True).start()
     # Imported only now, so that the slow imports already give way and can be cancelled.

@@ -27,14 +27,14 @@ def select(work: Work) -> Outcome:
     work.stage("Reading the scans")
     recent = replace(samples.search_of(work), since=datetime.now(UTC) - timedelta(days=days))
     with work.store.reading() as view:
-        analysed = {scan for it in lab_values.newest(view, work.place) for scan in it.scans}
+        is_analysed = lab_values.analysed(view, work.place)
         scans = islice(search.each(view, "results", recent), _MAX_RESULTS)
         found = samples.samples_among(row for row in scans if samples.is_usable(work, row))
     found = [
         sample
         for sample in found
         if work.request.harvest in (None, sample.harvest)
-        and analysed.isdisjoint(row.id for row in sample.scans)
+        and not any(is_analysed(row.id, sample.id) for row in sample.scans)
     ]
     if not found:
         raise InputError(

@@ -47,7 +47,7 @@ def adjust_and_push(page, at, meanwhile=lambda: None):
     new = re.search(r"Made model (\w+)", job_ends(page))[1]
     press(page, "Review the model")
     expect(page.locator("#lineage")).to_contain_text(f"After {at.model.id}")
-    _, errors, _, samples = page.locator(".sums tbody td").all_inner_texts()
+    errors, _, samples = page.locator(".contest dd").all_inner_texts()
     before, after = map(float, errors.split("→"))
     assert (after < before, samples) == (True, "10")
     expect(page.get_by_role("button", name="Push")).to_have_count(0)
@@ -107,6 +107,5 @@ def test_an_uploaded_sheet_corrects_a_real_harvest_that_was_held_out(page, tmp_p
         errors = [it["values"]["protein"]["value"] - at.lab[it["sample"]] for it in others]
         return np.sqrt(np.mean(np.square(errors)))
 
-    print(error(at.results), error(again))
     assert error(again) < 0.7 * error(at.results)
     assert not any(result.get("check_due") for result in again)

@@ -11,6 +11,8 @@ import psutil
 import pytest
 
 import nirmill
+from nirmill_agent.hub.store.calibrations.jobs import LOST_S
+from nirmill_agent.hub.store.database import Location, Store
 from nirmill_agent.model.runtime import model_id
 from tests.support import postgresql as server
 from tests.support.calibration import HOME, QUICK, mill, outcome, run, simulated_wheat, start
@@ -89,6 +91,8 @@ def test_a_question_is_a_field_and_the_answer_needs_no_second_upload(at):
 
     fields = {"sample": "02000", "date": "", "value:protein": "12,25"}
     assert "1 of 1 samples match" in run(at.visitor, f"{HOME}/lab/typed", **fields)
+    ambiguous = fields | {"value:protein": "1,250"}
+    assert "write 1,250 as a number" in at.visitor.submit(f"{HOME}/lab/typed", **ambiguous)
     both = kept(at.visitor).query("sample == '02000'")
     assert both["value"].iloc[0] == 12.25
     assert both["withdrawn"].notna().tolist() == [False, True]
@@ -175,6 +179,9 @@ def test_a_job_ends_with_its_hub_and_shows_as_interrupted(at, tmp_path):
         doomed.process.kill()
         wait_until(lambda: not process.is_running() or process.status() == "zombie", "its end")
     assert not folder.exists()
+    assert "Running" in at.visitor.read(job)
+    with Store(Location.of(at.hub.source)) as store, store.writing() as connection:
+        connection.exec_driver_sql(f"UPDATE jobs SET touched = touched - {LOST_S}")
     said = outcome(at.visitor, job)
     assert "Interrupted" in said
     assert "Nothing was changed" in said
@@ -197,6 +204,16 @@ def test_bad_input_is_refused_at_once(at, path, files, fields, complaint):
     )
     assert "Not done" in said
     assert complaint in said
+
+
+def test_without_the_training_extra_the_page_says_what_to_install(at, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['sklearn'] = None")
+    options = ("--no-collect", *at.database)
+    bare = Hub(tmp_path / "hub", at.broker.url, *options, environment={"PYTHONPATH": str(tmp_path)})
+    with bare, Visitor(bare.launch().serving()) as visitor:
+        assert 'pip install ".[training]"' in visitor.read(HOME)
+        assert "Choose samples" not in visitor.read(HOME)
+        assert "Not done. Lab values, checks" in visitor.submit(f"{HOME}/start/adjust")
 
 
 def test_roles_and_sites_hold(at):

@@ -102,9 +102,13 @@ def add(
     claim = hashlib.sha256(f"{place.site} {place.key} {work}".encode()).hexdigest()
     lost = jobs.update().where(jobs.c.claim == claim, ~_is_live())
     connection.execute(lost.values(claim=None))
-    row = {"site": place.site, "place": place.key, "kind": kind, "request": text, "claim": claim}
+    row = {"site": place.site, "place": place.key, "kind": kind, "request": text}
     row |= {"started": timestamp(), "started_by": by, "state": "waiting", "stage": ""}
-    insert = upsert(connection, jobs).values(**row, touched=time.time()).on_conflict_do_nothing()
+    # A check that is under way may have read the lab values before their last change.
+    insert = upsert(connection, jobs).values(
+        **row, touched=time.time(), claim=None if kind == "check" else claim
+    )
+    insert = insert.on_conflict_do_nothing()
     job_id: int | None = connection.scalar(insert.returning(jobs.c.id))
     return job_id
 

@@ -1,14 +1,17 @@
 """The lab's values, with who entered them and when. None is ever deleted."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.store.records.catalog import fold
 from nirmill_agent.hub.store.schema import Id, metadata, required
 from nirmill_agent.protocol.wire import timestamp
+
+_IDS_AT_ONCE = 5000
 
 lab_values = sa.Table(
     "lab_values",
@@ -64,7 +67,8 @@ def add(connection: sa.Connection, place: Place, values: Sequence[LabValue]) -> 
         if (scans := targets.get((old.sample, old.target))) is not None
         and (not old.scans or scans.intersection(old.scans))
     ]
-    withdraw(connection, place, replaced, values[0].entered_by)
+    for start in range(0, len(replaced), _IDS_AT_ONCE):
+        withdraw(connection, place, replaced[start : start + _IDS_AT_ONCE], values[0].entered_by)
     rows = [
         value._asdict() | _product(place) | {"scans": " ".join(map(str, value.scans))}
         for value in values
@@ -88,6 +92,12 @@ def newest(
     query = _in_use(sa.select(*lab_values.c[LabValue._fields]), view, place, with_withdrawn)
     found = view.connection.execute(query.order_by(lab_values.c.id.desc()).limit(limit))
     return [LabValue(*row)._replace(scans=tuple(map(int, row.scans.split()))) for row in found]
+
+
+def analysed(view: View, place: Place) -> Callable[[int, str], bool]:
+    """Return a test of whether a result has a lab value under this sample id."""
+    known = {(scan, fold(value.sample)) for value in newest(view, place) for scan in value.scans}
+    return lambda scan, sample: (scan, fold(sample)) in known
 
 
 def count_samples(view: View, place: Place) -> int:

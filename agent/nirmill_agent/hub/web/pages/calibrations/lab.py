@@ -1,7 +1,7 @@
 """The samples to send to the lab, and the values that come back."""
 
 import io
-import math
+import re
 from collections.abc import Sequence
 
 from starlette.datastructures import FormData
@@ -30,6 +30,8 @@ _VALUES_SHOWN = 200
 # A form holds at most 1,000 fields.
 _MAX_TYPED_CELLS = 900
 _BLANK_ROWS = 5
+# The browser checks this too, so that a slip loses nothing typed. 1,250 could mean either.
+_NUMBER = r"(?!\s*-?[1-9]\d{0,2},\d{3}\s*$)\s*-?\d{0,9}[.,]?\d{1,9}\s*"
 
 
 @routes.page(_LAB, "calibration_lab", role="viewer")
@@ -43,6 +45,7 @@ def calibration_lab_page(visit: Visit, view: View) -> Context:
         "record": record,
         "targets": targets,
         "awaited": awaited,
+        "number": _NUMBER,
         "blank_rows": _BLANK_ROWS,
         "entered": lab_values.newest(view, place, _VALUES_SHOWN, with_withdrawn=True),
     }
@@ -113,8 +116,7 @@ def withdraw(visit: Visit, form: FormData) -> str:
         audit.record(connection, by, "withdrew lab value", f"{place.title}: {gone[0]}", place.site)
     request = common.request_of(visit, "check", form)
     if request.active and not missing_extra():
-        # A check that is under way may have read the value already, so this one must differ.
-        common.start(visit, "check", request, answers={"withdrawn": visit.params["value"]})
+        common.start(visit, "check", request)
     return f"Withdrew {gone[0]}. A model that has learnt it keeps it"
 
 
@@ -126,22 +128,17 @@ def _fitted(record: models.Record | None) -> dict[str, models.Target]:
 def _awaited(view: View, place: Place) -> list[tuple[str, str]]:
     """Each sample of the newest list that has no value yet, with the day of its scan."""
     lists = jobs.newest(view, place, 1, kind="select", state="done")
-    analysed = {scan for value in lab_values.newest(view, place) for scan in value.scans}
+    is_analysed = lab_values.analysed(view, place)
     return [
         (str(sample), local_time(str(scanned))[:10])
         for job in lists
         for sample, _, scanned, result in job.outcome.rows
-        if result not in analysed
+        if not is_analysed(int(result or 0), str(sample))
     ]
 
 
 def _typed_row(sample: str, day: str, *cells: str) -> Sequence[Cell]:
-    if not sample:
-        raise InputError(f"the value {next(filter(None, cells))} has no sample id")
-    try:
-        numbers = [float(cell.replace(",", ".")) if cell else None for cell in cells]
-    except ValueError:
-        numbers = [math.nan]
-    if not all(number is None or math.isfinite(number) for number in numbers):
-        raise InputError(f"a value of {sample} is not a number; write it as 12.5 or 12,5")
-    return [sample, day, *numbers]
+    for cell in filter(None, cells):
+        if not re.fullmatch(_NUMBER, cell):
+            raise InputError(f"{sample}: write {cell[:20]} as a number such as 12.5, 12,5 or 1250")
+    return [sample, day, *(float(cell.replace(",", ".")) if cell else None for cell in cells)]

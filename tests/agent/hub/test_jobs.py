@@ -1,0 +1,235 @@
+"""The work of jobs, done in this process on scripted stations' scans."""
+
+import time
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+import nirmill
+from nirmill.api.calls import option_fields
+from nirmill.api.lab import LabHints
+from nirmill.jobs import checking, lab_entry, making, selecting
+from nirmill.jobs.work import perform
+from nirmill_agent.hub.calibrations import questions
+from nirmill_agent.hub.calibrations.keeping import facts_of
+from nirmill_agent.hub.jobs.child import Briefing
+from nirmill_agent.hub.store.calibrations import files, jobs, lab_values, models
+from nirmill_agent.hub.store.calibrations.jobs import Outcome, Request, Upload
+from nirmill_agent.hub.store.calibrations.place import Place
+from nirmill_agent.hub.store.database import Location
+from nirmill_agent.hub.store.migrations.opening import open_store
+from nirmill_agent.protocol.wire import timestamp
+from nirmill_agent.records.sealed import DamagedRecordError
+from nirmill_drivers.formats import Hints
+from nirmill_training.data.lab.source import LabSource
+from tests.support.calibration import QUICK, simulated_wheat
+from tests.support.hub import result, spectrum
+from tests.support.hub_records import correction, deliver
+
+PLACE = Place("north-mill", "intake-1", "wheat", "protein")
+OLD, NEW = simulated_wheat(1, 40, 2025), simulated_wheat(2, 24, 2026, lab_offset=0.5)
+AXIS = list(OLD.columns[4:])
+NOON = datetime.now(UTC).astimezone().replace(hour=12)
+STEPS = {
+    "select": selecting.select,
+    "lab": lab_entry.enter,
+    "check": checking.check,
+    "adjust": making.adjust,
+    "train": making.train,
+}
+
+
+@pytest.fixture(scope="module")
+def model():
+    terms = {"unit": "%", "moisture_basis": 12, "lab_moisture": 12}
+    return nirmill.train(OLD, targets=["protein"], folds=3, **terms, **QUICK)
+
+
+class Bench:
+    def __init__(self, store, model):
+        self.store, self.model, self.seq = store, model, 0
+        facts = facts_of(store, model.content, model.runtime, "uploaded", "ann")
+        with store.writing() as connection:
+            models.add(connection, PLACE, model.id, facts)
+
+    def scan(self, sample, days_ago=1, **changes):
+        row, self.seq = self.seq % len(NEW), self.seq + 1
+        when = {"time": timestamp(NOON - timedelta(days=days_ago, seconds=-self.seq))}
+        scan = {"wavelengths_nm": list(map(float, AXIS)), "absorbance": NEW[AXIS].iloc[row].tolist()}
+        made = result(self.seq, sample=sample, harvest="2026", simulated=True, **when, **changes)
+        deliver(self.store, made, spectrum(self.seq, **when, **scan))
+        return made
+
+    def upload(self, text, name="lab.csv"):
+        return Upload(name, files.keep(self.store, text.encode()))
+
+    def run(self, kind, place=PLACE, steps=STEPS, **request):
+        request = Request(**{"active": self.model.id, "instrument": "5510004"} | request)
+        with self.store.writing() as connection:
+            job_id = jobs.add(connection, place, kind, request, "ann")
+        perform(Briefing(self.store.location, place, job_id), steps)
+        with self.store.reading() as view:
+            return jobs.load(view, place, job_id)
+
+    def enter(self, text, **answers):
+        return self.run("lab", lab=self.upload(text), answers=answers)
+
+    def enter_new(self, count):
+        for sample in NEW["sample"][:count]:
+            self.scan(sample)
+        dry = NEW[["sample"]].assign(**{"Protein (% db)": NEW["protein"] / 0.88})
+        return self.enter(dry[:count].to_csv(index=False))
+
+    def values(self):
+        with self.store.reading() as view:
+            return lab_values.newest(view, PLACE)[::-1]
+
+    def record(self, job, place=PLACE):
+        assert job.state == "done", job.outcome.message
+        with self.store.reading() as view:
+            return models.load(view, place, job.outcome.model)
+
+
+@pytest.fixture
+def bench(tmp_path, model, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with open_store(Location.of(tmp_path / "hub")) as opened:
+        yield Bench(opened, model)
+
+
+def test_every_option_of_the_readers_is_a_field():
+    options = {name for group in (Hints, LabHints, LabSource) for name in option_fields(group)}
+    assert options <= set(questions.OF_JOB["train"])
+
+
+@pytest.mark.parametrize("product", ["wheat", "a/b ~c%2F", "黑米", ".."])
+def test_any_product_has_an_address(product):
+    place = PLACE._replace(product=product)
+    assert "/" not in place.key
+    assert Place.parse(place.site, place.key) == place
+
+
+def test_a_value_goes_only_to_the_scans_that_it_can_belong_to(bench):
+    for sample, days_ago in [("T1", 3), ("T1", 2), ("T2", 3), ("T2", 2), ("Ä 7", 1), ("Ä 7", 1)]:
+        bench.scan(sample, days_ago)
+    bench.scan("rye", product="rye")
+    bench.scan("other", instrument={"driver": "nirscan", "serial": "2"})
+    bench.scan("00417")
+    bench.scan("old")
+    day = (NOON - timedelta(days=3)).date()
+    rows = [f"T1,{day}", f"T1,{day + timedelta(1)}", "T2,", "ä  7,", "rye,", "other,", "417,"]
+    rows += [f"old,{day - timedelta(400)}"]
+    lines = [f"{row},{10 + at}" for at, row in enumerate(rows)]
+    job = bench.enter("\n".join(["sample,date,protein (12% mb)", *lines]))
+    assert "3 of 8 samples match" in job.outcome.message
+    matched = [(it.sample, it.scans, it.value) for it in bench.values() if it.scans]
+    assert matched == [("T1", (1,), 10), ("T1", (2,), 11), ("Ä 7", (5, 6), 13)]
+    why = dict(job.outcome.rows)
+    assert "give the day of its scan" in why["T2"]
+    assert "date or year does not fit" in why["old"]
+
+
+def test_a_value_of_another_site_is_not_taken(bench):
+    bench.scan("T1")
+    bench.enter("sample,Mill site,protein (12% mb)\nT1,South mill,9\nT1,North Mill,12")
+    assert [(it.value, it.scans) for it in bench.values()] == [(9, ()), (12, (1,))]
+
+
+def test_an_unknown_basis_is_asked_for_and_then_converted(bench):
+    bench.scan("T1")
+    text = "sample,protein,moisture\nT1,12,15\nT1,12.2,15"
+    job = bench.enter(text)
+    assert (job.state, job.outcome.asks, bench.values()) == ("failed", ["lab_moisture"], [])
+    bench.enter(text, lab_moisture="moisture")
+    [value] = bench.values()
+    assert (value.value, value.moisture_basis) == (pytest.approx(12.1 * 88 / 85), 12)
+
+
+def test_a_corrected_id_loses_its_value_and_select_skips_what_is_analysed(bench):
+    first = bench.scan("wrong")
+    bench.scan("done")
+    bench.scan("open")
+    bench.scan("last year", days_ago=300)
+    bench.enter("sample,protein (12% mb)\nwrong,12\ndone,13")
+    deliver(bench.store, correction(1, first, "right"))
+    assert "corrected: wrong" in " ".join(bench.run("check").outcome.notes)
+    assert {row[0] for row in bench.run("select").outcome.rows} == {"open", "right"}
+
+
+@pytest.mark.parametrize(("count", "held"), [(12, 0), (13, 3), (24, 8)])
+def test_samples_are_held_back_only_while_ten_remain(bench, count, held):
+    bench.enter_new(count)
+    job = bench.run("adjust")
+    record = bench.record(job)
+    assert job.outcome.rows[0][1] == count - held
+    assert record.facts.harvests == ["2025", "2026"]
+    assert [it.samples for it in record.comparison.contests] == [held] * bool(held)
+    if count == 24:
+        [contest] = record.comparison.contests
+        assert (contest.verdict, contest.old_bias) == ("better", pytest.approx(-0.5, abs=0.2))
+
+
+def test_retraining_keeps_the_unit_and_basis(bench):
+    bench.enter_new(12)
+    old = bench.upload(OLD.rename(columns={"protein": "protein (12% mb)"}).to_csv(index=False))
+    facts = bench.record(bench.run("train", scans=[old], answers=QUICK)).facts
+    target = facts.targets["protein"]
+    assert (target.unit, target.moisture_basis, facts.samples) == ("%", 12, 52)
+    assert (facts.harvests, facts.recipe.scans) == (["2025", "2026"], [old])
+
+
+def test_a_first_model_learns_from_stored_scans_alone(bench):
+    place = PLACE._replace(slot="")
+    for sample in NEW["sample"]:
+        bench.scan(sample)
+    lab = bench.upload(NEW[["sample"]].assign(**{"Ash (%)": NEW["protein"]}).to_csv(index=False))
+    named = {"targets": "ash"}
+    assert bench.run("lab", place, active=None, lab=lab, answers=named).state == "done"
+    facts = bench.record(bench.run("train", place, active=None, answers=named | QUICK), place).facts
+    assert (facts.targets["ash"].unit, facts.samples, facts.simulated) == ("%", 24, True)
+
+
+def test_a_model_of_what_is_genuine_is_trained_from_files(bench):
+    place = Place("north-mill", "", "wheat", "")
+    scans = [bench.upload(OLD.assign(brand="A").to_csv(index=False), "../../scans.csv")]
+    answers = {"genuine": "brand=A", "preprocess": "snv"}
+    job = bench.run("train", place, active=None, scans=scans, answers=answers)
+    assert bench.record(job, place).facts.kind == "authenticity"
+
+
+def test_a_job_that_is_cancelled_at_its_last_moment_stores_nothing(bench):
+    def enter_and_cancel(work):
+        outcome = lab_entry.enter(work)
+        with bench.store.writing() as connection:
+            jobs.finish(connection, work.job.id, "cancelled", Outcome())
+        return outcome
+
+    bench.scan("T1")
+    lab = bench.upload("sample,protein (12% mb)\nT1,12")
+    assert bench.run("lab", steps={"lab": enter_and_cancel}, lab=lab).state == "cancelled"
+    assert bench.values() == []
+
+
+def test_a_lost_job_cannot_come_back_and_blocks_no_other(store, monkeypatch):
+    with store.writing() as connection:
+        lost = jobs.add(connection, PLACE, "push", Request(), "ann")
+        assert jobs.add(connection, PLACE, "rollback", Request(), "ann") is None
+    later = time.time() + jobs.LOST_S
+    monkeypatch.setattr(jobs.time, "time", lambda: later)
+    with store.writing() as connection:
+        jobs.touch(connection, [lost])
+        assert not jobs.finish(connection, lost, "done", Outcome())
+        assert jobs.add(connection, PLACE, "rollback", Request(), "ann")
+    with store.reading() as view:
+        assert [job.state for job in jobs.newest(view, PLACE, 5)] == ["waiting", "interrupted"]
+
+
+def test_a_file_comes_back_whole_or_not_at_all(store):
+    content = bytes(range(251)) * 10_000
+    digest = files.keep(store, content)
+    with store.reading() as view:
+        assert files.load(view, digest) == content
+    with store.writing() as connection:
+        connection.execute(files.file_pieces.delete().filter_by(piece=1))
+    with store.reading() as view, pytest.raises(DamagedRecordError):
+        files.load(view, digest)
