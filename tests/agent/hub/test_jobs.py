@@ -55,7 +55,10 @@ class Bench:
     def scan(self, sample, days_ago=1, **changes):
         row, self.seq = self.seq % len(NEW), self.seq + 1
         when = {"time": timestamp(NOON - timedelta(days=days_ago, seconds=-self.seq))}
-        scan = {"wavelengths_nm": list(map(float, AXIS)), "absorbance": NEW[AXIS].iloc[row].tolist()}
+        scan = {
+            "wavelengths_nm": list(map(float, AXIS)),
+            "absorbance": NEW[AXIS].iloc[row].tolist(),
+        }
         made = result(self.seq, sample=sample, harvest="2026", simulated=True, **when, **changes)
         deliver(self.store, made, spectrum(self.seq, **when, **scan))
         return made

@@ -20,7 +20,6 @@ from nirmill_drivers.errors import InputError, NirmillError
 
 _LARGEST_CHUNK = 192 << 10
 _SMALLEST_CHUNK = 256
-_ENVELOPE_BYTES = 512
 _FIRST_SIGHT_S = 5.0
 _HEARTBEAT_S = 10.0
 _CHUNK_S = 15.0
@@ -110,10 +109,7 @@ class Delivery:
         return reply
 
     def _send_chunk(self, content: bytes, offset: int, manifest: Manifest) -> Reply:
-        terms = self._fleet.link.connected
-        if terms and terms.max_packet_bytes:
-            fitting = (terms.max_packet_bytes - _ENVELOPE_BYTES) * 3 // 4
-            self._chunk_bytes = max(min(self._chunk_bytes, fitting), _SMALLEST_CHUNK)
+        self._chunk_bytes = max(self._fleet.fitting(self._chunk_bytes), _SMALLEST_CHUNK)
         while True:
             end = offset + self._chunk_bytes
             is_last = end >= len(content)

@@ -14,7 +14,7 @@ _SMALLEST_PIECE = 4 << 10
 
 def fetch_model(fleet: Fleet, address: Address, wanted: str) -> bytes:
     """Return the file of the model whose id is ``wanted``."""
-    content, length = bytearray(), MAX_FETCH_BYTES
+    content, length = bytearray(), fleet.fitting(MAX_FETCH_BYTES)
     while len(content) < MAX_MODEL_BYTES:
         try:
             reply = fleet.ask(

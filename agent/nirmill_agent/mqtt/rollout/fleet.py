@@ -13,6 +13,7 @@ from nirmill_agent.protocol.wire import MessageError, Topic, decode
 from nirmill_drivers.errors import NirmillError
 
 _REPLY_S = 60.0
+_ENVELOPE_BYTES = 512
 
 
 class NoAnswerError(NirmillError):
@@ -74,6 +75,13 @@ class Fleet:
             if reply.cancel() or isinstance(reply.exception(), NotSentError):
                 raise NoAnswerError("the station stopped answering")
         return reply.result()
+
+    def fitting(self, data_bytes: int) -> int:
+        """Cut a size to what fits in one message, as base64, if the broker announces a limit."""
+        terms = self.link.connected
+        if terms and terms.max_packet_bytes:
+            return min(data_bytes, (terms.max_packet_bytes - _ENVELOPE_BYTES) * 3 // 4)
+        return data_bytes
 
     def _wait(self, condition: Callable[[], object], timeout_s: float) -> None:
         self._changed.wait_for(lambda: self._is_closed or condition(), timeout_s)
