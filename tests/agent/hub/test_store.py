@@ -256,6 +256,15 @@ def test_part_of_an_id_finds_those_of_the_chosen_days_and_a_download_all(store):
         assert len(list(export_table(source.HubRecords(view, whole), Selection()).rows)) == 294
 
 
+def test_a_lot_is_awaited_although_a_later_one_has_arrived(store):
+    report = health()
+    report["journals"][0]["lots"] = 2
+    for message, is_awaited in ((lot(2, sample="T2"), True), (lot(1), False)):
+        deliver(store, report, message)
+        with store.reading() as view:
+            assert stations.lacks_lots(view, *stations.stations(view)) is is_awaited
+
+
 def test_a_moved_result_replaces_its_copy(store):
     deliver(store, result(5), spectrum(5))
     deliver(store, result(1, journal="new", sample="00005", was=place_of(result(5))))

@@ -140,9 +140,12 @@ def latest_lot(view: View, station: StationRecord) -> Row | None:
 
 def lacks_lots(view: View, station: StationRecord) -> bool:
     """Whether the station has reported a lot that has not arrived."""
-    reported = station.health["journals"][-1:] if station.health else []
-    highest = select(func.max(lots.c.number)).filter_by(**_present_journal(station))
-    return any(each.get("lots", 0) > (view.connection.scalar(highest) or 0) for each in reported)
+    covered = coverage(view, station.address, stream="lots")
+    for holding in station.health["journals"] if station.health else ():
+        held, gone, _ = covered.get((*station.address, holding["journal"], "lots"), ((), (), 0))
+        if Ranges([*held, *gone]).gaps(1, holding.get("lots", 0)):
+            return True
+    return False
 
 
 def save_states(connection: Connection, changed: Mapping[Address, Mapping[str, Any]]) -> None:
