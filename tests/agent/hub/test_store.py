@@ -228,8 +228,10 @@ def test_a_poller_sees_each_record_once_while_several_hubs_commit(store):
     ]
 
 
-@pytest.mark.parametrize("sample", [None, "t1"])
-def test_a_poller_of_passed_lots_learns_that_one_has_been_revised_to_fail(store, sample):
+@pytest.mark.parametrize(("sample", "few"), [(None, 0), ("t1", 9)])
+def test_a_poller_of_passed_lots_learns_of_a_revision_to_fail(store, monkeypatch, sample, few):
+    monkeypatch.setattr(plan, "_FEW_REVISED", few)
+
     def poll(after, limit=10, **wanted):
         with store.reading() as view:
             changes = search.changes(view, "lots", Search(sample=sample, **wanted), after, limit)

@@ -22,6 +22,11 @@ _FEW_SERIES = 48
 # Up to this many records are read through their series and sorted. Any more are common enough
 # to be met soon on a walk through all records.
 _FEW_RECORDS = 20_000
+# Up to this many revised lots are each followed forwards; with more, new revisions backwards.
+_FEW_REVISED = 2000
+_LAST_POSITION = 2**62
+#: The catalog's entry for the next revision of a lot.
+_NEXT = catalog.alias()
 
 Query: TypeAlias = Select[*tuple[Any, ...]]
 Condition: TypeAlias = ColumnElement[bool]
@@ -106,25 +111,43 @@ class Plan:
         """
         if not self._may_withdraw:
             return self._following(after, limit)
-        withdrawn = dict(map(tuple, self._connection.execute(self._withdrawn(after))))
-        in_place = self._following(after, limit + len(withdrawn))
-        found = [(position, record) for position, record in in_place if record not in withdrawn]
-        return sorted(found + [(position, record) for record, position in withdrawn.items()])[
-            :limit
-        ]
-
-    def _withdrawn(self, after: int) -> Query:
-        """The matching closed lots that a revision after a position has taken out of the search."""
-        later, entry = lots.alias(), catalog.alias()
-        same_lot = (later.c[name] == lots.c[name] for name in ("site", "station", "lot"))
         revised = self.series.where(~series.c.holds, series.c.kind == "closed")
+        size = self._connection.scalar(revised.with_only_columns(func.sum(series.c.records)))
+        others = select(series.c.id).filter_by(stream="lots").where(series.c.id.not_in(self.series))
+        withdrawn = self._with_next_revision().where(
+            (catalog.c.series + 0).in_(revised), (_NEXT.c.series + 0).in_(others)
+        )
+        is_few = (size or 0) <= _FEW_REVISED
+        arriving = withdrawn.where(
+            catalog.c.series.in_(revised) if is_few else _NEXT.c.series.in_(others)
+        )
+        position = _NEXT.c.position + 0 if is_few else _NEXT.c.position
+        found: list[tuple[int, int]] = []
+        while len(found) < limit:
+            page = self._following(after, limit)
+            end = page[-1][0] if len(page) == limit else _LAST_POSITION
+            leaving = withdrawn.where(lots.c.id.in_([record for _, record in page]))
+            left = {record for _, record in self._connection.execute(leaving)}
+            found += [entry for entry in page if entry[1] not in left]
+            arrived = self._connection.execute(arriving.where(position > after, position <= end))
+            found += map(tuple, arrived)
+            if end == _LAST_POSITION:
+                break
+            after = end
+        return sorted(found)[:limit]
+
+    def _with_next_revision(self) -> Query:
+        """For lots of the wanted times and ids, the next revision's position and their own id."""
+        later = lots.alias()
+        same_lot = (later.c[name] == lots.c[name] for name in ("site", "station", "lot"))
         return (
-            select(catalog.c.record, entry.c.position)
-            .join_from(catalog, lots, lots.c.id == catalog.c.record)
+            select(_NEXT.c.position, catalog.c.record)
+            .join_from(
+                catalog, lots, and_(catalog.c.stream == "lots", catalog.c.record == lots.c.id)
+            )
             .join(later, and_(*same_lot, later.c.revision == lots.c.revision + 1))
-            .join(entry, and_(entry.c.stream == "lots", entry.c.record == later.c.id))
-            .where(catalog.c.series.in_(revised), (entry.c.series + 0).not_in(self.series))
-            .where(entry.c.position + 0 > after, entry.c.position + 0 > catalog.c.position + 0)
+            .join(_NEXT, and_(_NEXT.c.stream == "lots", _NEXT.c.record == later.c.id))
+            .where(_NEXT.c.position + 0 > catalog.c.position + 0)
             .where(*self._in_time(catalog.c.time_ms + 0), *self._has_id())
         )
 
