@@ -48,7 +48,7 @@ def regression(bench):
             f"{name} {target}: RMSEP {rms(error):.4g}, tuned PLS {tuned_pls:g}",
             f"ratio {ratios[-1]:.2f}, {covered:.0%} inside, {is_flagged.sum()}/{len(test)} flagged",
         )
-    show("RMSEP over tuned PLS, geometric mean", f"{np.exp(np.log(ratios).mean()):.3f}", "0.70")
+    show("RMSEP over tuned PLS, geometric mean", f"{np.exp(np.log(ratios).mean()):.3f}", "0.66")
     show("  median", f"{np.median(ratios):.3f}", "0.85")
     show("  worst", f"{max(ratios):.3f}", "1.3")
     show("ok scans inside their interval", f"{np.mean(inside):.1%}", "91-99%")
