@@ -393,3 +393,25 @@ def test_a_lucky_draw_of_fifteen_wheats_is_neither_trusted_nor_praised(shared):
     assert rms(found.protein.to_numpy() - truth) > 4 * card["rmsecv"]
     assert ((found.protein_low < truth) & (truth < found.protein_high)).mean() > 0.75
     assert card["validation"]["fit_for"] not in ("process control", "quality control")
+
+
+def test_a_model_of_format_1_takes_only_a_supported_line_and_a_transfer():
+    old, scans = nirmill.load(RELEASED / "protein.onnx"), crop(2022, 30, 21)
+    protein = lab(scans, "protein")
+    with pytest.raises(nirmill.NirmillError, match="support no correction"):
+        nirmill.adjust(old, scans)
+    with pytest.raises(nirmill.NirmillError, match=scans.samples[0]):
+        nirmill.adjust(old, with_columns(scans, protein=[10 * protein[0], *protein[1:]]))
+    steeper = with_columns(scans, protein=1.4 * protein - 4.8)
+    tilted = nirmill.adjust(old, steeper, slope=True)
+    assert rms(read(tilted, steeper)[0]) < 0.6 * rms(read(old, steeper)[0])
+
+    def on_new_unit(spectra):
+        return replace(spectra, values=spectra.values + 0.02 * np.sin(AXIS_NM / 90))
+
+    shared = crop(2022, 20, 22)
+    moved = nirmill.transfer(tilted, on_new_unit(shared), from_=shared)
+    np.testing.assert_allclose(
+        read(moved, on_new_unit(steeper))[0], read(tilted, steeper)[0], atol=0.05
+    )
+    assert (moved.card["format"], "harvests" in moved.card) == (1, False)

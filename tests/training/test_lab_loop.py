@@ -174,6 +174,10 @@ def test_transfer_refuses_what_cannot_work(command, model, table, tmp_path):
     assert "retrain with --range 1050-1650" in refusal(mixtures(30, axis_nm=AXIS_NM[10:]))
     assert "needs 10" in refusal(on_new_instrument(5, 3, "N"))
     assert "needs 10" in refusal(on_new_instrument(30, 3, "other"))
+    elsewhere = ("--from", table(with_columns(NEW, instrument=["b"] * 30), "b"), "--to", table(NEW))
+    assert "own instrument, old, not from b" in command.refused(
+        "transfer", model, *elsewhere, "-o", tmp_path / "n.onnx"
+    )
     assert "pair the same samples" in refusal(on_new_instrument(30, 5, "N"))
 
 

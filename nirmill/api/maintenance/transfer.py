@@ -18,6 +18,7 @@ from nirmill_training.data.targets import labelled, targets_of
 from nirmill_training.maintenance.evidence import one_instrument
 from nirmill_training.maintenance.transfer import Transfer, pair_up, sound_scans, transfer_axis
 from nirmill_training.model_file.revision import StoredModel
+from nirmill_training.wording import listing
 
 
 @public(Hints, LabHints, LabSource)
@@ -88,8 +89,9 @@ def transfer(
 
 def _pairs(model: Model, new: Spectra, new_axis: Floats, old: Spectra) -> tuple[Dataset, Floats]:
     sound = sound_scans(Dataset.build(old, model.wavelengths_nm))
-    for foreign in filter(None, map(model.runtime.foreign_instrument, sound.instruments)):
+    if foreign := list(filter(model.runtime.foreign_instrument, sound.instruments)):
         raise InputError(
-            f"{option('from_')} must be the model's own instrument, but {foreign.split(';')[0]}"
+            f"{option('from_')} must be scans from the model's own instrument, "
+            f"{listing(model.card['instrument'])}, not from {listing(foreign)}"
         )
     return pair_up(sound_scans(Dataset.build(new, new_axis, group="sample")), sound)
