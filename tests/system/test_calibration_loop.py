@@ -68,7 +68,14 @@ def adjust_and_push(page, at, meanwhile=lambda: None):
 def test_typed_values_adjust_a_simulated_harvest_and_a_rollback_undoes_it(page, tmp_path):
     old, new = simulated_wheat(1, 70, 2025), simulated_wheat(2, 36, 2026, lab_offset=0.9)
     with mill(tmp_path, old, new) as at:
-        for sample in choose_samples(page, at):
+        picks = choose_samples(page, at)
+        upload = page.locator("input[name=lab]")
+        upload.set_input_files({"name": "big", "mimeType": "text/csv", "buffer": bytes(21 << 20)})
+        assert "limit is 20 MiB" in upload.evaluate("field => field.validationMessage")
+        slip = page.get_by_label(f"protein of {picks[0]}")
+        slip.fill("1,250")
+        assert not slip.evaluate("field => field.checkValidity()")
+        for sample in picks:
             page.get_by_label(f"protein of {sample}").fill(
                 f"{at.lab[sample]:.2f}".replace(".", ",")
             )

@@ -192,12 +192,16 @@ def test_a_first_model_learns_from_stored_scans_alone(bench):
     assert (facts.targets["ash"].unit, facts.samples, facts.simulated) == ("%", 24, True)
 
 
-def test_a_model_of_what_is_genuine_is_trained_from_files(bench):
+@pytest.mark.parametrize(
+    ("answer", "kind"), [({"genuine": "brand=A"}, "authenticity"), ({"label": "brand"}, "identity")]
+)
+def test_the_other_kinds_of_model_are_trained_from_files(bench, answer, kind):
     place = Place("north-mill", "", "wheat", "")
-    scans = [bench.upload(OLD.assign(brand="A").to_csv(index=False), "../../scans.csv")]
-    answers = {"genuine": "brand=A", "preprocess": "snv"}
+    brands = (OLD["protein"] > OLD["protein"].median()).map({True: "A", False: "B"})
+    scans = [bench.upload(OLD.assign(brand=brands).to_csv(index=False), "../../scans.csv")]
+    answers = answer | {"preprocess": "snv"}
     job = bench.run("train", place, active=None, scans=scans, answers=answers)
-    assert bench.record(job, place).facts.kind == "authenticity"
+    assert bench.record(job, place).facts.kind == kind
 
 
 def test_a_job_that_is_cancelled_at_its_last_moment_stores_nothing(bench):
@@ -236,3 +240,33 @@ def test_a_file_comes_back_whole_or_not_at_all(store):
         connection.execute(files.file_pieces.delete().filter_by(piece=1))
     with store.reading() as view, pytest.raises(DamagedRecordError):
         files.load(view, digest)
+
+
+def test_a_much_larger_error_is_doubted_even_on_too_few_samples_to_prove_it(bench):
+    bench.enter_new(4)
+    off = nirmill.adjust(bench.model, bias={"protein": -1}, why="a slip")
+    facts = facts_of(bench.store, off.content, off.runtime, "uploaded", "ann")
+    with bench.store.writing() as connection:
+        models.add(connection, PLACE, off.id, facts)
+    job = bench.run("compare", steps={"compare": checking.compare}, model=off.id)
+    [contest] = bench.record(job).comparison.contests
+    assert (contest.verdict, contest.is_doubtful) == ("unclear", True)
+
+
+def test_a_pasting_curve_takes_rvu_and_is_adjusted_and_retrained_in_cp(bench):
+    def pasted(table, unit):
+        shares = {"peak": 250, "trough": 120, "final": 300}
+        return table.assign(**{name: table["protein"] * it / unit for name, it in shares.items()})
+
+    model = nirmill.train(pasted(OLD, 1), pasting=True, folds=3, **QUICK)
+    bench = Bench(bench.store, model)
+    for sample in NEW["sample"][:13]:
+        bench.scan(sample)
+    lab = pasted(NEW[:13], 12)[["sample", "peak", "trough", "final"]]
+    bench.enter(lab.to_csv(index=False), rvu="on")
+    assert bench.values()[0].value == pytest.approx(250 * NEW["protein"][0])
+    old = [bench.upload(pasted(OLD, 1).to_csv(index=False))]
+    for job in (bench.run("adjust"), bench.run("train", scans=old, answers=QUICK)):
+        record = bench.record(job)
+        assert [it.target for it in record.comparison.contests] == model.targets
+        assert {it.unit for it in record.facts.targets.values()} == {"cP"}

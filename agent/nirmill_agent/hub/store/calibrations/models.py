@@ -14,6 +14,9 @@ from nirmill_agent.protocol.wire import timestamp
 
 Origin = Literal["fetched", "uploaded", "adjusted", "trained"]
 
+# A few samples prove nothing, so an error this many times the old one is doubted unproven.
+_DOUBTFUL_RATIO = 1.25
+
 models = sa.Table(
     "models",
     metadata,
@@ -111,6 +114,10 @@ class Contest(msgspec.Struct):
     old_bias: float
     new_bias: float
     verdict: Literal["better", "worse", "unclear"]
+
+    @property
+    def is_doubtful(self) -> bool:
+        return self.verdict == "worse" or self.new_rmsep > _DOUBTFUL_RATIO * self.old_rmsep
 
 
 class Comparison(msgspec.Struct):

@@ -23,7 +23,8 @@ from nirmill_drivers.errors import InputError
 HOME = "/calibrations/{site}/{place}"
 MAX_LAB_MIB = 20
 MAX_UPLOAD_MIB = 256
-MAX_FILES = 1000
+# A form takes 1,000 files, and one may be the lab's.
+MAX_FILES = 999
 #: With room for the form's own fields.
 MAX_FORM_BYTES = (MAX_UPLOAD_MIB + MAX_LAB_MIB + 1) << 20
 

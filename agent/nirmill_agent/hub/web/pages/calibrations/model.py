@@ -147,8 +147,8 @@ def _doubt(record: Record, active: str | None) -> str | None:
         return None
     if not (comparison and comparison.against == active and comparison.contests):
         return "it has not been compared with the station's model on samples that neither has seen"
-    worse = [it.target for it in comparison.contests if it.verdict == "worse"]
-    return f"it is worse for {', '.join(worse)}" if worse else None
+    worse = [it.target for it in comparison.contests if it.is_doubtful]
+    return f"its error is larger for {', '.join(worse)}" if worse else None
 
 
 def _lineage(record: Record, known: dict[str, Record]) -> list[Record]:
