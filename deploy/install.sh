@@ -10,6 +10,7 @@ export PATH=/usr/sbin:/usr/bin:/sbin:/bin
 CHECKOUT=$(dirname "$(dirname "$(readlink -f "$0")")")
 RELEASES=/opt/nirmill/releases
 CURRENT=/opt/nirmill/current
+WANTS_TRAINING=/opt/nirmill/training
 SERVICES=(nirmill nirmill-hub)
 # Less than RestartSec, so that a service that has crashed is still down when it is looked at.
 SETTLE_S=6
@@ -25,10 +26,11 @@ was_working() { [[ " ${working[*]} " == *" $1 "* ]]; }
 
 usage() {
     cat <<EOF
-Usage: sudo $0 [FOLDER]
+Usage: sudo $0 [--training] [FOLDER]
 
 Installs nirmill from this checkout, or upgrades to it, keeping data and configuration.
 FOLDER holds a new station's station.toml, with the models and other files that it names.
+With --training, this and later releases can train, as a hub's calibration pages need.
 EOF
 }
 
@@ -62,6 +64,7 @@ fingerprint() (
     cd "$CHECKOUT"
     {
         python3 --version
+        [[ ! -e $WANTS_TRAINING ]] || echo training
         find pyproject.toml deploy nirmill drivers agent training \
             -name __pycache__ -prune -o -type f -print0 |
             LC_ALL=C sort -z | xargs -0 sha256sum
@@ -81,6 +84,9 @@ build_release() {
     python3 -m venv "$release"
     local install=("$release/bin/python" -I -m pip install --quiet --no-cache-dir --no-deps)
     "${install[@]}" --only-binary :all: --requirement "$CHECKOUT/deploy/pins.txt"
+    if [[ -e $WANTS_TRAINING ]]; then
+        "${install[@]}" --only-binary :all: --requirement "$CHECKOUT/deploy/pins-training.txt"
+    fi
     "${install[@]}" --no-build-isolation "$CHECKOUT"
     cp -R --no-preserve=mode "$CHECKOUT/deploy" "$release/deploy"
     is_sound "$release"
@@ -221,7 +227,9 @@ start_if_configured() {
 }
 
 main() {
+    local training=
     case ${1:-} in
+    --training) training=yes && shift ;;
     -h | --help) usage && exit ;;
     -*) usage >&2 && exit 2 ;;
     esac
@@ -232,6 +240,7 @@ main() {
     exec 9>>"$RELEASES/../lock"
     flock --nonblock 9 || fail "another installation is running; wait for it to end"
 
+    [[ -z $training ]] || touch "$WANTS_TRAINING"
     install_release
     (($# == 0)) || copy_configuration "$1"
     systemctl enable --quiet "${SERVICES[@]}"

@@ -106,7 +106,7 @@ def test_another_configuration_never_replaces_the_one_in_use(pi):
             "agent/nirmill_agent/station/analysis/catalog.py",
             "Catalog = lambda _: exit('a refused model')",
         ),
-        ("agent/nirmill_agent/station/daemon.py", "raise SystemExit('a faulty release')"),
+        ("agent/nirmill_agent/station/daemon.py", "launch = lambda *_: exit('a faulty release')"),
     ],
     ids=["cannot be built", "refuses the files", "does not start"],
 )
@@ -124,12 +124,16 @@ def test_a_failed_upgrade_leaves_the_working_installation(pi, file, fault):
     assert pi.unit("ActiveState", "nirmill-hub") == "active"
 
 
-def test_an_upgrade_keeps_data_and_configuration(pi):
+def test_an_upgrade_keeps_data_and_configuration_and_can_add_training(pi):
     before, version = pi.kept(), pi.sh("nirmill --version").stdout.strip()
     project = pi.source("pyproject.toml")
     project.write_text(project.read_text().replace(f'version = "{version}"', 'version = "99"'))
-    pi.install()
+    assert "[training]" in pi.sh("nirmill train --help", check=False).stderr
+    pi.install("--training")
     assert pi.sh("nirmill --version").stdout == "99\n"
+    quick = "--target durum --method pls --preprocess snv --folds 3"
+    pi.sh(f"cd /tmp; nirmill simulate durum -o d.csv; nirmill train d.csv {quick} -o d.onnx")
+    assert "installed already" in pi.install().stderr
     assert pi.kept() == before
     current, *installed = pi.releases()
     assert len(installed) == 2

@@ -113,7 +113,7 @@ def test_the_installer_upgrades_a_running_mill_and_can_fall_back(tmp_path):
         )
 
         def scan_three(total):
-            write_recording(share / f"{total}.csv", [12 + total / 100, 11, 11.5])
+            write_recording(share / f"{total}.csv", [11 + total / 100 + n for n in range(3)])
             wait_until(lambda: pi.health().get("seq") == total, f"{total} results")
 
         def assert_all_is_held(total):

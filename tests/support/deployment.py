@@ -23,7 +23,7 @@ def run(*command, check=True, **options):
 
 
 def pins():
-    lines = (DEPLOY / "pins.txt").read_text().splitlines()
+    lines = [line for file in DEPLOY.glob("pins*.txt") for line in file.read_text().splitlines()]
     return dict(line.split("==") for line in lines if not line.startswith("#"))
 
 
@@ -31,7 +31,7 @@ def wanted():
     """Return what pyproject.toml asks for, of all that the install script installs."""
     settings = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
     texts = settings["project"]["dependencies"] + settings["build-system"]["requires"]
-    for extra in ("formats", "hub", "postgresql", "ocean"):
+    for extra in ("formats", "hub", "postgresql", "ocean", "training"):
         texts += settings["project"]["optional-dependencies"][extra]
     return [each for each in map(Requirement, texts) if each.name != "nirmill"]
 
@@ -42,7 +42,12 @@ def download_pins(folder, machine, python, deploy=DEPLOY):
     run(
         *(sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:"),
         *(f"--platform=manylinux{library}_{machine}" for library in libraries),
-        *(f"--python-version={python}", "--requirement", deploy / "pins.txt", "--dest", folder),
+        *(
+            f"--python-version={python}",
+            *(f"--requirement={file}" for file in deploy.glob("pins*.txt")),
+            "--dest",
+            folder,
+        ),
     )
     return sorted(folder.glob("*.whl"))
 

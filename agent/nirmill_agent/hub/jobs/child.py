@@ -43,7 +43,8 @@ def missing_extra() -> str | None:
         return None
     return (
         "lab values, checks and training need the 'training' extra on the hub; in the nirmill "
-        'checkout, run: pip install ".[training]", and restart the hub'
+        'checkout, run: sudo deploy/install.sh --training (or pip install ".[training]", and '
+        "restart the hub)"
     )
 
 
