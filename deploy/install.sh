@@ -2,7 +2,7 @@
 # Installs or upgrades nirmill on 64-bit Raspberry Pi OS or Debian. See docs/install.md.
 #
 # Each version is built in a folder of its own, and one link says which is in use. Data and
-# configuration lie elsewhere, and are never changed.
+# configuration lie elsewhere, and this script never changes them.
 set -euo pipefail
 umask 022
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin
