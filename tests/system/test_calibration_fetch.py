@@ -18,10 +18,18 @@ def test_a_station_sends_its_model_also_through_a_strict_broker(tmp_path, monkey
     content = toy_model(size_mb=0.5)
     with Mosquitto(tmp_path, limit) as broker, Station(tmp_path / "station", broker.url) as station:
         (station.folder / "protein.onnx").write_bytes(content)
-        station.start()
+        station.configure(remote_commands=True).start()
         with Fleet(BrokerSettings(broker.url), [ADDRESS]) as fleet:
             fleet.health(ADDRESS, 60)
             assert fetching.fetch_model(fleet, ADDRESS, model_id(content)) == content
             with pytest.raises(NirmillError, match="runs no model 00000000"):
                 fetching.fetch_model(fleet, ADDRESS, "00000000")
         assert station.alarms() == {}
+
+
+def test_by_default_a_station_keeps_its_model_to_itself(mosquitto, new_station):
+    new_station(mosquitto.url).start()
+    with Fleet(BrokerSettings(mosquitto.url), [ADDRESS]) as fleet:
+        fleet.health(ADDRESS, 60)
+        with pytest.raises(NirmillError, match="only with remote_commands or a rollout key"):
+            fetching.fetch_model(fleet, ADDRESS, model_id(toy_model()))

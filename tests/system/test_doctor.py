@@ -73,7 +73,7 @@ def test_a_sound_station_passes_and_nothing_is_stored(new_station, mosquitto, su
 
 def test_a_running_station_keeps_its_instrument_and_broker(new_station, mosquitto, subscriber):
     station = new_station(mosquitto.url).on_bench().start()
-    assert "nirmill reference" in failures(doctor(station))["reference"]
+    assert "take the dark reference" in failures(doctor(station))["reference"]
 
     station.take_references().wait_for(lambda health: not health["alarms"])
     reads = (station.folder / "reads").read_text()

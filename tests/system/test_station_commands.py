@@ -16,6 +16,7 @@ import psutil
 import pytest
 
 from nirmill_agent import schemas
+from nirmill_agent.model.runtime import model_id
 from nirmill_agent.protocol.commands import new_command
 from nirmill_agent.protocol.wire import Topic, timestamp
 from tests.support.cli import NIRMILL, nirmill, refused, rows
@@ -122,6 +123,7 @@ def test_every_real_message_fits_its_published_schema(new_station, mosquitto, su
         ("scan", {"check": True}),
         ("correct", {"seq": 1, "sample": "B", "by": "me", "why": "typo"}),
         ("replay", {"from_seq": 1}),
+        ("fetch", {"model": model_id(toy_model()), "offset": 0, "length": 100}),
     ]:
         assert answer(subscriber, name, new_command(station.health(), **arguments))["ok"]
     (station.folder / "new.onnx").write_bytes(toy_model(bias=1))

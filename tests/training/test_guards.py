@@ -7,7 +7,9 @@ import numpy as np
 import onnx
 import pytest
 
+import nirmill
 from nirmill_agent.model import Model
+from nirmill_drivers.simulator import MaterialName, simulate_table
 from nirmill_training import PLS
 from nirmill_training.model_file.writing import ExportError
 from nirmill_training.tasks.regression.methods import METHODS
@@ -131,3 +133,11 @@ def test_noise_free_spectra_export(method):
     scans = with_columns(replace(mixtures(30), values=values), protein=amounts[:, 0])
     (prediction,) = Model(quick_model(scans, method=method, preprocess=["raw"])).predict(values[:1])
     assert prediction.values["protein"].value == pytest.approx(amounts[0, 0], rel=1e-3)
+
+
+def test_noise_over_many_channels_is_not_taken_for_drift():
+    table, later = (simulate_table(MaterialName.RICE, seed, 120) for seed in (0, 3))
+    options = {"method": "pls", "preprocess": ["snv"], "folds": 3}
+    model = nirmill.train(table, targets=["peak"], **options).runtime
+    predictions = model.predict(later.absorbance(model.wavelengths_nm))
+    assert np.mean([each.is_ordinary for each in predictions]) > 0.65

@@ -24,6 +24,7 @@ ADDRESSES = [
     *((min(each.methods), each.path) for module in MODULES for each in module.routes.others),
 ]
 PARAMS = SOUTH | {"id": 2, "number": 1, "digest": "0", "format": "csv", "command": "scan"}
+PARAMS |= {"place": "0", "value": 1, "job": 1, "kind": "check", "model": "0", "which": "0"}
 
 
 on_sqlite_only = pytest.mark.parametrize("hub", ["sqlite"], indirect=True)

@@ -48,6 +48,8 @@ _COMPONENTS = 24
 _NEIGHBOURS = 1000
 # The share of ordinary scans beyond each limit, were the distances log-normal.
 _TAIL = 0.003
+# Noise summed over a thousand channels hardly varies, so the least change in it would be drift.
+_LEAST_DRIFT = 1.25
 
 
 def _shape_and_level(absorbance: Floats) -> tuple[Floats, Floats]:
@@ -222,8 +224,9 @@ def limits_from(held_out: Floats, upper: float = 0.9) -> Floats:
 
 
 def ordinary_from(distances: Floats) -> Floats:
-    """Return the distances that nine scans in ten stay within."""
-    return np.asarray(np.quantile(distances, 0.9, axis=0))
+    """Return the distances that at least nine scans in ten stay within."""
+    middle, high = np.quantile(distances, [0.5, 0.9], axis=0)
+    return np.asarray(np.maximum(high, _LEAST_DRIFT * middle))
 
 
 def new_harvest_judging(limits: Floats) -> Floats:

@@ -105,6 +105,12 @@ class Installer:
 
     async def fetch(self, command: FetchCommand) -> Answer:
         """Give a hub a piece of an active model, so that it can check and adjust it."""
+        if not (self._config.remote_commands or self._config.rollout.public_keys):
+            # A calibration is its owner's property, and the broker's accounts may be anyone's.
+            raise InputError(
+                "the station gives out its models only with remote_commands or a rollout key; "
+                "upload the model's file instead"
+            )
         wanted = command["model"]
         active = (slot for slots in self._catalog.slots.values() for slot in slots.values())
         slot = next((slot for slot in active if slot.model.id == wanted), None)
