@@ -66,7 +66,7 @@ class BrokerSettings:
         if self.password is not None and self.username is None:
             raise InputError("a broker password needs a username too")
         if self.key_file and not self.cert_file:
-            raise InputError("a client key needs its certificate too (cert_file, --mqtt-cert)")
+            raise InputError("a client key needs its certificate too")
         if self.uses_tls:
             self.tls_context()
         elif self.ca_file or self.cert_file:
@@ -74,7 +74,7 @@ class BrokerSettings:
         elif self.password is not None and not (is_loopback(host) or self.allow_clear_password):
             raise InputError(
                 f"the password would travel to {host} unencrypted; use mqtts://, or inside a VPN "
-                "set allow_clear_password = true (--mqtt-allow-clear-password)"
+                "switch on the option allow_clear_password"
             )
 
     @property
@@ -86,8 +86,8 @@ class BrokerSettings:
         # These messages never quote the URL: a mistaken one may hold a password.
         if "@" in self.url:
             raise InputError(
-                "the broker's url must hold no user or password; give them as username and "
-                "password_file (--mqtt-user, --mqtt-password-file)"
+                "the broker's url must hold no user or password; give the user and the "
+                "password's file as options of their own"
             )
         try:
             parts = urlsplit(self.url)

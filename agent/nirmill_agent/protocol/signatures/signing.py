@@ -11,6 +11,7 @@ from nirmill_agent.files import require_writable
 from nirmill_agent.protocol.push import Manifest
 from nirmill_agent.protocol.signatures.verification import MAX_KEY_BYTES, PURPOSE
 from nirmill_agent.protocol.wire import encode
+from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
 
 
@@ -36,7 +37,7 @@ def read_private_key(path: Path) -> Ed25519PrivateKey:
             key = pem.load_pem_private_key(file.read(MAX_KEY_BYTES), password=None)
     except OSError as error:
         raise InputError(
-            f"{path}: {error.strerror}; give the key of nirmill keygen with --key"
+            f"{path}: {error.strerror}; give the key of nirmill keygen with {option('key')}"
         ) from None
     except (UnsupportedAlgorithm, TypeError, ValueError):
         key = None
