@@ -7,7 +7,7 @@ from nirmill_agent.records.source import Selection
 
 
 def lot_draft(scans, sample="T1", revision=1, protein=12.0, **fields):
-    value = {"value": protein, "low": protein - 0.2, "high": protein + 0.2, "unit": "%"}
+    value = {"value": protein, "low": protein - 0.25, "high": protein + 0.25, "unit": "%"}
     return {
         "time": timestamp(),
         "id": f"lot-{sample}",

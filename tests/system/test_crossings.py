@@ -260,7 +260,9 @@ def test_a_lot_during_a_push_says_so(new_station, mosquitto, tmp_path):
     lot = station.scan()["lot"]["average"]
     assert lot["values"]["protein"]["value"] == pytest.approx(14.03)
     assert lot["reasons"] == ["a model was replaced between the probes"]
-    assert nirmill("trace", station.data, "T7").stdout.count("agrees") == 3
+    assert nirmill("trace", station.data, "T7").stdout.count("agrees") == 4, (
+        "three scans and their lot"
+    )
 
 
 def test_a_full_disk_at_each_probe_loses_neither_the_lot_nor_its_id(new_station):

@@ -37,7 +37,9 @@ def test_a_trucks_probes_make_one_graded_lot(mosquitto, new_station, subscriber)
     assert "seq" not in lot, "a consumer of results must not take it for one"
     [row] = lots_of(station)
     assert (row["sample"], row["decision"], row["grade"]) == ("T7", "pass", "A")
-    assert "A, bin 1" in nirmill("trace", station.data, "T7").stdout
+    traced = nirmill("trace", station.data, "T7").stdout
+    assert "A, bin 1" in traced
+    assert "from its scans agrees" in traced
 
 
 def test_a_lot_closes_on_the_next_id_on_command_and_on_a_time_out(

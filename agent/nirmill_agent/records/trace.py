@@ -1,7 +1,7 @@
 """Everything recorded about a sample, with its values recomputed from the stored scans."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
@@ -17,12 +17,14 @@ from nirmill_agent.records.amendments import Amendments
 from nirmill_agent.records.sealed import Sealed, key_of
 from nirmill_agent.records.source import Records, Selection
 from nirmill_agent.results.findings import gather
+from nirmill_agent.results.lots.pool import Contribution, Pool
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
 
 # Allows for another processor's rounding.
 _TOLERANCE = 1e-6
 
+Agreement = Literal["agrees", "differs", "not recomputed"]
 Outputs = dict[str, list[float | str | None]]
 
 
@@ -32,7 +34,7 @@ class Recomputed(TypedDict):
     model: str
     method: str | None
     provenance: list[dict[str, Any]]
-    outcome: Literal["agrees", "differs", "not recomputed"]
+    outcome: Agreement
     detail: str
     outputs: Outputs
 
@@ -140,8 +142,34 @@ class Tracer:
             all(map(_close, outputs[output], recorded[output])) for output in outputs
         )
         detail = ", ".join(f"{output} {brief(numbers[0])}" for output, numbers in outputs.items())
-        outcome: Literal["agrees", "differs"] = "agrees" if agrees else "differs"
+        outcome: Agreement = "agrees" if agrees else "differs"
         return {**answer, "outcome": outcome, "detail": detail, "outputs": outputs}
+
+
+def recompute_lots(traces: Sequence[Trace]) -> dict[tuple[str, int], Agreement]:
+    """By id and revision, whether each lot's means and intervals follow from its results."""
+    results = {key_of(each["result"], each["result"])[:4]: each["result"] for each in traces}
+    lots = {(lot["id"], lot["revision"]): lot for trace in traces for lot in trace["lots"]}
+    return {name: _recompute_lot(lot, results) for name, lot in lots.items()}
+
+
+def _recompute_lot(lot: Lot, results: Mapping[tuple[str, str, str, int], Result]) -> Agreement:
+    journal = lot["site"], lot["station"], lot.get("scans_journal", lot["journal"])
+    places = [(*journal, seq) for seq in lot["scans"] if seq not in lot["flagged"]]
+    # A long stream lists only its last scans.
+    is_listed_whole = not lot["stream"] or lot["stream"]["scans"] == len(places)
+    if not (places and is_listed_whole and all(place in results for place in places)):
+        return "not recomputed"
+    pool = Pool()
+    for place in places:
+        pool.add(Contribution.of(results[place]))
+    again = pool.mean(results[places[-1]])["values"]
+    agrees = again.keys() == lot["values"].keys() and all(
+        _close(part[key], again[name][key])
+        for name, part in lot["values"].items()
+        for key in ("value", "low", "high")
+    )
+    return "agrees" if agrees else "differs"
 
 
 def brief(value: float | str | None) -> str:

@@ -96,7 +96,7 @@ class DiskKeeper:
         for name in self._receipts.rivals:
             rival = (
                 f"a second store sends receipts as {name}, and they are not counted; give it its "
-                "own consumer name or, if it replaces the first, start it with the option to take over"
+                "own consumer name or, if it replaces the first, start it so that it takes over"
             )
         for volume in self._receipts.stranded():
             stranded = (

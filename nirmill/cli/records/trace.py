@@ -7,7 +7,7 @@ from nirmill.cli.records.source import Source, folder_of, open_records
 from nirmill.cli.records.trace_text import trace_text
 from nirmill_agent.model import Model
 from nirmill_agent.protocol.wire import encode
-from nirmill_agent.records.trace import Tracer
+from nirmill_agent.records.trace import Tracer, recompute_lots
 from nirmill_drivers.errors import InputError, NirmillError
 
 
@@ -33,3 +33,5 @@ def trace(
     print(encode(traces).decode() if as_json else trace_text(traces))
     if any(again["outcome"] == "differs" for each in traces for again in each["recomputed"]):
         raise NirmillError("a recorded value does not follow from its scan and model")
+    if "differs" in recompute_lots(traces).values():
+        raise NirmillError("a lot's recorded value does not follow from its scans")

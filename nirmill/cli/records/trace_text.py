@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from nirmill.cli.output import aligned
 from nirmill_agent.protocol.lots import Lot
 from nirmill_agent.protocol.results import Findings, Measurement
-from nirmill_agent.records.trace import Trace, brief
+from nirmill_agent.records.trace import Agreement, Trace, brief, recompute_lots
 from nirmill_agent.results.decision import decision_of
 from nirmill_agent.results.wording import bounds_text
 
@@ -16,8 +16,13 @@ _SCANS_LISTED = 12
 def trace_text(traces: Sequence[Trace]) -> str:
     """Return a paragraph for each result, and then one for each revision of their lots."""
     lots = {(lot["id"], lot["revision"]): lot for trace in traces for lot in trace["lots"]}
+    agreements = recompute_lots(traces)
     paragraphs = [*map(_result_facts, traces)] + [
-        _lot_facts(lots[name, revision], max(n for other, n in lots if other == name))
+        _lot_facts(
+            lots[name, revision],
+            max(n for other, n in lots if other == name),
+            agreements[name, revision],
+        )
         for name, revision in sorted(lots, key=lambda key: (lots[key]["opened"], key))
     ]
     return "\n\n".join("\n".join(aligned(facts)) for facts in paragraphs)
@@ -54,7 +59,7 @@ def _result_facts(trace: Trace) -> _Facts:
         yield "recomputed", f"model {again['model']}{how}: {again['outcome']}; {again['detail']}"
 
 
-def _lot_facts(lot: Lot, newest_revision: int) -> _Facts:
+def _lot_facts(lot: Lot, newest_revision: int, agreement: Agreement) -> _Facts:
     standing = "holds" if lot["revision"] == newest_revision else "REPLACED by a later one"
     yield "lot", f"{lot['sample']}{' (SIMULATED)' if lot['simulated'] else ''}, id {lot['id']}"
     yield "revision", f"{lot['revision']}, {standing}; {lot.get('revised', '')}".rstrip("; ")
@@ -65,6 +70,7 @@ def _lot_facts(lot: Lot, newest_revision: int) -> _Facts:
     if lot["flagged"]:
         yield "flagged", _seqs(lot["flagged"])
     yield from _findings_facts(lot)
+    yield "from its scans", agreement
 
 
 def _seqs(seqs: list[int]) -> str:

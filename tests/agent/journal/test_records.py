@@ -1,6 +1,7 @@
 """The messages, tables and export that station and hub share."""
 
 import json
+import re
 import subprocess
 from datetime import date, timedelta
 
@@ -120,7 +121,7 @@ def test_export_shows_the_decision_the_terms_and_which_result_holds(tmp_path):
     assert (second["holds"], second["grain_candidates"]) == ("true", "rye;oat")
 
 
-def test_lots_export_as_the_revision_that_holds_and_trace_shows_each(tmp_path, command):
+def test_lots_export_as_the_revision_that_holds_and_trace_checks_each(tmp_path):
     with open_journal(tmp_path) as journal:
         add_results(journal, 3, sample="T1")
         journal.add_lots([lot_draft([1, 2, 3]), lot_draft([4], "T2")])
@@ -130,7 +131,10 @@ def test_lots_export_as_the_revision_that_holds_and_trace_shows_each(tmp_path, c
     [lot] = exported(tmp_path, lots=True)
     assert (lot["protein_nir"], lot["scans"], lot["grade"], lot["number"]) == (13.0, "1;2", "A", 3)
     assert exported(tmp_path, lots=True, until=date(2001, 1, 1)) == []
-    text = command("trace", tmp_path, "T1").stdout
+    done = subprocess.run([*NIRMILL, "trace", tmp_path, "T1"], capture_output=True, text=True)
+    assert "does not follow from its scans" in done.stderr, "13 is not the mean of 12 and 12"
+    text = done.stdout
+    assert re.findall(r"from its scans (.+)", text) == ["agrees", "differs"]
     assert "1, REPLACED" in text
     assert "2, holds; a typo" in text
 
