@@ -291,4 +291,4 @@ def test_the_views_show_what_holds_and_no_doubtful_number(store):
         ("T1", 2, "A", 3, "Acme", 27.5),
         ("T2", 1, None, None, None, None),
     ]
-    assert select("sample, low FROM report_lot_values") == [("T1", 11.8), ("T2", 11.8)]
+    assert select("sample, low FROM report_lot_values") == [("T1", 11.75), ("T2", 11.75)]
