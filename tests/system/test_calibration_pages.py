@@ -2,7 +2,7 @@
 
 import io
 import re
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from unittest.mock import patch
 
@@ -60,11 +60,15 @@ def made(text):
     return found[1]
 
 
-def job_process(hub):
+def job_process(hub, job):
+    """Other jobs, such as a check after a push, may be running beside this one."""
+    folder = f"nirmill-job-{job.rpartition('/')[2]}-"
+
     def find():
         for each in psutil.Process(hub.process.pid).children(recursive=True):
-            if each.status() != "zombie" and "nirmill.jobs" in each.cmdline() and each.nice():
-                return each
+            with suppress(psutil.NoSuchProcess):
+                if folder in " ".join(each.cmdline()) and each.nice():
+                    return each
         return None
 
     return wait_until(find, "the job's process")
@@ -152,7 +156,7 @@ def test_a_model_that_was_not_compared_or_gives_less_needs_agreement(at):
 def test_another_process_cancels_a_job_and_its_twin_is_refused(at, keyless):
     files = {"scans": ("old.csv", csv(OLD))}
     job = start(at.visitor, f"{FIRST}/train", files, targets="protein")
-    process = job_process(at.hub)
+    process = job_process(at.hub, job)
     assert process.nice() == 19
     process.suspend()
     with Visitor(keyless) as visitor:
@@ -166,7 +170,7 @@ def test_another_process_cancels_a_job_and_its_twin_is_refused(at, keyless):
 
 def test_a_job_whose_process_is_killed_says_so(at):
     job = start(at.visitor, f"{HOME}/start/adjust")
-    job_process(at.hub).kill()
+    job_process(at.hub, job).kill()
     assert "its process was killed" in outcome(at.visitor, job)
 
 
@@ -174,7 +178,7 @@ def test_a_job_ends_with_its_hub_and_shows_as_interrupted(at, tmp_path):
     with Hub(tmp_path / "hub", at.broker.url, "--no-collect", *at.database) as doomed:
         with Visitor(doomed.launch().serving()) as visitor:
             job = start(visitor, f"{HOME}/start/select")
-        process = job_process(doomed)
+        process = job_process(doomed, job)
         folder = Path(process.cmdline()[-1])
         doomed.process.kill()
         wait_until(lambda: not process.is_running() or process.status() == "zombie", "its end")

@@ -50,7 +50,7 @@ def missing_extra() -> str | None:
 
 def run(store: Store, job: jobs.Job) -> None:
     """Return when the job has ended or was cancelled. The process stores its own outcome."""
-    with TemporaryDirectory(prefix="nirmill-job-") as folder:
+    with TemporaryDirectory(prefix=f"nirmill-job-{job.id}-") as folder:
         # It ends when this pipe closes, which it also does if the hub is killed.
         with subprocess.Popen(
             [sys.executable, "-P", "-m", "nirmill.jobs", folder],
