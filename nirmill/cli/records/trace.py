@@ -30,8 +30,9 @@ def trace(
         traces = Tracer(records, folder_of(source), models).trace(sample)
     if not traces:
         raise InputError(f"no result there has the sample id {sample!r}; see nirmill export")
-    print(encode(traces).decode() if as_json else trace_text(traces))
+    agreements = recompute_lots(traces)
+    print(encode(traces).decode() if as_json else trace_text(traces, agreements))
     if any(again["outcome"] == "differs" for each in traces for again in each["recomputed"]):
         raise NirmillError("a recorded value does not follow from its scan and model")
-    if "differs" in recompute_lots(traces).values():
+    if "differs" in agreements.values():
         raise NirmillError("a lot's recorded value does not follow from its scans")

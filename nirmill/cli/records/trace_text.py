@@ -1,11 +1,11 @@
 """Traces in plain words, for a terminal."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from nirmill.cli.output import aligned
 from nirmill_agent.protocol.lots import Lot
 from nirmill_agent.protocol.results import Findings, Measurement
-from nirmill_agent.records.trace import Agreement, Trace, brief, recompute_lots
+from nirmill_agent.records.trace import Agreement, Trace, brief
 from nirmill_agent.results.decision import decision_of
 from nirmill_agent.results.wording import bounds_text
 
@@ -13,10 +13,9 @@ _Facts = Iterator[tuple[str, str]]
 _SCANS_LISTED = 12
 
 
-def trace_text(traces: Sequence[Trace]) -> str:
+def trace_text(traces: Sequence[Trace], agreements: Mapping[tuple[str, int], Agreement]) -> str:
     """Return a paragraph for each result, and then one for each revision of their lots."""
     lots = {(lot["id"], lot["revision"]): lot for trace in traces for lot in trace["lots"]}
-    agreements = recompute_lots(traces)
     paragraphs = [*map(_result_facts, traces)] + [
         _lot_facts(
             lots[name, revision],
