@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 
 Status = Literal["ok", "outlier", "invalid"]
 STATUSES: tuple[Status, ...] = ("ok", "outlier", "invalid")
+#: The half width of a 95% interval for normal errors, in standard deviations.
+NORMAL_REACH = 1.96
 
 
 class Flag(IntFlag):

@@ -8,8 +8,6 @@ from nirmill_training.validation.folds import n_groups
 from nirmill_training.validation.metrics import group_means
 
 LEVEL = 0.95
-#: The half width of such an interval for normal errors, in standard deviations.
-NORMAL_REACH = 1.96
 #: With fewer samples, validation also learns from halves of them.
 FEW_SAMPLES = 30
 # A draw of few samples may miss whole kinds of sample, or leave each out by luck with little loss.

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from nirmill_agent.model.prediction import NORMAL_REACH
 from nirmill_agent.protocol.results import (
     Findings,
     Identification,
@@ -12,7 +13,6 @@ from nirmill_agent.protocol.results import (
     parts_of,
 )
 
-_Z_95 = 1.96
 # Repeatability is an estimate too, so it never explains away all of an interval.
 _LEAST_SHARED_SHARE = 0.5
 
@@ -69,7 +69,7 @@ class ValueSums:
         deviation = value - self.mean
         self.mean += weight * deviation / self.count if self.count else -self.mean
         self.squared_deviations += weight * deviation * (value - self.mean)
-        variance = (half_width / _Z_95) ** 2
+        variance = (half_width / NORMAL_REACH) ** 2
         shared = max(variance - repeatability**2, _LEAST_SHARED_SHARE**2 * variance)
         self.shared_variances += weight * shared
         self.repeat_variances += weight * (variance - shared)
@@ -87,7 +87,7 @@ class ValueSums:
     def half_width(self, n_scans: float) -> float:
         """All scans share the model's error, so only the sampling part shrinks with more."""
         shared = max(self.shared_variances, 0) / self.count
-        return _Z_95 * math.sqrt(shared + self.sampling_sd**2 / n_scans)
+        return NORMAL_REACH * math.sqrt(shared + self.sampling_sd**2 / n_scans)
 
 
 @dataclass

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from nirmill_agent.model.card import OTHER_HARVESTS
 from nirmill_agent.model.harvest import SAMPLES_TO_CHECK
+from nirmill_agent.model.prediction import NORMAL_REACH
 from nirmill_training.estimators.quadratic import Quadratic
 from nirmill_training.maintenance.adjustment.groups import COMMON, Group, Lesson
 from nirmill_training.maintenance.adjustment.lab_checks import Unadjusted
 from nirmill_training.model_file.harvest_stage import HarvestStage, Slot
-from nirmill_training.validation.intervals import NORMAL_REACH
 
 # A typo or two among the ten must not undo a check.
 _LEAST_KEPT = 8

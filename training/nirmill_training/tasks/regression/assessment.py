@@ -11,7 +11,7 @@ import numpy as np
 
 from nirmill_agent.model import TargetCard, Value
 from nirmill_agent.model.harvest import harvest_of
-from nirmill_agent.model.prediction import status_of
+from nirmill_agent.model.prediction import NORMAL_REACH, status_of
 from nirmill_agent.results.limits import Limit
 from nirmill_drivers.arrays import Floats, Indices
 from nirmill_training.data.dataset import Dataset
@@ -21,7 +21,6 @@ from nirmill_training.tasks.regression.methods import Choice
 from nirmill_training.tasks.regression.uncertainty import HALVES
 from nirmill_training.validation.error_model import ErrorModel
 from nirmill_training.validation.folds import n_groups
-from nirmill_training.validation.intervals import NORMAL_REACH
 from nirmill_training.validation.metrics import Figures, figures, group_means, use_for
 from nirmill_training.validation.nested import GROUPED, UNGROUPED
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nirmill_agent.model.harvest import SAMPLES_TO_CHECK, harvest_column, harvest_of
+from nirmill_agent.model.prediction import NORMAL_REACH
 from nirmill_training.tasks.regression.assessment import TargetAssessment
-from nirmill_training.validation.intervals import NORMAL_REACH
 from nirmill_training.validation.metrics import use_for
 from nirmill_training.wording import figure, listing, percent
 
