@@ -16,6 +16,8 @@ from tests.support.models import mixtures, write_table
 from tests.support.mosquitto import Mosquitto
 from tests.support.station import Station, toy_model
 
+# /tmp may be in memory, where nothing counts as written.
+ON_DISK = "/var/tmp"
 WARM_UP, MEASURED = 3000, 1024
 CASES = {
     "141 points": (141, {}),
@@ -31,8 +33,7 @@ def counters(station, seq):
 
 
 def main(*command):
-    # The system's scratch folder may be in memory, where nothing counts as written.
-    with tempfile.TemporaryDirectory(dir=".") as scratch, Mosquitto(Path(scratch)) as broker:
+    with tempfile.TemporaryDirectory(dir=ON_DISK) as scratch, Mosquitto(Path(scratch)) as broker:
         for number, (name, (points, storage)) in enumerate(CASES.items()):
             folder = Path(scratch).resolve() / str(number)
             with Station(folder, broker.url, scan={"every_s": 0}, storage=storage) as station:
