@@ -196,3 +196,9 @@ def test_another_package_adds_a_format(tmp_path, monkeypatch, request):
     spectra = read_spectra([scans])
     assert spectra.samples == ["bag"]
     np.testing.assert_allclose(spectra.absorbance(), [ABSORBANCE])
+
+
+def test_a_jcamp_unit_that_names_two_quantities_leaves_it_to_the_bands(read):
+    table = "\n".join(f"{nm} {100 * value:.4f}" for nm, value in zip(NM, ABSORBANCE, strict=True))
+    both = jcamp(table, len(NM), y_units="TRANSMITTANCE\\REFLECTANCE", form="XYPOINTS=(XY..XY)")
+    np.testing.assert_allclose(read(both).values[0], ABSORBANCE)

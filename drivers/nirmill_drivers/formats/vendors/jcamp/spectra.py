@@ -82,12 +82,14 @@ def _block(source: Source, records: Records, table: str) -> Block:
     axis, values = _with_decimal_mark(_even if is_even else _pairs, source, records, lines)
     # InnoSpectra's title is the name of the scan configuration, which all samples share.
     title = "" if table == "peaktable" else text_of(records, "title")
+    # FOSS writes both words above values that are log(1/R), so together they say nothing.
+    names_both = "transm" in key(y_units) and "refl" in key(y_units)
     return Block(
         values[None] * number_of(records, "yfactor", "1"),
         axis * scale,
         source.sample_ids([title]),
         unit,
-        quantity_named(y_units),
+        None if names_both else quantity_named(y_units),
         {name: [cell] for name, cell in (*_lab_values(records), *_origin(records))},
         fault=fault_of(source.path),
     )
