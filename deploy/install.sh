@@ -2,7 +2,7 @@
 # Installs or upgrades nirmill on 64-bit Raspberry Pi OS or Debian. See docs/install.md.
 #
 # Each version is built in a folder of its own, and one link says which is in use. Data and
-# configuration lie elsewhere, and this script never changes them.
+# configuration lie elsewhere. This script changes them only to undo a failed release's migration.
 set -euo pipefail
 umask 022
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin
@@ -18,6 +18,7 @@ SETTLE_S=6
 previous=   # The release that was in use at the start.
 release=    # The release to use from now on.
 working=()  # The services that were running at the start, and so must be running at the end.
+declare -A inodes=()  # Of each SQLite file that they use, before the new release starts.
 
 say() { echo "nirmill: $*" >&2; }
 fail() { say "$*"; exit 1; }
@@ -171,13 +172,85 @@ show_log() {
     journalctl --no-pager --output=cat --lines=15 "${@/#/--unit=}" >&2 || true
 }
 
+# A migration puts a new file in the old one's place. A second name keeps the old one.
+keep_databases() {
+    local file files=(/var/lib/nirmill-hub/hub.db)
+    if was_working nirmill; then
+        files+=("$("$release/bin/python" -I -c '
+import pathlib
+from nirmill_agent.station.config.file import data_dir_of
+print(data_dir_of(pathlib.Path("/etc/nirmill/station.toml")) / "journal.db")')")
+    fi
+    for file in "${files[@]}"; do
+        if [[ -e $file ]]; then
+            inodes[$file]=$(stat --format=%i "$file")
+            ln --force "$file" "$(kept "$file")" || true
+        fi
+    done
+}
+
+kept() { echo "${1%/*}/.before-upgrade.db"; }
+was_migrated() { [[ $(stat --format=%i "$1") != "${inodes[$1]}" ]]; }
+
+release_databases() {
+    local file
+    for file in "${!inodes[@]}"; do
+        rm -f "$(kept "$file")"{,-wal,-shm}
+    done
+}
+
+hold_the_same() {
+    python3 -I - "$@" <<'EOF'
+import pathlib, sqlite3, sys
+
+def contents(file):
+    database = sqlite3.connect(f"{pathlib.Path(file).as_uri()}?mode=ro", uri=True)
+    tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
+    query = "SELECT count(*), max(time) FROM {}".format
+    return [
+        database.execute(query(table)).fetchone() if table in tables else (0, None)
+        for table in ("results", "events", "lots", "audit_log")
+    ]
+
+sys.exit(contents(sys.argv[1]) != contents(sys.argv[2]))
+EOF
+}
+
+# Fails, and changes nothing, if the new release has stored anything in a migrated file.
+restore_databases() {
+    local file
+    for file in "${!inodes[@]}"; do
+        ! was_migrated "$file" || hold_the_same "$file" "$(kept "$file")" || return
+    done
+    for file in "${!inodes[@]}"; do
+        if was_migrated "$file"; then
+            rm -f "$file-wal" "$file-shm"
+            mv "$(kept "$file")" "$file"
+            sync "${file%/*}"
+        fi
+    done
+}
+
+go_back() {
+    ((${#working[@]} == 0)) || systemctl stop "${working[@]}"
+    restore_databases || return
+    activate "$previous"
+    ((${#working[@]} == 0)) || bring_up "${working[@]}" ||
+        # A PostgreSQL database is migrated in place, and the old release then refuses it.
+        ! grep -qs '^[^#]*--database' /etc/nirmill-hub/hub.env
+}
+
 undo() {
     trap '' HUP INT TERM PIPE
     set +e
-    if [[ -n $previous && $(readlink "$CURRENT") != "$previous" ]]; then
-        activate "$previous"
-        ((${#working[@]} == 0)) || systemctl restart "${working[@]}"
+    if [[ -n $previous && $(readlink "$CURRENT") != "$previous" ]] && ! go_back; then
+        activate "$release"
+        systemctl restart "${working[@]}"
+        release_databases
+        fail "the upgrade failed, as shown above. The new version stays in use, since it has" \
+            "stored data that the old one cannot read; mend the fault, and run this again"
     fi
+    release_databases
     [[ -z $release || $release == "$(readlink "$CURRENT")" ]] || rm -rf "$release"
     if [[ -n $previous ]]; then
         fail "the upgrade failed, as shown above; the installed version stays in use"
@@ -202,6 +275,7 @@ install_release() {
         if was_working nirmill; then
             can_restart_station
         fi
+        keep_databases
     fi
     create_accounts
     activate "$release"
@@ -210,6 +284,7 @@ install_release() {
         exit 1
     fi
     trap - EXIT
+    release_databases
     if [[ $release != "$previous" ]]; then
         find "$RELEASES" -mindepth 1 -maxdepth 1 ! -path "$release" ! -path "$previous" \
             -exec rm -rf {} +

@@ -1,8 +1,9 @@
 """Writes files whole, so that a crash leaves the old one or the new."""
 
 import os
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from nirmill_drivers.errors import InputError
@@ -16,13 +17,19 @@ def require_writable(path: Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that durably becomes ``path`` if the block succeeds."""
+    """Yield a scratch path that durably becomes ``path`` if the block succeeds.
+
+    A file that is replaced passes on its owner and mode, so that root's run locks no service out.
+    """
     require_writable(path)
     scratch = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
         yield scratch
         with scratch.open("r+b") as file:
             os.fsync(file.fileno())
+        with suppress(OSError):
+            shutil.copymode(path, scratch)
+            os.chown(scratch, path.stat().st_uid, path.stat().st_gid)
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)

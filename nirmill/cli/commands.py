@@ -55,6 +55,7 @@ COMMANDS: dict[str, Command | Group] = {
             "change": Command("hub.users:change", "Change a role or its sites", "hub"),
             "password": Command("hub.users:password", "Set a new password", "hub"),
             "remove": Command("hub.users:remove", "Remove an account or token", "hub"),
+            "confirm": Command("hub.users:confirm", "Let in a restored backup's accounts", "hub"),
             "open": Command("hub.users:open_hub", "Stop asking for a password on loopback", "hub"),
         },
     ),

@@ -19,10 +19,10 @@ _TERMS = {
 Columns = dict[str, list[Cell]]
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Cell]], channels: int = 0) -> None:
     """Print aligned columns on a terminal, and CSV otherwise or where they cannot fit."""
     if not sys.stdout.isatty() or len(header) > _TOO_WIDE:
-        write_csv(sys.stdout, header, rows)
+        write_csv(sys.stdout, header, rows, channels)
         return
     columns = {str(name): cells for name, *cells in zip(header, *rows, strict=True)}
     for line in _take_terms(columns):

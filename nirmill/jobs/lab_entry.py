@@ -18,9 +18,8 @@ from nirmill_agent.hub.store.calibrations.jobs import Outcome
 from nirmill_agent.hub.store.calibrations.lab_values import LabValue
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.records import search
-from nirmill_agent.hub.store.records.catalog import fold
-from nirmill_agent.hub.store.schema import indexable
 from nirmill_agent.protocol.wire import timestamp
+from nirmill_agent.records.search import fold, indexable
 from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import Table

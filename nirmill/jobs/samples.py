@@ -13,14 +13,12 @@ from nirmill.jobs.work import Work
 from nirmill_agent.hub.store.calibrations import lab_values
 from nirmill_agent.hub.store.calibrations.lab_values import LabValue
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.records import rows
-from nirmill_agent.hub.store.records.catalog import fold
-from nirmill_agent.hub.store.records.rows import Row
-from nirmill_agent.hub.store.records.search import Search
-from nirmill_agent.hub.store.records.source import spectrum_of
+from nirmill_agent.hub.store.records.reading import load_many, spectrum_of
 from nirmill_agent.model.harvest import harvest_of
 from nirmill_agent.protocol.results import Spectrum
 from nirmill_agent.protocol.wire import parse_time
+from nirmill_agent.records.rows import Row
+from nirmill_agent.records.search import Search, fold
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import join
@@ -89,7 +87,7 @@ def with_lab_values(work: Work, fresh: Sequence[LabValue] = ()) -> list[Sample]:
     with work.store.reading() as view:
         values = [*fresh, *lab_values.newest(view, work.place)]
         ids = sorted({scan for value in values for scan in value.scans})
-        stored = {row.id: row for row in rows.load_many(view, "results", ids)}
+        stored = {row.id: row for row in load_many(view, "results", ids)}
     for value in (value for value in values if value.scans):
         # An id or a product may have been corrected since the value was matched.
         scans = [stored[scan] for scan in value.scans if scan in stored]
@@ -156,7 +154,7 @@ def table_of(work: Work, samples: Sequence[Sample], harvest_column: str = "harve
 def _scans(view: View, samples: Iterable[Sample]) -> Iterable[tuple[Sample, Row, Spectrum]]:
     for sample in samples:
         for row in sample.scans:
-            if (spectrum := spectrum_of(view, row.message)) and spectrum["wavelengths_nm"]:
+            if (spectrum := spectrum_of(view, row)) and spectrum["wavelengths_nm"]:
                 yield sample, row, spectrum
 
 

@@ -12,7 +12,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from nirmill_agent.hub.store.database import Location
-from nirmill_agent.hub.store.migrations.opening import open_store
+from nirmill_agent.hub.store.upkeep.opening import open_store
 from tests.support.browser import WALL, boxes, chromium, live
 from tests.support.hub import Hub
 from tests.support.hub_records import fill

@@ -51,7 +51,7 @@ class Hub(Daemon):
         return self
 
     def query(self, sql):
-        with Store(Location.of(self.source), read_only=True) as store, store.reading() as view:
+        with Store(Location.of(self.source), "read") as store, store.reading() as view:
             return [tuple(row) for row in view.connection.exec_driver_sql(sql)]
 
     def count(self, table="results"):

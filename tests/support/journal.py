@@ -3,7 +3,7 @@
 from nirmill.cli.records.source import open_records
 from nirmill_agent.protocol.wire import timestamp
 from nirmill_agent.records.export import export_table, lots_table
-from nirmill_agent.records.source import Selection
+from nirmill_agent.records.search import Search, day_span
 
 
 def lot_draft(scans, sample="T1", revision=1, protein=12.0, **fields):
@@ -34,18 +34,19 @@ def lot_draft(scans, sample="T1", revision=1, protein=12.0, **fields):
 
 
 def correct(journal, seq, sample):
-    result = journal.result_from(journal.current, seq)
-    old, revision = journal.present_sample(result)
+    row = journal.result_from(journal.current, seq)
+    result, old, revision = row.message, row.sample, len(row.corrections)
     event = journal.draft_event("correction", "sample_id", f"{seq} is now {sample}")
     place = {name: result[name] for name in ("journal", "seq", "time")}
     change = {"revision": revision + 1, "old_sample": old, "sample": sample}
     journal.add_event({**event, "correction": {**place, **change, "by": "me", "why": "typo"}})
 
 
-def exported(folder, spectra=False, lots=False, **selection):
+def exported(folder, spectra=False, lots=False, since=None, until=None, **wanted):
     with open_records(str(folder)) as records:
-        chosen = Selection(**selection)
-        header, rows = (
+        since, until = day_span(since, until)
+        chosen = Search(since=since, until=until, match="exact", **wanted)
+        header, rows, _ = (
             lots_table(records, chosen) if lots else export_table(records, chosen, spectra)
         )
         return [dict(zip(header, row, strict=True)) for row in rows]

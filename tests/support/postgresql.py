@@ -137,7 +137,7 @@ def location(request, tmp_path):
 
 @pytest.fixture
 def store(location):
-    from nirmill_agent.hub.store.migrations.opening import open_store
+    from nirmill_agent.hub.store.upkeep.opening import open_store
 
     with open_store(location) as opened:
         yield opened

@@ -204,7 +204,7 @@ def open_journal(folder, station="intake-1"):
 
 def add_results(journal, count, protein=12.0, axis_nm=AXIS_NM, **fields):
     """Add toy results much faster than a station makes them."""
-    journal.store.query("PRAGMA synchronous = OFF")
+    journal.store.value("PRAGMA synchronous = OFF")
     value = {"value": protein, "low": protein - 0.25, "high": protein + 0.25, "unit": "%"}
     absorbance = np.interp(axis_nm, AXIS_NM, absorbance_of(protein))
     scan = {"wavelengths_nm": axis_nm.tolist(), "absorbance": absorbance.tolist()}

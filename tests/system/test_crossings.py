@@ -244,7 +244,7 @@ def test_a_lot_is_not_added_up_again_without_its_pruned_scans(new_station):
     station = intake(new_station(), [14])
     probe(station, "T7", 3)
     with open_journal(station.stop().data) as journal, journal.store.transaction() as database:
-        database.execute("DELETE FROM results WHERE seq = 1")
+        database.execute("DELETE FROM results WHERE number = 1")
     with pytest.raises(NirmillError, match="pruned"):
         correct(station.start(), 3, sample="T8")
     assert lots(station, "scans") == [([1, 2, 3],)]

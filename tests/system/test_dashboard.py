@@ -15,6 +15,7 @@ from tests.support import hub as scripted
 from tests.support import pages
 from tests.support.browser import PHONE, WALL, boxes, live, verdict
 from tests.support.certificates import Authority
+from tests.support.cli import nirmill
 from tests.support.network import Cable
 from tests.support.pages import PASSWORD, lot
 from tests.support.tools import wait_until
@@ -297,13 +298,14 @@ def test_signing_out_over_tls_leaves_nothing_in_any_window(
     page, mosquitto, new_hub, send, tmp_path
 ):
     certificate, key = Authority(tmp_path).issue("hub")
-    password = {"NIRMILL_DASHBOARD_PASSWORD": PASSWORD}
-    hub = new_hub(mosquitto.url, "--tls-cert", certificate, "--tls-key", key, environment=password)
+    hub = new_hub(mosquitto.url, "--tls-cert", certificate, "--tls-key", key)
+    nirmill("user", "add", "ada", "--data-dir", hub.data, input=PASSWORD)
     url = hub.start().serving().url.replace("http", "https")
     send(scripted.result(sample="truck-7"))
     wait_until(hub.count)
     page.goto(f"{url}/history?sample=truck")
     for guess, outcome in (("wrong", "Wrong password"), (PASSWORD, "truck-7")):
+        page.get_by_label("Name").fill("ada")
         page.get_by_label("Password").fill(guess)
         page.get_by_role("button", name="Sign in").click()
         expect(page.get_by_text(outcome)).to_be_visible()

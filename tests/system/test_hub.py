@@ -23,7 +23,7 @@ def test_a_new_hub_fills_itself_with_results_and_corrections(mosquitto, new_stat
     station.wait_for(lambda health: health["backlog"] == 0)
     hub = new_hub(mosquitto.url, "--no-pages").start()
     station.wait_for(lambda health: health["receipts"] == {"hub": 3})
-    wait_until(lambda: hub.count("corrections"))
+    wait_until(lambda: hub.query("SELECT 1 FROM results WHERE former IS NOT NULL"))
     assert [row["sample"] for row in hub.export()] == ["00417", "'=1+1", "right"]
     assert exported(hub.data) == exported(station.data)
 

@@ -8,10 +8,10 @@ import jsonschema
 
 from nirmill_agent.hub.accounts.directory import COMMAND_LINE, Directory
 from nirmill_agent.hub.store.database import Location
-from nirmill_agent.hub.store.migrations.opening import open_store
+from nirmill_agent.hub.store.upkeep.opening import open_store
 from nirmill_agent.protocol.wire import timestamp
-from tests.support.hub import health, result
-from tests.support.hub_records import START, correction, deliver, event, fill, lot, place_of
+from tests.support.hub import result
+from tests.support.hub_records import START, correction, deliver, fill, lot, place_of
 from tests.support.intake import intake
 from tests.support.tools import wait_until
 
@@ -111,12 +111,6 @@ def test_a_weighbridge_names_a_load_and_gets_its_lot(new_hub, new_station, mosqu
         api = Client(hub, store, "operator")
         yesterday = timestamp(START)
         deliver(store, lot(1, sample="T7", journal="earlier", time=yesterday, opened=yesterday))
-        old = {"station": "old", "remote_commands": True}
-        deliver(
-            store, health(**old), result(1, station="old", sample="T1", time=timestamp()), event()
-        )
-    assert api.call("/stations/north-mill/old/next", put={"sample": "T1"})["repeat"]
-    api.call("/stations/north-mill/old/next", 409, put={"sample": "T2", "tags": {"a": "b"}})
 
     wait_until(
         lambda: [

@@ -1,16 +1,13 @@
 """Ids, tags, codes and corrections, as operators and weighbridges enter them."""
 
-import json
 import os
-import sqlite3
-from contextlib import closing
 
 import pytest
 
 from nirmill_agent.protocol.commands import new_command
 from nirmill_drivers.errors import NirmillError
 from tests.support.cli import nirmill, refused
-from tests.support.station import TOPIC, toy_model
+from tests.support.station import TOPIC, open_journal, toy_model
 from tests.support.tools import wait_until
 
 PRODUCTS = {
@@ -47,11 +44,10 @@ def test_an_id_that_expires_or_outlives_a_reboot_is_reported(new_station):
     station.stop().configure(scan={"trigger": "command"}).start().ask("label", sample="T8")
     assert "lost_id" not in station.health()
     station.stop()
-    with closing(sqlite3.connect(station.data / "journal.db")) as database, database:
-        [(text,)] = database.execute("SELECT value FROM state WHERE key = 'labels'")
-        state = json.loads(text)
-        state["saved"] |= {"boot": "an earlier one", "synced": False}
-        database.execute("UPDATE state SET value = ? WHERE key = 'labels'", [json.dumps(state)])
+    with open_journal(station.data) as journal:
+        labels = journal.store.recall("labels")
+        saved = labels["saved"] | {"boot": "an earlier one", "synced": False}
+        journal.store.save(labels=labels | {"saved": saved})
     assert "lost in a restart" in station.start().health()["lost_id"]["message"]
     assert station.scan()["sample"] == "00001"
     reported = events(station, "id_expired") + events(station, "id_lost")

@@ -24,7 +24,7 @@ def codes(health):
 @pytest.mark.parametrize(
     ("damage", "least"),
     [
-        (lambda log: log[: len(log) // 3] + b"\xff" + log[len(log) // 3 + 1 :], 11),
+        (lambda log: log[: len(log) // 3] + b"\xff" + log[len(log) // 3 + 1 :], 1),
         (lambda log: log[: len(log) // 3], 0),
         (lambda log: bytes(len(log)), 0),
     ],

@@ -14,7 +14,7 @@ from nirmill_agent.hub.alerts.serving import sending
 from nirmill_agent.hub.ingest.collector import Collector
 from nirmill_agent.hub.store.database import Location
 from nirmill_agent.hub.store.folder import mark_as_used
-from nirmill_agent.hub.store.migrations.opening import open_store
+from nirmill_agent.hub.store.upkeep.opening import open_store
 from nirmill_agent.hub.web.process import Setup, serving
 from nirmill_agent.mqtt import BrokerSettings
 
@@ -37,9 +37,9 @@ def run_hub(
 ) -> None:
     senders = senders_of(collecting.config) if collecting else []
     with ExitStack() as stack:
+        store = stack.enter_context(open_store(location))
         if collecting and location.file:
             stack.enter_context(occupying(location.file.parent, "hub"))
-        store = stack.enter_context(open_store(location, systemd.still_working))
         mark_as_used(location)
         if pages:
             stack.enter_context(serving(pages))

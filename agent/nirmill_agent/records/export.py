@@ -1,5 +1,6 @@
 """Stored results or lots as one table, the same from a station's journal and from a hub."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -8,12 +9,10 @@ import numpy as np
 
 from nirmill_agent.csv_table import Cell
 from nirmill_agent.protocol.lots import state_of
-from nirmill_agent.protocol.results import Result
 from nirmill_agent.protocol.wire import parse_time
-from nirmill_agent.records.amendments import Amendments, Sieve, newest_lots
-from nirmill_agent.records.sealed import key_of
-from nirmill_agent.records.source import Records, Selection
-from nirmill_agent.results.decision import decision_of
+from nirmill_agent.records.rows import Row, about
+from nirmill_agent.records.sealed import DamagedRecordError, Records, Sealed
+from nirmill_agent.records.search import Search
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
@@ -34,25 +33,31 @@ _MIN_SHARED_RANGE = 0.9
 
 
 class Table(NamedTuple):
-    """The rows are read as they are used.
+    """The rows are read as they are used. The last ``channels`` cells of each are a spectrum.
 
     Records that fail their checksum are left out, and `DamagedRecordError` follows the last row.
     """
 
     header: list[str]
     rows: Iterator[list[Cell]]
+    channels: int = 0
 
 
-def export_table(records: Records, selection: Selection, spectra: bool = False) -> Table:
+def export_table(records: Records, search: Search, spectra: bool = False) -> Table:
     """Tabulate results in the order of recording, under their corrected sample ids.
 
     With ``spectra``, scans on differing axes are interpolated onto the commonest, within the
     range that all of them cover. A scan that was judged again then has only the row that holds.
     """
-    sieve, amendments = Sieve(), Amendments(records, selection)
-    columns = _Columns(sieve.sound(records.results(selection)))
-    axis = _shared_axis(records.axes(selection)) if spectra else np.empty(0)
-    # Scripts may count columns, so all that came after release 0.1.0 follows "reasons".
+    axes = Counter[bytes]()
+
+    def messages() -> Iterator[Any]:
+        for sealed, row in _sound(records("results", search, spectra), []):
+            axes[sealed.axis or b""] += row.message["status"] != "invalid"
+            yield row.message
+
+    columns, axis = _Columns(messages()), _shared_axis(+axes)
+    # Scripts may count columns, so new ones go after "reasons".
     header = [
         *("station", "journal", "seq", "time", "sample", "status", "product"),
         *columns.answer_names,
@@ -65,37 +70,36 @@ def export_table(records: Records, selection: Selection, spectra: bool = False) 
     ]
 
     def rows() -> Iterator[list[Cell]]:
-        for result in sieve.sound(records.results(selection)):
-            sample, replacement = amendments.sample(result), amendments.replacement(result)
-            row = [
+        for sealed, row in _sound(records("results", search, spectra), damaged := list[str]()):
+            result, later = row.message, row.replaced_by
+            cells = [
                 *(result[name] for name in ("station", "journal", "seq", "time")),
-                *(sample, result["status"], result["product"]),
+                *(row.sample, result["status"], result["product"]),
                 *columns.answers(result),
                 *(result["site"], result["instrument"]["serial"], _cell(result["simulated"])),
                 *(result.get("kind", "sample"), _cell(result["clock_synced"])),
-                *("; ".join(result["reasons"]), decision_of(result)),
+                *("; ".join(result["reasons"]), row.decision),
                 *columns.details(result),
-                _cell(replacement is None),
-                replacement and f"{replacement['journal']}:{replacement['seq']}",
-                None if sample == result["sample"] else result["sample"],
+                *(_cell(row.holds), later and f"{later['journal']}:{later['seq']}"),
+                None if row.sample == result["sample"] else result["sample"],
                 _local(result["time"]),
                 *([result.get("lot", {}).get("id")] if "lot" in columns.fields else []),
             ]
-            if not spectra:
-                yield row
-            elif replacement is None:
-                with sieve.skipping_damage():
-                    yield [*row, "absorbance", *_absorbance(records, result, axis)]
-        sieve.require_no_damage()
+            if row.holds or not spectra:
+                yield [*cells, "absorbance", *_absorbance(sealed, axis)] if spectra else cells
+        _require_none(damaged)
 
-    return Table(header, rows())
+    return Table(header, rows(), len(axis))
 
 
-def lots_table(records: Records, selection: Selection) -> Table:
+def lots_table(records: Records, search: Search) -> Table:
     """Tabulate the revision that holds of each lot, except those that corrections left empty."""
-    sieve = Sieve()
-    lots: list[Any] = newest_lots(records, selection, sieve)
-    lots = [lot for lot in lots if state_of(lot) != "void"]
+    # A lot stays where its first revision is.
+    holding: dict[str | None, Any] = {}
+    for _, row in _sound(records("lots", search), damaged := list[str]()):
+        key = about("lots", row.message)
+        holding[key] = row.message if row.holds else holding.get(key)
+    lots = [lot for lot in holding.values() if lot and state_of(lot) != "void"]
     columns = _Columns(lots)
     totals = _STREAM_TOTALS if any(lot.get("stream") for lot in lots) else ()
     leading = ("station", "journal", "number", "time", "sample", "status", "product", "decision")
@@ -124,9 +128,29 @@ def lots_table(records: Records, selection: Selection) -> Table:
                 *(lot.get("revised"), lot["id"], lot["site"], lot["instrument"]["serial"]),
                 *(_cell(lot["simulated"]), "; ".join(lot["reasons"]), _local(lot["time"])),
             ]
-        sieve.require_no_damage()
+        _require_none(damaged)
 
     return Table(header, rows())
+
+
+def _sound(records: Iterable[Sealed], damaged: list[str]) -> Iterator[tuple[Sealed, Row]]:
+    """Open records, and list those that fail their checksum in ``damaged``."""
+    for sealed in records:
+        try:
+            if sealed.scans_checksum is not None:
+                sealed.arrays()
+            yield sealed, sealed.open()
+        except DamagedRecordError as error:
+            damaged.append(str(error))
+
+
+def _require_none(damaged: list[str]) -> None:
+    if damaged:
+        more = f" (and {len(damaged) - 1} more)" if damaged[1:] else ""
+        raise DamagedRecordError(
+            f"{damaged[0]}{more}, and was left out; a station salvages its journal when it "
+            "starts; for a hub, see docs/hub.md"
+        )
 
 
 class _Columns:
@@ -191,19 +215,17 @@ def _local(time: str) -> str | None:
         return None
 
 
-def _absorbance(records: Records, result: Result, axis: Floats) -> list[Cell]:
-    key = key_of(result, result)
-    if spectrum := records.spectrum(key):
-        own_axis, scans = spectrum.arrays(key)
-        if len(own_axis) and len(axis):
-            with suppress(InputError):
-                return list(resample(own_axis, scans[:1], axis)[0].tolist())
+def _absorbance(sealed: Sealed, axis: Floats) -> list[Cell]:
+    own_axis, scans = sealed.arrays()
+    if len(own_axis) and len(axis):
+        with suppress(InputError):
+            return list(resample(own_axis, scans[:1], axis)[0].tolist())
     return [None] * len(axis)
 
 
 def _shared_axis(uses: Mapping[bytes, int]) -> Floats:
     commonest_first = sorted(filter(None, uses), key=lambda axis: (-uses[axis], axis))
-    if not (axes := [np.frombuffer(axis, "<f8", len(axis) // 8) for axis in commonest_first]):
+    if not (axes := [np.frombuffer(axis, "<f8") for axis in commonest_first]):
         return np.empty(0)
     low, high = max(axis[0] for axis in axes), min(axis[-1] for axis in axes)
     if high - low < _MIN_SHARED_RANGE * max(axis[-1] - axis[0] for axis in axes):

@@ -1,94 +1,94 @@
-"""Messages as they are stored: whole, with a checksum that is verified at every read."""
+"""Records as a store gives them: with a checksum that is verified whenever one is opened."""
 
 import zlib
-from typing import Any, NamedTuple, cast
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, NamedTuple, Protocol, cast
 
 import msgspec
 import numpy as np
 
-from nirmill_agent.protocol.results import Spectrum
-from nirmill_agent.protocol.wire import MessageError, Origin, Place, encode
+from nirmill_agent.protocol.results import Result, Spectrum
+from nirmill_agent.protocol.wire import MessageError, Stream
+from nirmill_agent.records.rows import Row
+from nirmill_agent.records.search import Search
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.errors import NirmillError
+
+#: The ``axis``, ``scans`` and ``scans_checksum`` of a `Sealed`.
+SealedSpectrum = tuple[bytes, bytes, int]
 
 
 class DamagedRecordError(NirmillError):
     """What was read is not what was stored."""
 
 
-class Key(NamedTuple):
-    """Identifies a result and its spectrum."""
-
-    site: str
-    station: str
-    journal: str
-    seq: int
-    time: str
-
-    def __str__(self) -> str:
-        return f"result {self.seq} of {self.site}/{self.station}, journal {self.journal}"
+def label(site: str, station: str, journal: str, stream: Stream, number: int | None) -> str:
+    return f"{stream[:-1]} {number} of {site}/{station}, journal {journal}"
 
 
-def key_of(origin: Origin, place: Place) -> Key:
-    return Key(origin["site"], origin["station"], place["journal"], place["seq"], place["time"])
+def verified(text: object, checksum: int | None, name: object) -> str:
+    """Return stored text. Its CRC-32 is None only where format 1 kept none."""
+    if checksum not in (None, zlib.crc32(str(text).encode())):
+        raise DamagedRecordError(f"{name} fails its checksum")
+    return str(text)
 
 
 class Sealed(NamedTuple):
-    """A message's JSON and its CRC-32. ``label`` names it in an error, such as by its `Key`.
+    """A row of results, events or lots; where that was asked for, with its spectrum.
 
-    The checksum is None only for what release 0.1.0 stored without one.
+    ``axis`` and ``scans`` are little-endian float64: the wavelengths, and the absorbance followed
+    by each repeat.
     """
 
-    message: bytes
+    stream: Stream
+    id: int
+    site: str
+    station: str
+    journal: str
+    number: int | None
+    time: str
+    message: str
+    amendments: str
     checksum: int | None
-    label: object = "a record"
+    axis: bytes | None = None
+    scans: bytes | None = None
+    scans_checksum: int | None = None
 
-    def open(self) -> Any:
-        """Return the message, or raise `DamagedRecordError`."""
+    def __str__(self) -> str:
+        return label(self.site, self.station, self.journal, self.stream, self.number)
+
+    def open(self) -> Row:
+        """Return the record, or raise `DamagedRecordError`."""
+        verified(f"{self.message}{self.amendments}", self.checksum, self)
         try:
-            if self.checksum in (None, zlib.crc32(self.message)):
-                return msgspec.json.decode(self.message)
-        except (msgspec.DecodeError, UnicodeError, TypeError):
-            pass
-        raise DamagedRecordError(f"{self.label} fails its checksum")
+            amendments = msgspec.json.decode(self.amendments) if self.amendments else ()
+            return Row(self.id, msgspec.json.decode(self.message), *amendments)
+        except (msgspec.DecodeError, TypeError):
+            raise DamagedRecordError(f"{self} is no longer JSON") from None
 
+    def arrays(self) -> tuple[Floats, Floats]:
+        """Return the wavelengths and the scans in rows, or raise `DamagedRecordError`."""
+        axis, scans = self.axis or b"", self.scans or b""
+        with suppress(TypeError, ValueError):
+            if self.scans_checksum in (None, zlib.crc32(scans, zlib.crc32(axis))):
+                nm = np.frombuffer(axis, "<f8")
+                return nm, np.frombuffer(scans, "<f8").reshape(-1 if axis else 1, len(nm))
+        raise DamagedRecordError(f"the spectrum of {self} fails its checksum")
 
-def seal(message: Any) -> Sealed:
-    """Encode a result, event or lot. A replayed copy gives the same bytes as the live one."""
-    content = encode({**message, "replayed": False})
-    return Sealed(content, zlib.crc32(content))
-
-
-class SealedSpectrum(NamedTuple):
-    """Little-endian float64: the wavelengths, and the absorbance followed by each repeat."""
-
-    axis: bytes
-    scans: bytes
-    checksum: int | None
-
-    @property
-    def is_sound(self) -> bool:
-        if not (isinstance(self.axis, bytes) and isinstance(self.scans, bytes)):
-            return False
-        is_whole = len(self.axis) % 8 == 0 and len(self.scans) % (len(self.axis) or 8) == 0
-        return is_whole and self.checksum in (None, spectrum_checksum(self.axis, self.scans))
-
-    def arrays(self, key: Key) -> tuple[Floats, Floats]:
-        """Return the wavelengths, and the scans in rows, or raise `DamagedRecordError`."""
-        if not self.is_sound:
-            raise DamagedRecordError(f"the spectrum of {key} fails its checksum")
-        axis = np.frombuffer(self.axis, "<f8")
-        if not (self.axis and self.scans):
-            return np.empty(0), np.empty((1, 0))
-        return axis, np.frombuffer(self.scans, "<f8").reshape(-1, len(axis))
-
-    def open(self, key: Key) -> Spectrum:
-        """Return the spectrum as it was sent, but with NaN for null."""
-        axis, scans = self.arrays(key)
+    def spectrum(self, result: Result) -> Spectrum:
+        """Return the spectrum as it was sent, with NaN for null; an empty one if none is stored."""
+        axis, scans = self.arrays()
         absorbance, *repeats = scans.tolist()
-        spectrum = key._asdict() | {"replayed": False, "wavelengths_nm": axis.tolist()}
-        spectrum |= {"absorbance": absorbance} | ({"repeats": repeats} if repeats else {})
-        return cast(Spectrum, spectrum)
+        stated: Any = result
+        place = {name: stated[name] for name in ("site", "station", "journal", "seq", "time")}
+        scan = {"replayed": False, "wavelengths_nm": axis.tolist(), "absorbance": absorbance}
+        return cast(Spectrum, place | scan | ({"repeats": repeats} if repeats else {}))
+
+    def is_sound(self) -> bool:
+        with suppress(DamagedRecordError):
+            return bool(self.open() and self.arrays())
+        return False
 
 
 def seal_spectrum(spectrum: Spectrum) -> SealedSpectrum:
@@ -97,8 +97,11 @@ def seal_spectrum(spectrum: Spectrum) -> SealedSpectrum:
     if any(len(scan) != len(axis) for scan in scans) or (axis[1:] <= axis[:-1]).any():
         raise MessageError("malformed spectrum: it needs one value for each ascending wavelength")
     packed = axis.tobytes(), np.array(scans, dtype="<f8").tobytes()
-    return SealedSpectrum(*packed, spectrum_checksum(*packed))
+    return *packed, zlib.crc32(b"".join(packed))
 
 
-def spectrum_checksum(axis: bytes, scans: bytes) -> int:
-    return zlib.crc32(scans, zlib.crc32(axis))
+class Records(Protocol):
+    """What export and trace need of a store: one unchanging view of it."""
+
+    def __call__(self, stream: Stream, search: Search, spectra: bool = False) -> Iterable[Sealed]:
+        """Give the matches by station, by journal (oldest first), then by number."""

@@ -1,7 +1,7 @@
 """Everything recorded about a sample, with its values recomputed from the stored scans."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
@@ -12,10 +12,10 @@ from nirmill_agent.model.archive import ModelFiles
 from nirmill_agent.protocol.events import Event
 from nirmill_agent.protocol.lots import Lot
 from nirmill_agent.protocol.results import Findings, Result, Spectrum
-from nirmill_agent.protocol.wire import Place
-from nirmill_agent.records.amendments import Amendments
-from nirmill_agent.records.sealed import Sealed, key_of
-from nirmill_agent.records.source import Records, Selection
+from nirmill_agent.protocol.wire import Place, Stream
+from nirmill_agent.records.rows import Row, about, place_key, scan_keys, subject_key
+from nirmill_agent.records.sealed import Records, Sealed
+from nirmill_agent.records.search import Search
 from nirmill_agent.results.findings import gather
 from nirmill_agent.results.lots.pool import Contribution, Pool
 from nirmill_drivers.audience import option
@@ -62,52 +62,43 @@ class Tracer:
         self._records = records
         self._files = folder and ModelFiles(folder)
         self._models = {model.id: model for model in models}
-        self._amendments = Amendments(records, Selection())
-        self._references: dict[Selection, dict[str, Event]] = {}
 
     def trace(self, sample: str) -> list[Trace]:
         """Return the results that have this id, or had it before a correction."""
-        found = list(self._records.results(Selection(sample=sample)))
-        for key, events in self._amendments.corrections.items():
-            changes = (event["correction"] for event in events)
-            if any(sample in (change["old_sample"], change["sample"]) for change in changes):
-                found += self._records.results_at(key)
-        results = [record.open() for record in {each.message: each for each in found}.values()]
-        results.sort(key=lambda result: (result["time"], result["seq"]))
-        samples = {sample, *map(self._amendments.sample, results)} - {None}
-        revisions = [
-            lot.open() for each in samples for lot in self._records.lots(Selection(sample=each))
-        ]
-        lots = _lots_by_scan(revisions)
-        return [self._trace_of(each, lots.get(key_of(each, each)[:4], [])) for each in results]
+        alike = self._records("results", Search(sample=sample), spectra=True)
+        found = [(sealed, row) for sealed in alike if sample in (row := sealed.open()).samples]
+        found.sort(key=lambda each: (each[1].message["time"], each[1].message["seq"]))
+        samples = {sample, *(row.sample for _, row in found if row.sample)}
+        lots = _lots_by_scan(self._messages("lots", (Search(sample=each) for each in samples)))
+        stations = {Search(each.site, each.station, kind="reference") for each, _ in found}
+        references = {about("events", e): e for e in reversed(self._messages("events", stations))}
+        return [self._trace_of(*each, references, lots) for each in found]
 
-    def _trace_of(self, result: Result, lots: list[Lot]) -> Trace:
-        key, later = key_of(result, result), self._amendments.replacement(result)
-        sealed = self._records.spectrum(key)
-        spectrum = sealed.open(key) if sealed else None
+    def _messages(self, stream: Stream, searches: Iterable[Search]) -> list[Any]:
+        return [each.open().message for one in searches for each in self._records(stream, one)]
+
+    def _trace_of(
+        self,
+        sealed: Sealed,
+        row: Row,
+        references: dict[str | None, Event],
+        lots: dict[str, list[Lot]],
+    ) -> Trace:
+        result = row.message
+        spectrum = None if sealed.scans is None else sealed.spectrum(result)
         return Trace(
-            sample=self._amendments.sample(result),
+            sample=row.sample,
             result=result,
-            corrections=self._amendments.corrections.get(key, []),
-            replaced_by=later
-            and Place(journal=later["journal"], seq=later["seq"], time=later["time"]),
-            reference=self._reference(result),
+            corrections=list(row.corrections),
+            replaced_by=row.replaced_by,
+            reference=references.get(subject_key(result, result["reference"])),
             spectrum=spectrum,
             recomputed=[
                 self._recompute(model, recorded, result, spectrum)
                 for model, recorded in _outputs_by_model(result).items()
             ],
-            lots=lots,
+            lots=lots.get(_key(result), []),
         )
-
-    def _reference(self, result: Result) -> Event | None:
-        if result["reference"] is None:
-            return None
-        station = Selection(result["site"], result["station"])
-        if station not in self._references:
-            events = map(Sealed.open, reversed(list(self._records.events("reference", station))))
-            self._references[station] = {each["data"].get("reference"): each for each in events}
-        return self._references[station].get(result["reference"])
 
     def _model(self, name: str) -> Model | None:
         if name not in self._models and self._files:
@@ -148,14 +139,13 @@ class Tracer:
 
 def recompute_lots(traces: Sequence[Trace]) -> dict[tuple[str, int], Agreement]:
     """By id and revision, whether each lot's means and intervals follow from its results."""
-    results = {key_of(each["result"], each["result"])[:4]: each["result"] for each in traces}
+    results = {_key(each["result"]): each["result"] for each in traces}
     lots = {(lot["id"], lot["revision"]): lot for trace in traces for lot in trace["lots"]}
     return {name: _recompute_lot(lot, results) for name, lot in lots.items()}
 
 
-def _recompute_lot(lot: Lot, results: Mapping[tuple[str, str, str, int], Result]) -> Agreement:
-    journal = lot["site"], lot["station"], lot.get("scans_journal", lot["journal"])
-    places = [(*journal, seq) for seq in lot["scans"] if seq not in lot["flagged"]]
+def _recompute_lot(lot: Lot, results: Mapping[str, Result]) -> Agreement:
+    places = scan_keys(lot, (seq for seq in lot["scans"] if seq not in lot["flagged"]))
     # A long stream lists only its last scans.
     is_listed_whole = not lot["stream"] or lot["stream"]["scans"] == len(places)
     if not (places and is_listed_whole and all(place in results for place in places)):
@@ -176,13 +166,16 @@ def brief(value: float | str | None) -> str:
     return "none" if value is None else value if isinstance(value, str) else f"{value:.5g}"
 
 
-def _lots_by_scan(revisions: list[Lot]) -> dict[tuple[str, str, str, int], list[Lot]]:
+def _key(result: Result) -> str:
+    return place_key(result, result["journal"], result["seq"])
+
+
+def _lots_by_scan(revisions: list[Lot]) -> dict[str, list[Lot]]:
     revisions.sort(key=lambda lot: (lot["opened"], lot["id"], lot["revision"]))
     newest = {lot["id"]: lot for lot in revisions}
-    by_scan: dict[tuple[str, str, str, int], dict[tuple[str, int], Lot]] = {}
+    by_scan: dict[str, dict[tuple[str, int], Lot]] = {}
     for lot in revisions:
-        for seq in (*lot["scans"], *lot["flagged"]):
-            place = lot["site"], lot["station"], lot.get("scans_journal", lot["journal"]), seq
+        for place in scan_keys(lot, (*lot["scans"], *lot["flagged"])):
             for each in (lot, newest[lot["id"]]):
                 by_scan.setdefault(place, {})[each["id"], each["revision"]] = each
     return {place: [lots[key] for key in sorted(lots)] for place, lots in by_scan.items()}

@@ -114,7 +114,8 @@ async def _serve(parts: Parts, listener: socket.socket) -> None:
             if config.barcode:
                 enter = parts.pipeline.label
                 tasks.create_task(read_barcodes(config.barcode, parts.labels, enter, parts.alarms))
-            log.info("%s/%s is running, in journal %s", *parts.journal.current.key)
+            name = f"{config.site}/{config.station}"
+            log.info("%s is running, in journal %s", name, parts.journal.current.id)
             notify("READY=1")
     finally:
         upkeep.remember()

@@ -1,20 +1,18 @@
 """Keeps the journal within its budget, deleting only what consumers have safely stored."""
 
-import sqlite3
 from contextlib import suppress
 
 from nirmill_agent.protocol.health import Disk
-from nirmill_agent.protocol.wire import Stream, parse_time
+from nirmill_agent.protocol.wire import parse_time
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.config.settings import StorageConfig
-from nirmill_agent.station.journal.journal import Journal, Volume
+from nirmill_agent.station.journal.copying import ASIDE_PATTERN
+from nirmill_agent.station.journal.journal import Journal
+from nirmill_agent.station.journal.pruning import prune
 from nirmill_agent.station.journal.receipts import Receipts
-from nirmill_agent.station.journal.recovery.salvage import ASIDE_PATTERN
 from nirmill_agent.station.journal.store import RESERVE_BYTES, StorageError
-from nirmill_agent.station.journal.tables.reading import IN_VOLUME
 
 _WARN_AT = 0.8
-_LARGEST_BATCH = 200
 _BATCHES_AT_ONCE = 10
 #: The size of a result with a scan of 228 points, until the journal holds enough to measure.
 _TYPICAL_RESULT_BYTES = 3400
@@ -22,7 +20,6 @@ _ENOUGH_TO_MEASURE = 100
 _LONG_ENOUGH_S = 3600
 _RATE_OVER_RESULTS = 5000
 _DAY_S = 86_400
-_END_OF_TIME = "~"
 
 
 def with_forecast(
@@ -99,8 +96,9 @@ class DiskKeeper:
                 "own consumer name or, if it replaces the first, start it so that it takes over"
             )
         for volume in self._receipts.stranded():
+            site, station = volume.origin["site"], volume.origin["station"]
             stranded = (
-                f"the data folder holds results of {volume.site}/{volume.station} that have no "
+                f"the data folder holds results of {site}/{station} that have no "
                 "receipt and cannot be fetched. If that was this station, start it once under that "
                 "name, then rename it; if this is a clone, begin with an empty data folder"
             )
@@ -124,10 +122,10 @@ class DiskKeeper:
 
     def _measured_interval_s(self) -> float | None:
         volume = self._journal.current
-        first = self._journal.result_from(volume, volume.seq - _RATE_OVER_RESULTS)
-        last = self._journal.result_from(volume, volume.seq)
-        if first is None or last is None:
+        ends = [self._journal.result_from(volume, volume.seq - n) for n in (_RATE_OVER_RESULTS, 0)]
+        if not all(ends):
             return None
+        first, last = (row.message for row in ends if row)
         count = last["seq"] - first["seq"]
         span_s = (parse_time(last["time"]) - parse_time(first["time"])).total_seconds()
         # A few scans in quick succession say nothing about a day.
@@ -152,74 +150,5 @@ class DiskKeeper:
 
     def _prune(self) -> bool:
         """Delete one batch, receipted records first; return whether there was any to delete."""
-        volumes = self._journal.volumes.values()
-        return any(
-            step(volume, unreceipted)
-            for unreceipted in ((False, True) if self._prune_unreceipted else (False,))
-            for step in (self._prune_results, self._prune_others_alone)
-            for volume in volumes
-        )
-
-    def _prune_results(self, volume: Volume, unreceipted: bool) -> bool:
-        """Delete the oldest results, with the events and lots of their time."""
-        batch = min(_LARGEST_BATCH, (volume.seq - volume.oldest_seq) // 20)
-        last = min(
-            volume.seq if unreceipted else self._receipts.safe(volume.id),
-            # The newest result stays, for `latest` and to check receipts against.
-            volume.seq - (volume is self._journal.current),
-            volume.oldest_seq + batch,
-        )
-        if last < volume.oldest_seq:
-            return False
-        kept = self._journal.result_from(volume, last + 1)
-        before = kept["time"] if kept else _END_OF_TIME
-        # Consumers written for 0.1.0 count no events, and vouch for them by their results.
-        counted = self._receipts.of(volume.id, "events")
-        positions = [counted.get(name, volume.events) for name in self._receipts.consumers]
-        events = volume.events if unreceipted else min(positions)
-        lots = volume.lots if unreceipted else self._receipts.safe(volume.id, "lots")
-        with self._journal.store.transaction() as database:
-            for table in ("results", "spectra"):
-                query = f"DELETE FROM {table} WHERE {IN_VOLUME} AND seq <= ?"
-                database.execute(query, (*volume.key, last))
-            database.execute("UPDATE journals SET seq = ? WHERE journal = ?", (last, volume.id))
-            self._delete(database, volume, "events", events, before, 10 * _LARGEST_BATCH)
-            self._delete(database, volume, "lots", lots, before, 10 * _LARGEST_BATCH)
-        volume.oldest_seq = last + 1
-        return True
-
-    def _prune_others_alone(self, volume: Volume, unreceipted: bool) -> bool:
-        streams: tuple[Stream, ...] = ("events", "lots")
-        for stream in streams:
-            last = volume.newest(stream) if unreceipted else self._receipts.safe(volume.id, stream)
-            if last:
-                with self._journal.store.transaction() as database:
-                    if self._delete(database, volume, stream, last, _END_OF_TIME, _LARGEST_BATCH):
-                        return True
-        return False
-
-    def _delete(
-        self,
-        database: sqlite3.Connection,
-        volume: Volume,
-        stream: Stream,
-        last: int,
-        before: str,
-        at_most: int,
-    ) -> int:
-        """Delete events or lots. The newest stays, since the next number follows from it."""
-        condition = f"{IN_VOLUME} AND number <= ?"
-        parameters: list[object] = [*volume.key, min(last, volume.newest(stream) - 1)]
-        if stream == "events":
-            # Export needs the corrections, and trace the references of the results still held.
-            oldest = self._journal.result_from(volume, 1)
-            condition += (
-                " AND kind != 'correction'"
-                " AND (kind != 'reference' OR time < ? AND NOT instr(message, ?))"
-            )
-            is_open = volume is self._journal.current
-            since = oldest["time"] if oldest else "" if is_open else _END_OF_TIME
-            parameters += [since, (oldest and oldest["reference"]) or "\n"]
-        first_few = f"SELECT rowid FROM {stream} WHERE {condition} ORDER BY number LIMIT ?"
-        query = f"DELETE FROM {stream} WHERE rowid IN ({first_few}) AND time < ?"
-        return database.execute(query, (*parameters, at_most, before)).rowcount
+        is_pruned = prune(self._journal, self._receipts)
+        return is_pruned or (self._prune_unreceipted and prune(self._journal, None))

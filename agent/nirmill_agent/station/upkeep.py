@@ -32,6 +32,7 @@ class Upkeep:
         # Each chore has its period, and its first run comes after one period.
         self._chores: list[tuple[float, Callable[[], object]]] = [
             (0, self._repair),
+            (0, self._journal.store.mark.sync),
             (0, self._watch_clock),
             (0, send_health),
             (0, self._feed_watchdog),
@@ -64,9 +65,9 @@ class Upkeep:
 
     def _repair(self) -> None:
         store = self._journal.store
-        if store.damaged:
+        if store.damage:
             store.repair()
-        if store.salvaged:
+        if store.recall("salvaged"):
             begin_run(self._journal)
             self._parts.backlog.catch_up()
 

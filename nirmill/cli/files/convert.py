@@ -15,5 +15,6 @@ def convert(data: Data, reading: Keywords) -> None:
     hints = Hints(**reading)
     parts = read_each(data, hints)
     was_converted = any(part.quantity is not Quantity.ABSORBANCE for part in parts)
-    table = spectra_rows(join(parts), state_quantity=bool(was_converted or hints.quantity))
-    write_csv(sys.stdout, *table)
+    spectra = join(parts)
+    table = spectra_rows(spectra, state_quantity=bool(was_converted or hints.quantity))
+    write_csv(sys.stdout, *table, channels=len(spectra.axis))

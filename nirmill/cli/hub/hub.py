@@ -1,6 +1,7 @@
 """``nirmill hub``."""
 
 import logging
+import os
 import signal
 import threading
 from importlib.util import find_spec
@@ -14,9 +15,9 @@ from nirmill.cli.hub.location import with_location
 from nirmill_agent.hub.alerts.config import HubConfig, load_config
 from nirmill_agent.hub.service import Collecting, run_hub
 from nirmill_agent.hub.store.database import Location
-from nirmill_agent.hub.web.access import PASSWORD_VARIABLE, Access
+from nirmill_agent.hub.web.access import Access
 from nirmill_agent.hub.web.process import Setup
-from nirmill_agent.mqtt import BrokerSettings, read_secret
+from nirmill_agent.mqtt import BrokerSettings
 from nirmill_agent.protocol.signatures.signing import read_private_key
 from nirmill_agent.protocol.wire import is_name
 from nirmill_drivers.errors import InputError
@@ -45,9 +46,6 @@ def hub(
     ] = "127.0.0.1",
     hostname: Annotated[
         list[str] | None, typer.Option(help="A name under which browsers reach it; repeatable.")
-    ] = None,
-    password_file: Annotated[
-        Path | None, typer.Option(help=f"Holds a shared password; or set {PASSWORD_VARIABLE}.")
     ] = None,
     tls_cert: Annotated[Path | None, typer.Option(help="Its certificate.")] = None,
     tls_key: Annotated[Path | None, typer.Option(help="That certificate's key.")] = None,
@@ -90,10 +88,13 @@ def hub(
         outlets = load_config(config) if config else HubConfig()
         collecting = Collecting(broker, name, frozenset(site) if site else None, take_over, outlets)
     if not no_pages:
-        password = read_secret(password_file, PASSWORD_VARIABLE)
-        access = Access(
-            host, port, tuple(hostname or ()), password, tls_cert, tls_key, behind_tls_proxy
-        )
+        if os.environ.get("NIRMILL_DASHBOARD_PASSWORD"):
+            # To ignore it would leave a new hub open that was meant to be closed.
+            raise InputError(
+                "NIRMILL_DASHBOARD_PASSWORD protects nothing; unset it, and add accounts with: "
+                "nirmill user add"
+            )
+        access = Access(host, port, tuple(hostname or ()), tls_cert, tls_key, behind_tls_proxy)
         if key:
             read_private_key(key)
         setup = Setup(location, broker, access, 60 * stale_minutes, key)

@@ -9,8 +9,8 @@ from nirmill.cli.output import print_table
 from nirmill_agent.folder_lock import occupying
 from nirmill_agent.hub.store.database import PASSWORD_VARIABLE, Location
 from nirmill_agent.hub.store.folder import mark_as_moved
-from nirmill_agent.hub.store.migrations.opening import open_for_reading
 from nirmill_agent.hub.store.upkeep.moving import Proof, move
+from nirmill_agent.hub.store.upkeep.opening import open_for_reading
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
 
@@ -24,7 +24,7 @@ def migrate(
 ) -> None:
     """Copy a stopped hub's database to PostgreSQL, and prove that the copy is equal.
 
-    It prints each table's rows and checksum. If it is interrupted, run it again: it resumes.
+    It prints each table's rows and checksum. If it is interrupted, run it again.
     The folder keeps its records, but no hub starts on it any more.
     """
     source, destination = Location.of(folder), Location.of(to)

@@ -14,10 +14,10 @@ from nirmill.cli.hub.location import with_location
 from nirmill_agent.csv_table import write_csv
 from nirmill_agent.hub.accounts.directory import COMMAND_LINE, Directory, describe
 from nirmill_agent.hub.store.database import Location
-from nirmill_agent.hub.store.migrations.opening import open_store
 from nirmill_agent.hub.store.people.accounts import Role
+from nirmill_agent.hub.store.upkeep.opening import open_store
 from nirmill_agent.mqtt import read_secret
-from nirmill_agent.records.source import HUB_FILE
+from nirmill_agent.records import HUB_FILE
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
 
@@ -57,6 +57,7 @@ def token(
 ) -> None:
     """Print a new token for a program or a wall display. It cannot be shown again.
 
+    From the first one on, the pages too need an account or token.
     A program sends it as "Authorization: Bearer TOKEN". A wall display opens /display?token=TOKEN,
     which takes only a viewer's. "nirmill user remove NAME" ends it.
     """
@@ -113,11 +114,24 @@ def remove(name: Name, location: Location) -> None:
 
 
 @with_location
+def confirm(location: Location) -> None:
+    """Let in the accounts and tokens of a hub that was restored from a backup.
+
+    They are as they were at the backup. First repeat each removal, change and new password since.
+    """
+    with _directory(location) as directory:
+        for account in (confirmed := directory.confirm()):
+            note(f"confirmed {describe(account)}")
+    if not confirmed:
+        note("no account or token was waiting")
+
+
+@with_location
 def open_hub(location: Location) -> None:
     """Let a hub on loopback be used without signing in again, once it has no accounts left."""
     with _directory(location) as directory:
         directory.drop_sign_in()
-    note("on loopback, and started without a password, this hub now asks for none")
+    note("on loopback, this hub now asks for no password or token")
 
 
 @contextmanager

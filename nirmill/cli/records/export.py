@@ -6,7 +6,7 @@ import typer
 from nirmill.cli.output import print_table
 from nirmill.cli.records.source import Source, open_records
 from nirmill_agent.records.export import export_table, lots_table
-from nirmill_agent.records.source import Selection
+from nirmill_agent.records.search import Search, day_span
 from nirmill_drivers.errors import InputError
 
 Only = Annotated[str | None, typer.Option(help="Take only these results.")]
@@ -33,11 +33,10 @@ def export(
     Predictions are in columns named <target>_nir, so they never count as lab values.
     """
     days = [moment.date() if moment else None for moment in (since, until)]
-    selection = Selection(site, station, sample, product, *days)
+    since, until = day_span(*days)
+    search = Search(site, station, product, sample, since=since, until=until, match="exact")
     if lots and spectra:
         raise InputError("a lot has no spectrum of its own; give either --lots or --spectra")
     with open_records(source) as records:
-        table = (
-            lots_table(records, selection) if lots else export_table(records, selection, spectra)
-        )
+        table = lots_table(records, search) if lots else export_table(records, search, spectra)
         print_table(*table)

@@ -6,8 +6,9 @@ from typing import Annotated, cast
 
 import typer
 
-from nirmill_agent.records.source import HUB_FILE, JOURNAL_FILE, Records
-from nirmill_agent.station.journal.tables.reading import reading
+from nirmill_agent.records import HUB_FILE, JOURNAL_FILE
+from nirmill_agent.records.sealed import Records
+from nirmill_agent.station.journal.copying import reading
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.plugins import load
 
@@ -34,5 +35,5 @@ def open_records(source: str) -> AbstractContextManager[Records]:
         if found == [JOURNAL_FILE]:
             return reading(folder / JOURNAL_FILE)
     # A station need not have the libraries of a hub's store.
-    open_hub = load("nirmill_agent.hub.store.migrations.opening:open_records", "hub")
+    open_hub = load("nirmill_agent.hub.store.upkeep.opening:open_records", "hub")
     return cast(AbstractContextManager[Records], open_hub(source))

@@ -8,6 +8,7 @@ import pytest
 
 from nirmill_agent.hub.web.access import Access
 from nirmill_drivers.errors import InputError
+from tests.support.cli import nirmill
 from tests.support.hub import TOPIC, Hub, health, result
 from tests.support.mosquitto import Mosquitto, Subscriber
 from tests.support.tools import wait_until
@@ -42,21 +43,20 @@ def plain(broker, tmp_path_factory):
         ({"host": "0.0.0.0"}, "needs TLS"),
         ({"host": "::"}, "needs TLS"),
         ({"host": ""}, "needs TLS"),
-        ({"names": ("hub.example",), "password": PASSWORD}, "needs TLS"),
-        ({"names": ("hub.example",), "behind_tls_proxy": True}, "needs a password or accounts"),
-        ({"behind_tls_proxy": True, "password": PASSWORD}, "hostname"),
-        ({"password": "short"}, "8 characters"),
+        ({"names": ("hub.example",)}, "needs TLS"),
+        ({"names": ("hub.example",), "behind_tls_proxy": True}, "needs accounts"),
+        ({"behind_tls_proxy": True}, "hostname"),
         ({"names": ("https://hub.example",)}, "the name alone"),
         ({"tls_cert": os.devnull}, "PEM certificate"),
     ],
 )
-def test_serving_others_needs_a_password_and_tls(settings, complaint):
+def test_serving_others_needs_accounts_and_tls(settings, complaint):
     with pytest.raises(InputError, match=complaint):
         Access(**settings).require_a_way_in(has_accounts=False)
 
 
 def test_beyond_loopback_it_answers_to_addresses_and_its_own_names_only():
-    access = Access("0.0.0.0", names=("Hub.example",), password=PASSWORD, behind_tls_proxy=True)
+    access = Access("0.0.0.0", names=("Hub.example",), behind_tls_proxy=True)
     assert all(map(access.answers_to, ("hub.example", "192.0.2.1", socket.gethostname().lower())))
     assert not any(map(access.answers_to, ("", "rebound.example", "hub.example.rebound.example")))
 
@@ -129,10 +129,10 @@ def test_odd_addresses_get_a_plain_answer(plain, path, status, text):
     assert text in answer.text
 
 
-def test_behind_a_proxy_everything_needs_the_password(broker, new_hub, tmp_path):
-    (tmp_path / "password").write_text(PASSWORD)
-    options = ("--behind-tls-proxy", "--hostname", "hub.example")
-    hub = new_hub(broker.url, *options, "--password-file", tmp_path / "password").start().serving()
+def test_behind_a_proxy_everything_needs_an_account(broker, new_hub):
+    hub = new_hub(broker.url, "--behind-tls-proxy", "--hostname", "hub.example")
+    nirmill("user", "add", "ada", "--data-dir", hub.data, input=PASSWORD)
+    hub.start().serving()
     headers = {"Host": "hub.example", "Origin": "https://hub.example", "X-Forwarded-For": "::1"}
     with httpx.Client(base_url=hub.url, headers=headers, trust_env=False, timeout=60) as client:
         forged = {"Cookie": f"nirmill_session={2**40}.{'0' * 64}"}
@@ -140,7 +140,9 @@ def test_behind_a_proxy_everything_needs_the_password(broker, new_hub, tmp_path)
             assert client.get(path, headers=forged).status_code == 401
         assert client.post(SCAN, json={}).status_code == 401
         assert client.get("/static/%2e%2e/app.py").status_code == 404
-        signed_in = client.post("/login?next=//other.example", data={"password": PASSWORD})
+        signed_in = client.post(
+            "/login?next=//other.example", data={"name": "ada", "password": PASSWORD}
+        )
         assert signed_in.headers["Location"] == "/"
         cookie = signed_in.headers["Set-Cookie"]
         assert all(flag in cookie.lower() for flag in ("httponly", "secure", "samesite=lax"))

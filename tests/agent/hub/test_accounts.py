@@ -12,6 +12,7 @@ from nirmill_agent.hub.accounts.directory import COMMAND_LINE, Directory
 from nirmill_agent.hub.accounts.sessions import Sessions
 from nirmill_agent.hub.store.database import Location, Store
 from nirmill_agent.hub.store.people import accounts, audit
+from nirmill_agent.hub.store.upkeep.opening import open_store
 from nirmill_agent.hub.web.pages import MODULES
 from tests.support.hub import health, result, spectrum
 from tests.support.pages import PASSWORD, Visitor, lot, served_hub
@@ -40,6 +41,7 @@ def hub(request, tmp_path_factory):
             wait_until(lambda count=count: local.get(f"/lots/{count}").is_success)
         local.post("/lots/2/certificate")
         assert "manager of all sites" in local.submit("/users/add", name="x", role="viewer")
+        assert "account first" in local.submit("/users/token", name="x", role="viewer")
         assert "Sign in" in local.submit(
             "/users/add", name="Ada", role="manager", password=PASSWORD
         )
@@ -215,7 +217,7 @@ def test_the_commands_manage_accounts(command, tmp_path, monkeypatch):
     command("user", "change", "zoë", "--role", "manager", *where)
     listed = list(csv.reader(command("user", "list", *where).stdout.splitlines()))
     assert listed[1:] == [["erp", "token", "viewer", ""], ["Zoë", "person", "manager", "a;b"]]
-    assert "first remove Zoë" in command.refused("user", "open", *where)
+    assert "first remove erp, Zoë" in command.refused("user", "open", *where)
     assert "no account" in command.refused("user", "remove", "bo", *where)
     assert "holds no" in command.refused("user", "list", "--data-dir", tmp_path / "mistyped")
 
@@ -225,22 +227,49 @@ def test_a_script_without_a_password_gets_one(command, tmp_path, monkeypatch):
     password = command("user", "add", "ada", "--data-dir", tmp_path).stdout.strip()
     command.refused("user", "add", "ada", "--data-dir", tmp_path)
     with Store(Location(tmp_path)) as store:
-        assert Sessions(store, None, is_exposed=False).sign_in("ada", password)
+        assert Sessions(store, is_exposed=False).sign_in("ada", password)
 
 
-def test_a_hub_that_had_a_password_is_never_left_open(mosquitto, new_hub, command):
-    hub = (
-        new_hub(mosquitto.url, environment={"NIRMILL_DASHBOARD_PASSWORD": PASSWORD})
-        .start()
-        .serving()
-    )
-    with Visitor(hub) as visitor:
-        assert visitor.post("/login", data={"password": PASSWORD}).status_code == 303
-        assert [visitor.get(path).status_code for path in ("/", "/users")] == [200, 403]
-        hub.kill()
-        hub = new_hub(mosquitto.url).start().serving()
-    with Visitor(hub, cookies=dict(visitor.cookies)) as visitor:
-        assert visitor.get("/").status_code == 401
-        assert visitor.sign_in("").status_code == 401
+def test_a_token_closes_everything_and_its_removal_opens_nothing(mosquitto, new_hub, command):
+    hub = new_hub(mosquitto.url).start().serving()
+    with Visitor(hub) as stranger:
+        assert stranger.get("/lots.csv").status_code == 200
+        command("token", "erp", "--site", "north-mill", "--data-dir", hub.data)
+        assert {first_answer(stranger, *address)[0] for address in ADDRESSES} == {401}
+        assert "nirmill user add" in stranger.read("/login")
+        command("user", "remove", "erp", "--data-dir", hub.data)
+        assert stranger.get("/lots.csv").status_code == 401
         command("user", "open", "--data-dir", hub.data)
-        assert visitor.get("/").status_code == 200
+        assert stranger.get("/lots.csv").status_code == 200
+
+
+def test_the_shared_password_is_refused_and_not_ignored(command, tmp_path, monkeypatch):
+    monkeypatch.setenv("NIRMILL_DASHBOARD_PASSWORD", PASSWORD)
+    assert "nirmill user add" in command.refused("hub", "--data-dir", tmp_path)
+
+
+def test_a_restored_hub_lets_nobody_in_until_its_accounts_are_confirmed(
+    location, mosquitto, new_hub, command, tmp_path
+):
+    with open_store(location) as store:
+        directory = Directory(store, COMMAND_LINE)
+        directory.add_person("Ada", "manager", (), PASSWORD)
+        tokens = {name: directory.add_token(name, "viewer", ()) for name in ("erp", "leaked")}
+        command("backup", location.url or location.folder, "-o", tmp_path / "restored")
+        directory.remove("leaked")
+        assert Sessions(store, is_exposed=False).of_token(tokens["erp"])
+    hub = new_hub(mosquitto.url, name="restored").start().serving()
+    assert "nirmill user confirm" in hub.log.read_text()
+
+    def answer(name):
+        return visitor.get("/api/v1/lots", headers={"Authorization": f"Bearer {tokens[name]}"})
+
+    with Visitor(hub) as visitor:
+        for refused in (answer("erp"), answer("leaked"), visitor.sign_in("Ada")):
+            assert (refused.status_code, "nirmill user confirm" in refused.text) == (401, True)
+        assert visitor.get(f"/display?token={tokens['erp']}").status_code == 401
+        command("user", "remove", "leaked", "--data-dir", hub.data)
+        assert command("user", "confirm", "--data-dir", hub.data).stderr.count("confirmed") == 2
+        assert [answer(name).status_code for name in tokens] == [200, 401]
+        assert visitor.sign_in("Ada").status_code == 303
+        assert "confirmed restored accounts Ada, erp" in visitor.read("/audit")

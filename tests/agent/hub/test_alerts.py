@@ -13,7 +13,7 @@ from nirmill_agent.hub.alerts.serving import DeliveryError, sending
 from nirmill_agent.hub.alerts.webhooks import WebhookSender
 from nirmill_agent.hub.store import outlets, processes, stations
 from nirmill_agent.hub.store.database import Location, View
-from nirmill_agent.hub.store.migrations.opening import open_store
+from nirmill_agent.hub.store.upkeep.opening import open_store
 from nirmill_agent.protocol.wire import timestamp
 from tests.support.hub import ORIGIN, health, measurement, result
 from tests.support.hub_records import correction, deliver, event, lot

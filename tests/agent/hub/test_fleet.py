@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 
 from nirmill_agent.hub.store.database import Location
-from nirmill_agent.hub.store.migrations.opening import open_store
+from nirmill_agent.hub.store.upkeep.opening import open_store
 from nirmill_agent.hub.web.pages.stations.fleet import fleet
 from tests.support.hub import health, result
 from tests.support.hub_records import deliver

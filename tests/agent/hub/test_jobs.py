@@ -17,9 +17,10 @@ from nirmill_agent.hub.store.calibrations import files, jobs, lab_values, models
 from nirmill_agent.hub.store.calibrations.jobs import Outcome, Request, Upload
 from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import Location
-from nirmill_agent.hub.store.migrations.opening import open_store
+from nirmill_agent.hub.store.upkeep.opening import open_store
 from nirmill_agent.protocol.wire import timestamp
 from nirmill_agent.records.sealed import DamagedRecordError
+from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import Hints
 from nirmill_training.data.lab.source import LabSource
 from tests.support.calibration import QUICK, simulated_wheat
@@ -270,3 +271,34 @@ def test_a_pasting_curve_takes_rvu_and_is_adjusted_and_retrained_in_cp(bench):
         record = bench.record(job)
         assert [it.target for it in record.comparison.contests] == model.targets
         assert {it.unit for it in record.facts.targets.values()} == {"cP"}
+
+
+def test_only_files_that_a_model_or_a_retry_needs_are_kept(store, model, monkeypatch):
+    bench, began = Bench(store, model), time.time()
+    uploads = {name: bench.upload(name) for name in ("failed", "cancelled", "done", "trained on")}
+    facts = facts_of(store, b"a model", model.runtime, "trained", "ann")
+    facts.recipe = models.Recipe([uploads["trained on"]], None, {})
+    review = models.Review(timestamp(), report=files.keep(store, b"a review"))
+    with store.writing() as connection:
+        models.add(connection, PLACE, "trained", facts)
+        models.note(connection, PLACE, "trained", review)
+        for state in ("failed", "cancelled", "done"):
+            job_id = jobs.add(connection, PLACE, "train", Request(scans=[uploads[state]]), "ann")
+            jobs.finish(connection, job_id, state, Outcome())
+    digests = {name: upload.digest for name, upload in uploads.items()}
+    digests |= {"model": facts.digest, "review": review.report}
+    digests["no job yet"] = bench.upload("no job yet").digest
+
+    def kept_after(days):
+        monkeypatch.setattr(time, "time", lambda: began + days * 86400)
+        files.sweep(store)
+        with store.reading() as view:
+            held = {piece.digest for piece in view.connection.execute(files.file_pieces.select())}
+        return {name for name, digest in digests.items() if digest in held}
+
+    lineage = {"trained on", "model", "review"}
+    assert kept_after(0.1) == digests.keys()
+    assert kept_after(29) == lineage | {"failed", "cancelled"}
+    assert kept_after(31) == lineage
+    with store.reading() as view, pytest.raises(InputError, match="kept for 30 days"):
+        files.load(view, digests["failed"])

@@ -4,28 +4,33 @@ import json
 import random
 import threading
 from datetime import timedelta
+from functools import partial
 
 import pytest
 from sqlalchemy import func, select
 
 from nirmill_agent.hub.ingest.intake import Intake
-from nirmill_agent.hub.store import processes, schema, stations
-from nirmill_agent.hub.store.records import plan, rows, search, source
-from nirmill_agent.hub.store.records.search import Search
-from nirmill_agent.hub.store.upkeep.damage import check_all
+from nirmill_agent.hub.store import delivery, processes, schema, stations
+from nirmill_agent.hub.store.records import reading, search
 from nirmill_agent.protocol.wire import parse_time, timestamp
 from nirmill_agent.records.export import export_table, lots_table
-from nirmill_agent.records.sealed import DamagedRecordError, key_of
-from nirmill_agent.records.source import Selection
+from nirmill_agent.records.sealed import DamagedRecordError
+from nirmill_agent.records.search import Search
 from tests.support.hub import ORIGIN, health, measurement, result, spectrum
 from tests.support.hub_records import START, correction, deliver, event, fill, lot, place_of
 
 
-def found(store, stream="results", sites=None, **wanted):
+def found(store, stream="results", sites=None, typed=False, **wanted):
     with store.reading(sites) as view:
-        page = search.find(view, stream, Search(**wanted))
-        assert search.total(view, stream, Search(**wanted)).records == len(page.rows) + page.damaged
+        query = search.as_typed(view, stream, Search(**wanted)) if typed else Search(**wanted)
+        page = search.find(view, stream, query)
+        assert search.total(view, stream, query, 1000) == len(page.rows) + page.damaged
         return page.rows
+
+
+def damage_in(view):
+    found = (delivery.find_damage(view, name, delivery.ids(view, name)) for name in schema.RECORDS)
+    return [record for records in found for record in records]
 
 
 def samples(store, **wanted):
@@ -33,7 +38,7 @@ def samples(store, **wanted):
 
 
 def exported(view, table=export_table, **selection):
-    header, lines = table(source.HubRecords(view), Selection(**selection))
+    header, lines, _ = table(partial(search.in_order, view), Search(match="exact", **selection))
     return [dict(zip(header, line, strict=True)) for line in lines]
 
 
@@ -45,8 +50,8 @@ def test_messages_are_kept_whole_and_once(store):
     novel = {"colour": {"hue": [1, 2]}}
     sent = [
         result(1, values={"protein": measurement(**novel)}, sample="a\0b" + "x" * 5000, **novel),
-        lot(1, **novel),
-        event(1, sample=5, **novel),
+        lot(1, was=5, corrects=5, **novel),
+        event(1, sample=5, was=5, corrects=5, **novel),
         event(1, **novel) | {"number": None},
     ]
     deliver(store, *sent, *sent, spectrum(1, **novel), health(1, **novel))
@@ -55,9 +60,9 @@ def test_messages_are_kept_whole_and_once(store):
     stored = [found(store)[1], *found(store, "lots"), *found(store, "events")[::-1]]
     assert [row.message for row in stored] == sent
     with store.reading() as view:
-        others = view.connection.scalar(select(schema.spectrum_seals.c.other_fields))
+        others = view.connection.scalar(select(schema.spectra.c.other_fields))
         assert json.loads(others) == novel
-        assert source.spectrum_of(view, sent[0]) == spectrum(1)
+        assert reading.spectrum_of(view, stored[0]) == spectrum(1)
 
 
 def test_a_receipt_covers_each_stream_as_far_as_it_is_unbroken(store):
@@ -87,7 +92,11 @@ def test_amendments_hold_in_whatever_order_they_arrive(store, seed):
     for batch in [messages] if seed == 0 else [[message] for message in messages]:
         deliver(store, *batch)
     new, old = found(store, sample="right")
-    assert (old.replaced_by, old.former_samples, new.holds) == (new.id, ["wrong", "Nearly"], True)
+    assert (old.replaced_by, old.samples, new.holds) == (
+        place_of(again),
+        ["wrong", "Nearly", "right"],
+        True,
+    )
     assert found(store, sample="WRONG") == found(store, sample="nearly") == [old]
     assert found(store, only_holding=True) == [new]
     assert [row.decision for row in found(store, "lots", only_holding=True)] == ["pass"]
@@ -98,28 +107,25 @@ def test_amendments_hold_in_whatever_order_they_arrive(store, seed):
         [station] = stations.stations(view)
         assert station.latest == old
         newest = stations.latest_lot(view, station)
-        assert [row.message["revision"] for row in source.revisions_of(view, newest)] == [1, 2]
-        assert source.results_of(view, newest) == [old]
+        assert [row.holds for row in reading.revisions_of(view, ORIGIN, "lot-T1")] == [False, True]
+        assert (newest.message["revision"], reading.scans_of(view, newest, 9)) == (2, [old])
 
 
 def test_a_search_ignores_case_unicode_form_and_kinds_of_space(store):
     ids = ["Straße 7", "ΟΔΟΣ\u00a01", "Cafe\u0301  2", "\uff34\uff17\u3000米", "100%", "T7 米x"]
     deliver(store, *(result(seq, sample=sample) for seq, sample in enumerate(ids, 1)))
     for typed, sample in zip(["STRASSE 7", "οδος 1", " café 2", "t7 米"], ids, strict=False):
-        assert samples(store, sample=typed, contains=True) == [sample]
-    assert samples(store, sample="米", contains=True) == [ids[5], ids[3]]
-    assert samples(store, sample="%", contains=True) == ["100%"]
-    assert samples(store, sample="米") == samples(store, sample="\0", contains=True) == []
+        assert samples(store, sample=typed, typed=True) == [sample]
+    assert samples(store, sample="米", typed=True) == [ids[5], ids[3]]
+    assert samples(store, sample="%", typed=True) == ["100%"]
+    assert samples(store, sample="米") == samples(store, sample="\0", typed=True) == []
 
 
-@pytest.mark.parametrize(("few_series", "few_records"), [(48, 0), (0, 10**6), (0, 0)])
-def test_every_plan_finds_what_a_plain_filter_does(store, monkeypatch, few_series, few_records):
-    monkeypatch.setattr(plan, "_FEW_SERIES", few_series)
-    monkeypatch.setattr(plan, "_FEW_RECORDS", few_records)
+def test_a_search_finds_what_a_plain_filter_does(store):
     fill(store, 240, stations=4)
     since, until = START + timedelta(minutes=20), START + timedelta(minutes=100)
     with store.reading() as view:
-        everything = rows.load_many(view, "results", range(1, 241))
+        everything = reading.load_many(view, "results", range(1, 241))
         for wanted in (
             {},
             {"product": "rye", "decision": "fail"},
@@ -143,10 +149,10 @@ def test_every_plan_finds_what_a_plain_filter_does(store, monkeypatch, few_serie
                 == expected[::-1]
                 == list(search.each(view, "results", query))
             )
-            assert search.total(view, "results", query) == (len(expected), True)
+            assert search.total(view, "results", query, 1000) == len(expected)
             start = search.changes(view, "results", query, 0, 3)
-            end = search.changes(view, "results", query, start[-1].position, 1000)
-            assert [change.row for change in start + end] == expected
+            end = search.changes(view, "results", query, start[-1][0], 1000)
+            assert [row for _, row in start + end] == expected
 
 
 def test_a_view_that_is_limited_to_sites_shows_nothing_of_the_others(store):
@@ -155,27 +161,22 @@ def test_a_view_that_is_limited_to_sites_shows_nothing_of_the_others(store):
     deliver(store, theirs, spectrum(1, **secret), lot(1, **secret), health(1, **secret))
     deliver(store, correction(1, theirs, "T2"), result(1, sample="T10"))
     with store.reading(frozenset({"north-mill"})) as view:
-        records = source.HubRecords(view)
-        assert [rows.load(view, stream, 1) for stream in rows.TABLES] == [None] * 3
+        assert [reading.load(view, stream, 1) for stream in schema.RECORDS] == [None] * 3
         assert search.products(view) == ["wheat"]
-        assert search.station_names(view) == ["north-mill/intake-1"]
+        assert search.origins(view) == [("north-mill", "intake-1")]
         assert [station.site for station in stations.stations(view)] == ["north-mill"]
         assert stations.stations(view, ("south-mill", "intake-1")) == []
         assert [line["sample"] for line in exported(view)] == ["T10"]
         assert exported(view, **secret) == exported(view, lots_table) == []
-        assert records.spectrum(key_of(theirs, theirs)) is None
-        assert records.axes(Selection()) == {}
-        assert [
-            *records.results_at(key_of(theirs, theirs)),
-            *records.events("correction", Selection()),
-        ] == []
+        assert reading.result_at(view, theirs, theirs) is None
+        assert reading.revisions_of(view, theirs, "lot-T1") == []
+        assert list(search.in_order(view, "events", Search())) == []
         assert search.changes(view, "lots", Search(), 0, 10) == []
-    assert samples(store, sites=frozenset({"north-mill"}), sample="T1", contains=True) == ["T10"]
+    assert samples(store, sites=frozenset({"north-mill"}), sample="T1", typed=True) == ["T10"]
     assert samples(store, sites=frozenset()) == []
 
 
-def test_a_long_trend_keeps_the_extremes_of_each_decision(store, monkeypatch):
-    monkeypatch.setattr(search, "_TREND_RESULTS", 50)
+def test_a_long_trend_keeps_the_extremes_of_each_decision(store):
     odd = {200: (30.0, "pass"), 201: (25.0, "pass"), 333: (2.0, "fail"), 334: (11.0, "fail")}
     made = []
     for seq in range(1, 601):
@@ -184,20 +185,17 @@ def test_a_long_trend_keeps_the_extremes_of_each_decision(store, monkeypatch):
     deliver(store, *made[:300])
     deliver(store, *made[300:])
 
-    def proteins(hours):
+    def proteins(step_s):
         with store.reading() as view:
-            trend = search.trend(
-                view, *ORIGIN.values(), "wheat", START, START + timedelta(hours=hours)
-            )
-        return trend.step_s, [row.message["values"]["protein"]["value"] for row in trend.rows]
+            rows = search.extremes(view, Search(**ORIGIN, only_holding=True), step_s, charts=1)
+        return [row.message["values"]["protein"]["value"] for row in rows]
 
-    assert proteins(0.1) == (0, [12 + seq % 7 / 10 for seq in range(1, 18)])
-    step_s, shown = proteins(30 * 24)
-    assert step_s > 3600
+    assert len(proteins(20)) == 600
+    shown = proteins(86400)
     assert len(shown) < 12
     assert {30.0, 2.0, 11.0, 12.0} <= set(shown)
     deliver(store, result(601, product="rye", corrects=place_of(made[199]) | {"by": "", "why": ""}))
-    assert max(proteins(30 * 24)[1]) == 25.0
+    assert max(proteins(86400)) == 25.0
 
 
 def test_a_poller_sees_each_record_once_while_several_hubs_commit(store):
@@ -208,9 +206,7 @@ def test_a_poller_sees_each_record_once_while_several_hubs_commit(store):
 
     def poll():
         with store.reading() as view:
-            seen.extend(
-                search.changes(view, "results", Search(), seen[-1].position if seen else 0, 7)
-            )
+            seen.extend(search.changes(view, "results", Search(), seen[-1][0] if seen else 0, 7))
 
     seen, hubs = [], [threading.Thread(target=collect, args=(f"mill-{n}",)) for n in range(3)]
     for hub in hubs:
@@ -220,23 +216,19 @@ def test_a_poller_sees_each_record_once_while_several_hubs_commit(store):
         hubs[0].join(0.005)
     for _ in range(7):
         poll()
-    assert sorted(change.row.id for change in seen) == list(range(1, 46))
-    deliver(store, correction(1, seen[3].row.message, "mended"))
+    assert sorted(row.id for _, row in seen) == list(range(1, 46))
+    deliver(store, correction(1, seen[3][1].message, "mended"))
     poll()
-    assert [(change.row.id, change.row.sample) for change in seen[45:]] == [
-        (seen[3].row.id, "mended")
-    ]
+    assert [(row.id, row.sample) for _, row in seen[45:]] == [(seen[3][1].id, "mended")]
 
 
-@pytest.mark.parametrize(("sample", "few"), [(None, 0), ("t1", 9)])
-def test_a_poller_of_passed_lots_learns_of_a_revision_to_fail(store, monkeypatch, sample, few):
-    monkeypatch.setattr(plan, "_FEW_REVISED", few)
-
+@pytest.mark.parametrize("sample", [None, "t1"])
+def test_a_poller_of_passed_lots_learns_of_a_revision_to_fail(store, sample):
     def poll(after, limit=10, **wanted):
         with store.reading() as view:
             changes = search.changes(view, "lots", Search(sample=sample, **wanted), after, limit)
         seen = [(row.message["number"], row.holds) for _, row in changes]
-        return seen, changes[-1].position if changes else after
+        return seen, changes[-1][0] if changes else after
 
     deliver(store, lot(1, decision="pass"), lot(2, id="other", decision="pass"))
     seen, cursor = poll(0, decision="pass")
@@ -251,11 +243,23 @@ def test_a_poller_of_passed_lots_learns_of_a_revision_to_fail(store, monkeypatch
 
 def test_part_of_an_id_finds_those_of_the_chosen_days_and_a_download_all(store):
     fill(store, 300, stations=1)
-    early = Search(sample="t0", contains=True, until=START + timedelta(minutes=1))
+    assert len(samples(store, sample="t0", typed=True, until=START + timedelta(minutes=1))) == 2
     with store.reading() as view:
-        assert search.total(view, "results", early).records == 2
-        whole = search.complete(view, "results", Search(sample="t0", contains=True))
-        assert len(list(export_table(source.HubRecords(view, whole), Selection()).rows)) == 294
+        whole = search.as_typed(view, "results", Search(sample="t0"))
+        assert len(list(export_table(partial(search.in_order, view), whole).rows)) == 294
+
+
+def test_a_lot_is_found_on_the_day_of_its_first_scan(store):
+    opened, midnight = timestamp(START - timedelta(minutes=5)), START
+    deliver(store, lot(1, opened=opened, time=opened), lot(2, revision=2, opened=opened))
+    assert len(found(store, "lots", until=midnight, only_holding=True)) == 1
+    assert found(store, "lots", since=midnight) == []
+
+
+def test_a_correction_finds_the_right_one_of_two_results_under_one_number(store):
+    first, second = result(1), result(1, time=timestamp(START), sample="restored")
+    deliver(store, first, second, correction(1, second, "T2"))
+    assert samples(store) == ["00001", "T2"]
 
 
 def test_a_lot_is_awaited_although_a_later_one_has_arrived(store):
@@ -286,14 +290,16 @@ def test_damage_is_never_shown_and_a_replay_mends_it(store):
         ]:
             change = f"message = replace(message, '{good}', '{bad}')"
             connection.exec_driver_sql(f"UPDATE {table} SET {change} WHERE id = 1")
-        connection.execute(schema.spectra.update().filter_by(seq=2).values(scans=bytes(24)))
-    assert found(store) == found(store, "lots") == []
+        connection.execute(
+            schema.spectra.update().filter_by(time=sent[2]["time"]).values(scans=bytes(24))
+        )
+    assert (samples(store), found(store, "lots")) == (["T9"], []), "T9 has its own correction"
     with store.reading() as view:
-        damaged = list(check_all(view))
+        damaged = damage_in(view)
         with pytest.raises(DamagedRecordError):
             exported(view)
         with pytest.raises(DamagedRecordError, match="spectrum"):
-            source.spectrum_of(view, result(2))
+            reading.spectrum_of(view, reading.load(view, "results", 2))
     assert [record[3:] for record in damaged] == [
         ("results", 1),
         ("results", 2),
@@ -308,7 +314,7 @@ def test_damage_is_never_shown_and_a_replay_mends_it(store):
     assert (answers.notices, receipts(answers)["5f0c9a1e"]["seq"]) == ([], 2)
     assert samples(store) == ["T9", "00001"]
     with store.reading() as view:
-        assert (list(check_all(view)), processes.hub_state(view).damaged) == ([], 0)
+        assert (damage_in(view), processes.hub_state(view).damaged) == ([], 0)
 
 
 def test_a_renamed_station_sends_only_what_the_hub_lacks(store):

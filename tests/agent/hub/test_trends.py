@@ -3,9 +3,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from nirmill_agent.hub.store.records.rows import Row
 from nirmill_agent.hub.web.display.trends import Window, trends
 from nirmill_agent.protocol.wire import timestamp
+from nirmill_agent.records.rows import Row
 from tests.support.hub import measurement, result
 
 START = datetime(2027, 3, 28, 0, 30, tzinfo=UTC)

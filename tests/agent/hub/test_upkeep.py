@@ -1,54 +1,54 @@
-"""Migrations, going back to release 0.1.0, backups, the move to PostgreSQL, and the views."""
+"""Upgrades, backups, the move to PostgreSQL, and the views."""
 
-import json
 import shutil
 import sqlite3
 import subprocess
 import sys
-import zlib
 from contextlib import closing
 from pathlib import Path
 
 import pytest
-from alembic.autogenerate import compare_metadata
-from alembic.migration import MigrationContext
-from alembic.script import ScriptDirectory
 from sqlalchemy import inspect, text
 
+from nirmill_agent.folder_lock import occupying
 from nirmill_agent.hub.accounts.sessions import Sessions
-from nirmill_agent.hub.ingest.intake import Intake
-from nirmill_agent.hub.store import delivery, migrations
+from nirmill_agent.hub.store import delivery, processes
 from nirmill_agent.hub.store.database import Location, Store, StoreError
 from nirmill_agent.hub.store.folder import mark_as_used
-from nirmill_agent.hub.store.migrations.opening import open_store
-from nirmill_agent.hub.store.migrations.tables import metadata
-from nirmill_agent.hub.store.migrations.upgrade import REVISIONS
 from nirmill_agent.hub.store.records import search
-from nirmill_agent.hub.store.upkeep import moving
-from nirmill_agent.protocol.wire import encode
+from nirmill_agent.hub.store.upkeep import copying
+from nirmill_agent.hub.store.upkeep.opening import open_store
+from nirmill_drivers.errors import InputError
+from tests.released.make import PASSWORD
 from tests.support.cli import rows
-from tests.support.hub import health, measurement, result, spectrum
+from tests.support.hub import measurement, result, spectrum
 from tests.support.hub_records import correction, deliver, event, fill, lot, place_of
 from tests.support.journal import flip
 
-RELEASED = Path(__file__).parents[2] / "released" / "0.1.0" / "hub"
+RELEASED = Path(__file__).parents[2] / "released"
 KILLED_HALFWAY = """
 import os, sys, sqlalchemy
 from nirmill_agent.hub.store.database import Location
-from nirmill_agent.hub.store.migrations.opening import open_store
+from nirmill_agent.hub.store.upkeep.opening import open_store
 
 @sqlalchemy.event.listens_for(sqlalchemy.Engine, "after_cursor_execute")
 def kill(connection, cursor, statement, *_):
-    if statement.startswith("CREATE VIEW"):
+    if statement.startswith("INSERT INTO events"):
         os.kill(os.getpid(), 9)
 
 open_store(Location.of(sys.argv[1]))
 """
+of_format_2 = pytest.mark.parametrize("released", ["0.2.0"], indirect=True)
 
 
-@pytest.fixture
-def released(tmp_path):
-    return Location(shutil.copytree(RELEASED, tmp_path / "released"))
+@pytest.fixture(params=["0.1.0", "0.2.0"])
+def released(request, tmp_path):
+    return Location(shutil.copytree(RELEASED / request.param / "hub", tmp_path / "released"))
+
+
+def sql(location, statement):
+    with closing(sqlite3.connect(location.file)) as database, database:
+        return database.execute(statement).fetchall()
 
 
 def shape(location):
@@ -70,74 +70,66 @@ def hub_with(folder, *seqs):
     return folder
 
 
-def test_the_migrations_make_the_tables_that_the_queries_use(store, released):
-    with store.reading() as view:
-        assert compare_metadata(MigrationContext.configure(view.connection), metadata) == []
-    open_store(released).__exit__()
-    assert shape(released) == shape(store.location)
-    scripts = ScriptDirectory(str(Path(migrations.__file__).parent)).walk_revisions()
-    assert tuple(script.revision for script in scripts) == REVISIONS[::-1]
-
-
-def test_a_kill_halfway_through_a_migration_changes_nothing(location, released):
-    where = released if location.file else location
-    before = shape(where)
-    killed = subprocess.run([sys.executable, "-c", KILLED_HALFWAY, where.url or where.folder])
-    assert (killed.returncode, shape(where)) == (-9, before)
-    with open_store(where) as store:
-        assert len(samples(store)) == (4 if where.file else 0)
-
-
-def test_release_0_1_0_can_go_on_with_the_file_and_nothing_is_lost(released):
-    before = shape(released)
+def test_an_upgrade_gives_the_tables_of_a_new_hub_and_leaves_the_old_file(released, tmp_path):
+    (kept := tmp_path / "kept.db").hardlink_to(released.file)
+    content = kept.read_bytes()
+    killed = subprocess.run([sys.executable, "-c", KILLED_HALFWAY, released.folder])
+    assert (killed.returncode, released.file.read_bytes()) == (-9, content)
     with open_store(released) as store:
-        deliver(store, result(1), lot(1))
-    after = shape(released)
-    assert all(after[name] == columns for name, columns in before.items() if name != "stations")
-    with closing(sqlite3.connect(released.file)) as old, old:
-        # As that release reads and writes.
-        assert old.execute("PRAGMA user_version").fetchone() == (1,)
-        moved = encode(result(2, was=place_of(result(1))))
-        old.execute("DELETE FROM results WHERE journal = '5f0c9a1e'")
-        key = ("north-mill", "intake-1", "5f0c9a1e", 2, result(2)["time"])
-        values = (*key, zlib.crc32(moved), "T9", "wheat", "ok", "sample", "[[],[]]", moved.decode())
-        old.execute(f"INSERT INTO results VALUES (NULL{', ?' * 12})", values)
-        change = json.dumps(correction(1, result(2), "T9"))
-        values = (*key[:3], 1, key[4], "correction", "sample_id", change)
-        old.execute(f"INSERT INTO events VALUES (NULL{', ?' * 8})", values)
-    with open_store(released) as store:
-        assert samples(store, sample="00002") == ["T9", "00002"]
-        with store.reading() as view:
-            totals = [search.total(view, name, search.Search()) for name in ("results", "lots")]
-        assert totals == [(5, True), (1, True)]
+        deliver(store, result(1))
+        assert sorted(samples(store)) == ["00000", "00001", "00002", "00003", "00417"]
+        assert sorted(samples(store, sample="00001")) == ["00001", "00417"]
+    assert kept.read_bytes() == content
+    assert shape(released) == shape(Location(hub_with(tmp_path / "new")))
+    assert [file.name for file in released.folder.iterdir()] == ["hub.db"]
 
 
-@pytest.mark.parametrize(("newer", "receipted"), [({}, 4), ({"lots": 0}, 1)])
-def test_what_0_1_0_stored_of_a_newer_station_is_fetched_again_once(released, newer, receipted):
+def test_a_folder_is_not_upgraded_under_a_running_hub(released):
+    with occupying(released.folder, "hub"), pytest.raises(InputError, match="already running"):
+        open_store(released)
+
+
+@of_format_2
+def test_an_upgrade_keeps_ids_cursors_identity_and_accounts(released):
+    listed = sql(released, "SELECT stream, position, record FROM catalog ORDER BY 1, 2")
+    [(identity,)] = sql(released, "SELECT identity FROM counters")
+    views = [f"SELECT * FROM report_{name} ORDER BY id" for name in ("results", "lot_values")]
+    reported = [sql(released, view) for view in views]
+    with open_store(released) as store, store.reading() as view:
+        assert listed == [
+            (stream, position, row.id)
+            for stream in ("events", "lots", "results")
+            for position, row in search.changes(view, stream, search.Search(), 0, 100)
+        ]
+        assert processes.identity(view) == identity
+        assert Sessions(store, is_exposed=False).sign_in("manager", PASSWORD)
+    assert [sql(released, view) for view in views] == reported
+
+
+@of_format_2
+@pytest.mark.parametrize("kind", ["shared", "token"])
+def test_a_hub_with_only_a_shared_password_or_a_token_is_closed_by_the_upgrade(released, kind):
+    sql(released, f"UPDATE accounts SET kind = '{kind}'")
+    sql(released, f"DELETE FROM sign_in_required WHERE '{kind}' = 'token'")
     with open_store(released) as store:
-        with store.reading() as view:
-            stored = [row.message for row in search.each(view, "results", search.Search())]
-        origin = {name: stored[0][name] for name in ("site", "station", "journal")}
-        report = health(4, oldest_seq=2, **origin)
-        report["journals"][0] |= newer
-        intake = Intake(store, "hub")
-        deliver(store, report, intake=intake)
-        assert (
-            intake.syncs[origin["site"], origin["station"]]
-            .tracker(origin["journal"], "results")
-            .held.size
-            == receipted
-        )
-        deliver(store, *(message | {"harvest": "2027"} for message in stored), intake=intake)
-        deliver(store, report)
-        with store.reading() as view:
-            assert [
-                covered.held.size for covered in delivery.coverage(view, stream="results").values()
-            ] == [4]
-            assert [
-                row.message["harvest"] for row in search.each(view, "results", search.Search())
-            ] == ["2027"] * 4
-        assert samples(store, sample="00417") == ["00417"]
+        sessions = Sessions(store, is_exposed=False)
+        assert (sessions.anonymous(), sessions.sign_in("manager", PASSWORD)) == (None, None)
+
+
+def test_a_damaged_record_comes_through_an_upgrade_as_damaged(released):
+    flip(released.file, b'"sample":"00002"')
+    with open_store(released) as store, store.reading() as view:
+        assert sorted(samples(store)) == ["00000", "00003", "00417"]
+        damaged = delivery.find_damage(view, "results", delivery.ids(view, "results"))
+        assert [record[3:] for record in damaged] == [("results", 3)]
+
+
+def test_a_database_that_is_not_utf8_is_refused(command, postgresql, database_url, tmp_path):
+    postgresql.execute("DROP DATABASE IF EXISTS latin")
+    postgresql.execute("CREATE DATABASE latin OWNER nirmill ENCODING LATIN1 TEMPLATE template0")
+    url = f"{database_url.rpartition('/')[0]}/latin"
+    assert "encoding is LATIN1" in command.refused("token", "--database", url)
+    assert "LATIN1" in command.refused("migrate", hub_with(tmp_path / "hub", 1), "--to", url)
 
 
 def test_a_database_that_is_not_the_hubs_own_is_left_alone(location):
@@ -194,27 +186,25 @@ def test_a_backup_that_holds_more_or_is_sounder_is_never_replaced(command, tmp_p
     assert [file.name for file in backup.iterdir()] == ["hub.db"]
 
 
-def test_migrate_resumes_and_proves_the_copy(command, released, database_url, monkeypatch):
+def test_migrate_can_be_repeated_and_proves_the_copy(command, released, database_url, monkeypatch):
     with open_store(released) as store:
         fill(store, 90, stations=3)
         deliver(store, *(event(number) | {"number": None} for number in (1, 2)), event(3))
-    copied, limit = [], 50
 
-    def insert_new(connection, table, new, insert=moving.insert_new):
-        copied.extend(new if table.name == "results" else ())
-        if len(copied) > limit:
+    def insert_new(connection, table, new, insert=copying.insert_new):
+        if table.name == "results" and is_down:
             raise OSError("the network is down")
         insert(connection, table, new)
 
-    monkeypatch.setattr(moving, "_CHUNK", 20)
-    monkeypatch.setattr(moving, "insert_new", insert_new)
+    is_down = True
+    monkeypatch.setattr(copying, "insert_new", insert_new)
     assert "network is down" in command.refused("migrate", released.folder, "--to", database_url)
-    assert "not complete" in command.refused("export", database_url)
+    for words in (["export"], ["token", "--database"]):
+        assert "not complete" in command.refused(*words, database_url)
     with open_store(released) as store:
         deliver(store, result(1, site="late"))
-    limit = 1000
+    is_down = False
     proofs = rows(command("migrate", released.folder, "--to", database_url))
-    assert len(copied) == 95 + 20
     assert {"table": "results", "rows": "95"}.items() <= next(
         p for p in proofs if p["table"] == "results"
     ).items()
@@ -231,15 +221,9 @@ def test_migrate_resumes_and_proves_the_copy(command, released, database_url, mo
     assert "would be lost" in command.refused("migrate", released.folder, "--to", database_url)
 
 
-def test_migrate_resumes_from_release_0_1_0_and_retires_the_folder(
-    command, released, database_url, tmp_path, monkeypatch
+def test_migrate_takes_a_released_hub_and_retires_the_folder(
+    command, released, database_url, tmp_path
 ):
-    def fail(*_):
-        raise OSError("the network is down")
-
-    with monkeypatch.context() as patched:
-        patched.setattr(moving, "_advance_sequences", fail)
-        command.refused("migrate", released.folder, "--to", database_url)
     command("migrate", released.folder, "--to", database_url)
     left = command("export", released.folder)
     assert left.stdout == command("export", database_url).stdout
@@ -253,12 +237,13 @@ def test_a_backup_revives_no_session_and_keeps_what_stations_cannot_send_again(c
     hub, backup = hub_with(tmp_path / "hub", 1), tmp_path / "backup"
     token = command("token", "--data-dir", hub).stdout.strip()
     with open_store(Location(hub)) as store:
-        key = Sessions(store, None, is_exposed=False).sign_in_display(token)
+        key = Sessions(store, is_exposed=False).sign_in_display(token)
     command("backup", hub, "-o", backup)
     refilled = hub_with(tmp_path / "afresh", 1, 2)
     assert "lacks 2 records" in command.refused("backup", refilled, "-o", backup)
     with open_store(Location(backup)) as store:
-        restored = Sessions(store, None, is_exposed=False)
+        command("user", "confirm", "--data-dir", backup)
+        restored = Sessions(store, is_exposed=False)
         assert (restored.of_session(key), restored.of_token(token).role) == (None, "viewer")
 
 

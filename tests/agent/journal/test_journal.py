@@ -6,20 +6,22 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nirmill_agent.station.journal import copying, store
 from nirmill_agent.station.journal.receipts import Receipts
-from nirmill_agent.station.journal.recovery import salvage
 from nirmill_agent.station.journal.store import StorageError
 from nirmill_drivers.errors import InputError
-from tests.support.journal import correct, exported, lot_draft
+from tests.support.bench_driver import absorbance_of
+from tests.support.journal import correct, exported, flip, lot_draft
 from tests.support.station import add_results, open_journal
 
 
 def samples(journal):
-    return journal.store.query("SELECT journal, seq, sample FROM results ORDER BY id")
+    with journal.store.reading() as tables:
+        return tables.execute("SELECT journal, number, sample FROM results ORDER BY id").fetchall()
 
 
 def receipt_for(journal, seq):
-    result = journal.result_from(journal.current, seq)
+    result = journal.result_from(journal.current, seq).message
     return {key: result[key] for key in ("journal", "seq", "time")}
 
 
@@ -40,7 +42,7 @@ def intact(tmp_path_factory):
 
 def test_numbers_go_on_after_a_restart_and_commits_are_synced(tmp_path):
     with open_journal(tmp_path) as journal:
-        assert journal.store.query("PRAGMA synchronous") == [(2,)]
+        assert journal.store.value("PRAGMA synchronous") == 2
         add_results(journal, 2)
         name = journal.current.id
     with open_journal(tmp_path) as journal:
@@ -52,7 +54,7 @@ def test_a_renamed_station_starts_a_new_id_and_keeps_its_history(tmp_path):
     with open_journal(tmp_path) as journal:
         add_results(journal, 2)
     with open_journal(tmp_path, station="intake-2") as journal:
-        assert [(v.station, v.seq) for v in journal.volumes.values()] == [
+        assert [(v.origin["station"], v.seq) for v in journal.volumes.values()] == [
             ("intake-1", 2),
             ("intake-2", 0),
         ]
@@ -70,20 +72,20 @@ def test_a_newer_journal_is_refused_untouched(tmp_path):
 
 def test_a_full_file_changes_nothing_and_releases_the_reserve(tmp_path):
     with open_journal(tmp_path) as journal:
-        journal.store.query("PRAGMA max_page_count = 400")
+        journal.store.value("PRAGMA max_page_count = 400")
         with pytest.raises(StorageError, match="full"):
             add_results(journal, 1000)
         assert not (tmp_path / "reserve").exists()
-        journal.store.query("PRAGMA max_page_count = 10000")
+        journal.store.value("PRAGMA max_page_count = 10000")
         add_results(journal, 1)
         assert [row[1] for row in samples(journal)] == list(range(1, journal.current.seq + 1))
-        assert journal.store.query("SELECT count(*) FROM spectra") == [(journal.current.seq,)]
+        assert journal.store.value("SELECT count(*) FROM spectra") == journal.current.seq
 
 
 @pytest.mark.parametrize(
     ("damage", "least"),
     [
-        (lambda content: b"junk" * 1024 + content[4096:], 120),
+        (lambda content: b"junk" * 1024 + content[4096:], 0),
         (lambda content: content[: len(content) * 2 // 3], 50),
         (lambda content: content[:150_000] + bytes(20_000) + content[170_000:], 100),
         (lambda content: b"not a database", 0),
@@ -123,20 +125,23 @@ def test_no_damage_stops_the_journal_or_alters_a_result(
                 try:
                     record = journal.replay_from(volume, "results", seq)
                 except StorageError:
-                    assert journal.store.damaged
+                    assert journal.store.damage
                     return
                 if record:
                     assert record.messages["result"]["sample"] == f"{record.number:05}"
 
 
 def test_a_salvage_that_was_killed_is_finished_at_the_next_start(tmp_path, intact, monkeypatch):
-    (tmp_path / "journal.db").write_bytes(b"junk" + intact[0][4:])
+    (tmp_path / "journal.db").write_bytes(
+        intact[0].replace(b'"sample":"00120"', b'"sample":"00121"')
+    )
     with monkeypatch.context() as patch:
-        patch.setattr(salvage, "still_working", lambda: 1 / 0)
+        patch.setattr(copying, "seal_spectrum", lambda _: 1 / 0)
         with pytest.raises(ZeroDivisionError), open_journal(tmp_path):
             pass
     with open_journal(tmp_path) as journal:
-        assert samples(journal) == intact[1]
+        assert samples(journal) == intact[1][:-1]
+        assert journal.current.id != intact[1][0][0]
 
 
 def test_a_contradicting_receipt_moves_only_what_is_in_doubt_with_its_corrections(tmp_path):
@@ -199,8 +204,7 @@ def test_a_result_its_lots_and_the_state_commit_together_and_reach_every_subscri
     heard = []
     with open_journal(tmp_path) as journal:
         add_results(journal, 1)
-        result = journal.latest()
-        scan = journal.spectrum_of(result)
+        result, scan = journal.latest().message, journal.spectrum_of(journal.latest())
         journal.subscribe(lambda record: 1 / 0)
         journal.subscribe(lambda record: heard.append(record[1:3]))
         with pytest.raises(KeyError):
@@ -222,20 +226,21 @@ def killed(tmp_path_factory):
         return shutil.copytree(folder / "live", folder / "copy", ignore=lambda *_: ["reserve"])
 
 
-@given(where=st.floats(0, 1), has_witness=st.booleans())
-def test_a_flipped_bit_in_the_log_costs_at_most_its_own_page(
-    tmp_path_factory, killed, where, has_witness
+@given(where=st.floats(0, 1), has_mark=st.booleans())
+def test_after_a_flipped_bit_in_the_log_no_number_is_used_again(
+    tmp_path_factory, killed, where, has_mark
 ):
     folder = shutil.copytree(killed, tmp_path_factory.mktemp("flipped") / "data")
-    if not has_witness:
+    if not has_mark:
         (folder / "position").unlink()
     log = bytearray((folder / "journal.db-wal").read_bytes())
     log[int(where * 0.9 * len(log))] ^= 4
     (folder / "journal.db-wal").write_bytes(log)
     with open_journal(folder) as journal:
-        assert len(samples(journal)) >= 11
+        assert journal.current.seq == 0
+        assert journal.current.id not in (killed / "position").read_text()
         assert all(sample == f"{seq:05}" for _, seq, sample in samples(journal))
-    assert len(list(folder.glob("damaged-*"))) == 1
+    assert [file.read_bytes() for file in folder.glob("damaged-*/*-wal")] == [log] * has_mark
 
 
 @given(where=st.floats(0, 1))
@@ -255,5 +260,41 @@ def test_the_log_of_a_deleted_journal_is_never_applied_to_a_new_one(tmp_path, ki
     with open_journal(folder) as journal:
         add_results(journal, 1)
         assert samples(journal)[-1][:2] == (journal.current.id, 1)
-        assert journal.store.query("PRAGMA integrity_check") == [("ok",)]
+        assert journal.store.value("PRAGMA integrity_check") == "ok"
     assert len(list(folder.glob("damaged-*"))) == 1
+
+
+def test_a_result_whose_spectrum_is_damaged_is_salvaged_with_its_correction(tmp_path):
+    with open_journal(tmp_path) as journal:
+        add_results(journal, 1, protein=17.57)
+        correct(journal, 1, "T9")
+    flip(tmp_path / "journal.db", absorbance_of(17.57)[70].tobytes())
+    with open_journal(tmp_path) as journal:
+        add_results(journal, 1)
+    first, second = exported(tmp_path, spectra=True)
+    assert (first["sample"], first["protein_nir"], first["1300"]) == ("T9", 17.57, None)
+    assert second["journal"] != first["journal"]
+
+
+def test_damage_that_stops_the_start_of_a_large_journal_is_salvaged_at_the_next(
+    tmp_path, intact, monkeypatch
+):
+    monkeypatch.setattr(store, "_CHECKED_AT_START_BYTES", 0)
+    (tmp_path / "journal.db").write_bytes(intact[0])
+    flip(tmp_path / "journal.db", b'"sample":"00120"')
+    with pytest.raises(StorageError, match="checksum"), open_journal(tmp_path) as journal:
+        journal.latest()
+    with open_journal(tmp_path) as journal:
+        assert journal.latest().sample == "00119"
+
+
+@given(gone=st.sets(st.integers(1, 12)), first=st.integers(1, 14), last=st.integers(0, 12))
+def test_missing_names_exactly_the_numbers_that_are_not_held(tmp_path_factory, gone, first, last):
+    with open_journal(tmp_path_factory.mktemp("gaps")) as journal:
+        add_results(journal, 12)
+        with journal.store.transaction() as tables:
+            tables.executemany("DELETE FROM results WHERE number = ?", zip(gone))
+        spans = journal.missing(journal.current, "results", first, last)
+    assert [n for a, b in spans for n in range(a, b + 1)] == sorted(
+        gone & {*range(first, last + 1)}
+    )

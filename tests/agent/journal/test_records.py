@@ -100,10 +100,10 @@ def test_export_shows_the_decision_the_terms_and_which_result_holds(tmp_path):
     with open_journal(tmp_path) as journal:
         add_results(journal, 1, values=values, tags={"protein": "=1"})
         correct(journal, 1, "T1")
-        place = {name: journal.latest()[name] for name in ("journal", "seq", "time")}
+        place = {name: journal.latest().message[name] for name in ("journal", "seq", "time")}
         again = {"corrects": {**place, "by": "me", "why": "feed"}, "history": True}
         add_results(journal, 1, sample="T1", product="feed", identity=identity, **again)
-        assert journal.latest()["seq"] == 1
+        assert journal.latest().message["seq"] == 1
         assert [each["seq"] for each in journal.holding(journal.current, "T1")] == [2]
     [first] = exported(tmp_path, product="wheat")
     assert first.items() >= {
@@ -145,7 +145,7 @@ def test_lots_export_as_the_revision_that_holds_and_trace_checks_each(tmp_path):
         (b"17.57", [], 2),
         (absorbance_of(17.57)[70].tobytes(), ["--spectra"], 2),
         (b"14.25", ["--lots"], 0),
-        (b'"sample":"T9"', [], None),
+        (b'"sample":"T9"', [], 2),
     ],
     ids=["result", "spectrum", "lot", "correction"],
 )
@@ -158,7 +158,7 @@ def test_a_flipped_bit_is_never_exported(tmp_path, text, options, left):
     flip(tmp_path / "journal.db", text)
     done = subprocess.run([*NIRMILL, "export", tmp_path, *options], capture_output=True, text=True)
     assert (done.returncode, "fails its checksum" in done.stderr) == (1, True)
-    assert len(done.stdout.splitlines()) == (0 if left is None else 1 + left)
+    assert len(done.stdout.splitlines()) == 1 + left
     with open_journal(tmp_path) as journal:
         assert len(journal.volumes) == 2
     nirmill("export", tmp_path, *options)

@@ -10,14 +10,12 @@ from nirmill_agent.hub.accounts import hashes
 from nirmill_agent.hub.store.database import Store
 from nirmill_agent.hub.store.people import accounts, audit
 from nirmill_agent.hub.store.people.accounts import ROLES, Account, Role
-from nirmill_agent.hub.store.records.catalog import fold
 from nirmill_agent.protocol.wire import is_name
+from nirmill_agent.records.search import fold
 from nirmill_drivers.errors import InputError
 
-#: Anyone at a hub on loopback that has never had a password.
+#: Anyone at a hub on loopback that has never had an account or token.
 LOCAL = Account("local user", "manager", kind="local")
-#: Anyone who gave the hub's one password.
-SHARED = Account("shared password", "operator", kind="shared")
 #: Whoever runs a command that can write to the hub's database.
 COMMAND_LINE = Account("command line", "manager", kind="local")
 
@@ -35,7 +33,7 @@ class Directory:
     def listed(self) -> list[Account]:
         with self._store.reading() as view:
             found = accounts.every(view.connection)
-        return [each for each in found if each.kind != "shared" and self._manager.covers(each)]
+        return [each for each in found if self._manager.covers(each)]
 
     def named(self, name: str) -> Account:
         for account in self.listed():
@@ -79,10 +77,21 @@ class Directory:
             accounts.remove(connection, account)
             self._audit(connection, "removed account", account)
 
+    def confirm(self) -> list[Account]:
+        """Let the accounts of a restored backup in again, and return them."""
+        if waiting := [each for each in self.listed() if not each.confirmed]:
+            with self._store.writing() as connection:
+                accounts.confirm_all(connection)
+                names = ", ".join(each.name for each in waiting)
+                audit.record(connection, self._manager.name, "confirmed restored accounts", names)
+        return waiting
+
     def drop_sign_in(self) -> None:
-        """Let a hub on loopback be used without signing in, as before it had a password."""
-        if people := [each.name for each in self.listed() if each.kind == "person"]:
-            raise InputError(f"the hub still has accounts; first remove {', '.join(people)}")
+        """Let a hub on loopback be used without signing in, as before it had an account."""
+        if left := [each.name for each in self.listed()]:
+            raise InputError(
+                f"the hub still has accounts or tokens; first remove {', '.join(left)}"
+            )
         with self._store.writing() as connection:
             accounts.drop_sign_in(connection)
             audit.record(connection, self._manager.name, "opened the hub")
@@ -132,6 +141,6 @@ def _checked_name(text: str) -> str:
     name = " ".join(text.split())
     if not (0 < len(name) <= _MAX_NAME_LENGTH and name.isprintable()):
         raise InputError(f"a name needs 1 to {_MAX_NAME_LENGTH} printable characters")
-    if fold(name) in (LOCAL.name, SHARED.name, COMMAND_LINE.name):
+    if fold(name) in (LOCAL.name, COMMAND_LINE.name):
         raise InputError(f"the audit log itself uses the name {name!r}; choose another")
     return name

@@ -6,7 +6,7 @@ Nothing is cached: a session ends at once in every process when its row or its a
 import secrets
 
 from nirmill_agent.hub.accounts import hashes
-from nirmill_agent.hub.accounts.directory import LOCAL, SHARED
+from nirmill_agent.hub.accounts.directory import LOCAL
 from nirmill_agent.hub.store.database import Store
 from nirmill_agent.hub.store.people import accounts, audit
 from nirmill_agent.hub.store.people.accounts import Account
@@ -14,40 +14,45 @@ from nirmill_agent.hub.store.people.accounts import Account
 _DAY_S = 86400
 # A screen on a wall has no keyboard, so it stays signed in as long as browsers keep a cookie.
 LONGEST_SESSION_S = 400 * _DAY_S
-_SESSION_S = {"person": 30 * _DAY_S, "shared": 180 * _DAY_S, "token": LONGEST_SESSION_S}
+_SESSION_S = {"person": 30 * _DAY_S, "token": LONGEST_SESSION_S}
+_RESTORED = (
+    "this hub was restored from a backup, so its accounts and tokens are shut out until they are "
+    "confirmed on its computer, with: nirmill user confirm"
+)
 
 
 class Sessions:
-    """The hub's one password works only while the hub is started with it."""
-
-    def __init__(self, store: Store, shared_password: str | None, is_exposed: bool) -> None:
+    def __init__(self, store: Store, is_exposed: bool) -> None:
         self._store = store
         self._is_exposed = is_exposed
-        self.has_shared_password = shared_password is not None
-        if shared_password is not None:
-            self._adopt(shared_password)
 
-    def anonymous(self, for_api: bool = False) -> Account | None:
-        """Who a caller without credentials is. The first token closes the API, not the pages."""
+    def anonymous(self) -> Account | None:
+        """Who a caller without credentials is."""
         with self._store.reading() as view:
             is_closed = self._is_exposed or accounts.is_sign_in_required(view.connection)
-            return None if is_closed or (for_api and accounts.every(view.connection)) else LOCAL
+        return None if is_closed else LOCAL
 
     def has_people(self) -> bool:
         with self._store.reading() as view:
             return any(each.kind == "person" for each in accounts.every(view.connection))
 
+    def restore_notice(self) -> str | None:
+        """Say why the accounts of a restored backup cannot get in, while that is so."""
+        with self._store.reading() as view:
+            is_waiting = not all(each.confirmed for each in accounts.every(view.connection))
+        return _RESTORED if is_waiting else None
+
     def of_token(self, token: str) -> Account | None:
         with self._store.reading() as view:
-            return accounts.with_secret(view.connection, hashes.hash_key(token))
+            account = accounts.with_secret(view.connection, hashes.hash_key(token))
+        return account if account and account.confirmed else None
 
     def of_session(self, key: str) -> Account | None:
         with self._store.reading() as view:
-            account = accounts.in_session(view.connection, hashes.hash_key(key))
-        return account if account and self._takes(account) else None
+            return accounts.in_session(view.connection, hashes.hash_key(key))
 
     def sign_in(self, name: str, password: str) -> str | None:
-        """Return a new session's key if the password is right. No name means the shared one."""
+        """Return a new session's key if the password is right."""
         found = self._with_password(name, password)
         return self._begin(*found) if found else None
 
@@ -71,18 +76,15 @@ class Sessions:
     def note_guessing(self, name: str, address: str) -> None:
         """A name that is no account's is left out, since it may be a mistyped password."""
         with self._store.writing() as connection:
-            if found := accounts.named(connection, name.strip() or SHARED.name):
+            if found := accounts.named(connection, name):
                 audit.record(connection, found[0].name, "wrong passwords", f"from {address}")
 
     def _with_password(self, name: str, password: str) -> tuple[Account, str] | None:
         with self._store.reading() as view:
-            found = accounts.named(view.connection, name.strip() or SHARED.name)
-        if found and (found[0].kind == "token" or not self._takes(found[0])):
+            found = accounts.named(view.connection, name)
+        if found and (found[0].kind == "token" or not found[0].confirmed):
             found = None
         return found if hashes.is_password(password, found[1] if found else None) else None
-
-    def _takes(self, account: Account) -> bool:
-        return account.kind != "shared" or self.has_shared_password
 
     def _begin(self, account: Account, secret_hash: str) -> str:
         key = secrets.token_urlsafe(32)
@@ -91,10 +93,3 @@ class Sessions:
             accounts.begin_session(connection, hashes.hash_key(key), secret_hash, lasts_s)
             audit.record(connection, account.name, "signed in")
         return key
-
-    def _adopt(self, password: str) -> None:
-        if not self.is_password(SHARED.name, password):
-            password_hash = hashes.hash_password(password)
-            with self._store.writing() as connection:
-                accounts.remove(connection, SHARED)
-                accounts.add(connection, SHARED, password_hash)

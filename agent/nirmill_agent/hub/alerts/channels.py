@@ -89,7 +89,7 @@ class AlertSender(Sender):
             yield _progress(position, state)
 
     def _present(
-        self, view: View, fleet: Sequence[stations.StationState], state: _State, now: float
+        self, view: View, fleet: Sequence[stations.StationRecord], state: _State, now: float
     ) -> dict[str, tuple[str, float]]:
         found = list(faults.of_hub(view, self.label))
         # While the hub hears nobody, it cannot say that a station has gone, or has come back.
@@ -112,7 +112,7 @@ class AlertSender(Sender):
     def _read_lots(
         self,
         view: View,
-        fleet: Sequence[stations.StationState],
+        fleet: Sequence[stations.StationRecord],
         after: int,
         state: _State,
         now: float,
@@ -135,7 +135,7 @@ class AlertSender(Sender):
             elif key not in state.lots:
                 state.late_lots += 1
                 state.last_late_at = now
-        return changes[-1].position if changes else after
+        return changes[-1][0] if changes else after
 
     def _tell(self, started: Sequence[str], ended: Sequence[str]) -> None:
         lines = [*started, *(f"No longer so: {text}" for text in ended)]

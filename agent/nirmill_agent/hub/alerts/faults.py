@@ -8,7 +8,7 @@ from nirmill_agent.hub.alerts.config import Subject
 from nirmill_agent.hub.store import outlets
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.processes import hub_state
-from nirmill_agent.hub.store.stations import StationState
+from nirmill_agent.hub.store.stations import StationRecord
 from nirmill_agent.protocol.health import Disk
 from nirmill_agent.protocol.lots import Lot, state_of
 from nirmill_agent.protocol.results import parts_of
@@ -42,7 +42,7 @@ def of_hub(view: View, own_label: str) -> Iterator[Fault]:
             yield Fault("hub", f"hub/{label}", f"{label} cannot deliver: {fault}")
 
 
-def of_station(station: StationState) -> Iterator[Fault]:
+def of_station(station: StationRecord) -> Iterator[Fault]:
     """A station that is offline keeps the faults that it last reported."""
     name = f"{station.site}/{station.name}"
     if not station.online:

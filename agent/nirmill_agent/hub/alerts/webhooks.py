@@ -17,9 +17,9 @@ from nirmill_agent.hub.api.items import item
 from nirmill_agent.hub.store.database import Store, View
 from nirmill_agent.hub.store.outlets import Progress
 from nirmill_agent.hub.store.records import search
-from nirmill_agent.hub.store.records.rows import Row
-from nirmill_agent.hub.store.records.search import Search
 from nirmill_agent.protocol.wire import Stream, encode, parse_time
+from nirmill_agent.records.rows import Row
+from nirmill_agent.records.search import Search
 
 _TIMEOUT_S = 10
 _POLL_S = 0.2

@@ -3,13 +3,13 @@
 from datetime import UTC, datetime
 from typing import Any, NotRequired, TypedDict
 
-from nirmill_agent.hub.store.records.rows import Row
 from nirmill_agent.hub.store.stations import StationRecord
 from nirmill_agent.protocol.events import Correction, Event
 from nirmill_agent.protocol.health import Health
 from nirmill_agent.protocol.lots import Lot
 from nirmill_agent.protocol.results import Result
 from nirmill_agent.protocol.wire import Count, Origin, Seq, Stream, Text, Time, timestamp
+from nirmill_agent.records.rows import Row
 
 
 class ResultItem(Result):
@@ -128,7 +128,7 @@ def station_item(station: StationRecord) -> StationItem:
         station=station.name,
         online=station.online,
         heard=timestamp(datetime.fromtimestamp(station.heard, UTC)) if station.heard else None,
-        awaited=station.delivery.awaited,
+        awaited=station.awaited,
         warnings=list(station.warnings.values()),
         health=station.health,
         latest=station.latest and item("results", station.latest),

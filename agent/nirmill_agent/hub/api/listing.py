@@ -6,8 +6,9 @@ from nirmill_agent.hub.api import items, queries
 from nirmill_agent.hub.api.calls import Answer, Call, Endpoint
 from nirmill_agent.hub.store import stations
 from nirmill_agent.hub.store.records import search
-from nirmill_agent.hub.store.records.catalog import clock_position, fold
+from nirmill_agent.hub.store.records.adding import clock_position
 from nirmill_agent.protocol.wire import Stream, parse_time
+from nirmill_agent.records.search import fold
 from nirmill_drivers.errors import InputError
 
 
@@ -21,9 +22,9 @@ def _records(stream: Stream, call: Call) -> Answer:
                 "was wrong before a restore. Start again without it, and drop repeats by id"
             )
         changes = search.changes(view, stream, wanted, after, queries.limit_of(call.query))
-    found = [items.item(stream, change.row) for change in changes if change.row]
+    found = [items.item(stream, row) for _, row in changes if row]
     # The last page has a cursor too. Without one, a poller would read that page twice.
-    page = {"items": found, "next": str(changes[-1].position) if changes else None}
+    page = {"items": found, "next": str(changes[-1][0]) if changes else None}
     damaged = len(changes) - len(found)
     return 200, page | ({"damaged": damaged} if damaged else {})
 

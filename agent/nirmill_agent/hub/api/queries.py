@@ -4,10 +4,8 @@ from collections.abc import Mapping
 from datetime import date, datetime
 from typing import Any, NamedTuple, get_args
 
-from nirmill_agent.hub.store.records.search import Search
 from nirmill_agent.protocol.results import Decision
-from nirmill_agent.protocol.wire import parse_time
-from nirmill_agent.records.source import Selection
+from nirmill_agent.records.search import Search, day_span
 from nirmill_drivers.errors import InputError
 
 DEFAULT_LIMIT = 100
@@ -79,8 +77,8 @@ def _moment(query: Mapping[str, str], name: str) -> datetime | None:
     text = query[name][:19] + query[name][19:].replace(" ", "+")
     try:
         if len(text) <= len("2027-01-31"):
-            day = Selection(since=date.fromisoformat(text), until=date.fromisoformat(text))
-            return parse_time(str(day.start if name == "since" else day.end))
+            since, until = day_span(day := date.fromisoformat(text), day)
+            return since if name == "since" else until
         if (moment := datetime.fromisoformat(text)).tzinfo:
             return moment
     except ValueError:

@@ -12,6 +12,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from nirmill_agent.hub.accounts.sessions import Sessions
 from nirmill_agent.hub.api import listing, openapi, weighbridge
 from nirmill_agent.hub.api.calls import ROOT, Answer, Call, Endpoint
 from nirmill_agent.hub.store.database import Store, StoreError
@@ -26,13 +27,16 @@ ENDPOINTS = [*listing.ENDPOINTS, *weighbridge.ENDPOINTS]
 _MAX_BODY_BYTES = 64 << 10
 
 
-def api_routes(store: Store, commands: CommandClient) -> list[Route]:
+def api_routes(store: Store, commands: CommandClient, sessions: Sessions) -> list[Route]:
     """The application must put the caller, or None, into ``request.state.account``."""
 
     async def serve(endpoint: Endpoint, request: Request) -> Response:
         account = request.state.account
         if account is None:
-            raise HTTPException(401, "send a token, as in 'Authorization: Bearer TOKEN'")
+            restored = await run_in_threadpool(sessions.restore_notice)
+            raise HTTPException(
+                401, restored or "send a token, as in 'Authorization: Bearer TOKEN'"
+            )
         if not account.may(endpoint.role):
             raise HTTPException(403, f"this needs the role {endpoint.role}, not {account.role}")
         query, body = _query(endpoint, request), await _body(endpoint, request)

@@ -17,12 +17,12 @@ from nirmill_agent.hub.store import stations
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.people import audit
 from nirmill_agent.hub.store.records import search
-from nirmill_agent.hub.store.records.catalog import fold
 from nirmill_agent.hub.store.stations import StationRecord
 from nirmill_agent.mqtt import BrokerError
 from nirmill_agent.mqtt.command_client import Address
 from nirmill_agent.protocol.lots import state_of
 from nirmill_agent.protocol.wire import parse_time, timestamp
+from nirmill_agent.records.search import fold
 
 # An id that reaches the station much later may meet another truck.
 _EXPIRY_S = 25.0
@@ -35,22 +35,18 @@ async def _set_next(call: Call) -> Answer:
     load: dict[str, Any] = call.body | {"sample": plain_text(call.body["sample"], "sample")}
     if "tags" in load:
         load["tags"] = plain_tags(load["tags"])
-    station, is_repeat = await run_in_threadpool(_prepare, call, load)
-    asked_at, message = _station_time(station), f"{load['sample']} has been scanned already"
-    if not is_repeat:
-        address = Address(station.site, station.name)
-        sent = call.commands.send(
-            address, "label", load | {"once": True}, station.health, _EXPIRY_S
-        )
-        try:
-            reply = await asyncio.wait_for(asyncio.wrap_future(sent), _REPLY_S)
-        except TimeoutError:
-            raise HTTPException(504, "the station did not answer; send the request again") from None
-        except BrokerError as error:
-            raise HTTPException(503, str(error)) from None
-        if not reply["ok"]:
-            raise HTTPException(409, reply["message"])
-        is_repeat, message = bool(reply["data"].get("repeat")), reply["message"]
+    station = await run_in_threadpool(_prepare, call, load)
+    asked_at, address = _station_time(station), Address(station.site, station.name)
+    sent = call.commands.send(address, "label", load | {"once": True}, station.health, _EXPIRY_S)
+    try:
+        reply = await asyncio.wait_for(asyncio.wrap_future(sent), _REPLY_S)
+    except TimeoutError:
+        raise HTTPException(504, "the station did not answer; send the request again") from None
+    except BrokerError as error:
+        raise HTTPException(503, str(error)) from None
+    if not reply["ok"]:
+        raise HTTPException(409, reply["message"])
+    is_repeat, message = bool(reply["data"].get("repeat")), reply["message"]
     # A truck's id may come back another day, so the path leaves out its earlier lots.
     since = timestamp(asked_at - _REPEAT_WINDOW if is_repeat else asked_at)
     path = quote(f"{ROOT}/stations/{station.site}/{station.name}/lot")
@@ -58,33 +54,27 @@ async def _set_next(call: Call) -> Answer:
     return 200, items.Accepted(message=message, repeat=is_repeat, lot=f"{path}?{query}")
 
 
-def _prepare(call: Call, load: dict[str, Any]) -> tuple[StationRecord, bool]:
-    """Return the station, and whether the hub itself knows the load to have been scanned."""
+def _prepare(call: Call, load: dict[str, Any]) -> StationRecord:
     with call.reading() as view:
         station = _addressed(call, view)
         if not (station.online and station.health):
             raise HTTPException(503, "the station is offline, so it cannot take an id")
         if not station.health["remote_commands"]:
             raise HTTPException(409, "set remote_commands = true in the station's configuration")
-        # A station of release 0.1.0 would drop the tags and repeat the id without a word.
-        is_old = not any("lots" in holding for holding in station.health["journals"])
-        if is_old and load.get("tags"):
-            raise HTTPException(409, "the station's release knows no tags; upgrade it")
-        since = _station_time(station) - _REPEAT_WINDOW
-        scans = search.Search(station.site, station.name, sample=load["sample"], since=since)
-        is_repeat = is_old and search.total(view, "results", scans).records > 0
     detail = "; ".join(f"{name} {value}" for name, value in load.items())
     with call.store.writing() as connection:
         entry = ("sent label", f"{station.name}: {detail}", station.site)
         audit.record(connection, call.account.name, *entry)
-    return station, is_repeat
+    return station
 
 
 def _lot(call: Call) -> Answer:
     wanted = queries.search_of(call.query)
     with call.reading() as view:
         station = _addressed(call, view)
-        here = replace(wanted, site=station.site, station=station.name, only_holding=True)
+        here = replace(
+            wanted, site=station.site, station=station.name, since=None, only_holding=True
+        )
         page = search.find(view, "lots", here)
         is_behind = stations.lacks_lots(view, station)
     if page.damaged:
@@ -95,6 +85,9 @@ def _lot(call: Call) -> Answer:
     if is_behind:
         return 202, items.Pending(pending="the station's newest lots have yet to arrive")
     lots = [row for row in page.rows if state_of(row.message) != "void"]
+    lots = [
+        row for row in lots if not wanted.since or parse_time(row.message["time"]) >= wanted.since
+    ]
     if newest := max(lots, key=lambda row: row.message["opened"], default=None):
         if state_of(newest.message) == "running":
             return 202, items.Pending(pending="the lot is still running")

@@ -44,7 +44,7 @@ def of(view: View, place: Place) -> Standing:
     return next(found, Standing(place))
 
 
-def _of_station(state: stations.StationState) -> list[Standing]:
+def _of_station(state: stations.StationRecord) -> list[Standing]:
     if (health := state.health) is None:
         return []
     products = dict(health["products"])

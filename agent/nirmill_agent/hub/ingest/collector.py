@@ -13,9 +13,9 @@ from nirmill_agent.hub.ingest.intake import Answers, Intake
 from nirmill_agent.hub.ingest.messages import subscriptions
 from nirmill_agent.hub.ingest.patrol import Patrol
 from nirmill_agent.hub.ingest.station_sync import Notice
-from nirmill_agent.hub.store import delivery, processes
-from nirmill_agent.hub.store.database import Store, StoreUnavailableError, View
-from nirmill_agent.hub.store.records.catalog import changing
+from nirmill_agent.hub.store import processes
+from nirmill_agent.hub.store.database import Address, Store, StoreUnavailableError, View
+from nirmill_agent.hub.store.records.adding import changing
 from nirmill_agent.mqtt import (
     Acknowledged,
     BrokerSettings,
@@ -59,7 +59,7 @@ class Collector:
         self._intake = self._load_intake()
         self._patrol = Patrol(store, sites)
         #: Only the newest receipt for a journal matters, so none pile up behind a slow broker.
-        self._due: dict[tuple[delivery.Address, str], Notice] = {}
+        self._due: dict[tuple[Address, str], Notice] = {}
         self._broker_fault: str | None = None
         self._last_complaint: str | None = None
         self._next_round = self._next_sign_of_life = 0.0
@@ -89,8 +89,8 @@ class Collector:
                 self._stopped = True
                 while self._next_batch(wait_s=0):
                     pass
-        with suppress(StoreUnavailableError), changing(self._store) as catalog:
-            view = View(catalog.connection, self._sites)
+        with suppress(StoreUnavailableError), changing(self._store) as writer:
+            view = View(writer.connection, self._sites)
             processes.note_link_change(view)
             processes.note_collector_end(view)
 
@@ -158,8 +158,8 @@ class Collector:
         if damaged := self._patrol.step():
             self._answer(self._intake.take([], damaged))
         if now >= self._next_sign_of_life:
-            with changing(self._store) as catalog:
-                self._give_sign_of_life(View(catalog.connection, self._sites))
+            with changing(self._store) as writer:
+                self._give_sign_of_life(View(writer.connection, self._sites))
 
     def _ask(self, now: float) -> None:
         syncs = self._intake.syncs.values()
@@ -178,8 +178,8 @@ class Collector:
 
     def _note_link(self, fault: str | None) -> None:
         self._broker_fault = fault
-        with changing(self._store) as catalog:
-            view = View(catalog.connection, self._sites)
+        with changing(self._store) as writer:
+            view = View(writer.connection, self._sites)
             processes.note_link_change(view)
             self._give_sign_of_life(view)
 

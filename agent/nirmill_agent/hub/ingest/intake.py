@@ -4,24 +4,24 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
+from operator import itemgetter
 from typing import Any, get_args
 
 from nirmill_agent.hub.ingest import messages
 from nirmill_agent.hub.ingest.station_sync import Consumer, Notice, StationSync
 from nirmill_agent.hub.store import delivery, processes, stations
-from nirmill_agent.hub.store.database import Store, View
-from nirmill_agent.hub.store.delivery import Address
-from nirmill_agent.hub.store.records.adding import Batch, Stored, add_batch
-from nirmill_agent.hub.store.records.catalog import changing
-from nirmill_agent.hub.store.records.rows import NUMBER
-from nirmill_agent.hub.store.upkeep.damage import Damaged, known_damage, note_damage
+from nirmill_agent.hub.store.database import Address, Store, View
+from nirmill_agent.hub.store.records.adding import PackedSpectrum, Writer, changing, place_of
 from nirmill_agent.mqtt import Message
-from nirmill_agent.protocol.health import Holding
 from nirmill_agent.protocol.wire import Origin, Stream, Topic, decode, encode
+from nirmill_agent.records.rows import NUMBER, Numbered
+from nirmill_agent.records.sealed import label
 
 log = logging.getLogger(__name__)
 
 _LOGGED_FAULTS = 20
+_place = itemgetter("site", "station", "journal", "number")
 
 
 @dataclass
@@ -34,10 +34,10 @@ class Answers:
 
 @dataclass
 class _Work:
-    batch: Batch = field(default_factory=Batch)
+    records: dict[Stream, list[Any]] = field(default_factory=lambda: {s: [] for s in NUMBER})
+    spectra: list[PackedSpectrum] = field(default_factory=list)
     touched: dict[Address, StationSync] = field(default_factory=dict)
     retired: set[Address] = field(default_factory=set)
-    settled_spans: list[delivery.JournalKey] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
     answers: Answers = field(default_factory=Answers)
 
@@ -55,21 +55,18 @@ class Intake:
         self._store = store
         self._faults = 0
         #: What the hub holds under a station's former name, by its new name and a journal.
-        self._inherited: dict[tuple[Address, str], dict[str, delivery.Coverage]] = {}
+        self._inherited: dict[tuple[Address, str], dict[Stream, delivery.Coverage]] = {}
         with store.reading(sites) as view:
             self._consumer = Consumer(name, processes.identity(view), replaces)
-            self._damaged = known_damage(view)
-            self._adopted = delivery.adopted_spans(view)
+            self._damaged = delivery.known_damage(view)
             self._coverage = defaultdict[Address, dict[Any, delivery.Coverage]](dict)
             for key, covered in delivery.coverage(view).items():
                 self._coverage[key[:2]][key[2:]] = covered
             self.syncs: dict[Address, StationSync] = {}
             for state in stations.states(view):
-                self._sync(state.address, state.health).receipts(
-                    lambda *place: delivery.first_time(view, *place)
-                )
+                self._sync(state.address, state.health).receipts(partial(delivery.first_time, view))
 
-    def take(self, arrived: Iterable[Message], damaged: Iterable[Damaged] = ()) -> Answers:
+    def take(self, arrived: Iterable[Message], damaged: Iterable[Numbered] = ()) -> Answers:
         """Store messages or count them as malformed, and have ``damaged`` records sent again."""
         work = _Work()
         for message in arrived:
@@ -78,16 +75,20 @@ class Intake:
             except (ValueError, OverflowError) as error:
                 work.faults.append(f"{message.topic!r:.200}: {error!s:.300}")
         found = set(damaged) - self._damaged
-        for record in found:
-            log.warning("%s fails its checksum; asking its station for it. Check the disk", record)
-            sync = work.touched[record[:2]] = self._sync(record[:2])
-            sync.tracker(record.journal, record.stream).forget(record.number, record.number)
+        for site, station, journal, stream, number in found:
+            name = label(site, station, journal, stream, number)
+            log.warning("%s fails its checksum; asking its station for it. Check the disk", name)
+            sync = work.touched[site, station] = self._sync((site, station))
+            sync.tracker(journal, stream).forget(number, number)
         self._damaged |= found
-        with changing(self._store) as catalog:
-            stored = add_batch(catalog, work.batch)
-            note_damage(catalog.connection, found, self._hold(stored))
-            self._save(catalog.view, work)
-            self._answer(catalog.view, work, stored)
+        with changing(self._store) as writer:
+            writer.add_spectra(work.spectra)
+            conflicts = {stream: writer.add(stream, new) for stream, new in work.records.items()}
+            whole = self._hold(writer, work)
+            delivery.note_damage(writer.connection, found, self._damaged.intersection(whole))
+            self._damaged.difference_update(whole)
+            self._save(writer.view, work)
+            self._answer(writer.view, work, conflicts["results"], whole)
         for fault in work.faults[: max(_LOGGED_FAULTS - self._faults, 0)]:
             log.warning("skipped a message on %s", fault)
         self._faults += len(work.faults)
@@ -106,7 +107,6 @@ class Intake:
             case "health":
                 for holding in body["journals"]:
                     self._inheritance(sync, holding["journal"], holding.get("formerly"))
-                    self._complete_adopted(sync, holding, work)
                 if sync.take_health(body, message.payload, message.retained):
                     work.answers.notices += sync.greeting()
             case "status":
@@ -116,21 +116,12 @@ class Intake:
             case "reply":
                 sync.take_reply(body)
             case "spectrum":
-                packed = messages.packed(body, message.payload)
-                if self._is_wanted(sync, "results", packed.other_fields | body):
-                    work.batch.spectra.append(packed)
+                packed, formerly = messages.packed(body, message.payload)
+                if self._is_wanted(sync, "results", body | {"formerly": formerly}):
+                    work.spectra.append(packed)
             case kind:
                 if self._is_wanted(sync, messages.STREAMS[kind], body):
-                    work.batch.messages[messages.STREAMS[kind]].append(body)
-
-    def _complete_adopted(self, sync: StationSync, holding: Holding, work: _Work) -> None:
-        """If a station was upgraded before the hub, fetch again what the old hub cut short."""
-        key = (*sync.address, holding["journal"])
-        if span := self._adopted.pop(key, None):
-            work.settled_spans.append(key)
-            if "lots" in holding:
-                first, last = max(span[0], holding["oldest_seq"]), min(span[1], holding["seq"])
-                sync.tracker(holding["journal"], "results").forget(first, last)
+                    work.records[messages.STREAMS[kind]].append(body)
 
     def _is_wanted(self, sync: StationSync, stream: Stream, body: Any) -> bool:
         """A renamed station offers its history again. The hub has some of it under the old name."""
@@ -141,7 +132,7 @@ class Intake:
 
     def _inheritance(
         self, sync: StationSync, journal: str, formerly: object
-    ) -> dict[str, delivery.Coverage]:
+    ) -> dict[Stream, delivery.Coverage]:
         if formerly is None:
             return {}
         if (sync.address, journal) not in self._inherited:
@@ -163,36 +154,40 @@ class Intake:
             self.syncs[address] = StationSync(address, self._consumer, health, coverage)
         return self.syncs[address]
 
-    def _hold(self, stored: Stored) -> set[Damaged]:
-        """Count what is whole, and return the damaged records that this has mended."""
-        mended = set()
-        for stream, (site, station, journal, number) in stored.whole:
+    def _hold(self, writer: Writer, work: _Work) -> dict[Numbered, str | None]:
+        """Count what is stored whole. Return that, each result with its time if it came first."""
+        halves = [place_of("results", result) for result in work.records["results"]]
+        whole = writer.whole([*halves, *(spectrum.place for spectrum in work.spectra)])
+        for stream in ("events", "lots"):
+            for site, station, journal, number in map(_place, work.records[stream]):
+                # A station with a full disk sends events without a number.
+                whole |= {(site, station, journal, stream, number): None} if number else {}
+        for site, station, journal, stream, number in whole:
             self.syncs[site, station].tracker(journal, stream).hold(number, number)
-            if self._damaged:
-                mended.add(Damaged(site, station, journal, stream, number))
-        mended &= self._damaged
-        self._damaged -= mended
-        return mended
+        return whole
 
     def _save(self, view: View, work: _Work) -> None:
         syncs = work.touched.values()
         changed = dict(entry for sync in syncs for entry in sync.changed_coverage())
         delivery.save_coverage(view.connection, changed)
-        delivery.save_adopted_spans(view.connection, dict.fromkeys(work.settled_spans))
-        stations.retire(view.connection, work.retired)
-        stations.save_states(view.connection, {s.address: s.unsaved for s in syncs if s.unsaved})
+        states = {sync.address: sync.unsaved for sync in syncs if sync.unsaved}
+        stations.save_states(view.connection, states, work.retired)
         processes.count_malformed(view.connection, work.faults)
         for sync in syncs:
             sync.unsaved = {}
 
-    def _answer(self, view: View, work: _Work, stored: Stored) -> None:
+    def _answer(
+        self, view: View, work: _Work, conflicts: list[Any], times: dict[Numbered, str | None]
+    ) -> None:
         def first_time(address: Address, journal: str, seq: int) -> str | None:
-            known = stored.first_times.get((*address, journal, seq))
+            known = times.get((*address, journal, "results", seq))
             return known or delivery.first_time(view, address, journal, seq)
 
         # The lowest reused number of each journal is enough for its station to notice.
-        conflicts = {place[:3]: place[3] for place in sorted(stored.conflicts, reverse=True)}
-        for (site, station, journal), seq in conflicts.items():
+        places = sorted(
+            map(itemgetter("site", "station", "journal", "seq"), conflicts), reverse=True
+        )
+        for (site, station, journal), seq in {place[:3]: place[3] for place in places}.items():
             sync = self.syncs[site, station]
             work.answers.notices.append(sync.objection(journal, seq, first_time))
         for address, sync in work.touched.items():

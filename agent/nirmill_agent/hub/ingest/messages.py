@@ -5,15 +5,15 @@ from typing import Any
 
 import msgspec
 
-from nirmill_agent.hub.store.records.adding import PackedSpectrum
+from nirmill_agent.hub.store.records.adding import PackedSpectrum, place_of
 from nirmill_agent.mqtt import Subscription
 from nirmill_agent.protocol.commands import Reply
 from nirmill_agent.protocol.events import Event
 from nirmill_agent.protocol.health import Health, Status
 from nirmill_agent.protocol.lots import Lot
 from nirmill_agent.protocol.results import Result, Spectrum
-from nirmill_agent.protocol.wire import MessageError, Stream, Topic, decode, parse_time
-from nirmill_agent.records.sealed import key_of, seal_spectrum
+from nirmill_agent.protocol.wire import MessageError, Stream, Topic, decode, encode, parse_time
+from nirmill_agent.records.sealed import seal_spectrum
 
 STREAMS: dict[str, Stream] = {"result": "results", "event": "events", "lot": "lots"}
 _SHAPES: dict[str, type] = {
@@ -54,12 +54,15 @@ def checked(topic: Topic, payload: bytes) -> Any:
     return decode(payload, dict[str, Any]) if topic.kind in STREAMS else body
 
 
-def packed(spectrum: Spectrum, payload: bytes) -> PackedSpectrum:
+def packed(spectrum: Spectrum, payload: bytes) -> tuple[PackedSpectrum, object]:
+    """Return what is stored, and the station's former name if the spectrum has one."""
     fields = decode(payload, dict[str, msgspec.Raw])
     others = {
         name: decode(bytes(fields[name]), object) for name in fields.keys() - _SPECTRUM_FIELDS
     }
-    return PackedSpectrum(key_of(spectrum, spectrum), seal_spectrum(spectrum), others)
+    stored = seal_spectrum(spectrum), encode(others).decode() if others else None
+    key = place_of("results", spectrum), spectrum["time"]
+    return PackedSpectrum(*key, *stored), others.get("formerly")
 
 
 def _is_plausible(moment: str) -> bool:

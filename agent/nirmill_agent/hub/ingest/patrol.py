@@ -2,9 +2,10 @@
 
 import time
 
+from nirmill_agent.hub.store import delivery
 from nirmill_agent.hub.store.database import Store
-from nirmill_agent.hub.store.records.rows import TABLES
-from nirmill_agent.hub.store.upkeep.damage import Damaged, check_some
+from nirmill_agent.hub.store.schema import RECORDS
+from nirmill_agent.records.rows import Numbered
 
 # 400 records a second take a hundredth of a core, and cover ten million in seven hours.
 _STEP_RECORDS = 100
@@ -17,21 +18,23 @@ class Patrol:
     def __init__(self, store: Store, sites: frozenset[str] | None) -> None:
         self._store, self._sites = store, sites
         self._began = self._due = time.monotonic()
-        self._streams = list(TABLES)
+        self._streams = list(RECORDS)
         self._after = 0
 
-    def step(self) -> list[Damaged]:
+    def step(self) -> list[Numbered]:
         """Check a few records if it is time to, and return those that are damaged."""
         if (now := time.monotonic()) < self._due:
             return []
         self._due, stream = now + _STEP_S, self._streams[0]
-        with self._store.reading() as view:
-            damaged, last = check_some(view, stream, self._after, _STEP_RECORDS)
-        self._after = last or 0
-        if last is None:
+        with self._store.reading(self._sites) as view:
+            ids = delivery.ids(view, stream)[self._after :][:_STEP_RECORDS]
+            damaged = delivery.find_damage(view, stream, ids)
+        self._after += _STEP_RECORDS
+        if len(ids) < _STEP_RECORDS:
+            self._after = 0
             del self._streams[0]
         if not self._streams:
-            self._streams = list(TABLES)
+            self._streams = list(RECORDS)
             rest_s = max(_SHORTEST_REST_S, _REST_PER_PASS * (now - self._began))
             self._began = self._due = now + rest_s
-        return [record for record in damaged if not self._sites or record.site in self._sites]
+        return damaged

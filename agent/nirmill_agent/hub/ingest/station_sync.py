@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, TypedDict
 import msgspec
 
 from nirmill_agent.hub.ingest.sequence_tracker import SequenceTracker
-from nirmill_agent.hub.store.delivery import Address, Coverage, StreamKey
+from nirmill_agent.hub.store.database import Address
+from nirmill_agent.hub.store.delivery import Coverage, StreamKey
 from nirmill_agent.protocol.commands import Receipt, Reply, new_command
 from nirmill_agent.protocol.health import Health, Status
 from nirmill_agent.protocol.wire import MessageError, Name, Seq, Stream, Topic, encode, parse_time

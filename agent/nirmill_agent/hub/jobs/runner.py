@@ -9,7 +9,7 @@ from pathlib import Path
 
 from nirmill_agent.hub.calibrations.questions import spell
 from nirmill_agent.hub.jobs import child, station_work
-from nirmill_agent.hub.store.calibrations import jobs
+from nirmill_agent.hub.store.calibrations import files, jobs
 from nirmill_agent.hub.store.calibrations.jobs import Job, Kind, Outcome, Request
 from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import Store, StoreError
@@ -21,6 +21,7 @@ from nirmill_drivers.errors import InputError, NirmillError
 log = logging.getLogger(__name__)
 
 _TOUCH_S = 3.0
+_SWEEP_S = 3600.0
 _MAX_UNDER_WAY = 50
 
 
@@ -36,6 +37,7 @@ class Runner:
         self._short = ThreadPoolExecutor(1, "short-job")
         self._long = ThreadPoolExecutor(1, "long-job")
         threading.Thread(target=self._keep_touching, name="jobs", daemon=True).start()
+        threading.Thread(target=self._keep_sweeping, name="files", daemon=True).start()
 
     def start(self, place: Place, kind: Kind, request: Request, by: str) -> int:
         """Return the id of the new job."""
@@ -103,3 +105,9 @@ class Runner:
             if ids := list(self._under_way):
                 with suppress(StoreError), self._store.writing() as connection:
                     jobs.touch(connection, ids)
+
+    def _keep_sweeping(self) -> None:
+        while True:
+            with suppress(StoreError):
+                files.sweep(self._store)
+            time.sleep(_SWEEP_S)

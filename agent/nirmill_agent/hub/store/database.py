@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from sqlalchemy import (
     URL,
@@ -14,6 +14,8 @@ from sqlalchemy import (
     Connection,
     Engine,
     QueuePool,
+    Table,
+    and_,
     create_engine,
     exc,
     make_url,
@@ -21,11 +23,17 @@ from sqlalchemy import (
     true,
 )
 
-from nirmill_agent.hub.store.schema import counters
-from nirmill_agent.records.source import HUB_FILE
+from nirmill_agent.hub.store.schema import hub
+from nirmill_agent.records import HUB_FILE
+from nirmill_agent.records.search import indexable
 from nirmill_drivers.errors import InputError
 
 PASSWORD_VARIABLE = "NIRMILL_DATABASE_PASSWORD"
+
+#: Site and station.
+Address = tuple[str, str]
+#: "alone" shuts out other processes, and leaves a SQLite file's kind of log as it is.
+Access = Literal["read", "write", "alone"]
 
 _LOCK_WAIT_S = 30
 _POSTGRESQL_DEFAULTS = {
@@ -37,13 +45,20 @@ _POSTGRESQL_DEFAULTS = {
     "keepalives_interval": "5",
     "tcp_user_timeout": "30000",
 }
-# Receipts promise that results are on disk, whatever the server's own setting. Every query is
-# written for an index, but a plan that was made while the tables were small would scan them.
-_POSTGRESQL_SESSION = (
-    "SELECT set_config('synchronous_commit', 'on', false) "
-    "WHERE current_setting('synchronous_commit') = 'off'; "
-    "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off"
+# Each setting lasts one transaction, since a pooler may give the next one another session.
+# Receipts promise that results are on disk, whatever the server's own setting. The server must
+# not keep the locks of a hub that has frozen.
+_POSTGRESQL_WRITING = """SET LOCAL jit = off; SET LOCAL idle_in_transaction_session_timeout = '60s';
+    SELECT set_config('synchronous_commit', 'on', true)
+    WHERE current_setting('synchronous_commit') = 'off'"""
+_POSTGRESQL_READING = (
+    "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY; SET LOCAL jit = off"
 )
+_SQLITE_SETTINGS: dict[Access, str] = {
+    "read": "",
+    "write": "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL",
+    "alone": "PRAGMA locking_mode = EXCLUSIVE; PRAGMA cache_size = -100000",
+}
 
 
 class StoreError(InputError):
@@ -103,14 +118,18 @@ class View(NamedTuple):
         """The condition that belongs in every query of a table with sites."""
         return true() if self.sites is None else site.in_(sorted(self.sites))
 
+    def among(self, table: Table, only: Address | None = None) -> ColumnElement[bool]:
+        """As `shows`, and for ``only`` one station."""
+        names = zip(("site", "station"), only or (), strict=False)
+        return and_(self.shows(table.c.site), *(table.c[n] == indexable(it) for n, it in names))
+
 
 class Store:
     """Safe to share between threads. Any number of processes may read and write at once."""
 
-    def __init__(self, location: Location, read_only: bool = False) -> None:
+    def __init__(self, location: Location, access: Access = "write") -> None:
         self.location = location
-        file = location.file
-        self._engine = _sqlite(file, read_only) if file else _postgresql(location)
+        self._engine = _sqlite(location.file, access) if location.file else _postgresql(location)
 
     def __enter__(self) -> Self:
         return self
@@ -120,20 +139,32 @@ class Store:
 
     @contextmanager
     def reading(self, sites: frozenset[str] | None = None) -> Iterator[View]:
-        snapshot = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"
-        with self._transaction("BEGIN" if self.location.file else snapshot) as connection:
+        with self._transaction(
+            "BEGIN" if self.location.file else _POSTGRESQL_READING
+        ) as connection:
             yield View(connection, sites)
 
     def writing(self) -> AbstractContextManager[Connection]:
         """A transaction whose commit survives a power cut. Keep it short: others wait for it."""
-        # The server must not keep the locks of a hub that has frozen.
-        limit = "SET LOCAL idle_in_transaction_session_timeout = '60s'"
-        return self._transaction("BEGIN IMMEDIATE" if self.location.file else limit)
+        return self._transaction("BEGIN IMMEDIATE" if self.location.file else _POSTGRESQL_WRITING)
 
     def version(self) -> int:
         """A number that changes whenever a collector has stored something."""
         with self.reading() as view:
-            return int(view.connection.execute(select(counters.c.commits)).scalar_one())
+            return int(view.connection.execute(select(hub.c.commits)).scalar_one())
+
+    def require_utf8(self, connection: Connection) -> None:
+        if (encoding := connection.exec_driver_sql("SHOW server_encoding").scalar()) != "UTF8":
+            raise StoreError(
+                f"{self.location}: its encoding is {encoding}, which cannot hold every sample id; "
+                "make one with 'createdb --encoding UTF8 --template template0'. To move a hub's "
+                "data there, use 'nirmill backup' and then 'nirmill migrate'"
+            )
+
+    def vacuum_into(self, file: Path) -> None:
+        """Copy one moment of a SQLite store, without what has been deleted from it."""
+        with self._transaction("SELECT 1") as connection:
+            connection.exec_driver_sql("VACUUM INTO ?", (str(file),))
 
     @contextmanager
     def _transaction(self, opening: str) -> Iterator[Connection]:
@@ -149,7 +180,7 @@ class Store:
     def _explained(self, error: Exception) -> StoreError:
         cause = f"{self.location}: {' '.join(str(error).split())}"
         if isinstance(error, self._engine.dialect.loaded_dbapi.OperationalError):
-            advice = "the disk, and that you may write the folder"
+            advice = "the disk, that you may write the folder, and that nothing else holds the file"
             if self.location.url:
                 advice = f"that the server runs, and the password in {PASSWORD_VARIABLE}"
             return StoreUnavailableError(f"{cause}; check {advice}")
@@ -161,11 +192,11 @@ class Store:
         )
 
 
-def _sqlite(file: Path, read_only: bool) -> Engine:
+def _sqlite(file: Path, access: Access) -> Engine:
     def connect() -> sqlite3.Connection:
         # Python's own handling of transactions would leave reads and migrations outside them.
         connection = sqlite3.connect(
-            f"{file.resolve().as_uri()}?mode={'ro' if read_only else 'rwc'}",
+            f"{file.resolve().as_uri()}?mode={'ro' if access == 'read' else 'rwc'}",
             timeout=_LOCK_WAIT_S,
             isolation_level=None,
             check_same_thread=False,
@@ -174,13 +205,12 @@ def _sqlite(file: Path, read_only: bool) -> Engine:
         # Damaged text must reach its checksum, and not fail the whole query.
         connection.text_factory = lambda stored: stored.decode(errors="replace")
         try:
-            connection.execute("SELECT 1 FROM sqlite_master LIMIT 1")
+            connection.executescript(
+                f"{_SQLITE_SETTINGS[access]}; SELECT 1 FROM sqlite_master LIMIT 1"
+            )
         except UnicodeDecodeError:
             # SQLite's complaint quotes the damaged definition, which Python then cannot read.
             raise sqlite3.DatabaseError("malformed database schema") from None
-        if not read_only:
-            connection.execute("PRAGMA journal_mode = WAL")
-            connection.execute("PRAGMA synchronous = FULL")
         return connection
 
     return create_engine("sqlite://", creator=connect, poolclass=QueuePool, max_overflow=-1)
@@ -196,10 +226,8 @@ def _postgresql(location: Location) -> Engine:
         assert location.url
         password = location.password or os.environ.get(PASSWORD_VARIABLE)
         options: Any = _POSTGRESQL_DEFAULTS | psycopg.conninfo.conninfo_to_dict(location.url)
-        connection = psycopg.connect(**options, password=password)
-        connection.execute(_POSTGRESQL_SESSION)
-        connection.commit()
-        return connection
+        # Prepared statements belong to one session, too.
+        return psycopg.connect(**options, password=password, prepare_threshold=None)
 
     return create_engine(
         "postgresql+psycopg://", creator=connect, pool_pre_ping=True, max_overflow=15

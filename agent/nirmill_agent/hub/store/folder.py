@@ -1,13 +1,12 @@
 """A hub's data folder, and the files that tell whether a hub has run in it or has left it."""
 
-from contextlib import suppress
 from pathlib import Path
 
 from nirmill_agent.hub.store.database import Location, StoreError
-from nirmill_agent.records.source import HUB_FILE, JOURNAL_FILE
+from nirmill_agent.records import JOURNAL_FILE
 from nirmill_drivers.errors import InputError
 
-#: Shows that a hub has run in a folder. Release 0.1.0 leaves it too.
+#: Shows that a hub has run in a folder.
 MARKER_FILE = "hub.lock"
 #: Names the database to which a folder's hub has moved.
 _MOVED_FILE = "hub.moved"
@@ -35,18 +34,18 @@ def how_moved(location: Location) -> str | None:
     return f"{location.folder}: its hub has moved to {marker.read_text().strip()}"
 
 
-def prepare_folder(location: Location, folder: Path) -> None:
+def prepare_folder(location: Location) -> None:
     """Create the folder, or refuse one that is a station's or has lost its database."""
+    if (folder := location.folder) is None:
+        return
     if (folder / JOURNAL_FILE).exists():
         raise InputError(f"{folder}: is a station's data folder; give the hub one of its own")
     try:
         folder.mkdir(parents=True, exist_ok=True, mode=0o750)
     except OSError as error:
         raise InputError(f"{folder}: cannot be the data folder: {error.strerror}") from None
-    size = 0
-    with suppress(FileNotFoundError):
-        size = (folder / HUB_FILE).stat().st_size
-    if location.file and size == 0 and (folder / MARKER_FILE).exists():
+    file = location.file
+    if file and (folder / MARKER_FILE).exists() and not (file.exists() and file.stat().st_size):
         raise StoreError(
             f"{location}: is empty or missing, though a hub has run here. Restore it from a "
             f"backup, or delete {folder / MARKER_FILE} to start afresh with what the stations "

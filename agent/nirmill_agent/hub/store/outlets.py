@@ -3,30 +3,19 @@
 import time
 from typing import NamedTuple
 
-from sqlalchemy import Column, Connection, Double, Table, Text, or_, select
+from sqlalchemy import Connection, or_, select
 
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.records.search import last_position
-from nirmill_agent.hub.store.schema import Id, metadata, required
-from nirmill_agent.hub.store.statements import insert_missing
+from nirmill_agent.hub.store.schema import outlets
+from nirmill_agent.hub.store.statements import put
 
 #: Another process takes over an outlet that its owner has not touched for this long.
 LEASE_S = 90.0
 
-outlets = Table(
-    "outlets",
-    metadata,
-    required("name", primary_key=True),
-    required("position", Id),
-    Column("state", Text),
-    Column("owner", Text),
-    required("touched", Double),
-    Column("fault", Text),
-)
-
 
 class Progress(NamedTuple):
-    """All up to ``position`` in the catalog has been dealt with. ``state`` is the outlet's JSON."""
+    """All up to ``position`` has been dealt with. ``state`` is the outlet's JSON."""
 
     position: int
     state: str | None
@@ -35,7 +24,7 @@ class Progress(NamedTuple):
 def register(connection: Connection, name: str) -> None:
     """A new outlet begins with what is stored from now on."""
     position = last_position(View(connection))
-    insert_missing(connection, outlets, [{"name": name, "position": position, "touched": 0}])
+    put(connection, outlets, [{"name": name, "position": position, "touched": 0}], replace=False)
 
 
 def claim(connection: Connection, name: str, owner: str) -> Progress | None:

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, func, select
 
 from nirmill_agent.hub.store import schema
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.schema import collectors, counters, hub
+from nirmill_agent.hub.store.schema import collectors, hub
 from nirmill_agent.hub.store.statements import put
 
 #: Three missed health messages, or as many missed signs of life from a collector.
@@ -57,7 +57,7 @@ def salt(view: View) -> bytes:
 
 
 def identity(view: View) -> str:
-    return str(view.connection.execute(select(counters.c.identity)).scalar_one())
+    return str(view.connection.execute(select(hub.c.identity)).scalar_one())
 
 
 def count_malformed(connection: Connection, faults: Sequence[str]) -> None:

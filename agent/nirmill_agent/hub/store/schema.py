@@ -1,8 +1,4 @@
-"""The tables of messages, of the catalog that finds them, and of stations.
-
-An installation that fails goes back to release 0.1.0, which must then open the same file. That
-release inserts by position, so its tables keep their columns, and what is new has its own tables.
-"""
+"""Every table of the hub."""
 
 from typing import Any
 
@@ -19,239 +15,235 @@ from sqlalchemy import (
     Text,
     UniqueConstraint,
     text,
+    true,
 )
+
+from nirmill_agent.protocol.wire import Stream
+
+#: Raise it with any change here, and teach `upgrade` to read the format before.
+FORMAT = 3
+#: A result's first scores and values, by which a trend is thinned.
+CHARTED = tuple(f"charted_{index}" for index in range(12))
 
 metadata = MetaData()
-
-#: SQLite makes a row id only of a column that is declared as INTEGER.
-Id = BigInteger().with_variant(Integer(), "sqlite")
-#: Sorts by code point in both databases.
-Word = Text().with_variant(Text(collation="C"), "postgresql")
-
-KEY = ("site", "station", "journal", "seq", "time")
-# PostgreSQL indexes no entry beyond 2,704 bytes.
-_MAX_INDEXED_CHARACTERS = 256
+# SQLite makes a row id only of a column that is declared as INTEGER.
+_Whole = BigInteger().with_variant(Integer(), "sqlite")
+# Sorts by code point in both databases.
+_Word = Text().with_variant(Text(collation="C"), "postgresql")
+_ZERO = text("0")
 
 
-def indexable(words: str) -> str:
-    """Fit users' text to a column that finds it. PostgreSQL cannot store the character NUL."""
-    return words[:_MAX_INDEXED_CHARACTERS].replace("\0", "\ufffd")
+def _required(*names: str, kind: Any = _Word, **options: Any) -> list[Column[Any]]:
+    return [Column(name, kind, nullable=False, **options) for name in names]
 
 
-def required(name: str, kind: Any = Word, **options: Any) -> Column[Any]:
-    return Column(name, kind, nullable=False, **options)
+def _optional(*names: str, kind: Any = _Word) -> list[Column[Any]]:
+    return [Column(name, kind) for name in names]
 
 
-def _own_id(name: str = "id") -> Column[Any]:
-    """A key that is counted in ``counters``, not by the database."""
-    return Column(name, Id, primary_key=True, autoincrement=False)
+def _key(*names: str, kind: Any = _Word) -> list[Column[Any]]:
+    return _required(*names, kind=kind, primary_key=True, autoincrement=False)
 
 
-def _journal(**options: Any) -> list[Column[Any]]:
-    return [required(name, **options) for name in ("site", "station", "journal")]
+def _records(name: Stream, *own: Column[Any]) -> Table:
+    """A row holds a message whole, and what `rows.columns_of` says of it.
+
+    Each index ends in the columns that a search filters by, so that a rare combination costs a
+    walk through one index, and not through the messages.
+    """
+    filters = ("product", "decision", "kind", "holds")
+    charted = [column.name for column in own if column.name in CHARTED]
+    is_set: Any = {
+        column: dict.fromkeys(("sqlite_where", "postgresql_where"), text(f"{column} IS NOT NULL"))
+        for column in ("former", "about")
+    }
+    return Table(
+        name,
+        metadata,
+        *_key("id", kind=_Whole),
+        # It rises in the order of commits, and is the API's cursor.
+        *_required("position", "time_ms", kind=_Whole),
+        *_required("place", "site", "station", "journal", "time"),
+        *_optional("number", kind=_Whole),
+        *_optional("sample", "folded", "former", "product", "decision", "kind", "about"),
+        *_optional("holds", "history", kind=Boolean),
+        *own,
+        *_optional("checksum", kind=_Whole),
+        *_required("amendments", "message", kind=Text),
+        Index(f"{name}_by_place", "place"),
+        Index(f"{name}_by_position", "position", "id", "time_ms", "site", "station", *filters),
+        Index(f"{name}_by_time", "time_ms", "id", "site", "station", *filters, "folded", "former"),
+        Index(
+            f"{name}_by_station", "station", "site", "time_ms", "id", "position", *filters, *charted
+        ),
+        Index(f"{name}_by_sample", "folded", "time_ms", "id"),
+        *(Index(f"{name}_by_{column}", column, **where) for column, where in is_set.items()),
+    )
 
 
-def _key(**options: Any) -> list[Column[Any]]:
-    return [*_journal(**options), required("seq", Id, **options), required("time", **options)]
+results = _records("results", *_optional(*CHARTED, kind=Double))
+events = _records("events")
+#: Each revision is a row. Those of one lot have the same ``about``.
+lots = _records("lots", *_optional("lot"), *_optional("revision", kind=_Whole))
+RECORDS: dict[Stream, Table] = {"results": results, "events": events, "lots": lots}
 
-
-# Messages, as stations sent them. A digest is the CRC-32 of its message.
-
-results = Table(
-    "results",
-    metadata,
-    _own_id(),
-    *_key(),
-    required("digest", Id),
-    Column("sample", Word),  # With corrections applied; the message keeps the first id.
-    Column("product", Word),
-    required("status"),
-    required("kind"),  # "sample", "check", or "history" for a sample that was never the latest
-    required("names"),  # JSON: [targets, authenticity names]
-    required("message", Text),
-    UniqueConstraint(*KEY, "digest"),
-    Index("results_by_sample", "sample"),
-    sqlite_autoincrement=True,
-)
-axes = Table("axes", metadata, _own_id(), required("wavelengths_nm", LargeBinary))
+#: A spectrum is a message of its own, which may come before its result.
 spectra = Table(
     "spectra",
     metadata,
-    *_key(),
-    required("axis", Id),
-    required("scans", LargeBinary),
-    UniqueConstraint(*KEY),
+    *_key("place", "time"),
+    *_required("axis", "checksum", kind=_Whole),
+    *_optional("other_fields", kind=Text),  # JSON: what a newer station sent besides
+    *_required("scans", kind=LargeBinary),
 )
-spectrum_seals = Table(
-    "spectrum_seals",
-    metadata,
-    *_key(primary_key=True),
-    required("digest", Id),
-    Column("other_fields", Text),  # JSON: what a newer station sent besides
-    sqlite_with_rowid=False,
+axes = Table(
+    "axes", metadata, *_key("id", kind=_Whole), *_required("wavelengths_nm", kind=LargeBinary)
 )
-events = Table(
-    "events",
-    metadata,
-    _own_id(),
-    *_journal(),
-    Column("number", Id),
-    required("time"),
-    required("kind"),
-    required("code"),
-    required("message", Text),
-    UniqueConstraint("site", "station", "journal", "number", "time"),
-    Index("events_by_code", "kind", "code"),
-    sqlite_autoincrement=True,
-)
-event_seals = Table("event_seals", metadata, _own_id(), required("digest", Id))
-corrections = Table(
-    "corrections",
-    metadata,
-    *_key(),
-    required("revision", Id),
-    required("sample"),
-    UniqueConstraint(*KEY, "revision", "sample"),
-)
-lots = Table(
-    "lots",
-    metadata,
-    _own_id(),
-    *_journal(),
-    required("number", Id),
-    required("time"),
-    required("digest", Id),
-    required("lot"),  # The id that its revisions share.
-    required("revision", Id),
-    Column("sample", Word),
-    required("product"),
-    required("message", Text),
-    UniqueConstraint("site", "station", "journal", "number", "time", "digest"),
-    Index("lots_by_id", "site", "station", "lot", "revision"),
+products = Table("products", metadata, *_key("site", "product"))
+#: The records that fail their checksum, until their stations have sent them again.
+damage = Table(
+    "damage", metadata, *_key("site", "station", "journal", "stream"), *_key("number", kind=_Whole)
 )
 
-# The catalog. All of it follows from the messages.
-
-#: Records that are alike in all that a search can ask for, but for time and sample id.
-series = Table(
-    "series",
-    metadata,
-    _own_id(),
-    required("stream"),
-    required("site"),
-    required("station"),
-    required("product"),  # Empty for none.
-    required("kind"),
-    required("decision"),  # Empty for an event.
-    required("holds", Boolean),
-    required("records", Id),
-    UniqueConstraint("stream", "site", "station", "product", "kind", "decision", "holds"),
-)
-#: Positions rise in the order of commits. A record moves to the end when it is amended.
-catalog = Table(
-    "catalog",
-    metadata,
-    _own_id("position"),
-    required("stream"),
-    required("record", Id),
-    required("series", Id),
-    required("time_ms", Id),
-    Index("catalog_by_record", "stream", "record", unique=True),
-    Index("catalog_by_time", "time_ms", "record", "series"),
-    Index("catalog_by_series_and_time", "series", "time_ms", "record"),
-    Index("catalog_by_series", "series", "position"),
-)
-#: Each present and former sample id, folded for searching.
-sample_ids = Table(
-    "sample_ids",
-    metadata,
-    required("folded", primary_key=True),
-    required("stream", primary_key=True),
-    required("time_ms", Id, primary_key=True),
-    required("record", Id, primary_key=True),
-    sqlite_with_rowid=False,
-)
-#: The events that correct the id of the result at a key, and the results that replace it.
-amendments = Table(
-    "amendments",
-    metadata,
-    *_key(primary_key=True),
-    required("stream", primary_key=True),
-    required("record", Id, primary_key=True),
-    sqlite_with_rowid=False,
-)
-#: The positions between which the records of every ten minutes lie.
-steps = Table("steps", metadata, _own_id("step"), required("first", Id), required("last", Id))
-extremes = Table(
-    "extremes",
-    metadata,
-    required("series", Id, primary_key=True),
-    required("step", Id, primary_key=True),
-    required("by_name", Text),  # JSON: {name: [[lowest, its result], [highest, its result]]}
-    sqlite_with_rowid=False,
-)
-#: One row: the highest of each id and position so far. Whoever changes records locks it first.
-counters = Table(
-    "counters",
-    metadata,
-    required("identity"),  # Tells this database's receipts from another hub's.
-    *(
-        required(name, Id, server_default=text("0"))
-        for name in ("commits", "position", "results", "events", "lots", "series")
-    ),
-)
-
-# What the hub knows of stations, and of itself.
-
-trackers = Table(
-    "ledgers",
-    metadata,
-    *_journal(primary_key=True),
-    required("stream", primary_key=True),
-    required("held", Text),  # JSON: [[first, last], ...]
-    required("gone", Text),
-    required("newest", Id),
-    sqlite_with_rowid=False,
-)
 stations = Table(
     "stations",
     metadata,
-    required("site", primary_key=True),
-    required("station", primary_key=True),
-    required("online", Integer, server_default=text("0")),
-    Column("heard", Double),  # Unix time, by the hub's clock, of the last sign of life
-    required("clock_behind_s", Double, server_default=text("0")),
-    Column("health", Text),
-    # 0.1.0 names its columns in this table, so it can grow.
-    Column("journal", Word),
-    Column("warnings", Text),  # JSON: {code: message}
+    *_key("site", "station"),
+    *_required("online", kind=Integer, server_default=_ZERO),
+    *_optional("heard", kind=Double),  # Unix time, by the hub's clock, of the last sign of life
+    *_required("clock_behind_s", kind=Double, server_default=_ZERO),
+    *_optional("health", "warnings", kind=Text),  # JSON
+    *_optional("journal"),
+)
+#: Which numbers of each stream are held or gone, as JSON: [[first, last], ...]
+ledgers = Table(
+    "ledgers",
+    metadata,
+    *_key("site", "station", "journal", "stream"),
+    *_required("held", "gone", kind=Text),
+    *_required("newest", kind=_Whole),
+)
+
+format_ = Table("format", metadata, *_key("number", kind=Integer))
+#: One row, which a database lacks only while it is being filled from another.
+hub = Table(
+    "hub",
+    metadata,
+    *_required("identity"),  # Tells this database's receipts from another hub's.
+    *_required("salt", kind=LargeBinary),
+    # The counts of commits and bad messages, the last position, and each stream's last id.
+    *_required("commits", "malformed", "position", *RECORDS, kind=_Whole, server_default=_ZERO),
+    *_optional("last_malformed", kind=Text),
 )
 collectors = Table(
     "collectors",
     metadata,
-    required("sites", primary_key=True),  # Joined by commas; empty for all.
-    required("heard", Double),
-    Column("broker_fault", Text),
-    Column("free_bytes", Id),
+    *_key("sites"),  # Joined by commas; empty for all.
+    *_required("heard", kind=Double),
+    *_optional("broker_fault", kind=Text),
+    *_optional("free_bytes", kind=_Whole),
 )
-hub = Table(
-    "hub",
+outlets = Table(
+    "outlets",
     metadata,
-    Column("broker_fault", Text),  # Only 0.1.0 uses this; see ``collectors``.
-    required("malformed", Id),
-    Column("last_malformed", Text),
-    required("salt", LargeBinary),
+    *_key("name"),
+    *_required("position", kind=_Whole),
+    *_required("touched", kind=Double),
+    *_optional("state", "owner", "fault", kind=Text),
 )
-#: The span of each journal that release 0.1.0 stored, without the fields that it did not know.
-adopted = Table(
-    "adopted", metadata, *_journal(primary_key=True), required("first", Id), required("last", Id)
-)
-#: Has a row only while another hub's database is being copied into this one.
-moves = Table("moves", metadata, required("identity", primary_key=True))
-damage = Table(
-    "damage",
+
+accounts = Table(
+    "accounts",
     metadata,
-    *_journal(primary_key=True),
-    required("stream", primary_key=True),
-    required("number", Id, primary_key=True),
+    *_key("name_key", kind=Text),
+    *_required("name", "kind", "role", kind=Text),
+    *_optional("sites", kind=Text),  # Joined by spaces; null for all sites.
+    *_required("secret_hash", kind=Text, unique=True),
+    # False in a backup, since the account may have been removed after that was made.
+    *_required("confirmed", kind=Boolean, server_default=true()),
+)
+sessions = Table(
+    "sessions",
+    metadata,
+    # A new password has a new hash, so no earlier session finds its account any more.
+    *_key("key_hash", kind=Text),
+    *_required("secret_hash", kind=Text),
+    *_required("expires", kind=Double),
+)
+#: Has a row once the hub has had an account or token.
+sign_in_required = Table("sign_in_required", metadata, *_key("since", kind=Double))
+audit_log = Table(
+    "audit_log",
+    metadata,
+    Column("id", _Whole, primary_key=True),
+    *_required("time", "who", "action", "detail", kind=Text),
+    *_optional("site", kind=Text),
+)
+
+certificates = Table(
+    "certificates",
+    metadata,
+    *_key("site"),
+    *_key("number", kind=_Whole),
+    *_required("station", "lot", "issued"),
+    *_required("revision", "digest", kind=_Whole),
+    *_required("issued_by", "html", kind=Text),
+    UniqueConstraint("site", "station", "lot", "revision"),
+)
+site_settings = Table(
+    "site_settings",
+    metadata,
+    *_key("site"),
+    *_required("mill", "address", kind=Text),
+    *_optional("logo", kind=Text),
+    *_required("shifts", kind=Text),
+)
+#: A logo that was replaced stays, since certificates that were issued show it.
+logos = Table(
+    "logos",
+    metadata,
+    *_key("site", "digest"),
+    *_required("media_type", kind=Text),
+    *_required("image", kind=LargeBinary),
+)
+
+file_pieces = Table(
+    "file_pieces",
+    metadata,
+    *_key("digest"),
+    *_key("piece", kind=_Whole),
+    *_required("stored", kind=Double, server_default=_ZERO),  # Unix time
+    *_required("content", kind=LargeBinary),
+)
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", _Whole, primary_key=True),
+    *_required("site", "place", "kind", "started", "state"),
+    *_required("started_by", "stage", "request", kind=Text),
+    *_optional("share", kind=Double),
+    *_required("touched", kind=Double),
+    Column("claim", Text, unique=True),  # Set while it is under way; keeps out its twin.
+    *_optional("outcome", kind=Text),
+    Index("jobs_by_place", "site", "place", "id"),
+)
+lab_values = Table(
+    "lab_values",
+    metadata,
+    Column("id", _Whole, primary_key=True),
+    *_required("site", "station", "product", "sample", "target", "entered"),
+    *_required("value", kind=Double),
+    *_optional("moisture_basis", kind=Double),
+    *_required("scans", kind=Text),  # The ids of results, joined by spaces.
+    *_required("source", "entered_by", kind=Text),
+    *_optional("unit", "unmatched", "withdrawn", "withdrawn_by", kind=Text),
+    Index("lab_values_by_product", "site", "station", "product", "id"),
+)
+models = Table(
+    "models",
+    metadata,
+    *_key("site", "place", "id"),
+    *_required("made"),
+    *_required("facts", kind=Text),
+    *_optional("approval", "review", "comparison", kind=Text),
 )

@@ -4,15 +4,13 @@ import ipaddress
 import socket
 import ssl
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
-from nirmill_agent.hub.accounts.hashes import require_usable
 from nirmill_agent.mqtt import is_loopback
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
 
-PASSWORD_VARIABLE = "NIRMILL_DASHBOARD_PASSWORD"
 # The pages of a hub that was just killed may hold the port a moment longer.
 _BIND_PATIENCE_S = 1.0
 
@@ -24,7 +22,6 @@ class Access:
     host: str = "127.0.0.1"
     port: int = 8080
     names: tuple[str, ...] = ()
-    password: str | None = field(default=None, repr=False)
     tls_cert: Path | None = None
     tls_key: Path | None = None
     behind_tls_proxy: bool = False
@@ -36,12 +33,10 @@ class Access:
                 raise InputError(f"{given}: give the name alone, as in hub.example.org")
         if self.is_exposed and not self.is_encrypted:
             raise InputError(
-                "other machines could reach the dashboard, so it needs a password or accounts, "
+                "other machines could reach the dashboard, so it needs accounts, "
                 f"and it needs TLS; give {option('tls_cert')} and {option('tls_key')}, "
                 f"or {option('behind_tls_proxy')}"
             )
-        if self.password is not None:
-            require_usable(self.password)
         if self.behind_tls_proxy and not self.names:
             raise InputError(
                 f"{option('behind_tls_proxy')} needs the name that browsers use: "
@@ -68,10 +63,10 @@ class Access:
         return f"{scheme}://{f'[{name}]' if ':' in name else name}:{self.port}/"
 
     def require_a_way_in(self, has_accounts: bool) -> None:
-        if self.is_exposed and self.password is None and not has_accounts:
+        if self.is_exposed and not has_accounts:
             raise InputError(
-                "other machines could reach the dashboard, so it needs a password or accounts; "
-                f"add an account first, give {option('password_file')}, or set {PASSWORD_VARIABLE}"
+                "other machines could reach the dashboard, so it needs accounts; "
+                "add one first, with: nirmill user add"
             )
 
     def is_declared(self, name: str) -> bool:

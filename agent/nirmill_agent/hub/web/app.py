@@ -50,7 +50,9 @@ def serve(setup: Setup) -> None:
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     commands = CommandClient.with_own_link(setup.broker, "dashboard")
     with Store(setup.location) as store, commands.link:
-        sessions = Sessions(store, access.password, access.is_exposed)
+        sessions = Sessions(store, access.is_exposed)
+        if restored := sessions.restore_notice():
+            log.warning("%s", restored)
         runner = Runner(store, setup.broker, setup.key)
         config = uvicorn.Config(
             application(Services(setup, store, sessions, commands, runner)),
@@ -76,7 +78,7 @@ def application(services: Services) -> ASGIApp:
             *PageServer(pages, Changes(store)).routes(),
             *(route for module in MODULES for route in module.routes.others),
             *SignIn(services).routes(),
-            *api_routes(store, services.commands),
+            *api_routes(store, services.commands, services.sessions),
             Mount("/static", StaticFiles(packages=[(__package__, "static")])),
         ],
         middleware=[

@@ -44,11 +44,7 @@ class Setup:
 def serving(setup: Setup) -> Iterator[None]:
     """Serve the dashboard while the block runs, starting it again whenever it ends."""
     with Store(setup.location) as store, store.reading() as view:
-        setup.access.require_a_way_in(
-            has_accounts=any(
-                account.kind != "shared" for account in accounts.every(view.connection)
-            )
-        )
+        setup.access.require_a_way_in(has_accounts=bool(accounts.every(view.connection)))
     with setup.access.listen() as trial:
         setup = replace(setup, access=replace(setup.access, port=trial.getsockname()[1]))
     done = threading.Event()

@@ -11,11 +11,11 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from nirmill_agent.hub.accounts.throttle import Throttle, TooManyTriesError
-from nirmill_agent.hub.store.records.catalog import fold
 from nirmill_agent.hub.web.display.text import sentence
 from nirmill_agent.hub.web.framework.rendering import render
 from nirmill_agent.hub.web.framework.routes import MAX_FORM_BYTES, text_of
 from nirmill_agent.hub.web.framework.visit import SESSION_KEY, Services
+from nirmill_agent.records.search import fold
 
 _OWN_PATH = re.compile(r"/(?![/\\])[^\s\\]*")
 # The name that last signed in with this browser, and a mark for the browser.
@@ -55,7 +55,7 @@ class SignIn:
         except TooManyTriesError as error:
             return await run_in_threadpool(self._page, request, name, sentence(str(error)), 429)
         if key is None:
-            wrong = "Wrong password or name." if name.strip() else "Wrong password."
+            wrong = "Wrong password or name."
             return await run_in_threadpool(self._page, request, name, wrong, 401)
         request.session[_KNOWN] = [fold(name), secrets.token_hex(8)]
         return await run_in_threadpool(self._begin, request, key)
@@ -82,12 +82,12 @@ class SignIn:
     def _page(
         self, request: Request, name: str = "", problem: str | None = None, status: int = 200
     ) -> Response:
+        restored = self._sessions.restore_notice()
         context = {
             "action": f"/login?{urlencode({'next': _wanted(request)})}",
             "name": name,
-            "problem": problem,
+            "problem": sentence(restored) if restored else problem,
             "has_people": self._sessions.has_people(),
-            "has_shared_password": self._sessions.has_shared_password,
         }
         return HTMLResponse(render("login", context), status)
 

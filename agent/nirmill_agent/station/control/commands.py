@@ -84,7 +84,7 @@ class Commands:
         if name not in journal.volumes:
             raise InputError(f"the station holds no journal {name}; health lists those it has")
         volume, stream = journal.volumes[name], command.get("stream", "results")
-        first, last = command["from_seq"], min(command.get("to_seq", 2**53), volume.newest(stream))
+        first, last = command["from_seq"], min(command.get("to_seq", 2**53), volume.newest[stream])
         missing = journal.missing(volume, stream, first, last)
         self._parts.backlog.request(name, stream, first, last)
         count = max(0, last - first + 1) - sum(high - low + 1 for low, high in missing)

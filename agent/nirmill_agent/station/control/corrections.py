@@ -11,8 +11,7 @@ from nirmill_agent.protocol.commands import CorrectCommand
 from nirmill_agent.protocol.events import Correction
 from nirmill_agent.protocol.results import Rejudgement, Result
 from nirmill_agent.protocol.wire import parse_time
-from nirmill_agent.records.amendments import Amendments
-from nirmill_agent.records.source import Selection
+from nirmill_agent.records.rows import Row
 from nirmill_agent.station.acquisition.sample import Sample, Scans
 from nirmill_agent.station.control.answers import Answer
 from nirmill_agent.station.journal.journal import Journal
@@ -34,7 +33,8 @@ _OLD_SCAN_REASONS = (
 
 def correct(parts: Parts, command: CorrectCommand) -> Answer:
     journal, products = parts.journal, parts.config.products
-    result = _holding_result(journal, command.get("journal", journal.current.id), command["seq"])
+    row = _holding_result(journal, command.get("journal", journal.current.id), command["seq"])
+    result = row.message
     by, why = command["by"].strip(), command["why"].strip()
     if not by or not why:
         raise InputError("a correction must say who made it, and why")
@@ -45,8 +45,8 @@ def correct(parts: Parts, command: CorrectCommand) -> Answer:
     if sample == CHECK_CELL_ID:
         raise InputError("a sample cannot become a scan of the check cell; scan the cell again")
     # Whatever may be refused comes before anything is recorded.
-    rescan = None if product is None else _stored_sample(parts, result, product, sample)
-    messages = [_correct_id(parts, result, sample, by, why)] if sample else []
+    rescan = None if product is None else _stored_sample(parts, row, product, sample)
+    messages = [_correct_id(parts, row, sample, by, why)] if sample else []
     if rescan is None:
         return messages[0], {}
     new = _judge_again(parts, result, rescan, by, why)
@@ -58,23 +58,21 @@ def correct(parts: Parts, command: CorrectCommand) -> Answer:
     return "; ".join([*messages, message, *new["reasons"][:1]]), {"result": new}
 
 
-def _holding_result(journal: Journal, name: str, seq: int) -> Result:
+def _holding_result(journal: Journal, name: str, seq: int) -> Row:
     volume = journal.volumes.get(name)
-    result = journal.result_from(volume, seq) if volume else None
-    if volume is None or result is None or result["seq"] != seq:
+    row = journal.result_from(volume, seq) if volume else None
+    if volume is None or row is None or row.message["seq"] != seq:
         raise InputError(f"the station holds no result {seq} in journal {name}")
     if volume.origin != journal.origin:
         raise InputError(f"result {seq} was made under the station's former name")
-    with journal.store.records() as records:
-        later = Amendments(records, Selection(**journal.origin)).replacement(result)
-    if later:
+    if later := row.replaced_by:
         raise InputError(f"result {later['seq']} holds in place of result {seq}; correct that one")
-    return result
+    return row
 
 
-def _correct_id(parts: Parts, result: Result, sample: str, by: str, why: str) -> str:
-    journal = parts.journal
-    old, revision = journal.present_sample(result)
+def _correct_id(parts: Parts, row: Row, sample: str, by: str, why: str) -> str:
+    journal, result, old = parts.journal, row.message, row.sample
+    revision = max((event["correction"]["revision"] for event in row.corrections), default=0)
     message = f"result {result['seq']} is now sample {sample}, not {old or 'unnamed'} ({by}: {why})"
     event = journal.draft_event("correction", "sample_id", message)
     event["correction"] = Correction(
@@ -94,14 +92,15 @@ def _correct_id(parts: Parts, result: Result, sample: str, by: str, why: str) ->
     return message
 
 
-def _stored_sample(parts: Parts, result: Result, product: str, sample_id: str | None) -> Sample:
+def _stored_sample(parts: Parts, row: Row, product: str, sample_id: str | None) -> Sample:
     """Return a result's scan as it was acquired, but for ``product``."""
+    result: Result = row.message
     product, seq = product_named(product, parts.config.products), result["seq"]
     if result.get("kind") == "check":
         raise InputError(f"result {seq} is a scan of the check cell, which has no product")
     if product == result["product"] and result["status"] == "ok":
         raise InputError(f"result {seq} was judged as {product} already")
-    spectrum = parts.journal.spectrum_of(result)
+    spectrum = parts.journal.spectrum_of(row)
     if not spectrum["absorbance"]:
         raise InputError(f"the spectrum of result {seq} is lost; scan the sample again")
     # No other product mends an expired reference or a doubt about the id.
@@ -121,7 +120,7 @@ def _stored_sample(parts: Parts, result: Result, product: str, sample_id: str | 
     columns = {"harvest": _stated_harvest(parts, result, time)}
     return Sample(
         scans=scans,
-        id=sample_id or parts.journal.present_sample(result)[0],
+        id=sample_id or row.sample,
         product=product,
         product_doubt=None,
         tags=result.get("tags", {}),

@@ -11,7 +11,6 @@ from nirmill_agent.station.control.answers import RefusalError
 from nirmill_agent.station.journal.store import StorageError, Store
 from nirmill_drivers.errors import InputError
 
-_REMEMBERED_IDS = 100_000
 _RECENT_IDS = 1000
 # A clock that is days behind would take an old command for one with days to live.
 _LONGEST_UNSYNCED_LIFE_S = 3600
@@ -61,16 +60,9 @@ class Gate:
         if name == "chunk":
             return True
         try:
-            with self._store.transaction() as database:
-                added = database.execute(
-                    "INSERT OR IGNORE INTO commands (id) VALUES (?)", (command_id,)
-                )
-                if added.rowcount and added.lastrowid:
-                    oldest = added.lastrowid - _REMEMBERED_IDS
-                    database.execute("DELETE FROM commands WHERE rowid <= ?", (oldest,))
+            return self._store.is_new_command(command_id)
         except StorageError:
             # A replay is what earns the receipts that free a full disk.
             if name == "replay":
                 return True
             raise
-        return added.rowcount > 0

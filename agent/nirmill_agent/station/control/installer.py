@@ -19,8 +19,8 @@ from nirmill_agent.station.analysis.catalog import Catalog, Slot, require_fit
 from nirmill_agent.station.analysis.succession import changes_of_terms, disagreements
 from nirmill_agent.station.config.settings import StationConfig
 from nirmill_agent.station.control.answers import Answer, RefusalError
+from nirmill_agent.station.journal.copying import ASIDE_PATTERN
 from nirmill_agent.station.journal.journal import Journal
-from nirmill_agent.station.journal.recovery.salvage import ASIDE_PATTERN
 from nirmill_agent.station.journal.store import StorageError
 from nirmill_drivers.errors import InputError, NirmillError
 

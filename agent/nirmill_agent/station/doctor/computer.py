@@ -4,20 +4,18 @@ import os
 import platform
 import shutil
 import time
-from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 
 from nirmill_agent.protocol.health import Disk
 from nirmill_agent.protocol.wire import timestamp
-from nirmill_agent.records.source import JOURNAL_FILE
+from nirmill_agent.records import JOURNAL_FILE
 from nirmill_agent.station.clock import is_synced
 from nirmill_agent.station.config.settings import StationConfig
 from nirmill_agent.station.disk import with_forecast
 from nirmill_agent.station.doctor.findings import Finding
 from nirmill_agent.station.doctor.room import room_advice
-from nirmill_agent.station.journal.store import RESERVE_BYTES
-from nirmill_agent.station.journal.tables.reading import reading
+from nirmill_agent.station.journal.store import RESERVE_BYTES, stored_state
 from nirmill_drivers.errors import NirmillError
 
 # The reserve file, and the write-ahead log at its largest.
@@ -56,11 +54,8 @@ def receipts(config: StationConfig, running: Disk | None) -> Finding:
     """``running`` is the daemon's own account. Without one, the room is estimated."""
     storage, journal = config.storage, config.data_dir / JOURNAL_FILE
     if running is None:
-        heard: dict[str, object] = {}
-        if used := journal.stat().st_size if journal.exists() else 0:
-            # A technician may be unable to read it, and the station will repair any damage.
-            with suppress(NirmillError), reading(journal, untouched=True) as records:
-                heard = records.state().get("receipts", {})
+        used = journal.stat().st_size if journal.exists() else 0
+        heard = stored_state(journal).get("receipts", {})
         free, budget = shutil.disk_usage(_nearest(config.data_dir)).free, storage.budget_mb * 1e6
         running = with_forecast(
             Disk(used_bytes=used, budget_bytes=int(budget), free_bytes=free),

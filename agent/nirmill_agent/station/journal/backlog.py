@@ -10,7 +10,6 @@ from nirmill_agent.ranges import Ranges
 from nirmill_agent.station.journal.journal import Journal, Record
 from nirmill_agent.station.journal.receipts import Receipts
 
-_STREAMS: tuple[Stream, ...] = ("events", "results", "lots")
 _BURST_S = 0.1
 
 
@@ -37,8 +36,7 @@ class Backlog:
         self._interval_s = 1 / per_s
         self._due_at = 0.0
         self._cursors: defaultdict[tuple[str, Stream], _Cursor] = defaultdict(_Cursor)
-        stored = journal.store.recall("cursors", []) + journal.store.recall("lot_cursors", [])
-        for name, stream, known, owed in stored:
+        for name, stream, known, owed in journal.store.recall("cursors", []):
             self._cursors[name, stream] = _Cursor(known, Ranges(owed))
         self.catch_up()
 
@@ -57,15 +55,13 @@ class Backlog:
 
     def remember(self) -> None:
         cursors = [[*key, c.known, list(map(list, c.owed))] for key, c in self._cursors.items()]
-        # Release 0.1.0 reads "cursors", and would send an event in place of each lot.
-        self._journal.store.remember("cursors", [row for row in cursors if row[1] != "lots"])
-        self._journal.store.remember("lot_cursors", [row for row in cursors if row[1] == "lots"])
+        self._journal.store.remember("cursors", cursors)
 
     def catch_up(self) -> None:
         """Queue the records that were committed unannounced: before a kill, or for a new id."""
         for volume in self._journal.volumes.values():
-            for stream in _STREAMS:
-                cursor, newest = self._cursors[volume.id, stream], volume.newest(stream)
+            for stream, newest in volume.newest.items():
+                cursor = self._cursors[volume.id, stream]
                 cursor.owed.add(cursor.known + 1, newest)
                 cursor.queued.add(cursor.known + 1, newest)
                 cursor.known = newest

@@ -5,21 +5,20 @@ the files, or a card in another computer, shows at start-up. An image put back i
 computer shows only when a consumer's receipt contradicts the journal.
 """
 
-import sqlite3
+import secrets
+from collections.abc import Iterable
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from nirmill_agent.files import replacing
-from nirmill_agent.protocol.events import Event
 from nirmill_agent.protocol.lots import Lot
 from nirmill_agent.protocol.wire import Place
-from nirmill_agent.records.sealed import key_of
-from nirmill_agent.records.source import Selection
-from nirmill_agent.station.journal.journal import Journal, Volume
-from nirmill_agent.station.journal.recovery.salvage import new_aside
-from nirmill_agent.station.journal.tables import writing
-from nirmill_agent.station.journal.tables.reading import IN_VOLUME, NUMBER, JournalRecords
+from nirmill_agent.records.rows import Row
+from nirmill_agent.records.sealed import seal_spectrum
+from nirmill_agent.station.journal.journal import Journal
+from nirmill_agent.station.journal.tables import Tables
 
 _BOARD_SERIAL = Path("/sys/firmware/devicetree/base/serial-number")
 _RESTORED = (
@@ -29,73 +28,30 @@ _RESTORED = (
 
 def begin_run(journal: Journal) -> None:
     """Make sure that there is a journal id which this station may go on with."""
-    store = journal.store
+    store, mark = journal.store, journal.store.mark
     journal.reload()
     home, former_home = _home(journal), store.recall("home")
-    state: dict[str, Any] = {"home": home, "run_starts": [0]}
-    loss = _loss(journal)
-    if loss and not store.salvaged:
-        aside = new_aside(store.folder)
-        with suppress(OSError):
-            aside.mkdir()
-            (aside / "loss.txt").write_text(f"{loss}\n")
-    why = damage = "; ".join(filter(None, (store.salvaged, loss)))
+    state: dict[str, Any] = {"home": home, "run_starts": [0], "salvaged": None}
+    why = salvaged = store.recall("salvaged")
     if former_home and former_home[:2] != home[:2] and former_home[2:] == home[2:]:
         why = why or f"the station was renamed from {'/'.join(former_home[:2])}"
         state["inherited"] = _inheritance(journal, former_home[:2])
     elif journal.volumes and former_home != home:
         why = why or "the data folder was copied or restored"
+    elif mark.taken_file.exists() and not mark.position.journal:
+        why = why or "the note of the newest numbers is lost, so a loss would not show"
     if why or not journal.volumes:
-        with store.transaction(**state) as database:
-            if damage:
-                _restore_from_witness(journal, database)
-            _announce(journal, database, journal.open_volume(database), why)
-        store.salvaged = None
+        with store.transaction(**state) as tables:
+            if salvaged:
+                _restore_from_mark(journal, tables)
+            _open_volume(journal, tables, why)
         journal.reload()
-    journal.note_position()
-    if not journal.witness.has_keys:
-        with store.reading() as database:
-            journal.witness.took(key for (key,) in database.execute("SELECT key FROM taken"))
-    starts = {*store.recall("run_starts", []), journal.current.seq}
-    store.remember("run_starts", sorted(starts))
-
-
-def _loss(journal: Journal) -> str | None:
-    """Say what the journal is known to have held, and no longer does."""
-    seen = journal.witness.position
-    volume = journal.volumes.get(seen.journal or "", Volume("", "", ""))
-    if seen.journal is None or (volume.id and volume is not journal.current):
-        return None
-    lost = [
-        f"{stream} {volume.newest(stream) + 1} to {seen.newest[stream]}"
-        for stream in NUMBER
-        if seen.newest.get(stream, 0) > volume.newest(stream)
-    ]
-    return f"journal {seen.journal} has lost {', '.join(lost)}" if lost else None
-
-
-def _restore_from_witness(journal: Journal, database: sqlite3.Connection) -> None:
-    """A source's scan is read again only if its result is lost and never left the station."""
-    seen = journal.witness.position
-    query = "UPDATE journals SET seq = max(seq, ?) WHERE journal = ?"
-    database.execute(query, (seen.newest.get("results", 0), seen.journal))
-    held = f"SELECT 1 FROM results WHERE {IN_VOLUME} AND seq = ?"
-    for key, name, seq in journal.witness.taken():
-        volume = journal.volumes.get(name)
-        is_sent = seq <= seen.sent.get(name, 0)
-        if is_sent or (volume and database.execute(held, (*volume.key, seq)).fetchone()):
-            writing.insert(database, "taken", or_else="IGNORE", key=key)
-
-
-def _inheritance(journal: Journal, former_name: list[str]) -> dict[str, int]:
-    """Return the journals that go out under the new name, and how far each was receipted."""
-    inherited: dict[str, int] = journal.store.recall("inherited", {})
-    receipts = journal.store.recall("receipts", {}).values()
-    return {
-        volume.id: min((seqs.get(volume.id, 0) for seqs in receipts), default=0)
-        for volume in journal.volumes.values()
-        if volume.id in inherited or [volume.site, volume.station] == former_name
-    }
+    mark.reached(journal.current.id, journal.current.newest)
+    mark.sync()
+    if not mark.taken_file.exists():
+        with store.reading() as tables:
+            mark.took(key for (key,) in tables.execute("SELECT key FROM taken"))
+    store.remember("run_starts", sorted({*store.recall("run_starts", []), journal.current.seq}))
 
 
 def confirm(journal: Journal, seq: int) -> None:
@@ -109,52 +65,84 @@ def fork(journal: Journal, contradicted_seq: int) -> None:
     old = journal.current
     # Two histories can only part where a run began.
     shared_seq = min([*journal.store.recall("run_starts", []), contradicted_seq - 1, old.seq])
-    with journal.store.transaction(run_starts=[0]) as database:
-        records, own = JournalRecords(database), Selection(old.site, old.station)
-        revisions = (sealed.open() for sealed in records.lots(own))
-        lots = list({lot["id"]: lot for lot in revisions if lot["journal"] == old.id}.values())
+    with journal.store.transaction(run_starts=[0]) as tables:
+        lots = [
+            each.open().message for each in tables.where("lots", "journal = ? AND holds", old.id)
+        ]
         # A lot's scans must all lie in one journal.
-        for lot in sorted(lots, key=lambda lot: -max(_scans_in(lot, old), default=0)):
-            if max(scans := _scans_in(lot, old), default=0) > shared_seq:
+        for scans in sorted(filter(None, (_scans_in(lot, old.id) for lot in lots)), key=max)[::-1]:
+            if max(scans) > shared_seq:
                 shared_seq = min(shared_seq, min(scans) - 1)
-        new = journal.open_volume(database)
-        _announce(journal, database, new, _RESTORED)
+        new = _open_volume(journal, tables, _RESTORED)
 
-        def relocate(place: Any) -> None:
-            if place["journal"] == old.id and place["seq"] > shared_seq:
-                place.update(journal=new.id, seq=place["seq"] - shared_seq)
+        def relocate(places: Iterable[Any]) -> None:
+            for place in filter(None, places):
+                if place["journal"] == old.id and place["seq"] > shared_seq:
+                    place.update(journal=new, seq=place["seq"] - shared_seq)
 
-        while result := journal.result_from(old, shared_seq + 1):
-            spectrum = journal.spectrum_of(result)
-            writing.delete_result(database, key_of(result, result))
+        while row := journal.result_from(old, shared_seq + 1):
+            result, spectrum = row.message, seal_spectrum(journal.spectrum_of(row))
+            tables.execute("DELETE FROM results WHERE id = ?", (row.id,))
             result["was"] = Place(journal=old.id, seq=result["seq"], time=result["time"])
-            for place in filter(None, (result, spectrum, result.get("corrects"))):
-                relocate(place)
-            writing.insert_result(database, result, spectrum)
+            relocate([result, result.get("corrects")])
+            tables.add("results", Row(0, result), spectrum)
         # The numbers of events and lots were reused too, so those that matter are repeated.
-        for event in [sealed.open() for sealed in records.events("correction", own)]:
-            if event["journal"] == old.id:
-                relocate(event["correction"])
-                _append(database, new, event)
+        corrections = tables.where("events", "kind = 'correction' AND journal = ?", old.id)
+        for number, event in enumerate([each.open().message for each in corrections], 2):
+            relocate([event["correction"]])
+            tables.add("events", Row(0, event | {"journal": new, "number": number}))
+        numbers = count(1)
         for lot in lots:
-            if "revised" in lot or max(_scans_in(lot, old), default=0) > shared_seq:
-                writing.insert_lot(database, _moved_lot(lot, old, new, shared_seq))
-        database.execute("UPDATE journals SET seq = ? WHERE journal = ?", (shared_seq, old.id))
+            if "revised" in lot or max(_scans_in(lot, old.id), default=0) > shared_seq:
+                place = {"journal": new, "number": next(numbers)}
+                tables.add("lots", Row(0, _moved(lot, old.id, shared_seq) | place))
+        tables.execute("UPDATE journals SET seq = ? WHERE journal = ?", (shared_seq, old.id))
     journal.reload()
-    journal.note_position()
+    journal.store.mark.reached(new, journal.current.newest)
 
 
-def _scans_in(lot: Lot, volume: Volume) -> list[int]:
-    is_there = lot.get("scans_journal", lot["journal"]) == volume.id
+def _open_volume(journal: Journal, tables: Tables, why: str | None) -> str:
+    """List a new journal id, with an event that says why. `Journal.reload` makes it current."""
+    tables.insert("journals", **journal.origin, journal=(name := secrets.token_hex(4)))
+    if why:
+        message = f"{why}; results continue in journal {name}"
+        event = journal.draft_event("notice", "new_journal", message)
+        tables.add("events", Row(0, event | {"journal": name, "number": 1}))
+    return name
+
+
+def _restore_from_mark(journal: Journal, tables: Tables) -> None:
+    """A source's scan is read again only if its result is lost and never left the station."""
+    seen = journal.store.mark.position
+    query = "UPDATE journals SET seq = max(seq, ?) WHERE journal = ?"
+    tables.execute(query, (seen.newest.get("results", 0), seen.journal))
+    held = "SELECT 1 FROM results WHERE journal = ? AND number = ?"
+    for key, name, seq in journal.store.mark.taken():
+        if seq <= seen.sent.get(name, 0) or tables.value(held, name, seq):
+            tables.insert("taken", "IGNORE", key=key)
+
+
+def _inheritance(journal: Journal, former_name: list[str]) -> dict[str, int]:
+    """Return the journals that go out under the new name, and how far each was receipted."""
+    inherited: dict[str, int] = journal.store.recall("inherited", {})
+    receipts = journal.store.recall("receipts", {}).values()
+    return {
+        volume.id: min((seqs.get(volume.id, 0) for seqs in receipts), default=0)
+        for volume in journal.volumes.values()
+        if volume.id in inherited or list(volume.origin.values()) == former_name
+    }
+
+
+def _scans_in(lot: Lot, name: str) -> list[int]:
+    is_there = lot.get("scans_journal", lot["journal"]) == name
     return [*lot["scans"], *lot["flagged"]] if is_there else []
 
 
-def _moved_lot(lot: Lot, old: Volume, new: Volume, shared_seq: int) -> Lot:
-    new.lots += 1
-    moved: Lot = {**lot, "journal": new.id, "number": new.lots, "revision": lot["revision"] + 1}
-    moved |= {"revised": "renumbered after the card was restored", "history": True}
+def _moved(lot: Lot, old: str, shared_seq: int) -> Any:
+    why = "renumbered after the card was restored"
+    moved: Lot = {**lot, "revision": lot["revision"] + 1, "revised": why, "history": True}
     if max(_scans_in(lot, old), default=0) <= shared_seq:
-        return {**moved, "scans_journal": lot.get("scans_journal", old.id)}
+        return {"scans_journal": old, **moved}
     moved.pop("scans_journal", None)
     moved["scans"] = [seq - shared_seq for seq in lot["scans"]]
     moved["flagged"] = [seq - shared_seq for seq in lot["flagged"]]
@@ -163,24 +151,12 @@ def _moved_lot(lot: Lot, old: Volume, new: Volume, shared_seq: int) -> Lot:
     return moved
 
 
-def _announce(journal: Journal, database: sqlite3.Connection, new: Volume, why: str) -> None:
-    if why:
-        message = f"{why}; results continue in journal {new.id}"
-        _append(database, new, journal.draft_event("notice", "new_journal", message))
-
-
-def _append(database: sqlite3.Connection, volume: Volume, event: Event) -> None:
-    volume.events += 1
-    writing.insert_event(database, {**event, "journal": volume.id, "number": volume.events})
-
-
 def _home(journal: Journal) -> list[str | int]:
     """Describe where the journal lives: the station's name, then marks that no copy keeps."""
-    anchor = journal.store.folder / "anchor"
+    anchor, board = journal.store.folder / "anchor", ""
     if not anchor.exists():
         with replacing(anchor) as scratch:
             scratch.touch()
-    board = ""
     with suppress(OSError):
         board = _BOARD_SERIAL.read_bytes().hex()
     return [journal.origin["site"], journal.origin["station"], board, anchor.stat().st_ctime_ns]

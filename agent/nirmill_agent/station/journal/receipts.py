@@ -53,7 +53,7 @@ class Receipts:
             for stream, by_consumer in self._numbers.items():
                 # A number beyond the journal's tells of another history, and so of none of this.
                 if isinstance(number := stated.get(stream), int):
-                    held = number if number <= volume.newest(stream) else 0
+                    held = number if number <= volume.newest[stream] else 0
                     by_consumer[consumer] = by_consumer.get(consumer, {}) | {volume.id: held}
 
     def _is_owner(self, consumer: str, receipt: Receipt) -> bool:
@@ -78,7 +78,7 @@ class Receipts:
         if "time" not in receipt or seq == 0:
             return seq <= volume.seq
         own = journal.result_from(volume, seq)
-        own_time = own["time"] if own and own["seq"] == seq else None
+        own_time = own.message["time"] if own and own.message["seq"] == seq else None
         fits = seq <= volume.seq and (not own_time or _same_moment(own_time, receipt["time"]))
         if is_listed and volume is journal.current:
             if not fits:
@@ -99,10 +99,10 @@ class Receipts:
         by_consumer = self._numbers[stream].items()
         return {name: numbers[journal] for name, numbers in by_consumer if journal in numbers}
 
-    def safe(self, journal: str, stream: Stream = "results") -> int:
+    def safe(self, journal: str, stream: Stream = "results", if_silent: int = 0) -> int:
         """Return the number up to which every configured consumer holds everything."""
         positions = self.of(journal, stream)
-        return min((positions.get(name, 0) for name in self.consumers), default=0)
+        return min((positions.get(name, if_silent) for name in self.consumers), default=0)
 
     @property
     def silent(self) -> list[str]:
@@ -118,8 +118,8 @@ class Receipts:
                 journal=volume.id,
                 oldest_seq=volume.oldest_seq,
                 seq=volume.seq,
-                events=volume.events,
-                lots=volume.lots,
+                events=volume.newest["events"],
+                lots=volume.newest["lots"],
             )
             if volume.origin != self._journal.origin:
                 if volume.id not in inherited:

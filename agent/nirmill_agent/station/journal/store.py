@@ -1,25 +1,42 @@
-"""The journal's SQLite file: transactions, remembered state, and a full or failing disk."""
+"""The journal's file: transactions, remembered state, and a full or failing disk."""
 
+import logging
 import shutil
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from nirmill_agent.records.sealed import DamagedRecordError
-from nirmill_agent.records.source import JOURNAL_FILE
-from nirmill_agent.station.journal.recovery import salvage
-from nirmill_agent.station.journal.recovery.write_ahead_log import log_of, mended
-from nirmill_agent.station.journal.tables.migrations import format_of, open_current
-from nirmill_agent.station.journal.tables.reading import JournalRecords, connect_read_only
-from nirmill_agent.station.journal.tables.writing import add_missing_checksums, save_state
+import msgspec
+
+from nirmill_agent.files import replacing
+from nirmill_agent.records import JOURNAL_FILE
+from nirmill_agent.records.rows import NUMBER
+from nirmill_agent.records.sealed import DamagedRecordError, verified
+from nirmill_agent.station.journal import copying
+from nirmill_agent.station.journal.high_water import HighWaterMark
+from nirmill_agent.station.journal.tables import (
+    FORMAT,
+    PAGE_BYTES,
+    Tables,
+    checked,
+    connect,
+    create,
+)
 from nirmill_drivers.errors import NirmillError
+
+log = logging.getLogger(__name__)
 
 # SQLite cannot even delete on a full disk, so some room is held back for that moment.
 RESERVE_BYTES = 2 << 20
-# A larger file is checked while scanning goes on.
+# A larger file is read through while scanning goes on.
 _CHECKED_AT_START_BYTES = 4 << 20
+_REMEMBERED_COMMANDS = 100_000
+_DAMAGED = "the journal was damaged"
+_SETTINGS = f"""PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;
+    PRAGMA secure_delete = OFF; PRAGMA cache_size = -256; PRAGMA journal_size_limit = {4 << 20};
+    PRAGMA wal_autocheckpoint = {(4 << 20) // PAGE_BYTES}"""
 
 
 class StorageError(NirmillError):
@@ -27,22 +44,17 @@ class StorageError(NirmillError):
 
 
 class Store:
-    """Owns the connection. ``salvaged`` describes a repair that the journal has yet to record."""
+    """Owns the connection. ``damage`` says why the file must be salvaged before any further use.
+
+    A salvaged file has the state "salvaged" until the journal has a new id.
+    """
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.damaged = False
-        self.salvaged: str | None = None
-        self._path = folder / JOURNAL_FILE
-        self._reserve = folder / "reserve"
+        self.folder, self.mark = folder, HighWaterMark(folder)
+        self.damage: str | None = None
+        self._path, self._reserve = folder / JOURNAL_FILE, folder / "reserve"
         self._state: dict[str, Any] = {}
         self._unsaved: set[str] = set()
-        if log_of(self._path).exists() and not self._path.exists():
-            # SQLite would apply the deleted file's log to a new one.
-            self._path.touch()
-        if self._path.exists():
-            is_emptied = self._path.stat().st_size == 0
-            self.damaged = is_emptied or mended(self._path, log_of(self._path)) is not None
         try:
             self._open()
         except StorageError:
@@ -53,7 +65,11 @@ class Store:
     def close(self) -> None:
         with suppress(StorageError):
             self.save()
-        self._database.close()
+        self._tables.close()
+        self.mark.sync()
+        if self.damage:
+            # A large file is not read through at the start, which this damage might stop again.
+            (self.folder / copying.SALVAGING).mkdir(exist_ok=True)
 
     def recall(self, key: str, default: Any = None) -> Any:
         return self._state.get(key, default)
@@ -70,45 +86,41 @@ class Store:
                 pass
 
     @contextmanager
-    def transaction(self, **state: Any) -> Iterator[sqlite3.Connection]:
+    def transaction(self, **state: Any) -> Iterator[Tables]:
         """Commit the block together with ``state``, or raise `StorageError` and do neither."""
         changes = {key: self._state[key] for key in self._unsaved} | state
-        with self.reading() as database, database:
-            yield database
+        with self.reading() as tables, tables:
+            yield tables
             for key, value in changes.items():
-                save_state(database, key, value)
+                tables.save_state(key, value)
         self._state |= state
         self._unsaved.clear()
 
     @contextmanager
-    def reading(self) -> Iterator[sqlite3.Connection]:
-        if self.damaged:
+    def reading(self) -> Iterator[Tables]:
+        """A record that fails its checksum in the block starts a salvage."""
+        if self.damage:
             raise StorageError(f"{self._path} is damaged and about to be salvaged")
         with self._watched():
-            yield self._database
+            yield self._tables
 
-    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
-        with self.reading() as database:
-            return database.execute(sql, parameters).fetchall()
+    def value(self, query: str, *parameters: object) -> Any:
+        with self.reading() as tables:
+            return tables.value(query, *parameters)
 
-    @contextmanager
-    def records(self) -> Iterator[JournalRecords]:
-        """Yield the stored records. One that fails its checksum in the block starts a salvage."""
-        with self.reading() as database:
-            yield JournalRecords(database)
-
-    def checkpoint(self) -> None:
-        """Empty the write-ahead log now, so that no scan has to wait for that."""
-        with suppress(StorageError):
-            self.query("PRAGMA wal_checkpoint(PASSIVE)")
+    def is_new_command(self, command_id: str) -> bool:
+        """Record a command's id, and return whether it is the first with it."""
+        with self.transaction() as tables:
+            if tables.value("SELECT 1 FROM commands WHERE id = ?", command_id):
+                return False
+            oldest = tables.insert("commands", id=command_id) - _REMEMBERED_COMMANDS
+            tables.execute("DELETE FROM commands WHERE rowid <= ?", (oldest,))
+        return True
 
     def usage(self) -> tuple[int, int, int]:
         """Return the bytes in use, those reusable within the file, and those free on the disk."""
-        size, pages, free = (
-            self.query(f"PRAGMA {name}")[0][0]
-            for name in ("page_size", "page_count", "freelist_count")
-        )
-        return size * (pages - free), size * free, shutil.disk_usage(self.folder).free
+        pages, free = (self.value(f"PRAGMA {name}") for name in ("page_count", "freelist_count"))
+        return PAGE_BYTES * (pages - free), PAGE_BYTES * free, shutil.disk_usage(self.folder).free
 
     def restore_reserve(self) -> None:
         if not self._reserve.exists() and shutil.disk_usage(self.folder).free > 3 * RESERVE_BYTES:
@@ -119,56 +131,88 @@ class Store:
 
     def check_if_large(self) -> None:
         """Make the check that opening left out. Any thread may call this."""
-        if self._path.stat().st_size > _CHECKED_AT_START_BYTES:
-            self._check()
-
-    def _check(self) -> None:
-        with suppress(StorageError), self._watched(), closing(connect_read_only(self._path)) as own:
-            has_checksums = format_of(own, self._path) > 1
-            self.damaged |= own.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok"
-            self.damaged |= has_checksums and any(JournalRecords(own).damaged_rows())
+        with suppress(StorageError), self._watched(), closing(connect(self._path)) as own:
+            if self._path.stat().st_size > _CHECKED_AT_START_BYTES:
+                _read_through(own, FORMAT)
 
     def repair(self) -> None:
         """Replace the damaged file by what can be read of it."""
-        self._database.close()
-        self._unsaved.update(self._state)
+        self._tables.close()
+        self._unsaved.update(self._state.keys() - {"salvaged"})
         self._open()
 
     def _open(self) -> None:
-        is_small = self._path.exists() and self._path.stat().st_size <= _CHECKED_AT_START_BYTES
-        if is_small and not self.damaged:
-            self._check()
         with self._watched():
-            if self.damaged or salvage.was_interrupted(self.folder):
-                self.salvaged = salvage.rebuild(self.folder)
-                self.damaged = False
-            self._database = open_current(self._path)
-            try:
-                self._state = JournalRecords(self._database).state() | self._state
-                # Rows without a checksum are readable, so this may wait for room on the disk.
-                with suppress(sqlite3.OperationalError), self._database:
-                    add_missing_checksums(self._database)
-            except BaseException:
-                self._database.close()
-                raise
+            for leftover in self.folder.glob(f".{JOURNAL_FILE}.*.part"):
+                leftover.unlink()
+            if self.damage or (self.folder / copying.SALVAGING).exists():
+                copying.salvage(self.folder, self.damage or _DAMAGED)
+            elif self.mark.position.journal or any(self.folder.glob(f"{JOURNAL_FILE}*")):
+                self._examine()
+            else:
+                with replacing(self._path) as scratch, create(scratch):
+                    pass
+            self._tables = connect(self._path, "rw")
+            self._tables.executescript(_SETTINGS)
+            self._state = _state_of(self._tables) | {key: self._state[key] for key in self._unsaved}
+            self.damage = None
+
+    def _examine(self) -> None:
+        """Look for damage and loss before anything is written, and upgrade an earlier format."""
+        if not (self._path.exists() and self._path.stat().st_size):
+            raise DamagedRecordError("it is empty or missing")
+        with closing(connect(self._path)) as tables:
+            found = tables.format(self._path)
+            if found < FORMAT or self._path.stat().st_size <= _CHECKED_AT_START_BYTES:
+                _read_through(tables, found)
+        if found < FORMAT:
+            log.info("upgrading %s from format %s, on a copy", self._path, found)
+            copying.upgrade(self._path)
+        seen = self.mark.position
+        with closing(connect(self._path)) as tables:
+            successor = "SELECT 1 FROM journals a, journals b WHERE a.journal = ? AND b.oid > a.oid"
+            is_noticed = _state_of(tables).get("salvaged") or tables.value(successor, seen.journal)
+            for stream, number in () if is_noticed else seen.newest.items():
+                if number > (held := tables.newest(stream, seen.journal)):
+                    self.damage = f"journal {seen.journal} has lost {stream} {held + 1} to {number}"
+                    raise DamagedRecordError(self.damage)
 
     @contextmanager
     def _watched(self) -> Iterator[None]:
         try:
             yield
-        except DamagedRecordError as error:
-            self.damaged = True
-            raise StorageError(f"{self._path}: {error}") from None
-        except OSError as error:
-            raise StorageError(f"{self._path}: {error}; check the disk and its room") from None
-        except sqlite3.DatabaseError as error:
-            # Text that is no longer UTF-8 gives an error without a code.
-            code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
-            if isinstance(error, sqlite3.ProgrammingError):
-                raise
-            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-                self.damaged = True
+        except sqlite3.ProgrammingError:
+            raise
+        except (sqlite3.DatabaseError, DamagedRecordError, UnicodeError, OSError) as error:
+            # A failed checksum, and SQLite's complaint about text that is no UTF-8, have no code.
+            code = sqlite3.SQLITE_IOERR if isinstance(error, OSError) else sqlite3.SQLITE_CORRUPT
+            code = getattr(error, "sqlite_errorcode", code) & 0xFF
+            # The queries are fixed, so a plain error means that a table's definition has changed.
+            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
+                self.damage = self.damage or _DAMAGED
             elif code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN):
                 with suppress(OSError):
                     self._reserve.unlink()
             raise StorageError(f"{self._path}: {error}; check the disk and its room") from None
+
+
+def stored_state(path: Path) -> dict[str, Any]:
+    """Read a stopped station's state, if that can be done without writing beside its journal."""
+    with suppress(sqlite3.Error, NirmillError), closing(connect(path, "ro&immutable=1")) as tables:
+        return _state_of(tables)
+    return {}
+
+
+def _state_of(tables: Tables) -> dict[str, Any]:
+    found = tables.execute("SELECT key, value, checksum FROM state")
+    return {key: msgspec.json.decode(verified(text, crc, f"the {key}")) for key, text, crc in found}
+
+
+def _read_through(tables: Tables, found_format: int) -> None:
+    """Raise if anything is not as it was stored. An upgrade verifies the records by itself."""
+    if (verdict := tables.value("PRAGMA quick_check(1)")) != "ok":
+        raise DamagedRecordError(verdict)
+    for stream in NUMBER if found_format == FORMAT else ():
+        for sealed in tables.where(stream, "1", spectra=stream == "results"):
+            sealed.arrays()
+            checked(sealed)

@@ -130,8 +130,8 @@ class LotFinder:
         return self._products.get(product or "", Rules())
 
     def _is_last_scanned(self, lot: Lot) -> bool:
-        last = self._journal.first("results", "+kind = 'sample' ORDER BY id DESC", ())
-        return bool(last) and self._journal.present_sample(last)[0] == lot["sample"]
+        last = self._journal.latest(or_history=True)
+        return last is not None and last.sample == lot["sample"]
 
     def _unidentified(self, probe: Result) -> list[Result]:
         """Return the probes under this id, just before it, whose product could not be told."""
@@ -145,7 +145,7 @@ class LotFinder:
         sample, journal = result["sample"], result["journal"]
         if opened and (opened.sample, opened.journal) == (sample, journal):
             yield StoredLot.of_open(opened)
-        # Only a stream can lack an id, and no index leads to such a lot.
+        # Only a stream can lack an id.
         if sample or ((rule := self.rule_of(result["product"])) and rule.window_s):
             for lot, its_rule in self._closed_lots(sample, journal):
                 if not opened or lot["id"] != opened.id:

@@ -1,24 +1,22 @@
 """Models, reports and uploads, by their SHA-256."""
 
 import hashlib
+import re
+import time
 
 import sqlalchemy as sa
 
 from nirmill_agent.hub.store.database import Store, View
-from nirmill_agent.hub.store.schema import Id, metadata, required
-from nirmill_agent.hub.store.statements import insert_missing
+from nirmill_agent.hub.store.schema import file_pieces, jobs, models
+from nirmill_agent.hub.store.statements import put
 from nirmill_agent.records.sealed import DamagedRecordError
+from nirmill_drivers.errors import InputError
 
 # Each piece has a transaction of its own, so that a collector never waits for a whole file.
 _PIECE_BYTES = 1 << 20
-
-file_pieces = sa.Table(
-    "file_pieces",
-    metadata,
-    required("digest", primary_key=True),
-    required("piece", Id, primary_key=True),
-    required("content", sa.LargeBinary),
-)
+RETRY_DAYS = 30
+# A file is stored before the job or model that names it.
+_UNNAMED_S = 6 * 3600
 
 
 def keep(store: Store, content: bytes) -> str:
@@ -27,7 +25,7 @@ def keep(store: Store, content: bytes) -> str:
     for piece, start in enumerate(range(0, len(content), _PIECE_BYTES)):
         row = {"digest": digest, "piece": piece, "content": content[start : start + _PIECE_BYTES]}
         with store.writing() as connection:
-            insert_missing(connection, file_pieces, [row])
+            put(connection, file_pieces, [row | {"stored": time.time()}])
     return digest
 
 
@@ -35,8 +33,25 @@ def load(view: View, digest: str) -> bytes:
     """Files belong to no site, so ``digest`` must come from a row that the view shows."""
     query = sa.select(file_pieces.c.content).filter_by(digest=digest).order_by("piece")
     content = b"".join(view.connection.scalars(query))
+    if not content:
+        raise InputError(f"a job's files are kept for {RETRY_DAYS} days; upload them again")
     if hashlib.sha256(content).hexdigest() != digest:
         raise DamagedRecordError(
             f"the stored file {digest[:8]} fails its checksum; restore the hub from a backup"
         )
     return content
+
+
+def sweep(store: Store) -> None:
+    """Delete the files that no model names, nor any job that may still be tried again."""
+    may_retry = (jobs.c.state != "done") & (jobs.c.touched > time.time() - RETRY_DAYS * 86400)
+    naming = sa.union_all(
+        *map(sa.select, models.c["facts", "review"]), sa.select(jobs.c.request).where(may_retry)
+    )
+    is_old = file_pieces.c.stored < time.time() - _UNNAMED_S
+    with store.reading() as view:
+        named = re.findall("[0-9a-f]{64}", " ".join(filter(None, view.connection.scalars(naming))))
+        old = set(view.connection.scalars(sa.select(file_pieces.c.digest).where(is_old)))
+    for digest in old.difference(named):
+        with store.writing() as connection:
+            connection.execute(file_pieces.delete().filter_by(digest=digest).where(is_old))

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.schema import Id, metadata, required
+from nirmill_agent.hub.store.schema import jobs
 from nirmill_agent.hub.store.statements import upsert
 from nirmill_agent.protocol.wire import timestamp
 
@@ -21,25 +21,6 @@ State = Literal["waiting", "running", "done", "asks", "failed", "cancelled", "in
 LOST_S = 30.0
 #: These change a station. Only one may be under way, and it cannot be cancelled.
 SWITCHES: tuple[Kind, ...] = ("push", "rollback")
-
-jobs = sa.Table(
-    "jobs",
-    metadata,
-    sa.Column("id", Id, primary_key=True),
-    required("site"),
-    required("place"),
-    required("kind"),
-    required("started"),
-    required("started_by", sa.Text),
-    required("state"),
-    required("stage", sa.Text),
-    sa.Column("share", sa.Double),
-    required("touched", sa.Double),
-    sa.Column("claim", sa.Text, unique=True),  # Set while it is under way; keeps out its twin.
-    required("request", sa.Text),
-    sa.Column("outcome", sa.Text),
-    sa.Index("jobs_by_place", "site", "place", "id"),
-)
 
 
 class Upload(msgspec.Struct, frozen=True):

@@ -7,33 +7,11 @@ import sqlalchemy as sa
 
 from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.records.catalog import fold
-from nirmill_agent.hub.store.schema import Id, metadata, required
+from nirmill_agent.hub.store.schema import lab_values
 from nirmill_agent.protocol.wire import timestamp
+from nirmill_agent.records.search import fold
 
 _IDS_AT_ONCE = 5000
-
-lab_values = sa.Table(
-    "lab_values",
-    metadata,
-    sa.Column("id", Id, primary_key=True),
-    required("site"),
-    required("station"),
-    required("product"),
-    required("sample"),
-    required("target"),
-    required("value", sa.Double),
-    sa.Column("unit", sa.Text),
-    sa.Column("moisture_basis", sa.Double),
-    required("scans", sa.Text),  # The ids of results, joined by spaces.
-    sa.Column("unmatched", sa.Text),
-    required("source", sa.Text),
-    required("entered"),
-    required("entered_by", sa.Text),
-    sa.Column("withdrawn", sa.Text),
-    sa.Column("withdrawn_by", sa.Text),
-    sa.Index("lab_values_by_product", "site", "station", "product", "id"),
-)
 
 
 class LabValue(NamedTuple):

@@ -8,27 +8,14 @@ import sqlalchemy as sa
 from nirmill_agent.hub.store.calibrations.jobs import Upload
 from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.schema import metadata, required
-from nirmill_agent.hub.store.statements import insert_missing
+from nirmill_agent.hub.store.schema import models
+from nirmill_agent.hub.store.statements import put
 from nirmill_agent.protocol.wire import timestamp
 
 Origin = Literal["fetched", "uploaded", "adjusted", "trained"]
 
 # A few samples prove nothing, so an error this many times the old one is doubted unproven.
 _DOUBTFUL_RATIO = 1.25
-
-models = sa.Table(
-    "models",
-    metadata,
-    required("site", primary_key=True),
-    required("place", primary_key=True),
-    required("id", primary_key=True),
-    required("made"),
-    required("facts", sa.Text),
-    sa.Column("approval", sa.Text),
-    sa.Column("review", sa.Text),
-    sa.Column("comparison", sa.Text),
-)
 
 
 class Target(msgspec.Struct):
@@ -140,7 +127,7 @@ class Record(NamedTuple):
 def add(connection: sa.Connection, place: Place, model_id: str, facts: Facts) -> None:
     """A model that is known already keeps its first record."""
     row = {"site": place.site, "place": place.key, "id": model_id, "made": timestamp()}
-    insert_missing(connection, models, [row | {"facts": msgspec.json.encode(facts).decode()}])
+    put(connection, models, [row | {"facts": msgspec.json.encode(facts).decode()}], replace=False)
 
 
 def note(

@@ -7,28 +7,9 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.schema import Id, metadata, required
-from nirmill_agent.hub.store.statements import upsert
+from nirmill_agent.hub.store.schema import certificates, hub
 from nirmill_agent.protocol.lots import Lot
 from nirmill_agent.records.sealed import DamagedRecordError
-
-certificates = sa.Table(
-    "certificates",
-    metadata,
-    required("site", primary_key=True),
-    required("number", Id, primary_key=True),
-    required("station"),
-    required("lot"),
-    required("revision", Id),
-    required("issued"),
-    required("issued_by", sa.Text),
-    required("html", sa.Text),
-    required("digest", Id),
-    sa.UniqueConstraint("site", "station", "lot", "revision"),
-)
-certificate_counts = sa.Table(
-    "certificate_counts", metadata, required("site", primary_key=True), required("issued", Id)
-)
 
 
 class Certificate(NamedTuple):
@@ -79,11 +60,11 @@ def issue(
     ``write`` makes the sheet of a new one, given the lot's earlier certificates.
     """
     connection, site = view.connection, lot["site"]
-    # This locks the site's count, so that numbers have no gaps and no revision gets two.
-    counts = certificate_counts
-    lock = upsert(connection, counts).values(site=site, issued=0)
-    lock = lock.on_conflict_do_update(index_elements=["site"], set_={"issued": counts.c.issued})
-    number = connection.execute(lock.returning(counts.c.issued)).scalar_one() + 1
+    # The lock on the hub's row sees that numbers have no gaps, and that no revision gets two.
+    connection.execute(hub.update().values(commits=hub.c.commits + 1))
+    number = (
+        connection.scalar(sa.select(sa.func.max(certificates.c.number)).filter_by(site=site)) or 0
+    ) + 1
     earlier = of_lot(view, lot)
     for certificate in earlier:
         if certificate.revision == lot["revision"]:
@@ -92,7 +73,6 @@ def issue(
     html = write(new, earlier).replace("\0", "\ufffd")
     sheet = {"html": html, "digest": zlib.crc32(html.encode())}
     connection.execute(certificates.insert().values(new._asdict() | sheet))
-    connection.execute(counts.update().filter_by(site=site).values(issued=number))
     return new, True
 
 

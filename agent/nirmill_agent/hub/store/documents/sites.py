@@ -6,27 +6,9 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.schema import metadata, required, series, stations
-from nirmill_agent.hub.store.statements import insert_missing, put
-
-site_settings = sa.Table(
-    "site_settings",
-    metadata,
-    required("site", primary_key=True),
-    required("mill", sa.Text),
-    required("address", sa.Text),
-    sa.Column("logo", sa.Text),
-    required("shifts", sa.Text),
-)
-# A logo that was replaced stays, since certificates that were issued show it.
-logos = sa.Table(
-    "logos",
-    metadata,
-    required("site", primary_key=True),
-    required("digest", primary_key=True),
-    required("media_type", sa.Text),
-    required("image", sa.LargeBinary),
-)
+from nirmill_agent.hub.store.records.search import origins
+from nirmill_agent.hub.store.schema import logos, site_settings
+from nirmill_agent.hub.store.statements import put
 
 
 class SiteSettings(NamedTuple):
@@ -45,10 +27,7 @@ class Logo(NamedTuple):
 
 
 def names(view: View) -> list[str]:
-    found = (
-        sa.select(table.c.site).where(view.shows(table.c.site)) for table in (series, stations)
-    )
-    return sorted(view.connection.scalars(sa.union(*found)))
+    return sorted({site for site, _ in origins(view)})
 
 
 def settings_of(view: View, site: str) -> SiteSettings:
@@ -63,7 +42,7 @@ def save(connection: sa.Connection, settings: SiteSettings) -> None:
 
 def add_logo(connection: sa.Connection, site: str, logo: Logo) -> str:
     digest = hashlib.sha256(logo.image).hexdigest()
-    insert_missing(connection, logos, [{"site": site, "digest": digest, **logo._asdict()}])
+    put(connection, logos, [{"site": site, "digest": digest, **logo._asdict()}])
     return digest
 
 

@@ -6,37 +6,14 @@ from typing import Any, Literal, get_args
 
 import sqlalchemy as sa
 
-from nirmill_agent.hub.store.records.catalog import fold
-from nirmill_agent.hub.store.schema import metadata
+from nirmill_agent.hub.store.schema import accounts, sessions, sign_in_required
+from nirmill_agent.records.search import fold
 
 #: Each role may do all that those before it may.
 Role = Literal["viewer", "operator", "manager"]
 ROLES: tuple[Role, ...] = get_args(Role)
-#: "shared" stands for the hub's one password, and "local" for anyone at a hub without accounts.
-Kind = Literal["person", "token", "shared", "local"]
-
-accounts = sa.Table(
-    "accounts",
-    metadata,
-    sa.Column("name_key", sa.Text, primary_key=True),
-    sa.Column("name", sa.Text, nullable=False),
-    sa.Column("kind", sa.Text, nullable=False),
-    sa.Column("role", sa.Text, nullable=False),
-    sa.Column("sites", sa.Text),  # Joined by spaces; null for all sites.
-    sa.Column("secret_hash", sa.Text, nullable=False, unique=True),
-)
-sessions = sa.Table(
-    "sessions",
-    metadata,
-    sa.Column("key_hash", sa.Text, primary_key=True),
-    # A new password has a new hash, so no earlier session finds its account any more.
-    sa.Column("secret_hash", sa.Text, nullable=False),
-    sa.Column("expires", sa.Double, nullable=False),
-)
-# Has a row once the hub has had a password of any kind.
-sign_in_required = sa.Table(
-    "sign_in_required", metadata, sa.Column("since", sa.Double, primary_key=True)
-)
+#: "local" stands for anyone at a hub without accounts.
+Kind = Literal["person", "token", "local"]
 
 
 @dataclass(frozen=True)
@@ -47,6 +24,8 @@ class Account:
     role: Role
     sites: frozenset[str] | None = None
     kind: Kind = "person"
+    #: False from a restore until someone on the hub's machine has confirmed it.
+    confirmed: bool = True
 
     def may(self, role: Role) -> bool:
         return ROLES.index(self.role) >= ROLES.index(role)
@@ -79,7 +58,7 @@ def add(connection: sa.Connection, account: Account, secret_hash: str) -> None:
     connection.execute(
         accounts.insert().values(**values, **_rights(account), secret_hash=secret_hash)
     )
-    if account.kind != "token" and not is_sign_in_required(connection):
+    if not is_sign_in_required(connection):
         connection.execute(sign_in_required.insert().values(since=time.time()))
 
 
@@ -95,6 +74,10 @@ def set_secret(connection: sa.Connection, account: Account, secret_hash: str) ->
     )
 
 
+def confirm_all(connection: sa.Connection) -> None:
+    connection.execute(accounts.update().values(confirmed=True))
+
+
 def remove(connection: sa.Connection, account: Account) -> None:
     connection.execute(accounts.delete().filter_by(name_key=fold(account.name)))
 
@@ -105,7 +88,6 @@ def is_sign_in_required(connection: sa.Connection) -> bool:
 
 def drop_sign_in(connection: sa.Connection) -> None:
     connection.execute(sign_in_required.delete())
-    connection.execute(accounts.delete().filter_by(kind="shared"))
 
 
 def begin_session(
@@ -139,4 +121,4 @@ def _rights(account: Account) -> dict[str, str | None]:
 
 def _account(row: Any) -> Account:
     sites = None if row.sites is None else frozenset(row.sites.split())
-    return Account(row.name, row.role, sites, row.kind)
+    return Account(row.name, row.role, sites, row.kind, row.confirmed)

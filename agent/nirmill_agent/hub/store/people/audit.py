@@ -5,19 +5,8 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.schema import Id, metadata
+from nirmill_agent.hub.store.schema import audit_log
 from nirmill_agent.protocol.wire import timestamp
-
-audit_log = sa.Table(
-    "audit_log",
-    metadata,
-    sa.Column("id", Id, primary_key=True),
-    sa.Column("time", sa.Text, nullable=False),
-    sa.Column("who", sa.Text, nullable=False),
-    sa.Column("action", sa.Text, nullable=False),
-    sa.Column("detail", sa.Text, nullable=False),
-    sa.Column("site", sa.Text),
-)
 
 
 class Entry(NamedTuple):

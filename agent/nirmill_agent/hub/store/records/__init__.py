@@ -1,1 +1,1 @@
-"""Results, spectra, events and lots: storing, cataloguing and finding them."""
+"""Results, events and lots: storing, finding and reading them."""

@@ -1,247 +1,210 @@
 """Stores a batch of messages, each once and whole, in a few statements."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from sqlalchemy import func, select
+from sqlalchemy import Connection, func, select
 
-from nirmill_agent.hub.store.records.catalog import Catalog
-from nirmill_agent.hub.store.records.rows import (
-    NUMBER,
-    TABLES,
-    Row,
-    Stream,
-    at_key,
-    is_sound_spectrum,
-    sealed,
-    sealed_spectrum,
-    select_sealed,
-)
+from nirmill_agent.hub.store.database import Store, View
+from nirmill_agent.hub.store.records.reading import SAME_SCAN, load_many, sealed
 from nirmill_agent.hub.store.schema import (
-    KEY,
+    CHARTED,
+    RECORDS,
     axes,
-    corrections,
-    event_seals,
-    indexable,
+    hub,
+    lots,
+    products,
     results,
     spectra,
-    spectrum_seals,
 )
-from nirmill_agent.hub.store.statements import insert_missing, insert_new, look_up, put
-from nirmill_agent.protocol.wire import encode
-from nirmill_agent.records.sealed import (
-    DamagedRecordError,
-    Key,
-    Sealed,
-    SealedSpectrum,
-    key_of,
-    seal,
-)
-
-#: Site, station, journal, and a seq or number.
-Place = tuple[str, str, str, int]
+from nirmill_agent.hub.store.statements import insert_new, put
+from nirmill_agent.protocol.wire import Stream
+from nirmill_agent.records.rows import AMENDS, NUMBER, Numbered, Row, about, columns_of, place_key
+from nirmill_agent.records.sealed import SealedSpectrum
 
 
 class PackedSpectrum(NamedTuple):
-    key: Key
-    sealed: SealedSpectrum
-    other_fields: dict[str, Any]
+    """``other_fields`` is the JSON of what a newer station sent besides."""
 
-
-@dataclass
-class Batch:
-    """Messages that have been checked, with every field that they were sent with."""
-
-    messages: dict[Stream, list[Any]] = field(default_factory=lambda: defaultdict(list))
-    spectra: list[PackedSpectrum] = field(default_factory=list)
-
-
-@dataclass
-class Stored:
-    """What the database now holds of a batch."""
-
-    #: A result is whole only with its spectrum.
-    whole: list[tuple[Stream, Place]] = field(default_factory=list)
-    #: Results under a number that another already had. Both are kept.
-    conflicts: list[Place] = field(default_factory=list)
-    #: The time of the result that came first at each place.
-    first_times: dict[Place, str] = field(default_factory=dict)
-
-
-class _Known(NamedTuple):
-    id: int
+    place: str
     time: str
-    #: Set if it came in this batch.
-    copy: Sealed | None = None
+    sealed: SealedSpectrum
+    other_fields: str | None
 
 
-def add_batch(catalog: Catalog, batch: Batch) -> Stored:
-    stored = Stored()
-    halves = [key_of(result, result) for result in batch.messages["results"]]
-    halves += [spectrum.key for spectrum in batch.spectra]
-    with_spectrum = _add_spectra(catalog, batch.spectra, halves)
-    known = _add_messages(catalog, "results", batch.messages["results"], halves, stored.conflicts)
-    for key in dict.fromkeys(halves):
-        if rivals := known.get(key[:4]):
-            stored.first_times[key[:4]] = min(rivals).time
-        if key in with_spectrum and key.time in (rival.time for rival in rivals or ()):
-            stored.whole.append(("results", key[:4]))
-    for stream in ("events", "lots"):
-        places = [_place(stream, message) for message in batch.messages[stream]]
-        _add_messages(catalog, stream, batch.messages[stream], places, [])
-        stored.whole += [(stream, place) for place in places if place[3]]
-    _drop_moved(catalog, batch.messages["results"])
-    return stored
+def clock_position() -> int:
+    """Positions keep up with the clock, so that a hub restored from a backup reuses none."""
+    return time.time_ns() // 1000
 
 
-def _add_messages(
-    catalog: Catalog,
-    stream: Stream,
-    messages: list[Any],
-    places: Iterable[Sequence[Any]],
-    conflicts: list[Place],
-) -> dict[Place, list[_Known]]:
-    """Store those that are new, and return all that is now at ``places``."""
-    table, by = TABLES[stream], ("site", "station", "journal", NUMBER[stream])
-    known: dict[Any, list[_Known]] = defaultdict(list)
-    numbered = (tuple(place[:4]) for place in places if place[3])
-    for found in look_up(catalog.connection, table, by, numbered, ("id", "time")):
-        known[found[:4]].append(_Known(*found[4:]))
-    new: list[tuple[Row, Sealed]] = []
-    for message in messages:
-        copy, rivals = seal(message), known[_place(stream, message)]
-        if not message[NUMBER[stream]]:
-            rivals += _unnumbered(catalog, message)
-        same_time = (rival for rival in rivals if rival.time == message["time"])
-        if not any(_is_same(catalog, stream, rival, message, copy) for rival in same_time):
-            if rivals:
-                conflicts.append(_place(stream, message))
-            new.append((Row(catalog.next(stream), message), copy))
-            rivals.append(_Known(new[-1][0].id, message["time"], copy))
-    insert_new(catalog.connection, table, [_columns(stream, row, copy) for row, copy in new])
-    if stream == "events":
-        _complete_events(catalog, new)
-    catalog.add(stream, [row for row, _ in new])
-    return known
+def place_of(stream: Stream, message: Any) -> str:
+    return place_key(message, message["journal"], message[NUMBER[stream]])
 
 
-def _is_same(catalog: Catalog, stream: Stream, known: _Known, message: Any, copy: Sealed) -> bool:
-    """Compare with a record of the same place and time, and mend that if it is the poorer copy."""
-    table, stored = TABLES[stream], known.copy
-    if stored is None:
-        query = select_sealed(stream).where(table.c.id == known.id)
-        stored = sealed(stream, catalog.connection.execute(query).one())
-    if stored[:2] == copy[:2]:
-        return True
-    old = None
-    with suppress(DamagedRecordError):
-        old = stored.open()
-    arrived = copy.open()
-    if old is not None and (
-        known.copy or _is_part_of(arrived, old) or not _is_part_of(old, arrived)
-    ):
-        # Clones may make different results in one millisecond. Of events, only one fits.
-        return stream == "events" or _is_part_of(arrived, old)
-    # The stored copy is damaged, or release 0.1.0 dropped the fields that it did not know.
-    row = Row(known.id, message)
-    catalog.connection.execute(table.update().filter_by(id=row.id), _columns(stream, row, copy))
-    if stream == "events":
-        _complete_events(catalog, [(row, copy)])
-    catalog.mend(stream, row)
-    return True
+@contextmanager
+def changing(store: Store) -> Iterator["Writer"]:
+    """Open the transaction in which records change."""
+    with store.writing() as connection:
+        yield (writer := Writer(connection))
+        writer.save_counters()
+
+
+class Writer:
+    """Locks the hub's row, so that the next writer waits for this one's commit.
+
+    Positions therefore become visible in order, and a reader who has passed one never misses a
+    lower one.
+    """
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection, self.view = connection, View(connection)
+        lock = hub.update().values(commits=hub.c.commits + 1)
+        counters = connection.execute(lock.returning(*hub.c[("position", *RECORDS)]))
+        self.counters: dict[str, int] = dict(counters.one()._asdict())
+
+    def save_counters(self) -> None:
+        self.connection.execute(hub.update(), self.counters)
+
+    def add(self, stream: Stream, messages: Sequence[Any]) -> list[Any]:
+        """Store those that are new, and return those whose number another record had already."""
+        known: defaultdict[str, list[Row]] = defaultdict(list)
+        for each in sealed(self.view, stream, "place", (place_of(stream, m) for m in messages)):
+            # Any copy from the same moment then counts as the fuller one, and mends it.
+            row = each.open() if each.is_sound() else Row(each.id, {"time": each.time})
+            known[place_key(each._asdict(), each.journal, each.number)].append(row)
+        last_id, conflicts = self.counters[stream], []
+        new: dict[int, Row] = {}
+        for message in (each | {"replayed": False} for each in messages):
+            rivals = known[place_of(stream, message)]
+            if not any(_is_part_of(message, rival.message) for rival in rivals):
+                poorer = next((row.id for row in rivals if _is_part_of(row.message, message)), 0)
+                conflicts += [message] if rivals and not poorer else []
+                rivals.append(row := Row(poorer or self._next(stream), message))
+                new[row.id] = row
+        if mended := [record for record in new if record <= last_id]:
+            self.connection.execute(
+                RECORDS[stream].delete().where(RECORDS[stream].c.id.in_(mended))
+            )
+        self.insert(stream, [(row, None) for row in new.values()])
+        self.amend(stream, [row.message for row in new.values()])
+        for row in new.values():
+            if stream == "results" and "was" in row.message:
+                self._drop_moved(row.message, row.message["was"])
+        return conflicts
+
+    def insert(self, stream: Stream, rows: Sequence[tuple[Row, int | None]]) -> None:
+        """Insert records, each at the position given or else at the end."""
+        values = [_columns(stream, row) | {"position": at or self.position()} for row, at in rows]
+        insert_new(self.connection, RECORDS[stream], values)
+        names = sorted({(each["site"], each["product"]) for each in values if each["product"]})
+        put(self.connection, products, [{"site": site, "product": name} for site, name in names])
+
+    def amend(self, stream: Stream, messages: Sequence[Any], announce: bool = True) -> None:
+        """Apply what new messages amend, and the amendments that came before them.
+
+        To ``announce`` an amended result is to move it to the end, where pollers see it again.
+        """
+        keys = list(filter(None, (about(stream, message) for message in messages)))
+        if stream == "lots":
+            # The new revision tells pollers all that they need, so the old one stays where it is.
+            holding = load_many(self.view, "lots", keys, lots.c.holds, by="about")
+            holding.sort(key=lambda row: row.message["revision"])
+            newest = {about("lots", row.message): row for row in holding}
+            for row in holding:
+                if (later := newest[about("lots", row.message)]) is not row:
+                    self._rewrite("lots", row.amended_by("lots", later.message))
+            return
+        keys += [place_of(stream, message) for message in messages if stream == "results"]
+        by_target = defaultdict(list)
+        for kind in AMENDS:
+            for row in load_many(self.view, kind, keys, by="about"):
+                by_target[about(kind, row.message)].append((kind, row.message))
+        for row in load_many(self.view, "results", by_target, by="place"):
+            amended = row
+            for kind, message in by_target[place_of("results", row.message)]:
+                amended = amended.amended_by(kind, message)
+            if amended != row:
+                self._rewrite(
+                    "results", amended, **{"position": self.position()} if announce else {}
+                )
+
+    def add_spectra(self, arrived: Sequence[PackedSpectrum]) -> None:
+        """Store those that are new. A copy takes the place of a damaged original."""
+        new = {each[:2]: each for each in arrived}
+        places = spectra.c.place.in_({place for place, _ in new})
+        for key in self.connection.execute(select(*spectra.c["place", "time"]).where(places)).all():
+            found = sealed(
+                self.view, "results", "place", key[:1], results.c.time == key[1], scans=True
+            )
+            if key in new and not any(each.is_sound() for each in found):
+                self.connection.execute(spectra.delete().filter_by(**key._asdict()))
+            else:
+                new.pop(key, None)
+        axis_ids = {axis: self._axis_id(axis) for axis in {each.sealed[0] for each in new.values()}}
+        rows = [
+            {"place": place, "time": moment, "other_fields": other_fields}
+            | {"axis": axis_ids[axis], "scans": scans, "checksum": checksum}
+            for place, moment, (axis, scans, checksum), other_fields in new.values()
+        ]
+        insert_new(self.connection, spectra, rows)
+
+    def whole(self, places: Iterable[str]) -> dict[Numbered, str | None]:
+        """Those of these results that have their spectrum. A place's only one has its time."""
+        columns = results.c["site", "station", "journal", "number"]
+        query = select(*columns, spectra.c.time).outerjoin(spectra, SAME_SCAN)
+        query = query.where(results.c.place.in_(set(places)))
+        found = self.connection.execute(query).all()
+        uses = Counter(row[:4] for row in found)
+        return {
+            (*row[:3], "results", row[3]): row[4] if uses[row[:4]] == 1 else None
+            for row in found
+            if row[4]
+        }
+
+    def position(self) -> int:
+        self.counters["position"] = max(self.counters["position"] + 1, clock_position())
+        return self.counters["position"]
+
+    def _next(self, stream: Stream) -> int:
+        self.counters[stream] += 1
+        return self.counters[stream]
+
+    def _rewrite(self, stream: Stream, row: Row, **more: int) -> None:
+        statement = RECORDS[stream].update().filter_by(id=row.id)
+        self.connection.execute(statement, _columns(stream, row) | more)
+
+    def _drop_moved(self, result: Any, was: Any) -> None:
+        """A result that says where it ``was`` replaces its copy at that place."""
+        at = {"place": place_key(result, was["journal"], was["seq"]), "time": was["time"]}
+        for table in (results, spectra):
+            self.connection.execute(table.delete().filter_by(**at))
+
+    def _axis_id(self, axis: bytes) -> int:
+        if not (known := self.connection.scalar(select(axes.c.id).filter_by(wavelengths_nm=axis))):
+            known = (self.connection.scalar(select(func.max(axes.c.id))) or 0) + 1
+            self.connection.execute(axes.insert().values(id=known, wavelengths_nm=axis))
+        return int(known)
+
+
+def _columns(stream: Stream, row: Row) -> dict[str, Any]:
+    message = row.message
+    columns = columns_of(stream, row) | {"id": row.id, "place": place_of(stream, message)}
+    if stream == "results":
+        numbers = [part["score"] for part in message["authenticity"].values()]
+        numbers += [part["value"] for part in message["values"].values()]
+        return columns | dict.fromkeys(CHARTED) | dict(zip(CHARTED, numbers, strict=False))
+    return (
+        columns | {"lot": message["id"], "revision": message["revision"]}
+        if stream == "lots"
+        else columns
+    )
 
 
 def _is_part_of(part: Any, whole: Any) -> bool:
+    """A hub of format 1 has stored messages without the fields that it did not know."""
     if isinstance(part, dict) and isinstance(whole, dict):
         return all(name in whole and _is_part_of(part[name], whole[name]) for name in part)
     return bool(part == whole)
-
-
-def _unnumbered(catalog: Catalog, event: Any) -> list[_Known]:
-    """A station with a full disk sends events without a number."""
-    equal = {name: event[name] for name in ("site", "station", "journal", "number", "time")}
-    query = select(*TABLES["events"].c["id", "time"]).filter_by(**equal)
-    found = catalog.connection.execute(query.filter_by(code=indexable(event["code"])))
-    return [_Known(*row) for row in found]
-
-
-def _place(stream: Stream, message: Any) -> Place:
-    return message["site"], message["station"], message["journal"], message[NUMBER[stream]]
-
-
-def _columns(stream: Stream, row: Row, copy: Sealed) -> dict[str, Any]:
-    message = row.message
-    names = ("site", "station", "journal", NUMBER[stream], "time")
-    columns = {name: message[name] for name in names}
-    columns |= {"id": row.id, "message": copy.message.decode()}
-    texts = ("kind", "code") if stream == "events" else ("sample", "product")
-    columns |= {name: message[name] and indexable(message[name]) for name in texts}
-    if stream == "lots":
-        columns |= {"digest": copy.checksum, "lot": message["id"], "revision": message["revision"]}
-    elif stream == "results":
-        columns |= {
-            "digest": copy.checksum,
-            "status": message["status"],
-            "kind": "history" if message.get("history") else message.get("kind", "sample"),
-            "names": encode([list(message["values"]), list(message["authenticity"])]).decode(),
-        }
-    return columns
-
-
-def _complete_events(catalog: Catalog, events: list[tuple[Row, Sealed]]) -> None:
-    seals = [{"id": row.id, "digest": copy.checksum} for row, copy in events]
-    put(catalog.connection, event_seals, seals)
-    corrected = [
-        key_of(row.message, change)._asdict()
-        | {"revision": change["revision"], "sample": indexable(change["sample"])}
-        for row, _ in events
-        if (change := row.message.get("correction"))
-    ]
-    insert_missing(catalog.connection, corrections, corrected)
-
-
-def _add_spectra(catalog: Catalog, arrived: list[PackedSpectrum], keys: list[Key]) -> set[Key]:
-    """Store spectra, and return which of ``keys`` have one. A copy mends a damaged original."""
-    connection = catalog.connection
-    present = {Key(*row) for row in look_up(connection, spectra, KEY, keys, ())}
-    by_key = {spectrum.key: spectrum for spectrum in arrived}
-    axis_ids = {axis: _axis_id(catalog, axis) for axis in {s.sealed.axis for s in arrived}}
-    rows, seals = [], []
-    for key, (_, packed, other_fields) in by_key.items():
-        scans = {"axis": axis_ids[packed.axis], "scans": packed.scans}
-        others = encode(other_fields).decode() if other_fields else None
-        own_seal = key._asdict() | {"digest": packed.checksum, "other_fields": others}
-        if key not in present:
-            rows.append(key._asdict() | scans)
-            seals.append(own_seal)
-        elif not _is_sound(catalog, key):
-            connection.execute(spectra.update().where(at_key(spectra, key)), scans)
-            put(connection, spectrum_seals, [own_seal])
-    insert_new(connection, spectra, rows)
-    put(connection, spectrum_seals, seals)
-    return present | by_key.keys()
-
-
-def _is_sound(catalog: Catalog, key: Key) -> bool:
-    stored = sealed_spectrum(catalog.view, key)
-    return stored is not None and is_sound_spectrum(stored)
-
-
-def _axis_id(catalog: Catalog, axis: bytes) -> int:
-    known = catalog.connection.scalar(select(axes.c.id).where(axes.c.wavelengths_nm == axis))
-    if known is None:
-        known = (catalog.connection.scalar(select(func.max(axes.c.id))) or 0) + 1
-        catalog.connection.execute(axes.insert().values(id=known, wavelengths_nm=axis))
-    return int(known)
-
-
-def _drop_moved(catalog: Catalog, arrived: list[Any]) -> None:
-    """A result that says where it ``was`` replaces its copy at that place."""
-    moved = [key_of(result, result["was"]) for result in arrived if "was" in result]
-    catalog.remove("results", catalog.results_at(moved))
-    for key in moved:
-        for table in (results, spectra, spectrum_seals):
-            catalog.connection.execute(table.delete().where(at_key(table, key)))

@@ -2,27 +2,21 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, FromClause, and_, exists, func, or_, select, tuple_, union
 
+from nirmill_agent.hub.store import schema
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.records import extremes
-from nirmill_agent.hub.store.records.catalog import fold
-from nirmill_agent.hub.store.records.plan import Plan, Query, milliseconds
-from nirmill_agent.hub.store.records.plan import Search as Search
-from nirmill_agent.hub.store.records.rows import Row, Stream, load_many
-from nirmill_agent.hub.store.schema import counters, series
-from nirmill_agent.hub.store.schema import extremes as extremes_table
-from nirmill_drivers.errors import InputError
+from nirmill_agent.hub.store.records.reading import load_many, sealed
+from nirmill_agent.hub.store.schema import CHARTED, RECORDS, hub, ledgers, lots, results
+from nirmill_agent.protocol.wire import Stream
+from nirmill_agent.records.rows import Row
+from nirmill_agent.records.sealed import DamagedRecordError, Sealed
+from nirmill_agent.records.search import Search as Search
+from nirmill_agent.records.search import fold, milliseconds
 
-MAX_SAMPLE_IDS = 200
-# Each id is a parameter of a query, and SQLite takes 32,766.
-_MAX_COMPLETE_IDS = 30_000
-MAX_COUNTED = 100_000
-_TREND_RESULTS = 1500
-_TREND_STEPS = 150
+_CHUNK = 1000
 
 
 class Page(NamedTuple):
@@ -31,139 +25,136 @@ class Page(NamedTuple):
     rows: list[Row]
     has_more: bool
     damaged: int
-    too_many_ids: bool = False
-
-
-class Total(NamedTuple):
-    """Where it is not ``exact``, there are more."""
-
-    records: int
-    exact: bool
-
-
-class Change(NamedTuple):
-    """``row`` is None if the record is damaged. It comes again when it has been mended."""
-
-    position: int
-    row: Row | None
-
-
-class Trend(NamedTuple):
-    """Results, oldest first: all of them, or else the extremes of every ``step_s`` seconds."""
-
-    rows: list[Row]
-    step_s: int
-
-
-def resolved(view: View, stream: Stream, search: Search) -> Search:
-    """Look for the ids once, for a search that is used again. Part of an id is slow to find."""
-    return replace(search, folded_ids=_samples(view, stream, search))
-
-
-def complete(view: View, stream: Stream, search: Search) -> Search:
-    """As `resolved`, for a download or a sum, which cannot say that it has left out some ids."""
-    ids = _samples(view, stream, search, _MAX_COMPLETE_IDS + 1)
-    if len(ids or ()) > _MAX_COMPLETE_IDS:
-        raise InputError(
-            f"more than {_MAX_COMPLETE_IDS:,} ids contain this text; "
-            "give more of the id, or choose fewer days"
-        )
-    return replace(search, folded_ids=ids)
 
 
 def find(
     view: View, stream: Stream, search: Search, older_than: int | None = None, limit: int = 50
 ) -> Page:
     """The newest matches, or those that follow the record ``older_than``."""
-    plan = _plan(view, stream, search)
-    ids = plan.newest(limit + 1, older_than)
+    ids = _newest(view, stream, search, older_than, limit + 1)
     rows = load_many(view, stream, ids[:limit])
-    too_many_ids = len(plan.samples or ()) == MAX_SAMPLE_IDS
-    return Page(rows, len(ids) > limit, len(ids[:limit]) - len(rows), too_many_ids)
-
-
-def total(view: View, stream: Stream, search: Search) -> Total:
-    plan = _plan(view, stream, search)
-    if search.sample is None and search.since is None and search.until is None:
-        return Total(plan.size, exact=True)
-    counted = plan.count(MAX_COUNTED + 1)
-    return Total(min(counted, MAX_COUNTED), exact=counted <= MAX_COUNTED)
+    return Page(rows, len(ids) > limit, len(ids[:limit]) - len(rows))
 
 
 def each(view: View, stream: Stream, search: Search) -> Iterator[Row]:
     """Every sound match, newest first, in little memory."""
-    plan, older_than = _plan(view, stream, search), None
-    while ids := plan.newest(1000, older_than):
+    older_than = None
+    while ids := _newest(view, stream, search, older_than, _CHUNK):
         yield from load_many(view, stream, ids)
         older_than = ids[-1]
 
 
-def changes(view: View, stream: Stream, search: Search, after: int, limit: int) -> list[Change]:
-    """The matches that were stored or amended after a position, in the order of their commits."""
-    found = _plan(view, stream, search).following(after, limit)
-    rows = {row.id: row for row in load_many(view, stream, [record for _, record in found])}
-    return [Change(position, rows.get(record)) for position, record in found]
+def total(view: View, stream: Stream, search: Search, most: int) -> int:
+    """The number of matches, or ``most`` + 1 if there are more than that."""
+    table = RECORDS[stream]
+    some = select(table.c.id).where(_matches(view, table, search)).limit(most + 1).subquery()
+    return view.connection.execute(select(func.count()).select_from(some)).scalar_one()
+
+
+def as_typed(view: View, stream: Stream, search: Search) -> Search:
+    """A person means that id or, if no record has it, the ids that contain the text."""
+    is_part = search.sample is not None and not total(view, stream, search, 0)
+    return replace(search, match="part") if is_part else search
+
+
+def in_order(view: View, stream: Stream, search: Search, spectra: bool = False) -> Iterator[Sealed]:
+    """Give `Records`. Only ids are sorted, so that any number of messages takes little memory."""
+    table = RECORDS[stream]
+    site, station, journal, number = table.c["site", "station", "journal", "number"]
+    began = func.first_value(table.c.time).over(
+        partition_by=[site, station, journal], order_by=number
+    )
+    ids = select(table.c.id).where(_matches(view, table, search))
+    ids = ids.order_by(site, station, began, journal, number, table.c.id)
+    with view.connection.execute(ids.execution_options(yield_per=_CHUNK)) as ordered:
+        for chunk in ordered.scalars().partitions():
+            yield from (found := list(sealed(view, stream, "id", chunk, scans=spectra)))
+            if len(found) < len(chunk):
+                raise DamagedRecordError(f"the database lists {stream} that it does not hold")
+
+
+def changes(
+    view: View, stream: Stream, search: Search, after: int, limit: int
+) -> list[tuple[int, Row | None]]:
+    """The matches that were stored or amended after a position, each with its own position.
+
+    A damaged record is None, and comes again when it has been mended. A lot whose next revision no
+    longer matches takes that revision's position. Otherwise a poller of passed lots would never
+    learn that one of them has been revised to fail.
+    """
+    table = RECORDS[stream]
+    query = select(*table.c["position", "id"]).where(_matches(view, table, search))
+    queries = [(query, table.c.position)]
+    if stream == "lots" and (search.product or search.decision or search.sample):
+        later = lots.alias()
+        withdraws = and_(
+            *(later.c.about == lots.c.about, later.c.revision == lots.c.revision + 1),
+            *(later.c.position > lots.c.position, _matches(view, later, search).is_not(True)),
+        )
+        withdrawn = query.with_only_columns(later.c.position, lots.c.id).where(~lots.c.holds)
+        queries = [
+            (query.where(lots.c.holds | ~exists().where(withdraws)), lots.c.position),
+            (withdrawn.where(withdraws), later.c.position),
+        ]
+    pages = (each.where(at > after).order_by(at).limit(limit) for each, at in queries)
+    found = sorted(tuple(row) for page in pages for row in view.connection.execute(page))[:limit]
+    rows = {row.id: row for row in load_many(view, stream, (record for _, record in found))}
+    return [(position, rows.get(record)) for position, record in found]
 
 
 def last_position(view: View) -> int:
     """Whatever is committed after this moment comes at a higher position."""
-    return int(view.connection.execute(select(counters.c.position)).scalar_one())
+    return int(view.connection.execute(select(hub.c.position)).scalar_one())
 
 
-def matching_ids(view: View, stream: Stream, search: Search) -> Query:
-    return _plan(view, stream, search).ids()
-
-
-def trend(
-    view: View, site: str, station: str, product: str | None, since: datetime, until: datetime
-) -> Trend:
-    """A product's samples at a station. Thinning keeps the extremes of each decision apart."""
-    search = Search(site, station, product or "", since=since, until=until)
-    plan = _plan(view, "results", replace(search, kind="sample", only_holding=True))
-    # An hour has too few steps to show a short outage, so it is thinned only at a higher pace.
-    most = _TREND_RESULTS * (3 if until - since < timedelta(hours=2) else 1)
-    ids = plan.newest(most + 1)
-    if len(ids) <= most:
-        return Trend(load_many(view, "results", ids[::-1]), 0)
-    first, last = (milliseconds(moment) // extremes.STEP_MS for moment in (since, until))
-    joined = (last - first) // _TREND_STEPS + 1
-    steps = select(extremes_table).where(
-        extremes_table.c.series.in_(plan.series), extremes_table.c.step.between(first, last)
+def extremes(view: View, search: Search, step_s: int, charts: int) -> list[Row]:
+    """In each step of time, each decision's results with the lowest and highest of each chart."""
+    numbers, matches = results.c[CHARTED[: max(charts, 1)]], _matches(view, results, search)
+    groups = (results.c.time_ms // (1000 * step_s), results.c.decision)
+    ends = [end(column) for column in numbers for end in (func.min, func.max)]
+    found = view.connection.execute(
+        select(func.max(results.c.id), *ends).where(matches).group_by(*groups)
     )
-    thinned: dict[tuple[int, int], extremes.Extremes] = {}
-    for series_id, step, by_name in view.connection.execute(steps):
-        known = thinned.setdefault((series_id, step // joined), {})
-        extremes.widen(known, extremes.readable(by_name))
-    chosen = {record for found in thinned.values() for ends in found.values() for _, record in ends}
-    rows = load_many(view, "results", sorted({ids[0], *chosen}))
-    rows.sort(key=lambda row: row.message["time"])
-    return Trend(rows, joined * extremes.STEP_MS // 1000)
+    newest, *values = list(zip(*found, strict=True)) or [()]
+    pairs = zip(numbers, values[::2], values[1::2], strict=False)
+    is_end = or_(False, *(column.in_({*lows, *highs} - {None}) for column, lows, highs in pairs))
+    # Of results that are alike in a step, one is enough.
+    chosen = select(func.max(results.c.id)).where(matches, is_end).group_by(*groups, *numbers)
+    return load_many(view, "results", [*newest, *view.connection.scalars(chosen)])
 
 
 def products(view: View) -> list[str]:
-    query = select(series.c.product).distinct().order_by(series.c.product).limit(1000)
-    query = query.where(view.shows(series.c.site), series.c.product != "", series.c.records > 0)
+    table = schema.products
+    query = select(table.c.product).distinct().where(view.shows(table.c.site))
+    return list(view.connection.scalars(query.order_by(table.c.product).limit(1000)))
+
+
+def origins(view: View) -> list[tuple[str, str]]:
+    """The site and name of each station that has been heard from, retired ones too."""
+    tables = (ledgers, schema.stations)
+    known = (select(*each.c["site", "station"]).where(view.shows(each.c.site)) for each in tables)
+    return sorted((site, station) for site, station in view.connection.execute(union(*known)))
+
+
+def _newest(
+    view: View, stream: Stream, search: Search, older_than: int | None, limit: int
+) -> list[int]:
+    table = RECORDS[stream]
+    query = select(table.c.id).where(_matches(view, table, search))
+    if older_than is not None:
+        time_ms = view.connection.scalar(select(table.c.time_ms).filter_by(id=older_than))
+        query = query.where(tuple_(*table.c["time_ms", "id"]) < (time_ms or 0, older_than))
+    query = query.order_by(table.c.time_ms.desc(), table.c.id.desc()).limit(limit)
     return list(view.connection.scalars(query))
 
 
-def station_names(view: View) -> list[str]:
-    """Each ``site/station`` that has results, retired ones too."""
-    query = select(series.c.site, series.c.station).distinct().order_by("site", "station")
-    query = query.where(view.shows(series.c.site), series.c.stream == "results")
-    return [f"{site}/{station}" for site, station in view.connection.execute(query)]
-
-
-def _samples(
-    view: View, stream: Stream, search: Search, most: int = MAX_SAMPLE_IDS
-) -> tuple[str, ...] | None:
-    """The folded ids that a search stands for."""
-    if search.sample is None or search.folded_ids is not None:
-        return search.folded_ids
-    folded = fold(search.sample)
-    if not search.contains:
-        return (folded,)
-    return Plan(view, stream, search, (folded,)).ids_like(folded, most)
-
-
-def _plan(view: View, stream: Stream, search: Search) -> Plan:
-    return Plan(view, stream, search, _samples(view, stream, search))
+def _matches(view: View, table: FromClause, search: Search) -> ColumnElement[bool]:
+    conditions: list[Any] = [table.c[name] == wanted for name, wanted in search.equal.items()]
+    conditions += [table.c.time_ms >= milliseconds(search.since)] if search.since else []
+    conditions += [table.c.time_ms < milliseconds(search.until)] if search.until else []
+    if search.sample is not None and search.match != "exact":
+        text, is_part = fold(search.sample), search.match == "part"
+        now = table.c.folded.contains(text, autoescape=True) if is_part else table.c.folded == text
+        before = table.c.former.contains(text if is_part else f"\n{text}\n", autoescape=True)
+        conditions.append(now | and_(table.c.former > "", before))
+    return and_(view.shows(table.c.site), *conditions)

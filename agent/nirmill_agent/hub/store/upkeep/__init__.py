@@ -1,1 +1,1 @@
-"""Checking, backing up and moving a whole database."""
+"""Opening, upgrading, backing up and moving a whole database."""

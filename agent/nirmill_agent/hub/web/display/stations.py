@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from nirmill_agent.hub.store.records.rows import Row
 from nirmill_agent.hub.store.stations import StationRecord
 from nirmill_agent.hub.web.display.text import duration
 from nirmill_agent.protocol.health import Health
 from nirmill_agent.protocol.results import Findings, LotProgress
 from nirmill_agent.protocol.wire import parse_time
+from nirmill_agent.records.rows import Row
 
 _CLOCK_TOLERANCE_S = 120.0
 

@@ -7,12 +7,12 @@ from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from nirmill_agent.hub.store.records.rows import Row
 from nirmill_agent.hub.web.display.charts import Chart
 from nirmill_agent.hub.web.display.text import title
 from nirmill_agent.hub.web.display.wording import basis_of, verdict_tone
 from nirmill_agent.protocol.results import Decision, Measurement, Result
 from nirmill_agent.protocol.wire import parse_time
+from nirmill_agent.records.rows import Row
 
 SPANS_S = {"hour": 3600, "shift": 8 * 3600, "day": 24 * 3600, "month": 30 * 24 * 3600}
 MAX_CHARTS = 12

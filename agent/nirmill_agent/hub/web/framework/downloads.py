@@ -1,7 +1,6 @@
 """Sends a table as a CSV or Excel file, for as long as its reader may see it."""
 
 import asyncio
-import io
 import logging
 from collections.abc import Callable, Generator, Iterator
 from itertools import chain, islice
@@ -11,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Message, Send
 
-from nirmill_agent.csv_table import Cell, write_csv
+from nirmill_agent.csv_table import csv_lines
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.web.framework.visit import Visit
 from nirmill_agent.hub.web.framework.workbook import write_workbook
@@ -44,15 +43,10 @@ async def download(visit: Visit, name: str, tabulate: Callable[[View], Table]) -
 
 def _csv(table: Table) -> Iterator[bytes]:
     # Spreadsheets take a file for UTF-8 only if it starts with this mark.
-    yield "\ufeff".encode() + _csv_lines([[*table.header]])
-    while rows := list(islice(table.rows, _CHUNK_ROWS)):
-        yield _csv_lines(rows)
-
-
-def _csv_lines(rows: list[list[Cell]]) -> bytes:
-    text = io.StringIO()
-    write_csv(text, rows[0], rows[1:])  # type: ignore[arg-type]
-    return text.getvalue().encode()
+    lines = csv_lines(*table)
+    yield f"\ufeff{next(lines)}".encode()
+    while chunk := "".join(islice(lines, _CHUNK_ROWS)):
+        yield chunk.encode()
 
 
 _FORMATS = {

@@ -13,7 +13,6 @@ from nirmill_agent.hub.jobs.runner import Runner
 from nirmill_agent.hub.store.database import Store, View
 from nirmill_agent.hub.store.people import audit
 from nirmill_agent.hub.store.people.accounts import Account
-from nirmill_agent.hub.web.framework.guard import API_PATH
 from nirmill_agent.hub.web.process import Setup
 from nirmill_agent.mqtt.command_client import CommandClient
 
@@ -39,7 +38,7 @@ class Services:
             return self.sessions.of_token(token.strip())
         key = request.session.get(SESSION_KEY)
         signed_in = self.sessions.of_session(key) if key else None
-        return signed_in or self.sessions.anonymous(request.scope["path"].startswith(API_PATH))
+        return signed_in or self.sessions.anonymous()
 
 
 @dataclass(frozen=True)

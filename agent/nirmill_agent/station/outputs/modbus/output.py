@@ -46,7 +46,7 @@ class ModbusOutput:
         #: The id that was last entered, or None for a change of product, and when.
         self._entered: tuple[str | None, float] = None, -math.inf
         # Each decision comes with a record, so no number of an earlier run is used again.
-        self._number = parts.journal.current.seq + parts.journal.current.lots
+        self._number = parts.journal.current.seq + parts.journal.current.newest["lots"]
         self._scan_wanted = asyncio.Event()
         self._server = ModbusServer(config, self._read, (self._scan_wanted.set, self._withdraw))
         parts.journal.subscribe(self._hear_record)

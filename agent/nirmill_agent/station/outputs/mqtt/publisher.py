@@ -122,7 +122,7 @@ class Publisher:
             return
         if self._latest_is_due and self._link.room:
             if latest := self._journal.latest():
-                self.announce("latest", latest, retain=True)
+                self.announce("latest", latest.message, retain=True)
             self._latest_is_due = False
         needed = min(self._terms.window, _ROOM_FOR_LIVE + 2)
         for _ in range(self._terms.window):
@@ -134,7 +134,7 @@ class Publisher:
         flight = _Flight(record, unanswered=len(record.messages))
         self._flights[flight] = None
         if record.stream == "results":
-            self._journal.witness.sent(record.journal, record.number)
+            self._journal.store.mark.sent(record.journal, record.number)
         for kind, message in record.messages.items():
             topic = _topic_of(kind, message)
             try:

@@ -32,6 +32,8 @@ def add(visit: Visit, form: FormData) -> str:
 
 @routes.form("/users/token", role="manager", back="/users")
 def add_token(visit: Visit, form: FormData) -> Response:
+    if visit.account == LOCAL:
+        raise InputError("a token closes the hub, also to you; add a manager's account first")
     name, (role, limited_to) = text_of(form, "name"), _rights(form)
     token = _directory(visit).add_token(name, role, limited_to)
     # The browser's own origin, which the guard has checked, is right behind a proxy too.

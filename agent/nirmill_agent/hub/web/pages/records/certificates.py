@@ -10,15 +10,16 @@ from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.documents import certificates, sites
 from nirmill_agent.hub.store.documents.certificates import Certificate
 from nirmill_agent.hub.store.people import audit
-from nirmill_agent.hub.store.records import rows, search
-from nirmill_agent.hub.store.records.source import revisions_of
+from nirmill_agent.hub.store.records import search
+from nirmill_agent.hub.store.records.reading import revisions_of, scans_of
 from nirmill_agent.hub.web.display.summaries import tag_of
 from nirmill_agent.hub.web.display.text import local_time
 from nirmill_agent.hub.web.framework.rendering import Context, path, render
 from nirmill_agent.hub.web.framework.routes import Routes
 from nirmill_agent.hub.web.framework.visit import Visit
-from nirmill_agent.hub.web.pages.records.lot import addressed_lot, last_scans, why_no_certificate
+from nirmill_agent.hub.web.pages.records.lot import addressed_lot, why_no_certificate
 from nirmill_agent.protocol.wire import parse_time, timestamp
+from nirmill_agent.records.rows import Row
 from nirmill_drivers.errors import InputError
 
 routes = Routes()
@@ -55,8 +56,7 @@ def certificate_page(visit: Visit, view: View) -> Context:
     if found is None:
         raise HTTPException(404, "There is no such certificate.")
     certificate, sheet = found
-    place = {"site": certificate.site, "station": certificate.station, "lot": certificate.lot}
-    newest = next(reversed(rows.load_where(view, "lots", "revision", "id", **place)), None)
+    newest = next(reversed(revisions_of(view, certificate._asdict(), certificate.lot)), None)
     issued = certificates.of_lot(view, newest.message) if newest else []
     return {
         "certificate": certificate,
@@ -68,9 +68,9 @@ def certificate_page(visit: Visit, view: View) -> Context:
     }
 
 
-def _facts(view: View, row: rows.Row) -> Context:
+def _facts(view: View, row: Row) -> Context:
     lot = row.message
-    probes = last_scans(view, row, _MOST_PROBES_LISTED)
+    probes = scans_of(view, row, _MOST_PROBES_LISTED)
     is_listed = len(lot["scans"]) <= _MOST_PROBES_LISTED and not lot.get("stream")
     checks = search.Search(
         lot["site"], lot["station"], kind="check", until=parse_time(lot["opened"])
@@ -88,11 +88,11 @@ def _facts(view: View, row: rows.Row) -> Context:
     }
 
 
-def _corrections(view: View, row: rows.Row, probes: Sequence[rows.Row]) -> list[str]:
+def _corrections(view: View, row: Row, probes: Sequence[Row]) -> list[str]:
     """Those that revised the lot, and those made to its probes while it was still open."""
     said = [
         f"revision {lot['revision']}, {local_time(lot['time'])}: {lot['revised']}"
-        for lot in (each.message for each in revisions_of(view, row))
+        for lot in (each.message for each in revisions_of(view, row.message, row.message["id"]))
         if "revised" in lot and lot["revision"] <= row.message["revision"]
     ]
     for probe in probes:

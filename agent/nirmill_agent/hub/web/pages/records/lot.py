@@ -1,18 +1,16 @@
 """One revision of a lot: its probes, its other revisions and its certificates."""
 
-from collections.abc import Sequence
-
 from starlette.exceptions import HTTPException
 
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.documents import certificates
-from nirmill_agent.hub.store.records import rows
-from nirmill_agent.hub.store.records.source import results_of, revisions_of
+from nirmill_agent.hub.store.records.reading import load, revisions_of, scans_of
 from nirmill_agent.hub.web.display.stations import Lead
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes
 from nirmill_agent.hub.web.framework.visit import Visit
 from nirmill_agent.protocol.lots import state_of
+from nirmill_agent.records.rows import Row
 
 routes = Routes()
 
@@ -25,27 +23,20 @@ def lot_page(visit: Visit, view: View) -> Context:
     return {
         "row": row,
         "lead": Lead.of_lot(row),
-        "probes": last_scans(view, row, _MOST_SCANS_SHOWN),
-        "revisions": revisions_of(view, row),
+        "probes": scans_of(view, row, _MOST_SCANS_SHOWN),
+        "revisions": revisions_of(view, row.message, row.message["id"]),
         "certificates": certificates.of_lot(view, row.message),
         "why_no_certificate": why_no_certificate(row),
     }
 
 
-def addressed_lot(visit: Visit, view: View) -> rows.Row:
-    if row := rows.load(view, "lots", visit.number("id")):
+def addressed_lot(visit: Visit, view: View) -> Row:
+    if row := load(view, "lots", visit.number("id")):
         return row
     raise HTTPException(404, "There is no such lot. Search the history for its sample.")
 
 
-def last_scans(view: View, lot: rows.Row, count: int) -> Sequence[rows.Row]:
-    """A stream's lot lists thousands."""
-    return results_of(
-        view, lot._replace(message=lot.message | {"scans": lot.message["scans"][-count:]})
-    )
-
-
-def why_no_certificate(row: rows.Row) -> str | None:
+def why_no_certificate(row: Row) -> str | None:
     if not row.holds:
         return "This lot has been revised; only its newest revision can get a certificate."
     return {

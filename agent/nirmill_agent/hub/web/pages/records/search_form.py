@@ -1,15 +1,14 @@
 """The search that the history, its downloads and the summaries read from an address."""
 
 from collections.abc import Mapping
-from datetime import date, datetime
+from datetime import date
 from urllib.parse import urlencode
 
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.records import search
 from nirmill_agent.hub.web.display.wording import WORDS
 from nirmill_agent.hub.web.framework.rendering import Context
-from nirmill_agent.protocol.wire import parse_time
-from nirmill_agent.records.source import Selection
+from nirmill_agent.records.search import day_span
 from nirmill_drivers.errors import InputError
 
 FIELDS = ("sample", "site", "station", "product", "decision", "since", "until")
@@ -18,8 +17,8 @@ FIELDS = ("sample", "site", "station", "product", "decision", "since", "until")
 def parse(params: Mapping[str, str]) -> search.Search:
     """``station`` is a name or ``site/name``. The days are inclusive, in the hub's time zone."""
     site, _, station = params.get("station", "").rpartition("/")
-    days = Selection(since=_day(params.get("since")), until=_day(params.get("until")))
-    if days.since and days.until and days.since > days.until:
+    since, until = day_span(_day(params.get("since")), _day(params.get("until")))
+    if since and until and since >= until:
         raise InputError("The first day is after the last. Swap the two dates.")
     decision = params.get("decision") or None
     if decision and decision not in WORDS:
@@ -30,16 +29,15 @@ def parse(params: Mapping[str, str]) -> search.Search:
         product=params.get("product") or None,
         sample=params.get("sample", "").strip() or None,
         decision=decision,
-        since=_moment(days.start),
-        until=_moment(days.end),
-        contains=True,
+        since=since,
+        until=until,
     )
 
 
 def context(params: Mapping[str, str], view: View) -> Context:
     """What the form shows, and the query that repeats the search."""
     form = {name: params.get(name, "") for name in FIELDS}
-    stations = search.station_names(view)
+    stations = ["/".join(origin) for origin in search.origins(view)]
     sites = dict.fromkeys(name.partition("/")[0] for name in stations)
     return {
         "form": form,
@@ -58,7 +56,3 @@ def _day(text: str | None) -> date | None:
         return date.fromisoformat(text) if text else None
     except ValueError:
         raise InputError(f"'{text}' is not a date. Write it as in 2027-01-31.") from None
-
-
-def _moment(text: str | None) -> datetime | None:
-    return parse_time(text) if text else None

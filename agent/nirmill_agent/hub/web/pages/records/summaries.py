@@ -11,7 +11,6 @@ from nirmill_agent.csv_table import Cell
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.documents import sites
 from nirmill_agent.hub.store.records import search
-from nirmill_agent.hub.store.records.rows import load_many
 from nirmill_agent.hub.web.display import summaries
 from nirmill_agent.hub.web.display.summaries import Summary
 from nirmill_agent.hub.web.display.wording import WORDS
@@ -23,15 +22,13 @@ from nirmill_agent.hub.web.pages.records import search_form
 from nirmill_agent.protocol.lots import Lot
 from nirmill_agent.protocol.wire import parse_time
 from nirmill_agent.records.export import Table
-from nirmill_agent.results.decision import decision_of
 from nirmill_drivers.errors import InputError
 
 routes = Routes()
 
 MAX_LOTS = 50_000
 _DEFAULT_DAYS = 7
-# A lot is recorded when it closes, which may be on a later day than its first scan.
-_LONGEST_LOT = timedelta(days=2)
+_LONGEST_SHIFT = timedelta(days=1, hours=1)
 
 
 @routes.page("/summaries", "summaries", role="viewer", menu="Summaries")
@@ -76,34 +73,25 @@ def _summaries(visit: Visit, view: View) -> list[Summary]:
         start = parse_time(lot["opened"])
         if by_shift:
             start = summaries.shift_start(start, shifts_at(lot["site"])).astimezone()
-        in_time = (wanted.since or start) <= start and not (wanted.until and start >= wanted.until)
-        is_asked = wanted.product in (None, lot["product"])
-        return in_time and is_asked and wanted.decision in (None, decision_of(lot))
+        return (wanted.since or start) <= start and not (wanted.until and start >= wanted.until)
 
     wanted, by_shift = search_form.parse(_params(visit)), _by(visit) == "shift"
     return summaries.summarise(filter(is_wanted, _lots(view, wanted)), group_of)
 
 
 def _lots(view: View, wanted: search.Search) -> Iterator[Lot]:
-    """The revision that holds of each lot that had any revision in these days, or soon after."""
-    wider = replace(wanted, until=wanted.until and wanted.until + _LONGEST_LOT)
-    wider = search.complete(view, "lots", wider)
-    if (unread := search.total(view, "lots", wider).records) > MAX_LOTS:
+    """The revision that holds of each lot of these days, and of the shift that began in them."""
+    wider = replace(wanted, until=wanted.until and wanted.until + _LONGEST_SHIFT, only_holding=True)
+    wider = search.as_typed(view, "lots", wider)
+    if (unread := search.total(view, "lots", wider, MAX_LOTS)) > MAX_LOTS:
         raise InputError(
             f"a summary takes at most {MAX_LOTS:,} lots; choose fewer days or one site"
         )
-    given, later = set[int](), set[int]()
     for row in search.each(view, "lots", wider):
         unread -= 1
-        if row.replaced_by is None:
-            given.add(row.id)
-            yield row.message
-        else:
-            later.add(row.replaced_by)
-    revised = load_many(view, "lots", sorted(later - given))
-    if unread or len(revised) < len(later - given):
+        yield row.message
+    if unread:
         raise InputError("a lot of these days fails its checksum, so the sums would be wrong")
-    yield from (row.message for row in revised)
 
 
 def _table(by: str, found: list[Summary]) -> Table:

@@ -9,7 +9,6 @@ from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response
 
-from nirmill_agent.codes import read_code
 from nirmill_agent.hub.web.display.stations import Station
 from nirmill_agent.hub.web.display.summaries import parse_tonnes
 from nirmill_agent.hub.web.display.text import sentence
@@ -88,10 +87,6 @@ def _prepare(visit: Visit, name: str, fields: dict[str, Any]) -> tuple[Station, 
     if name == "correct":
         fields["by"] = _author(visit, fields.get("by"))
     arguments = _checked(name, fields)
-    if name in ("label", "scan") and "sample" in arguments:
-        # A station of release 0.1.0 would take any code for a sample id.
-        choices = [*station.health["products"], *["auto"] * ("identify" in station.health)]
-        arguments |= read_code(arguments.pop("sample"), choices)
     told = [*arguments.items(), *arguments.get("tags", {}).items()]
     detail = "; ".join(f"{key} {value}" for key, value in told if key not in ("by", "tags"))
     visit.audit(f"sent {name}", f"{station.name}: {detail}".removesuffix(": "), station.site)
@@ -108,11 +103,8 @@ def _with_tags(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _author(visit: Visit, typed: object) -> str:
-    """Only where the hub knows no person does a typed name count, and then it says so."""
-    account = visit.account
-    if account.kind not in ("local", "shared") or not typed:
-        return account.name
-    return f"{typed}" if account.kind == "local" else f"{typed} ({account.name})"
+    """Only where the hub knows no person does a typed name count."""
+    return f"{typed}" if typed and visit.account.kind == "local" else visit.account.name
 
 
 def _checked(name: str, fields: dict[str, Any]) -> dict[str, Any]:

@@ -7,9 +7,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from nirmill_agent.hub.store import stations
-from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.delivery import Address
-from nirmill_agent.hub.store.records.rows import Row
+from nirmill_agent.hub.store.database import Address, View
 from nirmill_agent.hub.web.display import trends
 from nirmill_agent.hub.web.display.charts import Chart
 from nirmill_agent.hub.web.display.stations import Station
@@ -17,6 +15,7 @@ from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes
 from nirmill_agent.hub.web.framework.visit import Visit
 from nirmill_agent.hub.web.pages.stations.lookup import with_lot
+from nirmill_agent.records.rows import Row
 from nirmill_agent.results.decision import decision_of
 
 routes = Routes()

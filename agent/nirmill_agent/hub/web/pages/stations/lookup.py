@@ -6,7 +6,7 @@ from starlette.exceptions import HTTPException
 
 from nirmill_agent.hub.store import stations
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.records import rows
+from nirmill_agent.hub.store.records.reading import result_at
 from nirmill_agent.hub.web.display.stations import Station
 from nirmill_agent.hub.web.framework.visit import Visit
 
@@ -16,7 +16,8 @@ def with_lot(visit: Visit, view: View, record: stations.StationRecord) -> Statio
     lot = stations.latest_lot(view, record) if is_in_lot else None
     # A verdict under a product that has been corrected since must not stay on the wall.
     while not is_in_lot and record.latest and record.latest.replaced_by:
-        record = replace(record, latest=rows.load(view, "results", record.latest.replaced_by))
+        later = result_at(view, record.latest.message, record.latest.replaced_by)
+        record = replace(record, latest=later)
     return Station(record, visit.services.setup.stale_after_s, lot)
 
 

@@ -7,8 +7,7 @@ from typing import NamedTuple
 from nirmill_agent.hub.store import stations
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.records import search
-from nirmill_agent.hub.store.records.rows import Row
-from nirmill_agent.hub.store.records.source import spectrum_of
+from nirmill_agent.hub.store.records.reading import spectrum_of
 from nirmill_agent.hub.web.display import charts, trends
 from nirmill_agent.hub.web.display.charts import Chart
 from nirmill_agent.hub.web.display.stations import Station
@@ -17,15 +16,20 @@ from nirmill_agent.hub.web.framework.routes import Routes
 from nirmill_agent.hub.web.framework.visit import Visit
 from nirmill_agent.hub.web.pages.stations.commands import scan_message
 from nirmill_agent.hub.web.pages.stations.lookup import addressed_station
+from nirmill_agent.records.rows import Row
 
 routes = Routes()
 
 _RECENT_SAMPLES = 8
 # The axis moves on in this many steps for each span, and stands still between them.
 _AXIS_STEPS = 60
-# A trend of many results is worked out again at most this often.
+# A trend of many results is worked out again at most this often, or for this share of the time.
 _MANY_RESULTS = 300
 _REDRAW_S = 5.0
+_REDRAW_SHARE = 0.05
+# Beyond this many results, a trend keeps only the extremes of each of its steps.
+_TREND_RESULTS = 1500
+_TREND_STEPS = 150
 _HOUR_S = trends.SPANS_S["hour"]
 _FIRST_SPANS_S = (300, 900, 1800)
 
@@ -35,7 +39,7 @@ class _Drawn(NamedTuple):
     product: str | None
     latest: int
     results: int
-    at: float
+    due: float
 
 
 @routes.page("/stations/{site}/{station}", "station", role="viewer", live=True)
@@ -49,9 +53,9 @@ def station_page(visit: Visit, view: View) -> Context:
     return {
         "station": station,
         "recent": recent,
-        "events": stations.recent_events(view, station.record),
+        "events": [row.message for row in stations.recent(view, station.record, 6, "events")],
         "scanned": scan_message(latest.shown) if latest else "",
-        "curves": [*charts.pasting(result), *charts.spectrum(result and spectrum_of(view, result))],
+        "curves": [*charts.pasting(result), *charts.spectrum(latest and spectrum_of(view, latest))],
         "trends": _trends(visit, view, station, latest, span) if latest else [],
         "spans": trends.SPANS_S,
         "span": span,
@@ -68,19 +72,34 @@ def _shortest_span(station: Station, recent: list[Row]) -> str:
 def _trends(visit: Visit, view: View, station: Station, latest: Row, span: str) -> list[Chart]:
     last: _Drawn | None = visit.memory.get("trend")
     product = latest.message["product"]
-    is_recent = last and last.product == product and time.monotonic() < last.at + _REDRAW_S
+    is_recent = last and last.product == product and time.monotonic() < last.due
     if last and is_recent and (last.latest == latest.id or last.results > _MANY_RESULTS):
         return last.charts
-    now = max(station.now, trends.unix_time(latest.message))
+    began, now = time.monotonic(), max(station.now, trends.unix_time(latest.message))
     window = _window(now, trends.SPANS_S[span])
     since, until = (datetime.fromtimestamp(moment, UTC) for moment in window[:2])
-    rows, step_s = search.trend(view, station.site, station.name, product, since, until)
+    wanted = search.Search(
+        station.site,
+        station.name,
+        product or "",
+        since=since,
+        until=until,
+        kind="sample",
+        only_holding=True,
+    )
+    if search.total(view, "results", wanted, _TREND_RESULTS) <= _TREND_RESULTS:
+        rows, step_s = search.find(view, "results", wanted, limit=_TREND_RESULTS).rows, 0
+    else:
+        step_s = trends.SPANS_S[span] // _TREND_STEPS
+        charts = len(latest.message["authenticity"]) + len(latest.message["values"])
+        rows = search.extremes(view, wanted, step_s, charts)
     if span == "hour" and rows and not _has_results_before(view, station, since):
         # A new station's first minutes would be a sliver at the edge.
-        age_s = now - trends.unix_time(rows[0].message)
+        age_s = now - min(trends.unix_time(row.message) for row in rows)
         window = _window(now, next((s for s in _FIRST_SPANS_S if age_s < 0.95 * s), _HOUR_S))
     drawn = trends.trends(latest.message, rows, window._replace(step_s=step_s))
-    visit.memory["trend"] = _Drawn(drawn, product, latest.id, len(rows), time.monotonic())
+    due = began + max(_REDRAW_S, (time.monotonic() - began) / _REDRAW_SHARE)
+    visit.memory["trend"] = _Drawn(drawn, product, latest.id, len(rows), due)
     return drawn
 
 
@@ -92,4 +111,4 @@ def _window(now: float, span_s: float) -> trends.Window:
 
 def _has_results_before(view: View, station: Station, moment: datetime) -> bool:
     earlier = search.Search(station.site, station.name, until=moment)
-    return bool(search.find(view, "results", earlier, limit=1).rows)
+    return bool(search.total(view, "results", earlier, most=0))

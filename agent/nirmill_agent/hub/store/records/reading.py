@@ -1,0 +1,97 @@
+"""Reads records. All that a row says comes from a message whose checksum was just verified."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from sqlalchemy import ColumnElement, and_, select
+
+from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.store.schema import RECORDS, axes, events, lots, results, spectra
+from nirmill_agent.protocol.events import Event
+from nirmill_agent.protocol.results import Spectrum
+from nirmill_agent.protocol.wire import Origin, Place, Stream
+from nirmill_agent.records.rows import Row, place_key, scan_keys, subject_key
+from nirmill_agent.records.sealed import DamagedRecordError, Sealed
+
+# Each value is a parameter, and SQLite takes 32,766 of those.
+_CHUNK = 2000
+#: Joins a result to its spectrum.
+SAME_SCAN = and_(spectra.c.place == results.c.place, spectra.c.time == results.c.time)
+
+
+def sealed(
+    view: View,
+    stream: Stream,
+    column: str,
+    values: Iterable[object],
+    *conditions: ColumnElement[bool],
+    scans: bool = False,
+) -> Iterator[Sealed]:
+    """Yield the records in which an indexed column has one of these values, in their order."""
+    table, wanted = (
+        RECORDS[stream],
+        values if isinstance(values, range) else list(dict.fromkeys(values)),
+    )
+    query = select(table.c[column].label("key"), *table.c[Sealed._fields[1:10]])
+    if scans:
+        query = query.add_columns(axes.c.wavelengths_nm, *spectra.c["scans", "checksum"])
+        query = query.outerjoin_from(results, spectra, SAME_SCAN)
+        query = query.outerjoin(axes, axes.c.id == spectra.c.axis)
+    for start in range(0, len(wanted), _CHUNK):
+        order = {value: index for index, value in enumerate(wanted[start : start + _CHUNK])}
+        chosen = query.where(table.c[column].in_(order), view.shows(table.c.site), *conditions)
+        found = sorted(view.connection.execute(chosen), key=lambda row: (order[row[0]], row[1]))
+        yield from (Sealed(stream, *row[1:]) for row in found)
+
+
+def load(view: View, stream: Stream, record_id: int) -> Row | None:
+    """Return a record, or raise `DamagedRecordError`."""
+    return next((each.open() for each in sealed(view, stream, "id", [record_id])), None)
+
+
+def load_many(
+    view: View,
+    stream: Stream,
+    values: Iterable[object],
+    *conditions: ColumnElement[bool],
+    by: str = "id",
+) -> list[Row]:
+    """Return records as `sealed` finds them, leaving out any that are damaged."""
+    rows = []
+    for each in sealed(view, stream, by, values, *conditions):
+        with suppress(DamagedRecordError):
+            rows.append(each.open())
+    return rows
+
+
+def result_at(view: View, origin: Origin, place: Place) -> Row | None:
+    key = place_key(origin, place["journal"], place["seq"])
+    found = load_many(view, "results", [key], results.c.time == place["time"], by="place")
+    return found[-1] if found else None
+
+
+def spectrum_of(view: View, result: Row) -> Spectrum | None:
+    """Return the scan behind a result, or raise `DamagedRecordError`."""
+    found = sealed(view, "results", "id", [result.id], scans=True)
+    return next((each.spectrum(result.message) for each in found if each.scans is not None), None)
+
+
+def reference_of(view: View, result: Row) -> Event | None:
+    """The event that tells of the reference against which a result was measured."""
+    key = subject_key(result.message, result.message["reference"])
+    found = load_many(view, "events", [key], events.c.kind == "reference", by="about")
+    return found[0].message if found else None
+
+
+def revisions_of(view: View, origin: Any, lot_id: str, only_holding: bool = False) -> list[Row]:
+    """The revisions of a station's lot, oldest first."""
+    conditions = [lots.c.holds] if only_holding else []
+    found = load_many(view, "lots", [subject_key(origin, lot_id)], *conditions, by="about")
+    return sorted(found, key=lambda row: row.message["revision"])
+
+
+def scans_of(view: View, lot: Row, most: int) -> list[Row]:
+    """Those of a lot's last scans that have arrived, in order. A stream's lot lists thousands."""
+    keys = scan_keys(lot.message, lot.message["scans"][-most:])
+    return load_many(view, "results", keys, by="place")

@@ -1,0 +1,133 @@
+"""Opens a store in the present format, whichever release wrote it last."""
+
+import logging
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from sqlalchemy import Connection, func, inspect, select
+
+from nirmill_agent.files import replacing
+from nirmill_agent.folder_lock import occupying
+from nirmill_agent.hub.store.database import Location, Store, StoreError
+from nirmill_agent.hub.store.folder import how_moved, prepare_folder, require_in_use
+from nirmill_agent.hub.store.records.search import in_order
+from nirmill_agent.hub.store.schema import FORMAT, hub, metadata, results
+from nirmill_agent.hub.store.upkeep.copying import (
+    FORMER_TABLES,
+    copy,
+    create_tables,
+    format_of,
+    name_hub,
+)
+from nirmill_agent.records import HUB_FILE
+from nirmill_agent.records.sealed import Records
+from nirmill_drivers.audience import note
+from nirmill_drivers.errors import InputError
+
+log = logging.getLogger(__name__)
+
+# Any number, so long as every hub uses the same.
+_UPGRADE_LOCK = 0x6E69726D
+
+
+def open_store(location: Location) -> Store:
+    """Return the store, created or upgraded if need be. A hub may be running on it."""
+    prepare_folder(location)
+    require_in_use(location)
+    if location.file and location.file.exists():
+        _upgrade_file(location, location.file)
+    with (store := Store(location)).writing() as connection:
+        if location.url:
+            store.require_utf8(connection)
+            connection.execute(select(func.pg_advisory_xact_lock(_UPGRADE_LOCK)))
+        if not (found := format_of(connection, location)):
+            if location.url and location.folder and (location.folder / HUB_FILE).exists():
+                raise StoreError(
+                    f"{location}: is empty, and {location.folder} holds a hub's data; "
+                    "move them first with 'nirmill migrate'"
+                )
+            create_tables(connection)
+            name_hub(connection, location)
+        elif found < FORMAT:
+            _upgrade_in_transaction(connection, location)
+        if (_last_result(connection, location)) > (
+            connection.scalar(select(func.max(results.c.id))) or 0
+        ):
+            raise StoreError(
+                f"{location}: lacks results that it has stored; start the hub on a backup, or on "
+                "an empty database, and it will fill itself from the stations"
+            )
+    return store
+
+
+@contextmanager
+def open_for_reading(location: Location) -> Iterator[Store]:
+    """Yield the store without changing it. One of an earlier release is read through a copy."""
+    if location.file and not location.file.is_file():
+        raise InputError(f"{location.folder}: holds no {HUB_FILE}; give a hub's data folder")
+    with Store(location, "read") as store, tempfile.TemporaryDirectory(prefix="nirmill-") as folder:
+        with store.reading() as view:
+            if not (found := format_of(view.connection, location)):
+                raise StoreError(f"{location}: is empty; start the hub on it, or restore a backup")
+            if found < FORMAT:
+                note(f"{location} is of an earlier release; reading an upgraded copy in {folder}")
+                copy_to_file(view.connection, location, Path(folder))
+            else:
+                _last_result(view.connection, location)
+        with Store(location if found == FORMAT else Location(Path(folder)), "read") as current:
+            yield current
+
+
+@contextmanager
+def open_records(folder_or_url: str | Path) -> Iterator[Records]:
+    if moved := how_moved(location := Location.of(folder_or_url)):
+        note(f"{moved}; these records end at that moment")
+    with open_for_reading(location) as store, store.reading() as view:
+        yield partial(in_order, view)
+
+
+def copy_to_file(source: Connection, location: Location, folder: Path) -> Path:
+    """Copy the database at ``location`` into a new SQLite file of the present format."""
+    with Store(Location(folder), "alone") as new, new.writing() as target:
+        create_tables(target)
+        copy(source, target, location)
+    return folder / HUB_FILE
+
+
+def _upgrade_file(location: Location, file: Path) -> None:
+    """The old file is left as it was, until the finished copy takes its place."""
+    with Store(location, "read") as store, store.reading() as view:
+        if format_of(view.connection, location) in (0, FORMAT):
+            return
+    log.info("upgrading %s on a copy", file)
+    with occupying(file.parent, "hub"), replacing(file) as scratch:
+        shutil.rmtree(work := file.with_name(".upgrading"), ignore_errors=True)
+        work.mkdir(mode=0o700)
+        try:
+            with Store(location, "alone") as old, old.writing() as source:
+                copy_to_file(source, location, work).replace(scratch)
+        finally:
+            shutil.rmtree(work)
+
+
+def _upgrade_in_transaction(connection: Connection, location: Location) -> None:
+    log.info("upgrading %s in one transaction", location)
+    ours = {*metadata.tables, *FORMER_TABLES}.intersection(inspect(connection).get_table_names())
+    connection.exec_driver_sql("CREATE SCHEMA nirmill_before")
+    for name in sorted(ours):
+        connection.exec_driver_sql(f"ALTER TABLE {name} SET SCHEMA nirmill_before")
+    create_tables(connection)
+    copy(connection, connection, location, within="nirmill_before")
+    # Without CASCADE, so that nothing of the user's own goes with them.
+    tables = ", ".join(f"nirmill_before.{name}" for name in ours)
+    connection.exec_driver_sql(f"DROP TABLE {tables}; DROP SCHEMA nirmill_before")
+
+
+def _last_result(connection: Connection, location: Location) -> int:
+    if (last := connection.scalar(select(hub.c.results))) is None:
+        raise StoreError(f"{location}: a migration into it is not complete; run that again")
+    return int(last)

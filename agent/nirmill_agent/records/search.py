@@ -1,0 +1,67 @@
+"""Which records to take, from a station's journal or from a hub."""
+
+import unicodedata
+from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
+from typing import Literal
+
+# PostgreSQL indexes no entry beyond 2,704 bytes.
+_MAX_INDEXED_CHARACTERS = 256
+
+
+@dataclass(frozen=True)
+class Search:
+    """``until`` is the first moment that is too late. A lot's time is that of its first scan.
+
+    ``kind`` is a result's or an event's, or a lot's state. ``match`` says what ``sample`` is:
+    "exact" for the present id, letter for letter; "any" for a present or former id, whatever its
+    case, Unicode form and spaces; "part" for a part of such an id, which only a hub can find.
+    """
+
+    site: str | None = None
+    station: str | None = None
+    product: str | None = None
+    sample: str | None = None
+    decision: str | None = None
+    since: datetime | None = None
+    until: datetime | None = None
+    kind: str | None = None
+    only_holding: bool = False
+    match: Literal["exact", "any", "part"] = "any"
+
+    @property
+    def equal(self) -> dict[str, str | bool]:
+        """The columns that must have one value."""
+        wanted = {n: getattr(self, n) for n in ("site", "station", "product", "decision", "kind")}
+        if self.match == "exact" and self.sample is not None:
+            wanted |= {"sample": self.sample, "folded": fold(self.sample)}
+        texts = {name: indexable(text) for name, text in wanted.items() if text is not None}
+        return {**texts, "holds": True} if self.only_holding else {**texts}
+
+
+def day_span(first: date | None, last: date | None) -> tuple[datetime | None, datetime | None]:
+    """Return ``since`` and ``until`` for local days, both included."""
+    return _midnight(first, 0) if first else None, _midnight(last, 1) if last else None
+
+
+def milliseconds(moment: datetime) -> int:
+    return round(moment.timestamp() * 1000)
+
+
+def indexable(text: str) -> str:
+    """Fit users' text to a column that finds it. PostgreSQL cannot store the character NUL."""
+    return text[:_MAX_INDEXED_CHARACTERS].replace("\0", "\ufffd")
+
+
+def fold(text: str) -> str:
+    """The form in which ids compare alike whatever their case, Unicode form and spaces."""
+    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
+    if not folded.isascii():
+        folded = "".join(letter for letter in folded if unicodedata.category(letter) != "Cf")
+    return indexable(" ".join(folded.split()))
+
+
+def _midnight(day: date, days_later: int) -> datetime:
+    # Dates at the ends of the calendar have no neighbours to convert through.
+    bounded = min(max(day, date(1971, 1, 1)), date(9000, 1, 1)) + timedelta(days_later)
+    return datetime.combine(bounded, time()).astimezone()

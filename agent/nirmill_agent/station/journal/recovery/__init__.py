@@ -1,1 +1,0 @@
-"""Notices that a journal has been damaged or has lost records, and saves what is left."""

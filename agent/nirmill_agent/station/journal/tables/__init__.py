@@ -1,1 +1,0 @@
-"""The journal's SQLite tables: their migrations, and the way in and out of them."""
