@@ -272,7 +272,8 @@ install_release() {
         release=$previous
     else
         build_release
-        if was_working nirmill; then
+        # One that keeps crashing may have gone down during the build.
+        if was_working nirmill && systemctl is-active --quiet nirmill; then
             can_restart_station
         fi
         keep_databases

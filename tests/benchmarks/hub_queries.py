@@ -18,10 +18,10 @@ from pathlib import Path
 import httpx
 import psutil
 import psycopg
-from nirmill_agent.hub.store.schema import lots, results
 from sqlalchemy import text
 
 from nirmill_agent.hub.store.database import Location
+from nirmill_agent.hub.store.schema import lots, results
 from nirmill_agent.hub.store.upkeep.opening import open_store
 from tests.support.hub import Hub
 from tests.support.hub_records import fill

@@ -1,24 +1,27 @@
-"""A mill on release 0.1.0 is upgraded to this checkout. Run by make check-deploy, as root."""
+"""A mill on release 0.2.0 is upgraded to this checkout. Run by make check-deploy, as root."""
 
 import csv
 import io
 import os
 import platform
-import subprocess
+import shutil
 import sys
+from functools import partial
 
 import pytest
 
-from tests.support.cli import NIRMILL, nirmill, rows
+from tests.support.cli import NIRMILL, nirmill
 from tests.support.container import SOURCE, booted
-from tests.support.daemon import Daemon
-from tests.support.deployment import copy_release, download_pins, run
+from tests.support.deployment import CHECKOUT, copy_release, download_pins, run
+from tests.support.intake import WHEAT, probe
+from tests.support.pages import PASSWORD, Visitor
 from tests.support.station import Station, toy_model, write_recording
-from tests.support.tools import free_port, wait_until
+from tests.support.tools import wait_until
 
 pytestmark = pytest.mark.timeout(1800)
 
-RELEASED = "a90b5c3"
+RELEASED = "210347d"
+DROP_IN = "/run/systemd/system/nirmill.service.d"
 CORRECTION = ("--seq", 2, "--sample", "00417", "--why", "mistyped")
 
 
@@ -26,79 +29,109 @@ CORRECTION = ("--seq", 2, "--sample", "00417", "--why", "mistyped")
 def old(tmp_path_factory):
     """The released command, on the libraries that are installed here."""
     source = copy_release(tmp_path_factory.mktemp("release") / "source", RELEASED)
-    path = os.pathsep.join(str(source / name) for name in ("agent", "drivers", "training"))
-    return ["env", f"PYTHONPATH={path}", sys.executable, "-m", "nirmill_agent"]
-
-
-class AnyHub(Daemon):
-    """A hub of either release, on one data folder."""
-
-    def __init__(self, folder, url):
-        self.data, self.log, self._url = folder, folder.with_suffix(".log"), url
-
-    def start(self, command):
-        options = ["--mqtt", self._url, "--data-dir", self.data, "--port", str(free_port())]
-        with self.log.open("w") as log:
-            self.process = subprocess.Popen([*command, "hub", *options], stderr=log)
-        wait_until(lambda: "collecting from" in self.log.read_text(), "the hub")
-        return self
+    path = os.pathsep.join(str(source / name) for name in ("", "agent", "drivers", "training"))
+    return ["env", f"PYTHONPATH={path}", sys.executable, "-P", "-m", "nirmill"]
 
 
 def identities(table):
     return sorted((row["station"], row["journal"], int(row["seq"]), row["sample"]) for row in table)
 
 
+def exports(program, source):
+    return [run(*program, "export", source, option).stdout for option in ("--spectra", "--lots")]
+
+
 @pytest.mark.parametrize("order", [("hub", "station"), ("station", "hub")], ids="-then-".join)
-def test_either_can_be_upgraded_first_and_both_can_fall_back(
-    order, old, mosquitto, new_station, tmp_path
+def test_either_can_be_upgraded_first_and_nothing_is_lost(
+    order, old, mosquitto, new_station, new_hub, database_options, tmp_path
 ):
     run(*old, "keygen", cwd=tmp_path)
     rollout = {"public_keys": [str(tmp_path / "rollout.pub")]}
-    station = new_station(mosquitto.url, rollout=rollout).start(old)
-    other = new_station(mosquitto.url, station="intake-2").start(old)
-    programs = {"hub": old, "station": old}
+    station, hub = (
+        new_station(mosquitto.url, rollout=rollout),
+        new_hub(mosquitto.url, *database_options),
+    )
+    feed = {"models": ["protein.onnx"]}
+    station.configure(products={"wheat": WHEAT, "feed": feed}).start(old)
+    station.ask("label", product="wheat")
+    programs, hub.program = {"hub": old, "station": old}, old
+    where = ("--data-dir", hub.data, *database_options)
+    run(*old, "user", "add", "ada", "--role", "manager", *where, input=PASSWORD)
+    hub.start().serving()
+    for sample in ("T1", "T2", "Łódź-3"):
+        probe(station, sample, 3)
+    run(*old, "correct", station.file, *CORRECTION)
+    run(*old, "correct", station.file, "--seq", 5, "--product", "feed", "--why", "not wheat")
+    (tmp_path / "pushed.onnx").write_bytes(toy_model(bias=0.1))
+    to = ("--to", "north-mill/intake-1", "--product", "wheat", "--mqtt", mosquitto.url)
+    run(*old, "push", "pushed.onnx", *to, cwd=tmp_path)
+    pushed_id = station.scan()["values"]["protein"]["model"]
 
-    def scan_and_compare():
+    def settled():
         """Use each machine's own release, as its technician would."""
-        for each, program in ((station, programs["station"]), (other, old)):
-            run(*program, "scan", each.file)
-        held = identities(rows(run(*programs["station"], "export", station.data)))
-        held += identities(rows(run(*old, "export", other.data)))
-        collected = [*programs["hub"], "export", hub.data]
-        wait_until(lambda: identities(rows(run(*collected))) == held, "the hub to hold each once")
-        assert "mistyped" in run(*programs["station"], "trace", station.data, "00417").stdout
-        assert station.scan()["values"]["protein"]["model"] == pushed_id
+        held = exports(programs["station"], station.data)
+        wait_until(lambda: exports(programs["hub"], hub.source) == held, "the hub to hold all")
+        return held
 
-    def switch(name, program):
-        programs[name] = program
-        hub.stop()
-        for _ in range(5):
-            station.scan(), other.scan()
-        if name == "station":
-            station.stop().start(program)
-        hub.start(programs["hub"])
-        scan_and_compare()
+    def lists():
+        return {name: visitor.get(f"/api/v1/{name}").json() for name in ("results", "lots")}
 
-    with AnyHub(tmp_path / "hub", mosquitto.url).start(old) as hub:
-        for _ in range(3):
-            station.scan(), other.scan()
-        run(*old, "correct", station.file, *CORRECTION)
-        (tmp_path / "pushed.onnx").write_bytes(toy_model(bias=0.1))
-        to = ("--to", "north-mill/intake-1", "--mqtt", mosquitto.url)
-        run(*old, "push", "pushed.onnx", *to, cwd=tmp_path)
-        pushed_id = station.scan()["values"]["protein"]["model"]
-        scan_and_compare()
-        for program in (NIRMILL, old, NIRMILL):
-            for name in order:
-                switch(name, program)
-        nirmill("rollback", *to, cwd=tmp_path)
-        assert station.scan()["values"]["protein"]["model"] != pushed_id
-        model = ("--model", station.folder / "protein.onnx")
-        assert "mistyped" in nirmill("trace", hub.data, "00417", *model).stdout
-        assert station.alarms() == {}
+    with Visitor(hub) as visitor:
+        before, journal = settled(), station.health()["journal"]
+        visitor.sign_in("ada")
+        certificate = visitor.post("/lots/3/certificate").headers["Location"]
+        listed, sheet = lists(), visitor.read(certificate)
+        trace = run(*old, "trace", station.data, "00417", "--json").stdout
+        for name in order:
+            programs[name] = NIRMILL
+            if name == "hub":
+                hub.stop().program = NIRMILL
+                hub.start().serving()
+            else:
+                station.stop().start()
+            assert (settled(), lists(), visitor.read(certificate)) == (before, listed, sheet)
+            if name == order[0]:
+                probe(station, "T4", 3)
+                before, polled, listed = settled(), listed, lists()
+                news = visitor.get("/api/v1/results", params={"after": polled["results"]["next"]})
+                assert [item["sample"] for item in news.json()["items"]] == ["T4"] * 3
+        assert "000002" in visitor.submit(
+            "/lots/" + str(len(listed["lots"]["items"])) + "/certificate"
+        )
+    assert nirmill("trace", station.data, "00417", "--json").stdout == trace
+    assert station.scan()["values"]["protein"]["model"] == pushed_id
+    nirmill("rollback", *to, cwd=tmp_path)
+    assert station.scan()["values"]["protein"]["model"] != pushed_id
+    assert (station.alarms(), station.health()["journal"]) == ({}, journal)
+    for source in (station.data, hub.source):
+        assert run(*old, "export", source, check=False).returncode == 1
 
 
-def test_the_installer_upgrades_a_running_mill_and_can_fall_back(tmp_path):
+def test_postgresql_is_upgraded_in_one_transaction_that_keeps_the_users_own(
+    old, postgresql, database_url, tmp_path
+):
+    folder = shutil.copytree(CHECKOUT / "tests/released/0.2.0/hub", tmp_path / "hub")
+    run(*old, "migrate", folder, "--to", database_url)
+    execute = partial(postgresql.execute, database=database_url.rpartition("/")[2])
+    execute(
+        "CREATE ROLE reports; GRANT SELECT ON report_lots TO reports;"
+        "CREATE TABLE prices AS SELECT 1 AS eur; CREATE VIEW mine AS SELECT * FROM report_lots"
+    )
+    before = exports(old, database_url), execute("SELECT * FROM mine, prices ORDER BY id")
+    dying = "from nirmill_agent.hub.store.upkeep import earlier_formats as e; import os\n"
+    dying += "e.Writer.save_counters = lambda _: os.kill(os.getpid(), 9)\n"
+    dying += "from nirmill.cli.main import main; main()"
+    listing = ("user", "list", "--database", database_url)
+    assert run(sys.executable, "-c", dying, *listing, check=False).returncode == -9
+    assert exports(old, database_url) == exports(NIRMILL, database_url) == before[0]
+    assert "manager" in nirmill(*listing).stdout
+    after = exports(NIRMILL, database_url), execute("SELECT * FROM mine, prices ORDER BY id")
+    assert after == before
+    assert execute("SELECT has_table_privilege('reports', 'report_lots', 'SELECT')") == [(True,)]
+    assert execute("SELECT nspname FROM pg_namespace WHERE nspname ~ 'nirmill'") == []
+
+
+def test_the_installer_upgrades_a_running_mill_and_goes_back_only_if_nothing_is_stored(tmp_path):
     with booted(tmp_path) as pi:
         released = copy_release(pi.root / "home/pi/released", RELEASED)
         download_pins(pi.root / "wheels", platform.machine(), "3.11", released / "deploy")
@@ -132,21 +165,32 @@ def test_the_installer_upgrades_a_running_mill_and_can_fall_back(tmp_path):
         assert_all_is_held(3)
 
         # This release starts, and so migrates both databases, but its station then dies.
-        pi.sh("systemctl stop mosquitto")
-        scan_three(6)
+        files = "stat --format=%i /var/lib/nirmill/journal.db /var/lib/nirmill-hub/hub.db"
+        inodes = pi.sh(files).stdout
         daemon = pi.source("agent/nirmill_agent/station/daemon.py")
         sound = daemon.read_text()
         dying = '(notify("READY=1"), asyncio.get_running_loop().call_later(3, exit, 1))'
         daemon.write_text(sound.replace('notify("READY=1")', dying))
         assert "the installed version stays in use" in pi.install(check=False).stderr
-        assert pi.sh("nirmill --version").stdout == "0.1.0\n"
-        scan_three(9)
-        pi.sh("systemctl start mosquitto")
-        assert_all_is_held(9)
+        assert "upgrading /var/lib/nirmill/journal.db" in pi.sh("journalctl -u nirmill").stdout
+        assert (pi.sh("nirmill --version").stdout, pi.sh(files).stdout) == ("0.2.0\n", inodes)
+        scan_three(6)
+        assert_all_is_held(6)
+        assert pi.health()["alarms"] == []
+
+        # This time, it first records the scans that it finds.
+        write_recording(pi.root / "mnt/9.csv", [11.09, 12.09, 13.09])
+        hook = "ExecStartPre=+-/bin/mv /mnt/9.csv /mnt/share"
+        pi.sh(f"mkdir {DROP_IN}; printf '[Service]\\n{hook}\\n' >{DROP_IN}/test.conf")
+        assert "The new version stays in use" in pi.install(check=False).stderr
 
         daemon.write_text(sound)
         pi.install(source=SOURCE)
-        assert pi.sh("nirmill --version").stdout != "0.1.0\n"
+        pi.sh("systemctl restart nirmill")
+        assert_all_is_held(9)
+        assert (
+            pi.sh("ls -A /var/lib/nirmill /var/lib/nirmill-hub | grep before", False).stdout == ""
+        )
         scan_three(12)
         assert_all_is_held(12)
         pi.as_technician("nirmill doctor")

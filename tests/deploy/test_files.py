@@ -23,6 +23,10 @@ def test_systemd_accepts_the_unit_and_would_notice_a_misspelt_key(name, tmp_path
     assert run(*verify, check=False).returncode != 0
 
 
+def test_a_job_that_is_killed_for_memory_does_not_stop_the_hub():
+    assert "\nOOMPolicy=continue\n" in (DEPLOY / "nirmill-hub.service").read_text()
+
+
 def test_the_pins_are_plain_and_satisfy_the_project():
     pinned = pins()
     for name, version in pinned.items():

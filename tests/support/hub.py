@@ -27,11 +27,12 @@ class Hub(Daemon):
         self.source = (
             options[options.index("--database") + 1] if "--database" in options else folder
         )
+        self.program = NIRMILL
         self._environment = os.environ | (environment or {})
 
     def launch(self):
         with self.log.open("w") as log:
-            command = [*NIRMILL, *map(str, self.arguments)]
+            command = [*self.program, *map(str, self.arguments)]
             self.process = subprocess.Popen(command, stderr=log, env=self._environment)
         return self
 

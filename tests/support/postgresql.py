@@ -13,7 +13,7 @@ from unittest.mock import patch
 import psutil
 import pytest
 
-from tests.support.tools import free_port, need_tool, wait_until
+from tests.support.tools import free_port, is_listening, need_tool, wait_until
 
 PASSWORD = "s3cret@of/the:database"
 
@@ -89,6 +89,24 @@ class PostgreSQL:
         name = f"hub_{secrets.token_hex(4)}"
         self.execute(f"CREATE DATABASE {name} OWNER nirmill")
         return f"postgresql://nirmill@127.0.0.1:{self.port}/{name}"
+
+    @contextmanager
+    def pooled(self, url):
+        """Yield the database's URL behind PgBouncer, which shares two sessions by transaction."""
+        port, settings, users = free_port(), self.folder / "pool.ini", self.folder / "users"
+        users.write_text(f'"nirmill" "{PASSWORD}"')
+        settings.write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.port}\n[pgbouncer]\n"
+            f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            f"auth_type = scram-sha-256\nauth_file = {users}\npool_mode = transaction\n"
+            "default_pool_size = 2\nserver_round_robin = 1\n"
+        )
+        with self._run(need_tool("pgbouncer"), settings) as pooler:
+            try:
+                wait_until(lambda: is_listening(port), "PgBouncer")
+                yield url.replace(f":{self.port}/", f":{port}/")
+            finally:
+                pooler.kill()
 
     def _run(self, program, *arguments):
         with self.log.open("a") as log:

@@ -7,7 +7,7 @@ import httpx
 import psutil
 
 from nirmill_agent.protocol.wire import Topic, timestamp
-from tests.support.cli import refused
+from tests.support.cli import nirmill, refused
 from tests.support.hub import health, result, spectrum
 from tests.support.hub_records import lot
 from tests.support.postgresql import PASSWORD
@@ -109,3 +109,18 @@ def test_the_service_feeds_its_watchdog_and_tells_its_receivers(
     assert "lot T1 (wheat) failed" in chat.taken[0]["message"]
     assert erp.taken[0]["data"]["sample"] == "T1"
     assert subscriber.wait_for("receipt/hub", where=lambda each: each["lots"] == 1)[-1]["replaces"]
+
+
+def test_a_hub_works_behind_a_pooler_that_shares_sessions(
+    postgresql, database_url, mosquitto, new_hub, new_station, tmp_path
+):
+    with postgresql.pooled(database_url) as url:
+        hub = new_hub(mosquitto.url, "--database", url).start().serving()
+        station = new_station(mosquitto.url).start()
+        for count in range(1, 13):
+            station.scan(sample=f"Łódź-{count}")
+            hub.wait_for(count)
+            assert f"Łódź-{count}" in httpx.get(f"{hub.url}/history", trust_env=False).text
+        assert hub.export("--spectra") == station.export("--spectra")
+        assert "12 results" in nirmill("backup", url, "-o", tmp_path / "backup").stderr
+        assert "cannot" not in hub.stop().log.read_text()

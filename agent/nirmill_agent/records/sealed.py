@@ -91,6 +91,10 @@ class Sealed(NamedTuple):
         return False
 
 
+#: The columns of a store that give the fields of a `Sealed`, after its stream.
+SEALED_COLUMNS = Sealed._fields[1:10]
+
+
 def seal_spectrum(spectrum: Spectrum) -> SealedSpectrum:
     axis = np.array(spectrum["wavelengths_nm"], dtype="<f8")
     scans = [spectrum["absorbance"], *spectrum.get("repeats", [])]

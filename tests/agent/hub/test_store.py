@@ -143,7 +143,7 @@ def test_a_search_finds_what_a_plain_filter_does(store):
             query = Search(**wanted)
             first = search.find(view, "results", query, limit=3)
             rest = search.find(view, "results", query, first.rows[-1].id, limit=1000)
-            assert (first.has_more, rest.has_more) == (True, False)
+            assert (first.last, rest.last) == (first.rows[-1].id, None)
             assert (
                 first.rows + rest.rows
                 == expected[::-1]

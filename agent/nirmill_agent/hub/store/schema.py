@@ -51,7 +51,7 @@ def _records(name: Stream, *own: Column[Any]) -> Table:
     Each index ends in the columns that a search filters by, so that a rare combination costs a
     walk through one index, and not through the messages.
     """
-    filters = ("product", "decision", "kind", "holds")
+    filters = ("product", "decision", "kind", "holds", *["revision"] * (name == "lots"))
     charted = [column.name for column in own if column.name in CHARTED]
     is_set: Any = {
         column: dict.fromkeys(("sqlite_where", "postgresql_where"), text(f"{column} IS NOT NULL"))
@@ -76,7 +76,7 @@ def _records(name: Stream, *own: Column[Any]) -> Table:
         Index(
             f"{name}_by_station", "station", "site", "time_ms", "id", "position", *filters, *charted
         ),
-        Index(f"{name}_by_sample", "folded", "time_ms", "id"),
+        Index(f"{name}_by_sample", "folded", "time_ms", "id", "position"),
         *(Index(f"{name}_by_{column}", column, **where) for column, where in is_set.items()),
     )
 

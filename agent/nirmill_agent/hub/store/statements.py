@@ -1,10 +1,12 @@
-"""Statements for many rows at once, which SQLite and PostgreSQL each spell in their own way."""
+"""Reads and writes many rows at once, which SQLite and PostgreSQL each do in their own way."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Table
+from sqlalchemy import Connection, Select, Table
 from sqlalchemy.dialects import postgresql, sqlite
+
+from nirmill_agent.systemd import still_working
 
 #: Rows that all have the same columns.
 Rows = Sequence[Mapping[str, Any]]
@@ -36,3 +38,13 @@ def put(connection: Connection, table: Table, rows: Rows, replace: bool = True) 
             connection.execute(insert.on_conflict_do_update(index_elements=key, set_=changes), rows)
         else:
             connection.execute(insert.on_conflict_do_nothing(), rows)
+
+
+def chunks(connection: Connection, query: Select[*tuple[Any, ...]]) -> Iterator[Sequence[Any]]:
+    """Read any number of rows in little memory, and ask systemd for patience meanwhile."""
+    # A piece of a file takes a megabyte.
+    size = 20 if "content" in query.selected_columns else 2000
+    with connection.execute(query.execution_options(yield_per=size)) as found:
+        for rows in found.partitions():
+            still_working()
+            yield rows

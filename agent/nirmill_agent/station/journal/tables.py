@@ -9,7 +9,7 @@ from typing import Any
 
 from nirmill_agent.protocol.wire import Stream, encode
 from nirmill_agent.records.rows import NUMBER, Row, about, amended_place, columns_of
-from nirmill_agent.records.sealed import DamagedRecordError, Sealed, SealedSpectrum
+from nirmill_agent.records.sealed import SEALED_COLUMNS, DamagedRecordError, Sealed, SealedSpectrum
 from nirmill_agent.records.search import Search, fold, milliseconds
 from nirmill_drivers.errors import InputError
 
@@ -47,9 +47,8 @@ CREATE TABLE taken (key TEXT NOT NULL UNIQUE); -- the scans that a watched folde
 CREATE TABLE commands (id TEXT NOT NULL UNIQUE);
 PRAGMA user_version = {FORMAT};
 """
-#: The fields of a `Sealed` that follow its stream, and those of its spectrum.
-SEALED = "site, station, journal, number, time, message, amendments, checksum"
-SCANS = "wavelengths_nm, scans, scans_checksum"
+#: The columns of a `Sealed` that follow its id, and those of its spectrum.
+SEALED, SCANS = ", ".join(SEALED_COLUMNS[1:]), "wavelengths_nm, scans, scans_checksum"
 
 
 class Tables(sqlite3.Connection):

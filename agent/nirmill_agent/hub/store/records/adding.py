@@ -72,27 +72,26 @@ class Writer:
         """Store those that are new, and return those whose number another record had already."""
         known: defaultdict[str, list[Row]] = defaultdict(list)
         for each in sealed(self.view, stream, "place", (place_of(stream, m) for m in messages)):
-            # Any copy from the same moment then counts as the fuller one, and mends it.
+            # Any copy from the moment of a damaged record counts as fuller, and so mends it.
             row = each.open() if each.is_sound() else Row(each.id, {"time": each.time})
             known[place_key(each._asdict(), each.journal, each.number)].append(row)
-        last_id, conflicts = self.counters[stream], []
-        new: dict[int, Row] = {}
+        new, conflicts = dict[int, Row](), []
         for message in (each | {"replayed": False} for each in messages):
             rivals = known[place_of(stream, message)]
-            if not any(_is_part_of(message, rival.message) for rival in rivals):
-                poorer = next((row.id for row in rivals if _is_part_of(row.message, message)), 0)
-                conflicts += [message] if rivals and not poorer else []
-                rivals.append(row := Row(poorer or self._next(stream), message))
-                new[row.id] = row
-        if mended := [record for record in new if record <= last_id]:
-            self.connection.execute(
-                RECORDS[stream].delete().where(RECORDS[stream].c.id.in_(mended))
-            )
+            if any(_is_part_of(message, rival.message) for rival in rivals):
+                continue
+            if poorer := next((row.id for row in rivals if _is_part_of(row.message, message)), 0):
+                self.connection.execute(RECORDS[stream].delete().filter_by(id=poorer))
+            else:
+                self.counters[stream] += 1
+                conflicts += [message] if rivals else []
+            rivals.append(row := Row(poorer or self.counters[stream], message))
+            new[row.id] = row
         self.insert(stream, [(row, None) for row in new.values()])
         self.amend(stream, [row.message for row in new.values()])
-        for row in new.values():
-            if stream == "results" and "was" in row.message:
-                self._drop_moved(row.message, row.message["was"])
+        for message in (row.message for row in new.values()):
+            if stream == "results" and "was" in message:
+                self._drop_moved(message, message["was"])
         return conflicts
 
     def insert(self, stream: Stream, rows: Sequence[tuple[Row, int | None]]) -> None:
@@ -109,13 +108,7 @@ class Writer:
         """
         keys = list(filter(None, (about(stream, message) for message in messages)))
         if stream == "lots":
-            # The new revision tells pollers all that they need, so the old one stays where it is.
-            holding = load_many(self.view, "lots", keys, lots.c.holds, by="about")
-            holding.sort(key=lambda row: row.message["revision"])
-            newest = {about("lots", row.message): row for row in holding}
-            for row in holding:
-                if (later := newest[about("lots", row.message)]) is not row:
-                    self._rewrite("lots", row.amended_by("lots", later.message))
+            self._keep_newest_revisions(keys)
             return
         keys += [place_of(stream, message) for message in messages if stream == "results"]
         by_target = defaultdict(list)
@@ -127,22 +120,22 @@ class Writer:
             for kind, message in by_target[place_of("results", row.message)]:
                 amended = amended.amended_by(kind, message)
             if amended != row:
-                self._rewrite(
-                    "results", amended, **{"position": self.position()} if announce else {}
-                )
+                self._rewrite("results", amended, announce)
 
     def add_spectra(self, arrived: Sequence[PackedSpectrum]) -> None:
         """Store those that are new. A copy takes the place of a damaged original."""
         new = {each[:2]: each for each in arrived}
-        places = spectra.c.place.in_({place for place, _ in new})
-        for key in self.connection.execute(select(*spectra.c["place", "time"]).where(places)).all():
+        query = select(*spectra.c["place", "time"]).where(
+            spectra.c.place.in_({key[0] for key in new})
+        )
+        for place, moment in new.keys() & map(tuple, self.connection.execute(query)):
             found = sealed(
-                self.view, "results", "place", key[:1], results.c.time == key[1], scans=True
+                self.view, "results", "place", [place], results.c.time == moment, scans=True
             )
-            if key in new and not any(each.is_sound() for each in found):
-                self.connection.execute(spectra.delete().filter_by(**key._asdict()))
+            if any(each.is_sound() for each in found):
+                del new[place, moment]
             else:
-                new.pop(key, None)
+                self.connection.execute(spectra.delete().filter_by(place=place, time=moment))
         axis_ids = {axis: self._axis_id(axis) for axis in {each.sealed[0] for each in new.values()}}
         rows = [
             {"place": place, "time": moment, "other_fields": other_fields}
@@ -168,13 +161,18 @@ class Writer:
         self.counters["position"] = max(self.counters["position"] + 1, clock_position())
         return self.counters["position"]
 
-    def _next(self, stream: Stream) -> int:
-        self.counters[stream] += 1
-        return self.counters[stream]
+    def _keep_newest_revisions(self, keys: list[str]) -> None:
+        holding = load_many(self.view, "lots", keys, lots.c.holds, by="about")
+        holding.sort(key=lambda row: row.message["revision"])
+        newest = {about("lots", row.message): row for row in holding}
+        for row in holding:
+            if (later := newest[about("lots", row.message)]) is not row:
+                # The new revision tells pollers all that they need.
+                self._rewrite("lots", row.amended_by("lots", later.message), announce=False)
 
-    def _rewrite(self, stream: Stream, row: Row, **more: int) -> None:
-        statement = RECORDS[stream].update().filter_by(id=row.id)
-        self.connection.execute(statement, _columns(stream, row) | more)
+    def _rewrite(self, stream: Stream, row: Row, announce: bool) -> None:
+        columns = _columns(stream, row) | ({"position": self.position()} if announce else {})
+        self.connection.execute(RECORDS[stream].update().filter_by(id=row.id), columns)
 
     def _drop_moved(self, result: Any, was: Any) -> None:
         """A result that says where it ``was`` replaces its copy at that place."""
@@ -195,12 +193,10 @@ def _columns(stream: Stream, row: Row) -> dict[str, Any]:
     if stream == "results":
         numbers = [part["score"] for part in message["authenticity"].values()]
         numbers += [part["value"] for part in message["values"].values()]
-        return columns | dict.fromkeys(CHARTED) | dict(zip(CHARTED, numbers, strict=False))
-    return (
-        columns | {"lot": message["id"], "revision": message["revision"]}
-        if stream == "lots"
-        else columns
-    )
+        columns |= dict.fromkeys(CHARTED) | dict(zip(CHARTED, numbers, strict=False))
+    elif stream == "lots":
+        columns |= {"lot": message["id"], "revision": message["revision"]}
+    return columns
 
 
 def _is_part_of(part: Any, whole: Any) -> bool:

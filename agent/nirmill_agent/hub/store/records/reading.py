@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from sqlalchemy import ColumnElement, and_, select
@@ -12,7 +13,7 @@ from nirmill_agent.protocol.events import Event
 from nirmill_agent.protocol.results import Spectrum
 from nirmill_agent.protocol.wire import Origin, Place, Stream
 from nirmill_agent.records.rows import Row, place_key, scan_keys, subject_key
-from nirmill_agent.records.sealed import DamagedRecordError, Sealed
+from nirmill_agent.records.sealed import SEALED_COLUMNS, DamagedRecordError, Sealed
 
 # Each value is a parameter, and SQLite takes 32,766 of those.
 _CHUNK = 2000
@@ -29,17 +30,14 @@ def sealed(
     scans: bool = False,
 ) -> Iterator[Sealed]:
     """Yield the records in which an indexed column has one of these values, in their order."""
-    table, wanted = (
-        RECORDS[stream],
-        values if isinstance(values, range) else list(dict.fromkeys(values)),
-    )
-    query = select(table.c[column].label("key"), *table.c[Sealed._fields[1:10]])
+    table = RECORDS[stream]
+    unique = iter(values if isinstance(values, range) else dict.fromkeys(values))
+    query = select(table.c[column].label("key"), *table.c[SEALED_COLUMNS])
     if scans:
         query = query.add_columns(axes.c.wavelengths_nm, *spectra.c["scans", "checksum"])
         query = query.outerjoin_from(results, spectra, SAME_SCAN)
         query = query.outerjoin(axes, axes.c.id == spectra.c.axis)
-    for start in range(0, len(wanted), _CHUNK):
-        order = {value: index for index, value in enumerate(wanted[start : start + _CHUNK])}
+    while order := {value: index for index, value in enumerate(islice(unique, _CHUNK))}:
         chosen = query.where(table.c[column].in_(order), view.shows(table.c.site), *conditions)
         found = sorted(view.connection.execute(chosen), key=lambda row: (order[row[0]], row[1]))
         yield from (Sealed(stream, *row[1:]) for row in found)

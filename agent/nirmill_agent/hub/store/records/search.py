@@ -4,12 +4,25 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, FromClause, and_, exists, func, or_, select, tuple_, union
+from sqlalchemy import (
+    ColumnElement,
+    FromClause,
+    Select,
+    and_,
+    exists,
+    func,
+    or_,
+    select,
+    tuple_,
+    union,
+    union_all,
+)
 
 from nirmill_agent.hub.store import schema
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.records.reading import load_many, sealed
 from nirmill_agent.hub.store.schema import CHARTED, RECORDS, hub, ledgers, lots, results
+from nirmill_agent.hub.store.statements import chunks
 from nirmill_agent.protocol.wire import Stream
 from nirmill_agent.records.rows import Row
 from nirmill_agent.records.sealed import DamagedRecordError, Sealed
@@ -20,34 +33,39 @@ _CHUNK = 1000
 
 
 class Page(NamedTuple):
-    """``damaged`` counts the records that were left out for failing their checksum."""
+    """``damaged`` counts the records that were left out for failing their checksum.
+
+    ``last`` is the id to go on from, if there are more.
+    """
 
     rows: list[Row]
-    has_more: bool
     damaged: int
+    last: int | None
 
 
 def find(
     view: View, stream: Stream, search: Search, older_than: int | None = None, limit: int = 50
 ) -> Page:
     """The newest matches, or those that follow the record ``older_than``."""
-    ids = _newest(view, stream, search, older_than, limit + 1)
+    order = (column.desc() for column in RECORDS[stream].c["time_ms", "id"])
+    query = _ids(view, stream, search, older_than).order_by(*order).limit(limit + 1)
+    ids = view.connection.scalars(query).all()
     rows = load_many(view, stream, ids[:limit])
-    return Page(rows, len(ids) > limit, len(ids[:limit]) - len(rows))
+    return Page(rows, len(ids[:limit]) - len(rows), ids[limit - 1] if ids[limit:] else None)
 
 
 def each(view: View, stream: Stream, search: Search) -> Iterator[Row]:
     """Every sound match, newest first, in little memory."""
-    older_than = None
-    while ids := _newest(view, stream, search, older_than, _CHUNK):
-        yield from load_many(view, stream, ids)
-        older_than = ids[-1]
+    yield from (page := find(view, stream, search, limit=_CHUNK)).rows
+    while page.last:
+        yield from (page := find(view, stream, search, page.last, _CHUNK)).rows
 
 
-def total(view: View, stream: Stream, search: Search, most: int) -> int:
+def total(
+    view: View, stream: Stream, search: Search, most: int, older_than: int | None = None
+) -> int:
     """The number of matches, or ``most`` + 1 if there are more than that."""
-    table = RECORDS[stream]
-    some = select(table.c.id).where(_matches(view, table, search)).limit(most + 1).subquery()
+    some = _ids(view, stream, search, older_than).limit(most + 1).subquery()
     return view.connection.execute(select(func.count()).select_from(some)).scalar_one()
 
 
@@ -64,13 +82,14 @@ def in_order(view: View, stream: Stream, search: Search, spectra: bool = False) 
     began = func.first_value(table.c.time).over(
         partition_by=[site, station, journal], order_by=number
     )
-    ids = select(table.c.id).where(_matches(view, table, search))
-    ids = ids.order_by(site, station, began, journal, number, table.c.id)
-    with view.connection.execute(ids.execution_options(yield_per=_CHUNK)) as ordered:
-        for chunk in ordered.scalars().partitions():
-            yield from (found := list(sealed(view, stream, "id", chunk, scans=spectra)))
-            if len(found) < len(chunk):
-                raise DamagedRecordError(f"the database lists {stream} that it does not hold")
+    ids = _ids(view, stream, search, None).order_by(
+        site, station, began, journal, number, table.c.id
+    )
+    for chunk in chunks(view.connection, ids):
+        found = list(sealed(view, stream, "id", (row.id for row in chunk), scans=spectra))
+        yield from found
+        if len(found) < len(chunk):
+            raise DamagedRecordError(f"the database lists {stream} that it does not hold")
 
 
 def changes(
@@ -88,10 +107,12 @@ def changes(
     if stream == "lots" and (search.product or search.decision or search.sample):
         later = lots.alias()
         withdraws = and_(
-            *(later.c.about == lots.c.about, later.c.revision == lots.c.revision + 1),
-            *(later.c.position > lots.c.position, _matches(view, later, search).is_not(True)),
+            later.c.about == lots.c.about,
+            later.c.revision == lots.c.revision + 1,
+            later.c.position > lots.c.position,
+            _matches(view, later, search).is_not(True),
         )
-        withdrawn = query.with_only_columns(later.c.position, lots.c.id).where(~lots.c.holds)
+        withdrawn = query.with_only_columns(later.c.position, lots.c.id).where(later.c.revision > 1)
         queries = [
             (query.where(lots.c.holds | ~exists().where(withdraws)), lots.c.position),
             (withdrawn.where(withdraws), later.c.position),
@@ -136,16 +157,13 @@ def origins(view: View) -> list[tuple[str, str]]:
     return sorted((site, station) for site, station in view.connection.execute(union(*known)))
 
 
-def _newest(
-    view: View, stream: Stream, search: Search, older_than: int | None, limit: int
-) -> list[int]:
+def _ids(view: View, stream: Stream, search: Search, older_than: int | None) -> Select[int]:
     table = RECORDS[stream]
     query = select(table.c.id).where(_matches(view, table, search))
-    if older_than is not None:
-        time_ms = view.connection.scalar(select(table.c.time_ms).filter_by(id=older_than))
-        query = query.where(tuple_(*table.c["time_ms", "id"]) < (time_ms or 0, older_than))
-    query = query.order_by(table.c.time_ms.desc(), table.c.id.desc()).limit(limit)
-    return list(view.connection.scalars(query))
+    if older_than is None:
+        return query
+    time_ms = view.connection.scalar(select(table.c.time_ms).filter_by(id=older_than))
+    return query.where(tuple_(*table.c["time_ms", "id"]) < (time_ms or 0, older_than))
 
 
 def _matches(view: View, table: FromClause, search: Search) -> ColumnElement[bool]:
@@ -153,8 +171,16 @@ def _matches(view: View, table: FromClause, search: Search) -> ColumnElement[boo
     conditions += [table.c.time_ms >= milliseconds(search.since)] if search.since else []
     conditions += [table.c.time_ms < milliseconds(search.until)] if search.until else []
     if search.sample is not None and search.match != "exact":
-        text, is_part = fold(search.sample), search.match == "part"
-        now = table.c.folded.contains(text, autoescape=True) if is_part else table.c.folded == text
-        before = table.c.former.contains(text if is_part else f"\n{text}\n", autoescape=True)
-        conditions.append(now | and_(table.c.former > "", before))
+        conditions.append(_has_id(view, table, fold(search.sample), search.match == "part"))
     return and_(view.shows(table.c.site), *conditions)
+
+
+def _has_id(view: View, table: FromClause, text: str, is_part: bool) -> ColumnElement[bool]:
+    """Neither database uses its indexes for an OR of the present id and a former one."""
+    if is_part:
+        return or_(*(ids.contains(text, autoescape=True) for ids in table.c["folded", "former"]))
+    had_it = table.c.former > "", table.c.former.contains(f"\n{text}\n", autoescape=True)
+    if not view.connection.scalar(select(exists().where(*had_it))):
+        return table.c.folded == text
+    either = select(table.c.id).where(*had_it), select(table.c.id).where(table.c.folded == text)
+    return table.c.id.in_(union_all(*(query.correlate(None) for query in either)))

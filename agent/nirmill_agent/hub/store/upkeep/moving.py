@@ -8,7 +8,9 @@ from sqlalchemy import Connection, Table, select
 
 from nirmill_agent.hub.store.database import Location, Store, StoreError
 from nirmill_agent.hub.store.schema import FORMAT, collectors, format_, hub, metadata
-from nirmill_agent.hub.store.upkeep.copying import chunks, copy, create_tables, format_of
+from nirmill_agent.hub.store.statements import chunks
+from nirmill_agent.hub.store.upkeep.copying import copy
+from nirmill_agent.hub.store.upkeep.creating import create_tables, format_of
 
 
 class Proof(NamedTuple):
@@ -22,16 +24,14 @@ class Proof(NamedTuple):
 def move(source: Store, destination: Location) -> list[Proof]:
     """Copy one moment of ``source`` in one transaction. No hub starts on an unfinished copy."""
     tables = metadata.sorted_tables
-    taken = StoreError(
-        f"{destination}: holds a hub's data already, which would be lost; give an empty database"
-    )
+    taken = f"{destination}: holds a hub's data already, which would be lost; give an empty one"
     with source.reading() as view, Store(destination) as target:
         with target.writing() as connection:
             target.require_utf8(connection)
             if not (found := format_of(connection, destination)):
                 create_tables(connection)
             elif found < FORMAT:
-                raise taken
+                raise StoreError(taken)
         proofs = [_fingerprint(view.connection, table) for table in tables]
         with target.writing() as connection:
             # A hub that has only been started there has lost nothing.
@@ -40,11 +40,8 @@ def move(source: Store, destination: Location) -> list[Proof]:
                 connection.exec_driver_sql("TRUNCATE hub, collectors")
                 copy(view.connection, connection, source.location)
             if proofs != [_fingerprint(connection, table) for table in tables]:
-                raise (
-                    StoreError(f"{destination}: the copy differs; check the disks")
-                    if is_empty
-                    else taken
-                )
+                differs = f"{destination}: the copy differs from its original; check the disks"
+                raise StoreError(differs if is_empty else taken)
     return proofs
 
 

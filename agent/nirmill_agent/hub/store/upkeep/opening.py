@@ -15,14 +15,10 @@ from nirmill_agent.folder_lock import occupying
 from nirmill_agent.hub.store.database import Location, Store, StoreError
 from nirmill_agent.hub.store.folder import how_moved, prepare_folder, require_in_use
 from nirmill_agent.hub.store.records.search import in_order
-from nirmill_agent.hub.store.schema import FORMAT, hub, metadata, results
-from nirmill_agent.hub.store.upkeep.copying import (
-    FORMER_TABLES,
-    copy,
-    create_tables,
-    format_of,
-    name_hub,
-)
+from nirmill_agent.hub.store.schema import FORMAT, hub, results
+from nirmill_agent.hub.store.upkeep import earlier_formats
+from nirmill_agent.hub.store.upkeep.copying import copy, copy_to_file
+from nirmill_agent.hub.store.upkeep.creating import create_tables, format_of, name_hub
 from nirmill_agent.records import HUB_FILE
 from nirmill_agent.records.sealed import Records
 from nirmill_drivers.audience import note
@@ -54,9 +50,8 @@ def open_store(location: Location) -> Store:
             name_hub(connection, location)
         elif found < FORMAT:
             _upgrade_in_transaction(connection, location)
-        if (_last_result(connection, location)) > (
-            connection.scalar(select(func.max(results.c.id))) or 0
-        ):
+        highest = connection.scalar(select(func.max(results.c.id))) or 0
+        if highest < _last_result(connection, location):
             raise StoreError(
                 f"{location}: lacks results that it has stored; start the hub on a backup, or on "
                 "an empty database, and it will fill itself from the stations"
@@ -90,14 +85,6 @@ def open_records(folder_or_url: str | Path) -> Iterator[Records]:
         yield partial(in_order, view)
 
 
-def copy_to_file(source: Connection, location: Location, folder: Path) -> Path:
-    """Copy the database at ``location`` into a new SQLite file of the present format."""
-    with Store(Location(folder), "alone") as new, new.writing() as target:
-        create_tables(target)
-        copy(source, target, location)
-    return folder / HUB_FILE
-
-
 def _upgrade_file(location: Location, file: Path) -> None:
     """The old file is left as it was, until the finished copy takes its place."""
     with Store(location, "read") as store, store.reading() as view:
@@ -105,7 +92,8 @@ def _upgrade_file(location: Location, file: Path) -> None:
             return
     log.info("upgrading %s on a copy", file)
     with occupying(file.parent, "hub"), replacing(file) as scratch:
-        shutil.rmtree(work := file.with_name(".upgrading"), ignore_errors=True)
+        work = file.with_name(".upgrading")
+        shutil.rmtree(work, ignore_errors=True)
         work.mkdir(mode=0o700)
         try:
             with Store(location, "alone") as old, old.writing() as source:
@@ -116,7 +104,7 @@ def _upgrade_file(location: Location, file: Path) -> None:
 
 def _upgrade_in_transaction(connection: Connection, location: Location) -> None:
     log.info("upgrading %s in one transaction", location)
-    ours = {*metadata.tables, *FORMER_TABLES}.intersection(inspect(connection).get_table_names())
+    ours = earlier_formats.TABLES.intersection(inspect(connection).get_table_names())
     connection.exec_driver_sql("CREATE SCHEMA nirmill_before")
     for name in sorted(ours):
         connection.exec_driver_sql(f"ALTER TABLE {name} SET SCHEMA nirmill_before")
@@ -128,6 +116,7 @@ def _upgrade_in_transaction(connection: Connection, location: Location) -> None:
 
 
 def _last_result(connection: Connection, location: Location) -> int:
+    """Return the id of the last result that was stored, or refuse an unfinished copy."""
     if (last := connection.scalar(select(hub.c.results))) is None:
         raise StoreError(f"{location}: a migration into it is not complete; run that again")
     return int(last)

@@ -64,12 +64,11 @@ def _found(visit: Visit, view: View, stream: Stream) -> Context:
         return context | {"problem": str(error)}
     older_than = visit.number("older_than") if "older_than" in visit.params else None
     page = search.find(view, stream, wanted, older_than)
-    is_all = older_than is None and not page.has_more
+    # Counting goes on where the page ends, so that a rare match costs one walk and not two.
+    further = page.last and search.total(view, stream, wanted, _MOST_COUNTED, page.last)
     return context | {
         "page": page,
-        "total": len(page.rows) + page.damaged
-        if is_all
-        else search.total(view, stream, wanted, _MOST_COUNTED),
+        "total": len(page.rows) + page.damaged + (further or 0),
         "most_counted": _MOST_COUNTED,
         "is_first_page": older_than is None,
     }

@@ -25,7 +25,7 @@ def record_page(visit: Visit, view: View) -> Context:
     site, name = result["site"], result["station"]
     station = known_station(visit, view, site, name)
     spectrum, replaced = spectrum_of(view, row), result.get("corrects")
-    same_id = search.Search(sample=row.sample)
+    same_id = search.Search(sample=row.sample, match="exact")
     lots_of_id = search.Search(site, name, sample=row.sample, only_holding=True)
     lots = search.find(view, "lots", lots_of_id).rows if row.sample else []
     return {

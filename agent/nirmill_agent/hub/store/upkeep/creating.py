@@ -1,0 +1,54 @@
+"""Tells which format a database has, and makes the tables of the present one."""
+
+import hashlib
+import secrets
+import socket
+from contextlib import suppress
+from pathlib import Path
+
+from sqlalchemy import Connection, inspect, select
+
+from nirmill_agent.hub.store import schema
+from nirmill_agent.hub.store.database import Location, StoreError
+from nirmill_agent.hub.store.schema import FORMAT, hub, metadata
+from nirmill_agent.hub.store.views import create_views
+
+
+def format_of(connection: Connection, location: Location) -> int:
+    """Return 0 for an empty database, and 2 also for format 1, which only has fewer tables."""
+    tables = inspect(connection).get_table_names()
+    number = 2 * ("ledgers" in tables)
+    if "format" in tables and "hub" in tables:
+        number = connection.execute(select(schema.format_)).scalar_one()
+    if location.file:
+        number = max(number, connection.exec_driver_sql("PRAGMA user_version").scalar_one())
+    if number > FORMAT:
+        raise StoreError(
+            f"{location}: has format {number}, newer than this nirmill reads ({FORMAT}); "
+            "upgrade nirmill"
+        )
+    if tables and number < 2:
+        raise StoreError(
+            f"{location}: holds other tables, such as {tables[0]}; "
+            "give the hub an empty database of its own"
+        )
+    return int(number)
+
+
+def create_tables(connection: Connection) -> None:
+    """No hub starts on them until they have the hub's row, from `name_hub` or from a copy."""
+    metadata.create_all(connection, checkfirst=False)
+    create_views(connection)
+    connection.execute(schema.format_.insert().values(number=FORMAT))
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql(f"PRAGMA user_version = {FORMAT}")
+
+
+def name_hub(connection: Connection, location: Location) -> None:
+    """Name a new database for its place: a hub that starts afresh there is still the same hub."""
+    file, machine = location.file, ""
+    with suppress(OSError):
+        machine = Path("/etc/machine-id").read_text()
+    place = f"{machine} {socket.gethostname()} {file.resolve() if file else location}"
+    identity = hashlib.sha256(place.encode(errors="replace")).hexdigest()[:16]
+    connection.execute(hub.insert().values(identity=identity, salt=secrets.token_bytes(16)))
