@@ -5,7 +5,7 @@ PYTHON ?= python3
 DATA ?= ../shared/data
 # The quick ones come first. Choose some with: make bench BENCH="scan_speed chaos"
 BENCH ?= scan_speed interval_search command_times scan_latency plc_latency table_loading fleet_push hub_backlog hub_fleet \
-	hub_queries chaos journal_writes station_memory dashboard drift lots identity lab_loop harvests accuracy
+	hub_queries chaos journal_writes export_cost station_memory dashboard drift lots identity lab_loop harvests accuracy
 
 BIN := .venv/bin
 

@@ -3,6 +3,7 @@
 import csv
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import TextIO, TypeAlias
 
@@ -11,6 +12,9 @@ import msgspec
 from nirmill_drivers.cells import guard
 
 Cell: TypeAlias = str | int | float | None
+
+# Most texts of a table repeat from row to row.
+_guard = lru_cache(maxsize=256)(guard)
 
 
 def write_csv(
@@ -25,16 +29,21 @@ def csv_lines(
     """Yield the lines, with full precision. The last ``channels`` cells of a row are numbers."""
     # The writer quotes the characters of its line end, and a cell may hold either of the two.
     line = csv.writer(SimpleNamespace(write=lambda text: text[:-2])).writerow
-    yield f"{line(map(csv_cell, header))}\n"
-    first = len(header) - channels
+    yield f"{line(_cells(header))}\n"
     for row in rows:
+        first = len(row) - channels
         # msgspec writes numbers ten times faster than Python does.
         numbers = msgspec.json.encode(row[first:]).decode()[1:-1].replace("null", "")
-        yield f"{line(map(csv_cell, row[:first]))}{',' if channels else ''}{numbers}\n"
+        yield f"{line(_cells(row[:first]))}{',' if channels else ''}{numbers}\n"
 
 
-def csv_cell(cell: Cell) -> Cell:
-    """Blank a missing number; guard formula-like text with an apostrophe, which readers drop."""
-    if isinstance(cell, float):
-        return cell if math.isfinite(cell) else None
-    return guard(cell) if isinstance(cell, str) else cell
+def _cells(row: Sequence[Cell]) -> list[Cell]:
+    """Blank missing numbers; guard formula-like text with an apostrophe, which readers drop."""
+    return [
+        _guard(cell)
+        if isinstance(cell, str)
+        else None
+        if cell and not math.isfinite(cell)
+        else cell
+        for cell in row
+    ]

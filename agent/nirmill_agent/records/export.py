@@ -53,7 +53,8 @@ def export_table(records: Records, search: Search, spectra: bool = False) -> Tab
 
     def messages() -> Iterator[Any]:
         for sealed, row in _sound(records("results", search, spectra), []):
-            axes[sealed.axis or b""] += row.message["status"] != "invalid"
+            if sealed.axis and (sealed.axis in axes or sealed.is_sound()):
+                axes[sealed.axis] += row.message["status"] != "invalid"
             yield row.message
 
     columns, axis = _Columns(messages()), _shared_axis(+axes)
@@ -85,8 +86,13 @@ def export_table(records: Records, search: Search, spectra: bool = False) -> Tab
                 _local(result["time"]),
                 *([result.get("lot", {}).get("id")] if "lot" in columns.fields else []),
             ]
-            if row.holds or not spectra:
-                yield [*cells, "absorbance", *_absorbance(sealed, axis)] if spectra else cells
+            if not spectra:
+                yield cells
+            elif row.holds:
+                try:
+                    yield [*cells, "absorbance", *_absorbance(sealed, axis)]
+                except DamagedRecordError as error:
+                    damaged.append(str(error))
         _require_none(damaged)
 
     return Table(header, rows(), len(axis))
@@ -137,8 +143,6 @@ def _sound(records: Iterable[Sealed], damaged: list[str]) -> Iterator[tuple[Seal
     """Open records, and list those that fail their checksum in ``damaged``."""
     for sealed in records:
         try:
-            if sealed.scans_checksum is not None:
-                sealed.arrays()
             yield sealed, sealed.open()
         except DamagedRecordError as error:
             damaged.append(str(error))
@@ -215,16 +219,18 @@ def _local(time: str) -> str | None:
         return None
 
 
-def _absorbance(sealed: Sealed, axis: Floats) -> list[Cell]:
+def _absorbance(sealed: Sealed, axis: Floats) -> Any:
     own_axis, scans = sealed.arrays()
+    if sealed.axis == axis.tobytes():
+        return scans[0].tolist()
     if len(own_axis) and len(axis):
         with suppress(InputError):
-            return list(resample(own_axis, scans[:1], axis)[0].tolist())
+            return resample(own_axis, scans[:1], axis)[0].tolist()
     return [None] * len(axis)
 
 
 def _shared_axis(uses: Mapping[bytes, int]) -> Floats:
-    commonest_first = sorted(filter(None, uses), key=lambda axis: (-uses[axis], axis))
+    commonest_first = sorted(uses, key=lambda axis: (-uses[axis], axis))
     if not (axes := [np.frombuffer(axis, "<f8") for axis in commonest_first]):
         return np.empty(0)
     low, high = max(axis[0] for axis in axes), min(axis[-1] for axis in axes)

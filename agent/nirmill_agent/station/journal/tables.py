@@ -49,6 +49,7 @@ PRAGMA user_version = {FORMAT};
 """
 #: The columns of a `Sealed` that follow its id, and those of its spectrum.
 SEALED, SCANS = ", ".join(SEALED_COLUMNS[1:]), "wavelengths_nm, scans, scans_checksum"
+_HAS_OR_HAD_ID = "(folded = ?1 OR former > '' AND instr(former, char(10) || ?1 || char(10)))"
 
 
 class Tables(sqlite3.Connection):
@@ -73,24 +74,23 @@ class Tables(sqlite3.Connection):
         return (Sealed(stream, *found) for found in self.execute(query, parameters))
 
     def find(self, stream: Stream, search: Search, spectra: bool = False) -> Iterator[Sealed]:
-        """Give `Records`. Only ids are sorted, so any number of messages takes little memory."""
-        given = {
-            **{f"{name} = :{name}": {name: value} for name, value in search.equal.items()},
-            "time_ms >= :since": search.since and {"since": milliseconds(search.since)},
-            "time_ms < :until": search.until and {"until": milliseconds(search.until)},
-            "(folded = :id OR former > '' AND instr(former, char(10) || :id || char(10)))": (
-                search.sample and search.match == "any" and {"id": fold(search.sample)}
-            ),
-        }
-        terms: dict[str, Any] = {term: values for term, values in given.items() if values}
-        began = "first_value(time) OVER (PARTITION BY +journal ORDER BY number)"
-        ids = self.execute(
-            f"SELECT id FROM {stream} WHERE {' AND '.join(terms) or 1} "
-            f"ORDER BY site, station, {began}, journal, number",
-            {name: value for values in terms.values() for name, value in values.items()},
+        """Give `Records`."""
+        terms: dict[str, object] = {f"{name} = ?": value for name, value in search.equal.items()}
+        ends = {"time_ms >= ?": search.since, "time_ms < ?": search.until}
+        terms |= {term: milliseconds(moment) for term, moment in ends.items() if moment}
+        if search.sample and search.match == "any":
+            terms = {_HAS_OR_HAD_ID: fold(search.sample), **terms}
+        condition = " AND ".join(terms) or "1"
+        # The plus keeps SQLite from walking a whole journal to save sorting a sample's few rows.
+        journal = "+journal" if search.sample else "journal"
+        journals = self.execute(
+            f"SELECT journal, min(number) FROM {stream} WHERE {condition} GROUP BY {journal} "
+            "ORDER BY site, station, time, journal",
+            tuple(terms.values()),
         )
-        for (record,) in ids:
-            yield from self.where(stream, f"{stream}.id = ?", record, spectra=spectra)
+        for name, _ in journals.fetchall():
+            clause = f"{condition} AND {journal} = ? ORDER BY number"
+            yield from self.where(stream, clause, *terms.values(), name, spectra=spectra)
 
     def add(self, stream: Stream, row: Row, spectrum: SealedSpectrum | None = None) -> None:
         """Insert a record, a result with its sealed spectrum, and amend what it replaces."""
