@@ -47,8 +47,10 @@ _POSTGRESQL_DEFAULTS = {
 }
 # Each setting lasts one transaction, since a pooler may give the next one another session.
 # Receipts promise that results are on disk, whatever the server's own setting. The server must
-# not keep the locks of a hub that has frozen.
-_POSTGRESQL_WRITING = """SET LOCAL jit = off; SET LOCAL idle_in_transaction_session_timeout = '60s';
+# not keep the locks of a hub that has frozen. A writer looks rows up only by their keys, but
+# the server would scan a table that has grown since it was last analysed.
+_POSTGRESQL_WRITING = """SET LOCAL jit = off; SET LOCAL enable_seqscan = off;
+    SET LOCAL idle_in_transaction_session_timeout = '60s';
     SELECT set_config('synchronous_commit', 'on', true)
     WHERE current_setting('synchronous_commit') = 'off'"""
 _POSTGRESQL_READING = (

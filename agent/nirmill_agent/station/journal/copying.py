@@ -165,16 +165,19 @@ class _Source:
                 yield row, spectrum
 
     def rows(self, table: str) -> Iterator[Any]:
-        columns, after, failures = self._layout.get(table), 0, 0
+        columns, after, failures, read = self._layout.get(table), 0, 0, 0
         query = f"SELECT rowid, {columns} FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT 1"
         while columns and failures < _MAX_FAILURES_IN_A_ROW:
             found = (after,)
             with self.skipping(*_FAULTS):
                 found = self._tables.execute(query, (after,)).fetchone()
             if found is None:
+                # A damaged page can also hide rows, which the table's index still counts.
+                with self.skipping(*_FAULTS):
+                    self.faults += read != self._tables.value(f"SELECT count(*) FROM {table}")
                 return
             if found[0] > after:
-                after, failures = found[0], 0
+                after, failures, read = found[0], 0, read + 1
                 yield found
             else:
                 after, failures = after + 1 + failures // 64, failures + 1

@@ -53,6 +53,7 @@ class Store:
         self.folder, self.mark = folder, HighWaterMark(folder)
         self.damage: str | None = None
         self._path, self._reserve = folder / JOURNAL_FILE, folder / "reserve"
+        self._log = folder / f"{JOURNAL_FILE}-wal"
         self._state: dict[str, Any] = {}
         self._unsaved: set[str] = set()
         try:
@@ -133,7 +134,7 @@ class Store:
         """Make the check that opening left out. Any thread may call this."""
         with suppress(StorageError), self._watched(), closing(connect(self._path)) as own:
             if self._path.stat().st_size > _CHECKED_AT_START_BYTES:
-                _read_through(own, FORMAT)
+                _read_through(own)
 
     def repair(self) -> None:
         """Replace the damaged file by what can be read of it."""
@@ -147,7 +148,7 @@ class Store:
                 leftover.unlink()
             if self.damage or (self.folder / copying.SALVAGING).exists():
                 copying.salvage(self.folder, self.damage or _DAMAGED)
-            elif self.mark.position.journal or any(self.folder.glob(f"{JOURNAL_FILE}*")):
+            elif self.mark.position.journal or self._path.exists() or self._log.exists():
                 self._examine()
             else:
                 with replacing(self._path) as scratch, create(scratch):
@@ -163,8 +164,8 @@ class Store:
             raise DamagedRecordError("it is empty or missing")
         with closing(connect(self._path)) as tables:
             found = tables.format(self._path)
-            if found < FORMAT or self._path.stat().st_size <= _CHECKED_AT_START_BYTES:
-                _read_through(tables, found)
+            if found == FORMAT and self._path.stat().st_size <= _CHECKED_AT_START_BYTES:
+                _read_through(tables)
         if found < FORMAT:
             log.info("upgrading %s from format %s, on a copy", self._path, found)
             copying.upgrade(self._path)
@@ -208,11 +209,11 @@ def _state_of(tables: Tables) -> dict[str, Any]:
     return {key: msgspec.json.decode(verified(text, crc, f"the {key}")) for key, text, crc in found}
 
 
-def _read_through(tables: Tables, found_format: int) -> None:
-    """Raise if anything is not as it was stored. An upgrade verifies the records by itself."""
+def _read_through(tables: Tables) -> None:
+    """Raise if anything is not as it was stored."""
     if (verdict := tables.value("PRAGMA quick_check(1)")) != "ok":
         raise DamagedRecordError(verdict)
-    for stream in NUMBER if found_format == FORMAT else ():
+    for stream in NUMBER:
         for sealed in tables.where(stream, "1", spectra=stream == "results"):
             sealed.arrays()
             checked(sealed)
