@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nirmill_agent.records.sealed import DamagedRecordError
 from nirmill_agent.station.journal import copying, store
 from nirmill_agent.station.journal.receipts import Receipts
 from nirmill_agent.station.journal.store import StorageError
@@ -298,3 +299,18 @@ def test_missing_names_exactly_the_numbers_that_are_not_held(tmp_path_factory, g
     assert [n for a, b in spans for n in range(a, b + 1)] == sorted(
         gone & {*range(first, last + 1)}
     )
+
+
+def test_an_index_that_hides_a_result_is_noticed_by_export_and_by_the_station(tmp_path):
+    with open_journal(tmp_path) as journal:
+        add_results(journal, 5)
+        name = journal.current.id
+    # An entry of the index: the journal's id, the number and the row's id.
+    content = (tmp_path / "journal.db").read_bytes()
+    (tmp_path / "journal.db").write_bytes(
+        content.replace(name.encode() + b"\5\5", b"~" * 8 + b"\5\5")
+    )
+    with pytest.raises(DamagedRecordError, match="index"):
+        exported(tmp_path)
+    with open_journal(tmp_path):
+        assert [row["seq"] for row in exported(tmp_path)] == [1, 2, 3, 4, 5]

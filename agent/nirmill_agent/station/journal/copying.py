@@ -106,7 +106,7 @@ def reading(path: Path) -> Iterator[Records]:
             yield tables.find
             if faults:
                 raise DamagedRecordError(f"{path}: what fails its checksum was left out")
-    except sqlite3.Error as error:
+    except (sqlite3.Error, UnicodeDecodeError) as error:
         raise InputError(
             f"{path}: {error}; check that you may read and write the folder. "
             "A station salvages a damaged journal when it starts"

@@ -211,7 +211,7 @@ def _state_of(tables: Tables) -> dict[str, Any]:
 
 def _read_through(tables: Tables) -> None:
     """Raise if anything is not as it was stored."""
-    if (verdict := tables.value("PRAGMA quick_check(1)")) != "ok":
+    if (verdict := tables.value("PRAGMA integrity_check(1)")) != "ok":
         raise DamagedRecordError(verdict)
     for stream in NUMBER:
         for sealed in tables.where(stream, "1", spectra=stream == "results"):

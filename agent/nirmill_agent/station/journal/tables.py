@@ -81,16 +81,19 @@ class Tables(sqlite3.Connection):
         if search.sample and search.match == "any":
             terms = {_HAS_OR_HAD_ID: fold(search.sample), **terms}
         condition = " AND ".join(terms) or "1"
-        # The plus keeps SQLite from walking a whole journal to save sorting a sample's few rows.
-        journal = "+journal" if search.sample else "journal"
         journals = self.execute(
-            f"SELECT journal, min(number) FROM {stream} WHERE {condition} GROUP BY {journal} "
-            "ORDER BY site, station, time, journal",
+            f"SELECT journal, count(*), min(number) FROM {stream} WHERE {condition} "
+            "GROUP BY +journal ORDER BY site, station, time, journal",
             tuple(terms.values()),
         )
-        for name, _ in journals.fetchall():
-            clause = f"{condition} AND {journal} = ? ORDER BY number"
-            yield from self.where(stream, clause, *terms.values(), name, spectra=spectra)
+        # The plus keeps SQLite from walking a whole journal to save sorting a sample's few rows.
+        clause = f"{condition} AND {'+' * bool(search.sample)}journal = ? ORDER BY number"
+        for name, unread, _ in journals.fetchall():
+            for sealed in self.where(stream, clause, *terms.values(), name, spectra=spectra):
+                unread -= 1
+                yield sealed
+            if unread:
+                raise DamagedRecordError(f"the {stream} of journal {name} differ from their index")
 
     def add(self, stream: Stream, row: Row, spectrum: SealedSpectrum | None = None) -> None:
         """Insert a record, a result with its sealed spectrum, and amend what it replaces."""
