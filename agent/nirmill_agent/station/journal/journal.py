@@ -4,12 +4,14 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from typing import Any, NamedTuple, cast
 
 from nirmill_agent.protocol.events import Event
 from nirmill_agent.protocol.lots import Lot
 from nirmill_agent.protocol.results import Result, Spectrum
 from nirmill_agent.protocol.wire import Origin, Stream, timestamp
+from nirmill_agent.ranges import Ranges
 from nirmill_agent.records.rows import NUMBER, Row
 from nirmill_agent.records.sealed import seal_spectrum
 from nirmill_agent.records.search import fold
@@ -22,6 +24,7 @@ log = logging.getLogger(__name__)
 _CHECKPOINT_EVERY = 256
 # This keeps a rare product from costing a walk through the whole journal.
 _SEARCHED_FOR_RECENT = 50_000
+_FIRST_FROM = "journal = ? AND number >= ? ORDER BY number LIMIT 1"
 
 
 @dataclass
@@ -144,8 +147,7 @@ class Journal:
 
     def result_from(self, volume: Volume, seq: int) -> Row | None:
         """Return the result with this number, or the next one that is still held."""
-        clause = "journal = ? AND number >= ? ORDER BY number LIMIT 1"
-        return next(self._rows("results", clause, volume.id, seq), None)
+        return next(self._rows("results", _FIRST_FROM, volume.id, seq), None)
 
     def latest(self, or_history: bool = False) -> Row | None:
         """Return the newest result of a sample under this station's name."""
@@ -182,35 +184,34 @@ class Journal:
 
     def replay_from(self, volume: Volume, stream: Stream, number: int) -> Record | None:
         """Return the record at ``number``, or the next one held, marked as replayed."""
-        clause, is_result = "journal = ? AND number >= ? ORDER BY number", stream == "results"
+        is_result = stream == "results"
         mark: dict[str, Any] = {"replayed": True}
         if volume.origin != self.origin and volume.id in self.store.recall("inherited", {}):
             mark |= {**self.origin, "formerly": volume.origin}
         with self.store.reading() as tables:
-            for sealed in tables.where(
-                stream, f"{clause} LIMIT 1", volume.id, number, spectra=is_result
-            ):
-                message = checked(sealed).message
-                scan = {"spectrum": sealed.spectrum(message) | mark} if is_result else {}
-                return Record(
-                    volume.id,
-                    stream,
-                    message[NUMBER[stream]],
-                    {stream[:-1]: message | mark, **scan},
-                )
-        return None
+            found = tables.where(stream, _FIRST_FROM, volume.id, number, spectra=is_result)
+            if (sealed := next(found, None)) is None:
+                return None
+            message = checked(sealed).message
+            messages = {stream[:-1]: message | mark}
+            if is_result:
+                messages["spectrum"] = sealed.spectrum(message) | mark
+        return Record(volume.id, stream, message[NUMBER[stream]], messages)
 
     def missing(self, volume: Volume, stream: Stream, first: int, last: int) -> list[list[int]]:
         """Return the ranges from ``first`` to ``last`` that were pruned or lost."""
-        query = f"""WITH held AS (
-                SELECT number FROM {stream} WHERE journal = ?1 AND number BETWEEN ?2 AND ?3
-                UNION ALL SELECT ?3 + 1
-            ), steps AS (
-                SELECT lag(number, 1, ?2 - 1) OVER (ORDER BY number) AS before, number FROM held
-            )
-            SELECT before + 1, number - 1 FROM steps WHERE number > before + 1"""
+        held = f"FROM {stream} WHERE journal = ? AND number BETWEEN ? AND ?"
+        span = volume.id, first, last
         with self.store.reading() as tables:
-            return list(map(list, tables.execute(query, (volume.id, first, last))))
+            [(count, low, high)] = tables.execute(
+                f"SELECT count(*), min(number), max(number) {held}", span
+            )
+            # Scans wait for this answer, so the numbers are read only where there are holes.
+            if count and count == high - low + 1:
+                return list(map(list, Ranges([(low, high)]).gaps(first, last)))
+            numbers = tables.execute(f"SELECT number {held} ORDER BY number", span)
+            steps = pairwise(chain([(first - 1,)], numbers, [(last + 1,)]))
+            return [[before + 1, after - 1] for (before,), (after,) in steps if after > before + 1]
 
     def _rows(self, stream: Stream, clause: str, *parameters: object) -> Iterator[Row]:
         with self.store.reading() as tables:
