@@ -29,21 +29,16 @@ def csv_lines(
     """Yield the lines, with full precision. The last ``channels`` cells of a row are numbers."""
     # The writer quotes the characters of its line end, and a cell may hold either of the two.
     line = csv.writer(SimpleNamespace(write=lambda text: text[:-2])).writerow
-    yield f"{line(_cells(header))}\n"
+    yield f"{line(map(_cell, header))}\n"
     for row in rows:
         first = len(row) - channels
         # msgspec writes numbers ten times faster than Python does.
         numbers = msgspec.json.encode(row[first:]).decode()[1:-1].replace("null", "")
-        yield f"{line(_cells(row[:first]))}{',' if channels else ''}{numbers}\n"
+        yield f"{line(map(_cell, row[:first]))}{',' if channels else ''}{numbers}\n"
 
 
-def _cells(row: Sequence[Cell]) -> list[Cell]:
-    """Blank missing numbers; guard formula-like text with an apostrophe, which readers drop."""
-    return [
-        _guard(cell)
-        if isinstance(cell, str)
-        else None
-        if cell and not math.isfinite(cell)
-        else cell
-        for cell in row
-    ]
+def _cell(cell: Cell) -> Cell:
+    """Blank a missing number; guard formula-like text with an apostrophe, which readers drop."""
+    if isinstance(cell, str):
+        return _guard(cell)
+    return None if cell and not math.isfinite(cell) else cell

@@ -53,7 +53,7 @@ def export_table(records: Records, search: Search, spectra: bool = False) -> Tab
 
     def messages() -> Iterator[Any]:
         for sealed, row in _sound(records("results", search, spectra), []):
-            if sealed.axis and (sealed.axis in axes or sealed.is_sound()):
+            if sealed.axis and (sealed.axis in axes or sealed.if_sound()):
                 axes[sealed.axis] += row.message["status"] != "invalid"
             yield row.message
 

@@ -77,6 +77,10 @@ def place_key(origin: Mapping[str, Any], journal: str, number: int | None) -> st
     return f"{origin['site']}/{origin['station']}/{journal}/{number or 0:016}"
 
 
+def place_of(stream: Stream, message: Any) -> str:
+    return place_key(message, message["journal"], message[NUMBER[stream]])
+
+
 def scan_keys(lot: Lot, seqs: Iterable[int]) -> list[str]:
     return [place_key(lot, lot.get("scans_journal", lot["journal"]), seq) for seq in seqs]
 

@@ -85,10 +85,12 @@ class Sealed(NamedTuple):
         scan = {"replayed": False, "wavelengths_nm": axis.tolist(), "absorbance": absorbance}
         return cast(Spectrum, place | scan | ({"repeats": repeats} if repeats else {}))
 
-    def is_sound(self) -> bool:
+    def if_sound(self) -> Row | None:
+        """Return the record, unless it or its spectrum is damaged."""
         with suppress(DamagedRecordError):
-            return bool(self.open() and self.arrays())
-        return False
+            self.arrays()
+            return self.open()
+        return None
 
 
 #: The columns of a store that give the fields of a `Sealed`, after its stream.

@@ -13,7 +13,7 @@ from nirmill_agent.protocol.events import Event
 from nirmill_agent.protocol.lots import Lot
 from nirmill_agent.protocol.results import Findings, Result, Spectrum
 from nirmill_agent.protocol.wire import Place, Stream
-from nirmill_agent.records.rows import Row, about, place_key, scan_keys, subject_key
+from nirmill_agent.records.rows import Row, about, place_of, scan_keys, subject_key
 from nirmill_agent.records.sealed import Records, Sealed
 from nirmill_agent.records.search import Search
 from nirmill_agent.results.findings import gather
@@ -97,7 +97,7 @@ class Tracer:
                 self._recompute(model, recorded, result, spectrum)
                 for model, recorded in _outputs_by_model(result).items()
             ],
-            lots=lots.get(_key(result), []),
+            lots=lots.get(place_of("results", result), []),
         )
 
     def _model(self, name: str) -> Model | None:
@@ -139,7 +139,7 @@ class Tracer:
 
 def recompute_lots(traces: Sequence[Trace]) -> dict[tuple[str, int], Agreement]:
     """By id and revision, whether each lot's means and intervals follow from its results."""
-    results = {_key(each["result"]): each["result"] for each in traces}
+    results = {place_of("results", each["result"]): each["result"] for each in traces}
     lots = {(lot["id"], lot["revision"]): lot for trace in traces for lot in trace["lots"]}
     return {name: _recompute_lot(lot, results) for name, lot in lots.items()}
 
@@ -164,10 +164,6 @@ def _recompute_lot(lot: Lot, results: Mapping[str, Result]) -> Agreement:
 
 def brief(value: float | str | None) -> str:
     return "none" if value is None else value if isinstance(value, str) else f"{value:.5g}"
-
-
-def _key(result: Result) -> str:
-    return place_key(result, result["journal"], result["seq"])
 
 
 def _lots_by_scan(revisions: list[Lot]) -> dict[str, list[Lot]]:

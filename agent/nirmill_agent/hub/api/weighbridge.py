@@ -85,9 +85,8 @@ def _lot(call: Call) -> Answer:
     if is_behind:
         return 202, items.Pending(pending="the station's newest lots have yet to arrive")
     lots = [row for row in page.rows if state_of(row.message) != "void"]
-    lots = [
-        row for row in lots if not wanted.since or parse_time(row.message["time"]) >= wanted.since
-    ]
+    if wanted.since:
+        lots = [row for row in lots if parse_time(row.message["time"]) >= wanted.since]
     if newest := max(lots, key=lambda row: row.message["opened"], default=None):
         if state_of(newest.message) == "running":
             return 202, items.Pending(pending="the lot is still running")

@@ -12,10 +12,10 @@ from nirmill_agent.hub.ingest import messages
 from nirmill_agent.hub.ingest.station_sync import Consumer, Notice, StationSync
 from nirmill_agent.hub.store import delivery, processes, stations
 from nirmill_agent.hub.store.database import Address, Store, View
-from nirmill_agent.hub.store.records.adding import PackedSpectrum, Writer, changing, place_of
+from nirmill_agent.hub.store.records.adding import PackedSpectrum, Writer, changing
 from nirmill_agent.mqtt import Message
 from nirmill_agent.protocol.wire import Origin, Stream, Topic, decode, encode
-from nirmill_agent.records.rows import NUMBER, Numbered
+from nirmill_agent.records.rows import NUMBER, Numbered, place_of
 from nirmill_agent.records.sealed import label
 
 log = logging.getLogger(__name__)
@@ -161,7 +161,8 @@ class Intake:
         for stream in ("events", "lots"):
             for site, station, journal, number in map(_place, work.records[stream]):
                 # A station with a full disk sends events without a number.
-                whole |= {(site, station, journal, stream, number): None} if number else {}
+                if number:
+                    whole[site, station, journal, stream, number] = None
         for site, station, journal, stream, number in whole:
             self.syncs[site, station].tracker(journal, stream).hold(number, number)
         return whole

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from nirmill_agent.hub.store.records.adding import PackedSpectrum, place_of
+from nirmill_agent.hub.store.records.adding import PackedSpectrum
 from nirmill_agent.mqtt import Subscription
 from nirmill_agent.protocol.commands import Reply
 from nirmill_agent.protocol.events import Event
@@ -13,6 +13,7 @@ from nirmill_agent.protocol.health import Health, Status
 from nirmill_agent.protocol.lots import Lot
 from nirmill_agent.protocol.results import Result, Spectrum
 from nirmill_agent.protocol.wire import MessageError, Stream, Topic, decode, encode, parse_time
+from nirmill_agent.records.rows import place_of
 from nirmill_agent.records.sealed import seal_spectrum
 
 STREAMS: dict[str, Stream] = {"result": "results", "event": "events", "lot": "lots"}

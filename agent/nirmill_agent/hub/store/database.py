@@ -23,7 +23,7 @@ from sqlalchemy import (
     true,
 )
 
-from nirmill_agent.hub.store.schema import hub
+from nirmill_agent.hub.store.schema import RECORDS, hub
 from nirmill_agent.records import HUB_FILE
 from nirmill_agent.records.search import indexable
 from nirmill_drivers.errors import InputError
@@ -192,6 +192,12 @@ class Store:
             f"{cause}; check the disk. If the file is damaged, start the hub on a backup or an "
             "empty folder, and it will fill itself from the stations"
         )
+
+
+def lock_hub(connection: Connection) -> dict[str, int]:
+    """Make the next writer wait for this one's commit. Return the last position and ids given."""
+    lock = hub.update().values(commits=hub.c.commits + 1)
+    return connection.execute(lock.returning(*hub.c[("position", *RECORDS)])).one()._asdict()
 
 
 def _sqlite(file: Path, access: Access) -> Engine:

@@ -55,7 +55,7 @@ def first_time(view: View, address: Address, journal: str, seq: int) -> str | No
     key = place_key({"site": address[0], "station": address[1]}, journal, seq)
     # A wrong time would make the station think that its card had been restored.
     first = next(sealed(view, "results", "place", [key]), None)
-    return first.open().message["time"] if first and first.is_sound() else None
+    return row.message["time"] if first and (row := first.if_sound()) else None
 
 
 def ids(view: View, stream: Stream) -> range:
@@ -66,7 +66,7 @@ def ids(view: View, stream: Stream) -> range:
 def find_damage(view: View, stream: Stream, ids: range) -> list[Numbered]:
     """Verify the records with these ids, and the results' spectra."""
     found = sealed(view, stream, "id", ids, scans=stream == "results")
-    return [(*each[2:5], stream, each.number or 0) for each in found if not each.is_sound()]
+    return [(*each[2:5], stream, each.number or 0) for each in found if not each.if_sound()]
 
 
 def known_damage(view: View) -> set[Numbered]:

@@ -20,7 +20,7 @@ from sqlalchemy import (
 
 from nirmill_agent.protocol.wire import Stream
 
-#: Raise it with any change here, and teach `upgrade` to read the format before.
+#: Raise it with any change here, and teach `earlier_formats` to read the format before.
 FORMAT = 3
 #: A result's first scores and values, by which a trend is thinned.
 CHARTED = tuple(f"charted_{index}" for index in range(12))

@@ -67,7 +67,7 @@ def stations(view: View, only: Address | None = None) -> list[StationRecord]:
     table, found = schema.stations, {state.address: state for state in states(view, only)}
     journal = table.c.site + "/" + table.c.station + "/" + table.c.journal + "/"
     tops = (
-        _newest_first("results", journal, is_sample=True).limit(1),
+        _newest_first("results", journal, only_live=True).limit(1),
         _newest_first("results", journal).with_only_columns(results.c.number).limit(1),
     )
     query = select(table.c.site, table.c.station, *(top.scalar_subquery() for top in tops))
@@ -94,7 +94,7 @@ def recent(view: View, station: StationRecord, most: int, stream: Stream = "resu
     for holding in reversed(station.health["journals"] if station.health else []):
         if len(ids) < most:
             journal = f"{station.site}/{station.name}/{holding['journal']}/"
-            query = _newest_first(stream, journal, is_sample=True).limit(most - len(ids))
+            query = _newest_first(stream, journal, only_live=True).limit(most - len(ids))
             ids += view.connection.scalars(query)
     if ids or stream != "results":
         return load_many(view, stream, ids)
@@ -131,12 +131,14 @@ def save_states(
         put(connection, schema.stations, rows)
 
 
-def _newest_first(stream: Stream, journal: Any, is_sample: bool = False) -> Select[Any]:
-    """``journal`` is the start of its records' places."""
+def _newest_first(stream: Stream, journal: Any, only_live: bool = False) -> Select[Any]:
+    """``journal`` is the start of its places. ``only_live`` leaves out imports and checks."""
     table = RECORDS[stream]
     query = select(table.c.id).where(table.c.place > journal, table.c.place < journal + "~")
-    is_check = (table.c.kind == "check") & (stream == "results")
-    query = query.where(~table.c.history, ~is_check) if is_sample else query
+    if only_live:
+        query = query.where(~table.c.history)
+    if only_live and stream == "results":
+        query = query.where(table.c.kind != "check")
     return query.order_by(table.c.place.desc())
 
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.schema import certificates, hub
+from nirmill_agent.hub.store.database import View, lock_hub
+from nirmill_agent.hub.store.schema import certificates
 from nirmill_agent.protocol.lots import Lot
 from nirmill_agent.records.sealed import DamagedRecordError
 
@@ -60,15 +60,14 @@ def issue(
     ``write`` makes the sheet of a new one, given the lot's earlier certificates.
     """
     connection, site = view.connection, lot["site"]
-    # The lock on the hub's row sees that numbers have no gaps, and that no revision gets two.
-    connection.execute(hub.update().values(commits=hub.c.commits + 1))
-    number = (
-        connection.scalar(sa.select(sa.func.max(certificates.c.number)).filter_by(site=site)) or 0
-    ) + 1
+    # The lock sees that numbers have no gaps, and that no revision gets two.
+    lock_hub(connection)
     earlier = of_lot(view, lot)
     for certificate in earlier:
         if certificate.revision == lot["revision"]:
             return certificate, False
+    last = connection.scalar(sa.select(sa.func.max(certificates.c.number)).filter_by(site=site))
+    number = (last or 0) + 1
     new = Certificate(site, number, lot["station"], lot["id"], lot["revision"], issued, issued_by)
     html = write(new, earlier).replace("\0", "\ufffd")
     sheet = {"html": html, "digest": zlib.crc32(html.encode())}

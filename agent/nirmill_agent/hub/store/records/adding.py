@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, func, select
 
-from nirmill_agent.hub.store.database import Store, View
+from nirmill_agent.hub.store.database import Store, View, lock_hub
 from nirmill_agent.hub.store.records.reading import SAME_SCAN, load_many, sealed
 from nirmill_agent.hub.store.schema import (
     CHARTED,
@@ -22,7 +22,7 @@ from nirmill_agent.hub.store.schema import (
 )
 from nirmill_agent.hub.store.statements import insert_new, put
 from nirmill_agent.protocol.wire import Stream
-from nirmill_agent.records.rows import AMENDS, NUMBER, Numbered, Row, about, columns_of, place_key
+from nirmill_agent.records.rows import AMENDS, Numbered, Row, about, columns_of, place_key, place_of
 from nirmill_agent.records.sealed import SealedSpectrum
 
 
@@ -40,10 +40,6 @@ def clock_position() -> int:
     return time.time_ns() // 1000
 
 
-def place_of(stream: Stream, message: Any) -> str:
-    return place_key(message, message["journal"], message[NUMBER[stream]])
-
-
 @contextmanager
 def changing(store: Store) -> Iterator["Writer"]:
     """Open the transaction in which records change."""
@@ -53,17 +49,11 @@ def changing(store: Store) -> Iterator["Writer"]:
 
 
 class Writer:
-    """Locks the hub's row, so that the next writer waits for this one's commit.
-
-    Positions therefore become visible in order, and a reader who has passed one never misses a
-    lower one.
-    """
+    """Holds the hub's lock, so that a reader who has passed a position never misses a lower one."""
 
     def __init__(self, connection: Connection) -> None:
         self.connection, self.view = connection, View(connection)
-        lock = hub.update().values(commits=hub.c.commits + 1)
-        counters = connection.execute(lock.returning(*hub.c[("position", *RECORDS)]))
-        self.counters: dict[str, int] = dict(counters.one()._asdict())
+        self.counters = lock_hub(connection)
 
     def save_counters(self) -> None:
         self.connection.execute(hub.update(), self.counters)
@@ -73,7 +63,7 @@ class Writer:
         known: defaultdict[str, list[Row]] = defaultdict(list)
         for each in sealed(self.view, stream, "place", (place_of(stream, m) for m in messages)):
             # Any copy from the moment of a damaged record counts as fuller, and so mends it.
-            row = each.open() if each.is_sound() else Row(each.id, {"time": each.time})
+            row = each.if_sound() or Row(each.id, {"time": each.time})
             known[place_key(each._asdict(), each.journal, each.number)].append(row)
         new, conflicts = dict[int, Row](), []
         for message in (each | {"replayed": False} for each in messages):
@@ -124,7 +114,8 @@ class Writer:
 
     def add_spectra(self, arrived: Sequence[PackedSpectrum]) -> None:
         """Store those that are new. A copy takes the place of a damaged original."""
-        new = {each[:2]: each for each in arrived}
+        if not (new := {each[:2]: each for each in arrived}):
+            return
         query = select(*spectra.c["place", "time"]).where(
             spectra.c.place.in_({key[0] for key in new})
         )
@@ -132,7 +123,7 @@ class Writer:
             found = sealed(
                 self.view, "results", "place", [place], results.c.time == moment, scans=True
             )
-            if any(each.is_sound() for each in found):
+            if any(each.if_sound() for each in found):
                 del new[place, moment]
             else:
                 self.connection.execute(spectra.delete().filter_by(place=place, time=moment))

@@ -4,7 +4,7 @@ import logging
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -64,17 +64,19 @@ def open_for_reading(location: Location) -> Iterator[Store]:
     """Yield the store without changing it. One of an earlier release is read through a copy."""
     if location.file and not location.file.is_file():
         raise InputError(f"{location.folder}: holds no {HUB_FILE}; give a hub's data folder")
-    with Store(location, "read") as store, tempfile.TemporaryDirectory(prefix="nirmill-") as folder:
+    with ExitStack() as stack:
+        store = stack.enter_context(Store(location, "read"))
         with store.reading() as view:
             if not (found := format_of(view.connection, location)):
                 raise StoreError(f"{location}: is empty; start the hub on it, or restore a backup")
             if found < FORMAT:
+                folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nirmill-")))
                 note(f"{location} is of an earlier release; reading an upgraded copy in {folder}")
-                copy_to_file(view.connection, location, Path(folder))
+                copy_to_file(view.connection, location, folder)
+                store = stack.enter_context(Store(Location(folder), "read"))
             else:
                 _last_result(view.connection, location)
-        with Store(location if found == FORMAT else Location(Path(folder)), "read") as current:
-            yield current
+        yield store
 
 
 @contextmanager
