@@ -1,6 +1,7 @@
-"""What an entered code means, whether it was typed, scanned or sent."""
+"""What an entered code or tag means, whether it was typed, scanned or sent."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import TypedDict
 
@@ -11,6 +12,12 @@ PRODUCT_PREFIX = "product:"
 CHECK_CELL_ID = "check-cell"
 MAX_TAGS = 32
 _MAX_LENGTH = 256
+#: The tags that nirmill itself reads, in any case of letters.
+KNOWN_TAGS = ("supplier", "ticket", "tonnes")
+# A barge or a train stays below this. A truck's weight in kilograms, or a barcode, does not.
+_MAX_TONNES = 10_000
+# A comma before exactly three digits may be a decimal mark or a thousands mark, so it is neither.
+_TONNES = re.compile(r"([0-9]{1,9}(?:\.[0-9]*|,(?![0-9]{3}(?![0-9]))[0-9]+)?) ?[tT]?")
 
 
 class Code(TypedDict, total=False):
@@ -47,8 +54,37 @@ def plain_tags(tags: Mapping[str, str]) -> dict[str, str]:
     """Check tags. One without a value, as from an empty form field, is left out."""
     if len(tags) > MAX_TAGS:
         raise InputError(f"a sample can have {MAX_TAGS} tags, not {len(tags)}")
-    return {
-        plain_text(name, "a tag's name"): plain_text(value, "a tag's value")
+    plain = {
+        tag_name(name): plain_text(value, "a tag's value")
         for name, value in tags.items()
         if value.strip()
     }
+    if "tonnes" in plain:
+        if not (weight := _plain_weight(plain["tonnes"])):
+            raise InputError(
+                f"{plain['tonnes']} is not a weight; write tonnes as in 27.5, up to {_MAX_TONNES}"
+            )
+        plain["tonnes"] = weight
+    return plain
+
+
+def tag_name(text: str) -> str:
+    name = plain_text(text, "a tag's name")
+    return name.lower() if name.lower() in KNOWN_TAGS else name
+
+
+def tag_of(tags: Mapping[str, str], name: str) -> str:
+    """Return one of the `KNOWN_TAGS`, or nothing."""
+    return next((text for key, text in tags.items() if key.lower() == name), "").strip()
+
+
+def tonnes_of(tags: Mapping[str, str]) -> float | None:
+    """Read 27.5, 27,5 or 27.5 t. A file's cell is never refused, so it may be no weight."""
+    weight = _plain_weight(tag_of(tags, "tonnes"))
+    return float(weight) if weight else None
+
+
+def _plain_weight(text: str) -> str | None:
+    match = _TONNES.fullmatch(unicodedata.normalize("NFKC", text))
+    number = match[1].replace(",", ".") if match else "0"
+    return number if 0 < float(number) <= _MAX_TONNES else None

@@ -84,7 +84,7 @@ class Reading:
     batch_key : stored likewise; marks the last scan of a file, which then needs no second look
     diagnostics : such as ``temperature_c`` and ``lamp_level``
     made, time : when a scan that was made elsewhere can have been made, and the best estimate
-    aged_from : from when to count its age, if not from the earliest time in ``made``
+    aged_from : from when to count its age; by default, from the earliest time in ``made``
     product, tags, columns : what a file says of the scan; ``columns`` has all its other cells
     is_named : false if ``sample`` is made up for each scan, as from the name of its file
     is_last : false if later scans wait behind this one

@@ -44,8 +44,9 @@ COMMANDS: dict[str, Command | Group] = {
     "scan": Command("station.control:scan", "Have a running station scan now"),
     "reference": Command("station.control:reference", "Take a white or dark reference"),
     "label": Command("station.control:label", "Set the product or the next sample id"),
+    "tag": Command("station.control:tag", "Add or change a lot's tags, such as its weight"),
     "close": Command("station.control:close", "Close the open lot"),
-    "correct": Command("station.control:correct", "Correct a result's id or product"),
+    "correct": Command("station.control:correct", "Correct the id or product of a result or lot"),
     "hub": Command("hub.hub:hub", "Collect from all stations; serve the dashboard", "hub"),
     "user": Group(
         "Manage a hub's accounts",

@@ -41,6 +41,34 @@ def exports(program, source):
     return [run(*program, "export", source, option).stdout for option in ("--spectra", "--lots")]
 
 
+def test_lots_of_the_old_release_go_on_and_keep_their_rules(old, new_station):
+    station = new_station().configure(products={"wheat": WHEAT}).start(old)
+    write_recording(station.folder / "scans.csv", [12])
+    station.stop().start(old).ask("label", sample="T7", tags={"ticket": "1"})
+    probe(station, "T7", 3)
+    probe(station, "T8", 2)
+    easier = WHEAT | {"grades": [{"name": "A", "bin": 1}]}
+    station.stop().configure(products={"wheat": easier}).start()
+    assert station.scan()["lot"]["average"]["grade"] == "B"
+    for seq in (1, 2, 3):
+        station.ask("correct", seq=seq, sample="T17", by="Ada", why="misread")
+    found = [(row["sample"], row["grade"], row["tag_ticket"]) for row in station.export("--lots")]
+    assert found == [("T8", "B", ""), ("T17", "B", "1")]
+
+
+def test_a_long_stream_of_the_old_release_goes_on(old, new_station):
+    belt = {"wheat": WHEAT | {"lot": {"window_s": 2}}}
+    station = new_station(products=belt, scan={"every_s": 0}).start(old)
+    station.ask("label", sample="BIN-4")
+    wait_until(lambda: station.health()["seq"] > 4500, "more scans than a lot lists", 300)
+    station.stop().configure(scan={"trigger": "command"}).start()
+    assert station.scan()["sample"] == "BIN-4"
+    station.ask("close")
+    scans = [row for row in station.export() if row["sample"] == "BIN-4"]
+    [lot] = [row for row in station.export("--lots") if row["sample"] == "BIN-4"]
+    assert (int(lot["n_scans"]), float(lot["protein_nir_least"])) == (len(scans), pytest.approx(11))
+
+
 @pytest.mark.parametrize("order", [("hub", "station"), ("station", "hub")], ids="-then-".join)
 def test_either_can_be_upgraded_first_and_nothing_is_lost(
     order, old, mosquitto, new_station, new_hub, database_options, tmp_path

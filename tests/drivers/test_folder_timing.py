@@ -9,50 +9,42 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nirmill_drivers.driver import Span
-from nirmill_drivers.instruments.folder.timing import ServerClock, Stamps
+from nirmill_drivers.instruments.folder.timing import Stamps, when_made
 
-OWN_DISK, SHARE = 1, 2
-
-
-def stamps(saved_at, skew_s, copy_of_s=0.0):
-    changed_s = saved_at - time.monotonic() + time.time() + skew_s
-    return Stamps(changed_s - copy_of_s, changed_s, 100, SHARE)
+CLOSE_LOOKS, OUTAGE = Span(1499.9, 1500.1), Span(1000, 2000)
 
 
-def watched_clock(skew_s):
-    """A clock that has seen two files appear."""
-    clock = ServerClock(OWN_DISK)
-    for saved_at in (100.1, 130.2):
-        clock.observe(stamps(saved_at, skew_s), Span(saved_at - 0.1, saved_at + 0.15))
-    return clock
+def wall_s(monotonic_s):
+    return monotonic_s - time.monotonic() + time.time()
+
+
+def made(seen, skew_s=0.0, copy_of_s=0.0, stated_s=None, is_local=False):
+    """A file that arrived at 1500, by a clock that is ``skew_s`` ahead."""
+    changed_s = wall_s(1500) + skew_s
+    moment = None if stated_s is None else datetime.fromtimestamp(changed_s + stated_s)
+    stamps = Stamps(changed_s - copy_of_s, changed_s, 100, is_local)
+    return when_made(seen, stamps, moment and moment.date(), moment, True, True)
 
 
 @settings(derandomize=True, deadline=None)
-@given(st.floats(-1e6, 1e6), st.floats(1001, 1999))
-def test_a_file_saved_during_an_outage_is_placed_whatever_the_servers_clock(skew_s, saved_at):
-    span = watched_clock(skew_s).saved(stamps(saved_at, skew_s), Span(1000, 2000))
-    assert span.earliest - 0.3 <= saved_at <= span.latest + 0.3
-    assert span.latest - span.earliest < 3
+@given(st.floats(-1e6, 1e6))
+def test_a_servers_clock_never_decides_whether_a_file_came_before_an_id(skew_s):
+    assert made(OUTAGE, skew_s).span == OUTAGE
+    seen = made(CLOSE_LOOKS, skew_s)
+    assert seen.span == CLOSE_LOOKS
+    assert (seen.aged_from, seen.time.timestamp()) == pytest.approx((1500, wall_s(1500)), abs=2.5)
 
 
-@pytest.mark.parametrize("skew_s", [-50, 0, 50])
-def test_a_clock_that_has_not_been_observed_is_not_believed_to_the_second(skew_s):
-    span = ServerClock(OWN_DISK).saved(stamps(1500, skew_s), Span(1000, 2000))
-    assert span.earliest < 1495 < 1505 < span.latest
+def test_the_stations_own_stamps_place_a_file_within_an_outage():
+    assert made(OUTAGE, is_local=True).span == pytest.approx((1500, 1500), abs=0.1)
 
 
 def test_a_stamp_in_the_future_tells_nothing_at_the_first_look():
-    seen = Span(-math.inf, 2000)
-    assert ServerClock(OWN_DISK).saved(stamps(1500, 86_400), seen) == seen
+    assert made(Span(-math.inf, 2000), 86_400).aged_from == -math.inf
 
 
-def test_a_copy_is_as_old_as_its_original():
-    span = watched_clock(3600).saved(stamps(1500, 3600, copy_of_s=900), Span(1499.9, 1500.1))
-    assert span == pytest.approx((600, 600), abs=3)
-
-
-def test_a_time_column_is_read_by_the_servers_clock():
-    clock, file = watched_clock(-3600), stamps(1500, -3600)
-    saved, stated = clock.saved(file, Span(1499.9, 1500.1)), datetime.fromtimestamp(file.modified_s)
-    made = clock.made(saved, file, stated.date(), stated)
-    assert (made.span, made.doubt) == (pytest.approx((1500, 1500), abs=0.5), None)
+@pytest.mark.parametrize("how", [{"copy_of_s": 900}, {"stated_s": -900}])
+def test_a_copy_or_a_late_export_is_as_old_as_its_scan_whatever_the_servers_clock(how):
+    scan = made(CLOSE_LOOKS, -3600, **how)
+    assert (scan.span.earliest, scan.aged_from) == pytest.approx((600, 600), abs=63)
+    assert (scan.time.timestamp(), scan.doubt) == (pytest.approx(wall_s(600), abs=1), None)

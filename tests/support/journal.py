@@ -39,7 +39,7 @@ def correct(journal, seq, sample):
     event = journal.draft_event("correction", "sample_id", f"{seq} is now {sample}")
     place = {name: result[name] for name in ("journal", "seq", "time")}
     change = {"revision": revision + 1, "old_sample": old, "sample": sample}
-    journal.add_event({**event, "correction": {**place, **change, "by": "me", "why": "typo"}})
+    journal.add_events([event | {"correction": {**place, **change, "by": "me", "why": "typo"}}])
 
 
 def exported(folder, spectra=False, lots=False, since=None, until=None, **wanted):

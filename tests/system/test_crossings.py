@@ -200,9 +200,9 @@ def test_a_stream_keeps_its_id_through_a_reboot_without_a_clock(new_station):
     station = intake(new_station(), [14], lot={"window_s": 600})
     first = station.scan(sample="BIN-4")
     with open_journal(station.stop().data) as journal:
-        labels = journal.store.recall("labels")
-        saved = labels["saved"] | {"boot": "another", "synced": False}
-        journal.store.save(labels=labels | {"saved": saved})
+        pit = journal.store.recall("pit")
+        touched = pit["touched"] | {"boot": "another", "synced": False}
+        journal.store.save(pit=pit | {"touched": touched})
     result = station.start().scan()
     assert (result["sample"], result["lot"]["id"]) == ("BIN-4", first["lot"]["id"])
 

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import boxes, live, verdict
-from tests.support.intake import intake
+from tests.support.intake import intake, probe
 from tests.support.network import Cable
 from tests.support.pages import PASSWORD
 
@@ -169,3 +169,56 @@ def test_a_truck_goes_from_its_ticket_to_its_certificate(page, hub, mosquitto, n
     )
     station.ask("correct", seq=3, sample="T9", by="Ada", why="another truck")
     expect(sheet).to_contain_text("Superseded")
+
+
+def test_what_is_typed_before_an_id_waits_for_it(page, hub, mosquitto, new_station):
+    station = intake(new_station(mosquitto.url, remote_commands=True), [14])
+    station.scan(sample="T7")
+    scan, answer = panel(page, hub.url)
+    page.get_by_label("Supplier").fill("Baker")
+    scan.click()
+    expect(answer).to_contain_text("enter its id")
+    page.get_by_label("Tonnes").focus()
+    page.keyboard.type("2400417\n")
+    expect(answer).to_contain_text("2400417 is not a weight")
+    page.get_by_label("Tonnes").fill("27.5")
+    page.get_by_label("Sample id").fill("T8")
+    page.get_by_role("button", name="Set id").click()
+    expect(page.locator("#next-sample")).to_contain_text("T8 Baker · 27.5 t")
+    assert [(lot["sample"], lot["tags"]) for lot in station.messages("lots")] == [("T7", {})]
+
+
+def test_a_lots_page_tags_renames_and_retests_it(page, hub, mosquitto, new_station):
+    station = intake(new_station(mosquitto.url, remote_commands=True), [12.958] * 3 + [14] * 3)
+    probe(station, "T7", 3)
+    panel(page, hub.url)
+    page.locator(".verdict").get_by_role("link", name="T7").click()
+    page.get_by_role("button", name="Issue the certificate").click()
+    expect(page.locator(".findings")).to_contain_text(
+        re.compile(r"12\.96 %.*grade A: at least 13 %", re.S)
+    )
+    old = page.url
+    live(page, hub.url + STATION_PAGE).locator(".verdict").get_by_role("link", name="T7").click()
+
+    page.get_by_text("Set supplier, ticket or tonnes").click()
+    page.get_by_label("Tonnes").fill("27,5")
+    page.get_by_role("button", name="Save the tags").click()
+    expect(page.locator("#live_load")).to_contain_text("27.5")
+    page.get_by_text("Correct the id").click()
+    for label, text in (("Right id", "T17"), ("Your name", "Ada"), ("Reason", "misread")):
+        page.get_by_label(label).fill(text)
+    page.get_by_role("button", name="Record the correction").click()
+    expect(page).to_have_title("Lot T17 · nirmill")
+    page.get_by_text("Test it again").click()
+    page.get_by_role("button", name="Begin the retest").click()
+    expect(page.locator("output")).to_contain_text("a retest of lot T17")
+    for _ in range(3):
+        station.scan()
+    expect(page.locator(".grade")).to_have_text("GradeA Bin1")
+    page.get_by_role("button", name="Issue the certificate").click()
+    expect(page.locator(".sheet")).to_contain_text(
+        re.compile(r"T17.*27\.5.*misread.*retest 1", re.S)
+    )
+    page.locator("#live_standing").get_by_role("link").click()
+    expect(page).to_have_url(old)
+    expect(page.locator("#live_standing")).to_contain_text("Superseded by certificate")

@@ -26,10 +26,11 @@ class Client:
         self.description = httpx.get(f"{hub.url}/api/v1/openapi.json", trust_env=False).json()
         self._http = httpx.Client(trust_env=False, timeout=60)
 
-    def call(self, path, status=200, put=None, **query):
-        method, url = "put" if put else "get", f"{self._url}/api/v1{path.removeprefix('/api/v1')}"
+    def call(self, path, status=200, put=None, post=None, **query):
+        method = "put" if put else "post" if post else "get"
+        url = f"{self._url}/api/v1{path.removeprefix('/api/v1')}"
         answer = self._http.request(
-            method, url, params=query or None, json=put, headers=self.headers
+            method, url, params=query or None, json=put or post, headers=self.headers
         )
         assert status in (None, answer.status_code), answer.text
         [operation] = [
@@ -143,3 +144,44 @@ def test_a_weighbridge_names_a_load_and_gets_its_lot(new_hub, new_station, mosqu
     station.stop()
     wait_until(lambda: not api.call("/stations", station="intake-1")["items"][0]["online"])
     api.call(f"{STATION}/next", 503, put=load)
+
+
+def test_a_lots_path_keeps_to_its_visit_through_tags_corrections_and_retests(
+    new_hub, new_station, mosquitto
+):
+    hub = new_hub(mosquitto.url).start().serving()
+    station = intake(new_station(mosquitto.url, remote_commands=True), [9] * 3 + [14] * 6)
+    with open_store(Location(hub.data)) as store:
+        api = Client(hub, store, "operator")
+    wait_until(lambda: any(each["health"] for each in api.call("/stations")["items"]))
+
+    def polled(path, *fields):
+        found = wait_until(lambda: (answer := api.call(path, None)).get("id") and answer)
+        return [found[name] for name in fields]
+
+    def visit(**load):
+        path = api.call(f"{STATION}/next", put={"sample": "T7", **load})["lot"]
+        api.call(path, 202)
+        for _ in range(3):
+            station.scan()
+        return path
+
+    gross = {"ticket": "1", "tonnes": "41"}
+    first, second = visit(tags=gross), visit(tags={"ticket": "2"})
+    assert polled(first, "scans") + polled(second, "scans") == [[1, 2, 3], [4, 5, 6]]
+    [key] = polled(first, "id")
+    tagged = api.call(f"{STATION}/tag", post={"sample": key, "tags": {"tonnes": "27,5"}})
+    assert api.call(f"{STATION}/next", put={"sample": "T7", "tags": gross})["repeat"]
+    assert polled(tagged["lot"], "tags") == [gross | {"tonnes": "27.5"}]
+    api.call(f"{STATION}/tag", 400, post={"sample": key, "tags": {"tonnes": "2400417"}})
+
+    right = {"sample": "T17", "why": "misread"}
+    assert "2 lots fit" in api.call(f"{STATION}/correct", 409, post=right | {"lot": "T7"})["error"]
+    renamed = api.call(f"{STATION}/correct", post=right | {"lot": key})
+    assert polled(renamed["lot"], "sample", "decision") == ["T17", "fail"]
+    assert polled(visit(sample="T17", retest=True), "id", "decision") == [key, "pass"]
+    assert polled(first, "scans") + polled(second, "scans") == [[7, 8, 9], [4, 5, 6]]
+    assert hub.query("SELECT sample, tonnes FROM report_lots ORDER BY sample") == [
+        ("T17", 27.5),
+        ("T7", None),
+    ]

@@ -75,7 +75,7 @@ def test_an_open_lot_survives_a_kill(new_station):
 
 
 def test_further_probes_and_late_tags_revise_the_lot(mosquitto, new_station, subscriber):
-    station = intake(new_station(mosquitto.url), [14])
+    station = intake(new_station(mosquitto.url), [14], lot={"scans": 3, "max_scans": 4})
     probe(station, "T7", 4)
     station.ask("label", sample="T7", tags={"tonnes": "27.5"})
     lots = subscriber.wait_for("lot", 3)

@@ -5,10 +5,12 @@ import os
 import random
 import socket
 import struct
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 import pytest
+from pymodbus.client import ModbusTcpClient
 
 from nirmill_drivers.errors import NirmillError
 from tests.support.cli import nirmill, refused
@@ -134,6 +136,44 @@ def test_coils_scan_and_acknowledge_once_for_each_rising_edge(wired, port):
     assert decision(port) == NONE
 
 
+@pytest.mark.parametrize("function", [6, 16, 23])
+def test_holding_registers_scan_and_acknowledge_too(wired, port, function):
+    wired([14], modbus={"allow_writes": True}, lot=None)
+    with ModbusTcpClient("127.0.0.1", port=port) as plc:
+
+        def write(address):
+            if function == 23:
+                answer = plc.readwrite_registers(
+                    read_address=1, read_count=1, write_address=address, values=[1]
+                )
+            else:
+                answer = (
+                    plc.write_register(address, 1)
+                    if function == 6
+                    else plc.write_registers(address, [1])
+                )
+            return answer
+
+        assert not write(0).isError()
+        wait_until(lambda: decision(port) == PASS)
+        assert write(1).registers == {6: [1], 16: [], 23: [NONE]}[function]
+        assert decision(port) == NONE
+        assert write(2).isError()
+
+
+def test_reads_between_two_equal_heads_are_of_one_truck(wired, port):
+    names = [f"copy{index}" for index in range(6)]
+    derived = {name: {"from": "protein", "plus": 0} for name in names}
+    station, seen = wired([14, 12, 9], modbus={"values": names}, lot=None, derived=derived), set()
+    with Connection(port) as plc, ThreadPoolExecutor() as pool:
+        scanning = pool.submit(lambda: [(station.scan(), time.sleep(0.005)) for _ in range(60)])
+        while not scanning.done():
+            first, words, again = (plc.registers(*span) for span in [(1, 5), (130, 2), (1, 5)])
+            if first[0] and first[:2] + first[3:] == again[:2] + again[3:]:
+                seen.add((*first[:2], round(struct.unpack(">f", struct.pack(">2H", *words))[0])))
+    assert {(PASS, 1, 14), (PASS, 2, 12), (FAIL, 0, 9)} >= seen != set()
+
+
 def test_only_listed_clients_are_answered(wired, port):
     wired([14], modbus={"clients": ["127.0.0.2"]})
     assert mbpoll(port, "-t", 3, "-r", 0).returncode != 0
@@ -188,7 +228,7 @@ def test_a_taken_port_is_an_alarm_and_does_not_stop_the_scans(wired, port):
     ("table", "message"),
     [
         ({"values": ["ash"]}, "modbus.values: no product gives ash"),
-        ({"host": "0.0.0.0", "allow_writes": True}, "allow_writes needs clients"),
+        ({"host": "0.0.0.0"}, "needs clients"),
         ({"clients": ["the plc"]}, "such as 192.168.1.20"),
     ],
 )

@@ -120,6 +120,7 @@ def test_every_real_message_fits_its_published_schema(new_station, mosquitto, su
         ("label", {"sample": "A", "tags": {"ticket": "7"}}),
         ("scan", {}),
         ("close", {}),
+        ("tag", {"sample": "A", "tags": {"tonnes": "27.5"}}),
         ("scan", {"check": True}),
         ("correct", {"seq": 1, "sample": "B", "by": "me", "why": "typo"}),
         ("replay", {"from_seq": 1}),

@@ -8,7 +8,7 @@ import pytest
 
 from nirmill_drivers.errors import NirmillError
 from tests.support.bench_driver import AXIS_NM, absorbance_of
-from tests.support.station import Station
+from tests.support.station import Station, open_journal
 from tests.support.tools import wait_until
 
 WHEAT_AND_FEED = {
@@ -98,6 +98,23 @@ def test_trucks_scanned_while_the_share_was_away_keep_their_own_results(bench, f
     assert station.messages()[1]["tags"] == {"ticket": "2"}
 
 
+def test_files_of_unknown_order_get_no_entered_id_and_no_pass(bench):
+    station = bench().start()
+    station.drop_share()
+    for number in (1, 2):
+        station.label(sample=f"TRUCK-{number}")
+        station.save(f"scan {number}", 12 + number)
+    with open_journal(station.stop().data) as journal:
+        pit = journal.store.recall("pit")
+        journal.store.save(pit=pit | {"touched": pit["touched"] | {"boot": "an earlier one"}})
+    station.restore_share()
+    assert [each[::3] for each in station.start().results(2)] == [
+        ("scan 1", "outlier"),
+        ("scan 2", "outlier"),
+    ]
+    assert station.health()["lost_id"]["sample"] == "TRUCK-2"
+
+
 @pytest.mark.parametrize("second", ["second", "first"])
 def test_rows_of_unknown_order_get_no_entered_id_and_no_pass(bench, second):
     station = bench().start()
@@ -108,21 +125,17 @@ def test_rows_of_unknown_order_get_no_entered_id_and_no_pass(bench, second):
         day.write(line([second], absorbance_of(13)))
     station.restore_share()
     assert station.results(2)[0] == ("first", "wheat", 17.6, "outlier")
-    assert "unknown whether" in station.messages()[0]["reasons"][0]
+    assert "TRUCK-2 was entered" in station.messages()[0]["reasons"][0]
     health = station.health()
     assert (health["sample"], health["lost_id"]["sample"]) == (None, "TRUCK-2")
 
 
-def test_the_probes_in_one_file_stay_together(bench):
+def test_of_a_file_that_was_there_only_the_last_sample_is_recent(bench):
     station = bench()
     rows = [line([name], absorbance_of(p)) for name, p in [("A", 12), ("B", 13), ("B", 13.1)]]
     (station.inbox / "day.csv").write_text("".join([line(["sample"], AXIS_NM), *rows]))
     station.start().results(3)
     assert [it.get("history") for it in station.messages()] == [True, None, None]
-    station.ask("label", sample="TRUCK-1")
-    rows = [line(["Sample 1"], absorbance_of(protein)) for protein in (14, 14.1, 14.2)]
-    (station.inbox / "probes.csv").write_text("".join([line(["sample"], AXIS_NM), *rows]))
-    assert [sample for sample, *_ in station.results(6)[3:]] == ["TRUCK-1"] * 3
 
 
 def test_files_saved_in_an_outage_make_the_lot_of_the_id_that_held(bench):
@@ -139,15 +152,23 @@ def test_files_saved_in_an_outage_make_the_lot_of_the_id_that_held(bench):
     assert lots == [("T1", [1, 2], {"ticket": "T1"}), ("T2", [3, 4], {"ticket": "T2"})]
 
 
-def test_a_file_of_another_truck_does_not_take_the_entered_id(bench):
+def test_a_files_own_id_wins_and_gives_no_pass_if_another_was_entered(bench):
     station = bench().start()
     for protein, own, entered in [(17.6, "TRUCK-1", "TRUCK-2"), (13, "Sample 7", "TRUCK-3")]:
         station.ask("label", sample=entered)
         station.save(own, protein, sample=own)
-    assert station.results(2) == [
+    station.label(sample="TRUCK-5")
+    station.save("TRUCK-4", 14)
+    assert station.results(3) == [
         ("TRUCK-1", "wheat", 17.6, "outlier"),
-        ("TRUCK-3", "wheat", 13, "pass"),
+        ("Sample 7", "wheat", 13, "outlier"),
+        ("TRUCK-4", "wheat", 14, "outlier"),
     ]
+    assert station.health()["lost_id"]["sample"] == "TRUCK-5"
+    ignoring = {"driver": "folder", "path": "share/scans", "settle_s": 0.1, "ignore": ["sample"]}
+    station.stop().configure(instrument=ignoring).start().label(sample="TRUCK-6")
+    station.save("eight", 12, sample="Sample 8")
+    assert station.results(4)[3] == ("TRUCK-6", "wheat", 12, "pass")
 
 
 def test_a_scan_command_never_names_yesterdays_file(bench):
@@ -224,7 +245,7 @@ def test_old_files_are_history_with_their_own_time_and_harvest(bench, mosquitto,
 
 def test_a_writer_that_stalls_gives_one_whole_result_under_the_id_of_its_start(bench):
     station = bench().start()
-    by_rows = table(12.5, sample="rows")
+    by_rows = table(12.5, sample="A")
     by_lines = "".join(map("{:.1f},{:.6f}\n".format, AXIS_NM, absorbance_of(13.5)))
     station.ask("label", sample="A")
     cuts = [("rows", by_rows, -7), ("lines", by_lines, 16 * 50), ("cells", table(14), -300)]

@@ -45,9 +45,9 @@ def test_an_id_that_expires_or_outlives_a_reboot_is_reported(new_station):
     assert "lost_id" not in station.health()
     station.stop()
     with open_journal(station.data) as journal:
-        labels = journal.store.recall("labels")
-        saved = labels["saved"] | {"boot": "an earlier one", "synced": False}
-        journal.store.save(labels=labels | {"saved": saved})
+        pit = journal.store.recall("pit")
+        touched = pit["touched"] | {"boot": "an earlier one", "synced": False}
+        journal.store.save(pit=pit | {"touched": touched})
     assert "lost in a restart" in station.start().health()["lost_id"]["message"]
     assert station.scan()["sample"] == "00001"
     reported = events(station, "id_expired") + events(station, "id_lost")

@@ -98,8 +98,8 @@ def test_events_and_lots_that_fill_the_budget_are_pruned_once_receipted(
         add_results(journal, 1)
         correct(journal, 1, "T1")
         for number in range(500):
-            journal.add_event(journal.draft_event("alarm", "light", "there is too little light"))
-            journal.add_lots([lot_draft([1], f"T{number}")])
+            journal.add_events([journal.draft_event("alarm", "light", "there is too little light")])
+            journal.add_events([], [lot_draft([1], f"T{number}")])
     [holding] = station.start().wait_for(lambda health: "disk_full" in codes(health))["journals"]
     receipt = {name: holding[name] for name in ("journal", "events")}
     subscriber.publish(f"{TOPIC}/receipt/hub", receipt | {"seq": 0, "lots": 450})

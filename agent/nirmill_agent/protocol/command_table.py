@@ -9,6 +9,7 @@ from nirmill_agent.protocol.commands import (
     ReferenceCommand,
     ReplayCommand,
     ScanCommand,
+    TagCommand,
 )
 from nirmill_agent.protocol.push import ChunkCommand, FetchCommand, PushCommand
 
@@ -27,6 +28,7 @@ COMMANDS = {
     "replay": CommandKind(ReplayCommand, is_operators=False),
     "scan": CommandKind(ScanCommand, is_operators=True),
     "label": CommandKind(LabelCommand, is_operators=True),
+    "tag": CommandKind(TagCommand, is_operators=True),
     "close": CommandKind(CloseCommand, is_operators=True),
     "reference": CommandKind(ReferenceCommand, is_operators=True),
     "correct": CommandKind(CorrectCommand, is_operators=True),

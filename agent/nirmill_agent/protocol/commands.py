@@ -60,10 +60,20 @@ class _Labelling(Command):
 class LabelCommand(_Labelling):
     """Select the product, name the next sample, or both. Tags belong to the sample.
 
-    With "once", nothing happens if a scan has lately had this id, so a sender may repeat it.
+    With "once", a lot that has this ticket, or was lately scanned under this id, is not entered
+    again, so a sender may repeat it. With "retest", new probes replace those of the id's newest
+    lot; "sample" may then be a lot's key. The reply's data holds the key as "lot".
     """
 
     once: NotRequired[bool]
+    retest: NotRequired[bool]
+
+
+class TagCommand(Command):
+    """Set tags of a lot, named by its key or its sample id. An empty value removes a tag."""
+
+    sample: Text
+    tags: dict[str, str]
 
 
 class ScanCommand(_Labelling):
@@ -86,13 +96,15 @@ class CloseCommand(Command):
 
 
 class CorrectCommand(Command):
-    """Give a result another sample id, another product, or both.
+    """Give the result "seq", or a whole "lot", another sample id, another product, or both.
 
+    "lot" is a key or a sample id. Together with "seq", it is the lot that the result moves to.
     The default journal is the current one. With a product, the reply's data holds the new "result".
     """
 
     journal: NotRequired[Name]
-    seq: Seq
+    seq: NotRequired[Seq]
+    lot: NotRequired[Text]
     sample: NotRequired[Text]
     product: NotRequired[Text]
     by: Text

@@ -129,7 +129,8 @@ class Health(Origin):
     counts the results that the broker has yet to take. "sample" and its "tags" go to the next
     scan; an id that no scan has used expires after "sample_expires_s". "lost_id" stands until the
     next id is entered. "identify" is the model that recognises the product when none is selected.
-    "lot" is the open lot, or else the last one to close.
+    "lot" is the one that was last scanned at the station. "open_lots" has the key of each lot that
+    has not closed, also before its first scan.
     """
 
     time: Time
@@ -152,6 +153,7 @@ class Health(Origin):
     sample_expires_s: NotRequired[float]
     lost_id: NotRequired[LostId]
     lot: NotRequired[LotProgress]
+    open_lots: NotRequired[list[Name]]
     identify: NotRequired[ActiveModel]
     instrument: InstrumentState
     references: dict[str, ReferenceState]

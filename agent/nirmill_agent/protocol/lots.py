@@ -1,6 +1,6 @@
-"""A lot: the scans under one sample id, such as the probes of a truck."""
+"""A lot: one visit of one truck, or one run of a stream."""
 
-from typing import Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from nirmill_agent.protocol.results import Findings, Instrument
 from nirmill_agent.protocol.wire import Count, Name, Origin, Seq, Time
@@ -29,13 +29,14 @@ class LotSummary(Findings):
 
 
 class Lot(Origin, LotSummary):
-    """One revision of a lot. Of those with one "id", the highest "revision" holds.
+    """One revision of a lot. Its "id" is its key, and of that the highest "revision" holds.
 
     Lots count by "number" from 1 in each journal, apart from the results. "scans" gives each
     result's seq in "scans_journal", which is by default "journal"; a lot that corrections left
     without any is void. "time" is that of this revision, and "opened" that of the first scan.
     "closed_by" is null only for a running stream, which is sent whenever its decision changes.
     "revised" says why a closed lot changed, and "history" that it is not the load at the station.
+    "rules" are those of its product when it was first scanned, and judge every revision.
     """
 
     journal: Name
@@ -58,6 +59,20 @@ class Lot(Origin, LotSummary):
     scans_journal: NotRequired[Name]
     revised: NotRequired[str]
     history: NotRequired[bool]
+    last_scan: NotRequired[Time]
+    rules: NotRequired[dict[str, Any]]
+    #: How often a new set of probes has replaced the one before.
+    retests: NotRequired[Count]
+    #: The sample ids that it had before, and by tag the values.
+    former_ids: NotRequired[list[str]]
+    former_tags: NotRequired[dict[str, list[str]]]
+    #: The scans that corrections took from it, by their seq since.
+    moved_out: NotRequired[list[Seq]]
+    #: The lots whose scans have all come to this one; for a void lot, where its own went.
+    merged: NotRequired[list[Name]]
+    merged_into: NotRequired[Name]
+    #: The station's own running sums of a stream, by which it takes a corrected scan out.
+    sums: NotRequired[Any]
 
 
 def state_of(lot: Lot) -> Literal["closed", "running", "void"]:

@@ -30,7 +30,8 @@ class Measurement(TypedDict):
     "new_harvest" says that the interval is the wider one for a harvest that the model has not
     been checked on. "repeatability" is the standard deviation between scans of one calibration
     sample. A derived value names its inputs in "derived_from". In a lot, "spread" is the
-    standard deviation between the scans, and "least" and "most" are their extremes.
+    standard deviation between the scans, and "least" and "most" are their extremes. "grades" has
+    each grade's limit on this value.
     """
 
     value: float | None
@@ -47,6 +48,7 @@ class Measurement(TypedDict):
     spread: NotRequired[float]
     least: NotRequired[float]
     most: NotRequired[float]
+    grades: NotRequired[dict[str, Bounds]]
 
 
 class Verdict(TypedDict):
@@ -75,8 +77,8 @@ class Findings(TypedDict):
     """What the models say of a sample, and what the station decided.
 
     Results from release 0.1.0 lack "decision". A product with grades has "grade", which goes by
-    the values, its "bin", and the "possible_grades" that the intervals allow; where the product
-    has lots, only the lot has these.
+    the values, and the "possible_grades" that the intervals allow. Only a pass has a "bin". Where
+    the product has lots, only the lot has these.
     """
 
     status: ScanStatus
@@ -100,11 +102,12 @@ class LotProgress(TypedDict):
 
     "scans" counts the usable ones so far, and "needed" those that the product asks for, which is
     null for a stream. "average" is a stream's moving average, or the mean of a closed lot. A
-    probe without a sample id belongs to no lot, and has no "id".
+    probe that belongs to no lot, as for want of a sample id, has no "id".
     """
 
     id: Name | None
     sample: str | None
+    product: NotRequired[str]
     scans: Count
     needed: Count | None
     closed: bool

@@ -1,5 +1,6 @@
 """A record with what has happened to it since, and the columns in which both stores keep it."""
 
+import re
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
@@ -38,7 +39,8 @@ class Row(NamedTuple):
     @property
     def samples(self) -> list[str | None]:
         """Each sample id that the record has had, in order."""
-        return [self.message.get("sample"), *(e["correction"]["sample"] for e in self.corrections)]
+        corrected = (event["correction"]["sample"] for event in self.corrections)
+        return [*self.message.get("former_ids", ()), self.message.get("sample"), *corrected]
 
     @property
     def sample(self) -> str | None:
@@ -52,6 +54,34 @@ class Row(NamedTuple):
     def shown(self) -> Any:
         """A result or lot under its present sample id, and with a decision even if it is old."""
         return self.message | {"sample": self.sample, "decision": self.decision}
+
+    @property
+    def is_single(self) -> bool:
+        """Whether this is a result of a product without lots, and so a load by itself."""
+        message = self.message
+        return "seq" in message and "lot" not in message and message.get("kind") != "check"
+
+    def as_lot(self) -> "Row":
+        """A single result as a lot of one scan. It is stored as one only once it is amended."""
+        result = self.shown
+        lot = {
+            **{name: part for name, part in result.items() if name in Lot.__annotations__},
+            **({"revised": "its product was corrected"} if "corrects" in result else {}),
+            "id": single_key(result),
+            "number": result["seq"],
+            "revision": len(self.corrections) + 1,
+            "opened": result["time"],
+            "closed_by": "complete",
+            "product": result["product"] or "",
+            "tags": result.get("tags", {}),
+            "checked": {},
+            "scans": [result["seq"]],
+            "flagged": [] if result["status"] == "ok" else [result["seq"]],
+            "complete": result["status"] == "ok",
+            "layered": False,
+            "stream": None,
+        }
+        return Row(self.id, lot, (), self.replaced_by)
 
     def amended_by(self, stream: Stream, later: Any) -> Self:
         """Apply a correction or a replacement. The order in which they come does not matter."""
@@ -83,6 +113,16 @@ def place_of(stream: Stream, message: Any) -> str:
 
 def scan_keys(lot: Lot, seqs: Iterable[int]) -> list[str]:
     return [place_key(lot, lot.get("scans_journal", lot["journal"]), seq) for seq in seqs]
+
+
+def single_key(result: Mapping[str, Any]) -> str:
+    return f"{result['journal']}-{result['seq']}"
+
+
+def single_place(key: str) -> tuple[str, int] | None:
+    """Return the journal and seq in a `single_key`; None for the key of another lot."""
+    match = re.fullmatch(r"(.+)-([0-9]{1,15})", key)
+    return (match[1], int(match[2])) if match else None
 
 
 def subject_key(origin: Mapping[str, Any], subject: str) -> str:

@@ -16,6 +16,8 @@ class Search:
     ``kind`` is a result's or an event's, or a lot's state. ``match`` says what ``sample`` is:
     "exact" for the present id, letter for letter; "any" for a present or former id, whatever its
     case, Unicode form and spaces; "part" for a part of such an id, which only a hub can find.
+    So it is with ``only_loads``, which leaves out void lots, and all results but those that
+    are `Row.is_single` and have an id; and with ``only_single``, which asks for no id.
     """
 
     site: str | None = None
@@ -27,6 +29,8 @@ class Search:
     until: datetime | None = None
     kind: str | None = None
     only_holding: bool = False
+    only_loads: bool = False
+    only_single: bool = False
     match: Literal["exact", "any", "part"] = "any"
 
     @property

@@ -24,18 +24,31 @@ class Grade(msgspec.Struct, frozen=True):
     limits: dict[str, Limit] = {}
 
 
-def assign_grade(findings: Findings, grades: Sequence[Grade]) -> None:
-    """Grade decided ``findings`` by their values, and list all that their intervals allow."""
+def assign_grade(findings: Findings, grades: Sequence[Grade]) -> Grade | None:
+    """Grade decided ``findings`` by their values, and list all that their intervals allow.
+
+    To reach a grade is to pass, unless a limit is in doubt. To reach none is to fail.
+    """
     findings["grade"], findings["bin"], findings["possible_grades"] = None, None, []
+    for name, part in findings["values"].items():
+        limits = {it.name: it.limits[name] for it in grades if name in it.limits}
+        if bounds := {grade: limit.bounds for grade, limit in limits.items() if not limit.classes}:
+            part["grades"] = bounds
     if findings["decision"] in ("fail", "outlier", "invalid"):
-        return
-    for grade in grades:
-        if all(limit.judge(findings, name, True) == "pass" for name, limit in grade.limits.items()):
-            findings["grade"], findings["bin"] = grade.name, grade.bin
-            break
-    else:
-        findings["reasons"].append("the values reach no grade")
+        return None
     findings["possible_grades"] = [each.name for each in reachable(grades, _doubt(findings))]
+    is_unknown = False
+    for grade in grades:
+        outcomes = {limit.judge(findings, name, True) for name, limit in grade.limits.items()}
+        if outcomes <= {"pass"}:
+            findings["grade"] = grade.name
+            if findings["decision"] == "measured":
+                findings["decision"] = "pass"
+            return grade
+        is_unknown |= "fail" not in outcomes
+    findings["decision"] = "inconclusive" if is_unknown else "fail"
+    findings["reasons"].append("the values reach no grade")
+    return None
 
 
 def reachable(grades: Sequence[Grade], within: _Limits) -> list[Grade]:

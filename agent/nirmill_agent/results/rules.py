@@ -60,12 +60,13 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
         return findings
 
     def decide(self, findings: Findings, may_pass: bool = True) -> Findings:
-        """Decide and grade. Without ``may_pass``, the best decision is ``inconclusive``."""
+        """Decide and grade; only a pass has a bin. Without ``may_pass``, there is none."""
         decide(findings, self._limits(findings))
         if not may_pass and findings["decision"] in ("pass", "measured"):
             findings["decision"] = "inconclusive"
-        if self.grades:
-            assign_grade(findings, self.grades)
+        grade = assign_grade(findings, self.grades) if self.grades else None
+        if grade and findings["decision"] == "pass":
+            findings["bin"] = grade.bin
         return findings
 
     def breaks_a_limit(self, findings: Findings) -> bool:

@@ -86,6 +86,6 @@ class Alarms:
         log.log(logging.WARNING if kind == "alarm" else logging.INFO, "%s: %s", kind, message)
         event = self._journal.draft_event(kind, code, encodable(message), **data)
         try:
-            self._journal.add_event(event)
+            self._journal.add_events([event])
         except StorageError:
             self.on_unrecorded(event)

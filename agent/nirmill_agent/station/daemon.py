@@ -12,8 +12,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from nirmill_agent.protocol.wire import Origin
+from nirmill_agent.station.acquisition.barcode import read_barcodes
 from nirmill_agent.station.acquisition.instrument import GRACE_S
-from nirmill_agent.station.acquisition.labels.barcode import read_barcodes
 from nirmill_agent.station.analysis.catalog import Catalog, require_fit
 from nirmill_agent.station.analysis.rule_changes import record_rule_changes
 from nirmill_agent.station.config.settings import StationConfig, load_config
@@ -102,18 +102,18 @@ async def _serve(parts: Parts, listener: socket.socket) -> None:
                 tasks.create_task(uplink.run())
                 await uplink.first_contact()
             installer.record_changes()
-            record_rule_changes(config, parts.journal)
+            record_rule_changes(parts.pit.ledger.stored.rules, parts.journal)
+            parts.pit.review()
             if config.modbus:
                 from nirmill_agent.station.outputs.modbus.output import ModbusOutput
 
                 tasks.create_task(ModbusOutput(config.modbus, parts).run())
-            tasks.create_task(parts.lots.run())
             tasks.create_task(parts.pipeline.run(watchdog.note_progress))
             tasks.create_task(serve(listener, commands))
             tasks.create_task(upkeep.run())
             if config.barcode:
                 enter = parts.pipeline.label
-                tasks.create_task(read_barcodes(config.barcode, parts.labels, enter, parts.alarms))
+                tasks.create_task(read_barcodes(config.barcode, parts.pit, enter, parts.alarms))
             name = f"{config.site}/{config.station}"
             log.info("%s is running, in journal %s", name, parts.journal.current.id)
             notify("READY=1")

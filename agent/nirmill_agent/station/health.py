@@ -13,6 +13,7 @@ _PROGRESS_S = 1.5
 
 def health_of(parts: Parts) -> Health:
     config, optics, current = parts.config, parts.optics, parts.journal.current
+    pit = parts.pit
     lamp_level, lamp_since = optics.references.lamp
     health = Health(
         site=config.site,
@@ -31,8 +32,9 @@ def health_of(parts: Parts) -> Health:
         trigger=config.scan.trigger,
         remote_commands=config.remote_commands,
         products={name: _product(parts, name) for name in config.products},
-        product=parts.labels.product,
-        sample=None,
+        product=pit.product,
+        sample=pit.next_sample,
+        open_lots=list(pit.ledger.state.lots),
         instrument=InstrumentState(
             driver=config.driver,
             serial=optics.instrument.serial,
@@ -46,14 +48,14 @@ def health_of(parts: Parts) -> Health:
         push_counter=parts.catalog.state.counter,
         alarms=list(parts.alarms.standing.values()),
     )
-    if entered := parts.labels.next_id:
-        health["sample"], health["tags"] = entered.sample, entered.tags
-        if not entered.is_used:
-            health["sample_expires_s"] = round(entered.expires_at - time.monotonic(), 1)
-    if parts.lots.progress:
-        health["lot"] = parts.lots.progress
-    if parts.labels.lost:
-        health["lost_id"] = parts.labels.lost
+    if pit.next_sample:
+        health["tags"] = pit.entered.tags if pit.entered and not pit.entry.is_check else {}
+    if pit.is_waiting:
+        health["sample_expires_s"] = round(max(pit.left_s, 0), 1)
+    if pit.ledger.progress:
+        health["lot"] = pit.ledger.progress
+    if pit.lost:
+        health["lost_id"] = pit.lost
     if parts.catalog.identify:
         health["identify"] = parts.catalog.identify.describe(IDENTIFY)
     return health
@@ -95,7 +97,11 @@ def _news(health: Health) -> object:
         [health["clock"], health["journal"], health["scanning"], health["check_cell"]],
         [health["products"], health["product"], health["sample"], health["push_counter"]],
         [health.get("tags"), health.get("lost_id"), health.get("identify"), _lot_news(health)],
-        [health["instrument"]["connected"], health["instrument"]["lamp_level"]],
+        [
+            health["open_lots"],
+            health["instrument"]["connected"],
+            health["instrument"]["lamp_level"],
+        ],
         [alarm["code"] for alarm in health["alarms"]],
         [reference["valid"] for reference in health["references"].values()],
     )

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from nirmill_agent.station.acquisition.instrument import Instrument
-from nirmill_agent.station.acquisition.labels import Labels
 from nirmill_agent.station.acquisition.optics import Optics
 from nirmill_agent.station.acquisition.references import References
 from nirmill_agent.station.acquisition.sampler import Sampler
@@ -17,7 +16,8 @@ from nirmill_agent.station.disk import DiskKeeper
 from nirmill_agent.station.journal.backlog import Backlog
 from nirmill_agent.station.journal.journal import Journal
 from nirmill_agent.station.journal.receipts import Receipts
-from nirmill_agent.station.lots.keeper import LotKeeper
+from nirmill_agent.station.lots.ledger import Ledger
+from nirmill_agent.station.lots.pit import Pit
 from nirmill_agent.station.pipeline import Pipeline
 from nirmill_drivers.driver import Driver
 
@@ -33,8 +33,7 @@ class Parts:
     backlog: Backlog
     disk: DiskKeeper
     optics: Optics
-    labels: Labels
-    lots: LotKeeper
+    pit: Pit
     pipeline: Pipeline
 
 
@@ -54,10 +53,9 @@ def assemble(
     instrument = Instrument(driver, replace_driver, config.scan.timeout_s, alarms)
     references = References(journal, alarms, config.references)
     optics = Optics(instrument, references, journal.store, alarms, config)
-    labels = Labels(config, journal.store, alarms)
-    sampler = Sampler(config.scan, optics, labels, alarms)
+    pit = Pit(config, Ledger(config.products, journal, catalog.check_dates), journal, alarms)
+    sampler = Sampler(config.scan, optics, pit, alarms)
     chart = CheckChart(journal, alarms)
-    lots = LotKeeper(config.products, journal, labels, catalog.check_dates)
     return Parts(
         config=config,
         catalog=catalog,
@@ -68,9 +66,6 @@ def assemble(
         backlog=Backlog(journal, receipts, config.storage.backlog_per_s),
         disk=disk,
         optics=optics,
-        labels=labels,
-        lots=lots,
-        pipeline=Pipeline(
-            config, optics, labels, sampler, catalog, chart, lots, journal, disk, alarms
-        ),
+        pit=pit,
+        pipeline=Pipeline(config, optics, pit, sampler, catalog, chart, disk, alarms),
     )

@@ -6,6 +6,7 @@ at all: they subscribe to the journal.
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -16,7 +17,6 @@ from nirmill_agent.protocol.results import Result
 from nirmill_agent.protocol.wire import encodable, timestamp
 from nirmill_agent.results.decision import decide
 from nirmill_agent.station import clock
-from nirmill_agent.station.acquisition.labels import Labels, Request
 from nirmill_agent.station.acquisition.optics import Optics
 from nirmill_agent.station.acquisition.sample import Sample
 from nirmill_agent.station.acquisition.sampler import Sampler
@@ -28,10 +28,11 @@ from nirmill_agent.station.analysis.predict import findings_of, misfit, predict
 from nirmill_agent.station.analysis.recognition.recogniser import Recognition
 from nirmill_agent.station.config.settings import StationConfig
 from nirmill_agent.station.disk import DiskKeeper
-from nirmill_agent.station.journal.journal import Journal
 from nirmill_agent.station.journal.store import StorageError
-from nirmill_agent.station.lots.keeper import LotKeeper
-from nirmill_drivers.driver import Subject
+from nirmill_agent.station.lots.joining import commit_scan
+from nirmill_agent.station.lots.matching import Request
+from nirmill_agent.station.lots.pit import Entered, Pit
+from nirmill_drivers.driver import Look, Subject
 from nirmill_drivers.errors import InputError, InstrumentError
 
 log = logging.getLogger(__name__)
@@ -55,12 +56,10 @@ class Pipeline:
 
     config: StationConfig
     optics: Optics
-    labels: Labels
+    pit: Pit
     sampler: Sampler
     catalog: Catalog
     chart: CheckChart
-    lots: LotKeeper
-    journal: Journal
     disk: DiskKeeper
     alarms: Alarms
     is_scanning: bool = False
@@ -82,17 +81,17 @@ class Pipeline:
     async def scan(self, request: Request) -> Recorded:
         """Scan now."""
         async with self._turn:
-            self.labels.announce(request, await self.optics.instrument.look())
+            entered = self._enter(request, await self.optics.instrument.look(), to_scan=True)
             await self._get_ready()
-            async for sample in self.sampler.take(request):
+            async for sample in self.sampler.take(request, entered.at):
                 recorded = await self._commit(sample, self.analyse(sample))
             return recorded
 
-    async def label(self, request: Request) -> None:
+    async def label(self, request: Request) -> Entered:
         """Enter a product or an id. Looking first proves which files came before it."""
         looking = asyncio.ensure_future(self.optics.instrument.look())
         await asyncio.wait([looking], timeout=_LOOK_S)
-        self.labels.enter(request, looking.result() if looking.done() else None)
+        return self._enter(request, looking.result() if looking.done() else None, to_scan=False)
 
     async def take_reference(self, subject: Subject, new_lamp: bool) -> str:
         async with self._turn:
@@ -102,9 +101,17 @@ class Pipeline:
             self.chart.restart()
         return message
 
+    def _enter(self, request: Request, look: Look | None, to_scan: bool) -> Entered:
+        """The last lot closes at once, unless one of its scans may still be on the way."""
+        if self.optics.instrument.watches:
+            is_caught_up = look is not None and not look.has_scans
+        else:
+            is_caught_up = not self._uncommitted and (to_scan or not self._turn.locked())
+        return self.pit.enter(request, look.at if look else time.monotonic(), is_caught_up, to_scan)
+
     async def _round(self) -> float:
         """Do what is due, and return how long to wait."""
-        self.labels.review()
+        self.pit.review()
         self.checks.review()
         if self.optics.instrument.is_resting:
             return _RECONNECT_POLL_S
@@ -133,23 +140,24 @@ class Pipeline:
         await self.optics.prepare()
         # A watched file may name its own product.
         if not self.optics.instrument.watches:
-            self.labels.require_product()
+            self.pit.require_product()
         self.is_scanning = True
 
     def analyse(self, sample: Sample) -> dict[str, Any]:
         """Return the result, not yet numbered. Nothing is awaited, so no model changes midway."""
-        scans, is_check = sample.scans, sample.id == CHECK_CELL_ID
+        scans, label = sample.scans, sample.label
+        is_check = label.sample == CHECK_CELL_ID
         recognition = (
-            Recognition(sample.product)
+            Recognition(label.product)
             if is_check
-            else self.catalog.recogniser.recognise(scans, sample.product)
+            else self.catalog.recogniser.recognise(scans, label.product)
         )
         product = recognition.product
         harvest = self.checks.harvest_of(sample, product)
         # A doubt about the product must not blank the answer that raised it.
         identified = predict(scans, recognition.identifiers, harvest)
         scan_reasons = list(scans.faults or scans.doubts)
-        product_doubts = filter(None, (sample.product_doubt, recognition.objection))
+        product_doubts = filter(None, (label.product_doubt, recognition.objection))
         scans = replace(scans, doubts=[*product_doubts, *scans.doubts])
         models = self.catalog.models(product) if product else []
         answers = predict(scans, models, harvest)
@@ -163,7 +171,7 @@ class Pipeline:
         self.alarms.set(
             "model_misfit", next(filter(None, (misfit(it, scans) for it in models)), None)
         )
-        optional = {"tags": sample.tags, "history": sample.is_history, "scan_reasons": scan_reasons}
+        optional = {"tags": label.tags, "history": sample.is_history, "scan_reasons": scan_reasons}
         return {
             "time": timestamp(sample.time),
             "clock_synced": clock.is_synced(),
@@ -173,7 +181,7 @@ class Pipeline:
             "replayed": False,
             "kind": "check" if is_check else "sample",
             "product": product,
-            "sample": sample.id and encodable(sample.id),
+            "sample": label.sample and encodable(label.sample),
             "harvest": harvest,
             "check_due": bool(product and self.checks.due(product, harvest)),
             **{key: value for key, value in optional.items() if value},
@@ -183,11 +191,9 @@ class Pipeline:
     async def _commit(self, sample: Sample, draft: dict[str, Any]) -> Recorded:
         """Journal a result, or keep it for the next round and raise `StorageError`."""
         scans, reading = sample.scans, sample.reading
-        keys = filter(None, (reading.key, reading.batch_key))
+        keys = list(filter(None, (reading.key, reading.batch_key)))
         try:
-            with self.lots.adding(draft) as change:
-                state = {**sample.state, **self.labels.unsaved, **change.state}
-                result = self.journal.add_result(draft, scans.spectrum, keys, change.lots, **state)
+            result = commit_scan(self.pit, draft, sample.label, scans.spectrum, keys, sample.state)
         except StorageError as error:
             self._uncommitted = sample, draft
             message = f"scanning has stopped, and one result waits in memory: {error}"
@@ -199,5 +205,5 @@ class Pipeline:
         await self.optics.instrument.committed(reading)
         if result["kind"] == "sample":
             return Recorded(result, None)
-        models = self.catalog.models(sample.product) if sample.product else []
+        models = self.catalog.models(result["product"]) if result["product"] else []
         return Recorded(result, self.chart.add(result, scans, models))

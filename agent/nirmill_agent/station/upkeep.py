@@ -34,6 +34,7 @@ class Upkeep:
             (0, self._repair),
             (0, self._journal.store.mark.sync),
             (0, self._watch_clock),
+            (0, parts.pit.review),
             (0, send_health),
             (0, self._feed_watchdog),
             # Saving first lets the next result's commit carry what is noted after it.

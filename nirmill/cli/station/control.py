@@ -73,9 +73,34 @@ def label(
     sample: Annotated[str | None, typer.Option(help="The next sample's id.")] = None,
     product: Product = None,
     tags: Tags = None,
+    retest: Annotated[
+        bool, typer.Option("--retest", help="Replace the id's last lot, and keep its tags.")
+    ] = False,
 ) -> None:
     """Select the product, or name the next sample. An id that is not used soon expires."""
-    print(ask_station(file, "label", sample=sample, product=product, tags=_named(tags))["message"])
+    load = {"sample": sample, "product": product, "tags": _named(tags), "retest": retest or None}
+    print(ask_station(file, "label", **load)["message"])
+
+
+def tag(
+    words: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="[STATION.toml] NAME=VALUE...",
+            help="The running station's configuration, and the tags. NAME= removes one.",
+        ),
+    ],
+    sample: Annotated[
+        str, typer.Option("--sample", "--lot", help="The lot's sample id, or its key.")
+    ],
+) -> None:
+    """Add to or change the tags of an id's newest lot, such as its net weight.
+
+    It works at any time, and never names the next load.
+    """
+    has_file = "=" not in words[0] or Path(words[0]).is_file()
+    file, tags = Path(words[0]) if has_file else INSTALLED, _named(words[has_file:])
+    print(ask_station(file, "tag", sample=sample, tags=tags or {})["message"])
 
 
 def close(
@@ -89,29 +114,34 @@ def close(
 def correct(
     file: StationFile = INSTALLED,
     *,
-    seq: Annotated[int, typer.Option(min=1, help="The result's seq, as nirmill export shows it.")],
+    seq: Annotated[
+        int | None, typer.Option(min=1, help="The result's seq, as nirmill export shows it.")
+    ] = None,
+    lot: Annotated[
+        str | None,
+        typer.Option(help="A whole lot, by its sample id or key; with --seq, where the scan goes."),
+    ] = None,
     sample: Annotated[str | None, typer.Option(help="The right sample id.")] = None,
     product: Annotated[str | None, typer.Option(help="The right product.")] = None,
     why: Annotated[str, typer.Option(help="The reason, for the record.")],
     by: Annotated[str | None, typer.Option(help="Who corrects it; default: this user.")] = None,
     journal: Annotated[str | None, typer.Option(help="Its journal, if an earlier one.")] = None,
 ) -> None:
-    """Give a result another sample id, or judge its spectrum again as another product.
+    """Give a result or a whole lot another sample id, or judge it again as another product.
 
     The first result stays on record, and the correction says who made it and why.
     """
     who = getpass.getuser() if by is None else by
+    which = {"seq": seq, "lot": lot, "journal": journal}
     right = {"sample": sample, "product": product}
-    print(
-        ask_station(file, "correct", seq=seq, why=why, by=who, journal=journal, **right)["message"]
-    )
+    print(ask_station(file, "correct", _SCAN_S, why=why, by=who, **which, **right)["message"])
 
 
 def _named(tags: list[str] | None) -> dict[str, str] | None:
     pairs = [tag.partition("=") for tag in tags or []]
     for name, equals, _ in pairs:
         if not equals:
-            raise InputError(f"--tag {name}: write NAME=VALUE, as in --tag supplier=Acme")
+            raise InputError(f"the tag {name}: write NAME=VALUE, as in supplier=Acme")
     return {name: value for name, _, value in pairs} or None
 
 

@@ -92,4 +92,4 @@ def _intake_facts(state: dict[str, Any]) -> Iterator[tuple[str, str]]:
         for address, meaning in register_map(modbus["values"]):
             yield f"  {address}", meaning
         for coil, meaning in enumerate(COILS if modbus["allow_writes"] else ()):
-            yield f"  coil {coil}", meaning
+            yield f"  coil {coil}", f"{meaning}; or write holding register {coil}"

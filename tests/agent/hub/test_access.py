@@ -110,7 +110,7 @@ def test_a_link_from_elsewhere_opens_but_no_frame_does(plain):
         ("/history?decision=good", 200, "not a decision"),
         ("/history.pdf", 404, "csv or xlsx"),
         ("/lots.csv", 200, "decision"),
-        ("/summaries?since=0001-01-01&until=9999-12-31&by=shift", 200, "No lots"),
+        ("/summaries?since=0001-01-01&until=9999-12-31&by=shift", 200, "Download CSV"),
         ("/stations/north-mill/intake-1?span=year", 200, "Protein trend"),
         ("/certificates/north-mill/1", 404, "no such certificate"),
         ("/history?older_than=x", 404, "incomplete"),

@@ -26,6 +26,7 @@ ADDRESSES = [
 ]
 PARAMS = SOUTH | {"id": 2, "number": 1, "digest": "0", "format": "csv", "command": "scan"}
 PARAMS |= {"place": "0", "value": 1, "job": 1, "kind": "check", "model": "0", "which": "0"}
+PARAMS["key"] = "lot-T1"
 
 
 on_sqlite_only = pytest.mark.parametrize("hub", ["sqlite"], indirect=True)

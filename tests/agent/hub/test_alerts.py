@@ -192,6 +192,17 @@ def test_a_failed_lot_is_told_at_once_and_again_only_if_it_no_longer_fails(watch
     assert watch.after(2 * 86_400) == watch.after(400) == []
 
 
+def test_a_product_without_lots_alerts_for_each_load_and_once_for_a_line(watch):
+    fails = {"values": {"protein": measurement(9, "fail")}, "time": timestamp()}
+    probe = {"id": "a", "sample": "T2", "scans": 1, "needed": 3, "closed": False, "advice": ""}
+    results = [result(1, sample="T1", **fails), result(2, sample="T2", lot=probe, **fails)]
+    results += [result(seq, sample=None, **fails) for seq in (3, 4)]
+    truck, line = watch.after(0, *results)
+    assert truck == "north-mill/intake-1: lot T1 (wheat) failed on protein"
+    assert watch.after(60, result(5, sample=None, time=timestamp())) == []
+    assert watch.after(400) == [f"No longer so: {line}"]
+
+
 def test_a_replayed_backlog_gives_one_message(watch):
     old = {"time": "2020-01-01T00:00:00.000Z"}
     for step in range(5):

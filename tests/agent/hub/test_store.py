@@ -106,7 +106,7 @@ def test_amendments_hold_in_whatever_order_they_arrive(store, seed):
         assert [line["decision"] for line in exported(view, lots_table)] == ["pass"]
         [station] = stations.stations(view)
         assert station.latest == old
-        newest = stations.latest_lot(view, station)
+        newest = reading.present_lot(view, ORIGIN, "lot-T1")
         assert [row.holds for row in reading.revisions_of(view, ORIGIN, "lot-T1")] == [False, True]
         assert (newest.message["revision"], reading.scans_of(view, newest, 9)) == (2, [old])
 

@@ -50,14 +50,6 @@ def test_only_what_can_be_averaged_is_averaged():
 
 
 @pytest.mark.parametrize(
-    ("text", "tonnes"),
-    [("27.5", 27.5), ("27,5 t", 27.5), ("27,500", 0), ("27500 kg", 0), ("nan", 0), ("-3", 0)],
-)
-def test_a_weight_that_is_unclear_is_no_weight(text, tonnes):
-    assert summaries.parse_tonnes(text) == tonnes
-
-
-@pytest.mark.parametrize(
     ("opened", "shift"),
     [
         ("2027-01-02T04:59:59.000Z", "2027-01-01 22:00 to 06:00"),

@@ -252,10 +252,12 @@ def test_the_views_show_what_holds_and_no_doubtful_number(store):
     again = result(3, product="rye", corrects=place_of(result(4)) | {"by": "", "why": ""})
     deliver(store, first, result(2, status="outlier", values=doubtful), again, result(4))
     deliver(store, result(5, kind="check"), correction(1, first, "T1"))
-    tags = {"supplier": "Acme", "tonnes": "27.5"}
+    tags = {"supplier": "Acme", "tonnes": "27,5 t"}
     deliver(store, lot(1), lot(2, revision=2, tags=tags, grade="A", bin=3), lot(3, (), "void"))
     deliver(
-        store, lot(4, sample="T2", tags={"tonnes": "1.2.3"}), lot(5, sample="belt", closed_by=None)
+        store,
+        lot(4, sample="T2", tags={"tonnes": "2400417"}),
+        lot(5, sample="belt", closed_by=None),
     )
 
     def select(query):

@@ -166,11 +166,11 @@ def test_a_contradicting_receipt_moves_only_what_is_in_doubt_with_its_correction
 def test_a_fork_takes_whole_lots_along_as_new_revisions(tmp_path):
     with open_journal(tmp_path) as journal:
         add_results(journal, 3)
-        journal.add_lots([lot_draft([1, 2])])
+        journal.add_events([], [lot_draft([1, 2])])
         assert check_receipt(journal, receipt_for(journal, 3))
     with open_journal(tmp_path) as journal:
         add_results(journal, 1)
-        journal.add_lots([lot_draft([3, 4], "T2")])
+        journal.add_events([], [lot_draft([3, 4], "T2")])
         check_receipt(journal, {**receipt_for(journal, 4), "seq": 9})
         old, new = journal.volumes
     lots = [

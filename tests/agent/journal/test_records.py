@@ -104,7 +104,7 @@ def test_export_shows_the_decision_the_terms_and_which_result_holds(tmp_path):
         again = {"corrects": {**place, "by": "me", "why": "feed"}, "history": True}
         add_results(journal, 1, sample="T1", product="feed", identity=identity, **again)
         assert journal.latest().message["seq"] == 1
-        assert [each["seq"] for each in journal.holding(journal.current, "T1")] == [2]
+        assert [row.message["seq"] for row in journal.holding(journal.current.id, "T1", 1)] == [2]
     [first] = exported(tmp_path, product="wheat")
     assert first.items() >= {
         "sample": "T1",
@@ -124,10 +124,10 @@ def test_export_shows_the_decision_the_terms_and_which_result_holds(tmp_path):
 def test_lots_export_as_the_revision_that_holds_and_trace_checks_each(tmp_path):
     with open_journal(tmp_path) as journal:
         add_results(journal, 3, sample="T1")
-        journal.add_lots([lot_draft([1, 2, 3]), lot_draft([4], "T2")])
+        journal.add_events([], [lot_draft([1, 2, 3]), lot_draft([4], "T2")])
         revised = lot_draft([1, 2], revision=2, protein=13.0, grade="A", bin=1, revised="a typo")
-        journal.add_lots([revised, lot_draft([], "T2", revision=2)])
-        assert [lot["revision"] for lot in journal.lots_of("T1")] == [2]
+        journal.add_events([], [revised, lot_draft([], "T2", revision=2)])
+        assert [row.message["revision"] for row in journal.newest("lots", "T1", 9)] == [2]
     [lot] = exported(tmp_path, lots=True)
     assert (lot["protein_nir"], lot["scans"], lot["grade"], lot["number"]) == (13.0, "1;2", "A", 3)
     assert exported(tmp_path, lots=True, until=date(2001, 1, 1)) == []
@@ -154,7 +154,7 @@ def test_a_flipped_bit_is_never_exported(tmp_path, text, options, left):
         for protein in (12.0, 17.57, 13.0):
             add_results(journal, 1, protein=protein)
         correct(journal, 1, "T9")
-        journal.add_lots([lot_draft([1], protein=14.25)])
+        journal.add_events([], [lot_draft([1], protein=14.25)])
     flip(tmp_path / "journal.db", text)
     done = subprocess.run([*NIRMILL, "export", tmp_path, *options], capture_output=True, text=True)
     assert (done.returncode, "fails its checksum" in done.stderr) == (1, True)

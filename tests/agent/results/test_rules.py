@@ -124,13 +124,27 @@ def test_an_absurd_moisture_gives_no_derived_value():
         (13.1, 12, ("A", 1, ["A", "B"])),
         (12.9, 12, ("B", 2, ["A", "B"])),
         (10.9, 12, (None, None, ["B"])),
-        (14, 14.9, ("A", 1, ["A"])),
+        (14, 14.9, ("A", None, ["A"])),
         (14, 16, (None, None, [])),
     ],
 )
 def test_the_grade_goes_by_the_value(protein, moisture, expected):
     decided = rules(WHEAT).apply(findings(protein=protein, moisture=moisture))
     assert (decided["grade"], decided["bin"], decided["possible_grades"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("protein", "may_pass", "expected"),
+    [
+        (14, True, ("pass", "A", 1)),
+        (14, False, ("inconclusive", "A", None)),
+        (12, True, ("fail", None, None)),
+    ],
+)
+def test_a_grade_passes_none_fails_and_only_a_pass_has_a_bin(protein, may_pass, expected):
+    only_grades = rules("grades = [{ name = 'A', bin = 1, limits.protein.min = 13 }]")
+    decided = only_grades.decide(findings(protein=protein), may_pass)
+    assert (decided["decision"], decided["grade"], decided["bin"]) == expected
 
 
 def test_authenticity_and_identity_can_be_conditions_of_a_grade():

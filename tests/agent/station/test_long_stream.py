@@ -1,43 +1,103 @@
-"""A stream that is longer than its checkpoint, across restarts and steps of the clock."""
+"""Streams: across restarts, corrections and steps of the clock, and what the PLC gets of them."""
 
-from datetime import UTC, datetime
-
-import msgspec
+import numpy as np
 import pytest
 
-from nirmill_agent.protocol.wire import timestamp
-from nirmill_agent.station.lots import builder
-from nirmill_agent.station.lots.builder import LotBuilder, LotState
-from tests.support.findings import findings, rules
+from nirmill_agent.results.lots import stream
+from nirmill_agent.station.control import corrections
+from nirmill_agent.station.journal.journal import Journal
+from nirmill_agent.station.lots import stored
 
-RULES = rules("limits.protein = { min = 11 }\nlot = { window_s = 5 }")
-
-
-def result(seq, protein, at_s, **more):
-    time = timestamp(datetime.fromtimestamp(1.8e9 + at_s, UTC))
-    facts = {"sample": "BIN-4", "product": "flour", "journal": "j", "seq": seq, "time": time}
-    return findings(protein=protein) | facts | more
+STREAM = {"window_s": 600}
 
 
-def test_a_restart_at_any_scan_keeps_the_mean_and_the_moving_average(monkeypatch):
-    monkeypatch.setattr(builder, "MOST_SCANS_LISTED", 10)
-    results = [result(seq, 12 + seq % 7 / 10, seq) for seq in range(1, 45)]
-    lot = LotBuilder(LotState.beginning_with(results[0], RULES.lot), RULES)
-    for each in results:
-        if lot.add(each):
-            stored = msgspec.json.encode(lot.state)
-        state = msgspec.json.decode(stored, type=LotState)
-        again = LotBuilder(state, RULES, results[state.seqs[0] - 1 : each["seq"]])
-        assert again.lot.usable == lot.lot.usable
-        means = [it.lot.summary()["values"]["protein"]["value"] for it in (lot, again)]
-        assert means[0] == pytest.approx(means[1])
-    assert state.sums.totals["scans"] == 30
+@pytest.fixture
+def desk(new_desk, monkeypatch):
+    """Ten scans count as a long stream."""
+    for module in (stream, stored):
+        monkeypatch.setattr(module, "MOST_SCANS_LISTED", 10)
+    monkeypatch.setattr(corrections, "_RENAMED_AT_ONCE", 7)
+    desk = new_desk(lot=STREAM)
+    desk.label("BIN-4")
+    return desk
 
 
-def test_neither_a_clock_step_nor_a_scan_judged_again_brings_back_an_old_average():
-    results = [result(seq, 14, seq) for seq in range(1, 6)]
-    results += [result(seq, 9, seq - 3600) for seq in range(6, 13)]
-    results += [result(13, 14, -4000, history=True, corrects={})]
-    lot = LotBuilder(LotState.beginning_with(results[0], RULES.lot), RULES, results).lot
-    assert lot.average["values"]["protein"]["value"] == pytest.approx(9)
-    assert lot.totals["scans"] == 13
+def totals(lot):
+    return [lot["stream"]["scans"], *map(lot["values"]["protein"].get, ("value", "least", "most"))]
+
+
+def expected(proteins):
+    return pytest.approx([len(proteins), np.mean(proteins), min(proteins), max(proteins)])
+
+
+def test_a_restart_at_any_scan_keeps_the_mean_and_the_moving_average(desk):
+    proteins = [12 + seq % 7 / 10 for seq in range(25)]
+    for count, protein in enumerate(proteins, 1):
+        progress = (desk.restart(lot=STREAM) if count % 2 else desk).probe(protein)["lot"]
+        assert progress["scans"] >= min(count, 10)
+    desk.ask("close")
+    [lot] = desk.lots().values()
+    assert totals(lot) == expected(proteins)
+
+
+@pytest.mark.parametrize("is_closed", [False, True])
+def test_a_correction_reads_no_other_scan_and_leaves_exact_sums(desk, monkeypatch, is_closed):
+    proteins = [12, 9, *np.linspace(13, 14, 40), 17]
+    for protein in proteins:
+        desk.probe(protein)
+    if is_closed:
+        desk.ask("close")
+    with monkeypatch.context() as patched:
+        patched.delattr(Journal, "holding")
+        for seq in (2, 43):
+            desk.correct(seq=seq, sample="BIN-3")
+    if not is_closed:
+        desk.restart(lot=STREAM).ask("close")
+    by_id = {lot["sample"]: totals(lot) for lot in desk.lots().values()}
+    assert by_id == {"BIN-4": expected([12, *proteins[2:-1]]), "BIN-3": expected([9, 17])}
+
+
+def test_a_long_stream_is_renamed_with_all_its_scans(desk):
+    desk.probe(count=25)
+    desk.correct(lot="BIN-4", sample="BIN-5")
+    desk.restart(lot=STREAM).probe()
+    desk.ask("close")
+    assert [row["sample"] for row in desk.export()] == ["BIN-5"] * 26
+    assert [(lot["sample"], lot["stream"]["scans"]) for lot in desk.lots().values()] == [
+        ("BIN-5", 26)
+    ]
+
+
+def test_a_step_of_the_clock_brings_back_no_old_average(new_desk):
+    desk = new_desk(lot={"window_s": 5})
+    for second in range(12):
+        result = desk.probe(14 if second < 5 else 9, ago_s=3600 * (second >= 5) + 20 - second)
+    assert result["lot"]["average"]["values"]["protein"]["value"] == pytest.approx(9)
+
+
+def test_the_pass_goes_when_only_invalid_scans_follow(desk):
+    desk.probe(ago_s=30)
+    desk.probe(None)
+    assert desk.plc() == ("pass", 1, 30), "one gap is skipped, and the age is the good scan's"
+    assert "unusable" in desk.probe(None)["lot"]["average"]["reasons"][0]
+    assert desk.plc()[:2] == ("inconclusive", 0)
+
+
+def test_closing_a_stream_gives_the_plc_no_decision(new_desk):
+    desk = new_desk(lot={"window_s": 5})
+    desk.probe(14, count=20, ago_s=60, sample="BIN-4")
+    desk.probe(9)
+    assert desk.plc()[0] == "fail"
+    desk.ask("close")
+    assert (desk.loads("decision"), desk.plc()[:2]) == ([("pass",)], ("none", 0))
+
+
+def test_changed_rules_begin_a_new_lot_under_the_same_id_without_the_weight(desk):
+    desk.tag("BIN-4", supplier="Acme", tonnes="90")
+    desk.probe(12)
+    desk.restart(lot=STREAM, limits={"protein": {"min": 12.5}}).probe(12)
+    desk.ask("close")
+    assert desk.loads("sample", "decision", "tags") == [
+        ("BIN-4", "pass", {"supplier": "Acme", "tonnes": "90"}),
+        ("BIN-4", "fail", {"supplier": "Acme"}),
+    ]

@@ -1,9 +1,11 @@
 """Alerts people through one Apprise address. All that is due at a moment goes in one message."""
 
+import heapq
 import logging
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 
 import apprise
 import msgspec
@@ -17,7 +19,8 @@ from nirmill_agent.hub.store import stations
 from nirmill_agent.hub.store.database import Store, View
 from nirmill_agent.hub.store.outlets import Progress
 from nirmill_agent.hub.store.records import search
-from nirmill_agent.protocol.wire import parse_time
+from nirmill_agent.protocol.wire import Stream, parse_time
+from nirmill_agent.records.search import Search
 from nirmill_drivers.errors import InputError
 
 _POLL_S = 2.0
@@ -28,6 +31,7 @@ _LOTS_PER_ROUND = 5000
 _LATE_S = 900.0
 # A failed lot is remembered for this long, in case a correction revises it.
 _LOT_MEMORY_S = 86_400.0
+_LOADS: dict[Stream, Search] = {"lots": Search(), "results": Search(only_single=True)}
 _NO_STORE = "the hub cannot reach its database; results wait on the stations"
 
 
@@ -118,12 +122,14 @@ class AlertSender(Sender):
         now: float,
     ) -> int:
         """Note the lots that follow a position, and return the last one's."""
-        changes = search.changes(view, "lots", search.Search(), after, _LOTS_PER_ROUND)
+        feeds = (search.changes(view, *each, after, _LOTS_PER_ROUND) for each in _LOADS.items())
+        changes = list(islice(heapq.merge(*feeds), _LOTS_PER_ROUND))
         behind_s = {station.address: station.clock_behind_s for station in fleet}
         for _, row in changes:
-            if not (row and row.holds and "lot" in self._alert.about):
+            if not (row and (row.holds or row.is_single) and "lot" in self._alert.about):
                 continue
-            lot, key, text = row.message, faults.lot_key(row.message), faults.of_lot(row.message)
+            lot = (row.as_lot() if row.is_single else row).message
+            key, text = faults.lot_key(lot), faults.of_lot(lot) if row.holds else None
             made = parse_time(lot["time"]).timestamp() + behind_s.get(
                 (lot["site"], lot["station"]), 0
             )

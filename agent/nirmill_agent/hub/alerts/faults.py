@@ -12,6 +12,7 @@ from nirmill_agent.hub.store.stations import StationRecord
 from nirmill_agent.protocol.health import Disk
 from nirmill_agent.protocol.lots import Lot, state_of
 from nirmill_agent.protocol.results import parts_of
+from nirmill_agent.records.rows import single_place
 from nirmill_agent.results.decision import decision_of
 
 _LOW_DISK_BYTES = 200 << 20
@@ -63,7 +64,9 @@ def of_station(station: StationRecord) -> Iterator[Fault]:
 
 
 def lot_key(lot: Lot) -> str:
-    return f"{lot['site']}/{lot['station']}/lot/{lot['id']}"
+    """A line that scans without ids has one fault, for as long as its scans fail."""
+    is_line = lot["sample"] is None and single_place(lot["id"])
+    return f"{lot['site']}/{lot['station']}/lot/{'' if is_line else lot['id']}"
 
 
 def of_lot(lot: Lot) -> str | None:
@@ -82,7 +85,7 @@ def of_lot(lot: Lot) -> str | None:
         return None
     supplier = f", from {lot['tags']['supplier']}" if "supplier" in lot["tags"] else ""
     what = f"{lot['product']}{supplier}{', simulated' if lot['simulated'] else ''}"
-    return f"{lot['site']}/{lot['station']}: lot {lot['sample'] or lot['id']} ({what}) {verdict}"
+    return f"{lot['site']}/{lot['station']}: lot {lot['sample'] or 'without id'} ({what}) {verdict}"
 
 
 def _why_filling(disk: Disk) -> str | None:

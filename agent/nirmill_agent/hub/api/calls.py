@@ -38,7 +38,6 @@ class Endpoint(NamedTuple):
     handle: Callable[[Call], Answer | Awaitable[Answer]]
     answers: Mapping[int, type]
     parameters: tuple[str, ...] = ()
-    required: tuple[str, ...] = ()
     role: Role = "viewer"
     body: type | None = None
     refusals: Mapping[int, str] = {}

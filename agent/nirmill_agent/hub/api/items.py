@@ -79,15 +79,35 @@ class StationPage(TypedDict):
 
 
 class NextLoad(TypedDict):
-    """The id, and perhaps the product and tags, for a station's next scans."""
+    """The id, and perhaps the product and tags, for a station's next scans.
+
+    With "retest", they replace the result of this id's newest lot.
+    """
 
     sample: Text
     product: NotRequired[Text]
     tags: NotRequired[dict[str, str]]
+    retest: NotRequired[bool]
+
+
+class NewTags(TypedDict):
+    """Tags for a lot, named in "sample" by its key or its id. An empty value removes a tag."""
+
+    sample: Text
+    tags: dict[str, str]
+
+
+class LotCorrection(TypedDict):
+    """The right "sample" id or "product" for a "lot", which is named by its key or its id."""
+
+    lot: Text
+    sample: NotRequired[Text]
+    product: NotRequired[Text]
+    why: Text
 
 
 class Accepted(TypedDict):
-    """ "repeat" says that the load had been scanned already. "lot" is the path of its lot."""
+    """ "repeat" says that the station had the load already. "lot" is the path of its lot."""
 
     message: str
     repeat: bool

@@ -46,8 +46,7 @@ def _operation(endpoint: Endpoint) -> dict[str, Any]:
         for name in re.findall(r"{(\w+)}", endpoint.path)
     ]
     in_query = [
-        {"name": name, "in": "query", "required": name in endpoint.required}
-        | PARAMETERS[name]._asdict()
+        {"name": name, "in": "query", "required": False} | PARAMETERS[name]._asdict()
         for name in endpoint.parameters
     ]
     answers = [(code, HTTPStatus(code).phrase, shape) for code, shape in endpoint.answers.items()]

@@ -28,6 +28,8 @@ PARAMETERS = {
     "station": Parameter("A station's name, or SITE/STATION"),
     "product": Parameter("A product's name"),
     "sample": Parameter("A whole id, present or former; case and kinds of space do not count"),
+    "id": Parameter("A lot's key"),
+    "revision": Parameter("The least revision to wait for", {"type": "integer", "minimum": 1}),
     "decision": Parameter("A decision", {"type": "string", "enum": list(get_args(Decision))}),
     "since": Parameter(_WHEN),
     "until": Parameter(f"{_WHEN}, itself excluded"),
@@ -64,6 +66,12 @@ def position_of(query: Mapping[str, str]) -> int:
     if position is None:
         raise InputError('after must be the "next" of an earlier answer')
     return position
+
+
+def revision_of(query: Mapping[str, str]) -> int:
+    if not (revision := _number(query.get("revision", "1"))):
+        raise InputError("revision must be a whole number from 1 on")
+    return revision
 
 
 def _number(text: str) -> int | None:

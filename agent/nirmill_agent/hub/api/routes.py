@@ -89,8 +89,6 @@ def _query(endpoint: Endpoint, request: Request) -> dict[str, str]:
             raise InputError(f"there is no parameter {name!r:.60}; the parameters are {known}")
         if len(given.getlist(name)) > 1 or not (given[name].strip() or name == "after"):
             raise InputError(f"give {name} one value, or leave it out")
-    for name in set(endpoint.required).difference(given):
-        raise InputError(f"the parameter {name} is missing")
     return dict(given)
 
 

@@ -1,4 +1,4 @@
-"""Names the next load at a station, and gives its lot."""
+"""Names the next load at a station, amends a lot, and gives it."""
 
 import asyncio
 import time
@@ -17,16 +17,20 @@ from nirmill_agent.hub.store import stations
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.people import audit
 from nirmill_agent.hub.store.records import search
+from nirmill_agent.hub.store.records.reading import present_lot
 from nirmill_agent.hub.store.stations import StationRecord
 from nirmill_agent.mqtt import BrokerError
 from nirmill_agent.mqtt.command_client import Address
 from nirmill_agent.protocol.lots import state_of
 from nirmill_agent.protocol.wire import parse_time, timestamp
+from nirmill_agent.records.rows import Row
 from nirmill_agent.records.search import fold
+from nirmill_drivers.errors import InputError
 
 # An id that reaches the station much later may meet another truck.
 _EXPIRY_S = 25.0
 _REPLY_S = 30.0
+_REPORTED_WITHIN = timedelta(seconds=30)
 #: For this long after a scan, a station takes its id as a repeat.
 _REPEAT_WINDOW = timedelta(minutes=15)
 
@@ -35,9 +39,22 @@ async def _set_next(call: Call) -> Answer:
     load: dict[str, Any] = call.body | {"sample": plain_text(call.body["sample"], "sample")}
     if "tags" in load:
         load["tags"] = plain_tags(load["tags"])
-    station = await run_in_threadpool(_prepare, call, load)
+    return await _send(call, "label", load | {"once": True})
+
+
+async def _tag(call: Call) -> Answer:
+    plain_tags(call.body["tags"])
+    return await _send(call, "tag", call.body)
+
+
+async def _correct(call: Call) -> Answer:
+    return await _send(call, "correct", call.body | {"by": call.account.name})
+
+
+async def _send(call: Call, name: str, fields: dict[str, Any]) -> Answer:
+    station = await run_in_threadpool(_prepare, call, name)
     asked_at, address = _station_time(station), Address(station.site, station.name)
-    sent = call.commands.send(address, "label", load | {"once": True}, station.health, _EXPIRY_S)
+    sent = call.commands.send(address, name, fields, station.health, _EXPIRY_S)
     try:
         reply = await asyncio.wait_for(asyncio.wrap_future(sent), _REPLY_S)
     except TimeoutError:
@@ -46,56 +63,75 @@ async def _set_next(call: Call) -> Answer:
         raise HTTPException(503, str(error)) from None
     if not reply["ok"]:
         raise HTTPException(409, reply["message"])
-    is_repeat, message = bool(reply["data"].get("repeat")), reply["message"]
-    # A truck's id may come back another day, so the path leaves out its earlier lots.
-    since = timestamp(asked_at - _REPEAT_WINDOW if is_repeat else asked_at)
+    data = reply["data"]
+    is_repeat, key = bool(data.get("repeat")), data.get("lot")
+    # A station of release 0.2.0 gives no key, so the time must keep out the id's earlier visits.
+    since = timestamp(asked_at - _REPEAT_WINDOW if is_repeat and not key else asked_at)
+    which = (
+        {"id": key, "revision": data.get("revision", 1)}
+        if key
+        else {"sample": fields.get("sample", fields.get("lot"))}
+    )
     path = quote(f"{ROOT}/stations/{station.site}/{station.name}/lot")
-    query = urlencode({"sample": load["sample"], "since": since})
-    return 200, items.Accepted(message=message, repeat=is_repeat, lot=f"{path}?{query}")
+    lot = f"{path}?{urlencode(which | {'since': since})}"
+    return 200, items.Accepted(message=reply["message"], repeat=is_repeat, lot=lot)
 
 
-def _prepare(call: Call, load: dict[str, Any]) -> StationRecord:
+def _prepare(call: Call, name: str) -> StationRecord:
     with call.reading() as view:
         station = _addressed(call, view)
         if not (station.online and station.health):
-            raise HTTPException(503, "the station is offline, so it cannot take an id")
+            raise HTTPException(503, "the station is offline, so it cannot take commands")
         if not station.health["remote_commands"]:
             raise HTTPException(409, "set remote_commands = true in the station's configuration")
-    detail = "; ".join(f"{name} {value}" for name, value in load.items())
+    detail = "; ".join(f"{field} {value}" for field, value in call.body.items())
     with call.store.writing() as connection:
-        entry = ("sent label", f"{station.name}: {detail}", station.site)
+        entry = (f"sent {name}", f"{station.name}: {detail}", station.site)
         audit.record(connection, call.account.name, *entry)
     return station
 
 
 def _lot(call: Call) -> Answer:
-    wanted = queries.search_of(call.query)
+    wanted, key = queries.search_of(call.query), call.query.get("id")
+    if not (key or wanted.sample):
+        raise InputError("give the lot's key as id, or else its sample")
     with call.reading() as view:
         station = _addressed(call, view)
-        here = replace(
-            wanted, site=station.site, station=station.name, since=None, only_holding=True
-        )
-        page = search.find(view, "lots", here)
+        origin = {"site": station.site, "station": station.name}
+        lot = present_lot(view, origin, key) if key else _newest(view, station, wanted)
         is_behind = stations.lacks_lots(view, station)
-    if page.damaged:
-        raise HTTPException(503, "a lot with this id fails its checksum; see the hub's log")
-    health, sample = station.health, fold(wanted.sample or "")
-    if health and fold(health["sample"] or "") == sample:
+    health: Any = station.health or {}
+    is_next = not key and fold(health.get("sample") or "") == fold(wanted.sample or "")
+    if is_next or key in health.get("open_lots", ()):
         return 202, items.Pending(pending="the load is at the station")
     if is_behind:
         return 202, items.Pending(pending="the station's newest lots have yet to arrive")
-    lots = [row for row in page.rows if state_of(row.message) != "void"]
-    if wanted.since:
-        lots = [row for row in lots if parse_time(row.message["time"]) >= wanted.since]
-    if newest := max(lots, key=lambda row: row.message["opened"], default=None):
-        if state_of(newest.message) == "running":
-            return 202, items.Pending(pending="the lot is still running")
-        return 200, items.item("lots", newest)
-    # An id that was set a moment ago may not be in the station's last report yet.
-    reported = parse_time(health["time"]) if health else None
-    if wanted.since and reported and (reported - wanted.since).total_seconds() < _REPLY_S:
+    if lot and state_of(lot.message) == "running":
+        return 202, items.Pending(pending="the lot is still running")
+    # What was sent a moment ago may not be in the station's last report yet.
+    is_new = (
+        wanted.since and health and parse_time(health["time"]) < wanted.since + _REPORTED_WITHIN
+    )
+    is_outdated = (
+        lot
+        and lot.message["id"] == key
+        and lot.message["revision"] < queries.revision_of(call.query)
+    )
+    if is_new and (lot is None or is_outdated):
         return 202, items.Pending(pending="the station has yet to report on this load")
+    if lot and not lot.holds:
+        raise HTTPException(503, "the newest revision of this lot is damaged or was replaced")
+    if lot and state_of(lot.message) == "closed":
+        return 200, items.item("lots", lot)
     raise HTTPException(404, "the station has no such lot, and no such load waiting")
+
+
+def _newest(view: View, station: StationRecord, wanted: search.Search) -> Row | None:
+    here = replace(wanted, site=station.site, station=station.name)
+    page = search.find(view, "lots", replace(here, only_holding=True, only_loads=True), limit=1)
+    if page.damaged:
+        raise HTTPException(503, "a lot with this id fails its checksum; see the hub's log")
+    return next(iter(page.rows), None)
 
 
 def _addressed(call: Call, view: View) -> StationRecord:
@@ -108,29 +144,33 @@ def _station_time(station: StationRecord) -> datetime:
     return datetime.fromtimestamp(time.time() - station.clock_behind_s, UTC)
 
 
+def _command(method: str, name: str, summary: str, handle: Any, body: type) -> Endpoint:
+    refusals = {
+        404: "There is no such station",
+        409: "The station refused, or asks which lot is meant",
+        504: "The station did not answer; send the request again",
+    }
+    path, answers = f"/stations/{{site}}/{{station}}/{name}", {200: items.Accepted}
+    return Endpoint(method, path, summary, handle, answers, (), "operator", body, refusals)
+
+
 ENDPOINTS = [
-    Endpoint(
+    _command(
         "PUT",
-        "/stations/{site}/{station}/next",
+        "next",
         "Set the id, product and tags of a station's next load; safe to send again",
         _set_next,
-        {200: items.Accepted},
-        role="operator",
-        body=items.NextLoad,
-        refusals={
-            404: "There is no such station",
-            409: "The station refused",
-            504: "The station did not answer; send the request again",
-        },
+        items.NextLoad,
     ),
+    _command("POST", "tag", "Set tags of a lot, such as its net weight", _tag, items.NewTags),
+    _command("POST", "correct", "Correct a lot's id or product", _correct, items.LotCorrection),
     Endpoint(
         "GET",
         "/stations/{site}/{station}/lot",
-        "The revision that holds of a station's newest lot with an id",
+        "The revision that holds of a lot, by its key or as the newest with a sample id",
         _lot,
         {200: items.LotItem, 202: items.Pending},
-        parameters=("sample", "since"),
-        required=("sample",),
+        parameters=("id", "revision", "sample", "since"),
         refusals={404: "There is no such station, or no such lot or waiting load"},
     ),
 ]

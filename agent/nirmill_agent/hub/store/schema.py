@@ -31,6 +31,7 @@ _Whole = BigInteger().with_variant(Integer(), "sqlite")
 # Sorts by code point in both databases.
 _Word = Text().with_variant(Text(collation="C"), "postgresql")
 _ZERO = text("0")
+_OWN_FILTERS = {"results": ["single"], "lots": ["revision"]}
 
 
 def _required(*names: str, kind: Any = _Word, **options: Any) -> list[Column[Any]]:
@@ -51,7 +52,7 @@ def _records(name: Stream, *own: Column[Any]) -> Table:
     Each index ends in the columns that a search filters by, so that a rare combination costs a
     walk through one index, and not through the messages.
     """
-    filters = ("product", "decision", "kind", "holds", *["revision"] * (name == "lots"))
+    filters = ("product", "decision", "kind", "holds", *_OWN_FILTERS.get(name, ()))
     charted = [column.name for column in own if column.name in CHARTED]
     is_set: Any = {
         column: dict.fromkeys(("sqlite_where", "postgresql_where"), text(f"{column} IS NOT NULL"))
@@ -81,10 +82,17 @@ def _records(name: Stream, *own: Column[Any]) -> Table:
     )
 
 
-results = _records("results", *_optional(*CHARTED, kind=Double))
+results = _records(
+    "results", *_optional("single", kind=Boolean), *_optional("tonnes", *CHARTED, kind=Double)
+)
 events = _records("events")
 #: Each revision is a row. Those of one lot have the same ``about``.
-lots = _records("lots", *_optional("lot"), *_optional("revision", kind=_Whole))
+lots = _records(
+    "lots",
+    *_optional("lot"),
+    *_optional("revision", kind=_Whole),
+    *_optional("tonnes", kind=Double),
+)
 RECORDS: dict[Stream, Table] = {"results": results, "events": events, "lots": lots}
 
 #: A spectrum is a message of its own, which may come before its result.

@@ -14,7 +14,7 @@ from nirmill_agent.hub.store.database import Address, View
 from nirmill_agent.hub.store.delivery import Coverage, coverage
 from nirmill_agent.hub.store.processes import SILENT_S
 from nirmill_agent.hub.store.records import search
-from nirmill_agent.hub.store.records.reading import load_many, revisions_of
+from nirmill_agent.hub.store.records.reading import load_many
 from nirmill_agent.hub.store.schema import RECORDS, results
 from nirmill_agent.hub.store.statements import put
 from nirmill_agent.protocol.health import Health
@@ -86,9 +86,9 @@ def stations(view: View, only: Address | None = None) -> list[StationRecord]:
 
 
 def recent(view: View, station: StationRecord, most: int, stream: Stream = "results") -> list[Row]:
-    """The newest samples, events or lots first. That goes by number, since a clock may jump.
+    """The newest samples or events first. That goes by number, since a clock may jump.
 
-    Old files and revisions of earlier lots are left out.
+    Old files are left out.
     """
     ids: list[int] = []
     for holding in reversed(station.health["journals"] if station.health else []):
@@ -100,12 +100,6 @@ def recent(view: View, station: StationRecord, most: int, stream: Stream = "resu
         return load_many(view, stream, ids)
     samples = search.find(view, stream, search.Search(*station.address, kind="sample"), limit=most)
     return [row for row in samples.rows if not row.message.get("history")]
-
-
-def latest_lot(view: View, station: StationRecord) -> Row | None:
-    """The last load at the station, as it stands now."""
-    loads = (row.message for row in recent(view, station, 1, "lots"))
-    return next((row for lot in loads for row in revisions_of(view, lot, lot["id"], True)), None)
 
 
 def lacks_lots(view: View, station: StationRecord) -> bool:

@@ -10,7 +10,6 @@ _SQLITE = {
     "text": "json_extract({}, '$.{}')",
     "cast": "{0}",
     "values": "json_each({}, '$.values')",
-    "is_plain": "{0} GLOB '[0-9]*' AND {0} NOT GLOB '*[^0-9.]*' AND {0} NOT GLOB '*.*.*'",
 }
 _POSTGRESQL = {
     # Replacing a view keeps its grants, and the users' own views that are built on it.
@@ -21,7 +20,6 @@ _POSTGRESQL = {
     "text": "({} #>> string_to_array('{}', '.'))",
     "cast": "CAST({} AS {})",
     "values": "json_each({} -> 'values')",
-    "is_plain": r"{0} ~ '^[0-9]{{1,15}}(\.[0-9]*)?$'",
 }
 _NUMBER = "double precision"
 
@@ -35,9 +33,7 @@ def create_views(connection: Connection) -> None:
     common = f"""m.id, m.site, m.station, {sql["time"].format("m.time")} AS time, m.sample,
         nullif(m.product, '') AS product, m.decision, {part("simulated", "boolean")} AS simulated"""
     tags = f"""{part("grade")} AS grade, {part("bin", _NUMBER)} AS bin,
-        {part("tags.supplier")} AS supplier, {part("tags.ticket")} AS ticket,
-        CASE WHEN {sql["is_plain"].format(part("tags.tonnes"))}
-        THEN CAST({part("tags.tonnes")} AS {_NUMBER}) END AS tonnes"""
+        {part("tags.supplier")} AS supplier, {part("tags.ticket")} AS ticket, m.tonnes"""
     # A number that cannot be trusted must not end up in someone's average.
     is_trusted = (
         f"m.decision NOT IN ('outlier', 'invalid') AND {part('status', of='v.value')} = 'ok'"

@@ -1,6 +1,7 @@
 """Averages the findings of several scans of one lot."""
 
 import math
+from bisect import insort
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ from nirmill_agent.protocol.results import (
 
 # Repeatability is an estimate too, so it never explains away all of an interval.
 _LEAST_SHARED_SHARE = 0.5
+# This many of the lowest, or of the highest, scans can be taken out and leave the range exact.
+_KEPT_ENDS = 16
 
 
 class Contribution(NamedTuple):
@@ -50,20 +53,21 @@ class Contribution(NamedTuple):
 
 @dataclass
 class ValueSums:
-    """Running sums of one value. ``least`` and ``most`` also cover scans that were taken out."""
+    """Running sums of one value. ``ends`` has its lowest and its highest scans, in order."""
 
     count: int = 0
     mean: float = 0.0
     squared_deviations: float = 0.0
     shared_variances: float = 0.0
     repeat_variances: float = 0.0
-    least: float = 0.0
-    most: float = 0.0
+    ends: list[float] = field(default_factory=list)
 
     def add(self, value: float, half_width: float, repeatability: float, weight: int) -> None:
-        if not self.count:
-            self.least = self.most = value
-        self.least, self.most = min(self.least, value), max(self.most, value)
+        if weight > 0:
+            insort(self.ends, value)
+            del self.ends[_KEPT_ENDS:-_KEPT_ENDS]
+        elif value in self.ends:
+            self.ends.remove(value)
         # Welford's update, which a weight of -1 undoes.
         self.count += weight
         deviation = value - self.mean
@@ -145,13 +149,14 @@ class Pool:
     def _value(self, name: str, like: Measurement, with_extremes: bool) -> Measurement:
         part = like | {"value": None, "low": None, "high": None, "status": "invalid"}
         part.pop("limit", None)
+        part.pop("grades", None)
         if self.count:
             sums = self.values[name]
             half = sums.half_width(self.count)
             part |= {"value": sums.mean, "low": sums.mean - half, "high": sums.mean + half}
             part |= {"status": "ok", "spread": sums.spread}
-            if with_extremes:
-                part |= {"least": sums.least, "most": sums.most}
+            if with_extremes and sums.ends:
+                part |= {"least": sums.ends[0], "most": sums.ends[-1]}
         return part
 
     def _verdict(self, name: str, like: Verdict) -> Verdict:

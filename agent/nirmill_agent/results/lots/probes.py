@@ -19,15 +19,18 @@ class ProbedLot:
         self.needed = needed
         self._rules = rules
         self._most = most
-        self._probes: dict[int, Findings] = {}
+        self.probes: dict[int, Findings] = {}
 
     def add(self, seq: int, findings: Findings) -> None:
-        self._probes[seq] = findings
+        is_earlier = seq < next(reversed(self.probes), 0)
+        self.probes[seq] = findings
+        if is_earlier:
+            self.probes = dict(sorted(self.probes.items()))
 
     @property
     def usable(self) -> dict[int, Findings]:
         """The unflagged probes. If a change of model altered a unit, only those since."""
-        passed = {seq: probe for seq, probe in self._probes.items() if probe["status"] == "ok"}
+        passed = {seq: probe for seq, probe in self.probes.items() if probe["status"] == "ok"}
         newest = scales_of(next(reversed(passed.values()))) if passed else None
         return {seq: probe for seq, probe in passed.items() if scales_of(probe) == newest}
 
@@ -41,8 +44,8 @@ class ProbedLot:
         findings["reasons"] = objections + remarks if usable else remarks
         return {
             **self._rules.decide(findings, may_pass=not objections),
-            "scans": list(self._probes),
-            "flagged": [seq for seq in self._probes if seq not in usable],
+            "scans": list(self.probes),
+            "flagged": [seq for seq in self.probes if seq not in usable],
             "complete": len(usable) >= self.needed,
             "layered": bool(layers),
             "stream": None,
@@ -50,7 +53,7 @@ class ProbedLot:
 
     def advice(self) -> str | None:
         """Say what the operator should do next, or nothing once the lot can close."""
-        taken, usable = len(self._probes), len(self.usable)
+        taken, usable = len(self.probes), len(self.usable)
         spare = self._most - taken
         wanted = max(self.needed - usable, self._outliers * _PROBES_PER_OUTLIER - self._judged)
         if taken < self.needed or 0 < wanted <= spare:
@@ -64,7 +67,7 @@ class ProbedLot:
 
     @property
     def _outliers(self) -> int:
-        return sum(probe["status"] == "outlier" for probe in self._probes.values())
+        return sum(probe["status"] == "outlier" for probe in self.probes.values())
 
     @property
     def _judged(self) -> int:
@@ -79,7 +82,7 @@ class ProbedLot:
 
     def _mean(self, pool: Pool) -> Findings:
         nothing = Findings(status="invalid", reasons=[], values={}, authenticity={})
-        findings = pool.mean(next(reversed((self.usable or self._probes).values()), nothing))
+        findings = pool.mean(next(reversed((self.usable or self.probes).values()), nothing))
         if self._outliers * _PROBES_PER_OUTLIER > self._judged:
             findings["status"] = "outlier"
         return findings
@@ -91,15 +94,15 @@ class ProbedLot:
             parts = [probe["values"][name] for probe in usable]
             if max(part["low"] or 0 for part in parts) > min(part["high"] or 0 for part in parts):
                 yield (
-                    f"the load is layered: {name} runs from {sums.least:.4g} to {sums.most:.4g} "
-                    "between its probes; send a mixed sample to the lab"
+                    f"the load is layered: {name} runs from {sums.ends[0]:.4g} to "
+                    f"{sums.ends[-1]:.4g} between its probes; send a mixed sample to the lab"
                 )
         for name in pool.disputed():
             yield f"the load is layered: its probes differ in {name}; send samples to the lab"
 
     def _remarks(self) -> Iterator[str]:
         usable = self.usable
-        for number, (seq, probe) in enumerate(self._probes.items(), 1):
+        for number, (seq, probe) in enumerate(self.probes.items(), 1):
             if seq not in usable:
                 why = next(iter(probe["reasons"]), "the model or its units have changed since")
                 yield f"probe {number} is left out of the mean: {why}"

@@ -1,7 +1,7 @@
 """A lot that flows past the window, such as flour on a belt or in a pipe."""
 
 from collections import deque
-from copy import deepcopy
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from nirmill_agent.results.rules import Rules
 _BEST_FIRST: tuple[Decision, ...] = ("measured", "pass", "inconclusive", "fail", "outlier")
 #: Keeps a day's lot within the message size of any broker.
 MOST_SCANS_LISTED = 2000
+_STOPPED = "the last scans were unusable; check that the product is flowing"
 
 
 class _Scan(NamedTuple):
@@ -52,7 +53,7 @@ class _Tally:
 
 
 class StreamSums(NamedTuple):
-    """All that a lot's summary needs of its earlier scans, so that a restart need not read them."""
+    """All that a lot's summary needs of its earlier scans, so that they need not be read again."""
 
     tally: _Tally
     totals: StreamTotals
@@ -75,15 +76,20 @@ class StreamLot:
         self._improved: tuple[float, Findings] | None = None
         self._last_at_s: float | None = None
         self._is_out_of_limits = False
+        #: The stream's own clock, which a step of the computer's cannot turn back.
+        self._now_s = 0.0
+        self._unusable_in_a_row = 0
         self.totals = StreamTotals(first_seq=1, scans=0, skipped=0, duration_s=0, out_of_limits_s=0)
         self.average = Findings(status="invalid", reasons=[], values={}, authenticity={})
 
     @property
     def sums(self) -> StreamSums:
-        return deepcopy(StreamSums(self._whole, self.totals, self._like))
+        return StreamSums(self._whole, self.totals, self._like)
 
-    def resume(self, sums: StreamSums) -> None:
-        self._whole, self.totals, self._like = deepcopy(sums)
+    def resume(self, sums: StreamSums, listed: Iterable[tuple[int, bool]] = ()) -> None:
+        """Take ``sums`` for all scans so far. ``listed`` says of each whether it is usable."""
+        self._whole, self.totals, self._like = sums
+        self._listed.extend(listed)
 
     def can_average(self, findings: Findings) -> bool:
         """False once a new model or rule has changed the names, units or bases of the values."""
@@ -93,29 +99,43 @@ class StreamLot:
 
     def add(self, seq: int, findings: Findings, at_s: float | None) -> None:
         """Without ``at_s``, the scan is an earlier one, and stays out of the moving average."""
-        if not self.totals["scans"] + self.totals["skipped"]:
-            self.totals["first_seq"] = seq
+        is_first = not self.totals["scans"] + self.totals["skipped"]
+        self.totals["first_seq"] = seq if is_first else min(seq, self.totals["first_seq"])
         if at_s is not None:
             self._advance(at_s)
-        is_usable = findings["status"] == "ok" and self.can_average(findings)
+        scan = self._count(seq, findings, 1)
+        is_usable = scan.contribution is not None
         if is_usable or self._like is None:
             self._like = findings
-        contribution = Contribution.of(findings) if is_usable else None
-        scan = _Scan(seq, self.totals["duration_s"], findings["status"], contribution)
-        if at_s is not None:
-            self._window.append(scan)
-            self._recent.add(scan)
+        if at_s is None:
+            listed = sorted([*self._listed, (seq, is_usable)])
+            self._listed = deque(listed, MOST_SCANS_LISTED)
+            return
         self._listed.append((seq, is_usable))
-        self._whole.add(scan)
-        self.totals["scans" if is_usable else "skipped"] += 1
-        average = self._rules.decide(self._recent.mean(self._like, with_extremes=False))
-        self._is_out_of_limits = self._rules.breaks_a_limit(average)
-        self.average = self._held(average)
+        self._window.append(scan)
+        self._recent.add(scan)
+        self._unusable_in_a_row = 0 if is_usable else self._unusable_in_a_row + 1
+        self._decide()
+
+    def remove(self, seq: int, findings: Findings) -> None:
+        """Take a scan out again, in a time that does not grow with the stream."""
+        self._count(seq, findings, -1)
+        self._listed = deque((it for it in self._listed if it[0] != seq), MOST_SCANS_LISTED)
+        for scan in [it for it in self._window if it.seq == seq]:
+            self._window.remove(scan)
+            self._recent.add(scan, -1)
+            self._decide()
 
     @property
-    def usable(self) -> list[int]:
-        """The scans in the moving average."""
-        return [scan.seq for scan in self._window if scan.contribution is not None]
+    def usable(self) -> int:
+        """How many scans are in the moving average."""
+        return self._recent.pool.count
+
+    @property
+    def age_s(self) -> float:
+        """How much older than the newest scan the newest in the moving average is."""
+        newest = (it.at_s for it in reversed(self._window) if it.contribution is not None)
+        return self._now_s - next(newest, self._now_s)
 
     def running_summary(self) -> LotSummary:
         listed = [(scan.seq, scan.contribution is not None) for scan in self._window]
@@ -141,22 +161,36 @@ class StreamLot:
             "stream": self.totals.copy(),
         }
 
+    def _count(self, seq: int, findings: Findings, weight: int) -> _Scan:
+        is_usable = findings["status"] == "ok" and self.can_average(findings)
+        contribution = Contribution.of(findings) if is_usable else None
+        scan = _Scan(seq, self._now_s, findings["status"], contribution)
+        self._whole.add(scan, weight)
+        self.totals["scans" if is_usable else "skipped"] += weight
+        return scan
+
+    def _decide(self) -> None:
+        average = self._recent.mean(self._like or self.average, with_extremes=False)
+        # A gap is skipped only while the scans before it outweigh it.
+        has_stopped = self._unusable_in_a_row > self.usable > 0
+        average["reasons"] += [_STOPPED] * has_stopped
+        self._rules.decide(average, may_pass=not has_stopped)
+        self._is_out_of_limits = self._rules.breaks_a_limit(average)
+        self.average = self._held(average)
+
     def _advance(self, at_s: float) -> None:
-        """Move the stream's own clock, which a step of the computer's cannot turn back."""
         step_s = 0.0 if self._last_at_s is None else max(at_s - self._last_at_s, 0.0)
         self._last_at_s = at_s
         # Nothing is known of a pause that is longer than the window.
         step_s = min(step_s, self._window_s)
+        self._now_s += step_s
         self.totals["duration_s"] += step_s
         self.totals["out_of_limits_s"] += step_s * self._is_out_of_limits
-        while (
-            self._window
-            and self.totals["duration_s"] - self._window[0].at_s >= self._window_s - 1e-6
-        ):
+        while self._window and self._now_s - self._window[0].at_s >= self._window_s - 1e-6:
             self._recent.add(self._window.popleft(), -1)
 
     def _held(self, average: Findings) -> Findings:
-        shown, now_s = self.average, self.totals["duration_s"]
+        shown, now_s = self.average, self._now_s
         if "invalid" in (average["status"], shown["status"]) or not self._is_better(average, shown):
             self._improved = None
             return average

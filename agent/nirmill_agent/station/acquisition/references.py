@@ -167,7 +167,7 @@ class References:
             wavelengths_nm=reading.wavelengths_nm.tolist(),
             counts=counts,
         )
-        self._journal.add_event(event, references=stored)
+        self._journal.add_events([event], references=stored)
         self._use(stored)
         return message
 

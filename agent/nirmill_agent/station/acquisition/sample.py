@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from nirmill_agent.station.lots.matching import Label
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.driver import Reading
 
@@ -48,21 +49,14 @@ class Sample:
 
     Attributes
     ----------
-    product : None if the station is to recognise it
-    product_doubt : why it may be another product, which allows no pass
-    is_named : false if it has no id, or only the name of its file
     is_history : whether it was made too long ago to tell of the sample now at the station
     reading : the driver's last, which it keeps on offer until the result is committed
     state : what the journal must store in the same transaction as the result
     """
 
     scans: Scans
-    id: str | None
-    product: str | None
-    product_doubt: str | None
-    tags: Mapping[str, str]
+    label: Label
     time: datetime
-    is_named: bool
     is_history: bool
     reading: Reading
     state: Mapping[str, Any]

@@ -6,13 +6,16 @@ import time
 from collections.abc import AsyncIterator
 from dataclasses import replace
 from datetime import UTC, datetime
+from typing import cast
 
-from nirmill_agent.station.acquisition.labels import Labels, Request
 from nirmill_agent.station.acquisition.optics import Optics
 from nirmill_agent.station.acquisition.presence import Presence
 from nirmill_agent.station.acquisition.sample import Sample
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.config.settings import ScanConfig
+from nirmill_agent.station.lots.joining import label_scan
+from nirmill_agent.station.lots.matching import Request
+from nirmill_agent.station.lots.pit import Pit
 from nirmill_drivers.driver import Identity, Reading, Span
 from nirmill_drivers.errors import InputError
 
@@ -28,15 +31,17 @@ _HISTORY = (
 
 
 class Sampler:
-    def __init__(self, config: ScanConfig, optics: Optics, labels: Labels, alarms: Alarms) -> None:
+    def __init__(self, config: ScanConfig, optics: Optics, pit: Pit, alarms: Alarms) -> None:
         self._config = config
         self._optics = optics
-        self._labels = labels
+        self._pit, self._store = pit, pit.journal.store
         self._alarms = alarms
         self._presence = Presence[Reading](config)
         self._watched: Identity | None = None
         self._due_at = math.inf if config.trigger == "command" else 0.0
         self._look_at = 0.0 if optics.instrument.watches else math.inf
+        if config.trigger != "presence":
+            self._store.remember("on_window", None)
 
     @property
     def wait_s(self) -> float:
@@ -45,7 +50,9 @@ class Sampler:
 
     async def poll(self) -> Sample | None:
         """Return a sample if the trigger has one due."""
-        if time.monotonic() >= self._look_at:
+        if not self._optics.instrument.watches:
+            self._pit.catch_up(time.monotonic())
+        elif time.monotonic() >= self._look_at:
             await self._look()
         now, every_s = time.monotonic(), self._config.every_s
         if now < self._due_at:
@@ -57,42 +64,44 @@ class Sampler:
         readings = await self._optics.read_sample(1 if is_watching else self._config.repeats)
         if not readings:
             return None
-        sample = self._settled(readings[0]) if is_watching else self._labelled(readings, began)
+        at = None if readings[0].made else began
+        sample = self._settled(readings[0]) if is_watching else self._labelled(readings, at)
         # More files may be waiting, and they need not queue behind the clock.
         self._due_at = next_at if readings[0].key is None else now
         return sample
 
-    async def take(self, request: Request) -> AsyncIterator[Sample]:
-        """Scan now, whatever the trigger. Commit each sample before asking for the next.
+    async def take(self, request: Request, at: float) -> AsyncIterator[Sample]:
+        """Scan for what was entered ``at`` that time. Commit each sample before the next.
 
         The last is the one that was asked for. Any before it are files that had been waiting.
         """
-        began = time.monotonic()
         if self._optics.instrument.watches:
-            async for sample in self._take_file(request):
+            async for sample in self._take_file(request, at):
                 yield sample
         elif readings := await self._optics.read_sample(self._config.repeats):
-            yield self._labelled(readings, began, request)
+            yield self._labelled(readings, at, request)
         else:
             raise InputError("the instrument has no new scan to give")
 
-    async def _take_file(self, request: Request) -> AsyncIterator[Sample]:
+    async def _take_file(self, request: Request, at: float) -> AsyncIterator[Sample]:
         """Give the request to the newest file, if that is recent, or to the one that states it."""
-        request = request._replace(sample=request.sample or self._labels.waiting)
-        began, is_unsure = time.monotonic(), False
-        async for reading in self._waiting_files(began + self._config.timeout_s):
+        wanted, is_unsure = self._pit.next_sample if self._pit.is_waiting else request.sample, False
+        async for reading in self._waiting_files(time.monotonic() + self._config.timeout_s):
             is_recent = _age_s(reading) <= min(
                 self._config.id_expires_s, self._config.history_after_s
             )
-            is_own = request.sample in (None, reading.sample)
-            if request == _NO_REQUEST or (is_recent and (is_own or reading.is_last)):
-                if is_unsure and not is_own:
-                    doubt = f"several new files could be sample {request.sample}; scan it again"
-                    reading = replace(reading, doubts=(*reading.doubts, doubt))
-                yield self._labelled([reading], began, request)
+            is_own = wanted in (None, reading.sample)
+            if not wanted and request == _NO_REQUEST:
+                yield self._labelled([reading])
                 return
-            sample = self._labelled([reading], began)
-            is_unsure |= is_recent and not sample.is_named
+            if is_recent and (is_own or reading.is_last):
+                if is_unsure and not is_own:
+                    doubt = f"several new files could be sample {wanted}; scan it again"
+                    reading = replace(reading, doubts=(*reading.doubts, doubt))
+                yield self._labelled([reading], at, request)
+                return
+            sample = self._labelled([reading])
+            is_unsure |= is_recent and not sample.label.is_named
             yield sample
         raise InputError("the instrument has no new scan to give; save one, then scan again")
 
@@ -115,7 +124,9 @@ class Sampler:
         look = await self._optics.instrument.look()
         # However large the folder, looking takes a fifth of the time at most.
         self._look_at = began + max(_LOOK_EVERY_S, 5 * (time.monotonic() - began))
-        if look and look.has_scans and self._config.trigger == "interval":
+        if look and not look.has_scans:
+            self._pit.catch_up(look.at)
+        elif look and self._config.trigger == "interval":
             self._due_at = began
 
     def _settled(self, reading: Reading) -> Sample | None:
@@ -128,30 +139,29 @@ class Sampler:
             return None
         settled = self._presence.see(absorbance, reading)
         self._alarms.set("stuck", self._presence.stuck)
-        if not self._presence.is_covered:
-            self._labels.window_cleared()
-        elif settled and self._labels.on_window is None:
+        # In a list, the id of a sample that has its result but has not been taken off.
+        on_window = self._store.recall("on_window")
+        if on_window and not self._presence.is_covered:
+            self._store.save(on_window=None)
+        elif settled and not on_window:
             # The sample has lain still throughout, so an id given meanwhile is its own.
             return self._labelled(settled, time.monotonic())
         return None
 
     def _labelled(
-        self, readings: list[Reading], began: float, request: Request = _NO_REQUEST
+        self, readings: list[Reading], at: float | None = None, request: Request = _NO_REQUEST
     ) -> Sample:
+        """The scan gets what held ``at`` that time; by default, when its file was made."""
         first, limit_s = readings[0], self._config.history_after_s
-        label = self._labels.claim(first, first.made or Span(began, began), request)
-        is_history = _age_s(first) > limit_s
-        if is_history:
+        if is_history := _age_s(first) > limit_s:
             self._alarms.notice("history", _HISTORY.format(limit_s))
+        made = cast(Span, first.made) if at is None else Span(at, at)
+        label = label_scan(self._pit, first, made, is_history, request)
         scans = self._optics.scans(readings)
         return Sample(
             scans=replace(scans, doubts=[*filter(None, [label.id_doubt]), *scans.doubts]),
-            id=label.sample,
-            product=label.product,
-            product_doubt=label.product_doubt,
-            tags=label.tags,
+            label=label,
             time=first.time or datetime.now(UTC),
-            is_named=label.is_named,
             is_history=is_history,
             reading=readings[-1],
             state={"on_window": [label.sample]} if self._config.trigger == "presence" else {},

@@ -59,7 +59,7 @@ class CheckChart:
             "check", "check_cell", message, seq=result["seq"], deviations=deviations
         )
         stored = {"setup": setup, "baseline": baseline, "count": count, "state": state}
-        self._journal.add_event(event, check_cell=stored)
+        self._journal.add_events([event], check_cell=stored)
         self._review()
         return message
 

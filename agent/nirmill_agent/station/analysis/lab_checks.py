@@ -39,10 +39,11 @@ class LabChecks:
     ) -> None:
         """Follow a scan that was sound, of this product for certain, and made just now."""
         self._scanned[product] = harvest
+        name = sample.label.sample if sample.label.is_named else None
         for model, prediction in answers:
             if (product, model.id) not in self._watches:
                 self._watches[product, model.id] = DriftWatch(model)
-            self._watches[product, model.id].add(prediction, sample.id if sample.is_named else None)
+            self._watches[product, model.id].add(prediction, name)
         self.review()
 
     def review(self) -> None:

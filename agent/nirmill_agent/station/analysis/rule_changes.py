@@ -1,5 +1,6 @@
 """Makes an event when a product's limits, derived values, grades or lot rule have changed."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -8,16 +9,14 @@ import msgspec
 from nirmill_agent.protocol.wire import encode
 from nirmill_agent.results.rules import Rules
 from nirmill_agent.results.wording import bounds_text
-from nirmill_agent.station.config.settings import StationConfig
 from nirmill_agent.station.journal.journal import Journal
 from nirmill_agent.station.journal.store import StorageError
 
 
-def record_rule_changes(config: StationConfig, journal: Journal) -> None:
+def record_rule_changes(products: Mapping[str, Rules], journal: Journal) -> None:
     """Compare with the last run. The rules that a product starts with are no change."""
-    for name, product in config.products.items():
-        stated = {key: getattr(product, key) for key in Rules.__struct_fields__}
-        rules, known = msgspec.json.decode(encode(stated)), journal.store.recall("rules", {})
+    for name, product in products.items():
+        rules, known = msgspec.json.decode(encode(product)), journal.store.recall("rules", {})
         with suppress(StorageError):
             if name not in known:
                 journal.store.save(rules=known | {name: rules})
@@ -26,7 +25,7 @@ def record_rule_changes(config: StationConfig, journal: Journal) -> None:
                 event = journal.draft_event(
                     "notice", "limits", message, product=name, rules=rules, previous=known[name]
                 )
-                journal.add_event(event, rules=known | {name: rules})
+                journal.add_events([event], rules=known | {name: rules})
 
 
 def _changes(old: dict[str, Any], new: dict[str, Any]) -> list[str]:

@@ -23,9 +23,10 @@ class ModbusConfig(Struct, frozen=True):
             networks = list(map(ip_network, self.clients))
         except ValueError as error:
             raise InputError(f"{error}; write addresses such as 192.168.1.20") from None
-        if self.allow_writes and not (is_local or networks):
+        if not (is_local or networks):
             raise InputError(
-                "allow_writes needs clients, since Modbus has no password; list the PLC's address"
+                "a host beyond loopback needs clients, since Modbus has no password; "
+                "list the PLC's address"
             )
 
     def admits(self, client: IPv4Address | IPv6Address) -> bool:

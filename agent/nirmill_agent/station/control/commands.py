@@ -4,7 +4,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from nirmill_agent.codes import CHECK_CELL_ID
+from nirmill_agent.codes import CHECK_CELL_ID, plain_tags, plain_text, tag_name
 from nirmill_agent.protocol.command_table import COMMANDS
 from nirmill_agent.protocol.commands import (
     CloseCommand,
@@ -16,16 +16,19 @@ from nirmill_agent.protocol.commands import (
     ReplayCommand,
     Reply,
     ScanCommand,
+    TagCommand,
 )
 from nirmill_agent.protocol.push import ChunkCommand, FetchCommand, PushCommand
 from nirmill_agent.protocol.wire import decode, encodable
 from nirmill_agent.results.wording import lot_text
-from nirmill_agent.station.acquisition.labels import Request
 from nirmill_agent.station.control.answers import Answer, RefusalError
 from nirmill_agent.station.control.corrections import correct
 from nirmill_agent.station.control.gate import Gate, RepeatError
 from nirmill_agent.station.control.installer import Installer
 from nirmill_agent.station.health import health_of
+from nirmill_agent.station.lots import amending
+from nirmill_agent.station.lots.matching import Request
+from nirmill_agent.station.lots.record import LotRecord
 from nirmill_agent.station.parts import Parts
 from nirmill_drivers.errors import InputError, NirmillError
 
@@ -40,6 +43,7 @@ class Commands:
             ReplayCommand: self._replay,
             ScanCommand: self._scan,
             LabelCommand: self._label,
+            TagCommand: self._tag,
             CloseCommand: self._close,
             ReferenceCommand: self._reference,
             CorrectCommand: self._correct,
@@ -75,7 +79,7 @@ class Commands:
         except RepeatError:
             if shape is not LabelCommand:
                 raise
-            return self._labels_now(is_repeat=True)
+            return self._next_load(None, is_repeat=True)
         return await self._handlers[shape](command)
 
     async def _replay(self, command: ReplayCommand) -> Answer:
@@ -108,33 +112,49 @@ class Commands:
         request = self._request(command)
         if request == Request():
             raise InputError("give a product, a sample id, or both")
-        labels = self._parts.labels
-        is_repeat = command.get("once", False) and labels.has_entered(request.sample)
-        if tags := self._parts.lots.tag_closed(request):
-            message = (
-                f"lot {request.sample} is closed, and has these tags now; to probe it again, "
-                "enter its id without tags"
-            )
-            return message, self._labels_now(is_repeat)[1] | {"tags": tags}
-        # The id of the open lot may always be sent again, as with further tags.
-        if not is_repeat or (labels.next_id and labels.next_id.sample == request.sample):
-            await self._parts.pipeline.label(request)
-        return self._labels_now(is_repeat)
+        once, retest = command.get("once", False), command.get("retest", False)
+        if retest and request.sample in (None, CHECK_CELL_ID):
+            raise InputError("a retest needs the sample id of its lot")
+        lot, is_next, _ = await self._parts.pipeline.label(
+            request._replace(once=once, retest=retest)
+        )
+        message, data = self._next_load(lot, once and bool(lot and (lot.scans or not is_next)))
+        if lot and not is_next:
+            message = f"{_tags_text(lot)}; it is not entered again"
+            return message, data | {"tags": lot.tags}
+        if lot and request.sample and lot.revision and not lot.is_changed:
+            message += f"; {'a retest of' if retest else 'further probes for'} {lot}"
+        return message, data
+
+    async def _tag(self, command: TagCommand) -> Answer:
+        tags = dict.fromkeys(map(tag_name, command["tags"]), "") | plain_tags(command["tags"])
+        if not tags:
+            raise InputError("give at least one tag")
+        ledger = self._parts.pit.ledger
+        with ledger.changing():
+            lot = amending.find(ledger, plain_text(command["sample"], "a sample id"), tags)
+            amending.tag(ledger, lot, tags)
+        return _tags_text(lot), ledger.reference(lot) | {"tags": lot.tags}
 
     def _request(self, command: LabelCommand | ScanCommand) -> Request:
-        return self._parts.labels.request(
+        return self._parts.pit.request(
             command.get("product"), command.get("sample"), command.get("tags", {})
         )
 
-    def _labels_now(self, is_repeat: bool) -> Answer:
-        product, entered = self._parts.labels.product, self._parts.labels.next_id
-        sample, tags = (entered.sample, entered.tags) if entered else (None, {})
+    def _next_load(self, lot: LotRecord | None, is_repeat: bool) -> Answer:
+        pit = self._parts.pit
+        product, sample, tags = (
+            pit.product,
+            pit.next_sample,
+            pit.entered.tags if pit.entered else {},
+        )
         message = f"product: {product or 'none'}; next sample: {sample or 'no id'}"
         data = {"product": product, "sample": sample, "tags": tags, "repeat": is_repeat}
+        data |= pit.ledger.reference(lot) if lot else {}
         return f"already done; {message}" if is_repeat else message, data
 
     async def _close(self, command: CloseCommand) -> Answer:
-        progress = self._parts.lots.close(command.get("sample"))
+        progress = self._parts.pit.close(command.get("sample"))
         return lot_text(progress), {"lot": progress}
 
     async def _reference(self, command: ReferenceCommand) -> Answer:
@@ -143,4 +163,9 @@ class Commands:
         return message, {"reference": self._parts.optics.references.id}
 
     async def _correct(self, command: CorrectCommand) -> Answer:
-        return correct(self._parts, command)
+        return await correct(self._parts, command)
+
+
+def _tags_text(lot: LotRecord) -> str:
+    listed = ", ".join(f"{name}={value}" for name, value in lot.tags.items())
+    return f"{lot} has {listed or 'no tags'}"

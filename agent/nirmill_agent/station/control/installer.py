@@ -141,7 +141,7 @@ class Installer:
                         model=slot.model.id,
                         previous=known.get(place),
                     )
-                    self._journal.add_event(event, models=known | {place: slot.model.id})
+                    self._journal.add_events([event], models=known | {place: slot.model.id})
 
     def drop_abandoned(self) -> None:
         transfer = self._transfer

@@ -8,11 +8,10 @@ from itertools import chain, pairwise
 from typing import Any, NamedTuple, cast
 
 from nirmill_agent.protocol.events import Event
-from nirmill_agent.protocol.lots import Lot
 from nirmill_agent.protocol.results import Result, Spectrum
 from nirmill_agent.protocol.wire import Origin, Stream, timestamp
 from nirmill_agent.ranges import Ranges
-from nirmill_agent.records.rows import NUMBER, Row
+from nirmill_agent.records.rows import NUMBER, Row, subject_key
 from nirmill_agent.records.sealed import seal_spectrum
 from nirmill_agent.records.search import fold
 from nirmill_agent.station.journal.store import StorageError, Store
@@ -85,15 +84,17 @@ class Journal:
         result: Mapping[str, Any],
         scan: Mapping[str, Any],
         keys: Iterable[str],
+        events: Sequence[Event] = (),
         lots: Sequence[Mapping[str, Any]] = (),
         **state: Any,
     ) -> Result:
-        """Commit a result as `next_seq`, with its scan, its keys and the lots that it closes."""
+        """Commit a result as `next_seq`, with its scan, its keys and what follows from it."""
         [record], keys = self._numbered("results", [result]), list(keys)
         numbered: Result = record.messages["result"]
         shared = ("site", "station", "journal", "seq", "time", "replayed")
         record.messages["spectrum"] = {**scan, **{n: record.messages["result"][n] for n in shared}}
-        self._commit([record, *self._numbered("lots", lots)], state, keys)
+        others = [*self._numbered("events", events), *self._numbered("lots", lots)]
+        self._commit([record, *others], state, keys)
         if record.number % _CHECKPOINT_EVERY == 0:
             # Emptying the log now means that no scan has to wait for that.
             with suppress(StorageError):
@@ -106,12 +107,11 @@ class Journal:
         body = {"replayed": False, "kind": kind, "code": code, "message": message, "data": data}
         return cast(Event, head | body)
 
-    def add_event(self, draft: Event, lots: Sequence[Mapping[str, Any]] = (), **state: Any) -> None:
-        """Commit an event, with the lots that it revises."""
-        self._commit([*self._numbered("events", [draft]), *self._numbered("lots", lots)], state)
-
-    def add_lots(self, drafts: Sequence[Mapping[str, Any]], **state: Any) -> None:
-        self._commit(self._numbered("lots", drafts), state)
+    def add_events(
+        self, drafts: Sequence[Event], lots: Sequence[Mapping[str, Any]] = (), **state: Any
+    ) -> None:
+        """Commit events and revisions of lots."""
+        self._commit([*self._numbered("events", drafts), *self._numbered("lots", lots)], state)
 
     def _numbered(self, stream: Stream, drafts: Sequence[Mapping[str, Any]]) -> list[Record]:
         volume, records = self.current, []
@@ -149,11 +149,14 @@ class Journal:
         """Return the result with this number, or the next one that is still held."""
         return next(self._rows("results", _FIRST_FROM, volume.id, seq), None)
 
-    def latest(self, or_history: bool = False) -> Row | None:
-        """Return the newest result of a sample under this station's name."""
-        clause = "site = ? AND station = ? AND kind = 'sample' AND history <= ? ORDER BY id DESC"
+    def result_at(self, name: str, seq: int) -> Row | None:
+        return next(self._rows("results", "journal = ? AND number = ?", name, seq), None)
+
+    def latest(self) -> Row | None:
+        """Return the newest result of a sample under this station's name, old files aside."""
+        clause = "site = ? AND station = ? AND kind = 'sample' AND NOT history ORDER BY id DESC"
         own = self.origin["site"], self.origin["station"]
-        return next(self._rows("results", f"{clause} LIMIT 1", *own, or_history), None)
+        return next(self._rows("results", f"{clause} LIMIT 1", *own), None)
 
     def recent_scans(self, product: str, count: int) -> list[Spectrum]:
         """Return the scans of a product's newest samples that were neither outliers nor invalid."""
@@ -163,18 +166,26 @@ class Journal:
         scans = map(self.spectrum_of, list(self._rows("results", clause, product, count)))
         return [scan for scan in scans if scan["wavelengths_nm"]]
 
-    def lots_of(self, sample: str | None) -> list[Lot]:
-        """Return the revision that holds of each lot with this id, newest first."""
-        clause = "folded = ? AND holds ORDER BY time_ms DESC, id DESC"
-        found = (row.message for row in self._rows("lots", clause, fold(sample or "")))
-        return [lot for lot in found if lot["sample"] == sample]
+    def newest(self, stream: Stream, sample: str | None, most: int) -> list[Row]:
+        """Return the results or lots under this station's name that have this id, newest first."""
+        order = "time_ms DESC, id DESC" if stream == "lots" else "id DESC"
+        clause = "folded = ? AND site = ? AND station = ? AND holds AND kind != 'void'"
+        wanted = fold(sample or ""), self.origin["site"], self.origin["station"], most
+        return list(self._rows(stream, f"{clause} ORDER BY {order} LIMIT ?", *wanted))
 
-    def holding(self, volume: Volume, sample: str | None, first_seq: int = 1) -> Iterator[Result]:
-        """Yield the results that now have this sample id, under it, except those judged again."""
+    def lot(self, key: str) -> Row | None:
+        """Return the revision that holds."""
+        return next(self._rows("lots", "about = ? AND holds", subject_key(self.origin, key)), None)
+
+    def notices_since(self, code: str, time: str) -> Iterator[Event]:
+        clause = "kind = 'notice' AND time > ? AND json_extract(message, '$.code') = ? ORDER BY id"
+        return (row.message for row in self._rows("events", clause, time, code))
+
+    def holding(self, name: str, sample: str | None, first_seq: int) -> Iterator[Row]:
+        """Yield a journal's results that now have this sample id, except those judged again."""
         first = "(SELECT id FROM results WHERE journal = ?2 AND number >= ?3 ORDER BY number)"
-        clause = f"folded = ?1 AND +journal = ?2 AND id >= {first} ORDER BY id"
-        found = self._rows("results", clause, fold(sample or ""), volume.id, first_seq)
-        return (row.shown for row in found if row.holds and row.sample == sample)
+        clause = f"folded = ?1 AND +journal = ?2 AND holds AND id >= {first} ORDER BY id"
+        return self._rows("results", clause, fold(sample or ""), name, first_seq)
 
     def spectrum_of(self, result: Row) -> Spectrum:
         """Return the result's scan; an empty one, if that was lost to damage."""

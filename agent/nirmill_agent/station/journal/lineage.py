@@ -144,6 +144,7 @@ def _moved(lot: Lot, old: str, shared_seq: int) -> Any:
     if max(_scans_in(lot, old), default=0) <= shared_seq:
         return {"scans_journal": old, **moved}
     moved.pop("scans_journal", None)
+    moved.pop("sums", None)
     moved["scans"] = [seq - shared_seq for seq in lot["scans"]]
     moved["flagged"] = [seq - shared_seq for seq in lot["flagged"]]
     if totals := lot.get("stream"):

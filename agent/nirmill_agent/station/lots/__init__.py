@@ -1,1 +1,1 @@
-"""Joins results into lots, which are journaled with them."""
+"""Lots: which one a scan or a command means, what is recorded about each, and its state."""

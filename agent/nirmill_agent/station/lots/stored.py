@@ -1,168 +1,119 @@
-"""Finds earlier lots in the journal, and puts them together again from their results."""
+"""Reads closed lots, their scans and their rules back from the journal."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from heapq import merge
 from itertools import takewhile
-from typing import NamedTuple
+from typing import Any
 
-from nirmill_agent.protocol.lots import Closing, Lot
+import msgspec
+
 from nirmill_agent.protocol.results import Result
-from nirmill_agent.results.rules import MOST_PROBES, LotRule, Rules
+from nirmill_agent.records.rows import Row, single_place
+from nirmill_agent.results.lots.stream import MOST_SCANS_LISTED
+from nirmill_agent.results.rules import Rules
 from nirmill_agent.station.journal.journal import Journal
-from nirmill_agent.station.lots.builder import LotBuilder, LotState, epoch_s
+from nirmill_agent.station.lots.record import LotRecord
 from nirmill_drivers.errors import InputError
 
-# Ids such as a truck's plate come back, so a corrected scan joins only a lot of about its time.
-_SAME_DELIVERY_S = 2 * 3600.0
-_NO_END = 2**53
+# A number plate comes back for years. A command by id looks this many visits back.
+_MOST_VISITS = 50
 
 
-class StoredLot(NamedTuple):
-    """Where a lot's scans are. ``closed_by`` is None for the open lot."""
-
-    state: LotState
-    seqs: range | list[int]
-    closed_by: Closing | None
-    duration_s: float
-
-    @classmethod
-    def of_open(cls, state: LotState) -> "StoredLot":
-        first_seq = state.sums.totals["first_seq"] if state.sums else state.seqs[0]
-        seqs = state.seqs if state.rule.scans else range(first_seq, _NO_END)
-        return cls(state, seqs, None, float("inf"))
-
-    @classmethod
-    def of_closed(cls, lot: Lot, rule: LotRule) -> "StoredLot":
-        stream, seqs = lot["stream"], lot["scans"]
-        return cls(
-            LotState.after(lot, rule),
-            # A long stream lists only its last scans.
-            range(stream["first_seq"], seqs[-1] + 1) if stream and seqs else seqs,
-            lot["closed_by"],
-            stream["duration_s"] if stream else 0,
-        )
-
-    def distance_s(self, result: Result) -> float:
-        since_s = epoch_s(result["time"]) - epoch_s(self.state.opened)
-        return max(-since_s, since_s - self.duration_s, 0)
-
-
-class LotFinder:
+class StoredLots:
     def __init__(self, products: Mapping[str, Rules], journal: Journal) -> None:
-        self._products = products
+        fields = Rules.__struct_fields__
+        #: Today's, by product.
+        self.rules = {
+            name: Rules(**{key: getattr(product, key) for key in fields})
+            for name, product in products.items()
+        }
         self._journal = journal
 
-    def rule_of(self, product: str | None) -> LotRule | None:
-        return self._rules(product).lot
+    def with_key(self, key: str) -> LotRecord | None:
+        row = self._journal.lot(key)
+        if row is None and (place := single_place(key)):
+            result = self._journal.result_at(*place)
+            row = result.as_lot() if result and result.holds and result.is_single else None
+        return self._record(row) if row and row.message["closed_by"] else None
 
-    def restore(self, state: LotState) -> LotBuilder:
-        """Return the lot that was open when the station stopped, under today's rule."""
-        rule = self.rule_of(state.product)
-        if rule and bool(rule.scans) == bool(state.rule.scans):
-            state.rule = rule
-        seqs = state.seqs if state.rule.scans else range(state.seqs[0], _NO_END)
-        return LotBuilder(state, self._rules(state.product), self._results(state, seqs))
+    def is_stored(self, lot: LotRecord) -> bool:
+        """A single result counts as a lot, but is stored as one only once that is amended."""
+        return not single_place(lot.id) or self._journal.lot(lot.id) is not None
 
-    def lot_for(self, result: Result, rule: LotRule) -> LotBuilder:
-        """Return the closed lot that a further probe continues, or else a new lot.
-
-        Once another sample has followed a complete lot, its id may well be another load's.
-        """
-        state = LotState.beginning_with(result, rule)
-        earlier: Iterable[Result] = ()
-        if rule.scans:
-            lot = self.just_closed(result["sample"], result["product"], result["time"])
-            has_room = lot and len(lot["scans"]) < MOST_PROBES
-            if lot and has_room and (not lot["complete"] or self._is_last_scanned(lot)):
-                state = LotState.after(lot, rule)
-                earlier = self._results(state, lot["scans"])
-            else:
-                earlier = self._unidentified(result)
-        return LotBuilder(state, self._rules(state.product), earlier)
-
-    def just_closed(self, sample: str | None, product: str | None, time: str) -> Lot | None:
-        """Return the lot of this id whose last probe is within its time-out of ``time``."""
-        for lot, rule in self._closed_lots(sample, self._journal.current.id) if sample else ():
-            if lot["scans"] and rule.scans and product in (None, lot["product"]):
-                state = LotState.after(lot, rule)
-                last = next(self._results(state, lot["scans"][-1:]), None)
-                is_recent = last and abs(epoch_s(time) - epoch_s(last["time"])) <= state.timeout_s
-                return lot if is_recent else None
-        return None
-
-    def holder(self, result: Result, opened: LotState | None) -> StoredLot | None:
-        """Return the lot that has this result."""
-        return next((lot for lot in self._lots(result, opened) if result["seq"] in lot.seqs), None)
-
-    def receiver(self, result: Result, opened: LotState | None) -> StoredLot | None:
-        """Return the lot that a corrected result belongs in: the nearest in time, or a new one."""
-        rule = self.rule_of(result["product"])
-        # A result from before its product had lots may lack values that a lot needs.
-        if rule is None or not ("lot" in result or "corrects" in result):
-            return None
-        near = [
-            lot
-            for lot in self._lots(result, opened)
-            if lot.state.product == result["product"] and lot.distance_s(result) <= _SAME_DELIVERY_S
+    def named(self, sample: str | None, most: int = _MOST_VISITS) -> Iterator[LotRecord]:
+        """Yield the closed lots that have this id and are not void, the newest first."""
+        results = self._journal.newest("results", sample, most) if sample else []
+        singles = (row.as_lot() for row in results if row.is_single)
+        rows = [
+            *self._journal.newest("lots", sample, most),
+            *(row for row in singles if not self._journal.lot(row.message["id"])),
         ]
-        if near or result["sample"] is None:
-            return min(near, key=lambda lot: lot.distance_s(result), default=None)
-        return StoredLot(LotState.beginning_with(result, rule), [], "correction", 0)
+        rows.sort(key=lambda row: row.message["opened"], reverse=True)
+        return (self._record(row) for row in rows if row.message["closed_by"])
 
-    def rebuild(self, lot: StoredLot, without: Result, adding: Result | None) -> LotBuilder:
-        """Put a lot together again from its first scan, as a correction leaves it."""
-        state, seqs = lot.state, lot.seqs
-        if seqs and seqs[0] < self._journal.volumes[state.journal].oldest_seq:
-            raise InputError(
-                f"the first scans of lot {state.sample or state.id} have been pruned, so it "
-                "cannot be added up again; nothing was corrected"
-            )
-        state.sums = None
-        kept = (
-            each
-            for each in self._results(state, seqs)
-            if (each["journal"], each["seq"]) != (without["journal"], without["seq"])
+    def rules_at(self, product: str, time: str) -> Rules:
+        """Return a product's rules as they were, by the events that tell of their changes."""
+        for event in self._journal.notices_since("limits", time):
+            if event["data"]["product"] == product:
+                return msgspec.convert(event["data"]["previous"], Rules)
+        # Until a start has recorded its changes, these are the rules of the run before.
+        recorded = self._journal.store.recall("rules", {}).get(product)
+        return msgspec.convert(recorded, Rules) if recorded else self.rules.get(product, Rules())
+
+    def results(self, lot: LotRecord, seqs: Iterable[int]) -> list[Result]:
+        rows = (self._journal.result_at(lot.scans_journal, seq) for seq in seqs)
+        return [row.shown for row in rows if row]
+
+    def scans(self, lot: LotRecord, first_seq: int = 1) -> Iterator[Row]:
+        """Yield a lot's results from ``first_seq`` on, as far as the journal has them."""
+        if not lot.is_stream:
+            rows = (self._journal.result_at(lot.scans_journal, seq) for seq in lot.scans)
+            return (row for row in rows if row and row.message["seq"] >= first_seq)
+        return (
+            row
+            for row in self._journal.holding(lot.scans_journal, lot.sample, first_seq)
+            if row.message.get("lot", {}).get("id") == lot.id
+            or (row.corrections and lot.has_scan(row.message["seq"]))
         )
-        results = merge(kept, [adding] if adding else [], key=lambda result: result["seq"])
-        return LotBuilder(state, self._rules(state.product), results)
 
-    def _rules(self, product: str | None) -> Rules:
-        return self._products.get(product or "", Rules())
+    def restored(self, lot: LotRecord) -> LotRecord:
+        """Return the lot, ready to take scans or give them up."""
+        rows: Iterator[Row] = iter(())
+        if lot.scans and not lot.closed_by:
+            rows = self.scans(lot, lot.scans[0] - MOST_SCANS_LISTED)
+        elif lot.scans and not lot.sums:
+            found = self.scans(lot, lot.scans[0])
+            held = list(takewhile(lambda row: row.message["seq"] <= lot.scans[-1], found))
+            # Release 0.2.0 kept no sums with a stream, and listed only its last scans.
+            if len(held) < len(lot.scans) or lot.has_scan(lot.scans[0] - 1):
+                raise InputError(
+                    f"the first scans of {lot} have been pruned, so it cannot be added up again; "
+                    "nothing was changed"
+                )
+            rows = iter(held)
+        lot.restore(row.shown for row in rows)
+        return lot
 
-    def _is_last_scanned(self, lot: Lot) -> bool:
-        last = self._journal.latest(or_history=True)
-        return last is not None and last.sample == lot["sample"]
+    def left_open(self) -> dict[str, Any]:
+        """Return the product and the open lot of a journal from release 0.2.0 or 0.1.0."""
+        recall = self._journal.store.recall
+        timeline = recall("labels", {}).get("timeline", {})
+        chosen = timeline.get("choices") or [{"product": recall("product")}]
+        entry = {"at": 0, "product": chosen[-1]["product"]}
+        if not (old := recall("open_lot")):
+            return {"entries": [entry]}
+        lot = old | old["facts"] | {"scans_journal": old["journal"], "scans": old["seqs"]}
+        lot |= {"last_scan": old["touched"], "is_changed": True}
+        lot["rules"] = msgspec.to_builtins(self.rules_at(old["product"], old["opened"]))
+        lot["rules"]["lot"] = old["rule"]
+        if old["sums"]:
+            lot["scans"] = [old["seqs"][0] - 1]
+            for sums in old["sums"][0]["pool"]["values"].values():
+                sums["ends"] = [sums["least"], sums["most"]]
+        is_entered = any(each["sample"] == old["sample"] for each in timeline.get("ids", ()))
+        entry |= {"lot": old["id"], "is_entered": is_entered}
+        return {"entries": [entry], "lots": {old["id"]: lot}, "shown": old["id"]}
 
-    def _unidentified(self, probe: Result) -> list[Result]:
-        """Return the probes under this id, just before it, whose product could not be told."""
-        earlier = self._journal.holding(
-            self._journal.current, probe["sample"], probe["seq"] - MOST_PROBES
-        )
-        return list(takewhile(lambda each: each["product"] is None, reversed(list(earlier))))[::-1]
-
-    def _lots(self, result: Result, opened: LotState | None) -> Iterator[StoredLot]:
-        """Yield the lots under this result's id, the open one first."""
-        sample, journal = result["sample"], result["journal"]
-        if opened and (opened.sample, opened.journal) == (sample, journal):
-            yield StoredLot.of_open(opened)
-        # Only a stream can lack an id.
-        if sample or ((rule := self.rule_of(result["product"])) and rule.window_s):
-            for lot, its_rule in self._closed_lots(sample, journal):
-                if not opened or lot["id"] != opened.id:
-                    yield StoredLot.of_closed(lot, its_rule)
-
-    def _closed_lots(self, sample: str | None, journal: str) -> Iterator[tuple[Lot, LotRule]]:
-        for lot in self._journal.lots_of(sample):
-            is_wanted = (lot["sample"], lot.get("scans_journal")) == (sample, journal)
-            rule = self.rule_of(lot["product"]) if is_wanted and lot["closed_by"] else None
-            if rule and bool(rule.window_s) == bool(lot["stream"]):
-                yield lot, rule
-
-    def _results(self, state: LotState, seqs: range | list[int]) -> Iterator[Result]:
-        """Yield those of these results that still hold, and still have the lot's id."""
-        volume = self._journal.volumes.get(state.journal)
-        held = self._journal.holding(volume, state.sample, seqs[0]) if volume and seqs else ()
-        for result in takewhile(lambda result: result["seq"] <= seqs[-1], held):
-            is_of_stream = result["product"] == state.product and "lot" in result
-            if result["seq"] in seqs and (state.rule.scans or is_of_stream):
-                yield result
+    def _record(self, row: Row) -> LotRecord:
+        lot = LotRecord.of(row.message)
+        lot.rules = lot.rules or self.rules_at(lot.product, lot.opened)
+        return lot

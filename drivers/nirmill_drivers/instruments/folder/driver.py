@@ -14,7 +14,7 @@ from nirmill_drivers.errors import InputError, NirmillError
 from nirmill_drivers.instruments.folder.contents import Contents, FileReader, Row
 from nirmill_drivers.instruments.folder.endings import Ending, ending_of
 from nirmill_drivers.instruments.folder.listing import Lister
-from nirmill_drivers.instruments.folder.timing import ServerClock
+from nirmill_drivers.instruments.folder.timing import when_made
 from nirmill_drivers.instruments.folder.waiting import WaitingScan, WaitingScans, WatchedFile
 from nirmill_drivers.instruments.recordings import FileOptions
 from nirmill_drivers.options import Between, parse_options
@@ -42,11 +42,10 @@ class FolderDriver(Driver):
         self._options = parse_options(Options, options, "instrument", context.base_dir)
         self._hints = self._options.hints(context)
         self._context = context
-        self._clock = ServerClock(context.base_dir.stat().st_dev)
         self._files: dict[Path, WatchedFile] = {}
         self._unread: dict[WatchedFile, None] = {}
         self._failing: set[WatchedFile] = set()
-        self._lister = Lister(self._options.path)
+        self._lister = Lister(self._options.path, context.base_dir.stat().st_dev)
         self._waiting = WaitingScans(self._options.settle_s)
         self._complaints = deque[str]()
         self._loss: tuple[str, float] | None = None
@@ -101,7 +100,6 @@ class FolderDriver(Driver):
             else:
                 earliest = file.seen.earliest if file in self._unread else seen.earliest
                 file.stamps, file.seen = stamps, Span(earliest, seen.latest)
-            self._clock.observe(stamps, seen)
             self._unread[file] = None
 
     def _forget(self, file: WatchedFile) -> None:
@@ -146,7 +144,6 @@ class FolderDriver(Driver):
         if source is None:
             return
         del self._unread[file]
-        saved = self._clock.saved(file.stamps, file.seen)
         if not file.reader.has_grown:
             file.done_rows, file.begun = 0, {}
         try:
@@ -154,7 +151,7 @@ class FolderDriver(Driver):
             contents = file.reader.parse(source, self._is_known)
         except InputError as error:
             if file.reader.ends_mid_line:
-                file.begun.setdefault(file.done_rows + len(self._waiting.within(file)), saved)
+                file.begun.setdefault(file.done_rows + len(self._waiting.within(file)), file.seen)
             if not file.reader.has_grown:
                 self._waiting.outlive(file)
             self._fail(file, error)
@@ -165,7 +162,7 @@ class FolderDriver(Driver):
             raise
         self._failing.discard(file)
         file.error = None
-        self._take_in(file, contents, saved)
+        self._take_in(file, contents)
         file.sightings = 1
 
     def _is_known(self, batch_key: str) -> bool:
@@ -179,7 +176,7 @@ class FolderDriver(Driver):
             self._failing.add(file)
         file.error = str(error)
 
-    def _take_in(self, file: WatchedFile, contents: Contents | None, saved: Span) -> None:
+    def _take_in(self, file: WatchedFile, contents: Contents | None) -> None:
         rows = contents.rows if contents else []
         keys = {row.reading.key for row in rows}
         if not file.reader.has_grown:
@@ -195,39 +192,36 @@ class FolderDriver(Driver):
             return
         if first_row == 0:
             file.first_key, file.is_text = rows[0].reading.key, contents.text is not None
-        self._offer(file, contents, saved)
+        self._offer(file, contents)
 
-    def _offer(self, file: WatchedFile, contents: Contents, saved: Span) -> None:
+    def _offer(self, file: WatchedFile, contents: Contents) -> None:
         ending, last = Ending(), contents.rows[-1]
         if contents.text is not None:
             usual_points = math.inf if contents.has_part_row else self._usual_points
             ending = ending_of(contents.text, contents.last, usual_points, self._context.needed_nm)
         if not ending.seems_cut:
             self._usual_points = len(contents.last.axis)
-        # A file's time stamps tell only of its last write, and so of its last scan.
-        earlier = Span(min(file.seen.earliest, saved.earliest), saved.latest)
         for row in contents.rows:
             if row.number < file.done_rows:
                 continue
-            span = file.begun.setdefault(row.number, saved if row is last else earlier)
             own_ending = ending if row is last or ending.lacks_points else Ending()
-            reading = self._dated(row, file, span, own_ending)
-            if row.reading.sample == last.reading.sample and reading.made == earlier:
-                # The probes of one load are equally old, so that none alone is history.
-                reading = replace(reading, aged_from=saved.earliest)
+            reading = self._dated(row, file, last, own_ending)
             if row is last and not contents.has_part_row:
                 reading = replace(reading, batch_key=contents.batch_key)
             self._waiting.add(
                 WaitingScan(reading, file, row.number, own_ending, self._lister.listed_at)
             )
         if contents.has_part_row:
-            file.begun.setdefault(last.number + 1, saved)
+            file.begun.setdefault(last.number + 1, file.seen)
             self._fail(file, InputError(f"{file.path}: its last line is unfinished or damaged"))
 
-    def _dated(self, row: Row, file: WatchedFile, saved: Span, ending: Ending) -> Reading:
+    def _dated(self, row: Row, file: WatchedFile, last: Row, ending: Ending) -> Reading:
         reading, facts, ignored = row.reading, row.facts, self._options.ignore
         day, moment = (None, None) if "time" in ignored else (facts.day, facts.time)
-        made = self._clock.made(saved, file.stamps, day, moment)
+        seen = file.begun.setdefault(row.number, file.seen)
+        # The probes of one load are equally old, so that none alone is history.
+        is_newest = reading.sample == last.reading.sample
+        made = when_made(seen, file.stamps, day, moment, is_newest, row is last)
         cut = (
             f"{file.path.name} seems cut short; save the scan again" if ending.is_damaged else None
         )
@@ -242,6 +236,7 @@ class FolderDriver(Driver):
         return replace(
             reading,
             made=made.span,
+            aged_from=made.aged_from,
             time=made.time,
             product=None if "product" in ignored else facts.product,
             doubts=tuple(filter(None, (cut, made.doubt, undated))),

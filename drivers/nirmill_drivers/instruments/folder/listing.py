@@ -25,9 +25,9 @@ class Listing(NamedTuple):
 
 
 class Lister:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, own_device: int) -> None:
         self.listed_at = -math.inf
-        self._folder = folder
+        self._folder, self._own_device = folder, own_device
         self._due_at = -math.inf
         self._is_mounted = False
         self._reported: set[str] = set()
@@ -55,7 +55,7 @@ class Lister:
         files = {}
         for path in paths:
             with suppress(OSError):
-                files[path] = Stamps.of(path.stat())
+                files[path] = Stamps.of(path.stat(), self._own_device)
         self.listed_at, self._is_mounted = time.monotonic(), is_mounted
         self._due_at = self.listed_at + max(_PAUSE_S, 10 * (self.listed_at - began))
         complaints = [note for note in notes if note not in self._reported]

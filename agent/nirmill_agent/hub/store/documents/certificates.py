@@ -27,10 +27,14 @@ class Certificate(NamedTuple):
         code = zlib.crc32(f"{self.station} {self.lot} {self.revision} {self.issued}".encode())
         return f"{self.site}-{self.number:06}-{code & 0xFFFF:04X}"
 
+    def is_of(self, lot: Lot) -> bool:
+        return (self.lot, self.revision) == (lot["id"], lot["revision"])
+
 
 def of_lot(view: View, lot: Lot) -> list[Certificate]:
-    """Those of every revision, oldest first."""
-    query = _select(view).filter_by(site=lot["site"], station=lot["station"], lot=lot["id"])
+    """Those of every revision, and of the lots that went into it, oldest first."""
+    query = _select(view).filter_by(site=lot["site"], station=lot["station"])
+    query = query.where(certificates.c.lot.in_([lot["id"], *lot.get("merged", ())]))
     return [Certificate(*row) for row in view.connection.execute(query.order_by("number"))]
 
 
@@ -64,7 +68,7 @@ def issue(
     lock_hub(connection)
     earlier = of_lot(view, lot)
     for certificate in earlier:
-        if certificate.revision == lot["revision"]:
+        if certificate.is_of(lot):
             return certificate, False
     last = connection.scalar(sa.select(sa.func.max(certificates.c.number)).filter_by(site=site))
     number = (last or 0) + 1

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, func, select
 
+from nirmill_agent.codes import tonnes_of
 from nirmill_agent.hub.store.database import Store, View, lock_hub
 from nirmill_agent.hub.store.records.reading import SAME_SCAN, load_many, sealed
 from nirmill_agent.hub.store.schema import (
@@ -185,8 +186,11 @@ def _columns(stream: Stream, row: Row) -> dict[str, Any]:
         numbers = [part["score"] for part in message["authenticity"].values()]
         numbers += [part["value"] for part in message["values"].values()]
         columns |= dict.fromkeys(CHARTED) | dict(zip(CHARTED, numbers, strict=False))
+        columns["single"] = row.is_single
     elif stream == "lots":
         columns |= {"lot": message["id"], "revision": message["revision"]}
+    if stream != "events":
+        columns["tonnes"] = tonnes_of(message.get("tags", {}))
     return columns
 
 

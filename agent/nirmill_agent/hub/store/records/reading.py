@@ -8,15 +8,17 @@ from typing import Any
 from sqlalchemy import ColumnElement, and_, select
 
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.schema import RECORDS, axes, events, lots, results, spectra
+from nirmill_agent.hub.store.schema import RECORDS, axes, events, results, spectra
 from nirmill_agent.protocol.events import Event
 from nirmill_agent.protocol.results import Spectrum
 from nirmill_agent.protocol.wire import Origin, Place, Stream
-from nirmill_agent.records.rows import Row, place_key, scan_keys, subject_key
+from nirmill_agent.records.rows import Row, place_key, scan_keys, single_place, subject_key
 from nirmill_agent.records.sealed import SEALED_COLUMNS, DamagedRecordError, Sealed
 
 # Each value is a parameter, and SQLite takes 32,766 of those.
 _CHUNK = 2000
+# No station sends a ring of lots that went into each other, but a request must end anyway.
+_MOST_MERGES = 20
 #: Joins a result to its spectrum.
 SAME_SCAN = and_(spectra.c.place == results.c.place, spectra.c.time == results.c.time)
 
@@ -82,11 +84,23 @@ def reference_of(view: View, result: Row) -> Event | None:
     return found[0].message if found else None
 
 
-def revisions_of(view: View, origin: Any, lot_id: str, only_holding: bool = False) -> list[Row]:
-    """The revisions of a station's lot, oldest first."""
-    conditions = [lots.c.holds] if only_holding else []
-    found = load_many(view, "lots", [subject_key(origin, lot_id)], *conditions, by="about")
+def revisions_of(view: View, origin: Any, key: str) -> list[Row]:
+    """The revisions of a station's lot, oldest first. A single result is its own only one."""
+    found = load_many(view, "lots", [subject_key(origin, key)], by="about")
+    if not found and (place := single_place(key)):
+        singles = load_many(view, "results", [place_key(origin, *place)], by="place")
+        return [row.as_lot() for row in singles[-1:] if row.is_single]
     return sorted(found, key=lambda row: row.message["revision"])
+
+
+def present_lot(view: View, origin: Any, key: str) -> Row | None:
+    """The newest revision of a lot or, if all its scans have gone to another, of that one."""
+    newest = None
+    for _ in range(_MOST_MERGES):
+        newest = next(reversed(revisions_of(view, origin, key)), None)
+        if not (newest and (key := newest.message.get("merged_into", ""))):
+            break
+    return newest
 
 
 def scans_of(view: View, lot: Row, most: int) -> list[Row]:

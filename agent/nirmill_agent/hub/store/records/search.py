@@ -170,6 +170,10 @@ def _matches(view: View, table: FromClause, search: Search) -> ColumnElement[boo
     conditions: list[Any] = [table.c[name] == wanted for name, wanted in search.equal.items()]
     conditions += [table.c.time_ms >= milliseconds(search.since)] if search.since else []
     conditions += [table.c.time_ms < milliseconds(search.until)] if search.until else []
+    if "single" in table.c and (search.only_single or search.only_loads):
+        conditions.append(table.c.single)
+    if search.only_loads:
+        conditions.append(table.c.folded != "" if "single" in table.c else table.c.kind != "void")
     if search.sample is not None and search.match != "exact":
         conditions.append(_has_id(view, table, fold(search.sample), search.match == "part"))
     return and_(view.shows(table.c.site), *conditions)

@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from nirmill_agent.hub.store.stations import StationRecord
-from nirmill_agent.hub.web.display.text import duration
+from nirmill_agent.hub.web.display.text import duration, path
 from nirmill_agent.protocol.health import Health
 from nirmill_agent.protocol.results import Findings, LotProgress
 from nirmill_agent.protocol.wire import parse_time
-from nirmill_agent.records.rows import Row
+from nirmill_agent.records.rows import Row, single_place
 
 _CLOCK_TOLERANCE_S = 120.0
 
@@ -31,7 +31,15 @@ class Lead(NamedTuple):
 
     @classmethod
     def of_lot(cls, row: Row) -> "Lead":
-        return cls(row.message, row.sample, row.message["product"], f"/lots/{row.id}", "Lot")
+        return cls(row.message, row.sample, row.message["product"], lot_path(row), "Lot")
+
+
+def lot_path(row: Row) -> str:
+    """A single result has no row among the lots, so its key finds it."""
+    lot = row.message
+    if single_place(lot["id"]) and "scans_journal" not in lot:
+        return path("stations", lot["site"], lot["station"], "lots", lot["id"])
+    return f"/lots/{row.id}"
 
 
 class Trouble(NamedTuple):
@@ -45,8 +53,6 @@ class Trouble(NamedTuple):
 class Station:
     record: StationRecord
     stale_after_s: float
-    #: The station's newest lot, where its latest result belongs to one.
-    lot: Row | None = None
 
     @property
     def site(self) -> str:
@@ -119,34 +125,31 @@ class Station:
     @property
     def waiting_sample(self) -> str | None:
         """An id that has been entered and has no result yet, so that the lead is another's."""
-        health, latest = self.health, self.record.latest
-        if health is None or (self.open_lot and self.open_lot["sample"] == health["sample"]):
-            return None
-        # A result arrives before the health which says that its id is used up.
-        is_newer = latest and latest.message["seq"] > health["seq"]
-        return (
-            None if latest and is_newer and latest.sample == health["sample"] else health["sample"]
-        )
+        is_waiting = self.health and "sample_expires_s" in self.health and self._is_health_newer
+        return self.health["sample"] if self.health and is_waiting else None
 
     @property
-    def open_lot(self) -> LotProgress | None:
-        """By the latest result, which may be newer than the health, unless the lot has closed."""
+    def lot(self) -> LotProgress | None:
+        """The lot of the latest result, by the station's last word on it."""
         progress: Any = self.record.latest and self.record.latest.message.get("lot")
-        closed = self._closed_lot
-        return progress if progress and not progress["closed"] and not closed else None
+        is_superseded = progress and self.health and self._is_health_newer
+        return self.health.get("lot", progress) if self.health and is_superseded else progress
 
     @cached_property
     def lead(self) -> Lead | None:
-        latest = self.record.latest
+        latest, lot = self.record.latest, self.lot
         if latest is None:
             return None
-        if self._closed_lot:
-            return Lead.of_lot(self._closed_lot)
-        lead, progress = Lead.of_result(latest), latest.message.get("lot")
-        if progress and "average" in progress:
-            return lead._replace(findings=progress["average"], what="Moving average")
-        # One probe's decision is not the load's, also while the closed lot is on its way.
-        return lead._replace(probing=progress, what="Last probe") if progress else lead
+        lead = Lead.of_result(latest)
+        if lot and lot["closed"] and "average" in lot:
+            url = path("stations", self.site, self.name, "lots", lot["id"])
+            return Lead(lot["average"], lot["sample"], lot.get("product", lead.product), url, "Lot")
+        if lot and "average" in lot:
+            return lead._replace(
+                findings=lot["average"], sample=lot["sample"], what="Moving average"
+            )
+        # One probe's decision is not the load's.
+        return lead._replace(probing=lot, what="Last probe") if lot else lead
 
     @property
     def is_check_due(self) -> bool:
@@ -165,8 +168,9 @@ class Station:
         return None
 
     @property
-    def _closed_lot(self) -> Row | None:
-        progress = self.record.latest and self.record.latest.message.get("lot")
-        if not (progress and self.lot and self.lot.message["id"] == progress["id"]):
-            return None
-        return self.lot if self.lot.message["closed_by"] else None
+    def _is_health_newer(self) -> bool:
+        """A result arrives before the health that follows from it."""
+        health, result = self.health, self.record.latest and self.record.latest.message
+        if not (health and result and result["journal"] == health["journal"]):
+            return True
+        return bool(health["seq"] >= result["seq"])

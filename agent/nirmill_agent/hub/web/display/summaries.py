@@ -1,13 +1,12 @@
 """Lots summed up by supplier or by shift, with means that are weighted by tonnes."""
 
-import math
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, time, timedelta
 from typing import NamedTuple
 
+from nirmill_agent.codes import tag_of, tonnes_of
 from nirmill_agent.hub.web.display.wording import basis_of
 from nirmill_agent.protocol.lots import Lot, state_of
 from nirmill_agent.protocol.results import Decision
@@ -18,8 +17,6 @@ from nirmill_drivers.errors import InputError
 
 NO_SUPPLIER = "(no supplier)"
 _MAX_SHIFTS = 8
-# A comma before exactly three digits may be a decimal mark or a thousands mark, so it is neither.
-_TONNES = re.compile(r"(\d{1,9}(?:\.\d+|,(?!\d{3}(?!\d))\d+)?) ?t?")
 
 
 class Column(NamedTuple):
@@ -56,7 +53,7 @@ class Group:
 
     def add(self, lot: Lot) -> None:
         """An outlier or invalid lot is counted, but its values are left out of the means."""
-        tonnes = tonnes_of(lot)
+        tonnes = tonnes_of(lot["tags"]) or 0
         self.lots += 1
         self.tonnes += tonnes
         self.without_tonnes += not tonnes
@@ -100,23 +97,8 @@ def summarise(lots: Iterable[Lot], group_of: Callable[[Lot], str]) -> list[Summa
     ]
 
 
-def tag_of(lot: Lot, name: str) -> str:
-    return next((text for key, text in lot["tags"].items() if key.lower() == name), "").strip()
-
-
 def supplier_of(lot: Lot) -> str:
-    return tag_of(lot, "supplier") or NO_SUPPLIER
-
-
-def tonnes_of(lot: Lot) -> float:
-    return parse_tonnes(tag_of(lot, "tonnes"))
-
-
-def parse_tonnes(text: str) -> float:
-    """Read 27.5, 27,5 or 27.5 t. Anything else gives 0."""
-    match = _TONNES.fullmatch(fold(text))
-    tonnes = float(match[1].replace(",", ".")) if match else 0.0
-    return tonnes if math.isfinite(tonnes) else 0.0
+    return tag_of(lot["tags"], "supplier") or NO_SUPPLIER
 
 
 def parse_shifts(text: str) -> list[time]:

@@ -1,8 +1,13 @@
-"""Times, amounts and sentences for the pages."""
+"""Times, amounts, sentences and addresses for the pages."""
 
 from datetime import datetime
+from urllib.parse import quote
 
 from nirmill_agent.protocol.wire import MessageError, parse_time
+
+
+def path(*levels: object) -> str:
+    return "".join(f"/{quote(str(level), safe='')}" for level in levels)
 
 
 def title(name: str) -> str:

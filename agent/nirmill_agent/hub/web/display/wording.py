@@ -53,6 +53,7 @@ class Reading(NamedTuple):
     model: str
     interval: str = ""
     limit: str = ""
+    grades: str = ""
     basis: str = ""
     why: str = ""
     note: str = ""
@@ -183,7 +184,8 @@ def _measurement(name: str, part: Measurement) -> Reading:
     if part["status"] == "invalid" or value is None or low is None or high is None:
         look = Look.of("invalid")
         return Reading(name, _NO_VALUE, "", look, part["model"], limit=rule, basis=basis_of(part))
-    bounds = list(bounds_of(limit).values()) if limit else []
+    graded = part.get("grades", {})
+    bounds = [end for it in (limit, *graded.values()) if it for end in bounds_of(it).values()]
     # Two digits of the interval's width, and the one decimal that is customary for percentages.
     width = min(max(high - low, 1e-4), 1e3)
     decimals = max(int(abs(value) < 200 and width < 50), 1 - math.floor(math.log10(width)))
@@ -206,6 +208,7 @@ def _measurement(name: str, part: Measurement) -> Reading:
         part["model"],
         interval=f"{_digits(low, decimals)} to {_digits(high, decimals)}",
         limit=rule,
+        grades="; ".join(f"{grade}: {_rule(each, unit)}" for grade, each in graded.items()),
         basis=basis_of(part),
         why=why.get(look.tone, ""),
         note=_note(part, value, unit),

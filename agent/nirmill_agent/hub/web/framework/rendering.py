@@ -2,21 +2,16 @@
 
 from importlib.metadata import version
 from typing import Any, TypeAlias
-from urllib.parse import quote
 
 import jinja2
 import msgspec
 
-from nirmill_agent.hub.web.display import text, wording
+from nirmill_agent.hub.web.display import stations, text, wording
 
 Context: TypeAlias = dict[str, Any]
 
 VERSION = version("nirmill")
 _LIVE = "live_"
-
-
-def path(*levels: object) -> str:
-    return "".join(f"/{quote(str(level), safe='')}" for level in levels)
 
 
 _templates = jinja2.Environment(
@@ -39,7 +34,7 @@ _templates.filters.update(
     sentence=text.sentence,
     words=text.title,
 )
-_templates.globals.update(path=path, zone=text.zone)
+_templates.globals.update(path=text.path, lot_path=stations.lot_path, zone=text.zone)
 _templates.globals["ui"] = _templates.get_template("parts.html").module
 
 

@@ -18,8 +18,8 @@ from starlette.routing import Route
 
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.people.accounts import Role
-from nirmill_agent.hub.web.display.text import sentence
-from nirmill_agent.hub.web.framework.rendering import Context, path
+from nirmill_agent.hub.web.display.text import path, sentence
+from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.visit import Services, Visit
 from nirmill_drivers.errors import InputError
 

@@ -66,10 +66,10 @@ def registers(now: Snapshot, values: Sequence[str]) -> list[int]:
 
 def register_map(values: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Yield each register's address and meaning, in words."""
-    yield "0", "heartbeat: rises each second"
+    yield "0", "heartbeat: rises each second; unsigned, and 0 follows 65535"
     yield "1", "decision: " + ", ".join(f"{code} {name}" for code, name in enumerate(DECISIONS))
     yield "2", "bin; 0 for none"
-    yield "3", "age in seconds"
+    yield "3", "age in seconds; unsigned, and 65535 for none"
     yield "4-5", "a number that changes with each new decision"
     flags = (
         f"{flag.value} {name.lower().replace('_', ' ')}" for name, flag in State.__members__.items()

@@ -17,9 +17,10 @@ from pymodbus.pdu import PDUexception
 from nirmill_agent.station.config.modbus import ModbusConfig
 
 _READ_COILS = 1
-# Some PLCs can read only holding registers (3), so those repeat the input registers (4).
-_READ_REGISTERS = (3, 4)
-_WRITE_COILS = (5, 15)
+# Some PLCs know only holding registers. Reading those (3) repeats the input registers (4), and
+# writing them (6, 16, 23) works the coils (5, 15) of the same numbers.
+_READS = (_READ_COILS, 3, 4)
+_WRITES = (5, 6, 15, 16, 23)
 _HEADER_BYTES = 6
 _MOST_CLIENTS = 16
 _FRAME_TIMEOUT_S = 5.0
@@ -41,7 +42,7 @@ class ModbusServer:
         self._config = config
         self._registers = registers
         self._actions = actions
-        self._coils = [False] * len(actions)
+        self._coils = [0] * len(actions)
         self._framer = FramerSocket(True, None)
         #: When each client last sent a whole request; 0 if never.
         self._heard: dict[asyncio.StreamWriter, float] = {}
@@ -91,7 +92,7 @@ class ModbusServer:
             raise EOFError
         function, request = body[1], None
         refusal = ExcCodes.ILLEGAL_FUNCTION
-        if function in (_READ_COILS, *_READ_REGISTERS, *_WRITE_COILS * self._config.allow_writes):
+        if function in (*_READS, *_WRITES * self._config.allow_writes):
             refusal = ExcCodes.ILLEGAL_VALUE
             with suppress(ModbusIOException):
                 request = self._framer.handleFrame(frame, 0, 0)[1]
@@ -103,8 +104,9 @@ class ModbusServer:
 
     async def _read(
         self, unit: int, function: int, address: int, count: int
-    ) -> list[int] | list[bool] | ExcCodes:
-        table = self._registers() if function in _READ_REGISTERS else self._coils
+    ) -> list[int] | ExcCodes:
+        # The answer to a single write is read back, and must repeat what was written.
+        table = self._coils if function in (_READ_COILS, 5, 6) else self._registers()
         wanted = table[address : address + count]
         return wanted if len(wanted) == count else ExcCodes.ILLEGAL_ADDRESS
 
@@ -117,5 +119,5 @@ class ModbusServer:
         for coil, bit in enumerate(bits, address):
             if bit and not self._coils[coil]:
                 self._actions[coil]()
-            self._coils[coil] = bool(bit)
+            self._coils[coil] = bit
         return None

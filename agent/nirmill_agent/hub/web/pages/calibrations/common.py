@@ -16,7 +16,8 @@ from nirmill_agent.hub.store.calibrations import files
 from nirmill_agent.hub.store.calibrations.jobs import Kind, Request, Upload
 from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.web.framework.rendering import Context, path
+from nirmill_agent.hub.web.display.text import path
+from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.visit import Visit
 from nirmill_drivers.errors import InputError
 

@@ -6,18 +6,18 @@ from starlette.datastructures import FormData
 from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse, Response
 
+from nirmill_agent.codes import tag_of
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.documents import certificates, sites
 from nirmill_agent.hub.store.documents.certificates import Certificate
 from nirmill_agent.hub.store.people import audit
 from nirmill_agent.hub.store.records import search
-from nirmill_agent.hub.store.records.reading import revisions_of, scans_of
-from nirmill_agent.hub.web.display.summaries import tag_of
-from nirmill_agent.hub.web.display.text import local_time
-from nirmill_agent.hub.web.framework.rendering import Context, path, render
+from nirmill_agent.hub.store.records.reading import present_lot, revisions_of, scans_of
+from nirmill_agent.hub.web.display.text import local_time, path
+from nirmill_agent.hub.web.framework.rendering import Context, render
 from nirmill_agent.hub.web.framework.routes import Routes
 from nirmill_agent.hub.web.framework.visit import Visit
-from nirmill_agent.hub.web.pages.records.lot import addressed_lot, why_no_certificate
+from nirmill_agent.hub.web.pages.records.lot import BY_KEY, addressed_lot, why_no_certificate
 from nirmill_agent.protocol.wire import parse_time, timestamp
 from nirmill_agent.records.rows import Row
 from nirmill_drivers.errors import InputError
@@ -29,6 +29,7 @@ _MOST_PROBES_LISTED = 12
 _USUAL_TAGS = ("supplier", "ticket")
 
 
+@routes.form(f"{BY_KEY}/certificate", role="manager", back=BY_KEY)
 @routes.form("/lots/{id}/certificate", role="manager", back="/lots/{id}")
 def issue(visit: Visit, _form: FormData) -> Response:
     with visit.reading() as view:
@@ -56,15 +57,14 @@ def certificate_page(visit: Visit, view: View) -> Context:
     if found is None:
         raise HTTPException(404, "There is no such certificate.")
     certificate, sheet = found
-    newest = next(reversed(revisions_of(view, certificate._asdict(), certificate.lot)), None)
+    newest = present_lot(view, certificate._asdict(), certificate.lot)
     issued = certificates.of_lot(view, newest.message) if newest else []
     return {
         "certificate": certificate,
         "sheet": sheet,
         "newest": newest,
-        "successor": next(
-            (each for each in reversed(issued) if each.number > certificate.number), None
-        ),
+        "later": [each for each in issued if each.number > certificate.number],
+        "earlier": [each for each in issued if each.number < certificate.number],
     }
 
 
@@ -81,7 +81,7 @@ def _facts(view: View, row: Row) -> Context:
         "site": sites.settings_of(view, lot["site"]),
         "probes": {probe.message["seq"]: probe for probe in probes},
         "is_listed": is_listed,
-        "tags": {name: tag_of(lot, name) or "not given" for name in _USUAL_TAGS}
+        "tags": {name: tag_of(lot["tags"], name) or "not given" for name in _USUAL_TAGS}
         | {name: text for name, text in lot["tags"].items() if name.lower() not in _USUAL_TAGS},
         "corrections": _corrections(view, row, probes),
         "check": check and check.message,
@@ -95,6 +95,8 @@ def _corrections(view: View, row: Row, probes: Sequence[Row]) -> list[str]:
         for lot in (each.message for each in revisions_of(view, row.message, row.message["id"]))
         if "revised" in lot and lot["revision"] <= row.message["revision"]
     ]
+    if retests := row.message.get("retests"):
+        said.append(f"this is retest {retests} of the load, and replaces its earlier results")
     for probe in probes:
         scan = f"the scan of {local_time(probe.message['time'])}"
         changes = [

@@ -53,7 +53,8 @@ def _search(visit: Visit, view: View, stream: Stream) -> search.Search:
     """A result that was replaced is listed and marked, but is no longer a pass or a failure."""
     wanted = search_form.parse(visit.params)
     only_holding = stream == "lots" or wanted.decision is not None
-    return search.as_typed(view, stream, replace(wanted, only_holding=only_holding))
+    wanted = replace(wanted, only_holding=only_holding, only_loads=stream == "lots")
+    return search.as_typed(view, stream, wanted)
 
 
 def _found(visit: Visit, view: View, stream: Stream) -> Context:

@@ -1,20 +1,28 @@
-"""One revision of a lot: its probes, its other revisions and its certificates."""
+"""One revision of a lot: its probes, its other revisions, its certificates and its forms."""
 
 from starlette.exceptions import HTTPException
 
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.documents import certificates
-from nirmill_agent.hub.store.records.reading import load, revisions_of, scans_of
+from nirmill_agent.hub.store.records.reading import load, present_lot, revisions_of, scans_of
 from nirmill_agent.hub.web.display.stations import Lead
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes
 from nirmill_agent.hub.web.framework.visit import Visit
+from nirmill_agent.hub.web.pages.stations.lookup import why_no_commands
 from nirmill_agent.protocol.lots import state_of
 from nirmill_agent.records.rows import Row
 
 routes = Routes()
 
 _MOST_SCANS_SHOWN = 50
+#: Whichever revision holds.
+BY_KEY = "/stations/{site}/{station}/lots/{key}"
+
+
+@routes.page(BY_KEY, "lot", role="viewer", live=True)
+def present_lot_page(visit: Visit, view: View) -> Context:
+    return lot_page(visit, view)
 
 
 @routes.page("/lots/{id}", "lot", role="viewer", live=True)
@@ -26,14 +34,21 @@ def lot_page(visit: Visit, view: View) -> Context:
         "probes": scans_of(view, row, _MOST_SCANS_SHOWN),
         "revisions": revisions_of(view, row.message, row.message["id"]),
         "certificates": certificates.of_lot(view, row.message),
+        "present": present_lot(view, row.message, row.message["id"]),
+        "why_no_commands": why_no_commands(visit, view, row),
         "why_no_certificate": why_no_certificate(row),
     }
 
 
 def addressed_lot(visit: Visit, view: View) -> Row:
-    if row := load(view, "lots", visit.number("id")):
+    key = "id" not in visit.params and visit.params.get("key")
+    if (
+        row := present_lot(view, visit.params, key)
+        if key
+        else load(view, "lots", visit.number("id"))
+    ):
         return row
-    raise HTTPException(404, "There is no such lot. Search the history for its sample.")
+    raise HTTPException(404, "The hub has no such lot yet. Search the history for its sample.")
 
 
 def why_no_certificate(row: Row) -> str | None:

@@ -10,7 +10,7 @@ from nirmill_agent.hub.web.display.stations import Lead
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes
 from nirmill_agent.hub.web.framework.visit import Visit
-from nirmill_agent.hub.web.pages.stations.lookup import known_station
+from nirmill_agent.hub.web.pages.stations.lookup import known_station, why_no_commands
 from nirmill_agent.records.rows import Row
 
 routes = Routes()
@@ -28,6 +28,7 @@ def record_page(visit: Visit, view: View) -> Context:
     same_id = search.Search(sample=row.sample, match="exact")
     lots_of_id = search.Search(site, name, sample=row.sample, only_holding=True)
     lots = search.find(view, "lots", lots_of_id).rows if row.sample else []
+    single = row.as_lot() if row.is_single and row.holds else None
     return {
         "row": row,
         "lead": Lead.of_result(row),
@@ -35,10 +36,10 @@ def record_page(visit: Visit, view: View) -> Context:
         "reference": reference_of(view, row),
         "curves": [*charts.pasting(result), *charts.spectrum(spectrum)],
         "same_sample": search.find(view, "results", same_id).rows if row.sample else [],
-        "lot": next((lot for lot in lots if _has_scan(lot, row)), None),
+        "lot": next((lot for lot in lots if _has_scan(lot, row)), single),
         "replacement": row.replaced_by and result_at(view, result, row.replaced_by),
         "replaced": replaced and result_at(view, result, replaced),
-        "why_no_commands": station.why_no_commands if station else "The station has been retired.",
+        "why_no_commands": why_no_commands(visit, view, row),
         "products": list(station.health["products"]) if station and station.health else [],
     }
 

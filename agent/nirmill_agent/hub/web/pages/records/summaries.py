@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date, time, timedelta
 from functools import cache
+from itertools import chain
 
 from starlette.responses import Response
 
@@ -20,8 +21,9 @@ from nirmill_agent.hub.web.framework.routes import Routes
 from nirmill_agent.hub.web.framework.visit import Visit
 from nirmill_agent.hub.web.pages.records import search_form
 from nirmill_agent.protocol.lots import Lot
-from nirmill_agent.protocol.wire import parse_time
+from nirmill_agent.protocol.wire import Stream, parse_time
 from nirmill_agent.records.export import Table
+from nirmill_agent.records.rows import about
 from nirmill_drivers.errors import InputError
 
 routes = Routes()
@@ -81,15 +83,24 @@ def _summaries(visit: Visit, view: View) -> list[Summary]:
 
 def _lots(view: View, wanted: search.Search) -> Iterator[Lot]:
     """The revision that holds of each lot of these days, and of the shift that began in them."""
-    wider = replace(wanted, until=wanted.until and wanted.until + _LONGEST_SHIFT, only_holding=True)
-    wider = search.as_typed(view, "lots", wider)
-    if (unread := search.total(view, "lots", wider, MAX_LOTS)) > MAX_LOTS:
+    until = wanted.until and wanted.until + _LONGEST_SHIFT
+    wider = replace(wanted, until=until, only_holding=True)
+    # Void lots are read too, since a single result that has become a lot counts only as that.
+    searches: dict[Stream, search.Search] = {
+        "lots": search.as_typed(view, "lots", wider),
+        "results": search.as_typed(view, "results", replace(wider, only_loads=True)),
+    }
+    unread = sum(search.total(view, *each, MAX_LOTS) for each in searches.items())
+    if unread > MAX_LOTS:
         raise InputError(
             f"a summary takes at most {MAX_LOTS:,} lots; choose fewer days or one site"
         )
-    for row in search.each(view, "lots", wider):
-        unread -= 1
-        yield row.message
+    keys = set[str | None]()
+    for row in chain.from_iterable(search.each(view, *each) for each in searches.items()):
+        unread, lot = unread - 1, (row.as_lot() if row.is_single else row).message
+        if (key := about("lots", lot)) not in keys:
+            keys.add(key)
+            yield lot
     if unread:
         raise InputError("a lot of these days fails its checksum, so the sums would be wrong")
 

@@ -9,8 +9,8 @@ from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response
 
+from nirmill_agent.codes import plain_tags
 from nirmill_agent.hub.web.display.stations import Station
-from nirmill_agent.hub.web.display.summaries import parse_tonnes
 from nirmill_agent.hub.web.display.text import sentence
 from nirmill_agent.hub.web.display.wording import look_of
 from nirmill_agent.hub.web.framework.routes import Routes
@@ -84,6 +84,8 @@ def _prepare(visit: Visit, name: str, fields: dict[str, Any]) -> tuple[Station, 
     if visit.params.get("seen") and time.time() - visit.number("seen") > _EXPIRY_S:
         raise InputError("it took too long to reach the hub; try again")
     fields = _with_tags(fields)
+    if "tags" in fields and "sample" not in fields and not station.waiting_sample:
+        raise InputError("supplier, ticket and tonnes belong to a load; enter its id with them")
     if name == "correct":
         fields["by"] = _author(visit, fields.get("by"))
     arguments = _checked(name, fields)
@@ -95,11 +97,8 @@ def _prepare(visit: Visit, name: str, fields: dict[str, Any]) -> tuple[Station, 
 
 def _with_tags(fields: dict[str, Any]) -> dict[str, Any]:
     tags = {key.removeprefix(_TAG): text for key, text in fields.items() if key.startswith(_TAG)}
-    if "tonnes" in tags:
-        if not (tonnes := parse_tonnes(str(tags["tonnes"]))):
-            raise InputError(f"{tags['tonnes']} is not a weight; write tonnes as in 27.5")
-        tags["tonnes"] = f"{tonnes:.10g}"
-    return fields | ({"tags": tags} if tags else {})
+    plain = plain_tags({name: str(text) for name, text in tags.items()})
+    return fields | ({"tags": plain} if plain else {})
 
 
 def _author(visit: Visit, typed: object) -> str:

@@ -14,7 +14,7 @@ from nirmill_agent.hub.web.display.stations import Station
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes
 from nirmill_agent.hub.web.framework.visit import Visit
-from nirmill_agent.hub.web.pages.stations.lookup import with_lot
+from nirmill_agent.hub.web.pages.stations.lookup import as_shown
 from nirmill_agent.records.rows import Row
 from nirmill_agent.results.decision import decision_of
 
@@ -44,7 +44,7 @@ class Card(NamedTuple):
 def fleet(visit: Visit, view: View) -> Context:
     records = stations.stations(view)
     site = visit.params.get("site")
-    found = [with_lot(visit, view, each) for each in records if not site or each.site == site]
+    found = [as_shown(visit, view, each) for each in records if not site or each.site == site]
     shown = _in_order(visit, found)[:_MOST_CARDS]
     is_small = len(found) <= _SMALL_FLEET
     counts = Counter(map(_standing, found))

@@ -9,21 +9,25 @@ from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.records.reading import result_at
 from nirmill_agent.hub.web.display.stations import Station
 from nirmill_agent.hub.web.framework.visit import Visit
+from nirmill_agent.records.rows import Row
 
 
-def with_lot(visit: Visit, view: View, record: stations.StationRecord) -> Station:
-    is_in_lot = record.latest is not None and "lot" in record.latest.message
-    lot = stations.latest_lot(view, record) if is_in_lot else None
+def as_shown(visit: Visit, view: View, record: stations.StationRecord) -> Station:
     # A verdict under a product that has been corrected since must not stay on the wall.
-    while not is_in_lot and record.latest and record.latest.replaced_by:
+    while record.latest and record.latest.replaced_by and record.latest.is_single:
         later = result_at(view, record.latest.message, record.latest.replaced_by)
         record = replace(record, latest=later)
-    return Station(record, visit.services.setup.stale_after_s, lot)
+    return Station(record, visit.services.setup.stale_after_s)
 
 
 def known_station(visit: Visit, view: View, site: str, name: str) -> Station | None:
     found = stations.stations(view, (site, name))
-    return with_lot(visit, view, found[0]) if found else None
+    return as_shown(visit, view, found[0]) if found else None
+
+
+def why_no_commands(visit: Visit, view: View, record: Row) -> str | None:
+    station = known_station(visit, view, record.message["site"], record.message["station"])
+    return station.why_no_commands if station else "The station has been retired."
 
 
 def addressed_station(visit: Visit, view: View) -> Station:

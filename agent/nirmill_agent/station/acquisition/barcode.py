@@ -1,11 +1,12 @@
-"""Passes what a serial barcode reader reads on to the labels."""
+"""Passes what a serial barcode reader reads on to the pit."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from nirmill_agent.station.acquisition.labels.keeper import Labels, Request
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.config.settings import BarcodeConfig
+from nirmill_agent.station.lots.matching import Request
+from nirmill_agent.station.lots.pit import Pit
 from nirmill_drivers.errors import InstrumentError, NirmillError
 
 _READ_S = 0.5
@@ -14,8 +15,8 @@ _RETRY_S = 1.0
 
 async def read_barcodes(
     config: BarcodeConfig,
-    labels: Labels,
-    enter: Callable[[Request], Awaitable[None]],
+    pit: Pit,
+    enter: Callable[[Request], Awaitable[object]],
     alarms: Alarms,
 ) -> None:
     from nirmill_drivers.ports.barcode import BarcodeReader
@@ -26,7 +27,7 @@ async def read_barcodes(
             code = await asyncio.to_thread(reader.read, _READ_S)
             alarms.set("barcode", None)
             if code is not None:
-                await enter(labels.request(None, code, {}))
+                await enter(pit.request(None, code, {}))
         except InstrumentError as error:
             alarms.set("barcode", f"the barcode reader is not working: {error}")
             await asyncio.sleep(_RETRY_S)

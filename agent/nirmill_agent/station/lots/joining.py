@@ -1,0 +1,168 @@
+"""Gives each scan its id and product, and each result its lot."""
+
+from collections.abc import Mapping
+from typing import Any, cast
+
+from nirmill_agent.codes import CHECK_CELL_ID
+from nirmill_agent.protocol.results import LotProgress, Result
+from nirmill_agent.protocol.wire import timestamp
+from nirmill_agent.records.rows import single_key
+from nirmill_agent.results.rules import Rules
+from nirmill_agent.station import clock
+from nirmill_agent.station.lots import visits
+from nirmill_agent.station.lots.matching import Label, Request, during, match_lot, match_product
+from nirmill_agent.station.lots.pit import Pit
+from nirmill_agent.station.lots.record import LotRecord
+from nirmill_drivers.driver import Reading, Span
+from nirmill_drivers.errors import InputError
+
+
+def label_scan(pit: Pit, reading: Reading, made: Span, is_history: bool, asked: Request) -> Label:
+    """Say what a scan belongs to, by what held when it was ``made``. This changes nothing."""
+    state = pit.ledger.state
+    if made.earliest < pit.ledger.timed_since:
+        latest = max(made.latest, pit.ledger.timed_since)
+        made = Span(min(pit.ledger.caught_up_at, latest), latest)
+    held = during(state.entries, made)
+    selected = list(dict.fromkeys(pit.product_or_sole(entry.product) for entry in held))
+    product, product_doubt = match_product(selected, reading.product, pit.config.products)
+    if product is None and not pit.config.identify:
+        product = pit.require_product()
+        product_doubt = product_doubt or "no product was selected when it was made; scan again"
+
+    entered = {it.lot: state.lots.get(it.lot or "") for it in state.entries if it.is_entered}
+    possible = list(dict.fromkeys(entered.get(it.lot) if it.is_entered else None for it in held))
+    lot, id_doubt = possible[-1], None
+    if reading.made:
+        stated = [
+            each
+            for each in filter(None, entered.values())
+            if each.is_named(reading.sample)
+            and visits.fits(each, reading.tags, timestamp(reading.time), is_history)
+        ]
+        lot, id_doubt = match_lot(reading, [None] if is_history else possible, stated)
+    sample = lot.sample if lot else reading.sample
+    is_own = is_history or (reading.made and reading.is_named)
+    if (held[-1].is_check and not is_own) or (sample or "").casefold() == CHECK_CELL_ID:
+        sample, lot = CHECK_CELL_ID, None
+    tags = {**reading.tags, **(lot.tags if lot else {}), **asked.tags}
+    is_named = bool(lot or (sample and reading.is_named))
+    key = lot.id if lot else None
+    return Label(sample, product, tags, made, is_named, key, id_doubt, product_doubt)
+
+
+def commit_scan(
+    pit: Pit,
+    draft: dict[str, Any],
+    label: Label,
+    scan: Mapping[str, Any],
+    keys: list[str],
+    state: Mapping[str, Any],
+) -> Result:
+    """Journal a result with what it does to its lot, or raise `StorageError` and do neither."""
+    result = cast(Result, draft | {"journal": pit.journal.current.id, "seq": pit.journal.next_seq})
+    pit.review()
+    with pit.ledger.changing(commits=False):
+        if result["kind"] == "sample":
+            _join(pit, result, label)
+        elif not result.get("history"):
+            for entry in during(pit.ledger.state.entries, label.made):
+                entry.is_check = False
+        return pit.ledger.add_result(result, scan, keys, **state)
+
+
+def _join(pit: Pit, result: Result, label: Label) -> None:
+    ledger, rules, is_live = pit.ledger, _rules_for(pit, result), not result.get("history")
+    if (
+        label.id_doubt
+        and pit.is_waiting
+        and during(ledger.state.entries, label.made)[-1] is pit.entry
+    ):
+        pit.lose("id_lost", "could not be matched with a scan", label.made.latest)
+    if rules.lot and rules.lot.window_s and not label.is_named:
+        # Each file has another name, which would end the stream's lot with every scan.
+        result["sample"] = None
+    try:
+        lot = _lot_for(pit, result, label, rules)
+    except InputError as refusal:
+        lot, needed = None, rules.lot and rules.lot.scans
+        head = {"id": None, "sample": None, "scans": 0, "needed": needed, "closed": False}
+        result["lot"] = cast(LotProgress, head | {"advice": str(refusal)})
+
+    entry = during(ledger.state.entries, label.made)[0]
+    before = ledger.state.lots.get(entry.lot or "")
+    # A load that only its file names takes the place of one that has been scanned.
+    is_replaced = before is None or (before.is_changed and (lot or result["product"]))
+    if is_live and is_replaced and before is not lot and not label.lot:
+        entry.lot, entry.is_entered = lot.id if lot else None, False
+    is_present = is_live and (entry is pit.entry or (lot is not None and lot is pit.lot))
+    ledger.catch_up(label.made.earliest if is_live else ledger.caught_up_at, but_for=lot)
+    if lot:
+        _add(pit, lot, result, is_present)
+    elif is_present and "lot" in result:
+        ledger.state.shown, ledger.progress, ledger.verdict = None, result["lot"], None
+    elif is_present:
+        single = LotRecord(id=single_key(result), sample=result["sample"], tags={})
+        single.last_scan, single.simulated = result["time"], result["simulated"]
+        single.check_due = result["check_due"]
+        ledger.decide(single, None if pit.is_waiting else result)
+
+
+def _rules_for(pit: Pit, result: Result) -> Rules:
+    """While the product is not recognised, the next probe may still tell."""
+    today = pit.ledger.stored.rules
+    probed = (Rules(lot=each.lot) for each in today.values() if each.lot and each.lot.scans)
+    return today[result["product"]] if result["product"] else next(probed, Rules())
+
+
+def _lot_for(pit: Pit, result: Result, label: Label, rules: Rules) -> LotRecord | None:
+    """Return the open lot that takes this result, or raise `InputError` with advice."""
+    ledger, sample, tags = pit.ledger, result["sample"], result.get("tags", {})
+    facts = tags, result["time"], result.get("history", False)
+    scanned = (it for it in ledger.state.lots.values() if it.is_changed and it.is_named(sample))
+    lot = ledger.state.lots.get(label.lot or "") or next(
+        (it for it in scanned if visits.fits(it, *facts)), None
+    )
+    if lot and not lot.can_take(result, rules):
+        # The id goes on, but the weight is not counted twice.
+        ledger.close(ended := lot, "next_id")
+        kept = {name: text for name, text in ended.tags.items() if name != "tonnes"}
+        lot, result["tags"] = ledger.open(LotRecord(sample=sample, tags=kept)), kept
+        for entry in (each for each in ledger.state.entries if each.lot == ended.id):
+            entry.lot = lot.id
+    if not (rules.lot or (lot and (lot.scans or lot.retests))):
+        if lot and (result["product"] or not any(it.lot for it in ledger.stored.rules.values())):
+            ledger.close(lot, "complete")
+        return None
+    if lot is None and rules.lot and rules.lot.scans:
+        if sample is None:
+            raise InputError("enter the sample id, then probe again")
+        closed = visits.visit_among(ledger.stored.named(sample), tags)
+        if closed and closed.is_of(result["product"]) and pit.is_probed_on(closed, *facts[:2]):
+            lot = ledger.open(closed)
+    lot = lot or ledger.open(LotRecord(sample=sample, tags={}))
+    if not lot.product:
+        lot.product, lot.rules = result["product"] or "", rules
+        ledger.stored.restored(lot)
+    return lot
+
+
+def _add(pit: Pit, lot: LotRecord, result: Result, is_present: bool) -> None:
+    ledger, standing = pit.ledger, lot.standing
+    # What a person has set is not put back by the next file.
+    lot.tags = {**result.get("tags", {}), **lot.tags}
+    lot.add(result)
+    if is_present:
+        ledger.state.shown, ledger.state.touched = lot.id, clock.now()
+    if lot.is_finished:
+        (ledger.finish if is_present else ledger.close)(lot, "complete")
+    elif lot.standing != standing:
+        ledger.publish(lot)
+    result["lot"] = lot.progress()
+    if lot.id == ledger.state.shown:
+        ledger.progress = result["lot"]
+    if is_present and not lot.closed_by:
+        ledger.decide(lot, result["lot"].get("average"))
+    for name in ("grade", "bin", "possible_grades"):
+        # The lot is graded, also if its product has had no lots since it opened.
+        cast(dict[str, Any], result).pop(name, None)

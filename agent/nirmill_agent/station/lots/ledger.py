@@ -1,0 +1,208 @@
+"""The open lots and what was entered, and the one transaction in which any lot changes."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any, NamedTuple
+
+import msgspec
+
+from nirmill_agent.protocol.events import Event
+from nirmill_agent.protocol.lots import Closing
+from nirmill_agent.protocol.results import Findings, LotProgress, Result
+from nirmill_agent.results.lots.stream import StreamLot
+from nirmill_agent.results.rules import Rules
+from nirmill_agent.station import clock
+from nirmill_agent.station.journal.journal import Journal
+from nirmill_agent.station.lots.matching import Entry, during
+from nirmill_agent.station.lots.record import LotRecord, epoch_s
+from nirmill_agent.station.lots.stored import StoredLots
+from nirmill_drivers.driver import Span
+
+# Stands for infinity, which JSON cannot hold.
+_FOREVER = 1e15
+# A stream's scans are added up again after a restart, so its sums need not be stored with each.
+_STREAM_SAVED_EVERY_S = 10.0
+
+
+class State(msgspec.Struct):
+    """What survives a restart.
+
+    Attributes
+    ----------
+    lots : by key, those that have not closed; several only while files wait to be read
+    shown : the key of the lot that was last scanned at the station
+    touched : when the last entry was made or renewed, or its lot was scanned
+    """
+
+    entries: list[Entry]
+    lots: dict[str, LotRecord] = {}
+    shown: str | None = None
+    touched: clock.Moment = msgspec.field(default_factory=clock.now)
+
+
+class Verdict(NamedTuple):
+    """The decision on the load at the station. ``made_at`` is on `time.monotonic`."""
+
+    findings: Findings
+    lot: LotRecord
+    made_at: float
+
+
+@dataclass
+class Change:
+    """What the journal must commit at once."""
+
+    lots: list[dict[str, Any]] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+
+
+class Ledger:
+    """``progress`` and ``verdict`` are the present load, as every output shows it."""
+
+    def __init__(
+        self, products: Mapping[str, Rules], journal: Journal, checked: Callable[[], dict[str, str]]
+    ) -> None:
+        self.stored = StoredLots(products, journal)
+        self.progress: LotProgress | None = None
+        self.verdict: Verdict | None = None
+        # Each verdict comes with a record, so no number of an earlier run is used again.
+        self.verdicts = journal.current.seq + journal.current.newest["lots"]
+        #: Every scan that was made before this time has its result.
+        self.caught_up_at = -_FOREVER
+        self._journal, self._checked = journal, checked
+        self._change = Change()
+        self.state = msgspec.convert(journal.store.recall("pit") or self.stored.left_open(), State)
+        #: Times before this say nothing, so a scan of then may be of any entry that is unsettled.
+        self.timed_since = -_FOREVER
+        if self.state.touched["boot"] != clock.now()["boot"]:
+            for entry in self.state.entries:
+                entry.at = time.monotonic()
+            self.timed_since = time.monotonic()
+        self._is_restored = False
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether there is anything for `catch_up` to do."""
+        return len(self._unsettled) > 1 or bool(self.state.lots.keys() - {self._unsettled[0].lot})
+
+    def is_open(self, lot: LotRecord) -> bool:
+        return self.state.lots.get(lot.id) is lot
+
+    def reference(self, lot: LotRecord) -> dict[str, Any]:
+        """For a reply: its key, and the first revision that will have all that is known now."""
+        return {"lot": lot.id, "revision": lot.revision + self.is_open(lot)}
+
+    def with_key(self, key: str) -> LotRecord | None:
+        return self.state.lots.get(key) or self.stored.with_key(key)
+
+    def named(self, sample: str | None) -> Iterator[LotRecord]:
+        """Yield the lots that have this id, the newest first."""
+        opened = [lot for lot in reversed(self.state.lots.values()) if lot.is_named(sample)]
+        return chain(opened, self.stored.named(sample))
+
+    def restore(self) -> None:
+        """Add the open lots up from the journal, unless that has been done."""
+        if not self._is_restored:
+            for lot in self.state.lots.values():
+                self.stored.restored(lot)
+            shown = self.state.shown and self.with_key(self.state.shown)
+            self.progress, self._is_restored = shown.progress() if shown else None, True
+
+    @contextmanager
+    def changing(self, commits: bool = True) -> Iterator[Change]:
+        """Commit what the block does to lots and entries. If that fails, all of it is undone.
+
+        A block that adds a result ``commits`` by itself, through `add_result`.
+        """
+        self.restore()
+        before, shown = msgspec.to_builtins(self.state), (self.progress, self.verdict)
+        change, caught_up_at = Change(), self.caught_up_at
+        try:
+            self._change = change
+            yield change
+            if commits and ((state := self._unsaved()) or change.lots or change.events):
+                self._journal.add_events(change.events, change.lots, **state)
+        except BaseException:
+            if msgspec.to_builtins(self.state) != before:
+                self.state, self._is_restored = msgspec.convert(before, State), False
+            (self.progress, self.verdict), self.caught_up_at = shown, caught_up_at
+            raise
+
+    def add_result(
+        self, draft: Result, scan: Mapping[str, Any], keys: Iterable[str] = (), **state: Any
+    ) -> Result:
+        """Commit a result together with the change so far."""
+        change, progress = self._change, draft.get("lot")
+        saved = self._journal.store.recall("pit", {})
+        is_routine = (
+            progress
+            and progress["id"] in saved.get("lots", ())
+            and not (progress["needed"] or change.lots or "corrects" in draft)
+            and (clock.age_s(saved["touched"]) or _FOREVER) < _STREAM_SAVED_EVERY_S
+        )
+        state |= {} if is_routine else self._unsaved()
+        return self._journal.add_result(draft, scan, keys, change.events, change.lots, **state)
+
+    def catch_up(self, at: float, but_for: LotRecord | None = None) -> None:
+        """Note that all scans from before ``at`` have results, and close the lots left behind."""
+        self.caught_up_at = max(self.caught_up_at, at)
+        wanted = {entry.lot for entry in self._unsettled}
+        for lot in list(self.state.lots.values()):
+            if lot.id not in wanted and lot is not but_for:
+                self.close(lot, "next_id")
+
+    def open(self, lot: LotRecord) -> LotRecord:
+        """Begin a lot, or take up a closed one again."""
+        self.state.lots[lot.id] = self.stored.restored(lot)
+        lot.closed_by = None
+        return lot
+
+    def close(self, lot: LotRecord, why: Closing) -> None:
+        """An id that no scan has used leaves no record."""
+        del self.state.lots[lot.id]
+        if lot.is_changed:
+            lot.closed_by = why
+            self.publish(lot, "a further probe was taken" if lot.was_complete else None)
+
+    def finish(self, lot: LotRecord, why: Closing) -> None:
+        """Close the lot at the pit. A run's mean says nothing of what is on the belt now."""
+        is_news = not (lot.is_stream or lot.history or lot.was_complete)
+        self.close(lot, why)
+        self.decide(lot, lot.summary if is_news else None)
+
+    def publish(self, lot: LotRecord, why: str | None = None) -> None:
+        """Add its next revision. One that says ``why`` must not work a gate again."""
+        if newest := lot.revision and self._journal.lot(lot.id):
+            lot.revision = max(lot.revision, newest.message["revision"])
+        remark = {"revised": why, "history": True} if why else {}
+        self._change.lots.append(lot.revise(self._checked()) | remark)
+        self.refresh(lot)
+
+    def refresh(self, lot: LotRecord) -> None:
+        if lot.id == self.state.shown:
+            self.progress = lot.progress()
+
+    def decide(self, lot: LotRecord, findings: Findings | None) -> None:
+        """Put a decision before the PLC; it is as old as the newest scan that it rests on."""
+        self.verdict = None
+        if findings:
+            age_s = max(time.time() - epoch_s(lot.last_scan), 0)
+            age_s += lot.tally.age_s if isinstance(lot.tally, StreamLot) else 0
+            self.verdict = Verdict(findings, lot, time.monotonic() - age_s)
+            self.verdicts += 1
+
+    def withdraw(self, key: str) -> None:
+        if self.verdict and self.verdict.lot.id == key:
+            self.verdict = None
+
+    @property
+    def _unsettled(self) -> list[Entry]:
+        """The entries to which a scan may yet come."""
+        return during(self.state.entries, Span(self.caught_up_at, _FOREVER))
+
+    def _unsaved(self) -> dict[str, Any]:
+        state = msgspec.to_builtins(msgspec.structs.replace(self.state, entries=self._unsettled))
+        return {} if state == self._journal.store.recall("pit") else {"pit": state}

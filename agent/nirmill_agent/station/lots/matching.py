@@ -1,0 +1,125 @@
+"""What was entered when, and which of it a scan gets. Where sources disagree, it says so. No I/O.
+
+A file's own id wins, an entered id names the next new file, and doubt gives no pass.
+"""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from nirmill_agent.codes import product_named
+from nirmill_agent.station.lots.record import LotRecord
+from nirmill_drivers.driver import Reading, Span
+from nirmill_drivers.errors import InputError
+
+
+class Request(NamedTuple):
+    """What an operator or a weighbridge entered, checked and in its plain form."""
+
+    product: str | None = None
+    sample: str | None = None
+    tags: Mapping[str, str] = {}
+    once: bool = False
+    retest: bool = False
+
+
+class Entry(Struct, omit_defaults=True):
+    """What is at the pit from the `time.monotonic` ``at`` until the next entry.
+
+    Attributes
+    ----------
+    lot : its key; the entry names nothing once that lot has closed
+    is_entered : whether a person gave the lot its id, which then names scans that have none
+    is_check : whether the check cell comes first
+    """
+
+    at: float
+    product: str | None = None
+    lot: str | None = None
+    is_entered: bool = False
+    is_check: bool = False
+
+
+class Label(NamedTuple):
+    """What a scan belongs to.
+
+    Attributes
+    ----------
+    product : None if the station is to recognise it
+    is_named : false if it has no id, or only the name of its file
+    lot : the key of the lot that was entered for it
+    id_doubt, product_doubt : why either may be another, which allows no pass
+    """
+
+    sample: str | None
+    product: str | None
+    tags: Mapping[str, str]
+    made: Span = Span(0, 0)
+    is_named: bool = True
+    lot: str | None = None
+    id_doubt: str | None = None
+    product_doubt: str | None = None
+
+
+def during(entries: list[Entry], span: Span) -> list[Entry]:
+    """Return those that held at some time in ``span``. The first has held from the beginning."""
+    first = max((n for n, entry in enumerate(entries) if entry.at <= span.earliest), default=0)
+    return [entries[first], *(entry for entry in entries[first + 1 :] if entry.at < span.latest)]
+
+
+def match_product(
+    selected: Sequence[str | None], stated: str | None, products: Collection[str]
+) -> tuple[str | None, str | None]:
+    """Return a scan's product, and any doubt about it.
+
+    ``selected`` has each product that was selected while the scan may have been made, and
+    ``stated`` is the one in its file.
+    """
+    if stated is None:
+        if len(selected) == 1:
+            return selected[0], None
+        names = " or ".join(name or "no product" for name in selected)
+        doubt = f"it is unknown whether {names} was selected when the scan was made; scan again"
+        return selected[0] or selected[-1], doubt
+    try:
+        product = product_named(stated, products)
+    except InputError:
+        return selected[-1], f"the file names the product {stated}, which this station lacks"
+    if product in selected or None in selected:
+        return product, None
+    return product, (
+        f"the file names the product {product}, but {selected[-1]} was selected; "
+        "select the right one and scan again"
+    )
+
+
+def match_lot(
+    reading: Reading, possible: Sequence[LotRecord | None], stated: Sequence[LotRecord]
+) -> tuple[LotRecord | None, str | None]:
+    """Return the lot that was entered for a file, and any doubt about its id.
+
+    ``possible`` has what was entered while the scan may have been made, with None for a time
+    without an id. ``stated`` has the entered lots whose id the file bears.
+    """
+    entered = list(filter(None, possible))
+    if stated:
+        possible = entered = [lot for lot in stated if lot in entered] or list(stated)
+    elif reading.is_named or any(_is_alike(reading.sample, lot.sample) for lot in entered):
+        if all(lot.is_changed for lot in entered):
+            return None, None
+        return None, (
+            f"the file names sample {reading.sample}, but {entered[-1].sample} was entered; enter "
+            'the right id and scan again, or add "sample" to instrument.ignore'
+        )
+    if len(possible) == 1:
+        return possible[0], None
+    names = " or ".join(str(lot.sample) for lot in entered)
+    return None, f"it is unknown whether the scan was made for sample {names}; scan it again"
+
+
+def _is_alike(file_name: str | None, sample: str | None) -> bool:
+    """Whether a file is named like an entered id, as TRUCK-1 is like TRUCK-2."""
+    forms = {re.sub(r"\d+", "#", (text or "").casefold()) for text in (file_name, sample)}
+    return len(forms) == 1 and forms != {"#"}

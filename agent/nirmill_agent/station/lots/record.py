@@ -1,0 +1,281 @@
+"""What is recorded about one lot, and the state that follows from that alone. No I/O."""
+
+import secrets
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any, Self
+
+import msgspec
+from msgspec.structs import replace
+
+from nirmill_agent.codes import MAX_TAGS, tag_of
+from nirmill_agent.model import worst
+from nirmill_agent.protocol.lots import Closing, Lot, LotSummary
+from nirmill_agent.protocol.results import Findings, Instrument, LotProgress, Result, parts_of
+from nirmill_agent.protocol.wire import parse_time, timestamp
+from nirmill_agent.records.search import fold
+from nirmill_agent.results.lots.probes import ProbedLot
+from nirmill_agent.results.lots.stream import StreamLot, StreamSums
+from nirmill_agent.results.rules import LotRule, Rules
+from nirmill_drivers.errors import InputError
+
+_USUAL_TIMEOUT_S = 600.0
+_HOLD_SHARE_OF_WINDOW = 0.25
+_ONE_SCAN = LotRule(scans=1)
+
+
+def epoch_s(time: str) -> float:
+    return parse_time(time).timestamp()
+
+
+class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict=True):
+    """Its fields are those of a `Lot`, so a closed lot is stored as its message alone.
+
+    Attributes
+    ----------
+    opened, last_scan : until the first scan, when the id was entered
+    product, rules : those of its first scan whose product is known
+    scans : of a stream that runs, only the newest scan that ``sums`` cover
+    summary : the findings with which it last closed
+    is_changed : whether its scans have changed since then, or since its id was entered
+    """
+
+    id: str = msgspec.field(default_factory=lambda: secrets.token_hex(6))
+    revision: int = 0
+    sample: str | None
+    tags: dict[str, str]
+    opened: str = msgspec.field(default_factory=timestamp)
+    last_scan: str = msgspec.field(default_factory=timestamp)
+    product: str = ""
+    rules: Rules | None = None
+    scans_journal: str = ""
+    scans: list[int] = []
+    sums: StreamSums | None = None
+    closed_by: Closing | None = None
+    checked: dict[str, str] = {}
+    instrument: Instrument | None = None
+    harvest: str | None = None
+    simulated: bool = False
+    check_due: bool = False
+    history: bool = False
+    retests: int = 0
+    former_ids: list[str] = []
+    former_tags: dict[str, list[str]] = {}
+    moved_out: list[int] = []
+    merged: list[str] = []
+    merged_into: str | None = None
+    summary: LotSummary | None = None
+    is_changed: bool = False
+
+    @classmethod
+    def of(cls, lot: Lot) -> Self:
+        unstated = {
+            "scans_journal": lot["journal"],
+            "last_scan": lot["time" if lot["stream"] else "opened"],
+        }
+        return msgspec.convert({**unstated, **lot, "summary": lot}, cls)
+
+    def __str__(self) -> str:
+        ticket = tag_of(self.tags, "ticket")
+        details = [f"ticket {ticket}"] * bool(ticket) + [
+            f"{parse_time(self.opened).astimezone():%Y-%m-%d %H:%M}",
+            f"key {self.id}",
+        ]
+        return f"lot {self.sample or 'without id'} ({', '.join(details)})"
+
+    @property
+    def rule(self) -> LotRule:
+        return (self.rules and self.rules.lot) or _ONE_SCAN
+
+    @property
+    def timeout_s(self) -> float:
+        return self.rule.timeout_s or _USUAL_TIMEOUT_S
+
+    @property
+    def most_probes(self) -> int:
+        return self.rule.max_scans or self.rule.scans or 1
+
+    @property
+    def is_stream(self) -> bool:
+        return bool(self.rule.window_s)
+
+    @property
+    def is_finished(self) -> bool:
+        return isinstance(self.tally, ProbedLot) and self.tally.advice() is None
+
+    @property
+    def was_complete(self) -> bool:
+        return bool(self.summary and self.summary["complete"])
+
+    @property
+    def standing(self) -> object:
+        """What a running stream is sent again for, if it changes."""
+        average = self.tally.average if isinstance(self.tally, StreamLot) else None
+        return average and (average.get("decision"), average.get("grade"))
+
+    @cached_property
+    def tally(self) -> ProbedLot | StreamLot:
+        """Empty until `restore` or `add` fills it."""
+        rules, rule = self.rules or Rules(), self.rule
+        if not rule.window_s:
+            return ProbedLot(rules, rule.scans or 1, self.most_probes)
+        hold_s = _HOLD_SHARE_OF_WINDOW * rule.window_s if rule.hold_s is None else rule.hold_s
+        return StreamLot(rules, rule.window_s, hold_s)
+
+    def is_named(self, sample: str | None) -> bool:
+        return fold(sample or "") == fold(self.sample or "")
+
+    def is_of(self, product: str | None) -> bool:
+        """Whether it can be of this product, where either may be unknown."""
+        return not (product and self.product) or product == self.product
+
+    def has_ticket(self, tags: Mapping[str, str]) -> bool | None:
+        """Whether these tags have its ticket; None unless both have one."""
+        own, given = (fold(tag_of(each, "ticket")) for each in (self.tags, tags))
+        return own == given if own and given else None
+
+    def contradicts(self, tags: Mapping[str, str]) -> bool:
+        return any(self.tags.get(name, value) != value for name, value in tags.items())
+
+    def pause_s(self, time: str) -> float:
+        return abs(epoch_s(time) - epoch_s(self.last_scan))
+
+    def has_scan(self, seq: int) -> bool:
+        """Of the scans under its id. A stream lists only its last ones."""
+        totals = self.sums.totals if self.sums else self.summary and self.summary["stream"]
+        is_unlisted = totals and self.scans and totals["first_seq"] <= seq < self.scans[0]
+        return seq in self.scans or bool(is_unlisted)
+
+    def tag(self, tags: Mapping[str, str], is_repeat: bool = False) -> bool:
+        """Return whether anything changed. A repeat brings back no value that was replaced."""
+        before, former = self.tags, self.former_tags
+        given = {
+            name: value
+            for name, value in tags.items()
+            if not (is_repeat and value in former.get(name, ()))
+        }
+        after = {name: value for name, value in (before | given).items() if value}
+        if len(after) > max(MAX_TAGS, len(before)):
+            raise InputError(f"a lot can have {MAX_TAGS} tags, not {len(after)}")
+        for name, value in before.items() - after.items():
+            former[name] = list(dict.fromkeys([*former.get(name, ()), value]))
+        self.tags = after
+        return after != before
+
+    def rename(self, sample: str) -> None:
+        self.former_ids += filter(None, [self.sample])
+        self.sample = sample
+
+    def for_retest(self) -> "LotRecord":
+        """The same visit, as yet without scans. Its next revision replaces this one."""
+        kept = ("id", "revision", "sample", "tags", "former_ids", "former_tags", "merged")
+        return LotRecord(**{name: getattr(self, name) for name in kept}, retests=self.retests + 1)
+
+    def can_take(self, result: Result, rules: Rules) -> bool:
+        """A probe of another product is flagged. A stream ends where anything is changed."""
+        if not self.scans or result["product"] is None:
+            return True
+        if isinstance(self.tally, ProbedLot):
+            return bool(self.product or (rules.lot and rules.lot.scans))
+        is_alike = (result["product"], rules) == (self.product, self.rules)
+        return is_alike and self.tally.can_average(result)
+
+    def restore(self, results: Iterable[Result]) -> None:
+        """Add up its results again. Those of a stream need only cover the moving average."""
+        self.__dict__.pop("tally", None)
+        unsaved = []
+        for result in results:
+            if result["seq"] <= self.scans[-1]:
+                self._count(result, is_late="corrects" in result)
+            else:
+                unsaved.append(result)
+        if isinstance(self.tally, StreamLot) and self.sums:
+            flagged = set(self.summary["flagged"] if self.summary else ())
+            listed = self.scans if self.closed_by else []
+            self.tally.resume(self.sums, ((seq, seq not in flagged) for seq in listed))
+        for result in unsaved:
+            self.add(result)
+
+    def add(self, result: Result, is_corrected: bool = False) -> None:
+        seq, time, is_old = result["seq"], result["time"], result.get("history", False)
+        is_late = bool(self.scans) and (is_corrected or is_old) and time < self.last_scan
+        if not is_late:
+            self.last_scan, self.history = time, is_old and not is_corrected
+            self.instrument, self.harvest = result["instrument"], result.get("harvest")
+        self.opened = min(self.opened, time) if is_late else self.opened if self.scans else time
+        self.simulated |= result["simulated"]
+        self.check_due |= result.get("check_due", False)
+        self.scans_journal, self.is_changed = result["journal"], True
+        self.scans = sorted([*self.scans, seq])[-1 if self.is_stream else 0 :]
+        self._count(result, is_late)
+        if isinstance(self.tally, StreamLot):
+            self.sums = self.tally.sums
+
+    def remove(self, result: Result) -> None:
+        self.is_changed = True
+        if isinstance(self.tally, ProbedLot):
+            del self.tally.probes[result["seq"]]
+            self.scans.remove(result["seq"])
+            times = (probe.get("time") for probe in self.tally.probes.values())
+            self.opened = min(map(str, times), default=self.opened)
+        else:
+            self.tally.remove(result["seq"], self._under_own_rules(result))
+            self.sums = self.tally.sums
+            self.scans *= bool(self.sums.totals["scans"] + self.sums.totals["skipped"])
+
+    def progress(self) -> LotProgress:
+        head = {
+            "id": self.id,
+            "sample": self.sample,
+            "product": self.product,
+            "needed": self.rule.scans,
+        }
+        if self.closed_by and self.summary:
+            usable = len(self.summary["scans"]) - len(self.summary["flagged"])
+            state = {"scans": usable, "advice": "the lot is closed", "average": self.summary}
+        elif isinstance(self.tally, StreamLot):
+            state = {"scans": self.tally.usable, "advice": "flowing", "average": self.tally.average}
+        else:
+            state = {"scans": len(self.tally.usable), "advice": self.tally.advice() or "close it"}
+        return msgspec.convert(head | state | {"closed": bool(self.closed_by)}, LotProgress)
+
+    def revise(self, checked: Mapping[str, str]) -> dict[str, Any]:
+        """Return its next revision, for the journal to number. Only a change of scans regrades."""
+        if isinstance(self.tally, StreamLot) and not self.closed_by:
+            summary = self.tally.running_summary()
+        else:
+            summary = self.summary if self.summary and not self.is_changed else self.tally.summary()
+            self.summary, self.scans, self.is_changed = summary, list(summary["scans"]), False
+        dates = {**checked, **self.checked}
+        models = {part["model"] for _, part in parts_of(summary)}
+        self.checked = {model: date for model, date in dates.items() if model in models}
+        self.revision += 1
+        sums = self.sums if self.closed_by else None
+        stated = msgspec.to_builtins(replace(self, summary=None, is_changed=False, sums=sums))
+        always: dict[str, Any] = {
+            "closed_by": None,
+            "product": "",
+            "checked": {},
+            "simulated": False,
+        }
+        return {"time": timestamp(), **always, **stated, **summary}
+
+    def _count(self, result: Result, is_late: bool) -> None:
+        findings = self._under_own_rules(result)
+        if isinstance(self.tally, ProbedLot):
+            self.tally.add(result["seq"], findings)
+        else:
+            self.tally.add(result["seq"], findings, None if is_late else epoch_s(result["time"]))
+
+    def _under_own_rules(self, result: Result) -> Findings:
+        """A scan's derived values are those of the rules on its own day, so they are made anew."""
+        reasons = list(result["reasons"])
+        if (result["product"] or "") != self.product:
+            reasons[:0] = [f"it was judged as {result['product']}"] * bool(result["product"])
+        elif result["status"] == "ok" and self.rules:
+            values = {name: it for name, it in result["values"].items() if "derived_from" not in it}
+            try:
+                return self.rules.derive(result | {"values": values, "reasons": reasons})
+            except InputError as error:
+                reasons.insert(0, f"its values do not fit the lot's rules: {error}")
+        return result | {"status": worst((result["status"], "outlier")), "reasons": reasons}

@@ -1,0 +1,116 @@
+"""A correction changes what it names, and nothing else."""
+
+import pytest
+
+from nirmill_drivers.errors import NirmillError
+from tests.support.intake import WHEAT
+
+TAGS = {"ticket": "1", "tonnes": "27.5"}
+EASIER = [{"name": "A", "bin": 1, "limits": {"protein": {"min": 11}}}, {"name": "B", "bin": 2}]
+
+
+def rename(desk, how, seqs, old, new):
+    for which in [{"lot": old}] if how == "lot" else [{"seq": seq} for seq in seqs]:
+        reply = desk.correct(sample=new, **which)
+    return reply
+
+
+@pytest.mark.parametrize("how", ["lot", "seq"])
+def test_a_corrected_id_keeps_the_weight_and_the_ticket(desk, how):
+    desk.truck("T7", ticket="1")
+    desk.tag("T7", tonnes="27.5")
+    rename(desk, how, (1, 2, 3), "T7", "T17")
+    assert desk.loads("sample", "scans", "tags", "grade") == [("T17", [1, 2, 3], TAGS, "A")]
+    assert [row["sample"] for row in desk.export()] == ["T17"] * 3
+    shown = desk.restart().health()["lot"]
+    assert (shown["sample"], shown["average"]["decision"]) == ("T17", "pass")
+
+
+def test_an_open_lot_goes_on_under_its_corrected_id(desk):
+    key = desk.truck("T7", count=2, **TAGS)
+    desk.correct(lot="T7", sample="T17")
+    assert desk.probe()["sample"] == "T17"
+    assert desk.loads("id", "revision", "tags") == [(key, 1, TAGS)]
+
+
+@pytest.mark.parametrize("is_there", [False, True])
+def test_a_moved_probe_takes_no_tags_along(desk, is_there):
+    desk.truck("T7", **TAGS)
+    if is_there:
+        desk.truck("T8", count=2)
+    assert "it is in lot T8" in desk.correct(seq=3, sample="T8")["message"]
+    assert desk.loads("sample", "scans", "tags") == [
+        ("T7", [1, 2], TAGS),
+        ("T8", [3, 4, 5] if is_there else [3], {}),
+    ]
+
+
+@pytest.mark.parametrize("how", ["lot", "seq"])
+def test_a_trailer_that_is_given_its_trucks_plate_stays_another_lot(desk, how):
+    desk.truck("AB-1", **TAGS)
+    desk.truck("AB-7", 12, ticket="2")
+    rename(desk, how, (4, 5, 6), "AB-7", "AB-1")
+    assert desk.loads("sample", "scans", "tags", "grade") == [
+        ("AB-1", [1, 2, 3], TAGS, "A"),
+        ("AB-1", [4, 5, 6], {"ticket": "2"}, "B"),
+    ]
+
+
+def test_where_two_lots_fit_the_station_asks_and_takes_a_key(desk):
+    first, second = (desk.truck("AB-1", count=2, ticket=ticket) for ticket in "12")
+    desk.truck("X")
+    for which in ({"lot": "AB-1", "sample": "AB-2"}, {"seq": 5, "sample": "AB-1"}):
+        with pytest.raises(NirmillError, match=f"2 lots fit.*{second}.*{first}"):
+            desk.correct(**which)
+    assert not any(event["kind"] == "correction" for event in desk.messages("events"))
+    desk.correct(seq=5, lot=first)
+    desk.correct(lot=second, sample="AB-2")
+    assert desk.loads("sample", "scans") == [("AB-1", [1, 2, 5]), ("AB-2", [3, 4]), ("X", [6, 7])]
+
+
+@pytest.mark.parametrize("how", ["lot", "seq"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"grades": EASIER},
+        {
+            "derived": {"wet_gluten": WHEAT["derived"]["gluten"]},
+            "grades": [{"name": "A", "limits": {"wet_gluten": {"min": 20}}}, {"name": "feed"}],
+        },
+        {"lot": None},
+    ],
+)
+def test_a_lot_keeps_the_rules_under_which_it_was_measured(desk, how, change):
+    desk.truck("T7", 12)
+    rename(desk.restart(**change), how, (1, 2, 3), "T7", "T17")
+    [lot] = desk.lots().values()
+    assert (lot["sample"], lot["grade"], lot["bin"]) == ("T17", "B", 2)
+    assert lot["values"]["gluten"]["value"] == pytest.approx(27)
+
+
+@pytest.mark.parametrize("change", [{"grades": EASIER, "derived": None}, {"lot": None}])
+def test_an_open_lot_ends_under_the_rules_of_its_first_probe(desk, change):
+    desk.truck("T7", 12, count=1)
+    assert "bin" not in desk.restart(**change).probe(12)
+    desk.probe(12)
+    assert (desk.loads("scans", "grade"), desk.plc()[:2]) == ([([1, 2, 3], "B")], ("pass", 2))
+
+
+@pytest.mark.parametrize("also", [{}, {"sample": "T17"}])
+def test_a_whole_lot_is_judged_again_as_another_product_with_its_tags(new_desk, also):
+    desk = new_desk(others={"feed": WHEAT | {"grades": EASIER}})
+    desk.ask("label", product="wheat")
+    key = desk.truck("T7", 12, **TAGS)
+    desk.correct(lot="T7", product="feed", **also)
+    assert desk.loads("sample", "product", "scans", "grade", "tags", "merged") == [
+        (also.get("sample", "T7"), "feed", [4, 5, 6], "A", TAGS, [key])
+    ]
+    assert desk.plc()[0] == "none"
+
+
+def test_a_probe_from_before_its_id_joins_the_lot_that_waits(desk):
+    desk.probe()
+    desk.label("T7", **TAGS)
+    desk.correct(seq=1, sample="T7")
+    assert desk.probe(count=2)["lot"]["average"]["grade"] == "A"
+    assert desk.loads("scans", "tags") == [([1, 2, 3], TAGS)]

@@ -1,0 +1,124 @@
+"""A station's parts and commands in this process, for long sequences that must run quickly."""
+
+import asyncio
+from datetime import UTC, datetime, timedelta
+
+from nirmill_agent.protocol.commands import new_command
+from nirmill_agent.protocol.lots import Lot
+from nirmill_agent.protocol.wire import Origin, decode, encode
+from nirmill_agent.station.analysis.catalog import Catalog
+from nirmill_agent.station.analysis.rule_changes import record_rule_changes
+from nirmill_agent.station.config.settings import load_config
+from nirmill_agent.station.control.commands import Commands
+from nirmill_agent.station.control.installer import Installer
+from nirmill_agent.station.journal.journal import Journal
+from nirmill_agent.station.journal.lineage import begin_run
+from nirmill_agent.station.journal.store import Store
+from nirmill_agent.station.outputs.modbus.output import ModbusOutput
+from nirmill_agent.station.outputs.modbus.registers import DECISIONS
+from nirmill_agent.station.parts import assemble
+from nirmill_drivers.driver import Driver, Identity, Reading
+from nirmill_drivers.errors import NirmillError
+from tests.support.bench_driver import AXIS_NM, absorbance_of
+from tests.support.intake import WHEAT
+from tests.support.station import Station
+
+
+class _Window(Driver):
+    """Gives the reading that the test has put there."""
+
+    recorded = True
+
+    def __init__(self):
+        self.reading = None
+
+    def open(self, timeout_s):
+        return Identity("B1", AXIS_NM)
+
+    def read(self, subject, timeout_s):
+        return self.reading
+
+
+class Desk(Station):
+    """Its one product is `WHEAT`, with the keys in ``rules`` replaced; None leaves one out."""
+
+    def __init__(self, folder, **rules):
+        super().__init__(folder, modbus={"values": ["protein"]})
+        self._loop, self.parts = asyncio.new_event_loop(), None
+        self.restart(**rules)
+
+    def restart(self, others=(), **rules):
+        self.stop()
+        wheat = {key: rule for key, rule in (WHEAT | rules).items() if rule is not None}
+        config = load_config(self.configure(products={"wheat": wheat, **dict(others)}).file)
+        self.data.mkdir(exist_ok=True)
+        journal = Journal(Store(self.data), Origin(site=config.site, station=config.station))
+        journal.store.value("PRAGMA synchronous = OFF")
+        begin_run(journal)
+        self._window, catalog = _Window(), Catalog(config)
+        self.parts = parts = assemble(config, catalog, journal, self._window, _Window)
+        installer = Installer(config, catalog, parts.optics, journal, parts.alarms)
+        self._commands, self._modbus = (
+            Commands(parts, installer),
+            ModbusOutput(config.modbus, parts),
+        )
+        record_rule_changes(parts.pit.ledger.stored.rules, journal)
+        parts.pit.review()
+        return self
+
+    def stop(self):
+        if self.parts:
+            self.parts.optics.instrument.close()
+            self.parts.journal.store.close()
+            self.parts = None
+        return self
+
+    def __exit__(self, *exception):
+        self.stop()
+        self._loop.close()
+
+    def ask(self, name, **arguments):
+        payload = encode(new_command(None, **arguments))
+        reply = self._loop.run_until_complete(self._commands.handle(name, payload, False))
+        if not reply["ok"]:
+            raise NirmillError(reply["message"])
+        return decode(encode(reply), dict)
+
+    def probe(self, protein=14, count=1, ago_s=0, **arguments):
+        """Scan, and return the last result. A ``protein`` of None gives an invalid scan."""
+        spectrum = absorbance_of(float("nan") if protein is None else protein)
+        for _ in range(count):
+            time = datetime.now(UTC) - timedelta(seconds=ago_s)
+            doubts = arguments.pop("doubts", ())
+            self._window.reading = Reading(AXIS_NM, spectrum, time=time, doubts=doubts)
+            result = self.scan(**arguments)
+        return result
+
+    def truck(self, sample, protein=14, count=3, ago_s=0, **tags):
+        """Enter a load and probe it; return its key."""
+        key = self.label(sample, **tags)["lot"]
+        self.probe(protein, count, ago_s)
+        return key
+
+    def label(self, sample, once=False, retest=False, **tags):
+        return self.ask("label", sample=sample, tags=tags, once=once, retest=retest)["data"]
+
+    def tag(self, sample, **tags):
+        return self.ask("tag", sample=sample, tags=tags)
+
+    def correct(self, **arguments):
+        return self.ask("correct", by="shift lead", why="a slip", **arguments)
+
+    def lots(self):
+        """By key, the newest revision of each lot that is not void."""
+        revisions = self.messages("lots")
+        assert all(decode(encode(lot), Lot).keys() == lot.keys() for lot in revisions)
+        return {key: lot for key, lot in {it["id"]: it for it in revisions}.items() if lot["scans"]}
+
+    def loads(self, *fields):
+        return [tuple(lot.get(name) for name in fields) for lot in self.lots().values()]
+
+    def plc(self):
+        """Return decision, bin and age as the registers have them."""
+        _, decision, bin_, age_s, *_ = self._modbus._read()
+        return DECISIONS[decision], bin_, age_s
