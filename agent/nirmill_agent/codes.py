@@ -11,6 +11,7 @@ PRODUCT_PREFIX = "product:"
 #: A scan under this sample id is one of the check cell.
 CHECK_CELL_ID = "check-cell"
 MAX_TAGS = 32
+# This also fits an index of PostgreSQL, which takes no entry beyond 2,704 bytes.
 _MAX_LENGTH = 256
 #: The tags that nirmill itself reads, in any case of letters.
 KNOWN_TAGS = ("supplier", "ticket", "tonnes")
@@ -48,6 +49,19 @@ def plain_text(text: str, what: str) -> str:
     if not (0 < len(plain) <= _MAX_LENGTH and plain.isprintable()):
         raise InputError(f"{what} needs 1 to {_MAX_LENGTH} printable characters")
     return plain
+
+
+def indexable(text: str) -> str:
+    """Fit users' text to a column that finds it. PostgreSQL cannot store the character NUL."""
+    return text[:_MAX_LENGTH].replace("\0", "\ufffd")
+
+
+def fold(text: str) -> str:
+    """The form in which ids compare alike whatever their case, Unicode form and spaces."""
+    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
+    if not folded.isascii():
+        folded = "".join(letter for letter in folded if unicodedata.category(letter) != "Cf")
+    return indexable(" ".join(folded.split()))
 
 
 def plain_tags(tags: Mapping[str, str]) -> dict[str, str]:

@@ -12,6 +12,7 @@ from nirmill.api.lab import lab_source
 from nirmill.jobs import checking, samples
 from nirmill.jobs.samples import Sample
 from nirmill.jobs.work import Work
+from nirmill_agent.codes import fold, indexable
 from nirmill_agent.hub.calibrations import questions
 from nirmill_agent.hub.store.calibrations import lab_values
 from nirmill_agent.hub.store.calibrations.jobs import Outcome
@@ -19,7 +20,6 @@ from nirmill_agent.hub.store.calibrations.lab_values import LabValue
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.records import search
 from nirmill_agent.protocol.wire import timestamp
-from nirmill_agent.records.search import fold, indexable
 from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import Table

@@ -10,6 +10,7 @@ import numpy as np
 
 from nirmill.api.models import Model
 from nirmill.jobs.work import Work
+from nirmill_agent.codes import fold
 from nirmill_agent.hub.store.calibrations import lab_values
 from nirmill_agent.hub.store.calibrations.lab_values import LabValue
 from nirmill_agent.hub.store.database import View
@@ -18,7 +19,7 @@ from nirmill_agent.model.harvest import harvest_of
 from nirmill_agent.protocol.results import Spectrum
 from nirmill_agent.protocol.wire import parse_time
 from nirmill_agent.records.rows import Row
-from nirmill_agent.records.search import Search, fold
+from nirmill_agent.records.search import Search
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import join

@@ -5,11 +5,12 @@ import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
+from nirmill_agent.codes import fold, indexable
 from nirmill_agent.protocol.events import Event
 from nirmill_agent.protocol.lots import Lot, state_of
 from nirmill_agent.protocol.results import Decision
 from nirmill_agent.protocol.wire import Place, Stream, encode, parse_time
-from nirmill_agent.records.search import fold, indexable, milliseconds
+from nirmill_agent.records.search import milliseconds
 from nirmill_agent.results.decision import decision_of
 
 #: The field by which each stream counts within a journal.

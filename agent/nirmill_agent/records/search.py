@@ -1,12 +1,10 @@
 """Which records to take, from a station's journal or from a hub."""
 
-import unicodedata
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from typing import Literal
 
-# PostgreSQL indexes no entry beyond 2,704 bytes.
-_MAX_INDEXED_CHARACTERS = 256
+from nirmill_agent.codes import fold, indexable
 
 
 @dataclass(frozen=True)
@@ -50,19 +48,6 @@ def day_span(first: date | None, last: date | None) -> tuple[datetime | None, da
 
 def milliseconds(moment: datetime) -> int:
     return round(moment.timestamp() * 1000)
-
-
-def indexable(text: str) -> str:
-    """Fit users' text to a column that finds it. PostgreSQL cannot store the character NUL."""
-    return text[:_MAX_INDEXED_CHARACTERS].replace("\0", "\ufffd")
-
-
-def fold(text: str) -> str:
-    """The form in which ids compare alike whatever their case, Unicode form and spaces."""
-    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
-    if not folded.isascii():
-        folded = "".join(letter for letter in folded if unicodedata.category(letter) != "Cf")
-    return indexable(" ".join(folded.split()))
 
 
 def _midnight(day: date, days_later: int) -> datetime:

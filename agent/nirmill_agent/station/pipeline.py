@@ -16,6 +16,7 @@ from nirmill_agent.codes import CHECK_CELL_ID
 from nirmill_agent.protocol.results import Result
 from nirmill_agent.protocol.wire import encodable, timestamp
 from nirmill_agent.results.decision import decide
+from nirmill_agent.results.lots.record import LotRecord
 from nirmill_agent.station import clock
 from nirmill_agent.station.acquisition.optics import Optics
 from nirmill_agent.station.acquisition.sample import Sample
@@ -31,7 +32,7 @@ from nirmill_agent.station.disk import DiskKeeper
 from nirmill_agent.station.journal.store import StorageError
 from nirmill_agent.station.lots.joining import commit_scan
 from nirmill_agent.station.lots.matching import Request
-from nirmill_agent.station.lots.pit import Entered, Pit
+from nirmill_agent.station.lots.pit import Pit
 from nirmill_drivers.driver import Look, Subject
 from nirmill_drivers.errors import InputError, InstrumentError
 
@@ -81,13 +82,14 @@ class Pipeline:
     async def scan(self, request: Request) -> Recorded:
         """Scan now."""
         async with self._turn:
-            entered = self._enter(request, await self.optics.instrument.look(), to_scan=True)
+            self._enter(request, await self.optics.instrument.look(), to_scan=True)
+            entered_at = self.pit.entry.at
             await self._get_ready()
-            async for sample in self.sampler.take(request, entered.at):
+            async for sample in self.sampler.take(request, entered_at):
                 recorded = await self._commit(sample, self.analyse(sample))
             return recorded
 
-    async def label(self, request: Request) -> Entered:
+    async def label(self, request: Request) -> LotRecord | None:
         """Enter a product or an id. Looking first proves which files came before it."""
         looking = asyncio.ensure_future(self.optics.instrument.look())
         await asyncio.wait([looking], timeout=_LOOK_S)
@@ -101,7 +103,7 @@ class Pipeline:
             self.chart.restart()
         return message
 
-    def _enter(self, request: Request, look: Look | None, to_scan: bool) -> Entered:
+    def _enter(self, request: Request, look: Look | None, to_scan: bool) -> LotRecord | None:
         """The last lot closes at once, unless one of its scans may still be on the way."""
         if self.optics.instrument.watches:
             is_caught_up = look is not None and not look.has_scans

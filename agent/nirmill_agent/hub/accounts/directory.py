@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from sqlalchemy import Connection
 
+from nirmill_agent.codes import fold
 from nirmill_agent.hub.accounts import hashes
 from nirmill_agent.hub.store.database import Store
 from nirmill_agent.hub.store.people import accounts, audit
 from nirmill_agent.hub.store.people.accounts import ROLES, Account, Role
 from nirmill_agent.protocol.wire import is_name
-from nirmill_agent.records.search import fold
 from nirmill_drivers.errors import InputError
 
 #: Anyone at a hub on loopback that has never had an account or token.

@@ -2,13 +2,13 @@
 
 from functools import partial
 
+from nirmill_agent.codes import fold
 from nirmill_agent.hub.api import items, queries
 from nirmill_agent.hub.api.calls import Answer, Call, Endpoint
 from nirmill_agent.hub.store import stations
 from nirmill_agent.hub.store.records import search
 from nirmill_agent.hub.store.records.adding import clock_position
 from nirmill_agent.protocol.wire import Stream, parse_time
-from nirmill_agent.records.search import fold
 from nirmill_drivers.errors import InputError
 
 

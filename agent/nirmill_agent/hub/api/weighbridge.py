@@ -10,7 +10,7 @@ from urllib.parse import quote, urlencode
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
-from nirmill_agent.codes import plain_tags, plain_text
+from nirmill_agent.codes import fold, plain_tags, plain_text
 from nirmill_agent.hub.api import items, queries
 from nirmill_agent.hub.api.calls import ROOT, Answer, Call, Endpoint
 from nirmill_agent.hub.store import stations
@@ -24,7 +24,6 @@ from nirmill_agent.mqtt.command_client import Address
 from nirmill_agent.protocol.lots import state_of
 from nirmill_agent.protocol.wire import parse_time, timestamp
 from nirmill_agent.records.rows import Row
-from nirmill_agent.records.search import fold
 from nirmill_drivers.errors import InputError
 
 # An id that reaches the station much later may meet another truck.

@@ -23,9 +23,9 @@ from sqlalchemy import (
     true,
 )
 
+from nirmill_agent.codes import indexable
 from nirmill_agent.hub.store.schema import RECORDS, hub
 from nirmill_agent.records import HUB_FILE
-from nirmill_agent.records.search import indexable
 from nirmill_drivers.errors import InputError
 
 PASSWORD_VARIABLE = "NIRMILL_DATABASE_PASSWORD"

@@ -10,12 +10,12 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
+from nirmill_agent.codes import fold
 from nirmill_agent.hub.accounts.throttle import Throttle, TooManyTriesError
 from nirmill_agent.hub.web.display.text import sentence
 from nirmill_agent.hub.web.framework.rendering import render
 from nirmill_agent.hub.web.framework.routes import MAX_FORM_BYTES, text_of
 from nirmill_agent.hub.web.framework.visit import SESSION_KEY, Services
-from nirmill_agent.records.search import fold
 
 _OWN_PATH = re.compile(r"/(?![/\\])[^\s\\]*")
 # The name that last signed in with this browser, and a mark for the browser.

@@ -20,6 +20,7 @@ from nirmill_agent.protocol.commands import (
 )
 from nirmill_agent.protocol.push import ChunkCommand, FetchCommand, PushCommand
 from nirmill_agent.protocol.wire import decode, encodable
+from nirmill_agent.results.lots.record import LotRecord
 from nirmill_agent.results.wording import lot_text
 from nirmill_agent.station.control.answers import Answer, RefusalError
 from nirmill_agent.station.control.corrections import correct
@@ -28,7 +29,6 @@ from nirmill_agent.station.control.installer import Installer
 from nirmill_agent.station.health import health_of
 from nirmill_agent.station.lots import amending
 from nirmill_agent.station.lots.matching import Request
-from nirmill_agent.station.lots.record import LotRecord
 from nirmill_agent.station.parts import Parts
 from nirmill_drivers.errors import InputError, NirmillError
 
@@ -115,13 +115,11 @@ class Commands:
         once, retest = command.get("once", False), command.get("retest", False)
         if retest and request.sample in (None, CHECK_CELL_ID):
             raise InputError("a retest needs the sample id of its lot")
-        lot, is_next, _ = await self._parts.pipeline.label(
-            request._replace(once=once, retest=retest)
-        )
-        message, data = self._next_load(lot, once and bool(lot and (lot.scans or not is_next)))
-        if lot and not is_next:
-            message = f"{_tags_text(lot)}; it is not entered again"
-            return message, data | {"tags": lot.tags}
+        lot = await self._parts.pipeline.label(request._replace(once=once, retest=retest))
+        is_aside = lot is not None and lot is not self._parts.pit.entered
+        message, data = self._next_load(lot, once and bool(lot and (lot.scans or is_aside)))
+        if lot and is_aside:
+            return f"{_tags_text(lot)}; it is not entered again", data | {"tags": lot.tags}
         if lot and request.sample and lot.revision and not lot.is_changed:
             message += f"; {'a retest of' if retest else 'further probes for'} {lot}"
         return message, data

@@ -2,7 +2,7 @@
 
 import asyncio
 from datetime import datetime
-from itertools import islice, takewhile
+from itertools import islice
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -15,12 +15,12 @@ from nirmill_agent.protocol.events import Correction, Event
 from nirmill_agent.protocol.results import Rejudgement, Result
 from nirmill_agent.protocol.wire import parse_time
 from nirmill_agent.records.rows import Row, single_key
+from nirmill_agent.results.lots.record import LotRecord
 from nirmill_agent.station.acquisition.sample import Sample, Scans
 from nirmill_agent.station.control.answers import Answer
 from nirmill_agent.station.journal.journal import Journal
 from nirmill_agent.station.lots import amending
 from nirmill_agent.station.lots.matching import Label
-from nirmill_agent.station.lots.record import LotRecord
 from nirmill_agent.station.parts import Parts
 from nirmill_drivers.driver import Reading
 from nirmill_drivers.errors import InputError
@@ -37,6 +37,7 @@ _OLD_SCAN_REASONS = (
 )
 # All the probes of a truck, and so few of a stream's scans that the next scan need not wait.
 _RENAMED_AT_ONCE = 100
+_BETWEEN_BATCHES_S = 0.005
 
 
 class _Mend(NamedTuple):
@@ -60,28 +61,30 @@ async def correct(parts: Parts, command: CorrectCommand) -> Answer:
     if mend.sample == CHECK_CELL_ID:
         raise InputError("a sample cannot become a scan of the check cell; scan the cell again")
     ledger.restore()
-    name = command.get("lot")
-    lot = amending.find_only(ledger, plain_text(name, "a lot")) if name else None
+    name = plain_text(command["lot"], "a lot") if "lot" in command else None
+    lot = amending.only(amending.called(ledger, name), name) if name else None
     if lot and "seq" in command:
         mend = mend._replace(sample=lot.sample)
     if not (mend.sample or mend.product):
         raise InputError("give the right sample id, the right product, or both")
     if "seq" in command:
-        journal = command.get("journal", parts.journal.current.id)
-        return _correct_scan(
-            parts, _holding_result(parts.journal, journal, command["seq"]), mend, lot
-        )
+        row = _holding_result(parts.journal, command.get("journal"), command["seq"])
+        rescan = _stored_sample(parts, row, mend) if mend.product else None
+        return _correct_scan(parts, row, rescan, mend, lot)
     if lot is None:
         raise InputError("name the result by its seq, or a whole lot by its id")
     if mend.product is None:
         return await _rename_lot(parts, lot, mend)
-    rows = list(islice(ledger.stored.scans(lot), _RENAMED_AT_ONCE))
-    if lot.is_stream or not rows or lot.product == mend.product:
-        raise InputError(f"{lot} is a stream, has no scans, or is {mend.product} already")
-    return [_correct_scan(parts, row, mend, None) for row in rows][-1]
+    rows = [] if lot.is_stream else list(ledger.stored.scans(lot))
+    if len(rows) < max(len(lot.scans), 1) or lot.product == mend.product:
+        raise InputError(f"{lot} is {mend.product} already, is a stream, or lacks its scans")
+    # Whatever may be refused comes before anything is recorded.
+    rescans = [(row, _stored_sample(parts, row, mend)) for row in rows]
+    return [_correct_scan(parts, *each, mend, None) for each in rescans][-1]
 
 
-def _holding_result(journal: Journal, name: str, seq: int) -> Row:
+def _holding_result(journal: Journal, name: str | None, seq: int) -> Row:
+    name = name or journal.current.id
     if (row := journal.result_at(name, seq)) is None:
         raise InputError(f"the station holds no result {seq} in journal {name}")
     if journal.volumes[name].origin != journal.origin:
@@ -93,48 +96,39 @@ def _holding_result(journal: Journal, name: str, seq: int) -> Row:
 
 async def _rename_lot(parts: Parts, lot: LotRecord, mend: _Mend) -> Answer:
     """The lot keeps its key, its tags and its findings."""
-    ledger = parts.pit.ledger
-    message = f"{lot} is now sample {mend.sample} {mend}"
-    former, from_seq = replace(lot), 1
-    while True:
-        scans = ledger.stored.scans(former, from_seq)
-        own = takewhile(lambda row: row.message["seq"] <= max(former.scans), scans)
-        rows = list(islice(own, _RENAMED_AT_ONCE)) if former.scans else []
-        with ledger.changing() as change:
-            change.events += [_id_event(parts.journal, row, mend) for row in rows]
-            if from_seq == 1:
-                why = f"the lot is now sample {mend.sample}, not {lot.sample or 'unnamed'} {mend}"
-                amending.rename(ledger, lot, str(mend.sample), why)
-        if len(rows) < _RENAMED_AT_ONCE:
-            return message, ledger.reference(lot)
-        from_seq = rows[-1].message["seq"] + 1
-        await asyncio.sleep(0.001)
+    ledger, former = parts.pit.ledger, replace(lot, closed_by="correction")
+
+    def events_from(seq: int) -> list[Event]:
+        rows = islice(ledger.stored.scans(former, seq), _RENAMED_AT_ONCE) if former.scans else ()
+        return [_id_event(parts.journal, row, mend) for row in rows]
+
+    why = f"the lot is now sample {mend.sample}, not {former.sample or 'unnamed'} {mend}"
+    with ledger.changing(events := events_from(1)):
+        amending.rename(ledger, lot, str(mend.sample), why)
+    while events and (events := events_from(events[-1]["correction"]["seq"] + 1)):
+        parts.journal.add_events(events)
+        await asyncio.sleep(_BETWEEN_BATCHES_S)
+    return f"{former} is now sample {mend.sample} {mend}", ledger.reference(lot)
 
 
-def _correct_scan(parts: Parts, row: Row, mend: _Mend, into: LotRecord | None) -> Answer:
-    ledger, old, said = parts.pit.ledger, row.shown, []
-    rescan = mend.product and _stored_sample(parts, row, mend.product, mend.sample)
+def _correct_scan(
+    parts: Parts, row: Row, rescan: Sample | None, mend: _Mend, into: LotRecord | None
+) -> Answer:
+    ledger, old = parts.pit.ledger, row.shown
     new = _judged_again(parts, old, rescan, mend) if rescan else old | {"sample": mend.sample}
-    with ledger.changing(commits=not rescan) as change:
-        if mend.sample:
-            change.events.append(_id_event(parts.journal, row, mend))
-            said.append(change.events[0]["message"])
-        if rescan:
-            said.append(
-                f"result {old['seq']} was {mend.product}, not {old['product'] or 'unknown'} {mend}"
-            )
+    events = [_id_event(parts.journal, row, mend)] if mend.sample else []
+    judged = f"result {old['seq']} was {mend.product}, not {old['product'] or 'unknown'} {mend}"
+    said = [event["message"] for event in events] + [judged] * bool(rescan)
+    with ledger.changing(events, commits=not rescan):
         ledger.withdraw(single_key(old))
         if lot := amending.move(ledger, old, new, "; ".join(said), into):
             new["lot"] = lot.progress()
-        if rescan:
-            new = ledger.add_result(new, rescan.scans.spectrum)
+        new = ledger.add_result(new, rescan.scans.spectrum) if rescan else new
+    data = ledger.reference(lot) if lot else {}
     if rescan:
-        said.append(f"result {new['seq']} holds in its place: {new['decision']}")
-        parts.alarms.notice(
-            "rejudged", "; ".join(said[-2:]), corrects=new["corrects"], seq=new["seq"]
-        )
-        said += new["reasons"][:1]
-    data = ({"result": new} if rescan else {}) | (ledger.reference(lot) if lot else {})
+        said[-1] += f"; result {new['seq']} holds in its place: {new['decision']}"
+        parts.alarms.notice("rejudged", said[-1], corrects=new["corrects"], seq=new["seq"])
+        said, data = said + new["reasons"][:1], data | {"result": new}
     return "; ".join(said + [f"it is in {lot}"] * bool(lot)), data
 
 
@@ -156,10 +150,10 @@ def _id_event(journal: Journal, row: Row, mend: _Mend) -> Event:
     return event
 
 
-def _stored_sample(parts: Parts, row: Row, product: str, sample_id: str | None) -> Sample:
-    """Return a result's scan as it was acquired, but for ``product``."""
+def _stored_sample(parts: Parts, row: Row, mend: _Mend) -> Sample:
+    """Return a result's scan as it was acquired, but for the right product."""
     result: Result = row.message
-    seq = result["seq"]
+    seq, product = result["seq"], mend.product
     if result.get("kind") == "check":
         raise InputError(f"result {seq} is a scan of the check cell, which has no product")
     if product == result["product"] and result["status"] == "ok":
@@ -184,7 +178,7 @@ def _stored_sample(parts: Parts, row: Row, product: str, sample_id: str | None) 
     columns = {"harvest": _stated_harvest(parts, result, time)}
     return Sample(
         scans=scans,
-        label=Label(sample_id or row.sample, product, result.get("tags", {})),
+        label=Label(mend.sample or row.sample, product, result.get("tags", {})),
         time=time,
         is_history=True,
         reading=Reading(scans.wavelengths_nm, scans.mean, columns=columns),

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from itertools import chain, pairwise
 from typing import Any, NamedTuple, cast
 
+from nirmill_agent.codes import fold
 from nirmill_agent.protocol.events import Event
 from nirmill_agent.protocol.results import Result, Spectrum
 from nirmill_agent.protocol.wire import Origin, Stream, timestamp
 from nirmill_agent.ranges import Ranges
 from nirmill_agent.records.rows import NUMBER, Row, subject_key
 from nirmill_agent.records.sealed import seal_spectrum
-from nirmill_agent.records.search import fold
 from nirmill_agent.station.journal.store import StorageError, Store
 from nirmill_agent.station.journal.tables import Tables, checked
 

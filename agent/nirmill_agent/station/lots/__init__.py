@@ -1,1 +1,1 @@
-"""Lots: which one a scan or a command means, what is recorded about each, and its state."""
+"""Which lot a scan or a command means, and keeping the open ones in the journal."""

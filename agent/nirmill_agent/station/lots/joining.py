@@ -7,12 +7,12 @@ from nirmill_agent.codes import CHECK_CELL_ID
 from nirmill_agent.protocol.results import LotProgress, Result
 from nirmill_agent.protocol.wire import timestamp
 from nirmill_agent.records.rows import single_key
+from nirmill_agent.results.lots.record import LotRecord
 from nirmill_agent.results.rules import Rules
 from nirmill_agent.station import clock
 from nirmill_agent.station.lots import visits
 from nirmill_agent.station.lots.matching import Label, Request, during, match_lot, match_product
 from nirmill_agent.station.lots.pit import Pit
-from nirmill_agent.station.lots.record import LotRecord
 from nirmill_drivers.driver import Reading, Span
 from nirmill_drivers.errors import InputError
 
@@ -73,11 +73,8 @@ def commit_scan(
 
 def _join(pit: Pit, result: Result, label: Label) -> None:
     ledger, rules, is_live = pit.ledger, _rules_for(pit, result), not result.get("history")
-    if (
-        label.id_doubt
-        and pit.is_waiting
-        and during(ledger.state.entries, label.made)[-1] is pit.entry
-    ):
+    held = during(ledger.state.entries, label.made)
+    if label.id_doubt and pit.is_waiting and held[-1] is pit.entry:
         pit.lose("id_lost", "could not be matched with a scan", label.made.latest)
     if rules.lot and rules.lot.window_s and not label.is_named:
         # Each file has another name, which would end the stream's lot with every scan.
@@ -85,12 +82,13 @@ def _join(pit: Pit, result: Result, label: Label) -> None:
     try:
         lot = _lot_for(pit, result, label, rules)
     except InputError as refusal:
-        lot, needed = None, rules.lot and rules.lot.scans
-        head = {"id": None, "sample": None, "scans": 0, "needed": needed, "closed": False}
-        result["lot"] = cast(LotProgress, head | {"advice": str(refusal)})
+        needed, advice = rules.lot.scans if rules.lot else None, str(refusal)
+        lot, result["lot"] = (
+            None,
+            LotProgress(id=None, sample=None, scans=0, needed=needed, closed=False, advice=advice),
+        )
 
-    entry = during(ledger.state.entries, label.made)[0]
-    before = ledger.state.lots.get(entry.lot or "")
+    before = ledger.state.lots.get((entry := held[0]).lot or "")
     # A load that only its file names takes the place of one that has been scanned.
     is_replaced = before is None or (before.is_changed and (lot or result["product"]))
     if is_live and is_replaced and before is not lot and not label.lot:
@@ -102,9 +100,14 @@ def _join(pit: Pit, result: Result, label: Label) -> None:
     elif is_present and "lot" in result:
         ledger.state.shown, ledger.progress, ledger.verdict = None, result["lot"], None
     elif is_present:
-        single = LotRecord(id=single_key(result), sample=result["sample"], tags={})
-        single.last_scan, single.simulated = result["time"], result["simulated"]
-        single.check_due = result["check_due"]
+        marks: Any = {"simulated": result["simulated"], "check_due": result["check_due"]}
+        single = LotRecord(
+            id=single_key(result),
+            sample=result["sample"],
+            tags={},
+            last_scan=result["time"],
+            **marks,
+        )
         ledger.decide(single, None if pit.is_waiting else result)
 
 
@@ -137,14 +140,11 @@ def _lot_for(pit: Pit, result: Result, label: Label, rules: Rules) -> LotRecord 
     if lot is None and rules.lot and rules.lot.scans:
         if sample is None:
             raise InputError("enter the sample id, then probe again")
-        closed = visits.visit_among(ledger.stored.named(sample), tags)
+        closed = visits.visit_among(ledger.stored.named(sample, with_singles=False), tags)
         if closed and closed.is_of(result["product"]) and pit.is_probed_on(closed, *facts[:2]):
             lot = ledger.open(closed)
-    lot = lot or ledger.open(LotRecord(sample=sample, tags={}))
-    if not lot.product:
-        lot.product, lot.rules = result["product"] or "", rules
-        ledger.stored.restored(lot)
-    return lot
+    fresh = LotRecord(sample=sample, tags={}, product=result["product"] or "", rules=rules)
+    return ledger.ready(lot, like=fresh) if lot else ledger.open(fresh)
 
 
 def _add(pit: Pit, lot: LotRecord, result: Result, is_present: bool) -> None:

@@ -1,10 +1,8 @@
 """The open lots and what was entered, and the one transaction in which any lot changes."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from itertools import chain
 from typing import Any, NamedTuple
 
 import msgspec
@@ -12,12 +10,12 @@ import msgspec
 from nirmill_agent.protocol.events import Event
 from nirmill_agent.protocol.lots import Closing
 from nirmill_agent.protocol.results import Findings, LotProgress, Result
+from nirmill_agent.results.lots.record import LotRecord, epoch_s
 from nirmill_agent.results.lots.stream import StreamLot
 from nirmill_agent.results.rules import Rules
 from nirmill_agent.station import clock
 from nirmill_agent.station.journal.journal import Journal
 from nirmill_agent.station.lots.matching import Entry, during
-from nirmill_agent.station.lots.record import LotRecord, epoch_s
 from nirmill_agent.station.lots.stored import StoredLots
 from nirmill_drivers.driver import Span
 
@@ -51,14 +49,6 @@ class Verdict(NamedTuple):
     made_at: float
 
 
-@dataclass
-class Change:
-    """What the journal must commit at once."""
-
-    lots: list[dict[str, Any]] = field(default_factory=list)
-    events: list[Event] = field(default_factory=list)
-
-
 class Ledger:
     """``progress`` and ``verdict`` are the present load, as every output shows it."""
 
@@ -73,7 +63,8 @@ class Ledger:
         #: Every scan that was made before this time has its result.
         self.caught_up_at = -_FOREVER
         self._journal, self._checked = journal, checked
-        self._change = Change()
+        self._events: list[Event] = []
+        self._revisions: list[dict[str, Any]] = []
         self.state = msgspec.convert(journal.store.recall("pit") or self.stored.left_open(), State)
         #: Times before this say nothing, so a scan of then may be of any entry that is unsettled.
         self.timed_since = -_FOREVER
@@ -98,53 +89,52 @@ class Ledger:
     def with_key(self, key: str) -> LotRecord | None:
         return self.state.lots.get(key) or self.stored.with_key(key)
 
-    def named(self, sample: str | None) -> Iterator[LotRecord]:
+    def named(self, sample: str | None, with_singles: bool = False) -> Iterator[LotRecord]:
         """Yield the lots that have this id, the newest first."""
-        opened = [lot for lot in reversed(self.state.lots.values()) if lot.is_named(sample)]
-        return chain(opened, self.stored.named(sample))
+        yield from [lot for lot in reversed(self.state.lots.values()) if lot.is_named(sample)]
+        yield from self.stored.named(sample, with_singles)
 
     def restore(self) -> None:
         """Add the open lots up from the journal, unless that has been done."""
         if not self._is_restored:
-            for lot in self.state.lots.values():
-                self.stored.restored(lot)
-            shown = self.state.shown and self.with_key(self.state.shown)
+            lots = {key: self.stored.restored(lot) for key, lot in self.state.lots.items()}
+            shown = lots.get(key := self.state.shown or "")
+            shown = shown if shown and shown.is_changed else self.stored.with_key(key)
             self.progress, self._is_restored = shown.progress() if shown else None, True
 
     @contextmanager
-    def changing(self, commits: bool = True) -> Iterator[Change]:
-        """Commit what the block does to lots and entries. If that fails, all of it is undone.
+    def changing(self, events: Sequence[Event] = (), commits: bool = True) -> Iterator[None]:
+        """Commit ``events`` and what the block does to lots and entries, or else undo it all.
 
         A block that adds a result ``commits`` by itself, through `add_result`.
         """
         self.restore()
-        before, shown = msgspec.to_builtins(self.state), (self.progress, self.verdict)
-        change, caught_up_at = Change(), self.caught_up_at
+        before = msgspec.to_builtins(self.state)
+        unstored = self.progress, self.verdict, self.caught_up_at
+        self._events, self._revisions = list(events), []
         try:
-            self._change = change
-            yield change
-            if commits and ((state := self._unsaved()) or change.lots or change.events):
-                self._journal.add_events(change.events, change.lots, **state)
+            yield
+            if commits and ((state := self._unsaved()) or events or self._revisions):
+                self._journal.add_events(events, self._revisions, **state)
         except BaseException:
             if msgspec.to_builtins(self.state) != before:
                 self.state, self._is_restored = msgspec.convert(before, State), False
-            (self.progress, self.verdict), self.caught_up_at = shown, caught_up_at
+            self.progress, self.verdict, self.caught_up_at = unstored
             raise
 
     def add_result(
         self, draft: Result, scan: Mapping[str, Any], keys: Iterable[str] = (), **state: Any
     ) -> Result:
         """Commit a result together with the change so far."""
-        change, progress = self._change, draft.get("lot")
-        saved = self._journal.store.recall("pit", {})
+        progress, saved = draft.get("lot"), self._journal.store.recall("pit", {})
         is_routine = (
             progress
             and progress["id"] in saved.get("lots", ())
-            and not (progress["needed"] or change.lots or "corrects" in draft)
+            and not (progress["needed"] or self._revisions or "corrects" in draft)
             and (clock.age_s(saved["touched"]) or _FOREVER) < _STREAM_SAVED_EVERY_S
         )
         state |= {} if is_routine else self._unsaved()
-        return self._journal.add_result(draft, scan, keys, change.events, change.lots, **state)
+        return self._journal.add_result(draft, scan, keys, self._events, self._revisions, **state)
 
     def catch_up(self, at: float, but_for: LotRecord | None = None) -> None:
         """Note that all scans from before ``at`` have results, and close the lots left behind."""
@@ -159,6 +149,13 @@ class Ledger:
         self.state.lots[lot.id] = self.stored.restored(lot)
         lot.closed_by = None
         return lot
+
+    def ready(self, lot: LotRecord, like: LotRecord | None = None) -> LotRecord:
+        """Prepare a lot for a change of its scans. One without a product takes that of ``like``."""
+        is_added_up = self.is_open(lot)
+        if like and not lot.product:
+            lot.product, lot.rules, is_added_up = like.product, like.rules, False
+        return lot if is_added_up else self.stored.restored(lot)
 
     def close(self, lot: LotRecord, why: Closing) -> None:
         """An id that no scan has used leaves no record."""
@@ -178,7 +175,7 @@ class Ledger:
         if newest := lot.revision and self._journal.lot(lot.id):
             lot.revision = max(lot.revision, newest.message["revision"])
         remark = {"revised": why, "history": True} if why else {}
-        self._change.lots.append(lot.revise(self._checked()) | remark)
+        self._revisions.append(lot.revise(self._checked()) | remark)
         self.refresh(lot)
 
     def refresh(self, lot: LotRecord) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from nirmill_agent.codes import product_named
-from nirmill_agent.station.lots.record import LotRecord
+from nirmill_agent.results.lots.record import LotRecord
 from nirmill_drivers.driver import Reading, Span
 from nirmill_drivers.errors import InputError
 

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -12,6 +12,7 @@ from nirmill_agent.codes import CHECK_CELL_ID, plain_tags, product_named, read_c
 from nirmill_agent.protocol.health import LostId
 from nirmill_agent.protocol.results import LotProgress
 from nirmill_agent.protocol.wire import timestamp
+from nirmill_agent.results.lots.record import LotRecord
 from nirmill_agent.station import clock
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.config.settings import StationConfig
@@ -20,20 +21,11 @@ from nirmill_agent.station.journal.store import StorageError
 from nirmill_agent.station.lots import amending, visits
 from nirmill_agent.station.lots.ledger import Ledger
 from nirmill_agent.station.lots.matching import Entry, Request
-from nirmill_agent.station.lots.record import LotRecord
 from nirmill_drivers.errors import InputError
 
 #: Selecting this leaves the product to the station's identity model.
 AUTOMATIC = "auto"
 _REMEMBERED_ENTRIES = 24
-
-
-class Entered(NamedTuple):
-    """The lot that an id meant, if any. Unless it ``is_next``, it was only given the tags."""
-
-    lot: LotRecord | None
-    is_next: bool
-    at: float
 
 
 class Pit:
@@ -101,8 +93,13 @@ class Pit:
             raise InputError(message)
         return self.product
 
-    def enter(self, request: Request, at: float, is_caught_up: bool, to_scan: bool) -> Entered:
-        """Select the product and name the next load, as of the `time.monotonic` ``at``."""
+    def enter(
+        self, request: Request, at: float, is_caught_up: bool, to_scan: bool
+    ) -> LotRecord | None:
+        """Select the product and name the next load, as of the `time.monotonic` ``at``.
+
+        Return the lot that the id meant. If that is not `entered` now, it was only given the tags.
+        """
         self.review()
         before, at = self.product, max(at, self.entry.at)
         with self.ledger.changing():
@@ -163,7 +160,7 @@ class Pit:
             next(iter(products)) if len(products) == 1 else chosen if chosen in products else None
         )
 
-    def _enter(self, request: Request, at: float, to_scan: bool) -> Entered:
+    def _enter(self, request: Request, at: float, to_scan: bool) -> LotRecord | None:
         old, new = self.entry, replace(self.entry)
         lot = present = self.entered
         if request.tags and request.sample is None and (lot or not to_scan):
@@ -180,17 +177,22 @@ class Pit:
             lot, is_next = self._meant(request, self.product_or_sole(new.product), to_scan)
             amending.tag(self.ledger, lot, request.tags, request.once)
             if not is_next:
-                return Entered(lot, False, at)
+                return lot
             new.lot, new.is_entered, new.is_check = lot.id, True, False
-        if lot is not present and not to_scan:
-            self._require_free_window(request.sample)
+        on_window = self.journal.store.recall("on_window")
+        if lot is not present and not to_scan and on_window in ([None], [request.sample]):
+            # The id is probably meant for the sample that lies there, and would land on the next.
+            raise InputError(
+                f"sample id {request.sample} came after the sample on the window was measured; "
+                "lift the sample, enter the id, and put it back"
+            )
         if (new.lot, new.product) != (old.lot, old.product) or lot is not present:
             self.ledger.verdict = None
         if new != old or lot is not present:
             self._append(replace(new, at=at))
         if request.sample:
             self.ledger.state.touched, self.lost = clock.now(), None
-        return Entered(self.entered, True, at)
+        return self.entered
 
     def _meant(
         self, request: Request, product: str | None, to_scan: bool
@@ -201,7 +203,7 @@ class Pit:
             known = amending.find(ledger, str(request.sample), tags, is_scanned=True)
             if not (request.once and known.retests and visits.is_repeat(known)):
                 return self._retest(known, product if request.product is None else None), True
-        named = ledger.named(request.sample)
+        named = ledger.named(request.sample, with_singles=not to_scan)
         lot = visits.visit_among((it for it in named if it.is_of(request.product)), tags)
         if lot and lot is not self.lot and not to_scan:
             # To enter an unfinished lot again just as before is to go on probing it.
@@ -231,14 +233,6 @@ class Pit:
         if self.ledger.is_open(lot):
             self.ledger.close(lot, "command")
         return self.ledger.open(lot.for_retest())
-
-    def _require_free_window(self, sample: str | None) -> None:
-        # The id is probably meant for the sample that lies there, and would land on the next.
-        if self.journal.store.recall("on_window") in ([None], [sample]):
-            raise InputError(
-                f"sample id {sample} came after the sample on the window was measured; "
-                "lift the sample, enter the id, and put it back"
-            )
 
     def _append(self, entry: Entry) -> None:
         self.ledger.state.entries = [*self.ledger.state.entries[1 - _REMEMBERED_ENTRIES :], entry]

@@ -6,12 +6,11 @@ from typing import Any
 
 import msgspec
 
-from nirmill_agent.protocol.results import Result
 from nirmill_agent.records.rows import Row, single_place
+from nirmill_agent.results.lots.record import LotRecord
 from nirmill_agent.results.lots.stream import MOST_SCANS_LISTED
 from nirmill_agent.results.rules import Rules
 from nirmill_agent.station.journal.journal import Journal
-from nirmill_agent.station.lots.record import LotRecord
 from nirmill_drivers.errors import InputError
 
 # A number plate comes back for years. A command by id looks this many visits back.
@@ -35,18 +34,15 @@ class StoredLots:
             row = result.as_lot() if result and result.holds and result.is_single else None
         return self._record(row) if row and row.message["closed_by"] else None
 
-    def is_stored(self, lot: LotRecord) -> bool:
-        """A single result counts as a lot, but is stored as one only once that is amended."""
-        return not single_place(lot.id) or self._journal.lot(lot.id) is not None
+    def named(self, sample: str | None, with_singles: bool) -> Iterator[LotRecord]:
+        """Yield the closed lots that have this id and are not void, the newest first.
 
-    def named(self, sample: str | None, most: int = _MOST_VISITS) -> Iterator[LotRecord]:
-        """Yield the closed lots that have this id and are not void, the newest first."""
-        results = self._journal.newest("results", sample, most) if sample else []
+        A single result counts as a lot, but is stored as one only once that is amended.
+        """
+        results = self._journal.newest("results", sample, _MOST_VISITS) if with_singles else []
         singles = (row.as_lot() for row in results if row.is_single)
-        rows = [
-            *self._journal.newest("lots", sample, most),
-            *(row for row in singles if not self._journal.lot(row.message["id"])),
-        ]
+        rows = self._journal.newest("lots", sample, _MOST_VISITS)
+        rows += [row for row in singles if not self._journal.lot(row.message["id"])]
         rows.sort(key=lambda row: row.message["opened"], reverse=True)
         return (self._record(row) for row in rows if row.message["closed_by"])
 
@@ -59,37 +55,35 @@ class StoredLots:
         recorded = self._journal.store.recall("rules", {}).get(product)
         return msgspec.convert(recorded, Rules) if recorded else self.rules.get(product, Rules())
 
-    def results(self, lot: LotRecord, seqs: Iterable[int]) -> list[Result]:
-        rows = (self._journal.result_at(lot.scans_journal, seq) for seq in seqs)
-        return [row.shown for row in rows if row]
+    def results(self, lot: LotRecord, seqs: Iterable[int]) -> list[Row]:
+        """Return those that the journal still has."""
+        return list(filter(None, (self._journal.result_at(lot.scans_journal, seq) for seq in seqs)))
 
-    def scans(self, lot: LotRecord, first_seq: int = 1) -> Iterator[Row]:
-        """Yield a lot's results from ``first_seq`` on, as far as the journal has them."""
+    def scans(self, lot: LotRecord, from_seq: int = 1) -> Iterator[Row]:
+        """Yield a lot's results in order. Those of a stream that runs go beyond its ``scans``."""
         if not lot.is_stream:
-            rows = (self._journal.result_at(lot.scans_journal, seq) for seq in lot.scans)
-            return (row for row in rows if row and row.message["seq"] >= first_seq)
+            return iter(self.results(lot, (seq for seq in lot.scans if seq >= from_seq)))
+        rows = self._journal.holding(lot.scans_journal, lot.sample, max(from_seq, lot.first_seq))
         return (
             row
-            for row in self._journal.holding(lot.scans_journal, lot.sample, first_seq)
+            for row in takewhile(
+                lambda it: not lot.closed_by or it.message["seq"] <= lot.scans[-1], rows
+            )
             if row.message.get("lot", {}).get("id") == lot.id
             or (row.corrections and lot.has_scan(row.message["seq"]))
         )
 
     def restored(self, lot: LotRecord) -> LotRecord:
-        """Return the lot, ready to take scans or give them up."""
-        rows: Iterator[Row] = iter(())
-        if lot.scans and not lot.closed_by:
-            rows = self.scans(lot, lot.scans[0] - MOST_SCANS_LISTED)
-        elif lot.scans and not lot.sums:
-            found = self.scans(lot, lot.scans[0])
-            held = list(takewhile(lambda row: row.message["seq"] <= lot.scans[-1], found))
+        """Return the lot, ready to take scans or give them up. A closed stream needs only sums."""
+        rows: list[Row] = []
+        if lot.scans and not (lot.closed_by and lot.sums):
+            rows = list(self.scans(lot, lot.scans[0] - (0 if lot.closed_by else MOST_SCANS_LISTED)))
             # Release 0.2.0 kept no sums with a stream, and listed only its last scans.
-            if len(held) < len(lot.scans) or lot.has_scan(lot.scans[0] - 1):
+            if lot.closed_by and (len(rows) < len(lot.scans) or lot.first_seq < lot.scans[0]):
                 raise InputError(
-                    f"the first scans of {lot} have been pruned, so it cannot be added up again; "
-                    "nothing was changed"
+                    f"the first scans of {lot} have been pruned or are too many, so it cannot be "
+                    "added up again; nothing was changed"
                 )
-            rows = iter(held)
         lot.restore(row.shown for row in rows)
         return lot
 

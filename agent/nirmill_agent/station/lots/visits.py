@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 
 from nirmill_agent.codes import tag_of
 from nirmill_agent.protocol.wire import timestamp
+from nirmill_agent.results.lots.record import LotRecord
 from nirmill_agent.station.lots.matching import Request
-from nirmill_agent.station.lots.record import LotRecord
 from nirmill_drivers.errors import InputError
 
 # A sender that retries does so within minutes; a truck does not return as soon.

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from nirmill_agent.codes import fold
 from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.schema import lab_values
 from nirmill_agent.protocol.wire import timestamp
-from nirmill_agent.records.search import fold
 
 _IDS_AT_ONCE = 5000
 

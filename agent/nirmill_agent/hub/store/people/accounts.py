@@ -6,8 +6,8 @@ from typing import Any, Literal, get_args
 
 import sqlalchemy as sa
 
+from nirmill_agent.codes import fold
 from nirmill_agent.hub.store.schema import accounts, sessions, sign_in_required
-from nirmill_agent.records.search import fold
 
 #: Each role may do all that those before it may.
 Role = Literal["viewer", "operator", "manager"]

@@ -18,6 +18,7 @@ from sqlalchemy import (
     union_all,
 )
 
+from nirmill_agent.codes import fold
 from nirmill_agent.hub.store import schema
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.records.reading import load_many, sealed
@@ -27,7 +28,7 @@ from nirmill_agent.protocol.wire import Stream
 from nirmill_agent.records.rows import Row
 from nirmill_agent.records.sealed import DamagedRecordError, Sealed
 from nirmill_agent.records.search import Search as Search
-from nirmill_agent.records.search import fold, milliseconds
+from nirmill_agent.records.search import milliseconds
 
 _CHUNK = 1000
 

@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 from datetime import datetime, time, timedelta
 from typing import NamedTuple
 
-from nirmill_agent.codes import tag_of, tonnes_of
+from nirmill_agent.codes import fold, tag_of, tonnes_of
 from nirmill_agent.hub.web.display.wording import basis_of
 from nirmill_agent.protocol.lots import Lot, state_of
 from nirmill_agent.protocol.results import Decision
 from nirmill_agent.protocol.wire import parse_time
-from nirmill_agent.records.search import fold
 from nirmill_agent.results.decision import decision_of
 from nirmill_drivers.errors import InputError
 

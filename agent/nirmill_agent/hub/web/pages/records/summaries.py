@@ -93,7 +93,7 @@ def _lots(view: View, wanted: search.Search) -> Iterator[Lot]:
     unread = sum(search.total(view, *each, MAX_LOTS) for each in searches.items())
     if unread > MAX_LOTS:
         raise InputError(
-            f"a summary takes at most {MAX_LOTS:,} lots; choose fewer days or one site"
+            f"a summary takes at most {MAX_LOTS:,} lots; choose fewer days, or one site or product"
         )
     keys = set[str | None]()
     for row in chain.from_iterable(search.each(view, *each) for each in searches.items()):

@@ -8,12 +8,11 @@ from typing import Any, Self
 import msgspec
 from msgspec.structs import replace
 
-from nirmill_agent.codes import MAX_TAGS, tag_of
+from nirmill_agent.codes import MAX_TAGS, fold, tag_of
 from nirmill_agent.model import worst
 from nirmill_agent.protocol.lots import Closing, Lot, LotSummary
 from nirmill_agent.protocol.results import Findings, Instrument, LotProgress, Result, parts_of
 from nirmill_agent.protocol.wire import parse_time, timestamp
-from nirmill_agent.records.search import fold
 from nirmill_agent.results.lots.probes import ProbedLot
 from nirmill_agent.results.lots.stream import StreamLot, StreamSums
 from nirmill_agent.results.rules import LotRule, Rules
@@ -104,6 +103,11 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
         return isinstance(self.tally, ProbedLot) and self.tally.advice() is None
 
     @property
+    def first_seq(self) -> int:
+        totals = self.sums.totals if self.sums else self.summary and self.summary["stream"]
+        return totals["first_seq"] if totals else self.scans[0]
+
+    @property
     def was_complete(self) -> bool:
         return bool(self.summary and self.summary["complete"])
 
@@ -142,9 +146,7 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
 
     def has_scan(self, seq: int) -> bool:
         """Of the scans under its id. A stream lists only its last ones."""
-        totals = self.sums.totals if self.sums else self.summary and self.summary["stream"]
-        is_unlisted = totals and self.scans and totals["first_seq"] <= seq < self.scans[0]
-        return seq in self.scans or bool(is_unlisted)
+        return seq in self.scans or bool(self.scans and self.first_seq <= seq < self.scans[0])
 
     def tag(self, tags: Mapping[str, str], is_repeat: bool = False) -> bool:
         """Return whether anything changed. A repeat brings back no value that was replaced."""
