@@ -4,8 +4,9 @@ PYTHON ?= python3
 # The public data sets, for the benchmarks of accuracy.
 DATA ?= ../shared/data
 # The quick ones come first. Choose some with: make bench BENCH="scan_speed chaos"
-BENCH ?= scan_speed interval_search command_times scan_latency plc_latency table_loading fleet_push hub_backlog hub_fleet \
-	hub_queries chaos journal_writes export_cost station_memory dashboard drift lots identity lab_loop harvests accuracy
+BENCH ?= scan_speed interval_search command_times scan_latency plc_latency stream_correction table_loading \
+	fleet_push hub_backlog hub_fleet hub_queries chaos journal_writes export_cost station_memory dashboard \
+	drift lots identity lab_loop harvests accuracy
 
 BIN := .venv/bin
 

@@ -21,6 +21,7 @@ os.write(instrument, b"scan")
 assert port.read(4, Deadline(10)) == b"scan"
 
 socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, 15).close()  # NETLINK_KOBJECT_UEVENT
+socket.create_server(("127.0.0.1", 502)).close()
 hidraw.enumerate(0x0451, 0x4200)
 list_devices()
 subprocess.run([sys.executable, "-c", "import cryptography"], check=True)

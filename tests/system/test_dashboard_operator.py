@@ -217,7 +217,7 @@ def test_a_lots_page_tags_renames_and_retests_it(page, hub, mosquitto, new_stati
     expect(page.locator(".grade")).to_have_text("GradeA Bin1")
     page.get_by_role("button", name="Issue the certificate").click()
     expect(page.locator(".sheet")).to_contain_text(
-        re.compile(r"T17.*27\.5.*misread.*retest 1", re.S)
+        re.compile(r"T17.*27\.5.*misread.*retest replaced", re.S)
     )
     page.locator("#live_standing").get_by_role("link").click()
     expect(page).to_have_url(old)

@@ -64,6 +64,7 @@ def _lot_facts(lot: Lot, newest_revision: int, agreement: Agreement) -> _Facts:
     yield "revision", f"{lot['revision']}, {standing}; {lot.get('revised', '')}".rstrip("; ")
     yield "time", f"opened {lot['opened']}; {lot['time']}: {lot['closed_by'] or 'still running'}"
     yield "product", lot["product"]
+    yield from ((name, str(lot.get(name))) for name in ("retests", "merged_into") if name in lot)
     yield from (("tag", f"{name} = {value}") for name, value in lot["tags"].items())
     yield "scans", _seqs(lot["scans"]) + ("" if lot["complete"] else "; incomplete")
     if lot["flagged"]:

@@ -163,6 +163,19 @@ def test_an_id_is_released_when_its_lot_times_out(new_desk):
     assert desk.loads("closed_by", "decision", "bin") == [("timeout", "inconclusive", None)]
 
 
+def test_a_probe_that_is_being_made_when_its_lot_closes_still_joins_it(desk, monkeypatch):
+    desk.truck("T7", count=2, ago_s=HOUR_S, tonnes="25")
+    pipeline = desk.parts.pipeline
+
+    def close_meanwhile(sample, analyse=pipeline.analyse):
+        desk.parts.pit.close(None)
+        return analyse(sample)
+
+    monkeypatch.setattr(pipeline, "analyse", close_meanwhile)
+    desk.probe()
+    assert desk.loads("scans", "decision") == [([1, 2, 3], "pass")]
+
+
 def test_a_product_without_lots_takes_tags_and_retests(new_desk):
     desk = new_desk(lot=None)
     assert "lot" not in desk.probe(9, sample="T7", tags={"ticket": "1"})

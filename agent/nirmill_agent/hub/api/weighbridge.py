@@ -69,7 +69,7 @@ async def _send(call: Call, name: str, fields: dict[str, Any]) -> Answer:
     which = (
         {"id": key, "revision": data.get("revision", 1)}
         if key
-        else {"sample": fields.get("sample", fields.get("lot"))}
+        else {"sample": fields.get("sample", "")}
     )
     path = quote(f"{ROOT}/stations/{station.site}/{station.name}/lot")
     lot = f"{path}?{urlencode(which | {'since': since})}"
@@ -83,6 +83,8 @@ def _prepare(call: Call, name: str) -> StationRecord:
             raise HTTPException(503, "the station is offline, so it cannot take commands")
         if not station.health["remote_commands"]:
             raise HTTPException(409, "set remote_commands = true in the station's configuration")
+        if station.why_no_lot_commands and (name != "label" or call.body.get("retest")):
+            raise HTTPException(409, station.why_no_lot_commands)
     detail = "; ".join(f"{field} {value}" for field, value in call.body.items())
     with call.store.writing() as connection:
         entry = (f"sent {name}", f"{station.name}: {detail}", station.site)

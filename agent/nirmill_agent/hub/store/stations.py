@@ -47,6 +47,12 @@ class StationRecord:
     def address(self) -> Address:
         return self.site, self.name
 
+    @property
+    def why_no_lot_commands(self) -> str | None:
+        """A station of release 0.2.0 would take a retest for a new load."""
+        is_old = self.health and "open_lots" not in self.health
+        return "To tag, rename or retest a lot, upgrade the station." if is_old else None
+
 
 def states(view: View, only: Address | None = None) -> list[StationRecord]:
     """A station counts as online only while it is heard from."""

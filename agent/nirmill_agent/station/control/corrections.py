@@ -64,6 +64,8 @@ async def correct(parts: Parts, command: CorrectCommand) -> Answer:
     name = plain_text(command["lot"], "a lot") if "lot" in command else None
     lot = amending.only(amending.called(ledger, name), name) if name else None
     if lot and "seq" in command:
+        if mend.sample and not lot.is_named(mend.sample):
+            raise InputError("with a seq, give either the sample id or the lot that it moves to")
         mend = mend._replace(sample=lot.sample)
     if not (mend.sample or mend.product):
         raise InputError("give the right sample id, the right product, or both")

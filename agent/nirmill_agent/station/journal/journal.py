@@ -166,12 +166,12 @@ class Journal:
         scans = map(self.spectrum_of, list(self._rows("results", clause, product, count)))
         return [scan for scan in scans if scan["wavelengths_nm"]]
 
-    def newest(self, stream: Stream, sample: str | None, most: int) -> list[Row]:
-        """Return the results or lots under this station's name that have this id, newest first."""
+    def newest(self, stream: Stream, sample: str | None, most: int) -> Iterator[Row]:
+        """Yield the results or lots under this station's name that have this id, newest first."""
         order = "time_ms DESC, id DESC" if stream == "lots" else "id DESC"
         clause = "folded = ? AND site = ? AND station = ? AND holds AND kind != 'void'"
         wanted = fold(sample or ""), self.origin["site"], self.origin["station"], most
-        return list(self._rows(stream, f"{clause} ORDER BY {order} LIMIT ?", *wanted))
+        return self._rows(stream, f"{clause} ORDER BY {order} LIMIT ?", *wanted)
 
     def lot(self, key: str) -> Row | None:
         """Return the revision that holds."""

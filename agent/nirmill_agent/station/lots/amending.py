@@ -44,7 +44,8 @@ def only(lots: Sequence[LotRecord], name: str | None) -> LotRecord:
 
 def tag(ledger: Ledger, lot: LotRecord, tags: Mapping[str, str], is_repeat: bool = False) -> None:
     for each in _with_closed_twin(ledger, lot):
-        if each.tag(tags, is_repeat) and not ledger.is_open(each):
+        is_published = not ledger.is_open(each) or each.is_stream
+        if each.tag(tags, is_repeat) and is_published:
             ledger.publish(each, "its tags were changed")
 
 

@@ -141,7 +141,9 @@ def _lot_for(pit: Pit, result: Result, label: Label, rules: Rules) -> LotRecord 
         if sample is None:
             raise InputError("enter the sample id, then probe again")
         closed = visits.visit_among(ledger.stored.named(sample, with_singles=False), tags)
-        if closed and closed.is_of(result["product"]) and pit.is_probed_on(closed, *facts[:2]):
+        # A lot that closed while this very probe was being made still gets it.
+        time = closed.last_scan if closed and closed.id == label.lot else result["time"]
+        if closed and closed.is_of(result["product"]) and pit.is_probed_on(closed, tags, time):
             lot = ledger.open(closed)
     fresh = LotRecord(sample=sample, tags={}, product=result["product"] or "", rules=rules)
     return ledger.ready(lot, like=fresh) if lot else ledger.open(fresh)

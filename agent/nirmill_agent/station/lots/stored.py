@@ -1,6 +1,7 @@
 """Reads closed lots, their scans and their rules back from the journal."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from heapq import merge
 from itertools import takewhile
 from typing import Any
 
@@ -39,11 +40,11 @@ class StoredLots:
 
         A single result counts as a lot, but is stored as one only once that is amended.
         """
-        results = self._journal.newest("results", sample, _MOST_VISITS) if with_singles else []
+        results = self._journal.newest("results", sample, _MOST_VISITS) if with_singles else ()
         singles = (row.as_lot() for row in results if row.is_single)
-        rows = self._journal.newest("lots", sample, _MOST_VISITS)
-        rows += [row for row in singles if not self._journal.lot(row.message["id"])]
-        rows.sort(key=lambda row: row.message["opened"], reverse=True)
+        unstored = (row for row in singles if not self._journal.lot(row.message["id"]))
+        stored = self._journal.newest("lots", sample, _MOST_VISITS)
+        rows = merge(stored, unstored, key=lambda row: row.message["opened"], reverse=True)
         return (self._record(row) for row in rows if row.message["closed_by"])
 
     def rules_at(self, product: str, time: str) -> Rules:
@@ -90,7 +91,8 @@ class StoredLots:
     def left_open(self) -> dict[str, Any]:
         """Return the product and the open lot of a journal from release 0.2.0 or 0.1.0."""
         recall = self._journal.store.recall
-        timeline = recall("labels", {}).get("timeline", {})
+        labels = recall("labels", {})
+        timeline = labels.get("timeline", {})
         chosen = timeline.get("choices") or [{"product": recall("product")}]
         entry = {"at": 0, "product": chosen[-1]["product"]}
         if not (old := recall("open_lot")):
@@ -105,7 +107,8 @@ class StoredLots:
                 sums["ends"] = [sums["least"], sums["most"]]
         is_entered = any(each["sample"] == old["sample"] for each in timeline.get("ids", ()))
         entry |= {"lot": old["id"], "is_entered": is_entered}
-        return {"entries": [entry], "lots": {old["id"]: lot}, "shown": old["id"]}
+        touched = {"touched": labels["saved"]} if labels else {}
+        return {"entries": [entry], "lots": {old["id"]: lot}, "shown": old["id"], **touched}
 
     def _record(self, row: Row) -> LotRecord:
         lot = LotRecord.of(row.message)

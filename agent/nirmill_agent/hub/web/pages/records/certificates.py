@@ -1,6 +1,7 @@
 """A lot's certificate of analysis: issuing it, and showing it as issued."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 from starlette.datastructures import FormData
 from starlette.exceptions import HTTPException
@@ -71,6 +72,10 @@ def certificate_page(visit: Visit, view: View) -> Context:
 def _facts(view: View, row: Row) -> Context:
     lot = row.message
     probes = scans_of(view, row, _MOST_PROBES_LISTED)
+    for probe in probes:
+        for name, part in probe.message["values"].items():
+            # A probe is printed with as many digits as the lot's grades need.
+            part["grades"] = lot["values"].get(name, {}).get("grades", {})
     is_listed = len(lot["scans"]) <= _MOST_PROBES_LISTED and not lot.get("stream")
     checks = search.Search(
         lot["site"], lot["station"], kind="check", until=parse_time(lot["opened"])
@@ -90,22 +95,25 @@ def _facts(view: View, row: Row) -> Context:
 
 def _corrections(view: View, row: Row, probes: Sequence[Row]) -> list[str]:
     """Those that revised the lot, and those made to its probes while it was still open."""
-    said = [
-        f"revision {lot['revision']}, {local_time(lot['time'])}: {lot['revised']}"
-        for lot in (each.message for each in revisions_of(view, row.message, row.message["id"]))
-        if "revised" in lot and lot["revision"] <= row.message["revision"]
-    ]
-    if retests := row.message.get("retests"):
-        said.append(f"this is retest {retests} of the load, and replaces its earlier results")
+    revisions = [each.message for each in revisions_of(view, row.message, row.message["id"])]
+    said = []
+    for before, lot in pairwise([{}, *revisions]):
+        changes = [lot["revised"]] if "revised" in lot else []
+        if before and lot.get("retests") != before.get("retests"):
+            changes.append(f"a retest replaced the earlier result, {before['decision']}")
+        if changes and lot["revision"] <= row.message["revision"]:
+            said.append(
+                f"revision {lot['revision']}, {local_time(lot['time'])}: {'; '.join(changes)}"
+            )
     for probe in probes:
         scan = f"the scan of {local_time(probe.message['time'])}"
-        changes = [
+        made = [
             (f"{scan} had the id {change['old_sample'] or 'none'}", change["by"], change["why"])
             for change in (event["correction"] for event in probe.corrections)
         ]
         if corrects := probe.message.get("corrects"):
-            changes.append((f"{scan} had another product", corrects["by"], corrects["why"]))
+            made.append((f"{scan} had another product", corrects["by"], corrects["why"]))
         # A revision's reason repeats who made the correction, and why.
         told = " ".join(said)
-        said += [f"{what} ({by}: {why})" for what, by, why in changes if f"{by}: {why}" not in told]
+        said += [f"{what} ({by}: {why})" for what, by, why in made if f"{by}: {why}" not in told]
     return said

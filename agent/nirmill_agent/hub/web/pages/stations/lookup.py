@@ -27,7 +27,10 @@ def known_station(visit: Visit, view: View, site: str, name: str) -> Station | N
 
 def why_no_commands(visit: Visit, view: View, record: Row) -> str | None:
     station = known_station(visit, view, record.message["site"], record.message["station"])
-    return station.why_no_commands if station else "The station has been retired."
+    if station is None:
+        return "The station has been retired."
+    is_lot = "scans" in record.message
+    return station.why_no_commands or (station.record.why_no_lot_commands if is_lot else None)
 
 
 def addressed_station(visit: Visit, view: View) -> Station:
