@@ -1,6 +1,7 @@
 """A station's parts and commands in this process, for long sequences that must run quickly."""
 
 import asyncio
+import time
 from datetime import UTC, datetime, timedelta
 
 from nirmill_agent.protocol.commands import new_command
@@ -17,7 +18,7 @@ from nirmill_agent.station.journal.store import Store
 from nirmill_agent.station.outputs.modbus.output import ModbusOutput
 from nirmill_agent.station.outputs.modbus.registers import DECISIONS
 from nirmill_agent.station.parts import assemble
-from nirmill_drivers.driver import Driver, Identity, Reading
+from nirmill_drivers.driver import Driver, Identity, Reading, Span
 from nirmill_drivers.errors import NirmillError
 from tests.support.bench_driver import AXIS_NM, absorbance_of
 from tests.support.intake import WHEAT
@@ -88,11 +89,19 @@ class Desk(Station):
         """Scan, and return the last result. A ``protein`` of None gives an invalid scan."""
         spectrum = absorbance_of(float("nan") if protein is None else protein)
         for _ in range(count):
-            time = datetime.now(UTC) - timedelta(seconds=ago_s)
+            made = datetime.now(UTC) - timedelta(seconds=ago_s)
             doubts = arguments.pop("doubts", ())
-            self._window.reading = Reading(AXIS_NM, spectrum, time=time, doubts=doubts)
+            self._window.reading = Reading(AXIS_NM, spectrum, time=made, doubts=doubts)
             result = self.scan(**arguments)
         return result
+
+    def take_file(self, age_s, **facts):
+        """Record a watched file that has just appeared."""
+        now, pipeline = time.monotonic(), self.parts.pipeline
+        made = {"made": Span(now - age_s, now), "time": datetime.now(UTC) - timedelta(0, age_s)}
+        reading = Reading(AXIS_NM, absorbance_of(14), **made, **facts)
+        sample = pipeline.sampler._labelled([reading])
+        self._loop.run_until_complete(pipeline._commit(sample, pipeline.analyse(sample)))
 
     def truck(self, sample, protein=14, count=3, ago_s=0, **tags):
         """Enter a load and probe it; return its key."""

@@ -53,6 +53,16 @@ def test_a_lot_that_is_corrected_probe_by_probe_stays_one_load(mill, mosquitto, 
     assert f'href="{old}"' in mill.get(new).text
 
 
+def test_the_wall_follows_a_truck_to_a_product_without_lots(mill, mosquitto, new_station):
+    station = intake(
+        new_station(mosquitto.url), [14], others={"feed": {"models": ["protein.onnx"]}}
+    )
+    station.ask("label", product="wheat")
+    probe(station, "T7", 3)
+    nirmill("correct", station.file, "--lot", "T7", "--product", "feed", "--why", "wrong pick")
+    wait_until(lambda: "Measured T7 feed" in mill.read(STATION_PAGE))
+
+
 def test_a_product_without_lots_has_summaries_and_certificates(mill, mosquitto, new_station):
     station = intake(new_station(mosquitto.url), [14, 9], lot=None)
     for sample in ("T1", "T2"):

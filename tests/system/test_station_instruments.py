@@ -46,7 +46,7 @@ def test_a_watched_folder_gives_each_file_once_across_kills(new_station, mosquit
 
 
 def test_an_id_does_not_land_on_a_file_that_was_saved_before_it(new_station):
-    watching = {"driver": "folder", "path": "inbox", "settle_s": 2}
+    watching = {"driver": "folder", "path": "inbox", "settle_s": 2, "ignore": ["sample"]}
     station = new_station(instrument=watching, scan={"every_s": 0.05})
     (inbox := station.folder / "inbox").mkdir()
     write_recording(inbox / "first.csv", [12])
@@ -54,7 +54,7 @@ def test_an_id_does_not_land_on_a_file_that_was_saved_before_it(new_station):
     station.wait_for(lambda health: health["seq"])
     write_recording(inbox / "second.csv", [13])
     station.wait_for(lambda health: health["seq"] == 2)
-    assert [row["sample"] for row in station.export()] == ["00001", "next truck"]
+    assert [row["sample"] for row in station.export()] == ["first", "next truck"]
 
 
 def test_a_simulated_instrument_starts_without_a_reference_alarm(new_station):

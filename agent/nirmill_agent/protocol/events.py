@@ -6,13 +6,17 @@ from nirmill_agent.protocol.wire import Name, Origin, Place, Seq, Time
 
 
 class Correction(Place):
-    """A new sample id for the result at this place. The highest revision holds."""
+    """A new sample id for the result at this place. The highest revision holds.
+
+    "lot" is the key of the lot that it is in since.
+    """
 
     revision: Seq
     old_sample: str | None
     sample: str
     by: str
     why: str
+    lot: NotRequired[Name]
 
 
 class Event(Origin):

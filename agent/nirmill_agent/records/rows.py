@@ -57,6 +57,12 @@ class Row(NamedTuple):
         return self.message | {"sample": self.sample, "decision": self.decision}
 
     @property
+    def lot_key(self) -> str:
+        """That of the lot which a result joined when it was made or last corrected, or nothing."""
+        corrected = self.corrections and self.corrections[-1]["correction"].get("lot")
+        return str(corrected or self.message.get("lot", {}).get("id") or "")
+
+    @property
     def is_single(self) -> bool:
         """Whether this is a result of a product without lots, and so a load by itself."""
         message = self.message
@@ -71,6 +77,7 @@ class Row(NamedTuple):
             "id": single_key(result),
             "number": result["seq"],
             "revision": len(self.corrections) + 1,
+            "time": [result, *self.corrections][-1]["time"],
             "opened": result["time"],
             "closed_by": "complete",
             "product": result["product"] or "",
@@ -124,6 +131,11 @@ def single_place(key: str) -> tuple[str, int] | None:
     """Return the journal and seq in a `single_key`; None for the key of another lot."""
     match = re.fullmatch(r"(.+)-([0-9]{1,15})", key)
     return (match[1], int(match[2])) if match else None
+
+
+def is_unstored(lot: Lot) -> bool:
+    """Whether this lot is only `Row.as_lot` of a single result."""
+    return bool(single_place(lot["id"])) and "scans_journal" not in lot
 
 
 def subject_key(origin: Mapping[str, Any], subject: str) -> str:

@@ -114,3 +114,16 @@ def test_a_probe_from_before_its_id_joins_the_lot_that_waits(desk):
     desk.correct(seq=1, sample="T7")
     assert desk.probe(count=2)["lot"]["average"]["grade"] == "A"
     assert desk.loads("scans", "tags") == [([1, 2, 3], TAGS)]
+
+
+def test_a_lot_is_corrected_whole_while_its_retest_waits(desk):
+    key = desk.truck("T7", 9)
+    desk.label("T7", retest=True)
+    desk.correct(lot="T7", sample="T17")
+    desk.correct(seq=1, lot=key)
+    assert [row["sample"] for row in desk.export()] == ["T17"] * 3
+    desk.probe(count=3)
+    assert [(lot["revision"], lot["sample"]) for lot in desk.messages("lots")] == [
+        (1, "T7"),
+        *((revision, "T17") for revision in (2, 3, 4)),
+    ]

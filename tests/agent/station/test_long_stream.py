@@ -57,6 +57,20 @@ def test_a_correction_reads_no_other_scan_and_leaves_exact_sums(desk, monkeypatc
     assert by_id == {"BIN-4": expected([12, *proteins[2:-1]]), "BIN-3": expected([9, 17])}
 
 
+def test_a_scan_leaves_its_own_run_and_not_another_under_the_same_id(desk):
+    first = desk.probe(12, count=3)["lot"]["id"]
+    desk.ask("close")
+    second = desk.probe(14, count=12, sample="BIN-4")["lot"]["id"]
+    desk.correct(seq=1, lot=second)
+    for seq in (2, 1):
+        desk.correct(seq=seq, sample="BIN-3")
+    desk.ask("close")
+    assert [totals(desk.lots()[key]) for key in (first, second)] == [
+        expected([12]),
+        expected([14] * 12),
+    ]
+
+
 def test_a_long_stream_is_renamed_with_all_its_scans(desk):
     desk.probe(count=25)
     desk.correct(lot="BIN-4", sample="BIN-5")

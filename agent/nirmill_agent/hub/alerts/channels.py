@@ -50,6 +50,8 @@ class AlertSender(Sender):
         self._alert = alert
         self._apprise = apprise.Apprise()
         self._no_store: Episode | None = None
+        #: Spares the next round the probes and scans of streams, which are no loads.
+        self._quiet_to = 0
         # Its complaints can quote the address, with any password in it.
         logging.getLogger("apprise").setLevel(logging.CRITICAL)
         if not self._apprise.add(alert.url) or len(self._apprise) != 1:
@@ -122,8 +124,10 @@ class AlertSender(Sender):
         now: float,
     ) -> int:
         """Note the lots that follow a position, and return the last one's."""
-        feeds = (search.changes(view, *each, after, _LOTS_PER_ROUND) for each in _LOADS.items())
+        start, end = max(after, self._quiet_to), search.last_position(view)
+        feeds = (search.changes(view, *each, start, _LOTS_PER_ROUND) for each in _LOADS.items())
         changes = list(islice(heapq.merge(*feeds), _LOTS_PER_ROUND))
+        self._quiet_to = self._quiet_to if changes else end
         behind_s = {station.address: station.clock_behind_s for station in fleet}
         for _, row in changes:
             if not (row and (row.holds or row.is_single) and "lot" in self._alert.about):

@@ -17,7 +17,7 @@ from nirmill_agent.hub.store import stations
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.people import audit
 from nirmill_agent.hub.store.records import search
-from nirmill_agent.hub.store.records.reading import present_lot
+from nirmill_agent.hub.store.records.reading import is_lot_damaged, present_lot
 from nirmill_agent.hub.store.stations import StationRecord
 from nirmill_agent.mqtt import BrokerError
 from nirmill_agent.mqtt.command_client import Address
@@ -29,6 +29,7 @@ from nirmill_drivers.errors import InputError
 # An id that reaches the station much later may meet another truck.
 _EXPIRY_S = 25.0
 _REPLY_S = 30.0
+_DAMAGED = "the lot fails its checksum; see the hub's log"
 _REPORTED_WITHIN = timedelta(seconds=30)
 #: For this long after a scan, a station takes its id as a repeat.
 _REPEAT_WINDOW = timedelta(minutes=15)
@@ -100,6 +101,8 @@ def _lot(call: Call) -> Answer:
         station = _addressed(call, view)
         origin = {"site": station.site, "station": station.name}
         lot = present_lot(view, origin, key) if key else _newest(view, station, wanted)
+        if key and is_lot_damaged(view, origin, lot.message["id"] if lot else key):
+            raise HTTPException(503, _DAMAGED)
         is_behind = stations.lacks_lots(view, station)
     health: Any = station.health or {}
     is_next = not key and fold(health.get("sample") or "") == fold(wanted.sample or "")
@@ -120,9 +123,7 @@ def _lot(call: Call) -> Answer:
     )
     if is_new and (lot is None or is_outdated):
         return 202, items.Pending(pending="the station has yet to report on this load")
-    if lot and not lot.holds:
-        raise HTTPException(503, "the newest revision of this lot is damaged or was replaced")
-    if lot and state_of(lot.message) == "closed":
+    if lot and lot.holds and state_of(lot.message) == "closed":
         return 200, items.item("lots", lot)
     raise HTTPException(404, "the station has no such lot, and no such load waiting")
 
@@ -131,7 +132,7 @@ def _newest(view: View, station: StationRecord, wanted: search.Search) -> Row | 
     here = replace(wanted, site=station.site, station=station.name)
     page = search.find(view, "lots", replace(here, only_holding=True, only_loads=True), limit=1)
     if page.damaged:
-        raise HTTPException(503, "a lot with this id fails its checksum; see the hub's log")
+        raise HTTPException(503, _DAMAGED)
     return next(iter(page.rows), None)
 
 

@@ -85,6 +85,13 @@ def _records(name: Stream, *own: Column[Any]) -> Table:
 results = _records(
     "results", *_optional("single", kind=Boolean), *_optional("tonnes", *CHARTED, kind=Double)
 )
+# Summaries must not walk through a week of a stream's scans to find these.
+Index(
+    "results_single",
+    *results.c["single", "time_ms", "id", "site", "station", "product", "holds", "folded"],
+    sqlite_where=text("single = 1"),
+    postgresql_where=text("single"),
+)
 events = _records("events")
 #: Each revision is a row. Those of one lot have the same ``about``.
 lots = _records(

@@ -144,9 +144,10 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
     def pause_s(self, time: str) -> float:
         return abs(epoch_s(time) - epoch_s(self.last_scan))
 
-    def has_scan(self, seq: int) -> bool:
-        """Of the scans under its id. A stream lists only its last ones."""
-        return seq in self.scans or bool(self.scans and self.first_seq <= seq < self.scans[0])
+    def has_scan(self, seq: int, joined_key: str) -> bool:
+        """A stream lists only its last scans, so the others go by the lot that they joined."""
+        is_listed = seq in self.scans and bool(self.closed_by or not self.is_stream)
+        return is_listed or (self.is_stream and joined_key == self.id)
 
     def tag(self, tags: Mapping[str, str], is_repeat: bool = False) -> bool:
         """Return whether anything changed. A repeat brings back no value that was replaced."""

@@ -75,6 +75,7 @@ async def correct(parts: Parts, command: CorrectCommand) -> Answer:
         return _correct_scan(parts, row, rescan, mend, lot)
     if lot is None:
         raise InputError("name the result by its seq, or a whole lot by its id")
+    lot = amending.versions(ledger, lot)[-1]
     if mend.product is None:
         return await _rename_lot(parts, lot, mend)
     rows = [] if lot.is_stream else list(ledger.stored.scans(lot))
@@ -98,11 +99,11 @@ def _holding_result(journal: Journal, name: str | None, seq: int) -> Row:
 
 async def _rename_lot(parts: Parts, lot: LotRecord, mend: _Mend) -> Answer:
     """The lot keeps its key, its tags and its findings."""
-    ledger, former = parts.pit.ledger, replace(lot, closed_by="correction")
+    ledger, former = parts.pit.ledger, replace(lot)
 
     def events_from(seq: int) -> list[Event]:
         rows = islice(ledger.stored.scans(former, seq), _RENAMED_AT_ONCE) if former.scans else ()
-        return [_id_event(parts.journal, row, mend) for row in rows]
+        return [_id_event(parts.journal, row, mend, lot=lot.id) for row in rows]
 
     why = f"the lot is now sample {mend.sample}, not {former.sample or 'unnamed'} {mend}"
     with ledger.changing(events := events_from(1)):
@@ -123,8 +124,10 @@ def _correct_scan(
     said = [event["message"] for event in events] + [judged] * bool(rescan)
     with ledger.changing(events, commits=not rescan):
         ledger.withdraw(single_key(old))
-        if lot := amending.move(ledger, old, new, "; ".join(said), into):
+        if lot := amending.move(ledger, row, new, "; ".join(said), into):
             new["lot"] = lot.progress()
+            for event in events:
+                event["correction"]["lot"] = lot.id
         new = ledger.add_result(new, rescan.scans.spectrum) if rescan else new
     data = ledger.reference(lot) if lot else {}
     if rescan:
@@ -134,7 +137,7 @@ def _correct_scan(
     return "; ".join(said + [f"it is in {lot}"] * bool(lot)), data
 
 
-def _id_event(journal: Journal, row: Row, mend: _Mend) -> Event:
+def _id_event(journal: Journal, row: Row, mend: _Mend, lot: str | None = None) -> Event:
     result, old = row.message, row.sample
     revision = max((event["correction"]["revision"] for event in row.corrections), default=0)
     message = f"result {result['seq']} is now sample {mend.sample}, not {old or 'unnamed'} {mend}"
@@ -149,6 +152,8 @@ def _id_event(journal: Journal, row: Row, mend: _Mend) -> Event:
         by=mend.by,
         why=mend.why,
     )
+    if lot:
+        event["correction"]["lot"] = lot
     return event
 
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from nirmill_agent.protocol.results import Result
 from nirmill_agent.protocol.wire import timestamp
+from nirmill_agent.records.rows import Row
 from nirmill_agent.results.lots.record import LotRecord, epoch_s
 from nirmill_agent.station.lots.ledger import Ledger
 from nirmill_drivers.errors import InputError
@@ -42,28 +43,36 @@ def only(lots: Sequence[LotRecord], name: str | None) -> LotRecord:
     return lots[0]
 
 
+def versions(ledger: Ledger, lot: LotRecord) -> list[LotRecord]:
+    """A lot that was entered again also stands as it closed, until it has a new scan."""
+    opened = ledger.state.lots.get(lot.id)
+    is_waiting = opened and opened.revision and not opened.is_changed
+    return [opened or lot, *filter(None, [ledger.stored.with_key(lot.id) if is_waiting else None])]
+
+
 def tag(ledger: Ledger, lot: LotRecord, tags: Mapping[str, str], is_repeat: bool = False) -> None:
-    for each in _with_closed_twin(ledger, lot):
+    for each in versions(ledger, lot):
         is_published = not ledger.is_open(each) or each.is_stream
         if each.tag(tags, is_repeat) and is_published:
             ledger.publish(each, "its tags were changed")
 
 
 def rename(ledger: Ledger, lot: LotRecord, sample: str, why: str) -> None:
-    for each in _with_closed_twin(ledger, lot):
+    for each in versions(ledger, lot):
         each.rename(sample)
         _save(ledger, each, why)
 
 
 def move(
-    ledger: Ledger, old: Result, new: Result, why: str, into: LotRecord | None
+    ledger: Ledger, row: Row, new: Result, why: str, into: LotRecord | None
 ) -> LotRecord | None:
     """Move a scan, and return the lot that has it now.
 
-    ``old`` is its result under its id so far, and ``new`` is that, or its replacement, after.
+    ``new`` is its result under the right id, or the replacement of that.
     """
-    source = _holder(ledger, old)
+    old, source = row.shown, _holder(ledger, row)
     fresh = _new_lot(ledger, source, old, new)
+    into = source if into and source and into.id == source.id else into
     receiver = into or (fresh and _receiver(ledger, source, fresh, new))
     if into and not (fresh and _can_hold(into, fresh, new)):
         raise InputError(f"{into} is of another product or journal, so it cannot take this scan")
@@ -80,18 +89,19 @@ def move(
             new["tags"] = source.tags
         elif not source.scans and receiver and fresh:
             receiver = _succeed(ledger, source, receiver, fresh, new, why)
+        if not source.scans and ledger.state.shown == source.id:
+            ledger.state.shown, ledger.progress = receiver.id if receiver else None, None
         _save(ledger, source, why)
     if receiver:
         _save(ledger, receiver, why)
     return receiver
 
 
-def _holder(ledger: Ledger, result: Result) -> LotRecord | None:
-    """Return the lot that has this result, which bears its present id."""
-    first = ledger.with_key(result.get("lot", {}).get("id") or "")
-    for lot in chain(filter(None, [first]), ledger.named(result["sample"])):
-        is_here = lot.is_named(result["sample"]) and lot.scans_journal == result["journal"]
-        if is_here and lot.has_scan(result["seq"]):
+def _holder(ledger: Ledger, row: Row) -> LotRecord | None:
+    seq, journal, key = row.message["seq"], row.message["journal"], row.lot_key
+    for lot in chain(filter(None, [ledger.with_key(key)]), ledger.named(row.sample)):
+        is_here = lot.is_named(row.sample) and lot.scans_journal == journal
+        if is_here and lot.has_scan(seq, key):
             return lot
     return None
 
@@ -126,6 +136,7 @@ def _receiver(
         lot
         for lot in ledger.named(fresh.sample)
         if _can_hold(lot, fresh, new)
+        and not (source and lot.id == source.id)
         and max(epoch_s(lot.opened) - at_s, at_s - epoch_s(lot.last_scan)) <= _SAME_DELIVERY_S
     ]
     return only(near, fresh.sample) if near else fresh if fresh.sample else None
@@ -135,10 +146,14 @@ def _succeed(
     ledger: Ledger, void: LotRecord, receiver: LotRecord, fresh: LotRecord, last: Result, why: str
 ) -> LotRecord:
     """If all scans of a lot went one way, it was the same load, and its tags follow them."""
-    if not all(map(receiver.has_scan, void.moved_out)):
+    if not (receiver.is_stream or set(void.moved_out) <= set(receiver.scans)):
         return receiver
-    is_overfull = not receiver.is_stream and len(receiver.scans) > receiver.most_probes
-    has_others = receiver is not fresh and receiver.scans != sorted(void.moved_out)
+    is_overfull = len(receiver.scans) > receiver.most_probes
+    has_others = (
+        not receiver.is_stream
+        and receiver is not fresh
+        and receiver.scans != sorted(void.moved_out)
+    )
     if has_others and (is_overfull or receiver.contradicts(void.tags)):
         # That lot is another visit under the same id, so the scans get one of their own.
         earlier = ledger.stored.results(receiver, void.moved_out[:-1])
@@ -149,8 +164,6 @@ def _succeed(
         receiver = fresh
     receiver.tags = void.tags | receiver.tags
     receiver.merged, void.merged_into = [*receiver.merged, *void.merged, void.id], receiver.id
-    if ledger.state.shown == void.id:
-        ledger.state.shown = receiver.id
     return receiver
 
 
@@ -165,9 +178,3 @@ def _save(ledger: Ledger, lot: LotRecord, why: str) -> None:
         ledger.publish(lot, why)
     elif lot.is_changed:
         ledger.refresh(lot)
-
-
-def _with_closed_twin(ledger: Ledger, lot: LotRecord) -> list[LotRecord]:
-    """A lot that was entered again still stands as it closed, until it has a new scan."""
-    is_waiting = ledger.is_open(lot) and lot.revision and not lot.is_changed
-    return [lot, *filter(None, [ledger.stored.with_key(lot.id) if is_waiting else None])]

@@ -1,5 +1,6 @@
 """Reads closed lots, their scans and their rules back from the journal."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from heapq import merge
 from itertools import takewhile
@@ -65,14 +66,9 @@ class StoredLots:
         if not lot.is_stream:
             return iter(self.results(lot, (seq for seq in lot.scans if seq >= from_seq)))
         rows = self._journal.holding(lot.scans_journal, lot.sample, max(from_seq, lot.first_seq))
-        return (
-            row
-            for row in takewhile(
-                lambda it: not lot.closed_by or it.message["seq"] <= lot.scans[-1], rows
-            )
-            if row.message.get("lot", {}).get("id") == lot.id
-            or (row.corrections and lot.has_scan(row.message["seq"]))
-        )
+        last_seq = lot.scans[-1] if lot.closed_by else math.inf
+        rows = takewhile(lambda row: row.message["seq"] <= last_seq, rows)
+        return (row for row in rows if lot.has_scan(row.message["seq"], row.lot_key))
 
     def restored(self, lot: LotRecord) -> LotRecord:
         """Return the lot, ready to take scans or give them up. A closed stream needs only sums."""

@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, and_, select
 
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.schema import RECORDS, axes, events, results, spectra
+from nirmill_agent.hub.store.schema import RECORDS, axes, events, lots, results, spectra
 from nirmill_agent.protocol.events import Event
 from nirmill_agent.protocol.results import Spectrum
 from nirmill_agent.protocol.wire import Origin, Place, Stream
@@ -101,6 +101,12 @@ def present_lot(view: View, origin: Any, key: str) -> Row | None:
         if not (newest and (key := newest.message.get("merged_into", ""))):
             break
     return newest
+
+
+def is_lot_damaged(view: View, origin: Any, key: str) -> bool:
+    """Whether the revision that holds fails its checksum."""
+    holding = sealed(view, "lots", "about", [subject_key(origin, key)], lots.c.holds)
+    return not all(each.if_sound() for each in holding)
 
 
 def scans_of(view: View, lot: Row, most: int) -> list[Row]:

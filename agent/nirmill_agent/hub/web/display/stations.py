@@ -10,7 +10,7 @@ from nirmill_agent.hub.web.display.text import duration, path
 from nirmill_agent.protocol.health import Health
 from nirmill_agent.protocol.results import Findings, LotProgress
 from nirmill_agent.protocol.wire import parse_time
-from nirmill_agent.records.rows import Row, single_place
+from nirmill_agent.records.rows import Row, is_unstored
 
 _CLOCK_TOLERANCE_S = 120.0
 
@@ -37,7 +37,7 @@ class Lead(NamedTuple):
 def lot_path(row: Row) -> str:
     """A single result has no row among the lots, so its key finds it."""
     lot = row.message
-    if single_place(lot["id"]) and "scans_journal" not in lot:
+    if is_unstored(lot):
         return path("stations", lot["site"], lot["station"], "lots", lot["id"])
     return f"/lots/{row.id}"
 

@@ -1,7 +1,7 @@
 """A lot's certificate of analysis: issuing it, and showing it as issued."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from typing import Any
 
 from starlette.datastructures import FormData
 from starlette.exceptions import HTTPException
@@ -20,7 +20,7 @@ from nirmill_agent.hub.web.framework.routes import Routes
 from nirmill_agent.hub.web.framework.visit import Visit
 from nirmill_agent.hub.web.pages.records.lot import BY_KEY, addressed_lot, why_no_certificate
 from nirmill_agent.protocol.wire import parse_time, timestamp
-from nirmill_agent.records.rows import Row
+from nirmill_agent.records.rows import Row, is_unstored
 from nirmill_drivers.errors import InputError
 
 routes = Routes()
@@ -64,6 +64,7 @@ def certificate_page(visit: Visit, view: View) -> Context:
         "certificate": certificate,
         "sheet": sheet,
         "newest": newest,
+        "is_judged_again": newest and not newest.holds and is_unstored(newest.message),
         "later": [each for each in issued if each.number > certificate.number],
         "earlier": [each for each in issued if each.number < certificate.number],
     }
@@ -95,9 +96,9 @@ def _facts(view: View, row: Row) -> Context:
 
 def _corrections(view: View, row: Row, probes: Sequence[Row]) -> list[str]:
     """Those that revised the lot, and those made to its probes while it was still open."""
-    revisions = [each.message for each in revisions_of(view, row.message, row.message["id"])]
+    revisions: list[Any] = [it.message for it in revisions_of(view, row.message, row.message["id"])]
     said = []
-    for before, lot in pairwise([{}, *revisions]):
+    for before, lot in zip([None, *revisions], revisions, strict=False):
         changes = [lot["revised"]] if "revised" in lot else []
         if before and lot.get("retests") != before.get("retests"):
             changes.append(f"a retest replaced the earlier result, {before['decision']}")

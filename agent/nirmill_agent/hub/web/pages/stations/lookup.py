@@ -14,7 +14,7 @@ from nirmill_agent.records.rows import Row
 
 def as_shown(visit: Visit, view: View, record: stations.StationRecord) -> Station:
     # A verdict under a product that has been corrected since must not stay on the wall.
-    while record.latest and record.latest.replaced_by and record.latest.is_single:
+    while record.latest and record.latest.replaced_by:
         later = result_at(view, record.latest.message, record.latest.replaced_by)
         record = replace(record, latest=later)
     return Station(record, visit.services.setup.stale_after_s)
