@@ -127,3 +127,11 @@ def test_a_lot_is_corrected_whole_while_its_retest_waits(desk):
         (1, "T7"),
         *((revision, "T17") for revision in (2, 3, 4)),
     ]
+
+
+def test_a_probe_that_a_retest_replaced_takes_no_tags_along(desk):
+    desk.truck("T7", 9, **TAGS)
+    desk.label("T7", retest=True)
+    desk.probe(count=3)
+    desk.correct(seq=1, sample="T8")
+    assert desk.loads("sample", "scans", "tags") == [("T7", [4, 5, 6], TAGS), ("T8", [1], {})]

@@ -119,7 +119,8 @@ class Commands:
         is_aside = lot is not None and lot is not self._parts.pit.entered
         message, data = self._next_load(lot, once and bool(lot and (lot.scans or is_aside)))
         if lot and is_aside:
-            return f"{_tags_text(lot)}; it is not entered again", data | {"tags": lot.tags}
+            message = f"{_tags_text(lot)}; it is not entered again, which takes a retest"
+            return message, data | {"tags": lot.tags}
         if lot and request.sample and lot.revision and not lot.is_changed:
             message += f"; {'a retest of' if retest else 'further probes for'} {lot}"
         return message, data

@@ -81,10 +81,11 @@ def move(
     if receiver and fresh:
         if receiver is not source:
             ledger.ready(receiver, like=fresh)
-        receiver.tags = receiver.tags if source else {**new.get("tags", {}), **receiver.tags}
+        if not (source or row.lot_key):
+            receiver.tags = {**new.get("tags", {}), **receiver.tags}
         receiver.add(new, is_corrected=True)
     if source and source is not receiver:
-        source.moved_out.append(new["seq"])
+        source.moved_out = [*(it for it in source.moved_out if it != new["seq"]), new["seq"]]
         if not (source.scans or receiver):
             new["tags"] = source.tags
         elif not source.scans and receiver and fresh:

@@ -83,9 +83,9 @@ def _join(pit: Pit, result: Result, label: Label) -> None:
         lot = _lot_for(pit, result, label, rules)
     except InputError as refusal:
         needed, advice = rules.lot.scans if rules.lot else None, str(refusal)
-        lot, result["lot"] = (
-            None,
-            LotProgress(id=None, sample=None, scans=0, needed=needed, closed=False, advice=advice),
+        lot = None
+        result["lot"] = LotProgress(
+            id=None, sample=None, scans=0, needed=needed, closed=False, advice=advice
         )
 
     before = ledger.state.lots.get((entry := held[0]).lot or "")

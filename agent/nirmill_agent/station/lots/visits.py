@@ -42,9 +42,8 @@ def is_probed_on(lot: LotRecord, tags: Mapping[str, str], time: str, is_last: bo
     ``is_last`` says that no other load has been scanned since.
     """
     is_soon = lot.pause_s(time) <= lot.timeout_s and (is_last or not lot.was_complete)
-    if not _has_probes(lot) or not (
-        lot.has_ticket(tags) or (is_soon and not lot.contradicts(tags))
-    ):
+    is_same_visit = lot.has_ticket(tags) or (is_soon and not lot.contradicts(tags))
+    if not (is_same_visit and _has_probes(lot)):
         return False
     has_room = len(lot.scans) < lot.most_probes
     # As a new lot, the same truck would be counted and paid for twice.
@@ -72,9 +71,8 @@ def is_late_news(lot: LotRecord, request: Request, is_pit_taken: bool) -> bool:
         return False
     only_adds = not lot.contradicts(tags) and not tags.keys() <= lot.tags.keys()
     is_plain = pause_s <= lot.timeout_s or (only_adds and pause_s <= _VISIT_S)
-    if is_plain and not lot.contradicts(
-        {"supplier": tags["supplier"]} if "supplier" in tags else {}
-    ):
+    supplier = {name: text for name, text in tags.items() if name == "supplier"}
+    if is_plain and not lot.contradicts(supplier):
         return True
     raise InputError(
         f"this may be {lot} or another visit; to change that lot, tag it; for another visit, "
