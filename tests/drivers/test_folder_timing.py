@@ -43,8 +43,8 @@ def test_a_stamp_in_the_future_tells_nothing_at_the_first_look():
     assert made(Span(-math.inf, 2000), 86_400).aged_from == -math.inf
 
 
-@pytest.mark.parametrize("how", [{"copy_of_s": 900}, {"stated_s": -900}])
-def test_a_copy_or_a_late_export_is_as_old_as_its_scan_whatever_the_servers_clock(how):
+@pytest.mark.parametrize(("how", "within_s"), [({"copy_of_s": 900}, 3), ({"stated_s": -900}, 63)])
+def test_a_copy_or_a_late_export_is_as_old_as_its_scan_whatever_the_servers_clock(how, within_s):
     scan = made(CLOSE_LOOKS, -3600, **how)
-    assert (scan.span.earliest, scan.aged_from) == pytest.approx((600, 600), abs=63)
+    assert (scan.span.earliest, scan.aged_from) == pytest.approx((600, 600), abs=within_s)
     assert (scan.time.timestamp(), scan.doubt) == (pytest.approx(wall_s(600), abs=1), None)

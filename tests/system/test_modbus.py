@@ -229,6 +229,7 @@ def test_a_taken_port_is_an_alarm_and_does_not_stop_the_scans(wired, port):
     [
         ({"values": ["ash"]}, "modbus.values: no product gives ash"),
         ({"host": "0.0.0.0"}, "needs clients"),
+        ({"host": "0.0.0.0", "allow_writes": True}, "needs clients"),
         ({"clients": ["the plc"]}, "such as 192.168.1.20"),
     ],
 )

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nirmill_agent.codes import tonnes_of
 from nirmill_agent.hub.web.display import summaries
 from nirmill_drivers.errors import InputError
 from tests.support.hub import measurement
@@ -47,6 +48,15 @@ def test_only_what_can_be_averaged_is_averaged():
     }
     assert (acme.decisions, acme.grades) == ({"pass": 4, "outlier": 1}, {"A": 4})
     assert simulated.simulated
+
+
+@pytest.mark.parametrize(
+    ("text", "tonnes"),
+    [("27.5", 27.5), ("27,5 t", 27.5)]
+    + [(text, None) for text in ("27,500", "27500 kg", "nan", "-3", "1.2.3")],
+)
+def test_a_weight_that_is_unclear_is_no_weight(text, tonnes):
+    assert tonnes_of({"tonnes": text}) == tonnes
 
 
 @pytest.mark.parametrize(

@@ -40,6 +40,14 @@ def test_a_restart_at_any_scan_keeps_the_mean_and_the_moving_average(desk):
     assert totals(lot) == expected(proteins)
 
 
+def test_a_restart_keeps_exactly_the_scans_in_the_window(desk):
+    lot, proteins = {"window_s": 50}, [12 + seq % 7 / 10 for seq in range(25)]
+    for count, protein in enumerate(proteins, 1):
+        progress = desk.restart(lot=lot).probe(protein, ago_s=20 * (25 - count))["lot"]
+        average = progress["average"]["values"]["protein"]["value"]
+        assert average == pytest.approx(np.mean(proteins[:count][-3:]))
+
+
 @pytest.mark.parametrize("is_closed", [False, True])
 def test_a_correction_reads_no_other_scan_and_leaves_exact_sums(desk, monkeypatch, is_closed):
     proteins = [12, 9, *np.linspace(13, 14, 40), 17]
@@ -87,6 +95,17 @@ def test_a_step_of_the_clock_brings_back_no_old_average(new_desk):
     for second in range(12):
         result = desk.probe(14 if second < 5 else 9, ago_s=3600 * (second >= 5) + 20 - second)
     assert result["lot"]["average"]["values"]["protein"]["value"] == pytest.approx(9)
+
+
+def test_a_scan_judged_again_brings_back_no_old_average(new_desk):
+    desk = new_desk(lot={"window_s": 5})
+    desk.probe(14, ago_s=60, sample="BIN-3")
+    desk.probe(9, count=3, sample="BIN-4")
+    desk.correct(seq=1, sample="BIN-4")
+    progress = desk.probe(9, sample="BIN-4")["lot"]
+    assert progress["average"]["values"]["protein"]["value"] == pytest.approx(9)
+    desk.ask("close")
+    assert totals(desk.lots()[progress["id"]]) == expected([14, 9, 9, 9, 9])
 
 
 def test_the_pass_goes_when_only_invalid_scans_follow(desk):
