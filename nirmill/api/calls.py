@@ -3,64 +3,51 @@
 import difflib
 import functools
 import inspect
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import Field, fields
-from typing import Annotated, Any, ParamSpec, TypeAlias, TypeVar
+import textwrap
+from collections.abc import Callable, Collection
+from typing import Any, ParamSpec, TypeVar
 
 import msgspec
 
 from nirmill.api.outcome import Outcome
+from nirmill_agent.model.operations import Names
 from nirmill_drivers.audience import collecting_notes, option
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.keywords import keywords_of
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-Seed: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
-
-# These hold files, tables or models, and are checked where they are opened.
-_OPENED_LATER = {"self", "data", "test", "to", "from_", "lab", "model", "against", "path"}
-
-
-def as_list(names: str | list[str] | None) -> list[str]:
-    """One name stands for a list of one."""
-    return [names] if isinstance(names, str) else names or []
-
-
-def option_fields(group: type) -> dict[str, Field[Any]]:
-    """Return the fields of a dataclass that users may set: those with a help text."""
-    return {field.name: field for field in fields(group) if "help" in field.metadata}
-
-
-def options_of(group: type, options: Mapping[str, Any]) -> dict[str, Any]:
-    """Pick the options that belong to the dataclass ``group``."""
-    return {name: options[name] for name in option_fields(group) if name in options}
 
 
 def public(*groups: type) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
-    """Check a function's arguments against its annotations, and raise only our own errors.
+    """Give a function the options that ``groups`` declare, check them, and raise only our errors.
 
-    Its ``**options`` may be the `option_fields` of ``groups``.
+    Its other arguments are files, tables or models, and are checked where they are opened.
     """
+    declared = keywords_of(*groups)
 
     def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-        signature = inspect.signature(function)
-        types = {
-            name: parameter.annotation
-            for name, parameter in signature.parameters.items()
-            if parameter.kind is not parameter.VAR_KEYWORD
-        }
-        types |= {name: it.type for group in groups for name, it in option_fields(group).items()}
+        own = inspect.signature(function)
+        named = {name: it for name, it in own.parameters.items() if it.kind is not it.VAR_KEYWORD}
+        added = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=it.default)
+            for name, it in declared.items()
+            if name not in named
+        ]
+        signature = own.replace(parameters=[*named.values(), *added])
 
         @functools.wraps(function)
         def call(*values: Any, **keywords: Any) -> Result:
-            _require_known(function.__name__, keywords, types)
+            _require_known(function.__name__, keywords, signature.parameters)
             try:
-                bound = signature.bind(*values, **keywords)
+                given = signature.bind(*values, **keywords).arguments
             except TypeError as error:
                 raise InputError(f"{function.__name__}(): {error}") from None
-            given = bound.arguments | bound.arguments.pop("options", {})
-            given.pop("options", None)
-            checked = {name: _checked(name, value, types[name]) for name, value in given.items()}
+            checked = {
+                name: _checked(name, value, declared[name].type) if name in declared else value
+                for name, value in given.items()
+                if value is not None or name not in declared
+            }
             try:
                 with collecting_notes() as notes:
                     result: Result = function(**checked)  # type: ignore[arg-type, call-arg]
@@ -72,6 +59,15 @@ def public(*groups: type) -> Callable[[Callable[Arguments, Result]], Callable[Ar
                 result.notes = notes
             return result
 
+        helps = "".join(
+            f"{name}\n{textwrap.indent(textwrap.fill(it.help, 90), '    ')}\n"
+            for name, it in declared.items()
+        )
+        section = f"Other Parameters\n----------------\n{helps}\n" * bool(declared)
+        call.__doc__ = (inspect.getdoc(function) or "").replace(
+            "Examples\n", f"{section}Examples\n"
+        )
+        call.__dict__["__signature__"] = signature
         return call
 
     return decorate
@@ -86,12 +82,11 @@ def _require_known(function: str, keywords: Collection[str], known: Collection[s
 
 
 def _checked(name: str, value: object, annotation: Any) -> object:
-    if name in _OPENED_LATER:
-        return value
     try:
         # The numbers and arrays of NumPy and pandas stand for the plain ones.
         plain = msgspec.to_builtins(value, enc_hook=lambda each: each.tolist())
-        return msgspec.convert(plain, annotation)
+        is_one_name = annotation == Names and isinstance(plain, str)
+        return msgspec.convert([plain] if is_one_name else plain, annotation)
     except AttributeError:
         raise InputError(f"{option(name)} cannot take a {type(value).__name__}") from None
     except msgspec.ValidationError as error:

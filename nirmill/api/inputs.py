@@ -6,12 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from nirmill.api.calls import options_of, public
+from nirmill.api.calls import public
+from nirmill_agent.model.dating import harvests_of, with_harvests
+from nirmill_agent.model.harvest import harvest_name
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import Hints, join, read_each
 from nirmill_drivers.formats.reading import read_source
 from nirmill_drivers.formats.source import Source
+from nirmill_drivers.keywords import given_for
 from nirmill_drivers.spectra import Spectra
 
 if TYPE_CHECKING:
@@ -31,9 +34,6 @@ def read(data: Data, **options: Any) -> Spectra:
     data
         A file or folder, a `Spectra`, a pandas table laid out like a CSV file (one row per scan,
         with wavelengths as column names), or a list of these.
-    **options
-        What the files do not show themselves: ``quantity``, ``axis``, ``wavelengths``,
-        ``id_column``, ``encoding`` and ``sheet``.
 
     Returns
     -------
@@ -46,22 +46,26 @@ def read(data: Data, **options: Any) -> Spectra:
     >>> scans = nirmill.read(["2026.csv", "exports/"], quantity="reflectance")
     >>> scans.absorbance().shape
     """
-    return join(read_parts(data, hints_of(options)))
+    return join(read_parts(data, options))
 
 
-def hints_of(options: Mapping[str, Any]) -> Hints:
-    return Hints(**options_of(Hints, options))
+def read_parts(data: Data, options: Mapping[str, Any], **usual: Any) -> list[Spectra]:
+    """Read DATA. Each part keeps the axis, unit and quantity of its source.
 
-
-def read_parts(data: Data, hints: Hints) -> list[Spectra]:
-    """Read DATA. Each part keeps the axis, unit and quantity of its source."""
+    ``usual`` has the `Hints` for files that are expected to be like earlier ones.
+    """
+    hints = Hints(**given_for(Hints, options), **usual)
     items = [data] if _is_single(data) else data
     if not isinstance(items, list | tuple | Iterator):
         raise _not_data(data)
     parts = [part for item in items for part in _parts_of(item, hints)]
     if not parts:
         raise InputError("there are no scans: the list of files or tables is empty")
-    return parts
+    if "harvest" not in options:
+        return parts
+    if not (harvest := harvest_name(options["harvest"])):
+        raise InputError(f"{option('harvest')} needs a name, such as 2026")
+    return [with_harvests(part, (it or harvest for it in harvests_of(part))) for part in parts]
 
 
 def as_path(path: object, wanted: str = "a file's name") -> Path:

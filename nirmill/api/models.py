@@ -1,21 +1,20 @@
 """A model in a caller's hands: to apply, to look at and to save."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from nirmill.api.calls import public
-from nirmill.api.inputs import Data, FilePath, as_path, hints_of, read_parts
+from nirmill.api.inputs import Data, FilePath, as_path, read_parts
 from nirmill.api.outcome import Outcome, ReportMaker
-from nirmill.api.prediction import Limits, judge_scans, limit_texts, lots_of, table_of_findings
+from nirmill.api.prediction import judge_scans, lots_of, table_of_findings
 from nirmill_agent.csv_table import Cell
 from nirmill_agent.files import replacing, require_writable
 from nirmill_agent.model import runtime
+from nirmill_agent.model.operations import PREDICT
 from nirmill_agent.results.limits import parse_limits
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
-from nirmill_drivers.formats import Hints
 from nirmill_drivers.spectra import AxisUnit, Quantity, Spectra
 
 if TYPE_CHECKING:
@@ -64,20 +63,14 @@ class Model(Outcome):
         """The training report as a whole HTML page. Only a newly trained model has one."""
         return self._make_report(self.runtime.name) if self._make_report else None
 
-    @public(Hints)
-    def predict(
-        self, data: Data, *, limits: Limits = None, by_sample: bool = False, **options: Any
-    ) -> "pandas.DataFrame":
+    @public(*PREDICT)
+    def predict(self, data: Data, **options: Any) -> "pandas.DataFrame":
         """Judge each scan.
 
         Parameters
         ----------
-        data, **options
+        data
             The scans, as for `read`.
-        limits
-            In each target's unit: ``{"protein": {"min": 11.5}}`` or ``["protein:min=11.5"]``.
-        by_sample
-            Join the scans of each sample id into one lot, as a station does with a truck's probes.
 
         Returns
         -------
@@ -89,12 +82,10 @@ class Model(Outcome):
         >>> results = model.predict("new.csv", limits={"protein": {"min": 11.5}})
         >>> results[results.decision != "pass"]
         """
-        return self.predictions(data, limits=limits, by_sample=by_sample, **options).table
+        return self.predictions(data, **options).table
 
-    @public(Hints)
-    def predictions(
-        self, data: Data, *, limits: Limits = None, by_sample: bool = False, **options: Any
-    ) -> Outcome:
+    @public(*PREDICT)
+    def predictions(self, data: Data, **options: Any) -> Outcome:
         """Do as `predict` does without pandas, which the base install lacks.
 
         Examples
@@ -102,10 +93,10 @@ class Model(Outcome):
         >>> results = model.predictions("new.csv")
         >>> dict(zip(results.header, results.rows[0]))
         """
-        wanted = parse_limits(limit_texts(limits), self.targets)
+        wanted = parse_limits(options.get("limits"), self.targets)
         parts = self.read_parts(data, options)
         scans = [scan for part in parts for scan in judge_scans(self.runtime, part, wanted)]
-        if by_sample:
+        if options.get("by_sample"):
             scans = lots_of(scans, wanted)
         if self.card["simulated"]:
             note("The model learnt from simulated spectra; its numbers say nothing of real grain.")
@@ -133,9 +124,8 @@ class Model(Outcome):
     def read_parts(self, data: Data, options: Mapping[str, Any]) -> list[Spectra]:
         """Read scans, expecting files like those that the model was trained on."""
         source = self.card["source"]
-        usual = Quantity(source["quantity"]), AxisUnit(source["axis"])
-        hints = replace(hints_of(options), usual_quantity=usual[0], usual_unit=usual[1])
-        return read_parts(data, hints)
+        quantity, unit = Quantity(source["quantity"]), AxisUnit(source["axis"])
+        return read_parts(data, options, usual_quantity=quantity, usual_unit=unit)
 
     def __repr__(self) -> str:
         return f"<nirmill.Model {self.id}: {self.card['kind']}, {self.card['method']}>"

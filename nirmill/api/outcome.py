@@ -2,9 +2,12 @@
 
 import html
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from nirmill_agent.csv_table import Cell
+from nirmill_agent.files import require_writable
+from nirmill_drivers.errors import InputError
 from nirmill_drivers.plugins import load
 
 if TYPE_CHECKING:
@@ -12,6 +15,14 @@ if TYPE_CHECKING:
 
 #: Makes a whole HTML page, given the name of the model's file.
 ReportMaker = Callable[[str], str]
+
+
+def report_destination(path: Path) -> Path:
+    """Check where a report is to be written. Commands do so before their work."""
+    if path.suffix.lower() != ".html":
+        raise InputError(f"{path}: a report's name must end in .html")
+    require_writable(path)
+    return path
 
 
 class Outcome:

@@ -1,12 +1,11 @@
 """Decides on scans from files as a station would, and lays the findings out as a table."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple
 
-from nirmill.api.calls import as_list
 from nirmill_agent.csv_table import Cell
 from nirmill_agent.model import Card, Model
-from nirmill_agent.model.harvest import harvests_of
+from nirmill_agent.model.dating import whens_of
 from nirmill_agent.protocol.lots import LotSummary
 from nirmill_agent.protocol.results import Findings
 from nirmill_agent.results.findings import gather
@@ -16,8 +15,6 @@ from nirmill_agent.results.rules import Rules
 from nirmill_agent.results.table import cells_of, lot_cells
 from nirmill_drivers.spectra import Spectra
 
-Limits: TypeAlias = str | list[str] | dict[str, dict[Literal["min", "max"], float]] | None
-
 
 class Judged(NamedTuple):
     sample: str
@@ -26,27 +23,16 @@ class Judged(NamedTuple):
     lot: LotSummary | None = None
 
 
-def limit_texts(limits: Limits) -> list[str]:
-    """Spell each limit as the command line does."""
-    if isinstance(limits, dict):
-        return [
-            f"{target}:{end}={bound:.12f}".rstrip("0").rstrip(".")
-            for target, bounds in limits.items()
-            for end, bound in bounds.items()
-        ]
-    return as_list(limits)
-
-
 def judge_scans(model: Model, scans: Spectra, limits: Mapping[str, Limit]) -> Iterator[Judged]:
     rules = Rules(limits=dict(limits))
-    harvests = harvests_of(scans.columns, len(scans))
-    predictions = model.predict(scans.absorbance(model.wavelengths_nm), None, harvests)
+    whens = whens_of(scans)
+    predictions = model.predict(scans.absorbance(model.wavelengths_nm), None, whens)
     instruments = scans.columns.get("instrument", [""] * len(scans))
-    for sample, harvest, prediction, instrument in zip(
-        scans.samples, harvests, predictions, instruments, strict=True
+    for sample, when, prediction, instrument in zip(
+        scans.samples, whens, predictions, instruments, strict=True
     ):
         answer = prediction.doubted(model.foreign_instrument(instrument))
-        yield Judged(sample, harvest, rules.apply(gather([(model, answer)])))
+        yield Judged(sample, when.name, rules.apply(gather([(model, answer)])))
 
 
 def lots_of(scans: Sequence[Judged], limits: Mapping[str, Limit]) -> list[Judged]:

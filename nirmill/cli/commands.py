@@ -25,19 +25,21 @@ COMMANDS: dict[str, Command | Group] = {
     "convert": Command("files.convert:convert", "Print spectra files as one table"),
     "train": Command("models.train:train", "Calibrate against lab values", "training"),
     "train-authenticity": Command(
-        "models.train_authenticity:train_authenticity",
+        "models.train:train_authenticity",
         "Learn what a genuine product looks like",
         "training",
     ),
     "train-identity": Command(
-        "models.train_identity:train_identity", "Learn to tell classes apart", "training"
+        "models.train:train_identity", "Learn to tell classes apart", "training"
     ),
     "inspect": Command("models.inspect:inspect", "Print a model's card"),
     "predict": Command("models.predict:predict", "Apply a model to spectra files"),
-    "select": Command("lab.select:select", "Pick scans to send to the lab", "training"),
-    "validate": Command("lab.validate:validate", "Check a model on new lab values", "training"),
-    "adjust": Command("lab.adjust:adjust", "Teach a model a new harvest's lab values", "training"),
-    "transfer": Command("lab.transfer:transfer", "Move a model to another instrument", "training"),
+    "select": Command("models.upkeep:select", "Pick scans to send to the lab", "training"),
+    "validate": Command("models.upkeep:validate", "Check a model on new lab values", "training"),
+    "adjust": Command(
+        "models.upkeep:adjust", "Teach a model a new harvest's lab values", "training"
+    ),
+    "transfer": Command("models.upkeep:transfer", "Move a model to another instrument", "training"),
     "run": Command("station.run:run", "Run a station"),
     "doctor": Command("station.doctor:doctor", "Check a station's installation"),
     "status": Command("station.status:status", "Show the state of a running station"),

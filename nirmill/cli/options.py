@@ -1,44 +1,43 @@
 """Arguments and options that several commands share."""
 
-from dataclasses import Field
+from collections.abc import Callable
 from inspect import Parameter
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
-from nirmill.api.calls import option_fields
-from nirmill.cli.option_groups import option_group
-from nirmill_drivers.formats import Hints
+from nirmill.cli.option_groups import CommandFunction, option_group
+from nirmill.cli.terminal import TERMINAL
+from nirmill_drivers.keywords import Keyword, keywords_of
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL.onnx", help="A nirmill model file.")]
 Data = Annotated[list[Path], typer.Argument(metavar="DATA...", help="Files or folders of spectra.")]
-LimitOption = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--limit", metavar="TARGET:min=N", help="A limit, such as durum:min=97 or moisture:max=14."
-    ),
-]
 #: Keywords for a function of the Python interface.
 Keywords = dict[str, Any]
 
 
-def flags_of(*groups: type) -> dict[str, Parameter]:
-    """Make a flag of each field that users may set in these dataclasses."""
-    return {name: _flag(it) for group in groups for name, it in option_fields(group).items()}
+def with_options(*groups: type) -> Callable[[CommandFunction], CommandFunction]:
+    """Replace a command's ``options: Keywords`` with a flag for each that ``groups`` declare."""
+    flags = {name: _flag(name, it) for name, it in keywords_of(*groups).items()}
+    return option_group("options", flags, dict)
 
 
-def _flag(field: Field[Any]) -> Parameter:
+def _flag(name: str, keyword: Keyword) -> Parameter:
     flag = typer.Option(
-        f"--{field.name.replace('_', '-')}",
-        help=field.metadata["help"],
-        metavar=field.metadata.get("metavar"),
+        *filter(None, [TERMINAL.spell(name, None), keyword.short_flag]),
+        help=keyword.help + " Repeatable." * keyword.is_repeatable,
+        metavar=keyword.metavar or "|".join(keyword.choices) or None,
     )
-    kind = list[str] | None if field.metadata.get("repeatable") else field.type
+    kind = list[str] if keyword.is_repeatable else _plain_type(keyword.type)
+    default = None if keyword.is_repeatable else keyword.default
     return Parameter(
-        field.name, Parameter.KEYWORD_ONLY, default=field.default, annotation=Annotated[kind, flag]
+        name, Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind | None, flag]
     )
 
 
-#: Replaces a command's ``reading: Keywords`` parameter with a flag for each reading hint.
-with_reading = option_group("reading", flags_of(Hints), dict)
+def _plain_type(annotation: Any) -> Any:
+    """Return the one type to parse a flag as. The function that gets it checks its bounds."""
+    if not (members := get_args(annotation)):
+        return annotation
+    return str if str in members else _plain_type(members[0])

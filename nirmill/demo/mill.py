@@ -7,10 +7,10 @@ from typing import NamedTuple
 SITE = "demo-mill"
 KEY = "rollout.key"
 LAB_FILE = "simulated-lab.csv"
-# The models learn today, and so are checked on no other harvest than this year's.
+# The models are checked on this year's harvest, and the wheat is of the next.
 _NEXT_HARVEST = f"{date.today().year}/{date.today().year + 1}"
 # One recipe and few folds: a real calibration deserves the full search, which takes longer.
-_QUICK = "--method pls --preprocess snv,d1:15 --folds 3"
+_QUICK = f"--method pls --preprocess snv,d1:15 --folds 3 --harvest {date.today().year}"
 
 _CONFIG = """\
 site = "{site}"

@@ -14,8 +14,7 @@ from nirmill_agent.hub.store.calibrations.models import Chart, Comparison, Conte
 from nirmill_agent.protocol.wire import timestamp
 from nirmill_drivers.audience import Audience, addressing
 from nirmill_drivers.errors import InputError
-from nirmill_training.maintenance.checks import ALPHA, difference_p
-from nirmill_training.maintenance.review import Finding
+from nirmill_training.maintenance.review import Finding, contests
 
 # A check is of the model as it reads now, and old samples would hide a recent drift.
 _NEWEST_SAMPLES = 100
@@ -40,7 +39,7 @@ def review(work: Work, model: Model, known: Sequence[Sample]) -> None:
     try:
         found = _validate(work, model, known[-_NEWEST_SAMPLES:])
     except InputError as error:
-        work.note_on(model, Review(timestamp(), remark=_remark(error)))
+        work.note_on(model, Review(timestamp(), remark=str(error)))
         return
     charts = [_chart(finding) for finding in found.findings if not finding.instrument]
     work.note_on(model, Review(timestamp(), charts, report=work.keep_report(found.report)))
@@ -54,22 +53,12 @@ def judge(work: Work, old: Model | None, new: Model, known: Sequence[Sample]) ->
     work.stage("Comparing old and new")
     comparison = Comparison(timestamp(), old.id)
     try:
-        findings = [it for it in _validate(work, old, known, new).findings if not it.instrument]
+        found = contests(_validate(work, old, known, new).findings)
+        comparison.contests = [Contest(*it) for it in found]
+        comparison.remark = "" if found else "too few of the lab values are sound"
     except InputError as error:
-        comparison.remark = _remark(error)
-    else:
-        newer = {it.target: it for it in findings if it.model is new.runtime}
-        older = (it for it in findings if it.model is old.runtime)
-        comparison.contests = [_contest(it, newer[it.target]) for it in older]
+        comparison.remark = str(error)
     work.note_on(new, comparison)
-
-
-def unseen_by(work: Work, model: Model, known: Sequence[Sample]) -> list[Sample]:
-    try:
-        labels = {it for found in _validate(work, model, known).findings for it in found.samples}
-    except InputError:
-        return []
-    return [sample for sample in known if sample.label in labels]
 
 
 def _validate(
@@ -77,20 +66,13 @@ def _validate(
 ) -> Validation:
     if not model.runtime.kind.uses_lab_values:
         raise InputError(f"an {model.card['kind']} model has no lab values; read its report")
-    if not (fitting := samples.on_terms_of(model, known)):
+    if not (own := [it for it in known if not it.values.keys().isdisjoint(model.targets)]):
         raise InputError("there are no lab values for it yet")
-    table = samples.table_of(work, fitting)
+    spectra, lab = samples.spectra_of(work, own), samples.lab_of(own, model)
     # The findings hold all that the notes would say.
     with addressing(Audience(questions.spell)):
         options = work.options(questions.SAME_BASIS)
-        return nirmill.validate(model, table, against=against, **options)
-
-
-def _remark(error: InputError) -> str:
-    text = str(error).removeprefix("the stored scans: ")
-    if text.startswith("no scan is left"):
-        return "every sample with lab values has been learnt from; send new ones to the lab"
-    return text
+        return nirmill.validate(model, spectra, lab=lab, against=against, **options)
 
 
 def _chart(finding: Finding) -> Chart:
@@ -98,11 +80,3 @@ def _chart(finding: Finding) -> Chart:
     figures = (check.expected, check.rmsep, check.bias, check.sep)
     errors = (finding.nir - finding.lab).tolist()
     return Chart(finding.target, *finding.advice, *figures, finding.samples, errors, finding.alarms)
-
-
-def _contest(old: Finding, new: Finding) -> Contest:
-    figures = (old.check.rmsep, new.check.rmsep, old.check.bias, new.check.bias)
-    if difference_p(old.nir - old.lab, new.nir - new.lab) >= ALPHA:
-        return Contest(old.target, old.check.n, *figures, "unclear")
-    is_better = new.check.rmsep < old.check.rmsep
-    return Contest(old.target, old.check.n, *figures, "better" if is_better else "worse")

@@ -2,10 +2,14 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import nirmill
+from nirmill.api.inputs import read_parts
+from nirmill.api.lab import lab_source
 from nirmill.api.models import Model
 from nirmill.jobs import checking, samples
 from nirmill.jobs.samples import Sample
@@ -14,24 +18,28 @@ from nirmill_agent.hub.calibrations import questions
 from nirmill_agent.hub.calibrations.keeping import facts_of
 from nirmill_agent.hub.store.calibrations import models
 from nirmill_agent.hub.store.calibrations.jobs import Outcome
-from nirmill_agent.model.harvest import SAMPLES_TO_CHECK, harvest_column
-from nirmill_drivers.audience import note, option
+from nirmill_agent.model.checks import SAMPLES_TO_CHECK
+from nirmill_agent.model.operations import SETTINGS, Targets, trained_with
+from nirmill_drivers.audience import Audience, addressing, note, option
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.formats import join
+from nirmill_drivers.keywords import given_for
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.dataset import product_scans
 from nirmill_training.data.targets import PASTING, targets_of
+from nirmill_training.maintenance.evidence import new_samples
 from nirmill_training.wording import listing
 
 _HELD_BACK_ONE_IN = 3
 _FEWEST_TO_COMPARE = 3
-_READING = [name for name in questions.SCAN_FILES if name != "product"]
 
 
 def adjust(work: Work) -> Outcome:
     old, known = work.require_present(), samples.with_lab_values(work)
     work.stage("Adjusting")
-    table = samples.table_of(work, _to_learn(work, samples.on_terms_of(old, known)))
-    new = nirmill.adjust(old, table, **work.options(questions.ADJUSTMENT))
+    learnt = _to_learn(work, known)
+    spectra, lab = samples.spectra_of(work, learnt), samples.lab_of(learnt, old)
+    new = nirmill.adjust(old, spectra, lab=lab, **work.options(questions.ADJUSTMENT))
     with work.store.reading() as view:
         parent = models.load(view, work.place, old.id)
     return _keep(work, new, "adjusted", parent.facts.recipe if parent else None, known)
@@ -42,28 +50,23 @@ def train(work: Work) -> Outcome:
     work.stage("Reading the scans")
     parts = [_uploaded(work)] if request.scans else []
     known = samples.with_lab_values(work) if work.place.station else []
-    said = work.options(questions.TARGETS, questions.CLASSES)
-    kind = _kind(said, old)
+    said = work.options(questions.TARGETS, questions.CLASSES, questions.METHOD)
+    kind, learnt = _kind(said, old), []
     if kind == "regression" and known and "files_only" not in request.answers:
-        column = harvest_column(parts[0].columns) if parts else None
-        parts.append(samples.table_of(work, _to_learn(work, known), column or "harvest"))
+        parts.append(samples.spectra_of(work, learnt := _to_learn(work, known)))
     if not parts:
         raise InputError("there is nothing to learn from; upload scans, or enter lab values first")
     work.stage("Fitting and validating")
-    method = work.options(questions.METHOD)
+    options = _inherited(old, kind, said) | given_for(SETTINGS[kind], said)
     if kind == "regression":
-        lab = work.file(request.lab) if request.lab else None
-        options = work.options(questions.LAB_FILE, questions.SAME_BASIS)
-        new = nirmill.train(parts, lab=lab, **(_terms(old, said) | method | options))
+        options |= _terms(old, said) | work.options(questions.SAME_BASIS)
+        table = work.file(request.lab) if request.lab else None
+        lab = replace(
+            lab_source(table, work.options(questions.LAB_FILE)), kept=samples.lab_of(learnt).kept
+        )
+        new = nirmill.train(parts, lab=lab, **options)
     else:
-        # Results and limits go by the name of the old model's answer.
-        is_successor = old is not None and old.card["kind"] == kind
-        method |= {"name": old.runtime.outputs[0]} if old and is_successor else {}
-        if kind == "identity":
-            label = said.get("label") or (old.card["identity"]["label"] if old else "")
-            new = nirmill.train_identity(parts, label, **method)
-        else:
-            new = nirmill.train_authenticity(parts, genuine=said.get("genuine"), **method)
+        new = getattr(nirmill, f"train_{kind}")(parts, **options)
     if old and new.card["training"]["samples"] < old.card["training"]["samples"]:
         note(
             f"It has learnt from {new.card['training']['samples']} samples, and the present model "
@@ -74,10 +77,17 @@ def train(work: Work) -> Outcome:
 
 
 def _uploaded(work: Work) -> Spectra:
-    scans = nirmill.read(list(map(work.file, work.request.scans)), **work.options(_READING))
-    if "product" in work.request.answers:
-        return product_scans(scans, work.request.answers["product"])
-    return scans
+    options = work.options(questions.SCAN_FILES)
+    scans = join(read_parts(list(map(work.file, work.request.scans)), options))
+    return product_scans(scans, options["product"]) if "product" in options else scans
+
+
+def _inherited(old: Model | None, kind: str, said: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the old model's settings, less those that speak of values no longer predicted."""
+    if old is None or old.card["kind"] != kind:
+        return {}
+    dropped = ("limits", "tolerance", "focus") if said.keys() & {"targets", "pasting"} else ()
+    return {name: it for name, it in trained_with(old.card).items() if name not in dropped}
 
 
 def _kind(said: dict[str, Any], old: Model | None) -> str:
@@ -92,12 +102,13 @@ def _kind(said: dict[str, Any], old: Model | None) -> str:
 
 def _terms(old: Model | None, said: dict[str, Any]) -> dict[str, Any]:
     """What the form leaves open stays as in the old model, since limits depend on it."""
-    targets = targets_of(old.card) if old else []
+    targets, said = targets_of(old.card) if old else [], given_for(Targets, said)
     if not ("targets" in said or "pasting" in said):
         pasting = any(target.difference for target in targets)
         names = [it.name for it in targets if not it.difference]
         said = said | {"targets": names, "pasting": pasting}
-    wanted = {*said.get("targets", ()), *(PASTING if said.get("pasting") else ())}
+    wanted = [it.strip() for text in said.get("targets", ()) for it in (text, *text.split(","))]
+    wanted += PASTING if said.get("pasting") else ()
     same = [target for target in targets if target.name in wanted]
     units = {it.name: it.unit for it in same if it.unit}
     bases = {it.name: it.moisture_basis for it in same if it.moisture_basis is not None}
@@ -106,13 +117,14 @@ def _terms(old: Model | None, said: dict[str, Any]) -> dict[str, Any]:
 
 def _to_learn(work: Work, known: Sequence[Sample]) -> list[Sample]:
     """Hold back a third of the new samples to compare on, but leave enough to check a harvest."""
-    if work.present is None or "use_all" in work.request.answers:
+    model = work.present
+    if model is None or not model.targets or "use_all" in work.request.answers:
         return list(known)
-    left = Counter((sample.harvest, target) for sample in known for target in sample.values)
-    unseen = checking.unseen_by(work, work.present, known)
+    unseen = _unseen(work, model, known)
+    left = Counter((sample.harvest, target) for sample in unseen for target in sample.values)
     held: list[Sample] = []
     # An order that has nothing to do with the values, and is the same at every attempt.
-    for sample in sorted(unseen, key=lambda it: hashlib.sha256(it.label.encode()).digest()):
+    for sample in sorted(unseen, key=lambda it: hashlib.sha256(it.id.encode()).digest()):
         counts = [(sample.harvest, target) for target in sample.values]
         is_spare = all(left[count] > SAMPLES_TO_CHECK for count in counts)
         if is_spare and len(held) < len(unseen) // _HELD_BACK_ONE_IN:
@@ -120,8 +132,19 @@ def _to_learn(work: Work, known: Sequence[Sample]) -> list[Sample]:
             left.subtract(counts)
     if len(held) < _FEWEST_TO_COMPARE:
         return list(known)
-    note(f"Held back {len(held)} samples to compare on: {listing([it.label for it in held])}")
+    note(f"Held back {len(held)} samples to compare on: {listing([it.id for it in held])}")
     return [sample for sample in known if sample not in held]
+
+
+def _unseen(work: Work, model: Model, known: Sequence[Sample]) -> list[Sample]:
+    # Whatever is wrong here is said again by the work itself.
+    with suppress(InputError), addressing(Audience()):
+        lab = replace(samples.lab_of(known, model), needs_all=False)
+        lots = set(
+            new_samples(samples.spectra_of(work, known), lab, model.runtime).scans.columns["lot"]
+        )
+        return [sample for sample in known if sample.key in lots]
+    return []
 
 
 def _keep(

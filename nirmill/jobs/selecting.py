@@ -13,6 +13,7 @@ from nirmill_agent.hub.store.calibrations.jobs import Outcome
 from nirmill_agent.hub.store.records import search
 from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
+from nirmill_training.data.targets import fitted_names, targets_of
 
 _DAYS = 30
 _MAX_RESULTS = 50_000
@@ -27,15 +28,14 @@ def select(work: Work) -> Outcome:
     work.stage("Reading the scans")
     recent = replace(samples.search_of(work), since=datetime.now(UTC) - timedelta(days=days))
     with work.store.reading() as view:
-        is_analysed = lab_values.analysed(view, work.place)
+        is_analysed = lab_values.analysed(view, work.place, fitted_names(targets_of(model.card)))
         scans = islice(search.each(view, "results", recent), _MAX_RESULTS)
-        found = samples.samples_among(row for row in scans if samples.is_usable(work, row))
-    found = [
-        sample
-        for sample in found
-        if work.request.harvest in (None, sample.harvest)
-        and not any(is_analysed(row.id, sample.id) for row in sample.scans)
-    ]
+        found = [
+            sample
+            for sample in samples.samples_among(work, scans)
+            if work.request.harvest in (None, sample.harvest)
+            and not is_analysed(sample.scans[0].id, sample.id)
+        ]
     if not found:
         raise InputError(
             f"in the last {days} days, the station has scanned no sample of this harvest that has "
@@ -43,13 +43,13 @@ def select(work: Work) -> Outcome:
         )
     if len(found) > _MAX_SAMPLES:
         note(f"Chose among the newest {_MAX_SAMPLES:,} samples.")
-    by_label = {sample.label: sample for sample in found[-_MAX_SAMPLES:]}
-    table = samples.table_of(work, list(by_label.values()))
+    by_key = {sample.key: sample for sample in found[-_MAX_SAMPLES:]}
+    spectra = samples.spectra_of(work, list(by_key.values()))
     work.stage("Choosing")
-    picks = nirmill.select(model, table, **options)
-    chosen = [(by_label[str(label)], purpose) for label, purpose, *_ in picks.rows]
+    picks = nirmill.select(model, spectra, **options)
+    chosen = zip(map(by_key.__getitem__, picks.scans.columns["lot"]), picks.rows, strict=True)
     return Outcome(
-        f"Send these {len(chosen)} samples to the lab",
-        header=["sample", "purpose", "scanned", "result"],
-        rows=[[sample.id, purpose, sample.time, sample.scans[0].id] for sample, purpose in chosen],
+        f"Send these {len(picks)} samples to the lab",
+        header=["sample", "purpose", "scanned", "result", "lot"],
+        rows=[[it.id, pick[1], it.time, it.scans[0].id, it.key] for it, pick in chosen],
     )

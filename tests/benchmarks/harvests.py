@@ -45,16 +45,27 @@ def after_adjusting(model, year, target, rows):
     return scored(nirmill.adjust(model, year.iloc[rows]), rest, target)
 
 
+def tasks(data):
+    """Yield each crop, target and table, with tuned PLS's error before and after its bias."""
+    for crop, target, *baselines in pd.read_csv(data / "harvests.csv").to_numpy():
+        table = pd.read_csv(data / f"{crop}.csv", dtype={"sample": str}).dropna(subset=target)
+        yield crop, target, table, *baselines
+
+
+def years_of(table, target, method, stem):
+    """Yield each year with ten samples, after a model that has learnt all the others."""
+    for name, year in table.groupby("year"):
+        path = Path(f"{stem}-{target}-{method}-{name}.onnx")
+        if len(year) >= LAB_VALUES:
+            if not path.exists():
+                trained = nirmill.train(table[table.year != name], targets=[target], method=method)
+                path.write_bytes(trained.content)
+            yield nirmill.load(path), year
+
+
 def one_task(table, target, method, stem):
     unseen, adjusted, picked, drawn = [], [], [], []
-    for name, year in table.groupby("year"):
-        if len(year) < LAB_VALUES:
-            continue
-        path = Path(f"{stem}-{target}-{method}-{name}.onnx")
-        if not path.exists():
-            trained = nirmill.train(table[table.year != name], targets=[target], method=method)
-            path.write_bytes(trained.content)
-        model = nirmill.load(path)
+    for model, year in years_of(table, target, method, stem):
         unseen.append(scored(model, year, target))
         if len(year) < LAB_VALUES + 6:
             continue
@@ -78,8 +89,7 @@ def show_means(title, rows, targets):
 
 def main(data, method, models):
     before, after, gains = [], [], []
-    for name, target, pls, adjusted_pls in pd.read_csv(data / "harvests.csv").to_numpy():
-        table = pd.read_csv(data / f"{name}.csv", dtype={"sample": str}).dropna(subset=target)
+    for name, target, table, pls, adjusted_pls in tasks(data):
         unseen, adjusted, gain = one_task(table, target, method, models / name)
         before.append(figures(unseen, pls))
         after.append(figures(adjusted, adjusted_pls))

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from nirmill_agent.model import Model
-from nirmill_agent.model.harvest import harvests_of
+from nirmill_agent.model.dating import whens_of
+from nirmill_agent.model.harvest import When
 from nirmill_drivers.formats import read_spectra
 from tests.support.cli import nirmill
 from tests.support.models import lab, write_table
@@ -40,8 +41,8 @@ class Workbench:
 def judge(path, spectra, harvest=None):
     """Return the graph's predictions; unlike `predict`, this ignores the instrument's name."""
     model = Model.load(path)
-    harvests = [harvest] * len(spectra) if harvest else harvests_of(spectra.columns, len(spectra))
-    return model.predict(spectra.absorbance(model.wavelengths_nm), None, harvests)
+    whens = [When(harvest)] * len(spectra) if harvest else whens_of(spectra)
+    return model.predict(spectra.absorbance(model.wavelengths_nm), None, whens)
 
 
 def flagged(predictions):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import nirmill
 from tests.support.cli import rows
 from tests.support.models import lab, mixtures, with_columns, write_table
 
@@ -40,7 +41,12 @@ def test_models_predict_as_they_did(command, stored):
 def test_a_model_can_still_be_adjusted(command, stored):
     scans = mixtures(20, seed=7, prefix="L")
     table = write_table(stored / "lab.csv", with_columns(scans, protein=lab(scans, "protein") + 1))
-    (correction,) = rows(command("adjust", stored / "protein.onnx", table, "-o", stored / "n.onnx"))
+    adjusting = "adjust", stored / "protein.onnx", "-o", stored / "n.onnx"
+    if nirmill.load(stored / "protein.onnx").card["format"] == 1:
+        assert "train it again" in command.refused(*adjusting, table)
+        (correction,) = rows(command(*adjusting, "--bias", 1, "--why", "validation"))
+    else:
+        (correction,) = rows(command(*adjusting, table))
     assert float(correction["intercept"]) == pytest.approx(1, abs=0.1)
 
 

@@ -7,14 +7,20 @@ from functools import cache
 import numpy as np
 
 from nirmill_agent.csv_table import write_csv
+from nirmill_agent.model.dating import harvests_of, with_harvests
+from nirmill_agent.model.harvest import today
+from nirmill_agent.model.operations import Targets
 from nirmill_drivers.formats import join, numbers
 from nirmill_drivers.formats.writing import spectra_rows
 from nirmill_drivers.spectra import Spectra
+from nirmill_training.data.dataset import Dataset
+from nirmill_training.data.lab.source import LabSource
 from nirmill_training.data.targets import make_targets
 from nirmill_training.tasks.identity.task import IdentityTask
 from nirmill_training.tasks.regression.task import RegressionTask
 
 AXIS_NM = np.linspace(950, 1650, 71)
+THIS_YEAR = str(today().year)
 
 
 def mixtures(n=40, seed=0, repeats=1, axis_nm=AXIS_NM, prefix="S", lab_noise=0.05):
@@ -55,11 +61,28 @@ def with_columns(spectra, **columns):
     return replace(spectra, columns={**spectra.columns, **texts})
 
 
-def study_of(spectra, targets=("protein",), method="pls", preprocess=("snv",), **options):
-    targets = make_targets(targets, options.pop("pasting", False))
+def scans(*samples, **columns):
+    """Made-up scans with these ids, and no columns but these."""
+    return with_columns(replace(mixtures(len(samples)), samples=samples, columns={}), **columns)
+
+
+def samples_among(samples, spectra, values):
+    """Return the sample and the fold's group of each scan."""
+    scans = Spectra(spectra, np.arange(spectra.shape[1]) + 900.0, list(samples))
+    data = Dataset.build(scans, scans.axis, lab=values)
+    return data.repeats, data.groups
+
+
+def study_of(
+    spectra, targets=("protein",), method="pls", preprocess=("snv",), harvest=THIS_YEAR, **options
+):
+    """As after ``--harvest``, rows that name no harvest are checked for today's scans."""
+    asked = Targets(targets=targets, pasting=options.pop("pasting", False))
+    targets = make_targets(asked, LabSource(), spectra)
     options.setdefault("folds", 4)
     task = RegressionTask(targets=targets, method=method, preprocess=preprocess, **options)
-    return task.run(spectra)
+    stated = (it or harvest for it in harvests_of(spectra))
+    return task.run(with_harvests(spectra, stated) if harvest else spectra)
 
 
 def quick_model(spectra, *arguments, **options):

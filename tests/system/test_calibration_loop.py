@@ -28,7 +28,7 @@ def job_ends(page, state="Done"):
 def choose_samples(page, at):
     live(page, f"{at.hub.url}/")
     press(page, "Calibrations")
-    expect(page.locator(".calibration")).to_contain_text("Check due for harvest")
+    expect(page.locator(".calibration")).to_contain_text("Check due")
     press(page, "grain at intake-1")
     press(page, "Choose samples")
     job_ends(page)
@@ -61,7 +61,7 @@ def adjust_and_push(page, at, meanwhile=lambda: None):
     job_ends(page)
     press(page, "Back to the calibration")
     expect(page.locator("#active")).to_contain_text(new)
-    expect(page.locator("#state")).to_contain_text("Checked on harvest")
+    expect(page.locator("#state")).to_contain_text("Checked against the lab")
     return new
 
 

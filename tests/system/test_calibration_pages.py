@@ -28,7 +28,17 @@ FIRST = "/calibrations/north-mill/~rye~"
 
 @pytest.fixture(scope="module")
 def at(tmp_path_factory, postgresql):
-    """On PostgreSQL, since the browser's loop runs on SQLite."""
+    yield from on_postgresql(tmp_path_factory, postgresql)
+
+
+@pytest.fixture
+def own_mill(tmp_path_factory, postgresql):
+    """For a test that makes accounts, after which everyone must sign in."""
+    yield from on_postgresql(tmp_path_factory, postgresql)
+
+
+def on_postgresql(tmp_path_factory, postgresql):
+    """The browser's loop runs on SQLite."""
     with ExitStack() as stack:
         stack.enter_context(patch.dict("os.environ", NIRMILL_DATABASE_PASSWORD=server.PASSWORD))
         database = ("--database", postgresql.new_database())
@@ -108,7 +118,7 @@ def test_retraining_holds_samples_back_and_a_hub_without_a_key_gives_the_command
     said = run(at.visitor, f"{HOME}/train", {"scans": ("<b>old.csv", csv(OLD))}, **QUICK)
     held = re.search(r"Held back 6 samples to compare on: ([\d, ]+)", said)[1].strip().split(", ")
     new, page = made(said), f"{HOME}/models/{made(said)}"
-    assert "on 62 samples Checked harvests 2025, 2026" in at.visitor.read(page)
+    assert "on 62 samples Has checks for 2025, 2026" in at.visitor.read(page)
     assert "<b>old" not in at.visitor.get(page).text
     report = at.visitor.get(f"{page}/reports/training")
     assert report.headers["content-security-policy"].startswith("sandbox; default-src 'none'")
@@ -130,6 +140,19 @@ def test_retraining_holds_samples_back_and_a_hub_without_a_key_gives_the_command
     assert "is active" in run(at.visitor, f"{HOME}/rollback?active={new}")
     wait_until(lambda: "Roll back to" not in at.visitor.read(HOME), "the old model")
     assert f"from model {new} to {at.model.id}" in at.visitor.read("/audit")
+
+
+def test_a_rejected_model_waits_no_longer_and_cannot_be_pushed(at):
+    run(at.visitor, f"{HOME}/lab/upload", {"lab": ("lab.csv", csv(NEW[["sample", "protein"]]))})
+    new = made(run(at.visitor, f"{HOME}/start/adjust"))
+    page, waiting = f"{HOME}/models/{new}", f"Model {new} is waiting"
+    assert waiting in at.visitor.read(HOME)
+    assert not re.search("Protein: (Keep|Adjust|Recalibrate|More samples)", at.visitor.read(page))
+    at.visitor.submit(f"{page}/approve", even_so="on")
+    assert "Rejected by" in at.visitor.submit(f"{page}/reject")
+    assert waiting not in at.visitor.read(HOME)
+    assert "Approve the model first" in at.visitor.submit(f"{page}/push?active={at.model.id}")
+    assert "roll back first" in at.visitor.submit(f"{HOME}/models/{at.model.id}/reject")
 
 
 def test_a_first_model_needs_no_station(at):
@@ -220,7 +243,9 @@ def test_without_the_training_extra_the_page_says_what_to_install(at, tmp_path):
         assert "Not done. Lab values, checks" in visitor.submit(f"{HOME}/start/adjust")
 
 
-def test_roles_and_sites_hold(at):
+def test_roles_and_sites_hold(own_mill):
+    at = own_mill
+
     def token(name, *options):
         text = command("token", name, *options, *at.database).stdout.strip()
         return Visitor(at.hub, headers={"Authorization": f"Bearer {text}"})
@@ -230,7 +255,13 @@ def test_roles_and_sites_hold(at):
     model = f"{HOME}/models/{at.model.id}"
     pages = [HOME, f"{HOME}/lab", job, model, f"{HOME}/lab-values.csv", f"{HOME}/samples.xlsx"]
     forms = [f"{HOME}/{it}" for it in ("start/adjust", "train", "models", "rollback", "lab/typed")]
-    forms += [f"{model}/approve", f"{model}/push", f"{job}/cancel", f"{job}/again"]
+    forms += [
+        f"{model}/approve",
+        f"{model}/reject",
+        f"{model}/push",
+        f"{job}/cancel",
+        f"{job}/again",
+    ]
     with token("op", "--role", "operator") as operator:
         assert {operator.get(page).status_code for page in pages} == {200}
         assert "<form" not in operator.get(HOME).text.partition("<main>")[2]
@@ -241,3 +272,33 @@ def test_roles_and_sites_hold(at):
         assert {stranger.get(page).status_code for page in pages} == {404}
         assert {stranger.post(form).status_code for form in forms} == {404}
         assert stranger.get(job.replace("north", "south")).status_code == 404
+
+
+def test_a_sheet_serves_every_model_of_the_product(tmp_path):
+    old, new = (it.assign(ash=it["protein"] / 8) for it in (OLD, NEW[:6]))
+    with mill(tmp_path, old, new.drop(columns="ash")) as at, Visitor(at.hub) as visitor:
+        nirmill.train(old, "ash", unit="%", folds=3, **QUICK).save(at.station.folder / "ash.onnx")
+        products = {"grain": {"models": ["protein.onnx", "ash.onnx"], "harvest": 2026}}
+        at.station.stop().configure(products=products).start()
+        other = HOME.replace("~protein", "~ash")
+        wait_until(lambda: "Choose samples" in visitor.read(other), "the second model")
+        upload = f"{HOME}/lab/upload"
+        said = run(visitor, upload, {"lab": ("a.csv", csv(new[["sample", "protein", "ash"]][:4]))})
+        assert "4 of protein" in said
+        assert "4 of ash" in said
+        run(visitor, upload, {"lab": ("b.csv", csv(new[["sample", "protein"]][4:]))})
+        assert "Send these 2 samples" in run(visitor, f"{other}/start/select")
+        assert len(visitor.get(f"{other}/samples.csv").text.splitlines()) == 3
+        assert "4 samples: error" in run(visitor, f"{other}/start/check")
+
+
+def test_each_list_has_its_own_sheet(tmp_path):
+    with mill(tmp_path, OLD, NEW[:6]) as at, Visitor(at.hub) as visitor:
+        lists = []
+        for count in (3, 5):
+            lists.append(start(visitor, f"{HOME}/start/select", count=count, random=0))
+            outcome(visitor, lists[-1])
+        for job, size in zip(lists, (3, 5), strict=True):
+            link = re.search(r'href="([^"]+)">Sheet for the lab', visitor.get(job).text)[1]
+            sheet = pd.read_csv(io.BytesIO(visitor.get(link.replace("xlsx", "csv")).content))
+            assert (len(sheet), list(sheet.columns)) == (size, ["sample", "date", "protein", "lot"])

@@ -59,7 +59,7 @@ def test_results_reach_the_terminal_and_the_dashboard_until_ctrl_c(demo, tmp_pat
         wait_until(lambda page=page, text=text: text in httpx.get(page, trust_env=False).text, text)
     assert httpx.get(url, trust_env=False).text.count("Simulated") == len(STATIONS)
     listed = httpx.get(f"{url}calibrations", trust_env=False).text
-    assert listed.count("Check due for harvest") == 1
+    assert listed.count("Check due</span>") == 1
     lab = Path(re.search(r"lab values in (\S+),", (tmp_path / "err").read_text())[1])
     wait_until(lambda: lab.exists() and "SIM5-" in lab.read_text(), "the simulated lab values")
     pid = re.search(r"durum-intake (\d+)", (tmp_path / "err").read_text())[1]

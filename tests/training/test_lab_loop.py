@@ -8,7 +8,7 @@ from scipy import stats
 
 from nirmill_agent.model import Model
 from nirmill_drivers.formats import join
-from nirmill_training.maintenance.checks import Check, chart_alarms
+from nirmill_training.maintenance.agreement import Agreement, chart_alarms
 from nirmill_training.validation.metrics import rms
 from tests.support.cli import rows
 from tests.support.models import AXIS_NM, lab, mixtures, quick_model, with_columns, write_table
@@ -43,7 +43,7 @@ def test_the_tests_equal_scipys():
     rng = np.random.default_rng(0)
     truth = rng.normal(12, 1, 20)
     nir = 0.9 * truth + rng.normal(1.3, 0.2, 20)
-    check = Check.of(nir, truth, {"rmsecv": 1.0, "samples": 101})
+    check = Agreement.of(nir, truth, {"rmsecv": 1.0, "samples": 101}, 20)
     assert check.bias_p == pytest.approx(stats.ttest_rel(nir, truth).pvalue)
     assert check.slope_p == pytest.approx(stats.linregress(nir, truth - nir).pvalue)
     assert check.slope == pytest.approx(stats.linregress(nir, truth).slope)
@@ -199,10 +199,9 @@ def test_select_picks_each_kind_of_novelty_once(command, model, table):
 
 def test_a_slope_or_a_foreign_instrument_is_not_kept(command, model, table):
     nir = np.linspace(9, 15, 40)
-    check = Check.of(
-        nir, 1.1 * nir - 1.2 + 0.05 * (-1) ** np.arange(40), {"rmsecv": 0.2, "samples": 99}
-    )
-    assert (check.advice[0], "with slope=True" in check.advice[1]) == ("adjust", True)
+    steeper = 1.1 * nir - 1.2 + 0.05 * (-1) ** np.arange(40)
+    [(advice, why)] = Agreement.of(nir, steeper, {"rmsecv": 0.2, "samples": 99}, 40).findings()
+    assert (advice, "with slope=True" in why) == ("adjust", True)
     elsewhere = table(with_columns(NEW, instrument=["new"] * 30))
     assert rows(command("validate", model, elsewhere))[0]["advice"] == "adjust"
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import nirmill
-from nirmill_training.data.repeats.numbering import find_repeats
+from nirmill_drivers.formats import join
 from nirmill_training.validation.folds import link, n_groups
-from tests.support.models import lab, mixtures, with_columns
+from tests.support.models import lab, mixtures, samples_among, with_columns
 
 
 def anonymous(n):
@@ -24,21 +24,22 @@ def test_names_alone_suffice_with_equal_lab_values_or_none(form):
     samples = [form.format(sample, repeat) for sample in range(6) for repeat in (1, 2)]
     for values in (None, np.arange(6.0).repeat(2)[:, None]):
         assert (
-            find_repeats(samples, np.eye(12), values)[0].tolist() == np.arange(6).repeat(2).tolist()
+            samples_among(samples, np.eye(12), values)[0].tolist()
+            == np.arange(6).repeat(2).tolist()
         )
 
 
 def test_a_series_with_hyphens_is_not_one_sample():
     samples = [f"{brand}-{number}" for brand in "ABCDEF" for number in range(1, 11)]
     for values in (None, np.arange(60.0)[:, None]):
-        assert n_groups(find_repeats(samples, np.eye(60), values)[0]) == 60
+        assert n_groups(samples_among(samples, np.eye(60), values)[0]) == 60
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_repeats_are_found_among_chance_equal_values(seed):
     scans = mixtures(120, seed, repeats=2).take(np.random.default_rng(seed).permutation(240))
     values, truth = lab(scans, "protein").round(1)[:, None], link(scans.samples)
-    repeats, groups = find_repeats(anonymous(240), scans.values, values)
+    repeats, groups = samples_among(anonymous(240), scans.values, values)
     assert len(np.unique(values)) < 70
     assert n_groups(repeats) == pytest.approx(120, abs=4)
     assert never_parted(truth, groups)
@@ -46,7 +47,7 @@ def test_repeats_are_found_among_chance_equal_values(seed):
 
 def test_one_sample_scanned_twice_stays_in_one_fold():
     scans = mixtures(50, repeats=2).take([*range(0, 100, 2), 15])
-    _, groups = find_repeats(anonymous(51), scans.values, lab(scans, "protein").round(1)[:, None])
+    _, groups = samples_among(anonymous(51), scans.values, lab(scans, "protein").round(1)[:, None])
     assert groups.tolist() == [*range(50), 7]
 
 
@@ -54,7 +55,7 @@ def test_one_sample_scanned_twice_stays_in_one_fold():
 def test_equal_values_alone_make_no_repeats(step):
     scans = mixtures(200)
     values = (lab(scans, "protein") / step).round()[:, None]
-    assert n_groups(find_repeats(anonymous(200), scans.values, values)[0]) == 200
+    assert n_groups(samples_among(anonymous(200), scans.values, values)[0]) == 200
 
 
 def test_unrelated_ids_no_longer_flatter_the_error():
@@ -76,9 +77,23 @@ def test_unrelated_ids_no_longer_flatter_the_error():
 def test_real_refills_are_found_and_real_samples_are_not_merged(shared):
     for name in ("wheat", "barley", "wheat_kernels"):
         scans = nirmill.read(shared / "data" / name / "train.csv")
-        found = find_repeats(scans.samples, scans.absorbance(), lab(scans, "protein")[:, None])
+        found = samples_among(scans.samples, scans.absorbance(), lab(scans, "protein")[:, None])
         assert n_groups(found[0]) == len(scans)
     lots = nirmill.read(shared / "data" / "rice_lots" / "all.csv").take(np.arange(0, 500, 7))
     truth = link(lots.samples)
     values = np.random.default_rng(0).normal(8, 1, 25).round(2)[truth, None]
-    assert never_parted(truth, find_repeats(anonymous(len(lots)), lots.absorbance(), values)[1])
+    assert never_parted(truth, samples_among(anonymous(len(lots)), lots.absorbance(), values)[1])
+
+
+@pytest.mark.parametrize("facts", [{"year": [2025] * 40 + [2026] * 40}, {}], ids=["years", "none"])
+def test_ids_that_come_back_are_other_samples(facts):
+    scans = with_columns(join([mixtures(40, 1), mixtures(40, 2)]), **facts)
+    card = nirmill.train(scans, "protein", method="pls", preprocess="snv", folds=3).card
+    assert card["training"]["samples"] >= (80 if facts else 70)
+    assert card["targets"]["protein"].get("repeatability") is None or not facts
+
+
+def test_an_id_with_other_values_is_two_samples_in_one_fold():
+    values = np.array([[1.0], [2], [3]])
+    found = samples_among(["a", "b", "a"], np.eye(3), values)
+    assert [it.tolist() for it in found] == [[0, 1, 2], [0, 1, 0]]

@@ -46,6 +46,18 @@ class HarvestSlots(TypedDict):
     ordinary: list[list[float]]
 
 
+class Check(TypedDict):
+    """The lab values of one harvest that a model has learnt."""
+
+    #: For each target with ten of them, the day from which the check's time runs.
+    days: dict[str, str]
+    #: None if the samples have no dates. Then ``days`` are those on which they were learnt.
+    first_scanned: str | None
+    #: Whether the harvest's name is only the year of the scans, so that New Year ends nothing.
+    is_named_by_date: bool
+    is_from_training: bool
+
+
 class IdentityCard(TypedDict):
     #: The key in results.
     name: str
@@ -88,6 +100,8 @@ class _Versioned(TypedDict):
 class Card(_Versioned):
     kind: str
     method: str
+    #: The keywords that it was trained with, where they differ from their defaults.
+    options: NotRequired[dict[str, Any]]
     wavelengths_nm: list[float]
     source: Source
     #: Serial numbers or names of the instruments that the model is valid for; empty if unknown.
@@ -102,6 +116,8 @@ class Card(_Versioned):
     harvests: NotRequired[list[str]]
     #: The day on which it last learnt from lab values, as YYYY-MM-DD; absent from format 1.
     checked: NotRequired[str]
+    #: By harvest, the latest last.
+    checks: NotRequired[dict[str, Check]]
     harvest_slots: NotRequired[HarvestSlots]
     #: What ``adjust`` remembers of its lab samples, so that it can be repeated.
     lab_checks: NotRequired[dict[str, Any]]
@@ -143,6 +159,17 @@ def slot_of(slots: HarvestSlots, harvest: str) -> int:
     return slots["slot_of"].get(harvest, slots["slot_of"][OTHER_HARVESTS])
 
 
-def checked_on_all(targets: dict[str, TargetCard]) -> list[str]:
-    """Return the harvests on which every target has been checked."""
-    return sorted(set.intersection(*(set(target["harvests"]) for target in targets.values())))
+def record_checks(card: Card, checks: dict[str, Check]) -> None:
+    """Put the checks on the card, with the harvests that they name for each target and for all."""
+    card["checks"], targets = checks, card["targets"]
+    for name, target in targets.items():
+        target["harvests"] = sorted(it for it, check in checks.items() if name in check["days"])
+    card["harvests"] = sorted(set.intersection(*(set(it["harvests"]) for it in targets.values())))
+
+
+def is_share(target: TargetCard) -> bool:
+    """Whether it is a percentage of a whole. Without a unit, only a calibration up to 100 is."""
+    low, high = target["range"]
+    return low >= 0 and (
+        high <= 100 if target["unit"] == "%" else (high, target["unit"]) == (100, None)
+    )

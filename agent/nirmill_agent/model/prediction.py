@@ -40,8 +40,7 @@ REASONS = {
 class Value(NamedTuple):
     """A predicted value with its 95% interval; None where the scan is invalid.
 
-    ``new_harvest`` says that the model has not been checked on the scan's harvest, so the interval
-    is the wider one.
+    ``new_harvest`` says that no check covers the scan, so the interval is the wider one.
     """
 
     value: float | None

@@ -20,7 +20,8 @@ from nirmill_agent.model.card import (
     parse_card,
     slot_of,
 )
-from nirmill_agent.model.harvest import harvest_of
+from nirmill_agent.model.checks import Cover, cover_of
+from nirmill_agent.model.harvest import When
 from nirmill_agent.model.kinds import KINDS, Kind
 from nirmill_agent.model.prediction import Prediction
 from nirmill_drivers.arrays import Floats
@@ -88,7 +89,7 @@ class Model:
     ) -> list[NDArray[Any]]:
         """Return the graph's named outputs for (scans, channels) on the model's own axis.
 
-        Without ``harvests``, every scan counts as one of a harvest that has not been checked.
+        ``harvests`` has that of each scan's `Cover`. Without it, no check covers any.
         """
         known = self.card.get("harvest_slots")
         if harvests is None or known is None:
@@ -116,24 +117,22 @@ class Model:
         ]
         return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
 
-    def is_new_harvest(self, harvest: str) -> bool:
-        """Whether a check is due. A model that tells no harvests apart never asks for one."""
-        return harvest not in self.card.get("harvests", [harvest])
+    def cover(self, when: When) -> Cover:
+        return cover_of(self.kind.checks, when)
 
     def predict(
         self,
         absorbance: Floats,
         wavelengths_nm: Floats | None = None,
-        harvests: Sequence[str] | None = None,
+        whens: Sequence[When] | None = None,
     ) -> list[Prediction]:
         """Judge (scans, channels), given on ascending ``wavelengths_nm`` or the model's axis.
 
-        ``harvests`` has each scan's `harvest_of`; the default is the present year.
+        Without ``whens``, the scans are of today.
         """
         if wavelengths_nm is not None:
             absorbance = resample(wavelengths_nm, absorbance, self.wavelengths_nm)
-        harvests = [harvest_of()] * len(absorbance) if harvests is None else harvests
-        return self.kind.predict(self.run, absorbance, harvests)
+        return self.kind.predict(self.run, absorbance, whens or [When()] * len(absorbance))
 
     def _self_test(self) -> None:
         try:

@@ -91,7 +91,7 @@ class ActiveModel(TypedDict):
     """The model in one slot of a product. "why" says in plain words how it came there.
 
     "previous" is the SHA-256 of the model that a rollback would bring back. "harvests" are those
-    that it has been checked on.
+    that it has been checked on, and "checked" says whether a check covers a scan made now.
     """
 
     slot: str
@@ -102,6 +102,7 @@ class ActiveModel(TypedDict):
     simulated: bool
     previous: NotRequired[str | None]
     harvests: NotRequired[list[str]]
+    checked: NotRequired[bool]
 
 
 class Product(TypedDict):

@@ -27,11 +27,11 @@ class LimitCheck(Bounds):
 class Measurement(TypedDict):
     """A value with its 95% interval; null where the scan is invalid.
 
-    "new_harvest" says that the interval is the wider one for a harvest that the model has not
-    been checked on. "repeatability" is the standard deviation between scans of one calibration
-    sample. A derived value names its inputs in "derived_from". In a lot, "spread" is the
-    standard deviation between the scans, and "least" and "most" are their extremes. "grades" has
-    each grade's limit on this value.
+    "new_harvest" says that no lab check covers the scan, so the interval is the wider one. A
+    "share" is a percentage that ends at 0 and 100, as its interval does. "repeatability" is the
+    standard deviation between scans of one calibration sample. A derived value names its inputs in
+    "derived_from". In a lot, "spread" is the standard deviation between the scans, and "least" and
+    "most" are their extremes. "grades" has each grade's limit on this value.
     """
 
     value: float | None
@@ -43,6 +43,7 @@ class Measurement(TypedDict):
     limit: NotRequired[LimitCheck]
     model: Name
     new_harvest: NotRequired[bool]
+    share: NotRequired[bool]
     repeatability: NotRequired[float]
     derived_from: NotRequired[list[str]]
     spread: NotRequired[float]

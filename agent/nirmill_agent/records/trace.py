@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
 from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 import numpy as np
 
-from nirmill_agent.model import Model, ModelError
+from nirmill_agent.model import Model, ModelError, Prediction
 from nirmill_agent.model.archive import ModelFiles
+from nirmill_agent.model.harvest import When
 from nirmill_agent.protocol.events import Event
 from nirmill_agent.protocol.lots import Lot
 from nirmill_agent.protocol.results import Findings, Result, Spectrum
-from nirmill_agent.protocol.wire import Place, Stream
+from nirmill_agent.protocol.wire import Place, Stream, parse_time
 from nirmill_agent.records.rows import Row, about, place_of, scan_keys, subject_key
 from nirmill_agent.records.sealed import Records, Sealed
 from nirmill_agent.records.search import Search
@@ -123,18 +125,39 @@ class Tracer:
         if spectrum is None or not spectrum["wavelengths_nm"]:
             return {**answer, "detail": "the scan is not stored here"}
         scan = np.array([spectrum["absorbance"]], dtype=np.float64)
-        harvest = result.get("harvest", result["time"][:4])
+        whens = _possible_whens(result, name)
         try:
-            [prediction] = model.predict(scan, np.array(spectrum["wavelengths_nm"]), [harvest])
+            axis = np.array(spectrum["wavelengths_nm"])
+            predictions = model.predict(scan.repeat(len(whens), axis=0), axis, whens)
         except InputError as error:
             return {**answer, "outcome": "differs", "detail": str(error)}
-        outputs = _outputs_by_model(gather([(model, prediction)])).get(name, {})
-        agrees = outputs.keys() == recorded.keys() and all(
-            all(map(_close, outputs[output], recorded[output])) for output in outputs
-        )
+        found = [_as_recorded(model, prediction, result) for prediction in predictions]
+        outputs = next((each for each in found if _agree(each, recorded)), found[0])
+        agrees = _agree(outputs, recorded)
         detail = ", ".join(f"{output} {brief(numbers[0])}" for output, numbers in outputs.items())
         outcome: Agreement = "agrees" if agrees else "differs"
         return {**answer, "outcome": outcome, "detail": detail, "outputs": outputs}
+
+
+def _possible_whens(result: Result, model: str) -> list[When]:
+    """A result does not say whether its harvest was stated, nor why a check had ended."""
+    harvest, day = result.get("harvest", ""), parse_time(result["time"]).astimezone().date()
+    values = [part for part in result["values"].values() if part["model"] == model]
+    has_ended = all(part.get("new_harvest") for part in values)
+    dated = [When(name, day, is_drifting=has_ended) for name in (harvest, "")]
+    # Before release 0.3, no check ended.
+    return [*dated, When(harvest, date.min)]
+
+
+def _as_recorded(model: Model, prediction: Prediction, result: Result) -> Outputs:
+    """Results from before release 0.3 have shares beyond 0 and 100%."""
+    outputs = _outputs_by_model(gather([(model, prediction)])).get(model.id, {})
+    unbounded = (it for it in prediction.values if "share" not in result["values"].get(it, {}))
+    return outputs | {name: list(prediction.values[name][:3]) for name in unbounded}
+
+
+def _agree(one: Outputs, other: Outputs) -> bool:
+    return one.keys() == other.keys() and all(all(map(_close, one[it], other[it])) for it in one)
 
 
 def recompute_lots(traces: Sequence[Trace]) -> dict[tuple[str, int], Agreement]:

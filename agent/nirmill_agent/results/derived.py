@@ -84,6 +84,11 @@ class Derived(msgspec.Struct, frozen=True):
         ends = [end * each + (self.plus or 0) for end in numbers[1:] for each in extremes]
         derived["value"] = numbers[0] * factor + (self.plus or 0)
         derived["low"], derived["high"] = min(ends), max(ends)
+        # As with 100 less a share, which is one too.
+        if source.get("share") and all(
+            0 <= end * factor + (self.plus or 0) <= 100 for end in (0, 100)
+        ):
+            derived["share"] = True
         if "repeatability" in source:
             derived["repeatability"] = abs(factor) * source["repeatability"]
         return derived

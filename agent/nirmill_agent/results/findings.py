@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from nirmill_agent.model import Model, Prediction, Value, worst
+from nirmill_agent.model.card import is_share
 from nirmill_agent.protocol.results import (
     Findings,
     Identification,
@@ -69,4 +70,14 @@ def _measurement(model: Model, target: str, value: Value) -> Measurement:
         measurement["repeatability"] = card["repeatability"]
     if value.new_harvest:
         measurement["new_harvest"] = True
-    return measurement
+    return as_share(measurement) if is_share(card) else measurement
+
+
+def as_share(part: Measurement) -> Measurement:
+    """Bring a value within 0 to 100%. Its interval moves with it, and is only then cut off."""
+    value, low, high = part["value"], part["low"], part["high"]
+    if value is None or low is None or high is None:
+        return part
+    within = min(max(value, 0.0), 100.0)
+    low, high = max(low + (within - value), 0.0), min(high + (within - value), 100.0)
+    return part | {"value": within, "low": low, "high": high, "share": True}

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Literal
 
 import msgspec
@@ -14,6 +14,7 @@ from nirmill_drivers.errors import InputError
 if TYPE_CHECKING:
     # Commands that only talk to a station need limits, and should not wait for NumPy.
     from nirmill_agent.model import Value
+    from nirmill_agent.model.operations import Limits
 
 
 class Limit(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -99,10 +100,16 @@ def possible_classes(findings: Findings, name: str, likeliest_only: bool = False
     return list(filter(None, [part["identity"]])) if likeliest_only else part["candidates"]
 
 
-def parse_limits(texts: Iterable[str], targets: Collection[str]) -> dict[str, Limit]:
+def parse_limits(limits: "Limits", targets: Collection[str]) -> dict[str, Limit]:
     """Read limits such as ``durum>=97`` or ``moisture:max=14``; two make a band."""
+    if isinstance(limits, dict):
+        limits = [
+            f"{target}:{end}={bound:.12f}".rstrip("0").rstrip(".")
+            for target, bounds in limits.items()
+            for end, bound in bounds.items()
+        ]
     ends: dict[str, dict[str, float]] = {}
-    for text in texts:
+    for text in [limits] if isinstance(limits, str) else limits or ():
         match = re.fullmatch(r"(.+?)\s*(>=|<=|:min=|:max=)\s*([+-]?\d*\.?\d+)\s*", text)
         given = option("limits", [text])
         if not match:

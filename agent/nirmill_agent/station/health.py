@@ -79,14 +79,15 @@ class Heartbeat:
 
 def _product(parts: Parts, name: str) -> Product:
     catalog, checks = parts.catalog, parts.pipeline.checks
+    now = checks.now(name)
     product = Product(
-        models=[slot.describe(slot_name) for slot_name, slot in catalog.slots[name].items()],
+        models=[slot.describe(slot_name, now) for slot_name, slot in catalog.slots[name].items()],
         limits={target: limit.bounds for target, limit in catalog.limits(name).items()},
-        harvest=checks.harvest(name),
+        harvest=now.name,
     )
     if rule := parts.config.products[name].lot:
         product["lot"] = "probes" if rule.scans else "stream"
-    if why := checks.due(name, product["harvest"]):
+    if why := checks.due(name, now):
         product["check_due"] = why
     return product
 

@@ -155,21 +155,24 @@ class Pipeline:
             else self.catalog.recogniser.recognise(scans, label.product)
         )
         product = recognition.product
-        harvest = self.checks.harvest_of(sample, product)
+        when = self.checks.when(sample, product)
         # A doubt about the product must not blank the answer that raised it.
-        identified = predict(scans, recognition.identifiers, harvest)
+        identified = predict(scans, recognition.identifiers, when)
         scan_reasons = list(scans.faults or scans.doubts)
         product_doubts = filter(None, (label.product_doubt, recognition.objection))
         scans = replace(scans, doubts=[*product_doubts, *scans.doubts])
         models = self.catalog.models(product) if product else []
-        answers = predict(scans, models, harvest)
+        answers = predict(scans, models, when)
+        if product and not (is_check or scans.faults or scans.doubts or sample.is_history):
+            self.checks.add(sample, product, when, answers)
+            # The scan that raises or ends the drift alarm is judged accordingly.
+            if (after := self.checks.when(sample, product)) != when:
+                answers = predict(scans, models, after)
         findings = findings_of(scans, [*identified, *answers])
         if product is None or is_check:
             decide(findings)
         else:
             self.config.products[product].apply(findings)
-            if not (scans.faults or scans.doubts or sample.is_history):
-                self.checks.add(sample, product, harvest, answers)
         self.alarms.set(
             "model_misfit", next(filter(None, (misfit(it, scans) for it in models)), None)
         )
@@ -184,8 +187,8 @@ class Pipeline:
             "kind": "check" if is_check else "sample",
             "product": product,
             "sample": label.sample and encodable(label.sample),
-            "harvest": harvest,
-            "check_due": bool(product and self.checks.due(product, harvest)),
+            "harvest": when.name,
+            "check_due": bool(product and self.checks.due(product, when)),
             **{key: value for key, value in optional.items() if value},
             **findings,
         }

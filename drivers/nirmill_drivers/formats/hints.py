@@ -3,12 +3,13 @@
 import codecs
 import math
 import re
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from enum import StrEnum
 from typing import TypeVar
 
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.keywords import keyword
 from nirmill_drivers.spectra import AxisUnit, Quantity
 
 _Choice = TypeVar("_Choice", bound=StrEnum)
@@ -19,34 +20,40 @@ _RANGE = re.compile(r"\s*(\d+\.?\d*)\s*[-–:]\s*(\d+\.?\d*)\s*")
 class Hints:
     """What the user says of the files, and what a model remembers of its own.
 
-    Each field with a ``help`` is an option. ``usual_quantity`` and ``usual_unit`` are what a
-    model was trained on, and count only where the file itself leaves the matter open.
+    ``usual_quantity`` and ``usual_unit`` are what a model was trained on, and count
+    only where the file itself leaves the matter open.
     """
 
-    quantity: Quantity | None = field(
-        default=None, metadata={"help": "What the files' values are, where they do not show it."}
+    quantity: Quantity | None = keyword(
+        None,
+        "What the files' values are, where they do not show it.",
+        "What the files hold",
+        choices=tuple(Quantity),
     )
-    axis: AxisUnit | None = field(
-        default=None, metadata={"help": "The unit of the files' axis, where they do not show it."}
+    axis: AxisUnit | None = keyword(
+        None,
+        "The unit of the files' axis, where they do not show it.",
+        "Unit of the axis",
+        choices=tuple(AxisUnit),
     )
     usual_quantity: Quantity | None = None
     usual_unit: AxisUnit | None = None
     _: KW_ONLY
-    wavelengths: str | None = field(
-        default=None,
-        metadata={
-            "help": "First and last wavelength of a table that is headed by channel numbers.",
-            "metavar": "FIRST-LAST",
-        },
+    wavelengths: str | None = keyword(
+        None,
+        "First and last wavelength of a table that is headed by channel numbers.",
+        "First and last wavelength",
+        "1100-2300",
+        metavar="FIRST-LAST",
     )
-    id_column: str | None = field(
-        default=None, metadata={"help": "The column with the sample ids.", "metavar": "COL"}
+    id_column: str | None = keyword(
+        None, "The column with the sample ids.", "Column of sample ids", "Sample", metavar="COL"
     )
-    encoding: str | None = field(
-        default=None, metadata={"help": "Of text files, such as cp1251.", "metavar": "NAME"}
+    encoding: str | None = keyword(
+        None, "Of text files, such as cp1251.", "Text encoding", "cp1251", metavar="NAME"
     )
-    sheet: str | None = field(
-        default=None, metadata={"help": "The one sheet of a workbook to read.", "metavar": "NAME"}
+    sheet: str | None = keyword(
+        None, "The one sheet of a workbook to read.", "Sheet of the workbook", metavar="NAME"
     )
 
     def __post_init__(self) -> None:

@@ -1,37 +1,32 @@
 """``nirmill.adjust``"""
 
+from dataclasses import replace
 from typing import Any
 
 from nirmill.api.calls import public
 from nirmill.api.inputs import Data, Sheet
-from nirmill.api.lab import LabHints, lab_source
+from nirmill.api.lab import lab_source
 from nirmill.api.maintenance.scans import scans_for
 from nirmill.api.models import Model, ModelSource, as_model
+from nirmill_agent.model.operations import ADJUST, Adjustment
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
-from nirmill_drivers.formats import Hints
-from nirmill_training.data.basis_check import require_same_basis
-from nirmill_training.data.lab.source import LabSource, per_target
-from nirmill_training.data.targets import labelled, targets_of
-from nirmill_training.maintenance.adjustment.by_line import adjust_by_line
+from nirmill_drivers.keywords import given_for
+from nirmill_training.data.basis_check import unsettled_biases
+from nirmill_training.data.lab.source import LabSource, numbers_per_target
 from nirmill_training.maintenance.adjustment.by_order import adjust_by_order
-from nirmill_training.maintenance.adjustment.harvests import adjust_to_harvests
+from nirmill_training.maintenance.adjustment.update import update
 from nirmill_training.maintenance.correction import Correction
-from nirmill_training.maintenance.evidence import independent, one_instrument
+from nirmill_training.maintenance.evidence import Evidence, new_samples, one_instrument
 from nirmill_training.model_file.revision import StoredModel
 
 
-@public(Hints, LabHints, LabSource)
+@public(*ADJUST)
 def adjust(
     model: ModelSource,
     data: "Data | None" = None,
     *,
-    lab: "Sheet | None" = None,
-    slope: bool = False,
-    bias: dict[str, float] | list[str] | str | None = None,
-    why: str | None = None,
-    instrument: str | None = None,
-    product: str | None = None,
+    lab: "Sheet | LabSource | None" = None,
     **options: Any,
 ) -> Model:
     """Return a copy of a model that has learnt from new lab values, or has an ordered bias.
@@ -43,15 +38,8 @@ def adjust(
     ----------
     model
         A `Model` or its file. It stays as it is.
-    data, lab, **options
+    data, lab
         New scans and their lab values, as for `train`.
-    slope
-        Correct the slope as freely as the bias. Otherwise that needs clear evidence.
-    bias, why
-        In place of ``data``: what to add to every reading, such as ``{"protein": 0.2}``, and the
-        reason, for the model's record.
-    instrument, product
-        Use only the scans of this instrument, or product.
 
     Returns
     -------
@@ -63,40 +51,34 @@ def adjust(
     >>> nirmill.adjust("protein.onnx", "scans.csv", lab="lab.xlsx").save("protein-2027.onnx")
     >>> nirmill.adjust("protein.onnx", bias={"protein": 0.2}, why="ring test of March")
     """
-    model = as_model(model)
+    model, asked = as_model(model), Adjustment(**given_for(Adjustment, options))
     if not model.runtime.kind.uses_lab_values:
         raise InputError(
             f"{model.runtime.name}: an {model.card['kind']} model has no bias; "
             "transfer moves it to another instrument"
         )
-    if (data is None) == (not bias) or (data is None and (lab is not None or slope)):
+    if (data is None) == (not asked.bias) or (data is None and (lab is not None or asked.slope)):
         raise InputError(
             f"give either scans with lab values, or {option('bias')} and {option('why')} alone"
         )
     stored = StoredModel(model.content, model.runtime)
     if data is None:
-        content, corrections = adjust_by_order(stored, _biases(bias, model.targets), why or "")
+        biases = numbers_per_target("bias", asked.bias, model.targets)
+        content, corrections = adjust_by_order(stored, biases, asked.why or "")
         return Model(content, summary=(Correction._fields, corrections))
-    if why is not None:
+    if asked.why is not None:
         raise InputError(f"{option('why')} gives the reason for {option('bias')}; leave it out")
-    scans = one_instrument(model.runtime, scans_for(model, data, product, options), instrument)
-    source = lab_source(lab, options, needs_all=False)
-    dataset = labelled(scans, model.wavelengths_nm, targets_of(model.card), source)
-    dataset = independent(dataset.with_lab_values(), model.runtime, replacing=True)
-    require_same_basis(model.runtime, dataset, source)
-    learn = adjust_to_harvests if "harvest_slots" in model.card else adjust_by_line
-    content, corrections = learn(stored, dataset, slope)
+    if "harvest_slots" not in model.card:
+        raise InputError(
+            f"{model.runtime.name} is from release 0.1.0, and cannot learn lab values; train it "
+            f"again with them. Until then it takes {option('bias')}, which validate can tell you"
+        )
+    scans = one_instrument(
+        model.runtime, scans_for(model, data, options), options.get("instrument")
+    )
+    source = replace(lab_source(lab, options), needs_all=False)
+    dataset = new_samples(scans, source, model.runtime, replacing=True)
+    evidence, *_ = Evidence.gather(model.runtime, dataset)
+    evidence.require_sense(unsettled_biases(model.runtime, dataset, source))
+    content, corrections = update(stored, dataset, asked.slope)
     return Model(content, summary=(Correction._fields, corrections))
-
-
-def _biases(given: Any, targets: list[str]) -> dict[str, float]:
-    biases = {}
-    for name, text in per_target("bias", given, targets).items():
-        example = option("bias", [f"{name or targets[0]}=0.2"])
-        if not name and len(targets) > 1:
-            raise InputError(f"say which target the bias is for, as in {example}")
-        try:
-            biases[name or targets[0]] = float(text)
-        except ValueError:
-            raise InputError(f"'{text}' is not a number; write a bias as in {example}") from None
-    return biases

@@ -10,7 +10,7 @@ from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.dataset import product_scans
 
 
-def scans_for(model: Model, data: Data, product: str | None, options: Mapping[str, Any]) -> Spectra:
+def scans_for(model: Model, data: Data, options: Mapping[str, Any]) -> Spectra:
     """Read one product's scans, without a station's invalid and check-cell ones."""
     scans = join(model.read_parts(data, options))
-    return product_scans(scans, product, model.runtime.kind.spans_products)
+    return product_scans(scans, options.get("product"), model.runtime.kind.spans_products)

@@ -3,17 +3,17 @@
 from typing import Any
 
 from nirmill.api.calls import public
-from nirmill.api.inputs import Data, Sheet, hints_of, read_parts
-from nirmill.api.lab import LabHints, lab_source
+from nirmill.api.inputs import Data, Sheet, read_parts
+from nirmill.api.lab import lab_source
 from nirmill.api.maintenance.scans import scans_for
 from nirmill.api.models import Model, ModelSource, as_model
+from nirmill_agent.model.operations import TRANSFER
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
-from nirmill_drivers.formats import Hints, join
+from nirmill_drivers.formats import join
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.dataset import Dataset, product_scans
-from nirmill_training.data.lab.source import LabSource
 from nirmill_training.data.targets import labelled, targets_of
 from nirmill_training.maintenance.evidence import one_instrument
 from nirmill_training.maintenance.transfer import Transfer, pair_up, sound_scans, transfer_axis
@@ -21,15 +21,13 @@ from nirmill_training.model_file.revision import StoredModel
 from nirmill_training.wording import listing
 
 
-@public(Hints, LabHints, LabSource)
+@public(*TRANSFER)
 def transfer(
     model: ModelSource,
     to: Data,
     *,
     from_: "Data | None" = None,
     lab: "Sheet | None" = None,
-    instrument: str | None = None,
-    product: str | None = None,
     **options: Any,
 ) -> Model:
     """Return a copy of a model for a new instrument.
@@ -38,15 +36,13 @@ def transfer(
     ----------
     model
         A `Model` or its file. It stays as it is.
-    to, **options
+    to
         Scans of 20 to 30 varied samples on the new instrument, as for `read`.
     from_
         The same samples on the old instrument, under the same ids. If its files need options,
         `read` them first.
     lab
         Their lab values, as for `train`, where the old instrument is gone.
-    instrument, product
-        Use only the scans of this instrument, or product.
 
     Returns
     -------
@@ -70,14 +66,18 @@ def transfer(
             "the same samples on the old instrument"
         )
     stored, kind = StoredModel(model.content, model.runtime), model.runtime.kind
-    scans = product_scans(join(read_parts(to, hints_of(options))), product, kind.spans_products)
-    scans = one_instrument(model.runtime, scans, instrument)
+    scans = product_scans(
+        join(read_parts(to, options)), options.get("product"), kind.spans_products
+    )
+    scans = one_instrument(model.runtime, scans, options.get("instrument"))
     axis = transfer_axis(stored, scans)
     if from_ is None:
         dataset = labelled(scans, axis, targets_of(model.card), lab_source(lab, options))
         moved = Transfer(stored, sound_scans(dataset.with_lab_values()), None)
     else:
-        old = scans_for(model, from_, product, {"id_column": options.get("id_column")})
+        old = scans_for(
+            model, from_, {name: options.get(name) for name in ("id_column", "product")}
+        )
         moved = Transfer(stored, *_pairs(model, scans, axis, old))
     header = ["method", "chosen", *(f"{name}_error" for name in kind.stage_columns)]
     rows = [

@@ -1,28 +1,29 @@
 """``nirmill.validate``"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from nirmill.api.calls import public
 from nirmill.api.inputs import Data, FilePath, Sheet, as_path
-from nirmill.api.lab import LabHints, lab_source
+from nirmill.api.lab import lab_source
 from nirmill.api.maintenance.scans import scans_for
 from nirmill.api.models import ModelSource, as_model
-from nirmill.api.outcome import Outcome
+from nirmill.api.outcome import Outcome, report_destination
 from nirmill_agent.csv_table import Cell
-from nirmill_agent.files import replacing, require_writable
+from nirmill_agent.files import replacing
 from nirmill_agent.model import Model
+from nirmill_agent.model.operations import VALIDATE
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
-from nirmill_drivers.formats import Hints
 from nirmill_drivers.plugins import load
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.basis_check import unsettled_biases
 from nirmill_training.data.lab.source import LabSource
-from nirmill_training.data.targets import labelled, targets_of
-from nirmill_training.maintenance.evidence import independent
-from nirmill_training.maintenance.review import FIGURES, Finding, comparisons, review
+from nirmill_training.data.targets import targets_of
+from nirmill_training.maintenance.evidence import new_samples
+from nirmill_training.maintenance.review import FIGURES, Finding, comparison, contests, review
 from nirmill_training.wording import listing
 
 # For each kind of model that has no lab values, what checks it against labelled scans.
@@ -67,7 +68,7 @@ class Validation(Outcome):
         --------
         >>> nirmill.validate("protein.onnx", "scans.csv").save("protein.validation.html")
         """
-        file = report_destination(path)
+        file = report_destination(as_path(path))
         if (report := self.report) is None:
             raise InputError("only a model that predicts lab values has a control chart")
         with replacing(file) as scratch:
@@ -76,24 +77,13 @@ class Validation(Outcome):
         return file
 
 
-def report_destination(path: FilePath) -> Path:
-    file = as_path(path)
-    if file.suffix.lower() != ".html":
-        raise InputError(f"{file}: a report's name must end in .html")
-    require_writable(file)
-    return file
-
-
-@public(Hints, LabHints, LabSource)
+@public(*VALIDATE)
 def validate(
     model: ModelSource,
     data: Data,
     *,
-    lab: "Sheet | None" = None,
+    lab: "Sheet | LabSource | None" = None,
     against: "ModelSource | None" = None,
-    genuine: str | None = None,
-    label: str | None = None,
-    product: str | None = None,
     **options: Any,
 ) -> Validation:
     """Check a model on new samples, and advise: keep, adjust or recalibrate.
@@ -102,16 +92,10 @@ def validate(
     ----------
     model
         A `Model` or its file.
-    data, lab, **options
+    data, lab
         New scans and their lab values, as for `train`.
     against
         Another model, to compare on the samples that neither has seen.
-    genuine
-        For an authenticity model, ``"COLUMN=VALUE"`` marks the genuine rows.
-    label
-        For an identity model, the column of classes, if it is named otherwise than in training.
-    product
-        Use only this product's scans.
 
     Returns
     -------
@@ -130,23 +114,22 @@ def validate(
         raise InputError(
             f"{other.name}: its targets, units or moisture bases differ from {models[0].name}'s"
         )
-    scans = scans_for(model, data, product, options)
+    scans = scans_for(model, data, options)
     if model.runtime.kind.uses_lab_values:
-        return _against_lab(models, scans, lab_source(lab, options, needs_all=False))
+        return _against_lab(models, scans, replace(lab_source(lab, options), needs_all=False))
     check = load(_LABEL_CHECKS[model.card["kind"]], "training")
-    return Validation(*check(models, scans, genuine or label))
+    return Validation(*check(models, scans, options.get("genuine") or options.get("label")))
 
 
 def _against_lab(models: Sequence[Model], scans: Spectra, source: LabSource) -> Validation:
     model = models[0]
-    dataset = labelled(scans, model.wavelengths_nm, targets_of(model.card), source)
-    dataset = independent(dataset.with_lab_values(), *models)
+    dataset = new_samples(scans, source, *models)
     findings = [
         finding
         for each in models
         for finding in review(each, dataset, unsettled_biases(each, dataset, source))
     ]
-    verdicts = comparisons(findings)
+    verdicts = [comparison(it, *models) for it in contests(findings)]
 
     note("Errors are NIR minus lab: a positive bias means that NIR reads high.")
     for finding in findings:

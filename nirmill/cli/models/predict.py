@@ -1,27 +1,13 @@
 """``nirmill predict``"""
 
-from typing import Annotated
-
-import typer
-
 import nirmill
-from nirmill.cli.options import Data, Keywords, LimitOption, ModelFile, with_reading
+from nirmill.cli.options import Data, Keywords, ModelFile, with_options
 from nirmill.cli.output import print_table
+from nirmill_agent.model.operations import PREDICT
 
 
-@with_reading
-def predict(
-    model_file: ModelFile,
-    data: Data,
-    limit: LimitOption = None,
-    by_sample: Annotated[
-        bool, typer.Option("--by-sample", help="Print one row per sample id: the lot of its scans.")
-    ] = False,
-    *,
-    reading: Keywords,
-) -> None:
+@with_options(*PREDICT)
+def predict(model_file: ModelFile, data: Data, *, options: Keywords) -> None:
     """Print one row per scan: each value with its 95% interval, or a verdict; and the decision."""
-    results = nirmill.load(model_file).predictions(
-        data, limits=limit, by_sample=by_sample, **reading
-    )
+    results = nirmill.load(model_file).predictions(data, **options)
     print_table(results.header, results.rows)

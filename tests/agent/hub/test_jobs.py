@@ -1,13 +1,13 @@
 """The work of jobs, done in this process on scripted stations' scans."""
 
+import json
 import time
 from datetime import UTC, datetime, timedelta
 
+import onnx
 import pytest
 
 import nirmill
-from nirmill.api.calls import option_fields
-from nirmill.api.lab import LabHints
 from nirmill.jobs import checking, lab_entry, making, selecting
 from nirmill.jobs.work import perform
 from nirmill_agent.hub.calibrations import questions
@@ -18,14 +18,19 @@ from nirmill_agent.hub.store.calibrations.jobs import Outcome, Request, Upload
 from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import Location
 from nirmill_agent.hub.store.upkeep.opening import open_store
+from nirmill_agent.model.operations import LAB, SETTINGS
 from nirmill_agent.protocol.wire import timestamp
 from nirmill_agent.records.sealed import DamagedRecordError
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import Hints
-from nirmill_training.data.lab.source import LabSource
+from nirmill_drivers.keywords import keywords_of
+from nirmill_training.tasks.authenticity.task import AuthenticityTask
+from nirmill_training.tasks.identity.task import IdentityTask
+from nirmill_training.tasks.regression.task import RegressionTask
 from tests.support.calibration import QUICK, simulated_wheat
 from tests.support.hub import result, spectrum
 from tests.support.hub_records import correction, deliver
+from tests.support.models import grains, write_table
 
 PLACE = Place("north-mill", "intake-1", "wheat", "protein")
 OLD, NEW = simulated_wheat(1, 40, 2025), simulated_wheat(2, 24, 2026, lab_offset=0.5)
@@ -49,9 +54,7 @@ def model():
 class Bench:
     def __init__(self, store, model):
         self.store, self.model, self.seq = store, model, 0
-        facts = facts_of(store, model.content, model.runtime, "uploaded", "ann")
-        with store.writing() as connection:
-            models.add(connection, PLACE, model.id, facts)
+        self.adopt(model)
 
     def scan(self, sample, days_ago=1, **changes):
         row, self.seq = self.seq % len(NEW), self.seq + 1
@@ -74,6 +77,11 @@ class Bench:
         perform(Briefing(self.store.location, place, job_id), steps)
         with self.store.reading() as view:
             return jobs.load(view, place, job_id)
+
+    def adopt(self, model, place=PLACE):
+        facts = facts_of(self.store, model.content, model.runtime, "uploaded", "ann")
+        with self.store.writing() as connection:
+            models.add(connection, place, model.id, facts)
 
     def enter(self, text, **answers):
         return self.run("lab", lab=self.upload(text), answers=answers)
@@ -102,8 +110,13 @@ def bench(tmp_path, model, monkeypatch):
 
 
 def test_every_option_of_the_readers_is_a_field():
-    options = {name for group in (Hints, LabHints, LabSource) for name in option_fields(group)}
-    assert options <= set(questions.OF_JOB["train"])
+    assert keywords_of(Hints, *LAB).keys() <= questions.OF_JOB["train"].keys()
+
+
+@pytest.mark.parametrize("kind", SETTINGS)
+def test_the_methods_on_offer_are_those_that_exist(kind):
+    task = {it.KIND: it for it in (RegressionTask, AuthenticityTask, IdentityTask)}[kind]
+    assert set(keywords_of(SETTINGS[kind])["method"].choices) == set(task.METHODS)
 
 
 @pytest.mark.parametrize("product", ["wheat", "a/b ~c%2F", "黑米", ".."])
@@ -130,7 +143,35 @@ def test_a_value_goes_only_to_the_scans_that_it_can_belong_to(bench):
     assert matched == [("T1", (1,), 10), ("T1", (2,), 11), ("Ä 7", (5, 6), 13)]
     why = dict(job.outcome.rows)
     assert "give the day of its scan" in why["T2"]
-    assert "date or year does not fit" in why["old"]
+    assert "another site, date or year" in why["old"]
+
+
+@pytest.mark.parametrize("has_lots", [False, True])
+def test_two_loads_of_one_id_on_one_day_are_two_samples(bench, has_lots):
+    for sample, key in [("T1", "a"), ("T1", "a"), *[("T2", "b")] * (not has_lots), ("T1", "c")]:
+        lot = {"id": key, "sample": sample, "scans": 1, "needed": 3, "closed": False, "advice": ""}
+        bench.scan(sample, **{"lot": lot} if has_lots else {})
+    assert "several loads" in bench.enter("sample,protein (12% mb)\nT1,12").outcome.message
+    lots = [
+        row[4]
+        for row in sorted(bench.run("select").outcome.rows, key=lambda row: row[3])
+        if row[0] == "T1"
+    ]
+    bench.enter("sample,lot,protein (12% mb)\nT1,{},12\nT1,{},14".format(*lots))
+    assert [(it.scans, it.value) for it in bench.values()] == [((1, 2), 12), ((bench.seq,), 14)]
+
+
+def test_the_count_of_each_value_and_the_columns_not_used_are_said(bench):
+    model = nirmill.train(
+        OLD.assign(moisture=OLD["protein"] + 1), "protein, moisture", folds=3, **QUICK
+    )
+    bench = Bench(bench.store, model)
+    bench.scan("T1")
+    outcome = bench.enter("sample,protien,moisture\nT1,12,13").outcome
+    assert "0 of protein, 1 of moisture" in outcome.message
+    assert "No values were kept from these columns: protien" in outcome.notes
+    assert "did you mean 'protien'" in " ".join(outcome.notes)
+    assert [row[0] for row in bench.run("select").outcome.rows] == ["T1"]
 
 
 def test_a_value_of_another_site_is_not_taken(bench):
@@ -205,6 +246,35 @@ def test_the_other_kinds_of_model_are_trained_from_files(bench, answer, kind):
     assert bench.record(job, place).facts.kind == kind
 
 
+@pytest.mark.parametrize("is_released", [False, True])
+def test_retraining_remembers_which_rows_are_genuine(bench, tmp_path, is_released):
+    scans = grains({"true": 40, "fake": 30})
+    said = {"genuine": "label=true", "name": "brand", "false_reject": 0.1, "method": "gauss"}
+    old = nirmill.train_authenticity(scans, preprocess="snv", **said)
+    if is_released:
+        card = {name: it for name, it in old.card.items() if name != "options"}
+        graph = onnx.load_model_from_string(old.content)
+        onnx.helper.set_model_props(graph, {"nirmill": json.dumps(card)})
+        old = nirmill.Model(graph.SerializeToString())
+    bench = Bench(bench.store, old)
+    more = write_table(tmp_path / "more.csv", grains({"true": 40, "fake": 30}, 1))
+    record = bench.record(bench.run("train", scans=[bench.upload(more.read_text(), "scans.csv")]))
+    with bench.store.reading() as view:
+        new = nirmill.Model(files.load(view, record.facts.digest))
+    assert said.items() <= new.card["options"].items()
+    assert is_released or new.card["options"] == old.card["options"]
+    assert (new.predict(grains({"fake": 30}, 2)).verdict == "genuine").mean() < 0.2
+
+
+def test_a_typo_among_the_held_back_samples_does_not_turn_off_the_guard(bench):
+    bench.enter_new(8)
+    bench.enter(f"sample,protein (12% mb)\n{NEW['sample'][0]},0")
+    bench.adopt(off := nirmill.adjust(bench.model, bias={"protein": -0.4}, why="a slip"))
+    job = bench.run("compare", steps={"compare": checking.compare}, model=off.id)
+    [contest] = bench.record(job).comparison.contests
+    assert (contest.samples, contest.is_doubtful) == (7, True)
+
+
 def test_a_job_that_is_cancelled_at_its_last_moment_stores_nothing(bench):
     def enter_and_cancel(work):
         outcome = lab_entry.enter(work)
@@ -246,9 +316,7 @@ def test_a_file_comes_back_whole_or_not_at_all(store):
 def test_a_much_larger_error_is_doubted_even_on_too_few_samples_to_prove_it(bench):
     bench.enter_new(4)
     off = nirmill.adjust(bench.model, bias={"protein": -1}, why="a slip")
-    facts = facts_of(bench.store, off.content, off.runtime, "uploaded", "ann")
-    with bench.store.writing() as connection:
-        models.add(connection, PLACE, off.id, facts)
+    bench.adopt(off)
     job = bench.run("compare", steps={"compare": checking.compare}, model=off.id)
     [contest] = bench.record(job).comparison.contests
     assert (contest.verdict, contest.is_doubtful) == ("unclear", True)

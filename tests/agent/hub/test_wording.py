@@ -85,7 +85,7 @@ def test_digits_follow_the_interval_and_the_limit_is_in_words():
     ("part", "note"),
     [
         (measurement(104.2), "over 100%"),
-        (measurement(new_harvest=True), "New harvest"),
+        (measurement(new_harvest=True), "No lab check"),
         (measurement(derived_from=["protein", "moisture"]), "From protein and moisture"),
     ],
 )

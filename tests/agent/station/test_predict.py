@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from nirmill_agent.model import Model
+from nirmill_agent.model.harvest import When
 from nirmill_agent.results.limits import Limit
 from nirmill_agent.results.rules import Rules
 from nirmill_agent.station.acquisition.sample import Scans
@@ -17,7 +18,7 @@ def scans_of(*proteins, **facts):
 
 
 def judge(scans, models, limits):
-    return Rules(limits=limits).apply(findings_of(scans, predict(scans, models, "2026")))
+    return Rules(limits=limits).apply(findings_of(scans, predict(scans, models, When("2026"))))
 
 
 def outcomes(judgement):

@@ -1,5 +1,6 @@
 """The wavelengths to train on."""
 
+from nirmill_agent.model.operations import Span
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
@@ -12,7 +13,7 @@ MAX_CHANNELS = 10_000
 MIN_CHANNELS = 5
 
 
-def training_axis(scans: Spectra, wanted: str | None) -> Floats:
+def training_axis(scans: Spectra, wanted: Span) -> Floats:
     """Return the scans' wavelengths, cut to a range such as ``950-1650``."""
     axis = scans.wavelengths_nm
     if wanted is not None:

@@ -1,18 +1,18 @@
 """Checks that lab values share their unit and moisture basis with a model, and with each other."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from nirmill_agent.model import Model, Value
-from nirmill_agent.model.harvest import harvest_of
+from nirmill_agent.model.harvest import When
 from nirmill_drivers.arrays import Floats, Mask
 from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
+from nirmill_training.data.analytes import Analyte
 from nirmill_training.data.dataset import Dataset
-from nirmill_training.data.lab.analytes import Analyte
 from nirmill_training.data.lab.known_factors import suspect_conversion
-from nirmill_training.data.lab.source import LabSource, LabValues
+from nirmill_training.data.lab.source import LabSource
 from nirmill_training.estimators.decomposition import principal_axes
 from nirmill_training.validation.metrics import group_means
 from nirmill_training.validation.shapes import shapes
@@ -29,13 +29,13 @@ def unsettled_biases(model: Model, data: Dataset, source: LabSource) -> dict[str
     if source.same_basis:
         return {}
     absorbance = data.scans.absorbance(model.wavelengths_nm)
-    predictions = model.predict(absorbance, None, [harvest_of(it) for it in data.harvests])
+    predictions = model.predict(absorbance, None, data.whens)
     # A harvest that the guards let pass may still look different enough to explain a bias.
     unusual = [each.status != "ok" or each.is_ordinary is False for each in predictions]
     is_flagged = np.mean(unusual) > _MOSTLY
     is_new_instrument = is_flagged or any(map(model.foreign_instrument, data.instruments))
-    harvests = set(data.harvests) - {""}
-    is_new_harvest = any(map(model.is_new_harvest, harvests))
+    placed = set(data.whens) - {When()} if "harvests" in model.card else ()
+    is_new_harvest = any(not model.cover(when).checked for when in placed)
     moisture, found = source.usual_moisture(data.scans), {}
     for name, lab in zip(data.targets, data.lab.T, strict=True):
         card = model.card["targets"][name]
@@ -67,12 +67,6 @@ def _within_new_harvest_interval(values: Sequence[Value], errors: Floats) -> boo
     return bool(is_new and abs(np.nanmedian(errors)) < np.nanmedian(np.diff(ends)) / 2)
 
 
-def require_same_basis(model: Model, data: Dataset, source: LabSource) -> None:
-    """Refuse to correct a model towards values that may be in another unit or on another basis."""
-    for problem in unsettled_biases(model, data, source).values():
-        raise InputError(f"nothing was corrected: {problem}")
-
-
 def _remedy(analyte: Analyte, is_unit: bool, ratio: float) -> str:
     if is_unit and analyte.is_viscosity and ratio < 1:
         fix = f"If they are in RVU, give {option('rvu', True)}"
@@ -88,25 +82,24 @@ def _remedy(analyte: Analyte, is_unit: bool, ratio: float) -> str:
 
 
 def require_one_scale(
-    data: Dataset, found: LabValues, analytes: Sequence[Analyte], source: LabSource
+    data: Dataset, origins: Sequence[Mapping[str, Mask]], analytes: Sequence[Analyte]
 ) -> None:
     """Refuse values from several columns that the spectra show to differ by a known factor."""
-    for at, (analyte, columns) in enumerate(zip(analytes, found.columns, strict=True)):
-        if len(columns) < 2 or source.same_basis:
+    for analyte, columns, values in zip(analytes, origins, data.lab.T, strict=True):
+        if len(columns) < 2:
             continue
-        known = np.isfinite(data.lab[:, at]) & data.usable
-        parts = [known & (found.origins[:, at] == origin) for origin in range(len(columns))]
-        main = max(range(len(parts)), key=lambda origin: parts[origin].sum())
-        if (others := known & ~parts[main]).sum() < 3:
+        known = np.isfinite(values) & data.usable
+        main = max(columns, key=lambda title: np.sum(known & columns[title]))
+        if (others := known & ~columns[main]).sum() < 3:
             continue
-        expected = _rough_predictions(data.absorbance, data.lab[:, at], parts[main], others)
-        for column, rows in zip(columns, parts, strict=True):
-            suspicion = suspect_conversion(analyte, expected[rows], data.lab[rows, at])
+        expected = _rough_predictions(data.absorbance, values, known & ~others, others)
+        for title, rows in columns.items():
+            suspicion = suspect_conversion(analyte, expected[rows], values[rows])
             if suspicion is None:
                 continue
             finding = (
-                f"for like spectra, {column.title} gives {suspicion.ratio:.3g} times the values of "
-                f"{columns[main].title}, which is the factor between {suspicion.cause}"
+                f"for like spectra, {title} gives {suspicion.ratio:.3g} times the values of "
+                f"{main}, which is the factor between {suspicion.cause}"
             )
             if not (suspicion.is_plain or analyte.moisture_basis is not None):
                 note(f"Ask the lab for its moisture basis: {finding}.")

@@ -1,6 +1,7 @@
 """Finds a named column of scans or of the lab's table."""
 
 import difflib
+import re
 from collections.abc import Sequence
 
 from nirmill_drivers.audience import option
@@ -21,6 +22,12 @@ def cells(table: Spectra | Table, name: str) -> Sequence[str]:
     if (column := find_column(table, name)) is None:
         raise no_column(table, name)
     return table.columns[column]
+
+
+def cells_about(table: Spectra | Table, word: str) -> Sequence[str]:
+    """Return the first column with this word in its header, as in ``Mill site``; else blanks."""
+    named = (it for name, it in table.columns.items() if word in re.split(r"[\W_]", name.lower()))
+    return next(named, [""] * len(table))
 
 
 def no_column(table: Spectra | Table, name: str, other_remedy: str = "") -> InputError:

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from nirmill_agent.model.harvest import known_harvests
+from nirmill_agent.model import Model
+from nirmill_agent.model.dating import whens_of
+from nirmill_agent.model.harvest import When
+from nirmill_agent.model.kinds.identity import class_key
 from nirmill_drivers.arrays import Floats, Indices, Mask
 from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.columns import cells
-from nirmill_training.data.repeats.numbering import find_repeats
+from nirmill_training.data.samples.numbering import find_repeats, named_samples
 from nirmill_training.validation.folds import link, n_groups
 from nirmill_training.validation.shapes import least_spread, usable
 from nirmill_training.wording import listing
@@ -41,9 +45,8 @@ class Dataset:
     scans : as read, for their ids and columns
     lab : (scans, targets), NaN where blank
     rows : each row's position in the set as it was first built
-    repeats : the physical sample of each row
+    repeats : the key of each row's physical sample
     groups : rows with the same number never straddle a fold
-    lab_errors : the standard error of one lab determination, for targets that had duplicates
     """
 
     scans: Spectra
@@ -54,7 +57,6 @@ class Dataset:
     rows: Indices
     repeats: Indices
     groups: Indices
-    lab_errors: Mapping[str, float] = field(default_factory=dict)
 
     @classmethod
     def build(
@@ -64,9 +66,18 @@ class Dataset:
         targets: Sequence[str] = (),
         lab: Floats | None = None,
         group: str | None = None,
+        named: Indices | None = None,
+        label: str | None = None,
     ) -> Dataset:
+        """``named`` has the `named_samples`, where the caller has needed them already.
+
+        Classes may each number their samples from 1, so one id with two ``label`` cells is two.
+        """
         absorbance = np.ascontiguousarray(scans.absorbance(wavelengths_nm))
-        repeats, groups = find_repeats(scans.samples, absorbance, lab, group == "sample")
+        named = named_samples(scans) if named is None else named
+        repeats, groups = find_repeats(scans, named, absorbance, lab, group == "sample")
+        if label is not None:
+            repeats = link(zip(repeats.tolist(), map(class_key, cells(scans, label)), strict=True))
         if group is not None and group != "sample":
             groups = link(groups.tolist(), [cell or None for cell in cells(scans, group)])
         values = np.empty((len(scans), 0)) if lab is None else lab
@@ -99,13 +110,20 @@ class Dataset:
     @property
     def instruments(self) -> list[str]:
         """The instruments of the scans; none unless every scan names one."""
-        names = set(self.scans.columns.get("instrument", ()))
-        return [] if "" in names else sorted(names)
+        return [] if "" in self.serials else sorted(set(self.serials))
+
+    @cached_property
+    def whens(self) -> list[When]:
+        return whens_of(self.scans, choose=min)
+
+    def covered_by(self, model: Model) -> list[str]:
+        """Name the harvest whose correction the model gives each scan."""
+        return [model.cover(when).harvest for when in self.whens]
 
     @property
-    def harvests(self) -> list[str]:
-        """Each scan's harvest; empty where neither its own table nor the lab's says."""
-        return known_harvests(self.scans.columns, len(self))
+    def serials(self) -> Sequence[str]:
+        """Each scan's instrument, or nothing."""
+        return self.scans.columns.get("instrument", [""] * len(self))
 
     @property
     def usable(self) -> Mask:
@@ -120,6 +138,15 @@ class Dataset:
             rows=self.rows[rows],
             repeats=self.repeats[rows],
             groups=self.groups[rows],
+        )
+
+    def in_time_order(self) -> Dataset:
+        # Only ISO times sort as text; any other table is taken to be in order already.
+        times = self.scans.columns.get("time", [""])
+        return (
+            self.take(np.argsort(times, kind="stable"))
+            if all(it[4:5] == "-" for it in times)
+            else self
         )
 
     def on_axis(self, wavelengths_nm: Floats) -> Dataset:

@@ -1,108 +1,96 @@
-"""Finds mistyped lab values before they can bend a model. Only gross ones are left out."""
+"""Finds the lab values that no model may learn from, or be judged by.
 
-from dataclasses import replace
+A few that lie far off the rest are typos, and are left out. Values that do not follow the readings
+at all belong to other samples or columns, and are refused.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from nirmill_drivers.arrays import Floats, Indices
-from nirmill_training.data.dataset import Dataset, Suspect
-from nirmill_training.estimators.pls.crossval import fit_pls, squared_errors
-from nirmill_training.estimators.recipes import choose_recipes
-from nirmill_training.validation.folds import grouped_folds, n_groups
+from nirmill_agent.model import TargetCard
+from nirmill_agent.model.prediction import NORMAL_REACH
+from nirmill_drivers.arrays import Floats, Indices, Mask
+from nirmill_training.validation.metrics import rms
 from nirmill_training.wording import figure
 
-# The next three are in robust standard deviations of the held-out error. Beyond this, a lab value
-# is listed: about 1 sound value in 2,000 is, if errors are normal.
-_DOUBTFUL = 3.5
-# A value is left out only beyond the first of these. Beyond the second it always is.
-_MISTYPED = (7.0, 12.0)
-# In small sets the spread is uncertain, so the bound is at least this over the number of samples.
-_MISTYPED_TIMES_SAMPLES = 200.0
-# Between 7 and 12, it is left out if it alone would add this share to the mean squared error.
-_HARMFUL_SHARE = 0.3
-# More typos than this share of the samples, but at least 2 and at most 10, are not looked for.
-_MOST_MISTYPED_SHARE, _MISTYPED_COUNTS = 0.03, (2, 10)
-_QUICK_RECIPES = ("raw", "snv", "snv,d1:7", "d2:15")
-_QUICK_FOLDS, _QUICK_COMPONENTS = 10, 15
-_WHOLE_SPECTRUM = np.array([[0]])
-# Nine in ten normal errors lie within this many standard deviations.
-_NORMAL_90 = 1.645
+#: Among fewer values a mistyped one could not be told from the others.
+FEWEST_TO_JUDGE = 5
+#: In robust standard deviations.
+FAR_OFF = 6.0
+_SPREAD_PER_MEDIAN = 1.48
+_FEWEST_FOR_A_MEDIAN = 3
+# A value is impossible if it lies this share of the calibrated range beyond it, and this many half
+# widths from its reading.
+_BEYOND_RANGE, _BEYOND_WIDTHS = 0.5, 3.0
+# Errors are nonsense if they scatter this many times as much as an unchecked interval allows, and
+# this share as much as the readings do. On the public harvests, sound draws seldom reach both.
+_OF_INTERVAL, _OF_READINGS = 2.0, 0.75
+# The only values that several samples share by their nature.
+_PURE = (0, 100)
 
 
-def screen_lab(data: Dataset, seed: int) -> tuple[Dataset, list[Suspect]]:
-    """Blank each lab value that the other samples contradict beyond doubt."""
-    lab, suspects = data.lab.copy(), []
-    recipes = choose_recipes((), _QUICK_RECIPES, data.wavelengths_nm)
-    views = [recipe.apply(data.absorbance) for recipe in recipes]
-    for name, values in zip(data.targets, lab.T, strict=True):
-        for _ in range(int(np.clip(_MOST_MISTYPED_SHARE * data.n_samples, *_MISTYPED_COUNTS))):
-            found = _mistyped(views, values, data, seed)
-            if found is None:
-                break
-            rows, expected = found
-            reason = _disagreement(name, values[rows[0]], expected)
-            suspects.append(Suspect(data.samples[rows[0]], reason, True))
-            values[rows] = np.nan
-    return replace(data, lab=lab), suspects
+class Screening(NamedTuple):
+    """``doubt`` says why the values as a whole make no sense, if so."""
+
+    is_mistyped: Mask
+    doubt: str | None
 
 
-def _mistyped(
-    views: list[Floats], values: Floats, data: Dataset, seed: int
-) -> tuple[Indices, float] | None:
-    known = np.flatnonzero(np.isfinite(values))
-    errors = _quick_errors(views, values, data.groups, known, known, seed)
-    worst = known[np.abs(errors).argmax()]
-    suspected = (data.repeats[known] == data.repeats[worst]) & (values[known] == values[worst])
-    if np.ptp(values[known[~suspected]]) == 0:
-        return None
-    # A typo spoils every fold that learns from it, so judge it by models that never saw it.
-    errors = _quick_errors(views, values, data.groups, known[~suspected], known, seed)
-    n = n_groups(data.groups[known])
-    bound = max(np.clip(np.sqrt(_HARMFUL_SHARE * n), *_MISTYPED), _MISTYPED_TIMES_SAMPLES / n)
-    if np.abs(errors[suspected]).min() <= bound * _robust_spread(errors[~suspected]):
-        return None
-    return known[suspected], float(values[worst] + errors[suspected].mean())
+def far_off(errors: Floats, expected: float) -> Mask:
+    """Mark the errors so far from the others that they are typos or mix-ups, not drift."""
+    known = errors[np.isfinite(errors)]
+    if len(known) < _FEWEST_FOR_A_MEDIAN:
+        return np.zeros(len(errors), dtype=bool)
+    spread = _SPREAD_PER_MEDIAN * float(np.median(np.abs(known - np.median(known))))
+    return np.asarray(np.abs(errors - np.median(known)) > FAR_OFF * max(spread, expected))
 
 
-def _quick_errors(
-    views: list[Floats], values: Floats, groups: Indices, learn: Indices, judge: Indices, seed: int
-) -> Floats:
-    """Return the ``judge`` rows' held-out errors, from the best PLS model on the ``learn`` rows."""
-    splits = [
-        (np.intersect1d(judge[train], learn), judge[test])
-        for train, test in grouped_folds(groups[judge], _QUICK_FOLDS, seed)
-    ]
-    scored = [(train, np.intersect1d(test, learn)) for train, test in splits]
-    lab = np.nan_to_num(values)[:, None]
-    curves = np.array(
-        [
-            squared_errors(view, lab, scored, 1, _WHOLE_SPECTRUM, _QUICK_COMPONENTS)[0, 0]
-            for view in views
-        ]
+def screen(
+    name: str, card: TargetCard, nir: Floats, lab: Floats, widths: Floats, kinds: Indices
+) -> Screening:
+    """Set one target's lab values against a model's readings. Each row is a sample.
+
+    ``widths`` are the half widths of unchecked intervals. Each of the ``kinds``, such as a harvest
+    on an instrument, may have a bias of its own.
+    """
+    (low, high), known = card["range"], np.isfinite(lab)
+    is_impossible = (np.abs(lab - (low + high) / 2) > (0.5 + _BEYOND_RANGE) * (high - low)) & (
+        np.abs(nir - lab) > _BEYOND_WIDTHS * widths
     )
-    best, components = np.unravel_index(curves.argmin(), curves.shape)
-    errors = np.empty(len(values))
-    for train, test in splits:
-        vector, intercept = fit_pls(views[best][train], values[train], int(components) + 1)
-        errors[test] = views[best][test] @ vector + intercept - values[test]
-    return errors[judge]
+    if 2 * is_impossible.sum() > known.sum():
+        return Screening(
+            np.zeros_like(known),
+            f"most lab values of '{name}' are far outside the model's range of {figure(low)} to "
+            f"{figure(high)}; check their column, unit and moisture basis",
+        )
+    errors = _less_biases(np.where(is_impossible, np.nan, nir - lab), kinds)
+    is_mistyped = is_impossible | (far_off(errors, card["rmsecv"]) & (np.abs(errors) > widths))
+    kept = known & ~is_mistyped
+    return Screening(is_mistyped, _doubt(name, nir[kept], lab[kept], errors[kept], widths[kept]))
 
 
-def _robust_spread(errors: Floats) -> float:
-    # The 90% point follows heavy tails where the median would not.
-    return float(np.nanquantile(np.abs(errors), 0.9) / _NORMAL_90)
+def _less_biases(errors: Floats, kinds: Indices) -> Floats:
+    known, biases = np.isfinite(errors), np.zeros(len(errors))
+    for rows in (np.ones_like(known), *(kinds == kind for kind in np.unique(kinds))):
+        if np.sum(rows & known) >= _FEWEST_FOR_A_MEDIAN:
+            biases[rows] = np.median(errors[rows & known])
+    return errors - biases
 
 
-def _disagreement(name: str, value: float, expected: float) -> str:
-    return f"its lab value for {name} is {value:g}, but the spectrum says {figure(expected)}"
-
-
-def doubtful_values(data: Dataset, held_out: Floats) -> list[Suspect]:
-    """List the samples that the finished method predicts worst."""
-    suspects = {}
-    for name, values, predicted in zip(data.targets, data.lab.T, held_out.T, strict=False):
-        errors = np.abs(predicted - values)
-        for row in np.flatnonzero(errors > _DOUBTFUL * _robust_spread(errors)).tolist():
-            reason = _disagreement(name, values[row], predicted[row])
-            suspects[name, data.repeats[row]] = Suspect(data.samples[row], reason, False)
-    return list(suspects.values())
+def _doubt(name: str, nir: Floats, lab: Floats, errors: Floats, widths: Floats) -> str | None:
+    if len(lab) < FEWEST_TO_JUDGE:
+        return None
+    if np.ptp(lab) == 0 and lab[0] not in _PURE:
+        return (
+            f"all {len(lab)} lab values of '{name}' are {lab[0]:g}, as in a column that was filled "
+            "down; correct them, or add samples that differ"
+        )
+    scatter, allowed = float(errors.std(ddof=1)), rms(widths) / NORMAL_REACH
+    if scatter <= max(_OF_INTERVAL * allowed, _OF_READINGS * nir.std(ddof=1)):
+        return None
+    return (
+        f"the lab values of '{name}' do not follow the scans: even corrected, the readings would "
+        f"err by {figure(scatter)}, where {figure(allowed)} is usual on a new harvest. Check "
+        "that no columns are swapped and no rows shifted; if the values are right, train again"
+    )

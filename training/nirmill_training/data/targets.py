@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nirmill_agent.model import Card
+from nirmill_agent.model.operations import PerTarget, Targets
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.formats import Table
 from nirmill_drivers.spectra import Spectra
-from nirmill_training.data.basis_check import require_one_scale
-from nirmill_training.data.dataset import Dataset
-from nirmill_training.data.lab.analytes import (
+from nirmill_training.data.analytes import (
     Analyte,
     is_mass_fraction,
     is_moisture,
@@ -20,9 +20,12 @@ from nirmill_training.data.lab.analytes import (
     standard_unit,
     unit_factor,
 )
+from nirmill_training.data.basis_check import require_one_scale
+from nirmill_training.data.dataset import Dataset
 from nirmill_training.data.lab.conversion import percentage
 from nirmill_training.data.lab.headers import Header, parse_header
-from nirmill_training.data.lab.source import LabSource, PerTarget, per_target
+from nirmill_training.data.lab.source import LabSource, per_target
+from nirmill_training.data.samples.numbering import named_samples
 from nirmill_training.wording import listing
 
 PASTING = ("peak", "trough", "final")
@@ -43,46 +46,47 @@ class Target(Analyte):
     difference: tuple[str, str] | None = None
 
 
-def target_names(names: Sequence[str], pasting: bool) -> list[str]:
-    """Return the names of the targets to fit."""
-    fitted = list(dict.fromkeys([*(PASTING if pasting else ()), *names]))
-    if not fitted:
-        choices = f"{option('targets', ['COLUMN'])} or {option('pasting', True)}"
-        raise InputError(f"say what to predict, with {choices}")
-    derived = PASTING_DIFFERENCES if pasting else {}
-    columns = [*_RESERVED, *derived, *(name + end for name in fitted for end in _SUFFIXES)]
-    if clash := set(fitted).intersection(columns):
-        raise InputError(
-            f"{option('targets', [min(clash)])}: the results already have a column of that name"
-        )
-    return fitted
-
-
-def make_targets(
-    names: Sequence[str],
-    pasting: bool = False,
-    unit: PerTarget = None,
-    moisture_basis: PerTarget = None,
-    headers: Mapping[str, Sequence[Header]] | None = None,
-) -> list[Target]:
+def make_targets(asked: Targets, source: LabSource, scans: Spectra | Table) -> list[Target]:
     """Return the fitted targets, then the derived ones.
 
-    ``unit`` and ``moisture_basis`` are those to report in. Where they are silent, the ``headers``
-    under which each target stands decide.
+    Where no unit or basis to report in is ``asked`` for, the headers decide, the lab's first.
     """
-    fitted = target_names(names, pasting)
-    stated = {name: [*(headers or {}).get(name, ()), parse_header(name)] for name in fitted}
-    said = per_target("unit", unit, fitted)
+    pasting, fitted = asked.pasting, _names(asked, source, scans)
+    stated = {
+        name: [*(it.header for it in reversed(columns)), parse_header(name)]
+        for name, columns in source.find(scans, fitted).items()
+    }
+    said = per_target("unit", asked.unit, fitted)
     units = {name: _unit(name, stated[name], said) for name in fitted}
     if pasting:
         units |= dict.fromkeys(PASTING, _pasting_unit(said))
-    bases = _bases(moisture_basis, stated, units)
+    bases = _bases(asked.moisture_basis, stated, units)
     if pasting:
         basis = next((bases[name] for name in PASTING if bases[name] is not None), None)
         bases |= dict.fromkeys(PASTING, basis)
     targets = [Target(name, units[name], bases[name]) for name in fitted]
     differences = PASTING_DIFFERENCES.items() if pasting else ()
     return targets + [replace(targets[0], name=name, difference=of) for name, of in differences]
+
+
+def _names(asked: Targets, source: LabSource, scans: Spectra | Table) -> list[str]:
+    # A header may hold a comma itself, as "Protein, dry basis" does.
+    lists = (
+        [it] if "," in it and source.has_column(scans, it) else it.split(",")
+        for it in asked.targets
+    )
+    names = (name.strip() for each in lists for name in each if name.strip())
+    fitted = list(dict.fromkeys([*(PASTING if asked.pasting else ()), *names]))
+    if not fitted:
+        choices = f"{option('targets', ['COLUMN'])} or {option('pasting', True)}"
+        raise InputError(f"say what to predict, with {choices}")
+    derived = PASTING_DIFFERENCES if asked.pasting else {}
+    columns = [*_RESERVED, *derived, *(name + end for name in fitted for end in _SUFFIXES)]
+    if clash := set(fitted).intersection(columns):
+        raise InputError(
+            f"{option('targets', [min(clash)])}: the results already have a column of that name"
+        )
+    return fitted
 
 
 def _unit(name: str, headers: Sequence[Header], said: Mapping[str, str]) -> str | None:
@@ -183,13 +187,14 @@ def labelled(
 ) -> Dataset:
     """Return the scans with their lab values for the fitted targets, in the targets' units."""
     fitted = [target for target in targets if target.difference is None]
-    names = fitted_names(targets)
-    found = source.values(scans, fitted, group)
+    names, named = fitted_names(targets), named_samples(scans)
+    found = source.values(scans, named, fitted, group)
     if any(target.difference for target in targets):
         _require_pasting_order(scans, dict(zip(names, found.values.T, strict=True)))
-    data = Dataset.build(found.scans, wavelengths_nm, names, found.values, group)
-    require_one_scale(data, found, fitted, source)
-    return replace(data, lab_errors=found.lab_errors)
+    data = Dataset.build(found.scans, wavelengths_nm, names, found.values, group, named)
+    if not source.same_basis:
+        require_one_scale(data, found.origins, fitted)
+    return data
 
 
 def _require_pasting_order(scans: Spectra, lab: dict[str, Floats]) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from nirmill_agent.model.card import Training, spectrum_hash, text_hash
 from nirmill_drivers.arrays import Mask
 from nirmill_training.data.dataset import Dataset, Suspect
-from nirmill_training.data.repeats.numbering import sample_stems
+from nirmill_training.data.samples.numbering import sample_stems
 
 
 def training_record(data: Dataset, suspects: Sequence[Suspect] = ()) -> Training:

@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline, make_pipeline
 
+from nirmill_agent.model.operations import STEPS
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
@@ -21,7 +22,6 @@ from nirmill_training.estimators.preprocessing import (
     SavitzkyGolay,
 )
 
-STEPS_HELP = "raw, snv, msc, detrend, range:LOW-HIGH, and with [:WINDOW] smooth, d1, d2, wd1, wd2"
 # Each filter's class and the order of its derivative.
 _SAVITZKY_GOLAY = {
     "smooth": (SavitzkyGolay, 0),
@@ -107,7 +107,8 @@ def fitting_windows(text: str, n_channels: int) -> str:
     return re.sub(r"(?<=:)\d+", scaled, text)
 
 
-def parse_range(text: str) -> tuple[float, float]:
+def parse_range(span: str | tuple[float, float]) -> tuple[float, float]:
+    text = span if isinstance(span, str) else "{:f}-{:f}".format(*span)
     match = re.fullmatch(r"\s*(\d+\.?\d*)\s*[-–]\s*(\d+\.?\d*)\s*", text)
     if not match:
         raise InputError(f"'{text}' is not a range; write two numbers, such as 950-1650")
@@ -125,6 +126,6 @@ def _step(word: str, wavelengths_nm: Floats) -> Any:
     plain = {"snv": SNV, "msc": MSC, "detrend": Detrend}
     if word not in plain:
         raise InputError(
-            f"{option('preprocess')}: there is no step '{word}'; the steps are {STEPS_HELP}"
+            f"{option('preprocess')}: there is no step '{word}'; the steps are {STEPS}"
         )
     return plain[word]()

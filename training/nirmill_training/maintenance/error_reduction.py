@@ -1,13 +1,13 @@
 """Ranks samples by how much their lab values would cut the error of all the others."""
 
-from collections import Counter
+from statistics import mode
 
 import numpy as np
 
 from nirmill_agent.model import Model
+from nirmill_agent.model.card import OTHER_HARVESTS
 from nirmill_drivers.arrays import Floats, Indices
 from nirmill_training.data.dataset import Dataset
-from nirmill_training.maintenance.evidence import harvests_in
 from nirmill_training.validation.metrics import group_means
 
 # The error is averaged over this many of the samples at most.
@@ -50,7 +50,8 @@ def most_informative(
 
 def _error_terms(model: Model, data: Dataset) -> tuple[Floats, Floats]:
     """Return terms whose weighted products are the samples' covariances, in units of the noise."""
-    harvest = Counter(harvests_in(data)).most_common(1)[0][0]
+    cover = model.cover(mode(data.whens))
+    harvest = OTHER_HARVESTS if cover.ended else cover.harvest
     terms = np.hstack(model.run(data.absorbance, ("features", "projections")))
     (weights,) = model.run(data.absorbance[:1], ["term_weights"], [harvest])
     errors = [target["error_model"] for target in model.card["targets"].values()]

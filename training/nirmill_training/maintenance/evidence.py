@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
-from nirmill_agent.model import Flag, Model
+from nirmill_agent.model import Card, Flag, Model
 from nirmill_agent.model.card import spectrum_hash
-from nirmill_agent.model.harvest import harvest_of
+from nirmill_agent.model.checks import harvests_checked_by
 from nirmill_drivers.arrays import Floats, Indices, Mask
 from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.dataset import Dataset
-from nirmill_training.data.targets import reported, targets_of
+from nirmill_training.data.lab.source import LabSource
+from nirmill_training.data.lab_screening import Screening, screen
+from nirmill_training.data.targets import fitted_names, labelled, reported, targets_of
 from nirmill_training.data.training_record import seen_in_training
 from nirmill_training.validation.folds import link, n_groups
 from nirmill_training.validation.metrics import group_means
 from nirmill_training.wording import listing
 
-# Robust standard deviations.
-_GROSS = 6.0
 _SPIKE_SHARE = 0.25
 
 
@@ -42,22 +44,18 @@ def one_instrument(model: Model, scans: Spectra, instrument: str | None) -> Spec
     return scans.take(names == instrument)
 
 
-def harvests_in(data: Dataset) -> list[str]:
-    return [harvest_of(known) for known in data.harvests]
-
-
-def gross(errors: Floats, expected: float) -> Mask:
-    """Mark the errors so far from all the others that they are typos or mix-ups, not drift."""
-    if not np.isfinite(errors).any():
-        return np.zeros(len(errors), dtype=bool)
-    off = np.abs(errors - np.nanmedian(errors))
-    return np.asarray(off > _GROSS * max(1.48 * float(np.nanmedian(off)), expected))
-
-
 def is_spike(distances: Floats) -> Mask:
     """Mark the scans in which one channel carries much of the residual."""
     _, _, residual, peak, _ = distances.T
     return np.asarray(peak > _SPIKE_SHARE * residual)
+
+
+def new_samples(
+    scans: Spectra, source: LabSource, *models: Model, replacing: bool = False
+) -> Dataset:
+    """Return the `independent` scans that have lab values, on the first model's terms."""
+    data = labelled(scans, models[0].wavelengths_nm, targets_of(models[0].card), source)
+    return independent(data.with_lab_values(), *models, replacing=replacing)
 
 
 def independent(data: Dataset, *models: Model, replacing: bool = False) -> Dataset:
@@ -79,8 +77,7 @@ def independent(data: Dataset, *models: Model, replacing: bool = False) -> Datas
         note(f"Left out {n_groups(data.repeats[seen])} samples that the model was trained on.")
     if (unusable | seen).all():
         raise InputError(
-            f"{data.scans.origin}: no scan is left that is usable and that the model was not "
-            "trained on; give new samples"
+            f"{data.scans.origin}: the model has learnt from every usable sample; give new samples"
         )
     return data.take(~(unusable | seen))
 
@@ -91,46 +88,83 @@ def _among_lab_checks(model: Model, data: Dataset) -> Mask:
     return np.isin(data.repeats, data.repeats[found])
 
 
+def by_sample(
+    keys: Indices, instruments: Sequence[str], *arrays: Floats
+) -> tuple[Indices, list[Floats]]:
+    """Average the scans of each sample on each instrument. Also return the first scan of each."""
+    rows = link(zip(keys.tolist(), instruments, strict=True))
+    with np.errstate(invalid="ignore"):
+        means = [
+            group_means(np.nan_to_num(it), rows) / group_means(np.isfinite(it), rows)
+            for it in arrays
+        ]
+    return np.unique(rows, return_index=True)[1], means
+
+
 @dataclass(frozen=True)
 class Evidence:
-    """One row per sample, in the order scanned; repeats are averaged.
+    """One row for each sample on each instrument.
 
     Attributes
     ----------
-    nir, lab : (samples, reported targets)
-    flagged : the share of each sample's scans that the guards flag
+    keys : of the physical samples
+    harvests : the one that each row would check
+    nir, widths : (rows, reported targets), the readings and their unchecked half widths
+    given : (rows, fitted targets), the lab's values
     """
 
-    samples: list[str]
-    instruments: list[str]
-    harvests: list[str]
+    card: Card
+    samples: NDArray[np.str_]
+    keys: Indices
+    instruments: NDArray[np.str_]
+    harvests: NDArray[np.str_]
     nir: Floats
-    lab: Floats
-    flagged: Floats
+    widths: Floats
+    given: Floats
 
     @classmethod
-    def gather(cls, model: Model, data: Dataset) -> Evidence:
-        columns = data.scans.columns
-        instruments = columns.get("instrument", [""] * len(data))
-        # One id may stand for this year's sample and last year's, or be scanned on two units.
-        values = (row.tobytes() for row in np.nan_to_num(data.lab, nan=np.inf))
-        units = link(zip(data.repeats.tolist(), values, instruments, strict=True))
-        first = np.unique(units, return_index=True)[1]
-        order = _in_time_order(first, columns.get("time"))
-        absorbance, harvests = data.scans.absorbance(model.wavelengths_nm), harvests_in(data)
-        nir, flags = model.run(absorbance, ("value", "flags"), harvests)
-        return cls(
-            samples=[data.samples[row] for row in first[order]],
-            instruments=[instruments[row] for row in first[order]],
-            harvests=[harvests[row] for row in first[order]],
-            nir=group_means(nir, units)[order],
-            lab=reported(targets_of(model.card), data.lab)[first[order]],
-            flagged=group_means(flags.any(axis=1).astype(float), units)[order],
+    def gather(cls, model: Model, data: Dataset) -> tuple[Evidence, Floats, Mask]:
+        """Also return each row's share of flagged scans, and which of its values a check covers."""
+        absorbance, covers = (
+            data.scans.absorbance(model.wavelengths_nm),
+            list(map(model.cover, data.whens)),
+        )
+        nir, flags = model.run(absorbance, ("value", "flags"), [it.harvest for it in covers])
+        middle, high = model.run(absorbance, ("value", "high"))
+        is_checked = np.array([[name in it.checked for name in model.targets] for it in covers])
+        first, (*numbers, flagged) = by_sample(
+            data.repeats, data.serials, nir, high - middle, data.lab, np.sign(flags.max(axis=1))
+        )
+        facts = (data.samples, data.repeats, data.serials, harvests_checked_by(data.whens))
+        return (
+            cls(model.card, *(np.array(it)[first] for it in facts), *numbers),
+            flagged,
+            is_checked[first],
         )
 
+    def take(self, rows: Indices) -> Evidence:
+        return Evidence(self.card, *(getattr(self, it.name)[rows] for it in fields(self)[1:]))
 
-def _in_time_order(rows: Indices, times: Sequence[str] | None) -> Indices:
-    # Only ISO times sort as text; any other table is taken to be in order already.
-    if times is None or not all(times[row][4:5] == "-" for row in rows):
-        return np.argsort(rows)
-    return np.argsort([times[row] for row in rows], kind="stable")
+    @cached_property
+    def screenings(self) -> dict[str, Screening]:
+        """By fitted target."""
+        cards, kinds = self.card["targets"], link(zip(self.harvests, self.instruments, strict=True))
+        columns = zip(self.nir.T, self.given.T, self.widths.T, strict=False)
+        names = fitted_names(targets_of(self.card))
+        return {
+            name: screen(name, cards[name], *it, kinds)
+            for name, it in zip(names, columns, strict=True)
+        }
+
+    @cached_property
+    def lab(self) -> Floats:
+        """(rows, reported targets), without the mistyped values and what derives from them."""
+        is_mistyped = np.column_stack([it.is_mistyped for it in self.screenings.values()])
+        return reported(targets_of(self.card), np.where(is_mistyped, np.nan, self.given))
+
+    def require_sense(self, unsettled: Mapping[str, str]) -> None:
+        """``unsettled`` says, for some targets, why their unit or basis is in doubt."""
+        for doubt in filter(
+            None, (*unsettled.values(), *(it.doubt for it in self.screenings.values()))
+        ):
+            raise InputError(f"nothing was corrected: {doubt}")

@@ -3,80 +3,87 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
+from typing import Literal, NamedTuple
 
 import numpy as np
+import scipy
 
 from nirmill_agent.csv_table import Cell
 from nirmill_agent.model import Model
-from nirmill_agent.model.harvest import SAMPLES_TO_CHECK
-from nirmill_drivers.arrays import Floats
+from nirmill_agent.model.checks import SAMPLES_TO_CHECK
+from nirmill_drivers.arrays import Floats, Indices, Mask
 from nirmill_drivers.errors import InputError
 from nirmill_training.data.dataset import Dataset
-from nirmill_training.maintenance.checks import (
+from nirmill_training.data.targets import reported, targets_of
+from nirmill_training.maintenance.agreement import (
     ALPHA,
     MIN_FOR_BIAS,
     Advice,
-    Check,
+    Agreement,
     chart_alarms,
-    difference_p,
 )
-from nirmill_training.maintenance.evidence import Evidence, gross
+from nirmill_training.maintenance.evidence import Evidence
+from nirmill_training.validation.folds import n_groups
+from nirmill_training.validation.metrics import group_means, rms
 from nirmill_training.wording import figure, listing
 
 FIGURES = (
     *("n", "rmsep", "bias", "bias_limit", "bias_p", "sep", "sep_limit", "sep_p"),
     *("slope", "slope_p", "rpd", "flagged"),
 )
+Verdict = Literal["better", "worse", "unclear"]
 _MIN_SAMPLES = 3
+_URGENCY = ("recalibrate", "adjust", "more samples", "keep")
 
 
 @dataclass(frozen=True)
 class Finding:
-    """``instrument`` is empty for all samples together.
+    """One target on one ``instrument``, or on all if that is empty. Rows are in the order scanned.
 
-    ``new_harvests`` are those that the model is not checked on, and that these samples could check.
+    Attributes
+    ----------
+    is_left_out : the mistyped values, which the chart shows and the figures do not count
+    doubts : what is wrong with the lab's values as a whole, which comes before any figure
+    needs : what the model needs whatever the figures say
     """
 
     model: Model
     target: str
     instrument: str
     samples: list[str]
+    keys: Indices
     nir: Floats
     lab: Floats
-    check: Check
-    is_foreign: bool
-    unit_doubt: str | None
-    new_harvests: list[str]
+    is_left_out: Mask
+    check: Agreement
+    doubts: list[tuple[Advice, str]]
+    needs: list[tuple[Advice, str]]
 
     @property
     def title(self) -> str:
         where = f" on {self.instrument}" if self.instrument else ""
         return f"{self.target}{where} ({self.model.name})"
 
-    @property
+    @cached_property
     def advice(self) -> tuple[Advice, str]:
-        """The figures count every sample, but one typo must not call for a new calibration."""
-        if self.unit_doubt:
-            return "check units", self.unit_doubt
-        advice, why = self.check.advice
-        mistyped = gross(self.nir - self.lab, self.check.expected)
-        if mistyped.any() and (~mistyped).sum() >= _MIN_SAMPLES:
-            card = self.model.card["targets"][self.target]
-            rest = Check.of(self.nir[~mistyped], self.lab[~mistyped], card, self.check.flagged)
-            samples = listing([self.samples[row] for row in np.flatnonzero(mistyped)])
-            advice, why = rest.advice
-            why = f"first check scan and lab value of {samples}, far off the rest; else {why}"
-        if advice == "keep" and self.is_foreign:
-            return "adjust", f"{why}, but the model gives no pass on this instrument until adjusted"
-        if self.new_harvests and advice != "adjust":
-            due = f"adjust the model, so that it learns harvest {listing(self.new_harvests)}"
-            if advice == "recalibrate" and self.check.sep_p < ALPHA:
-                return advice, f"{why}; until then, {due}"
-            return "adjust", f"bias and SEP are within what chance allows, but {due}"
-        return advice, why
+        """The most pressing advice, with every reason, so that it agrees with each figure."""
+        if self.doubts:
+            return self.doubts[0]
+        found = list(self.check.findings()) or [
+            ("keep", "bias, SEP and slope are within what chance allows")
+        ]
+        found += self.needs if self.check.n >= MIN_FOR_BIAS else []
+        reasons = [why for _, why in found]
+        if values := [
+            f"{self.samples[it]} ({self.lab[it]:g})" for it in np.flatnonzero(self.is_left_out)
+        ]:
+            far = f"check scan and lab value of {listing(values)}, far off the rest and not counted"
+            reasons[0] = f"{far}; otherwise {reasons[0]}"
+        return min((advice for advice, _ in found), key=_URGENCY.index), "; ".join(reasons)
 
     @property
     def alarms(self) -> dict[int, str]:
@@ -97,52 +104,109 @@ class Finding:
 
 def review(model: Model, data: Dataset, unsettled: Mapping[str, str]) -> list[Finding]:
     """``unsettled`` says, for some targets, why their unit or basis is in doubt."""
-    evidence = Evidence.gather(model, data)
-    instruments = np.array(evidence.instruments)
-    names, sizes = np.unique(instruments, return_counts=True)
+    evidence, flagged, is_checked = Evidence.gather(model, data.in_time_order())
+    instruments, given = evidence.instruments, reported(targets_of(model.card), evidence.given)
     # Opposite biases on two instruments would hide each other.
-    separate = names[(sizes >= MIN_FOR_BIAS) & (names != "")].tolist()
+    separate = sorted(
+        it for it, n in Counter(instruments.tolist()).items() if it and n >= MIN_FOR_BIAS
+    )
     findings = []
     for column, (target, card) in enumerate(model.card["targets"].items()):
-        for instrument in ["", *(separate if len(separate) > 1 else [])]:
-            has_value = np.isfinite(evidence.lab[:, column])
-            rows = np.flatnonzero(has_value & ((instruments == instrument) | (not instrument)))
-            if len(rows) >= _MIN_SAMPLES:
-                nir, lab = evidence.nir[rows, column], evidence.lab[rows, column]
-                check = Check.of(nir, lab, card, float(evidence.flagged[rows].mean()))
-                samples = [evidence.samples[row] for row in rows]
-                is_foreign = any(map(model.foreign_instrument, instruments[rows].tolist()))
-                doubt = unsettled.get(target)
-                counts = Counter(evidence.harvests[row] for row in rows)
-                new = [
-                    harvest
-                    for harvest, n in sorted(counts.items())
-                    if n >= SAMPLES_TO_CHECK and harvest not in card.get("harvests", counts)
-                ]
+        nir, lab = evidence.nir[:, column], given[:, column]
+        doubts = list(_doubts(evidence, card["settings"].get("difference") or [target], unsettled))
+        is_sound = np.isfinite(lab if doubts else evidence.lab[:, column])
+        for instrument in ["", *separate * (len(separate) > 1)]:
+            rows = np.isfinite(lab) & ((instruments == instrument) | (not instrument))
+            if (n := n_groups(evidence.keys[kept := rows & is_sound])) >= _MIN_SAMPLES:
+                check = Agreement.of(nir[kept], lab[kept], card, n, float(flagged[kept].mean()))
+                needs = _needs(
+                    model, evidence, kept & ~is_checked[:, column], instruments[kept], check
+                )
+                shown = evidence.samples[rows].tolist(), evidence.keys[rows], nir[rows], lab[rows]
                 findings.append(
                     Finding(
-                        model, target, instrument, samples, nir, lab, check, is_foreign, doubt, new
+                        model,
+                        target,
+                        instrument,
+                        *shown,
+                        ~is_sound[rows],
+                        check,
+                        doubts,
+                        list(needs),
                     )
                 )
     if not findings:
         raise InputError(
-            f"{data.scans.origin}: fewer than {_MIN_SAMPLES} new samples have a lab value; "
+            f"{data.scans.origin}: fewer than {_MIN_SAMPLES} new samples have a sound lab value; "
             f"judging the bias takes {MIN_FOR_BIAS}"
         )
     return findings
 
 
-def comparisons(findings: Sequence[Finding]) -> list[str]:
-    """Say which of two models is the better for each target, if chance cannot explain it."""
-    lines = []
-    for pair in combinations([each for each in findings if not each.instrument], 2):
-        if pair[0].target == pair[1].target:
-            better, worse = sorted(pair, key=lambda each: each.check.rmsep)
-            p = difference_p(better.nir - better.lab, worse.nir - worse.lab)
-            verdict = f"{better.model.name} is better" if p < ALPHA else "neither is clearly better"
-            lines.append(
-                f"{better.target}: {verdict} (RMSEP {figure(better.check.rmsep)} for "
-                f"{better.model.name}, {figure(worse.check.rmsep)} for {worse.model.name}; "
-                f"p = {p:.2g})."
+def _doubts(
+    evidence: Evidence, fitted: Sequence[str], unsettled: Mapping[str, str]
+) -> Iterator[tuple[Advice, str]]:
+    yield from (("check units", unsettled[name]) for name in fitted if name in unsettled)
+    yield from (
+        ("check values", why) for name in fitted if (why := evidence.screenings[name].doubt)
+    )
+
+
+def _needs(
+    model: Model, evidence: Evidence, unchecked: Mask, instruments: Iterable[str], check: Agreement
+) -> Iterator[tuple[Advice, str]]:
+    harvests = dict(
+        zip(evidence.keys[unchecked], evidence.harvests[unchecked].tolist(), strict=True)
+    )
+    due = sorted(it for it, n in Counter(harvests.values()).items() if it and n >= SAMPLES_TO_CHECK)
+    if any(map(model.foreign_instrument, instruments)):
+        yield "adjust", "the model gives no pass on this instrument until it is adjusted"
+    elif due and "harvests" in model.card:
+        yield "adjust", f"no check covers harvest {listing(due)} until the model is adjusted"
+    elif check.flagged > 0.5 and check.bias_p >= ALPHA:
+        yield (
+            "recalibrate",
+            (
+                "the guards flag most scans, so train again with these samples added, "
+                "or transfer the model if the instrument is new"
+            ),
+        )
+
+
+class Contest(NamedTuple):
+    """Two models on the same samples. ``verdict`` is of the new one."""
+
+    target: str
+    samples: int
+    old_rmsep: float
+    new_rmsep: float
+    old_bias: float
+    new_bias: float
+    verdict: Verdict
+
+
+def contests(findings: Sequence[Finding]) -> list[Contest]:
+    """Compare the first model's findings with the second's."""
+    found = []
+    for old, new in combinations([each for each in findings if not each.instrument], 2):
+        # What only one model finds fault with may be that model's own fault.
+        if old.target == new.target and not (old.doubts and new.doubts):
+            kept = ~(old.is_left_out & new.is_left_out)
+            before, after = (old.nir - old.lab)[kept], (new.nir - new.lab)[kept]
+            gains = group_means(before**2 - after**2, old.keys[kept])
+            is_clear = gains.any() and scipy.stats.wilcoxon(gains).pvalue < ALPHA
+            figures = rms(before), rms(after), float(before.mean()), float(after.mean())
+            change: Verdict = "better" if figures[1] < figures[0] else "worse"
+            found.append(
+                Contest(old.target, len(gains), *figures, change if is_clear else "unclear")
             )
-    return lines
+    return found
+
+
+def comparison(it: Contest, old: Model, new: Model) -> str:
+    winner = {"better": new.name, "worse": old.name, "unclear": "neither"}[it.verdict]
+    return (
+        f"{it.target}: {winner} is {'clearly ' * (it.verdict == 'unclear')}better "
+        f"on {it.samples} samples (RMSEP {figure(it.old_rmsep)} for {old.name}, "
+        f"{figure(it.new_rmsep)} for {new.name})."
+    )

@@ -16,7 +16,7 @@ from nirmill_training.data.dataset import Dataset
 from nirmill_training.estimators.decomposition import principal_axes
 from nirmill_training.estimators.sampling import farthest_first
 from nirmill_training.maintenance.error_reduction import most_informative
-from nirmill_training.maintenance.evidence import harvests_in, is_spike
+from nirmill_training.maintenance.evidence import is_spike
 from nirmill_training.validation.metrics import group_means
 from nirmill_training.validation.shapes import shapes
 
@@ -33,9 +33,9 @@ class Pick(NamedTuple):
 
 def pick_samples(
     model: Model, data: Dataset, n_chosen: int, n_random: int, seed: int
-) -> list[Pick]:
-    """Return the samples that would teach the model most, then a random draw for monitoring."""
-    outputs = model.run(data.absorbance, ("scores", "distances"), harvests_in(data))
+) -> dict[int, Pick]:
+    """Return, by their first rows, the samples that teach most, then a draw for monitoring."""
+    outputs = model.run(data.absorbance, ("scores", "distances"), data.covered_by(model))
     scores, distances = (group_means(output, data.repeats) for output in outputs)
     first_rows = np.unique(data.repeats, return_index=True)[1]
     # Drawn first and from all: a draw from what the picks left over would look too ordinary.
@@ -54,11 +54,13 @@ def pick_samples(
         points = np.hstack([scores[rest] / np.sqrt(scores.shape[1]), unexplained])
         gaps = measured["nh"][rest] + np.vecdot(unexplained, unexplained)
         chosen = rest[farthest_first(points, gaps, n_chosen)]
-    return [
-        Pick(data.samples[first_rows[index]], purpose, *distances[index, :3].tolist())
+    return {
+        first_rows[index]: Pick(
+            data.samples[first_rows[index]], purpose, *distances[index, :3].tolist()
+        )
         for purpose, picks in (("calibration", chosen), ("monitoring", drawn))
         for index in picks
-    ]
+    }
 
 
 def _unexplained(spectra: Floats, scores: Floats, residuals: Floats) -> Floats:

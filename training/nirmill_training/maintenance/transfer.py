@@ -12,15 +12,10 @@ from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError, RangeError
 from nirmill_drivers.spectra import AXIS_TOLERANCE_NM, Spectra, require_cover, resample
 from nirmill_training.data.dataset import Dataset
+from nirmill_training.data.lab_screening import far_off
 from nirmill_training.data.screening import screen_scans
 from nirmill_training.data.targets import fitted_names, reported, targets_of
-from nirmill_training.maintenance.correction import (
-    corrected_stage,
-    record_errors,
-    require_useful,
-    revised_card,
-)
-from nirmill_training.maintenance.evidence import gross, harvests_in
+from nirmill_training.maintenance.correction import rate, revised_card, shifted_stage
 from nirmill_training.maintenance.standardisation import (
     STANDARDISATIONS,
     Population,
@@ -34,7 +29,7 @@ from nirmill_training.validation.folds import grouped_folds, n_groups
 from nirmill_training.validation.guards import DISTANCES, limits_from, ordinary_from
 from nirmill_training.validation.intervals import half_width
 from nirmill_training.validation.metrics import group_means
-from nirmill_training.wording import listing
+from nirmill_training.wording import figure, listing
 
 MIN_SHARED = 10
 _FEW_SCANS = 100
@@ -43,6 +38,8 @@ _GOOD_ENOUGH = 1.05
 # Limits found from so few samples are rough, so they get some room.
 _LIMIT_ROOM = 1.3
 _MOST_CHANGED_VERDICTS = 0.15
+# An error this near the samples' own spread, and this far beyond the model's, is of no use.
+_MOST_OF_SPREAD, _MOST_OF_RMSECV = 0.8, 1.5
 _REMEDY = "check that the ids pair the same samples, or train anew"
 # The share of a typical scan's added variance that grows with each distance.
 _GROWTH = np.array([{"gh": 0.2, "residual": 0.2}.get(name, 0.0) for name in DISTANCES])
@@ -143,7 +140,7 @@ class Transfer:
         for errors, card in zip(
             plain.errors.T, self._stored.card["targets"].values(), strict=False
         ):
-            is_bad |= gross(errors, card["rmsecv"])
+            is_bad |= far_off(errors, card["rmsecv"])
         if not is_bad.any():
             return plain
         names = listing(new.take(is_bad).samples)
@@ -155,7 +152,7 @@ class Transfer:
         return self._try(kind)
 
     def _run(self, absorbance: Floats, rows: Indices) -> tuple[Floats, Floats]:
-        harvests = harvests_in(self._new)
+        harvests = self._new.covered_by(self._stored.model)
         return self._stored.stage_inputs(absorbance, [harvests[row] for row in rows])
 
     def _fit(self, kind: Standardisation, rows: Indices) -> tuple[InputMap, Floats]:
@@ -217,8 +214,7 @@ class Transfer:
     def _regression_stage(self, bias: Floats, input_map: InputMap, card: Card) -> RegressionStage:
         stored = self._stored
         rmse, widths = self._errors_to_expect()
-        require_useful(stored.card, rmse, _REMEDY)
-        record_errors(card, rmse, widths)
+        _record_errors(card, rmse, widths)
         added = widths**2
         if "harvest_slots" in card:
             # The harvest stage gives part of the width already.
@@ -229,7 +225,7 @@ class Transfer:
         per_distance = _GROWTH / np.maximum(np.median(self.chosen.distances, axis=0), 1e-12)
         n_fitted = len(fitted_names(targets_of(card)))
         return replace(
-            corrected_stage(stored, np.ones(n_fitted), -bias[:n_fitted]),
+            shifted_stage(stored, -bias[:n_fitted]),
             width_floor=(1 - _GROWTH.sum()) * added,
             width_slopes=np.outer(per_distance, added),
         )
@@ -242,3 +238,25 @@ class Transfer:
         combine = np.maximum if self._old is None else np.hypot
         rmse, half_widths = combine(np.transpose(before), np.array([self.chosen.rmse, widths]))
         return rmse, half_widths
+
+
+def _record_errors(card: Card, rmse: Floats, half_widths: Floats) -> None:
+    wider = []
+    for (name, target), error, width in zip(
+        card["targets"].items(), rmse, half_widths, strict=True
+    ):
+        before, spread = target["validation"], target["validation"]["lab_spread"]
+        if error > max(_MOST_OF_SPREAD * spread, _MOST_OF_RMSECV * target["rmsecv"]):
+            raise InputError(
+                f"even corrected, '{name}' would err by {figure(error)}, where the calibration "
+                f"samples differ by only {figure(spread)}, so nothing was written; {_REMEDY}"
+            )
+        added = width**2 - before["half_width"] ** 2
+        wider.append(float(np.sqrt(before.get("new_harvest_half_width", 0) ** 2 + added)))
+        if error > target["rmsecv"]:
+            # The other figures were those of the original model.
+            target["rmsecv"], target["validation"] = float(error), {"lab_spread": spread}
+        target["validation"]["half_width"] = float(width)
+        if "harvests" in card:
+            target["validation"]["new_harvest_half_width"] = wider[-1]
+    rate(card, half_widths, np.array(wider))

@@ -14,6 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from nirmill_drivers.arrays import Floats, Indices
+from nirmill_drivers.audience import option
 from nirmill_training.wording import figure, percent
 
 if TYPE_CHECKING:
@@ -49,6 +50,7 @@ def render(template: str, name: str, model_id: str, **values: Any) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(figure=figure, percent=percent)
+    environment.globals.update(option=option)
     return environment.get_template(template).render(name=name, model_id=model_id, **values)
 
 

@@ -8,7 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from nirmill_agent.model.harvest import SAMPLES_TO_CHECK
+from nirmill_agent.model.checks import SAMPLES_TO_CHECK
+from nirmill_agent.model.rating import USES
 from nirmill_drivers.arrays import Floats, Mask
 from nirmill_training.report.bands import band_shares
 from nirmill_training.report.page import (
@@ -30,7 +31,6 @@ from nirmill_training.tasks.regression.verdict import Verdict
 from nirmill_training.tasks.task import Study
 from nirmill_training.validation.folds import grouped_folds, n_groups
 from nirmill_training.validation.guards import DISTANCES
-from nirmill_training.validation.metrics import USES
 
 _Bands = Sequence[Sequence[float]]
 _Points = tuple[Floats, Floats]
@@ -126,7 +126,9 @@ def _error_figure(target: TargetAssessment, label: str, held_out: _Points, test:
     _scatter(plot, *((lab, values - lab) for lab, values in (held_out, test)))
     checked, new = target.half_width, target.new_harvest_half_width
     plot.axhspan(-checked, checked, color=GREY, alpha=0.25, linewidth=0, label="Checked harvest")
-    plot.hlines([-new, new], *target.lab_range, INK, "dashed", label="New harvest", linewidth=0.8)
+    plot.hlines(
+        [-new, new], *target.lab_range, INK, "dashed", label="Without a check", linewidth=0.8
+    )
     return with_legend(page)
 
 

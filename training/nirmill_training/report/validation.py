@@ -29,6 +29,9 @@ def validation_report(
 def _chart(finding: Finding) -> Figure:
     page, (chart, scatter) = panels(2, 3.4)
     errors, sep = finding.nir - finding.lab, finding.check.expected
+    # A typo would flatten the chart, so it is drawn at the edge.
+    edge = 1.2 * max(3 * sep, np.abs(errors[~finding.is_left_out]).max())
+    errors = np.clip(errors, -edge, edge)
     order = np.arange(1, len(errors) + 1)
     for multiple, style in ((0, "-"), (2, ":"), (3, "--")):
         for side in (-1, 1):
@@ -38,8 +41,9 @@ def _chart(finding: Finding) -> Figure:
     chart.plot(order[alarms], errors[alarms], "D", color=ORANGE, markersize=6)
     chart.xaxis.set_major_locator(MaxNLocator(integer=True))
     chart.set(title="Control chart", xlabel="Sample, in the order scanned", ylabel="NIR − lab")
-    ends = [finding.lab.min(), finding.lab.max()]
+    lab, nir = finding.lab[~finding.is_left_out], finding.nir[~finding.is_left_out]
+    ends = [lab.min(), lab.max()]
     scatter.plot(ends, ends, color=INK, linewidth=0.8)
-    scatter.plot(finding.lab, finding.nir, "o", color=BLUE, markersize=3.5)
+    scatter.plot(lab, nir, "o", color=BLUE, markersize=3.5)
     scatter.set(title="Predicted against lab", xlabel=f"Lab {finding.target}", ylabel="NIR")
     return page

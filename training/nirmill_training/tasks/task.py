@@ -7,16 +7,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
+from msgspec import to_builtins
+
 from nirmill_agent.csv_table import Cell
 from nirmill_agent.model import Card
+from nirmill_agent.model.operations import SETTINGS, Product, Search
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.keywords import keywords_of
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.axis import training_axis
 from nirmill_training.data.dataset import Dataset, Suspect, product_scans
 from nirmill_training.data.training_record import seen_in_training, training_record
 from nirmill_training.model_file.guarded import WholeModel, export
+from nirmill_training.model_file.writing import base_card
 from nirmill_training.validation.shapes import least_spread, usable
 
 Details = TypeVar("Details")
@@ -58,18 +63,10 @@ class Study(Generic[Details]):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Task(ABC):
+class Task(Search, Product, ABC):
     """A kind of model, with the user's options. Creating one checks those that need no data."""
 
-    method: str = "auto"
-    compare: Sequence[str] = ()
-    preprocess: Sequence[str] = ()
-    range: str | None = None
-    group: str | None = None
-    product: str | None = None
-    folds: int | None = None
-    seed: int = 0
-
+    KIND: ClassVar[str]
     METHODS: ClassVar[Mapping[str, Any]]
     #: The method that is always validated beside the chosen one.
     BASELINE: ClassVar[tuple[str, ...]] = ()
@@ -111,6 +108,17 @@ class Task(ABC):
     def relevant(self, scans: Spectra) -> Spectra:
         """Keep the scans that this kind of model can learn from."""
         return product_scans(scans, self.product)
+
+    def base_card(self, data: Dataset, suspects: Sequence[Suspect]) -> Card:
+        """Return the part of the card that every kind of model has."""
+        options = {
+            name: to_builtins(getattr(self, name))
+            for name, it in keywords_of(SETTINGS[self.KIND]).items()
+            if getattr(self, name) not in (it.default, None)
+        }
+        card = base_card(self.KIND, data, self.method, suspects)
+        card["options"] = options
+        return card
 
     def dataset(self, scans: Spectra, wavelengths_nm: Floats, group: str | None) -> Dataset:
         return Dataset.build(scans, wavelengths_nm, group=group)

@@ -35,10 +35,13 @@ class Shift(NamedTuple):
 
 #: From holding out each year of the public wheat, barley, maize and cassava sets in turn.
 NEW_HARVEST = Shift(leverage=0.7, bias=1.0, slope=0.15)
+#: The prior fits a usual year, and an interval must hold in a hard one. This is the least room at
+#: which every year of the public crops holds 90% of its scans.
+HARD_YEAR_ROOM = 1.22**2
 # That prior counts as this many harvests of the calibration's own.
 _PRIOR_HARVESTS = 1.5
 # A few quiet years do not show that the next will be quiet.
-_LEAST_SCALE = 0.75
+_LEAST_SCALE = 1.0
 # A harvest with this many samples counts half.
 _HALF_WEIGHT_SAMPLES = 5
 # One harvest counts as at most this many times the median one's variance, or the prior's.
@@ -75,7 +78,9 @@ class ErrorModel:
     def new_harvest(self) -> Quadratic:
         """Return the squared half width on a harvest that has not been checked."""
         shifted = self.covariance(NEW_HARVEST._replace(leverage=1 + NEW_HARVEST.leverage))
-        return shifted.plus(1) * (self.harvest_scale * (self.reach * self.noise) ** 2)
+        return shifted.plus(1) * (
+            HARD_YEAR_ROOM * self.harvest_scale * (self.reach * self.noise) ** 2
+        )
 
 
 def value_coefficients(n_deviations: int, mixing: Floats, mean: float, spread: float) -> Floats:

@@ -9,14 +9,6 @@ import scipy
 
 from nirmill_drivers.arrays import Floats, Indices, Mask
 
-#: The least RPD for each use (AACC 39-00 for the upper three).
-USES = {
-    "process control": 8.0,
-    "quality control": 5.0,
-    "screening": 2.5,
-    "rough sorting": 1.4,
-    "nothing yet": 0.0,
-}
 # The t-test's level. Held-out correlations vary more than it assumes, so about 1% pass by luck.
 _LUCK = 0.003
 
@@ -63,10 +55,6 @@ def figures(predicted: Floats, lab: Floats) -> Figures | None:
         r=float(np.sqrt(r2)) if r2 is not None and r2 >= 0 else None,
         rpd=float(lab.std(ddof=1) / sep) if sep and varies else None,
     )
-
-
-def use_for(lab_spread: float, rmse: float) -> str:
-    return next(use for use, rpd in USES.items() if lab_spread >= rpd * rmse)
 
 
 def rms(errors: Floats) -> float:

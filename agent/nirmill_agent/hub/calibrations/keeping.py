@@ -12,7 +12,11 @@ def facts_of(
     card = model.card
     targets = {
         name: models.Target(
-            it["unit"], it["moisture_basis"], it["rmsecv"], bool(it["settings"].get("difference"))
+            it["unit"],
+            it["moisture_basis"],
+            it["rmsecv"],
+            bool(it["settings"].get("difference")),
+            it["validation"]["fit_for"] if "checks" in card else None,
         )
         for name, it in card["targets"].items()
     }
@@ -28,4 +32,5 @@ def facts_of(
         harvests=card.get("harvests"),
         checked=card.get("checked"),
         simulated=card["simulated"],
+        classes=list(model.kind.classes),
     )

@@ -3,9 +3,12 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
+from nirmill_agent.model import operations
 from nirmill_drivers.errors import InputError
-from nirmill_drivers.spectra import AxisUnit, Quantity
+from nirmill_drivers.formats import Hints
+from nirmill_drivers.keywords import keywords_of
 
+Shape = Literal["text", "list", "tick", "count"]
 _MAX_LENGTH = 500
 
 
@@ -14,53 +17,33 @@ class Question(NamedTuple):
 
     label: str
     example: str = ""
-    shape: Literal["text", "list", "tick", "count"] = "text"
+    shape: Shape = "text"
     choices: tuple[str, ...] = ()
 
 
-SCAN_FILES = {
-    "quantity": Question("What the files hold", choices=tuple(Quantity)),
-    "axis": Question("Unit of the axis", choices=tuple(AxisUnit)),
-    "wavelengths": Question("First and last wavelength", "1100-2300"),
-    "id_column": Question("Column of sample ids", "Sample"),
-    "encoding": Question("Text encoding", "cp1251"),
-    "sheet": Question("Sheet of the workbook"),
-    "product": Question("Product to take from the files"),
-}
-LAB_FILE = {
-    "lab_id_column": Question("Lab's column of sample ids", "Sample"),
-    "lab_sheet": Question("Sheet of the lab's workbook"),
-    "lab_encoding": Question("Encoding of the lab's file", "cp1251"),
-    "lab_column": Question("Lab's headers", "protein=Eiweiß; ash=Asche", "list"),
-    "lab_moisture": Question("Moisture that the lab's values refer to", "14, or a column", "list"),
-    "lab_date": Question("Lab's column of dates", "Received, or none"),
-    "rvu": Question("The lab's viscosities are in RVU", shape="tick"),
-}
-TARGETS = {
-    "targets": Question("Values to predict", "protein; moisture", "list"),
-    "unit": Question("Units", "%, or protein=%", "list"),
-    "moisture_basis": Question("Moisture basis to report on", "12, or protein=12; ash=0", "list"),
-    "pasting": Question("Predict a pasting curve", shape="tick"),
-}
-CLASSES = {
-    "genuine": Question("Rows that are genuine", "brand=A"),
-    "label": Question("Column of classes", "variety"),
-}
-METHOD = {
-    "method": Question("Method", choices=("pls", "ipls", "sipls", "ann")),
-    "preprocess": Question("Preprocessing", "snv,d1:15", "list"),
-    "range": Question("Wavelengths to use", "950-1650"),
-    "group": Question("Column of groups to hold out whole", "supplier"),
-}
-SAME_BASIS = {
-    "same_basis": Question("The lab's unit and basis are right; the bias is real", shape="tick")
-}
-ADJUSTMENT = {"slope": Question("Correct the slope freely", shape="tick"), **SAME_BASIS}
-SELECTION = {
-    "count": Question("Samples that teach most", shape="count"),
-    "random": Question("Samples at random", shape="count"),
-    "days": Question("From the last days", shape="count"),
-}
+def _asked(*groups: type) -> dict[str, Question]:
+    """Return a field for each of their options that has a label."""
+    shapes: dict[type, Shape] = {bool: "tick", int: "count"}
+    return {
+        name: Question(
+            it.label,
+            it.example,
+            "list" if it.is_repeatable else shapes.get(type(it.default), "text"),
+            it.choices,
+        )
+        for name, it in keywords_of(*groups).items()
+        if it.label
+    }
+
+
+SCAN_FILES = _asked(Hints, operations.Product, operations.Harvest)
+LAB_FILE = _asked(operations.LabHints, operations.LabTerms)
+TARGETS = _asked(operations.Targets)
+CLASSES = _asked(operations.Genuine, operations.Label)
+METHOD = _asked(operations.Regression)
+SAME_BASIS = _asked(operations.SameBasis)
+ADJUSTMENT = _asked(operations.Adjustment, operations.SameBasis)
+SELECTION = _asked(operations.Selection) | {"days": Question("From the last days", shape="count")}
 USE = {
     "use_all": Question("Learn from all samples, and hold none back to compare", shape="tick"),
     "files_only": Question("Leave out the scans stored in the hub", shape="tick"),

@@ -26,10 +26,10 @@ class Standing(NamedTuple):
 
     @property
     def is_checked(self) -> bool | None:
-        """Whether it is checked on the present harvest; None if it tells no harvests apart."""
-        if not (self.model and self.harvest and "harvests" in self.model):
+        """Whether a check covers a scan made now; None if the model takes no checks."""
+        if not (self.model and "harvests" in self.model):
             return None
-        return self.harvest in self.model["harvests"]
+        return self.model.get("checked", self.harvest in self.model["harvests"])
 
 
 def every(view: View) -> list[Standing]:
@@ -39,9 +39,16 @@ def every(view: View) -> list[Standing]:
 
 
 def of(view: View, place: Place) -> Standing:
+    return of_product(view, place)[0]
+
+
+def of_product(view: View, place: Place) -> list[Standing]:
+    """Return that of ``place``, then those of its product's other models on that station."""
     states = stations.states(view, (place.site, place.station))
-    found = (it for state in states for it in _of_station(state) if it.place == place)
-    return next(found, Standing(place))
+    found = {
+        it.place: it for state in states for it in _of_station(state) if it.place[:3] == place[:3]
+    }
+    return [found.pop(place, Standing(place)), *found.values()]
 
 
 def _of_station(state: stations.StationRecord) -> list[Standing]:
@@ -52,20 +59,16 @@ def _of_station(state: stations.StationRecord) -> list[Standing]:
         products[IDENTIFY] = {"models": [health["identify"]], "limits": {}}
     found = []
     for name, product in products.items():
-        slots = product["models"]
-        # The product's reason may be about another of its models.
-        harvest = product.get("harvest")
-        unchecked = [it for it in slots if harvest not in it.get("harvests", [harvest])]
-        found += [
+        serial, harvest = health["instrument"]["serial"], product.get("harvest")
+        own = [
             Standing(
                 Place(state.site, state.name, name, model["slot"]),
-                model,
-                state.online,
-                health["instrument"]["serial"],
-                harvest,
-                product.get("check_due") if model in unchecked or not unchecked else None,
+                *(model, state.online, serial, harvest, product.get("check_due")),
                 health["simulated"] or model["simulated"],
             )
-            for model in slots
+            for model in product["models"]
         ]
+        # The product's reason may be about another of its models.
+        unchecked = [it for it in own if it.is_checked is False] or own
+        found += [it if it in unchecked else it._replace(due=None) for it in own]
     return found

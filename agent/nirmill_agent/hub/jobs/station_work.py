@@ -87,7 +87,7 @@ class StationWork:
         if job.kind == "push":
             with self._store.reading() as view:
                 record = models.load(view, job.place, job.request.model)
-                if not (record and record.approval):
+                if not (record and record.is_approved):
                     raise InputError("approve the model first")
                 content, outputs = files.load(view, record.facts.digest), record.facts.outputs
         return Order(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from nirmill_agent.model.harvest import When
 from nirmill_agent.model.kinds.base import Kind, Run
 from nirmill_agent.model.prediction import Authenticity, Prediction, reasons_for, status_of
 from nirmill_drivers.arrays import Floats
@@ -29,7 +30,7 @@ class AuthenticityKind(Kind):
     def spans_products(self) -> bool:
         return fakes_are_products(self.card["authenticity"].get("genuine"))
 
-    def predict(self, run: Run, absorbance: Floats, harvests: Sequence[str]) -> list[Prediction]:
+    def predict(self, run: Run, absorbance: Floats, whens: Sequence[When]) -> list[Prediction]:
         scores, flags = run(absorbance, ("score", "flags"))
         return list(map(self._prediction, scores.ravel().tolist(), flags.ravel().tolist()))
 

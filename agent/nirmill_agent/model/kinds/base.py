@@ -7,6 +7,8 @@ from typing import Any, ClassVar, Protocol
 from numpy.typing import NDArray
 
 from nirmill_agent.model.card import Card
+from nirmill_agent.model.checks import checks_of
+from nirmill_agent.model.harvest import When
 from nirmill_agent.model.prediction import Prediction
 from nirmill_drivers.arrays import Floats
 
@@ -31,6 +33,7 @@ class Kind(ABC):
 
     def __init__(self, card: Card) -> None:
         self.card = card
+        self.checks = checks_of(card)
 
     @property
     @abstractmethod
@@ -53,7 +56,7 @@ class Kind(ABC):
         return False
 
     @abstractmethod
-    def predict(self, run: Run, absorbance: Floats, harvests: Sequence[str]) -> list[Prediction]:
+    def predict(self, run: Run, absorbance: Floats, whens: Sequence[When]) -> list[Prediction]:
         """Judge (scans, channels) on the model's own axis."""
 
     @abstractmethod

@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Sequence
 
+from nirmill_agent.model.harvest import When
 from nirmill_agent.model.kinds.base import Kind, Run
 from nirmill_agent.model.prediction import Identity, Prediction, reasons_for, status_of
 from nirmill_drivers.arrays import Floats
@@ -34,7 +35,7 @@ class IdentityKind(Kind):
     def spans_products(self) -> bool:
         return True
 
-    def predict(self, run: Run, absorbance: Floats, harvests: Sequence[str]) -> list[Prediction]:
+    def predict(self, run: Run, absorbance: Floats, whens: Sequence[When]) -> list[Prediction]:
         outputs = run(absorbance, ("probabilities", "candidates", "flags"))
         return list(map(self._prediction, *(output.tolist() for output in outputs)))
 

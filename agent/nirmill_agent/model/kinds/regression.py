@@ -3,7 +3,11 @@
 from collections.abc import Sequence
 from operator import le
 
+import numpy as np
+
 from nirmill_agent.model.card import slot_of
+from nirmill_agent.model.checks import Cover, cover_of
+from nirmill_agent.model.harvest import When
 from nirmill_agent.model.kinds.base import Kind, Run
 from nirmill_agent.model.prediction import Prediction, Value, reasons_for, status_of, worst
 from nirmill_drivers.arrays import Floats
@@ -23,11 +27,19 @@ class RegressionKind(Kind):
     def stage_columns(self) -> list[str]:
         return self.outputs
 
-    def predict(self, run: Run, absorbance: Floats, harvests: Sequence[str]) -> list[Prediction]:
-        slots = self.card.get("harvest_slots")
-        names = ["value", "low", "high", "flags", *(["distances"] if slots else [])]
-        outputs = [output.tolist() for output in run(absorbance, names, harvests)]
-        return list(map(self._prediction, harvests, *outputs))
+    def predict(self, run: Run, absorbance: Floats, whens: Sequence[When]) -> list[Prediction]:
+        known = {when: cover_of(self.checks, when) for when in set(whens)}
+        covers = [known[when] for when in whens]
+        names = ["value", "low", "high", "flags", *["distances"] * ("harvest_slots" in self.card)]
+        outputs = run(absorbance, names, [cover.harvest for cover in covers])
+        if any(cover.ended for cover in covers):
+            # A check that has ended leaves its correction, with an unchecked scan's width and room.
+            ended = np.array([[name in it.ended for name in self.outputs] for it in covers])
+            value, low, high, flags = outputs[:4]
+            middle, wide, other_flags = run(absorbance, ("value", "high", "flags"))
+            added = ended * np.maximum((wide - middle) - (high - value), 0)
+            outputs[1:4] = low - added, high + added, flags * ~(ended & (other_flags == 0))
+        return list(map(self._prediction, covers, *(output.tolist() for output in outputs)))
 
     def invalid(self, reasons: list[str]) -> Prediction:
         blank = Value(None, None, None, "invalid")
@@ -35,7 +47,7 @@ class RegressionKind(Kind):
 
     def _prediction(
         self,
-        harvest: str,
+        cover: Cover,
         values: list[float],
         lows: list[float],
         highs: list[float],
@@ -46,14 +58,14 @@ class RegressionKind(Kind):
         reasons = reasons_for(dict(zip(targets, flags, strict=True))) if any(flags) else []
         if "invalid" in statuses:
             return self.invalid(reasons)
-        is_new = [harvest not in it.get("harvests", [harvest]) for it in targets.values()]
-        answers = map(Value, values, lows, highs, statuses, is_new)
         slots = self.card.get("harvest_slots")
+        is_unchecked = [bool(slots) and name not in cover.checked for name in targets]
+        answers = map(Value, values, lows, highs, statuses, is_unchecked)
         return Prediction(
             worst(statuses),
             reasons,
             dict(zip(targets, answers, strict=True)),
-            is_ordinary=all(map(le, distances, slots["ordinary"][slot_of(slots, harvest)]))
+            is_ordinary=all(map(le, distances, slots["ordinary"][slot_of(slots, cover.harvest)]))
             if slots
             else None,
         )

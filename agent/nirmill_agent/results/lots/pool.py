@@ -13,6 +13,7 @@ from nirmill_agent.protocol.results import (
     Verdict,
     parts_of,
 )
+from nirmill_agent.results.findings import as_share
 
 # Repeatability is an estimate too, so it never explains away all of an interval.
 _LEAST_SHARED_SHARE = 0.5
@@ -157,7 +158,7 @@ class Pool:
             part |= {"status": "ok", "spread": sums.spread}
             if with_extremes and sums.ends:
                 part |= {"least": sums.ends[0], "most": sums.ends[-1]}
-        return part
+        return as_share(part) if part.get("share") else part
 
     def _verdict(self, name: str, like: Verdict) -> Verdict:
         """The majority's verdict, with the mean score of all."""

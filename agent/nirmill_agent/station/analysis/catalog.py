@@ -10,6 +10,8 @@ from nirmill_agent.files import replacing
 from nirmill_agent.model import Model, ModelError
 from nirmill_agent.model.archive import ModelFiles, sha256
 from nirmill_agent.model.card import Source
+from nirmill_agent.model.checks import last_checked
+from nirmill_agent.model.harvest import When
 from nirmill_agent.model.runtime import read_model_file
 from nirmill_agent.protocol.health import IDENTIFY, ActiveModel
 from nirmill_agent.protocol.results import Findings
@@ -50,7 +52,7 @@ class Slot:
     source: Source
     fault: str | None = None
 
-    def describe(self, name: str) -> ActiveModel:
+    def describe(self, name: str, now: When | None = None) -> ActiveModel:
         described = ActiveModel(
             slot=name,
             id=self.model.id,
@@ -60,8 +62,9 @@ class Slot:
             simulated=self.model.card["simulated"],
             previous=self.history[-2] if len(self.history) > 1 else None,
         )
-        if "harvests" in self.model.card:
+        if now and "harvests" in self.model.card:
             described["harvests"] = self.model.card["harvests"]
+            described["checked"] = len(self.model.cover(now).checked) == len(self.model.targets)
         return described
 
 
@@ -96,8 +99,8 @@ class Catalog:
         return [model for product in self.slots for model in self.models(product)]
 
     def check_dates(self) -> dict[str, str]:
-        """By model id, when each was last trained or adjusted, if its card says."""
-        return {it.id: it.card["checked"] for it in self.all_models() if "checked" in it.card}
+        """By model id, when each was last checked against the lab, if its card says."""
+        return {it.id: day for it in self.all_models() if (day := last_checked(it.card))}
 
     def example(self, product: str) -> Findings:
         """Return findings without numbers, which show the parts of this product's results."""

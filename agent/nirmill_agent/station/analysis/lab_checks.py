@@ -1,10 +1,12 @@
 """Says when a product's models need checking against lab values."""
 
 from collections.abc import Iterable
+from datetime import date
 
 from nirmill_agent.model import Model, Prediction
+from nirmill_agent.model.checks import SAMPLES_TO_CHECK
 from nirmill_agent.model.drift import DriftWatch
-from nirmill_agent.model.harvest import SAMPLES_TO_CHECK, harvest_of, known_harvests
+from nirmill_agent.model.harvest import When, harvest_columns, stated_harvest
 from nirmill_agent.station.acquisition.sample import Sample
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.analysis.catalog import Catalog
@@ -20,25 +22,24 @@ class LabChecks:
         #: By product and model id, so that a new model starts afresh.
         self._watches: dict[tuple[str, str], DriftWatch] = {}
 
-    def harvest_of(self, sample: Sample, product: str | None) -> str:
-        """Return a file's own harvest, else the product's setting, else the year of the scan."""
-        setting = self._config.products[product].harvest if product else None
-        columns = {name: [cell] for name, cell in sample.reading.columns.items()}
-        return harvest_of(known_harvests(columns, 1, setting)[0], sample.time)
+    def when(self, sample: Sample, product: str | None) -> When:
+        columns, day = sample.reading.columns, sample.time.astimezone().date()
+        stated = stated_harvest(columns[name] for name in harvest_columns(columns))
+        return self._when(product, day, stated) if product else When(stated, day)
 
-    def harvest(self, product: str) -> str:
-        """Return the harvest that the station is taking in."""
-        return self._scanned.get(product) or harvest_of(self._config.products[product].harvest)
+    def now(self, product: str) -> When:
+        """Place a scan of what the station is taking in, as if it were made now."""
+        return self._when(product, date.today(), self._scanned.get(product, ""))
 
     def add(
         self,
         sample: Sample,
         product: str,
-        harvest: str,
+        when: When,
         answers: Iterable[tuple[Model, Prediction]],
     ) -> None:
         """Follow a scan that was sound, of this product for certain, and made just now."""
-        self._scanned[product] = harvest
+        self._scanned[product] = when.harvest
         name = sample.label.sample if sample.label.is_named else None
         for model, prediction in answers:
             if (product, model.id) not in self._watches:
@@ -51,14 +52,21 @@ class LabChecks:
         drifts = ((name, self._drift(name)) for name in self._config.products)
         self._alarms.set("drift", next((f"{name}: {why}" for name, why in drifts if why), None))
 
-    def due(self, product: str, harvest: str) -> str | None:
-        """Say why a check is due for scans of ``harvest``, and what to do."""
-        if any(model.is_new_harvest(harvest) for model in self._catalog.models(product)):
-            return (
-                f"the calibration has not been checked on harvest {harvest}, so its intervals "
-                f"are wider; send {SAMPLES_TO_CHECK} samples to the lab and adjust the model"
-            )
+    def due(self, product: str, when: When) -> str | None:
+        """Say why a check is due for such scans, and what to do."""
+        for model in self._catalog.models(product):
+            cover = model.cover(when._replace(is_drifting=False))
+            if "harvests" in model.card and len(cover.checked) < len(model.targets):
+                why = next(iter(cover.ended.values()), f"it has no check for harvest {when.name}")
+                return (
+                    f"the calibration's intervals are wider, since {why}; "
+                    f"send {SAMPLES_TO_CHECK} samples to the lab and adjust the model"
+                )
         return self._drift(product)
+
+    def _when(self, product: str, day: date, stated: str) -> When:
+        when = self._config.products[product].when(day, stated)
+        return when._replace(is_drifting=bool(self._drift(product)))
 
     def _drift(self, product: str) -> str | None:
         watches = (

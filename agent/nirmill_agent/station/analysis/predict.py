@@ -5,14 +5,15 @@ from collections.abc import Iterable
 import numpy as np
 
 from nirmill_agent.model import Model, Prediction, Status
+from nirmill_agent.model.harvest import When
 from nirmill_agent.protocol.results import Findings
 from nirmill_agent.results.findings import gather
 from nirmill_agent.station.acquisition.sample import Scans
 from nirmill_drivers.errors import InputError
 
 
-def predict(scans: Scans, models: Iterable[Model], harvest: str) -> list[tuple[Model, Prediction]]:
-    return [(model, _prediction(model, scans, harvest)) for model in models]
+def predict(scans: Scans, models: Iterable[Model], when: When) -> list[tuple[Model, Prediction]]:
+    return [(model, _prediction(model, scans, when)) for model in models]
 
 
 def findings_of(scans: Scans, answers: Iterable[tuple[Model, Prediction]]) -> Findings:
@@ -30,12 +31,12 @@ def misfit(model: Model, scans: Scans) -> str | None:
     return model.foreign_instrument(scans.serial)
 
 
-def _prediction(model: Model, scans: Scans, harvest: str) -> Prediction:
+def _prediction(model: Model, scans: Scans, when: When) -> Prediction:
     if scans.faults:
         return model.kind.invalid([])
     rows = scans.repeats if len(scans.repeats) == 1 else np.vstack([scans.mean, scans.repeats])
     try:
-        prediction, *repeats = model.predict(rows, scans.wavelengths_nm, [harvest] * len(rows))
+        prediction, *repeats = model.predict(rows, scans.wavelengths_nm, [when] * len(rows))
     except InputError as error:
         return model.kind.invalid([str(error)])
     foreign = model.foreign_instrument(scans.serial)

@@ -1,11 +1,13 @@
 """The station's configuration, checked whole before anything starts."""
 
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import Struct, field
 from msgspec.structs import asdict
 
+from nirmill_agent.model.harvest import When, harvest_name, last_start
 from nirmill_agent.mqtt.settings import BrokerTable
 from nirmill_agent.protocol.health import IDENTIFY
 from nirmill_agent.protocol.signatures.verification import read_public_key
@@ -22,6 +24,7 @@ from nirmill_drivers.options import Between, parse_options
 class ProductConfig(Rules, frozen=True, kw_only=True):
     models: list[Path]
     harvest: int | str | None = None
+    harvest_starts: str | None = None
     grain: str | None = None
 
     def __post_init__(self) -> None:
@@ -29,6 +32,15 @@ class ProductConfig(Rules, frozen=True, kw_only=True):
             raise InputError("models is empty; list at least one .onnx file")
         if len(self.slots) < len(self.models):
             raise InputError("models holds two files of one name; drop or rename one")
+        try:
+            self.when(date.today())
+        except ValueError:
+            raise InputError('harvest_starts needs a month and a day, such as "07-01"') from None
+
+    def when(self, day: date, stated: str = "") -> When:
+        """Place a scan of this product. The harvest that its file states comes first."""
+        start = None if self.harvest_starts is None else last_start(self.harvest_starts, day)
+        return When(stated or harvest_name(self.harvest), day, start)
 
     @property
     def slots(self) -> dict[str, Path]:

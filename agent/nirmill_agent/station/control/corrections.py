@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from nirmill_agent.codes import CHECK_CELL_ID, plain_text, product_named, read_code
-from nirmill_agent.model.harvest import harvest_of
+from nirmill_agent.model.harvest import When
 from nirmill_agent.protocol.commands import CorrectCommand
 from nirmill_agent.protocol.events import Correction, Event
 from nirmill_agent.protocol.results import Rejudgement, Result
@@ -197,7 +197,8 @@ def _stated_harvest(parts: Parts, result: Result, time: datetime) -> str:
     """Return the result's harvest, unless that only followed from the wrong product."""
     wrong = parts.config.products.get(result["product"] or "")
     harvest = result.get("harvest", "")
-    return "" if harvest == harvest_of(wrong and wrong.harvest, time) else harvest
+    day = time.astimezone().date()
+    return "" if harvest == (wrong.when(day) if wrong else When(day=day)).name else harvest
 
 
 def _judged_again(parts: Parts, result: Result, sample: Sample, mend: _Mend) -> Result:

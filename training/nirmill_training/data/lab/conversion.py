@@ -10,8 +10,8 @@ from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import Table, numbers
 from nirmill_drivers.spectra import Spectra
+from nirmill_training.data.analytes import Analyte, is_moisture, unit_factor
 from nirmill_training.data.columns import no_column
-from nirmill_training.data.lab.analytes import Analyte, is_moisture, unit_factor
 from nirmill_training.data.lab.headers import AS_IS, Header, columns_for, parse_header
 from nirmill_training.wording import listing
 
@@ -64,12 +64,14 @@ class LabColumn:
 
     Attributes
     ----------
-    said_unit : the unit of its values
+    numbers : its values, as the table or a hub has them
+    said_unit : their unit
     said_moisture : the moisture that they refer to: a percentage, or a column's name
     """
 
     table: Spectra | Table
     header: Header
+    numbers: Floats
     said_unit: str | None = None
     said_moisture: str | None = None
 
@@ -78,11 +80,10 @@ class LabColumn:
         return f"column '{self.header.text}' of {self.table.origin}"
 
     def values_of(self, analyte: Analyte) -> Floats:
-        values = lab_numbers(self.table, self.header)
-        if np.isnan(values).all():
-            return values
-        converted = values * self._unit_factor(analyte) * self._basis_factor(analyte)
-        if lost := np.flatnonzero(np.isnan(converted) & np.isfinite(values)).tolist():
+        if np.isnan(self.numbers).all():
+            return self.numbers
+        converted = self.numbers * self._unit_factor(analyte) * self._basis_factor(analyte)
+        if lost := np.flatnonzero(np.isnan(converted) & np.isfinite(self.numbers)).tolist():
             samples = listing([self.table.samples[row] for row in lost])
             note(
                 f"{len(lost)} rows have no moisture, so their {analyte.name} is left out: {samples}"
@@ -138,7 +139,6 @@ class LabColumn:
             # The old table may say "moisture" where the lab's says "Feuchte".
             name = None
         moisture = sample_moisture(self.table, name)
-        filled = np.isfinite(lab_numbers(self.table, self.header))
-        if moisture is None or np.isnan(moisture[filled]).all():
+        if moisture is None or np.isnan(moisture[np.isfinite(self.numbers)]).all():
             raise InputError(remedy)
         return moisture

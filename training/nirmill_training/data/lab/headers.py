@@ -8,7 +8,7 @@ from nirmill_drivers.cells import is_missing
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import Table
 from nirmill_drivers.spectra import Spectra
-from nirmill_training.data.lab.analytes import standard_unit, words_of
+from nirmill_training.data.analytes import standard_unit, words_of
 from nirmill_training.wording import listing
 
 AS_IS: Final = "as is"

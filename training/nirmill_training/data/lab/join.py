@@ -1,100 +1,98 @@
-"""Joins the lab's rows to scans by sample id, as text."""
+"""Joins the lab's rows to the scanned samples."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from nirmill_agent.codes import fold
+from nirmill_drivers.arrays import Indices
 from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import Table
 from nirmill_drivers.spectra import Spectra
-from nirmill_training.data.lab.occasions import Occasion, occasions
+from nirmill_training.data.columns import cells_about
+from nirmill_training.data.samples.occasions import Occasion, by_occasion, occasions
 from nirmill_training.wording import listing
+
+_NO_SCAN = "no scan has that id"
+_ELSEWHERE = "the scans of that id are from another site, date or year"
+_AMBIGUOUS = (
+    "that id was used for several loads, at more than one site or in more than one year; give the "
+    "day of its scan in a 'date' column (as 2027-01-31), or a 'site', 'ticket' or 'lot' that tells "
+    "them apart"
+)
 
 
 class Match(NamedTuple):
-    """One physical sample: its rows among the scans, and in the lab's table."""
+    """The lab's rows of the sample with this ``key``; or one row, and ``why_not`` it has none."""
 
     sample: str
-    scans: list[int]
     lab_rows: list[int]
+    key: int | None = None
+    why_not: str | None = None
 
 
 def match_samples(
-    scans: Spectra, lab: Table, date_column: str | None, required: bool
+    scans: Spectra | Table, named: Indices, lab: Table, date_column: str | None
 ) -> list[Match]:
-    """Return every scanned sample, and name the lab's rows that belong to none.
-
-    Raises
-    ------
-    InputError
-        If an id stands for several samples and neither site nor date tells them apart; or if
-        a match is ``required`` and there is none.
-    """
+    """Return the matches in the order of the lab's rows. ``named`` has each scan's sample."""
     scanned, measured = occasions(scans), occasions(lab, date_column)
-    lab_rows = _rows_by_id(lab.samples)
-    matches, used = [], set[int]()
-    for sample, rows in _rows_by_id(scans.samples).items():
-        for same in _by_occasion(rows, scanned):
-            when = {scanned[scan] for scan in same}
-            found = [row for row in lab_rows.get(sample, []) if any(map(measured[row].fits, when))]
-            if used.intersection(found) or len(_by_occasion(found, measured)) > 1:
-                raise InputError(
-                    f"{lab.origin}: sample id '{sample}' is used at more than one site or in more "
-                    "than one year; give both the lab file and the scans a 'site' or a 'date' "
-                    "column (as 2027-01-31) that tells them apart"
-                )
-            used.update(found)
-            matches.append(Match(sample, same, found))
-    _account_for_unused(scans, lab, used, required and not used)
-    return matches
+    marks, scans_of = _marks(scans, scanned), defaultdict(list)
+    for scan, sample in enumerate(scans.samples):
+        scans_of[fold(sample) or None].append(scan)
+    found: dict[object, Match] = {}
+    for row, (sample, own) in enumerate(zip(lab.samples, _marks(lab, measured), strict=True)):
+        same_id = scans_of[fold(sample)]
+        shared = {it: len(own & marks[it]) for it in same_id if measured[row].fits(scanned[it])}
+        most = max(shared.values(), default=0)
+        keys = {int(named[scan]) for scan, count in shared.items() if count == most}
+        if len(keys) == 1:
+            found.setdefault(min(keys), Match(sample, [], min(keys))).lab_rows.append(row)
+        else:
+            why_not = _AMBIGUOUS if keys else _ELSEWHERE if same_id else _NO_SCAN
+            found[why_not, row] = Match(sample, [row], None, why_not)
+    return [part for match in found.values() for part in _unless_of_several(match, measured)]
 
 
-def _account_for_unused(scans: Spectra, lab: Table, used: set[int], is_failure: bool) -> None:
-    known = set(scans.samples)
-    unused = [row for row in range(len(lab)) if row not in used]
-    elsewhere = [lab.samples[row] for row in unused if lab.samples[row] in known]
-    strangers = [
-        lab.samples[row] or f"(row {row + 1} has no id)"
-        for row in unused
-        if lab.samples[row] not in known
-    ]
-    if is_failure and elsewhere:
+def account_for_strays(
+    scans: Spectra | Table, lab: Table, matches: Sequence[Match], is_required: bool
+) -> None:
+    """Name the lab's rows that match no sample. Refuse an ambiguous one, or to find no match."""
+    strays = defaultdict(list)
+    for sample, rows, _, why_not in matches:
+        strays[why_not].append(sample or f"(row {rows[0] + 1} has no id)")
+    if _AMBIGUOUS in strays:
+        raise InputError(f"{lab.origin}: {listing(strays[_AMBIGUOUS], 3)}: {_AMBIGUOUS}")
+    if strays.pop(None, None) or not is_required:
+        for why_not, ids in strays.items():
+            note(f"{len(ids)} lab rows are unmatched ({why_not}): {listing(ids, 50)}")
+    elif _ELSEWHERE in strays:
         raise InputError(
             f"{lab.origin}: the ids match, but the site or the date (or year) does not, so these "
             "may be other samples; correct that column. If they are the same samples, scanned at "
             f"another time, give {option('lab_date', 'none')}"
         )
-    if is_failure:
+    else:
         raise InputError(
             f"{lab.origin}: no lab row matches a scan. Ids are compared as text, so check for "
-            f"lost leading zeros: the lab has {listing(lab.samples, 3)}, "
-            f"the scans {listing(scans.samples, 3)}. If those are not its ids, name their column "
-            f"with {option('lab_id_column')}"
+            f"lost leading zeros: the lab has {listing(lab.samples, 3)}, the scans "
+            f"{listing(scans.samples, 3) or 'none of these'}. If those are not its ids, name their "
+            f"column with {option('lab_id_column')}"
         )
-    for ids, why in (
-        (strangers, "no scan has that id"),
-        (elsewhere, "the scans of that id are from another site, date or year"),
-    ):
-        if ids:
-            note(f"{len(ids)} lab rows are unmatched ({why}): {listing(ids, 50)}")
 
 
-def _rows_by_id(samples: Sequence[str]) -> dict[str, list[int]]:
-    rows = defaultdict(list)
-    for row, sample in enumerate(samples):
-        rows[sample].append(row)
-    return rows
+def _marks(table: Spectra | Table, described: Sequence[Occasion]) -> list[set[object]]:
+    """Return what chooses among several samples that fit a row: the one that shares most."""
+    columns = table.samples, cells_about(table, "lot"), cells_about(table, "ticket")
+    return [
+        {*((at, cell) for at, cell in enumerate(row) if cell), *it.days}
+        for it, *row in zip(described, *columns, strict=True)
+    ]
 
 
-def _by_occasion(rows: list[int], described: list[Occasion]) -> list[list[int]]:
-    """Part the rows of one id into physical samples."""
-    samples: list[list[int]] = []
-    # Rows that say most come first, so that a vague one cannot bridge two samples.
-    for row in sorted(rows, key=lambda row: -sum(map(bool, described[row]))):
-        same = next((it for it in samples if described[it[0]].fits(described[row])), None)
-        if same is None:
-            samples.append([row])
-        else:
-            same.append(row)
-    return samples
+def _unless_of_several(match: Match, measured: Sequence[Occasion]) -> list[Match]:
+    """Rows of two sites or years are not duplicates, though a scan that names neither fits both."""
+    rows = match.lab_rows
+    if len(rows) == 1 or not by_occasion([0] * len(rows), [measured[row] for row in rows]).any():
+        return [match]
+    return [Match(match.sample, [row], None, _AMBIGUOUS) for row in rows]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nirmill_drivers.arrays import Floats
-from nirmill_training.data.lab.analytes import Analyte, is_mass_fraction, words_of
+from nirmill_training.data.analytes import Analyte, is_mass_fraction, words_of
 from nirmill_training.data.lab.headers import parse_header
 
 _FEWEST_SAMPLES, _ENOUGH_TO_CORRELATE = 3, 20

@@ -1,30 +1,30 @@
 """Finds each scan's lab values, beside the scans and in the lab's own table."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
-from nirmill_agent.model.harvest import harvest_column, harvest_name
-from nirmill_drivers.arrays import Floats, Indices
+from nirmill_agent.model.dating import dates_of, harvests_of, with_harvests
+from nirmill_agent.model.operations import LabTerms, PerTarget, SameBasis
+from nirmill_drivers.arrays import Floats, Indices, Mask
 from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import Table
 from nirmill_drivers.spectra import Spectra
-from nirmill_training.data.columns import find_column, no_column
-from nirmill_training.data.lab.analytes import Analyte, is_mass_fraction
-from nirmill_training.data.lab.conversion import LabColumn, percentage, sample_moisture
-from nirmill_training.data.lab.duplicates import average, note_duplicates
+from nirmill_training.data.analytes import Analyte, is_mass_fraction
+from nirmill_training.data.columns import cells, find_column, no_column
+from nirmill_training.data.lab.conversion import LabColumn, lab_numbers, percentage, sample_moisture
 from nirmill_training.data.lab.headers import Header, columns_for, parse_header
-from nirmill_training.data.lab.join import Match, match_samples
+from nirmill_training.data.lab.join import Match, account_for_strays, match_samples
+from nirmill_training.data.samples.duplicates import averaged
+from nirmill_training.data.samples.numbering import one_value_each
 from nirmill_training.wording import listing
 
 _FEW_BLANKS = 10
-
-#: One setting for all targets, texts such as ``protein=12``, or a setting for each target.
-PerTarget: TypeAlias = str | float | list[str] | dict[str, str | float] | None
 
 
 def per_target(name: str, settings: PerTarget, targets: Collection[str]) -> dict[str, str]:
@@ -43,6 +43,20 @@ def per_target(name: str, settings: PerTarget, targets: Collection[str]) -> dict
     return dict(pairs)
 
 
+def numbers_per_target(name: str, settings: PerTarget, targets: Sequence[str]) -> dict[str, float]:
+    """Return an option whose numbers are in a target's unit, so that each must name its target."""
+    found = {}
+    for target, text in per_target(name, settings, targets).items():
+        example = option(name, [f"{target or targets[0]}=0.2"])
+        if not target and len(targets) > 1:
+            raise InputError(f"say which target the {name} is for, as in {example}")
+        try:
+            found[target or targets[0]] = float(text)
+        except ValueError:
+            raise InputError(f"'{text}' is not a number; write it as in {example}") from None
+    return found
+
+
 def _split(text: str, targets: Collection[str]) -> tuple[str, str]:
     # Either side may hold an equals sign itself.
     named = max(
@@ -56,93 +70,111 @@ class LabValues(NamedTuple):
     """
     Attributes
     ----------
-    scans : with the harvest, and any group, that only the lab's table gave
+    scans : with the harvest, the date and any group that only the lab's table gave
     values : (scans, analytes) in the analytes' units and bases; NaN where there is none
-    columns : for each analyte, the columns that its values came from
-    origins : (scans, analytes), each value's position in those columns
-    lab_errors : the standard error of one determination, for analytes with duplicates
+    origins : for each analyte, the scans whose value came from each column, by its title
     """
 
     scans: Spectra
     values: Floats
-    columns: Sequence[Sequence[LabColumn]]
-    origins: Indices
-    lab_errors: Mapping[str, float]
+    origins: list[dict[str, Mask]]
 
 
-def _option(text: str, metavar: str | None = None, repeatable: bool = False) -> dict[str, Any]:
-    return {"help": text, "metavar": metavar, "repeatable": repeatable}
-
-
-@dataclass(frozen=True)
-class LabSource:
-    """Where lab values come from, and how they were reported.
+@dataclass(frozen=True, kw_only=True)
+class LabSource(LabTerms, SameBasis):
+    """Where lab values come from, besides the scans' own columns, and how they were reported.
 
     Attributes
     ----------
-    table : the lab's spreadsheet, if the values are not beside the scans
+    table : the lab's spreadsheet
+    kept : the values that a hub keeps, by the ``lot`` of the scans
     needs_all : if not, it is enough that the lab measured one of the targets
     """
 
     table: Table | None = None
-    rvu: bool = field(default=False, metadata=_option("The lab's viscosities are in RVU, not cP."))
-    lab_moisture: PerTarget = field(
-        default=None,
-        metadata=_option(
-            "The moisture that the lab's values refer to, to convert to the model's basis.",
-            "[TARGET=]COLUMN|PERCENT",
-            repeatable=True,
-        ),
-    )
-    lab_column: PerTarget = field(
-        default=None,
-        metadata=_option("The header that holds a target.", "TARGET=HEADER", repeatable=True),
-    )
-    lab_date: str | None = field(
-        default=None,
-        metadata=_option("The lab file's date that must fit the scans' date.", "COLUMN|none"),
-    )
-    same_basis: bool = field(
-        default=False,
-        metadata=_option("A bias that looks like another unit or moisture basis is real."),
-    )
+    kept: Mapping[Analyte, Mapping[str, float]] = field(default_factory=dict)
     needs_all: bool = True
 
-    def headers(self, scans: Spectra, names: Sequence[str]) -> dict[str, list[Header]]:
-        """Return the headers under which each target stands, those of the lab's table first."""
-        found = self._find(scans, names)
-        return {name: [header for _, header in reversed(found[name])] for name in names}
+    def has_column(self, scans: Spectra | Table, name: str) -> bool:
+        return any(columns_for(table, name) for table in (scans, self.table) if table)
+
+    def find(self, scans: Spectra | Table, names: Sequence[str]) -> dict[str, list[LabColumn]]:
+        """Return the columns that hold each target, that of the lab's table last."""
+        tables: list[Spectra | Table] = [scans] if self.table is None else [scans, self.table]
+        mapped = per_target("lab_column", self.lab_column, names)
+        if "" in mapped and len(names) > 1:
+            example = option("lab_column", [f"{names[0]}={mapped['']}"])
+            raise InputError(f"say which target the column '{mapped['']}' holds, as in {example}")
+        mapped = {name or names[0]: header for name, header in mapped.items()}
+        if lost := [it for it in mapped.values() if not self.has_column(scans, it)]:
+            raise no_column(tables[-1], lost[0])
+        found = {
+            name: [_kept_column(scans, it, self.kept[it]) for it in self.kept if it.name == name]
+            + [
+                LabColumn(table, header, lab_numbers(table, header))
+                for table in tables
+                for header in columns_for(table, name, mapped.get(name))
+            ]
+            for name in names
+        }
+        absent = [name for name in names if not found[name]]
+        # Else old values beside the scans would hide that nothing was read from the lab's table.
+        is_unread = all(it.table is not tables[-1] for name in names for it in found[name])
+        if is_unread or (absent and self.needs_all):
+            lacking = (absent or names)[0]
+            remedy = f" To use another header, give {option('lab_column', [f'{lacking}=HEADER'])}"
+            raise no_column(tables[-1], lacking, remedy)
+        if absent and not self.kept:
+            note(f"Not used for {listing(absent)}: {no_column(tables[-1], absent[0])}")
+        return found
+
+    def columns(self, scans: Spectra | Table, analytes: Sequence[Analyte]) -> list[list[LabColumn]]:
+        """Return each analyte's columns, with what the user has said of them."""
+        found, moistures = self.find(scans, [it.name for it in analytes]), self._moistures(analytes)
+        if self.rvu and not any(analyte.is_viscosity for analyte in analytes):
+            raise InputError(
+                f"{option('rvu', True)} is for viscosities; use it with {option('pasting', True)} "
+                f"or {option('unit', 'TARGET=cP')}"
+            )
+        return [
+            [
+                replace(
+                    column,
+                    said_unit="RVU" if self.rvu and analyte.is_viscosity else None,
+                    said_moisture=moistures.get(analyte.name),
+                )
+                for column in found[analyte.name]
+            ]
+            for analyte in analytes
+        ]
 
     def values(
-        self, scans: Spectra, analytes: Sequence[Analyte], group: str | None = None
+        self, scans: Spectra, named: Indices, analytes: Sequence[Analyte], group: str | None = None
     ) -> LabValues:
-        """Convert every column that holds one of ``analytes``, and join them by sample."""
-        columns = self._columns(scans, analytes)
-        values, origins = _gathered(scans, columns, analytes)
-        if self.table is None:
-            return LabValues(scans, values, columns, origins, {})
-        offered, offered_origins = _gathered(self.table, columns, analytes)
-        lacking = np.asarray(np.isnan(values).all(axis=1))
-        # Scans that bring their own values, such as a test set, need no lab row.
-        required = bool(lacking.all() or lacking.sum() > _FEW_BLANKS)
-        matches = match_samples(scans, self.table, self.lab_date, required)
-        if ids := [it.sample for it in matches if not it.lab_rows and lacking[it.scans].all()]:
-            note(f"{len(ids)} scanned samples are unmatched (no lab row): {listing(ids, 50)}")
-        lab_errors = {}
-        for at, analyte in enumerate(analytes):
-            measured = [it for it in matches if np.isfinite(offered[it.lab_rows, at]).any()]
-            found = [
-                _determinations(offered[it.lab_rows, at], values[it.scans, at]) for it in measured
-            ]
-            averaged = average(found)
-            note_duplicates(analyte, [it.sample for it in measured], found, averaged)
-            for match, value in zip(measured, averaged.values, strict=True):
-                values[match.scans, at] = value
-                origins[match.scans, at] = offered_origins[match.lab_rows, at].max()
-            if averaged.lab_error:
-                lab_errors[analyte.name] = averaged.lab_error
-        scans = _with_lab_facts(scans, self.table, matches, group)
-        return LabValues(scans, values, columns, origins, lab_errors)
+        """Convert every column that holds one of ``analytes``, and join by ``named`` sample."""
+        columns = self.columns(scans, analytes)
+        beside = [gathered(scans, *each) for each in zip(columns, analytes, strict=True)]
+        matches, matched = self._matches(scans, named, np.isnan(np.fmax.reduce(beside)))
+        values, origins = [], []
+        for analyte, sources, own in zip(analytes, columns, beside, strict=True):
+            copies = defaultdict(list)
+            for at, value in zip(matched, own, strict=True):
+                copies[at].append(value)
+            reported = gathered(self.table or scans, sources, analyte)
+            found = sample_values(analyte, matches, reported, copies)
+            joined = np.array(list(map(found.get, matched, own)))
+            values.append(one_value_each(named, analyte, joined))
+            is_joined = np.isin(matched, list(found))
+            origins.append(
+                {
+                    it.title: np.isfinite(it.numbers) & ~is_joined
+                    if it.table is scans
+                    else is_joined
+                    for it in sources
+                }
+            )
+        described = self._with_facts(scans, matches, matched, group)
+        return LabValues(described, np.column_stack(values), origins)
 
     def usual_moisture(self, scans: Spectra) -> float | None:
         """Return the samples' median % moisture, if the lab plainly reports it."""
@@ -153,53 +185,45 @@ class LabSource:
                 return float(np.nanmedian(moisture))
         return None
 
-    def _find(
-        self, scans: Spectra, names: Sequence[str]
-    ) -> dict[str, list[tuple[Spectra | Table, Header]]]:
-        tables: list[Spectra | Table] = [scans] if self.table is None else [scans, self.table]
-        mapped = per_target("lab_column", self.lab_column, names)
-        if "" in mapped and len(names) > 1:
-            example = option("lab_column", [f"{names[0]}={mapped['']}"])
-            raise InputError(f"say which target the column '{mapped['']}' holds, as in {example}")
-        mapped = {name or names[0]: header for name, header in mapped.items()}
-        for header in mapped.values():
-            if not any(columns_for(table, header) for table in tables):
-                raise no_column(tables[-1], header)
-        found = {
-            name: [(it, each) for it in tables for each in columns_for(it, name, mapped.get(name))]
-            for name in names
-        }
-        absent = [name for name in names if not found[name]]
-        if not self.needs_all and len(absent) < len(names):
-            absent = []
-        # Else old values beside the scans would hide that nothing was read from the lab's table.
-        if all(table is not tables[-1] for name in names for table, _ in found[name]):
-            absent = absent or list(names)
-        if absent:
-            remedy = f" To use another header, give {option('lab_column', [f'{absent[0]}=HEADER'])}"
-            raise no_column(tables[-1], absent[0], remedy)
-        return found
+    def _matches(
+        self, scans: Spectra, named: Indices, is_lacking: Mask
+    ) -> tuple[list[Match], list[int]]:
+        """Return the lab's rows of each sample, and each scan's position among those, or -1."""
+        if self.table is None:
+            return [], [-1] * len(scans)
+        matches = match_samples(scans, named, self.table, self.lab_date)
+        # Scans that bring their own values, such as a test set, need no lab row.
+        is_required = bool(is_lacking.all() or is_lacking.sum() > _FEW_BLANKS)
+        account_for_strays(scans, self.table, matches, is_required)
+        matches = [match for match in matches if match.key is not None]
+        position = {match.key: at for at, match in enumerate(matches)}
+        matched = [position.get(key, -1) for key in named.tolist()]
+        if ids := list(dict.fromkeys(scans.take(is_lacking & np.less(matched, 0)).samples)):
+            note(f"{len(ids)} scanned samples are unmatched (no lab row): {listing(ids, 50)}")
+        return matches, matched
 
-    def _columns(self, scans: Spectra, analytes: Sequence[Analyte]) -> list[list[LabColumn]]:
-        names = [analyte.name for analyte in analytes]
-        found, moistures = self._find(scans, names), self._moistures(analytes)
-        if self.rvu and not any(analyte.is_viscosity for analyte in analytes):
-            raise InputError(
-                f"{option('rvu', True)} is for viscosities; use it with {option('pasting', True)} "
-                f"or {option('unit', 'TARGET=cP')}"
-            )
-        return [
-            [
-                LabColumn(
-                    table,
-                    header,
-                    "RVU" if self.rvu and analyte.is_viscosity else None,
-                    moistures.get(analyte.name),
-                )
-                for table, header in found[analyte.name]
+    def _with_facts(
+        self, scans: Spectra, matches: Sequence[Match], matched: Sequence[int], group: str | None
+    ) -> Spectra:
+        """Copy the lab's harvest and date to its scans, and a group that only the lab names."""
+        if (lab := self.table) is None:
+            return scans
+
+        def by_scan(column: Sequence[str]) -> list[str]:
+            firsts = [
+                next(filter(None, (column[row] for row in it.lab_rows)), "") for it in matches
             ]
-            for analyte in analytes
-        ]
+            return [firsts[at] if at >= 0 else "" for at in matched]
+
+        copied = {}
+        if self.lab_date != "none":
+            dates = dates_of(lab, cells(lab, self.lab_date) if self.lab_date else None)
+            copied["lab date"] = by_scan([str(min(it.days, default="")) for it in dates])
+        if group and not find_column(scans, group) and (name := find_column(lab, group)):
+            copied[name] = by_scan(lab.columns[name])
+        harvests = zip(by_scan(harvests_of(lab)), harvests_of(scans), strict=True)
+        scans = replace(scans, columns={**scans.columns, **copied})
+        return with_harvests(scans, (stated or own for stated, own in harvests))
 
     def _moistures(self, analytes: Sequence[Analyte]) -> dict[str, str]:
         """Return the moisture that the user gave, for each analyte that it can apply to."""
@@ -228,45 +252,48 @@ class LabSource:
         return (dict.fromkeys(convertible, said.pop("")) if "" in said else {}) | said
 
 
-def _gathered(
-    table: Spectra | Table, columns: Sequence[Sequence[LabColumn]], analytes: Sequence[Analyte]
-) -> tuple[Floats, Indices]:
-    """Return one table's converted values as (rows, analytes), and the column of each."""
-    values = np.full((len(table), len(analytes)), np.nan)
-    origins = np.zeros(values.shape, dtype=np.intp)
-    for at, (analyte, sources) in enumerate(zip(analytes, columns, strict=True)):
-        for origin, column in enumerate(sources):
-            if column.table is table:
-                known = np.isfinite(converted := column.values_of(analyte))
-                values[known, at], origins[known, at] = converted[known], origin
-    return values, origins
+def gathered(table: Spectra | Table, columns: Sequence[LabColumn], analyte: Analyte) -> Floats:
+    """Return one table's converted values. Its columns each fill other rows."""
+    own = (column.values_of(analyte) for column in columns if column.table is table)
+    return np.asarray(np.fmax.reduce([np.full(len(table), np.nan), *own]))
 
 
-def _determinations(reported: Floats, beside_scans: Floats) -> Floats:
+def sample_values(
+    analyte: Analyte,
+    matches: Sequence[Match],
+    reported: Floats,
+    beside: Mapping[int, Sequence[float]],
+) -> dict[int, float]:
+    """Average each match's rows, by its position; NaN where they conflict.
+
+    ``beside`` has, by the same positions, the values that stand beside its scans.
+    """
+    found = {
+        at: _determinations(rows[np.isfinite(rows)], np.array(beside.get(at, ())))
+        for at, match in enumerate(matches)
+        if np.isfinite(rows := reported[match.lab_rows]).any()
+    }
+    means = dict(zip(found, averaged(analyte, list(found.values())).tolist(), strict=True))
+    if disputed := [
+        f"{matches[at].sample} ({' and '.join(f'{it:.5g}' for it in found[at][:4])})"
+        for at in found
+        if np.isnan(means[at])
+    ]:
+        note(
+            f"{len(disputed)} samples have conflicting values of {analyte.name}, which are left "
+            f"out: {listing(disputed, 50)}"
+        )
+    return means
+
+
+def _determinations(reported: Floats, beside: Floats) -> Floats:
     """A value beside the scans counts only if it is not a copy of the lab's, or of their mean."""
-    reported = reported[np.isfinite(reported)]
-    if np.isnan(beside_scans).all():
-        return reported
-    beside = np.unique(beside_scans[np.isfinite(beside_scans)])
-    is_copy = np.isclose(beside[:, None], np.append(reported, reported.mean())).any(axis=1)
-    return np.append(reported, beside[~is_copy])
+    others = np.unique(beside[np.isfinite(beside)])
+    is_copy = np.isclose(others[:, None], np.append(reported, reported.mean())).any(axis=1)
+    return np.append(reported, others[~is_copy])
 
 
-def _with_lab_facts(
-    scans: Spectra, lab: Table, matches: Sequence[Match], group: str | None
-) -> Spectra:
-    """Copy the lab's harvest to its scans, and the column to group by if only the lab has it."""
-    copied = {}
-    if harvests := harvest_column(lab.columns):
-        cells = list(map(harvest_name, lab.columns[harvests]))
-        copied[harvest_column(scans.columns) or harvests] = cells
-    if group and not find_column(scans, group) and (name := find_column(lab, group)):
-        copied[name] = list(lab.columns[name])
-    columns = dict(scans.columns)
-    for name, cells in copied.items():
-        columns[name] = merged = list(columns.get(name, [""] * len(scans)))
-        for match in matches:
-            cell = next(filter(None, (cells[row] for row in match.lab_rows)), "")
-            for row in match.scans:
-                merged[row] = cell or merged[row]
-    return replace(scans, columns=columns)
+def _kept_column(scans: Spectra | Table, kept: Analyte, values: Mapping[str, float]) -> LabColumn:
+    numbers = [values.get(lot, np.nan) for lot in cells(scans, "lot")]
+    header = Header(kept.name, kept.name, kept.unit, kept.moisture_basis)
+    return LabColumn(scans, header, np.array(numbers))

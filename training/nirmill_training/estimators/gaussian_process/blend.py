@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nirmill_drivers.arrays import Floats
 from nirmill_training.estimators.gaussian_process.evidence import matern
-from nirmill_training.estimators.gaussian_process.member import Member, MemberFit, Samples
+from nirmill_training.estimators.gaussian_process.member import Blocks, Member, MemberFit
 from nirmill_training.estimators.gaussian_process.views import Embedding, View, transformed
 from nirmill_training.estimators.recipes import Recipe, fitting_windows
 from nirmill_training.graph.builder import Affine, Signal, side_by_side, through, total
@@ -121,7 +121,7 @@ class GaussianProcessBlend(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         repeats: ArrayLike | None = None,
         views: dict[str, View] | None = None,
     ) -> Self:
-        """Rows with one value and one number in ``repeats`` (or ``groups``) are one sample.
+        """``repeats`` has each row's sample. Without it, a group's rows of one value are one.
 
         Fits of several targets on the same ``X`` save work by sharing one dictionary of ``views``,
         which starts empty.
@@ -130,8 +130,9 @@ class GaussianProcessBlend(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         group_of = np.unique(
             np.arange(len(values)) if groups is None else groups, return_inverse=True
         )[1]
-        repeat_of = group_of if repeats is None else np.unique(repeats, return_inverse=True)[1]
-        samples = Samples(values, group_of, repeat_of, self.random_state)
+        if repeats is None:
+            repeats = np.unique(np.column_stack([group_of, values]), axis=0, return_inverse=True)[1]
+        samples = Blocks(group_of, np.ravel(repeats), self.random_state)
         mean, scale = values.mean(), values.std() or 1.0
         n_channels = absorbance.shape[1]
         axis = (

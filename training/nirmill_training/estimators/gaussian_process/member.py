@@ -73,21 +73,19 @@ class Posterior(NamedTuple):
     slope_beyond: float = 0.0
 
 
-class Samples:
-    """Which rows are repeats, and blocks of rows in which none are.
+class Blocks:
+    """Blocks of rows in which none are repeats of each other.
 
     Repeats share one lab error. A likelihood that saw them as independent would call the noise
     zero and fit every sample exactly, so variances are learnt from one scan of each at a time.
     """
 
-    def __init__(self, values: Floats, groups: Indices, repeats: Indices, seed: int) -> None:
+    def __init__(self, groups: Indices, repeats: Indices, seed: int) -> None:
         self.groups = groups
-        _, sample, sizes = np.unique(
-            np.column_stack([repeats, values]), axis=0, return_inverse=True, return_counts=True
-        )
+        _, sample, sizes = np.unique(repeats, return_inverse=True, return_counts=True)
         self.n_repeats = sizes[sample]
         rng = np.random.default_rng(seed)
-        by_sample = np.lexsort((rng.random(len(values)), sample))
+        by_sample = np.lexsort((rng.random(len(sample)), sample))
         starts = np.cumsum(sizes) - sizes
         if len(sizes) > _BLOCK_SAMPLES:
             n_blocks = -(-len(sizes) // _BLOCK_SAMPLES)
@@ -108,7 +106,7 @@ class MemberFit:
     """
 
     def __init__(
-        self, member: Member, all_views: Mapping[str, View], values: Floats, samples: Samples
+        self, member: Member, all_views: Mapping[str, View], values: Floats, samples: Blocks
     ) -> None:
         self._member, self._values, self._samples = member, values, samples
         self._views = views = [all_views[recipe] for recipe in member.recipes]

@@ -1,17 +1,20 @@
 """A bias correction that someone orders, without lab values."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
+from nirmill_agent.model import Card
+from nirmill_drivers.arrays import Floats
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
 from nirmill_training.data.targets import fitted_names, targets_of
 from nirmill_training.maintenance.correction import (
     Correction,
     adjustment_entry,
-    corrected_stage,
     revised_card,
+    shifted_stage,
 )
 from nirmill_training.model_file.revision import StoredModel
 from nirmill_training.wording import figure, listing
@@ -40,9 +43,17 @@ def adjust_by_order(
                 f"{asked}: give a number other than 0, and within the {figure(high - low)} "
                 "that the whole calibration spans"
             )
-    stage = corrected_stage(
-        stored, np.ones(len(fitted)), np.array([biases.get(name, 0.0) for name in fitted])
-    )
+    stage = shifted_stage(stored, np.array([biases.get(name, 0.0) for name in fitted]))
     corrections = [Correction(name, 0, 1.0, bias, why) for name, bias in biases.items()]
     card = revised_card(stored, None, adjustment_entry(corrections) | {"why": why})
     return stored.revised(card, stage.constants()), corrections
+
+
+def ordered_since(card: Card) -> Floats:
+    """Return, for each number of revisions, the fitted targets' biases that were ordered later."""
+    names = fitted_names(targets_of(card))
+    orders: list[dict[str, Any]] = [
+        it["corrections"] if "why" in it else {} for it in card["provenance"]
+    ] + [{}]
+    biases = [[it[name]["intercept"] if name in it else 0.0 for name in names] for it in orders]
+    return np.cumsum(biases[::-1], axis=0)[::-1]

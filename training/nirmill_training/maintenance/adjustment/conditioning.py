@@ -1,55 +1,51 @@
 """Learns a harvest's own error from a few lab values.
 
-The error is a Gaussian process with the covariance of the target's `ErrorModel`. The sizes of its
-parts are the most probable ones, given a prior and these values. So a bias is removed almost whole,
-while a slope or a spectral correction is made only as far as the values support it.
+The error is a Gaussian process with the covariance of the target's `ErrorModel`. Ten values say
+little of the sizes of its parts, so each size on a grid counts as far as a prior and the values
+support it. A bias is then removed almost whole, and a slope or a spectral correction less.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve, cholesky, solve_triangular
-from scipy.optimize import minimize
-from scipy.special import stdtrit
+import scipy
 
-from nirmill_drivers.arrays import Floats, Indices, Mask
+from nirmill_drivers.arrays import Floats
 from nirmill_training.estimators.quadratic import Quadratic
-from nirmill_training.maintenance.evidence import gross
-from nirmill_training.validation.error_model import NEW_HARVEST, ErrorModel, Shift
+from nirmill_training.validation.error_model import ErrorModel, Shift
 from nirmill_training.validation.intervals import LEVEL
 
-# On a harvest that training knew, little is expected beyond the calibration's own uncertainty.
+# The median variances on a new harvest, and on one that training knew.
+_NEW = Shift(leverage=1.2, bias=2.0, slope=0.2)
 _DRIFT = Shift(leverage=1.0, bias=0.3, slope=0.03)
-# Standard deviations of the log variances. Biases of any size occur, so theirs is wide.
-_LOG_SPREADS = Shift(leverage=1.0, bias=3.0, slope=1.5)
-_FREE_SLOPE_LOG_SPREAD = 5.0
-_NOISE_LOG_SPREAD = 0.6
+_NEW_NOISE, _LEAST_NOISE = 1.3, 0.6
+# Standard deviations of the log variances: of a `Shift`, and of the noise.
+_LOG_SPREADS, _FREE_SLOPE_LOG_SPREAD = (1.0, 2.0, 1.5, 0.8), 5.0
+# In those standard deviations. Biases of any size occur. The slope is bounded, or samples that
+# hardly differ could flatten every reading.
+_GRID = np.array(list(product(range(-2, 3), range(-2, 7), range(-2, 3), range(-1, 5))), dtype=float)
 # The noise prior is worth about this many samples.
 _NOISE_PRIOR_SAMPLES = 6
-_LOG_BOUNDS = [(-8.0, 6.0), (-8.0, 16.0), (-8.0, 12.0), (np.log(0.6), 12.0)]
-# In standard deviations of what the other samples predict.
-_MISTYPED = 4.5
-_MOST_MISTYPED = 10
-# The variances are fitted on this many samples at most, and the file keeps this many directions.
-_FITTED_SAMPLES = 300
+# The grid is weighed on this many samples at most, and the file keeps this many directions.
+_WEIGHED_SAMPLES = 60
 _KEPT_DIRECTIONS = 24
 
 
 class Prior(NamedTuple):
-    """The median variances of a harvest's error, and the spread of their logarithms."""
+    """The median variances of a `Shift` and of the noise, and the spread of their logarithms."""
 
-    median: Shift
-    log_spread: Shift
+    median: Floats
+    log_spread: Floats
 
     @classmethod
     def of(cls, model: ErrorModel, is_new: bool, frees_slope: bool) -> Prior:
-        new = NEW_HARVEST._replace(leverage=1 + NEW_HARVEST.leverage)
-        median = Shift(*np.multiply(new, model.harvest_scale)) if is_new else _DRIFT
-        free = _LOG_SPREADS._replace(slope=_FREE_SLOPE_LOG_SPREAD)
-        return cls(median, free if frees_slope else _LOG_SPREADS)
+        median = [*np.multiply(_NEW, model.harvest_scale), _NEW_NOISE] if is_new else [*_DRIFT, 1]
+        is_freed = np.array([False, False, frees_slope, False])
+        return cls(np.array(median), np.where(is_freed, _FREE_SLOPE_LOG_SPREAD, _LOG_SPREADS))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,14 +56,12 @@ class Learnt:
     correction : (features,), in the target's unit
     squared_width : of the interval after it
     noise_growth : the variance of the noise over that in training
-    kept : the samples that were not set aside as mistyped
-    rmse : of those, each predicted from the others
+    rmse : of the samples, each predicted from the others
     """
 
     correction: Floats
     squared_width: Quadratic
     noise_growth: float
-    kept: Mask
     rmse: float
 
 
@@ -75,81 +69,39 @@ def learn(model: ErrorModel, prior: Prior, features: Floats, shortfalls: Floats)
     """``shortfalls`` are lab minus NIR, one for each sample's row of ``features``."""
     errors, scores = shortfalls / model.noise, features @ model.value
     leverage = model.leverage.times(features) @ features.T
-    parts = [leverage, np.ones_like(leverage), np.outer(scores, scores), np.eye(len(errors))]
-    process = _Process(parts, errors, prior)
-    rows, variances = process.without_mistyped()
+    parts = np.array(
+        [leverage, np.ones_like(leverage), np.outer(scores, scores), np.eye(len(errors))]
+    )
+    variances = likely_variances(parts, errors, prior)
 
     covariance = model.covariance(Shift(*variances[:-1]))
-    factor = cholesky(process.matrix(variances, rows), lower=True)
-    gains = solve_triangular(factor, covariance.times(features[rows]), lower=True)
-    correction = solve_triangular(factor, errors[rows], lower=True) @ gains
+    whitening = np.linalg.inv(np.linalg.cholesky(np.tensordot(variances, parts, 1)))
+    gains = whitening @ covariance.times(features)
     # Dropping the directions that matter least on these samples only leaves intervals wider.
-    seen = gains @ features[rows].T
+    seen = gains @ features.T
     leading = np.linalg.eigh(seen @ seen.T)[1][:, -_KEPT_DIRECTIONS:]
     remaining = covariance + Quadratic.along(gains.T @ leading, -1.0)
 
-    left_out, spreads = process.left_out(variances, rows)
-    misfit = max(1.0, float(np.mean((left_out / spreads) ** 2)))
-    reach = max(model.reach, stdtrit(len(rows) + _NOISE_PRIOR_SAMPLES, (1 + LEVEL) / 2))
+    precisions = np.sum(whitening**2, axis=0)
+    left_out = whitening.T @ whitening @ errors / precisions
+    misfit = max(1.0, float(np.mean(left_out**2 * precisions)))
+    student = scipy.special.stdtrit(len(errors) + _NOISE_PRIOR_SAMPLES, (1 + LEVEL) / 2)
+    scale = misfit * (max(model.reach, student) * model.noise) ** 2
     return Learnt(
-        correction=model.noise * correction,
-        squared_width=remaining.plus(variances[-1]) * (misfit * (reach * model.noise) ** 2),
+        correction=model.noise * (whitening @ errors) @ gains,
+        squared_width=remaining.plus(variances[-1]) * scale,
         noise_growth=misfit * float(variances[-1]),
-        kept=np.isin(np.arange(len(errors)), rows),
         rmse=model.noise * float(np.sqrt(np.mean(left_out**2))),
     )
 
 
-@dataclass(frozen=True)
-class _Process:
-    """``parts`` are the kernels of a `Shift` and then of the noise; ``errors`` are in its units."""
-
-    parts: list[Floats]
-    errors: Floats
-    prior: Prior
-
-    def matrix(self, variances: Floats, rows: Indices) -> Floats:
-        block = np.ix_(rows, rows)
-        return np.asarray(sum(v * it[block] for v, it in zip(variances, self.parts, strict=True)))
-
-    def left_out(self, variances: Floats, rows: Indices) -> tuple[Floats, Floats]:
-        """Return each row's error when predicted from the others, and its standard deviation."""
-        inverse = np.linalg.inv(self.matrix(variances, rows))
-        return inverse @ self.errors[rows] / inverse.diagonal(), inverse.diagonal() ** -0.5
-
-    def without_mistyped(self) -> tuple[Indices, Floats]:
-        """Return the rows to learn from, and the variances that they give.
-
-        A wrong value inflates the noise and so hides itself; it is judged by a fit without it.
-        """
-        typical = float(np.sqrt(1 + np.median(self.parts[0].diagonal())))
-        rows = np.flatnonzero(~gross(self.errors, typical))
-        variances = self.most_probable(rows)
-        for _ in range(min(_MOST_MISTYPED, len(rows) // 4)):
-            errors, spreads = self.left_out(variances, rows)
-            worst = int(np.abs(errors / spreads).argmax())
-            without = self.most_probable(np.delete(rows, worst))
-            errors, spreads = self.left_out(without, rows)
-            if abs(errors[worst]) <= _MISTYPED * spreads[worst]:
-                break
-            rows, variances = np.delete(rows, worst), without
-        return rows, variances
-
-    def most_probable(self, rows: Indices) -> Floats:
-        rows = rows[:: len(rows) // (_FITTED_SAMPLES + 1) + 1]
-        parts = np.array([part[np.ix_(rows, rows)] for part in self.parts])
-        errors, mean = self.errors[rows], np.log([*self.prior.median, 1.0])
-        precision = np.power([*self.prior.log_spread, _NOISE_LOG_SPREAD], -2)
-
-        def cost(logs: Floats) -> tuple[float, Floats]:
-            factor = cho_factor(np.tensordot(np.exp(logs), parts, 1))
-            inverse = cho_solve(factor, np.eye(len(rows)))
-            dual = inverse @ errors
-            pull = np.exp(logs) * np.tensordot(parts, inverse - np.outer(dual, dual))
-            value = errors @ dual + 2 * np.log(factor[0].diagonal()).sum()
-            return value + precision @ (logs - mean) ** 2, pull + 2 * precision * (logs - mean)
-
-        # From the prior's median, a large bias could be taken for noise.
-        start = mean.copy()
-        start[1] = np.log(np.exp(mean[1]) + np.median(errors) ** 2)
-        return np.asarray(np.exp(minimize(cost, start, jac=True, bounds=_LOG_BOUNDS).x))
+def likely_variances(parts: Floats, errors: Floats, prior: Prior) -> Floats:
+    """Return the posterior's geometric means. ``parts`` has the kernel that each one scales."""
+    rows = np.argsort(errors)[:: len(errors) // (_WEIGHED_SAMPLES + 1) + 1]
+    grid = prior.median * np.exp(_GRID * prior.log_spread)
+    grid[:, -1] = np.maximum(grid[:, -1], _LEAST_NOISE)
+    matrices = np.tensordot(grid, parts[:, rows][:, :, rows], 1)
+    misfits = np.linalg.solve(matrices, errors[rows]) @ errors[rows]
+    costs = misfits + np.linalg.slogdet(matrices)[1] + np.vecdot(_GRID, _GRID)
+    weights = np.exp((costs.min() - costs) / 2)
+    return np.asarray(np.exp(np.average(np.log(grid), axis=0, weights=weights)))

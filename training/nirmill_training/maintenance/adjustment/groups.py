@@ -1,125 +1,189 @@
-"""Sorts a model's lab samples into groups that share an error, and learns each group's."""
+"""Sorts a model's lab samples into groups that share an error, and learns each group's.
+
+Samples that the calibration's own checks cover show drift, of the instrument or the lab. They are
+one group, whatever their harvest. Every other harvest is a group of its own.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import date
+from itertools import compress
 
 import numpy as np
 
-from nirmill_agent.model.card import OTHER_HARVESTS
+from nirmill_agent.model.card import OTHER_HARVESTS, Check
+from nirmill_agent.model.checks import (
+    CHECK_LASTS,
+    SAMPLES_TO_CHECK,
+    check_from,
+    cover_of,
+    harvests_checked_by,
+)
+from nirmill_agent.model.harvest import When, year_in
 from nirmill_drivers.arrays import Floats, Indices
 from nirmill_drivers.audience import note
+from nirmill_training.data.lab_screening import FEWEST_TO_JUDGE
 from nirmill_training.data.targets import reported, targets_of
+from nirmill_training.maintenance.adjustment.by_order import ordered_since
 from nirmill_training.maintenance.adjustment.conditioning import Learnt, Prior, learn
-from nirmill_training.maintenance.adjustment.lab_checks import LabChecks, Samples, Unadjusted
+from nirmill_training.maintenance.adjustment.memory import Label, LabScans, Unadjusted
 from nirmill_training.maintenance.adjustment.teaching import Taught, odd_scans, teach
-from nirmill_training.maintenance.evidence import is_spike
+from nirmill_training.maintenance.evidence import Evidence, by_sample, is_spike
 from nirmill_training.model_file.error_models import error_models
 from nirmill_training.model_file.output_stage import RegressionStage
 from nirmill_training.model_file.revision import StoredModel
+from nirmill_training.validation.folds import link, n_groups
 from nirmill_training.validation.guards import Guard
 from nirmill_training.wording import listing
 
-#: Among fewer values a mistyped one could not be told from the others.
-MIN_TO_CORRECT = 5
-#: Names the group of the harvests that the model already knew, and of those with too few samples.
-COMMON = OTHER_HARVESTS
-
-
-@dataclass(frozen=True)
-class Lesson:
-    """What was learnt of one target, from the ``rows`` of the samples."""
-
-    rows: Indices
-    learnt: Learnt
-
-    @property
-    def kept(self) -> Indices:
-        return self.rows[self.learnt.kept]
+# A typo or two among the ten must not undo a check.
+_LEAST_KEPT = 8
 
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """``lessons`` has the reported targets with enough values, by column."""
-
-    name: str
-    rows: Indices
-    taught: Taught
-    lessons: Mapping[int, Lesson]
-
-
-class GroupLearner:
     """
     Attributes
     ----------
-    lab, nir : (samples, reported targets); the latter as read before any adjustment
+    lessons : of the reported targets with enough values, by column
+    checks : for each of its harvests; one may be for no target yet
     """
 
-    def __init__(self, stored: StoredModel, base: Unadjusted, checks: LabChecks) -> None:
+    is_drift: bool
+    evidence: Evidence
+    features: Floats
+    taught: Taught
+    lessons: Mapping[int, Learnt]
+    checks: Mapping[str, Check]
+
+
+def harvests_of(labels: Sequence[Label]) -> list[str]:
+    """Name each scan's harvest. One that states neither a name nor a date goes by its arrival."""
+    return harvests_checked_by([When(it.harvest, it.day) for it in labels])
+
+
+class GroupLearner:
+    """Its ``evidence`` has the readings from before any adjustment."""
+
+    def __init__(self, stored: StoredModel, base: Unadjusted, scans: LabScans) -> None:
         assert isinstance(stored.stage, RegressionStage)
-        self._base, self._checks, self._limits = base, checks, stored.stage.limits
-        self._guard = Guard.from_file(stored.constants)
-        self._targets = targets_of(stored.card)
-        self._models = error_models(stored.card, base.stage)
-        self.samples: Samples = checks.samples()
-        self.lab = reported(self._targets, self.samples.lab)
-        self._n_deviations = checks.features.shape[1] - checks.lab.shape[1] - 1
-        corrected = [
-            features[self._n_deviations : -1] + features @ base.stage.slot(harvest).correction
-            for features, harvest in zip(self.samples.features, self.samples.harvests, strict=True)
+        self._base, self._scans, self._limits = base, scans, stored.stage.limits
+        self._guard, self._models = (
+            Guard.from_file(stored.constants),
+            error_models(stored.card, base.stage),
+        )
+        keys, instruments = (
+            link(it.key for it in scans.labels),
+            [it.instrument for it in scans.labels],
+        )
+        # An order says that the lab now reads otherwise, so it holds for its earlier values too.
+        given = scans.lab + ordered_since(stored.card)[[it.revision for it in scans.labels]]
+        first, (self._features, given) = by_sample(keys, instruments, scans.features, given)
+        self._keys, self._labels = keys, [scans.labels[row] for row in first]
+        known, own = list(map(self._covering, self._labels)), harvests_of(self._labels)
+        self._is_drift = np.array(
+            [bool(it) or name in base.first_harvests for it, name in zip(known, own, strict=True)]
+        )
+        self._n_deviations = scans.features.shape[1] - given.shape[1] - 1
+        corrections = [
+            row @ base.stage.slot(it).correction
+            for row, it in zip(self._features, known, strict=True)
         ]
-        self.nir: Floats = stored.stage.values(np.array(corrected))
+        self.evidence = Evidence(
+            stored.card,
+            np.array([it.sample for it in self._labels]),
+            keys[first],
+            np.array(instruments)[first],
+            np.where(np.equal(known, OTHER_HARVESTS), own, known),
+            stored.stage.values(self._features[:, self._n_deviations : -1] + corrections),
+            np.sqrt(
+                base.stage.slot(OTHER_HARVESTS).widths(self._features) + stored.stage.width_floor
+            ),
+            given,
+        )
 
-    def groups(self) -> dict[str, Group]:
-        """A new harvest with enough samples is a group of its own. The rest is `COMMON`.
+    def groups(self) -> list[Group]:
+        """Return those with enough samples, the latest last."""
+        names = np.where(self._is_drift, OTHER_HARVESTS, self.evidence.harvests)
+        members = (self._freshest(np.flatnonzero(names == name)) for name in np.unique(names))
+        enough = [rows for rows in members if n_groups(self.evidence.keys[rows]) >= FEWEST_TO_JUDGE]
+        return list(map(self._group, sorted(enough, key=self._newness)))
 
-        On a new instrument every harvest is off, so there that group has all the samples.
-        """
-        harvests = self.samples.harvests
-        names, sizes = np.unique(harvests, return_counts=True)
-        own = [it for it in names[sizes >= MIN_TO_CORRECT].tolist() if not self._base.knows(it)]
-        if self._base.is_new_instrument and len(names) == 1:
-            own = []
-        members = {name: harvests == name for name in own}
-        members[COMMON] = ~np.isin(harvests, own) | self._base.is_new_instrument
-        return {
-            name: self._group(name, np.flatnonzero(rows))
-            for name, rows in members.items()
-            if rows.sum() >= MIN_TO_CORRECT
-        }
+    def _covering(self, label: Label) -> str:
+        is_placed = not label.scanned and year_in(label.harvest)
+        cover = cover_of(self._base.checks, When(label.harvest, None if is_placed else label.day))
+        return cover.harvest if cover.checked else OTHER_HARVESTS
 
-    def _group(self, name: str, rows: Indices) -> Group:
-        sample_of, names = self._checks.sample_of, self.samples.names
-        scans = np.flatnonzero(np.isin(sample_of, rows))
-        deviations = self._checks.features[scans, : self._n_deviations]
+    def _freshest(self, rows: Indices) -> Indices:
+        """Keep the samples of one check's time, or as many older ones as a check needs."""
+        days = sorted({self._labels[row].key: self._labels[row].day for row in rows}.values())
+        since = min(days[-1] - CHECK_LASTS, days[-SAMPLES_TO_CHECK:][0])
+        return rows[[self._labels[row].day >= since for row in rows]]
+
+    def _newness(self, rows: Indices) -> tuple[int, date, int]:
+        """By its middle sample's crop year, then its day, then its arrival."""
+        labels = ((self._labels[row], row) for row in rows)
+        return sorted((year_in(it.harvest) or it.day.year, it.day, row) for it, row in labels)[
+            len(rows) // 2
+        ]
+
+    def _group(self, rows: Indices) -> Group:
+        is_drift = bool(self._is_drift[rows[0]])
+        rows, taught = self._without_spikes(rows)
+        evidence, features = self.evidence.take(rows), self._features[rows]
+        evidence.require_sense({})
+        for (target, found), given in zip(
+            evidence.screenings.items(), evidence.given.T, strict=True
+        ):
+            if values := [
+                f"{evidence.samples[it]} ({given[it]:g})"
+                for it in np.flatnonzero(found.is_mistyped)
+            ]:
+                note(
+                    f"Left out '{target}' of {listing(values)}: too far from what the other "
+                    "samples show. Check scan and lab value; a corrected value replaces this one."
+                )
+        is_new, lessons = not is_drift or bool(self._base.first_harvests), {}
+        for column, (model, shortfalls) in enumerate(
+            zip(self._models, (evidence.lab - evidence.nir).T, strict=True)
+        ):
+            if n_groups(evidence.keys[known := np.isfinite(shortfalls)]) >= FEWEST_TO_JUDGE:
+                prior = Prior.of(model, is_new, self._base.frees_slope)
+                lessons[column] = learn(model, prior, features[known], shortfalls[known])
+        checks = dict(_checks(evidence, [self._labels[row] for row in rows]))
+        return Group(is_drift, evidence, features, taught, lessons, checks)
+
+    def _without_spikes(self, rows: Indices) -> tuple[Indices, Taught]:
+        """Also teach the guards, from the scans that are not odd."""
+        keys, names = self.evidence.keys[rows], self.evidence.samples[rows]
+        scans = np.flatnonzero(np.isin(self._keys, keys))
+        deviations = self._scans.features[scans, : self._n_deviations]
         is_odd, distances = odd_scans(self._guard, self._limits, deviations)
         # An odd sample's leverage makes its value count for little, but a spike is no sample.
-        spiked = np.unique(sample_of[scans[is_odd & is_spike(distances)]])
-        odd = np.setdiff1d(sample_of[scans[is_odd]], spiked)
-        if len(spiked):
-            note(f"Left out for a spike in the scan: {listing(sorted(names[spiked]))}")
-        if len(odd):
-            note(f"Unlike all other scans, so still flagged: {listing(sorted(names[odd]))}")
-        rows = np.setdiff1d(rows, spiked)
-        is_new = name != COMMON or self._base.is_new_instrument
-        lessons = {}
-        for column, (target, model) in enumerate(zip(self._targets, self._models, strict=True)):
-            known = rows[np.isfinite(self.lab[rows, column])]
-            if len(known) >= MIN_TO_CORRECT:
-                prior = Prior.of(model, is_new, self._base.frees_slope)
-                shortfalls = self.lab[known, column] - self.nir[known, column]
-                learnt = learn(model, prior, self.samples.features[known], shortfalls)
-                lessons[column] = Lesson(known, learnt)
-                if target.difference is None:
-                    self._note_mistyped(target.name, column, known[~learnt.kept])
+        is_spiked = np.isin(keys, self._keys[scans[is_odd & is_spike(distances)]])
+        if is_spiked.any():
+            note(f"Left out for a spike in the scan: {listing(sorted(names[is_spiked]))}")
+        if odd := sorted(names[np.isin(keys, self._keys[scans[is_odd]]) & ~is_spiked]):
+            note(f"Unlike all other scans, so still flagged: {listing(odd)}")
         sound = deviations if is_odd.all() else deviations[~is_odd]
-        return Group(name, rows, teach(self._guard, self._limits, sound), lessons)
+        return rows[~is_spiked], teach(self._guard, self._limits, sound)
 
-    def _note_mistyped(self, target: str, column: int, rows: Indices) -> None:
-        if len(rows):
-            values = [f"{self.samples.names[row]} ({self.lab[row, column]:g})" for row in rows]
-            note(
-                f"Left out '{target}' of {listing(values)}: too far from what the other samples "
-                "show. Check scan and lab value; a corrected value replaces this one."
-            )
+
+def _checks(evidence: Evidence, labels: Sequence[Label]) -> Iterator[tuple[str, Check]]:
+    """A sample that states neither a harvest nor a date checks nothing."""
+    is_placed = np.array([it.when != When() for it in labels])
+    has_value = np.isfinite(reported(targets_of(evidence.card), evidence.given))
+    for name in dict.fromkeys(evidence.harvests.tolist()):
+        is_own, days = evidence.harvests == name, {}
+        for target, given, kept in zip(
+            evidence.card["targets"], has_value.T, np.isfinite(evidence.lab).T, strict=True
+        ):
+            sound = {it.key: it.day for it in compress(labels, is_own & is_placed & kept)}
+            if (
+                len(sound) >= _LEAST_KEPT
+                and n_groups(evidence.keys[is_own & is_placed & given]) >= SAMPLES_TO_CHECK
+            ):
+                days[target] = list(sound.values())
+        yield name, check_from([it.when for it in compress(labels, is_own)], days, False)

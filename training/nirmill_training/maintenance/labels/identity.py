@@ -7,10 +7,10 @@ from nirmill_agent.model import Model
 from nirmill_drivers.audience import note
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.columns import cells
+from nirmill_training.data.dataset import Dataset
 from nirmill_training.maintenance.evidence import independent
 from nirmill_training.tasks.identity.classes import (
     UNKNOWN,
-    class_dataset,
     class_numbers,
     labelled_scans,
 )
@@ -26,7 +26,7 @@ def check(
 ) -> tuple[list[str], list[list[Cell]], dict[str, str]]:
     """Return a table's header and rows, and the advice for the first model."""
     label = label or models[0].card["identity"]["label"]
-    data = class_dataset(labelled_scans(scans, label), models[0].wavelengths_nm, label, None)
+    data = Dataset.build(labelled_scans(scans, label), models[0].wavelengths_nm, label=label)
     data = independent(data, *models)
     labels = cells(data.scans, label)
     rows: list[list[Cell]] = []

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nirmill_agent.model.kinds.authenticity import fakes_are_products
+from nirmill_agent.model.operations import Authenticity
 from nirmill_drivers.arrays import Mask
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
@@ -19,7 +20,6 @@ from nirmill_training.estimators.preprocessing import SNV
 from nirmill_training.estimators.sampling import kennard_stone
 from nirmill_training.model_file.guarded import GuardedModel
 from nirmill_training.model_file.output_stage import OutputStage
-from nirmill_training.model_file.writing import base_card
 from nirmill_training.tasks.authenticity.methods import TITLES, OneClassMethod
 from nirmill_training.tasks.authenticity.outcome import GenuineRule, Outcome
 from nirmill_training.tasks.authenticity.scorer import Scorer
@@ -51,22 +51,8 @@ class Comparison(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AuthenticityTask(Task):
-    """
-    Attributes
-    ----------
-    name : of the verdict in results
-    genuine : ``COLUMN=VALUE``; the other labelled rows are known fakes
-    components : a number of principal components, or "all" channels
-    kennard_stone : train on this many genuine samples, and test on all other rows
-    """
-
-    name: str
-    genuine: str | None = None
-    false_reject: float = 0.05
-    components: int | str | None = None
-    kennard_stone: int | None = None
-
+class AuthenticityTask(Authenticity, Task):
+    KIND = "authenticity"
     METHODS = TITLES
 
     def __post_init__(self) -> None:
@@ -100,7 +86,7 @@ class AuthenticityTask(Task):
         self._require_genuine(data)
 
         is_genuine = rule.is_genuine(data.scans)
-        n_folds = self.folds or (10 if data.n_samples <= 150 else 5)
+        n_folds = 10 if data.n_samples <= 150 else 5
         plan = {GROUPED: grouped_folds(data.groups, n_folds, self.seed)}
         examples = Examples(data.absorbance, is_genuine, data.groups, data.repeats)
         stage = OutputStage(_GUARD_WIDENING * limits_from(screened.distances))
@@ -114,7 +100,7 @@ class AuthenticityTask(Task):
             outcomes.append(MethodOutcome(trial.method, trial.fitted, held_out, tested))
 
         chosen = outcomes[0]
-        card = base_card("authenticity", data, self.method, screened.suspects)
+        card = self.base_card(data, screened.suspects)
         card["instrument"] = screened.data.instruments
         card["authenticity"] = self._card_entry(chosen)
         sets = {"held out": chosen.held_out, "test": chosen.tested}
@@ -130,7 +116,7 @@ class AuthenticityTask(Task):
 
     def _card_entry(self, chosen: MethodOutcome) -> dict[str, Any]:
         return {
-            "name": self.name,
+            "name": self.name or self.KIND,
             "genuine": self.genuine,
             "false_reject_rate": self.false_reject,
             "settings": chosen.scorer.settings,

@@ -2,18 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from nirmill_agent.model.kinds.identity import class_key
-from nirmill_drivers.arrays import Floats, Indices, Split
+from nirmill_drivers.arrays import Indices, Split
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.columns import cells
-from nirmill_training.data.dataset import Dataset
-from nirmill_training.validation.folds import link
 
 #: The class number of a label that a model does not know.
 UNKNOWN = -1
@@ -38,13 +35,6 @@ def labelled_scans(scans: Spectra, label: str) -> Spectra:
     if not has_label.all():
         note(f"Left out {np.sum(~has_label)} scans with no '{label}'.")
     return scans.take(has_label)
-
-
-def class_dataset(scans: Spectra, wavelengths_nm: Floats, label: str, group: str | None) -> Dataset:
-    """Where each class numbers its samples from 1, one id in two classes is two samples."""
-    data = Dataset.build(scans, wavelengths_nm, group=group)
-    keys = map(class_key, cells(scans, label))
-    return replace(data, repeats=link(zip(data.repeats.tolist(), keys, strict=True)))
 
 
 def class_folds(groups: Indices, classes: Indices, n_folds: int, seed: int) -> list[Split]:

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from nirmill_agent.model.card import IdentityCard
+from nirmill_agent.model.operations import Identity
 from nirmill_drivers.arrays import Floats, Indices, Split
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.columns import cells
 from nirmill_training.data.dataset import Dataset, Suspect, product_scans
 from nirmill_training.model_file.guarded import GuardedModel
-from nirmill_training.model_file.writing import base_card
 from nirmill_training.tasks.identity.classes import (
-    class_dataset,
     class_folds,
     class_names,
     class_numbers,
@@ -64,17 +63,10 @@ class Comparison(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class IdentityTask(Task):
-    """
-    Attributes
-    ----------
-    name : of the answer in results
-    label : the column that names each scan's class
-    """
+class IdentityTask(Identity, Task):
+    label: str = field()
 
-    name: str
-    label: str
-
+    KIND = "identity"
     METHODS = METHODS
     BASELINE = (PLSDA.name,)
 
@@ -83,7 +75,7 @@ class IdentityTask(Task):
 
     def dataset(self, scans: Spectra, wavelengths_nm: Floats, group: str | None) -> Dataset:
         if group != EVERY_SCAN:
-            return class_dataset(scans, wavelengths_nm, self.label, group)
+            return Dataset.build(scans, wavelengths_nm, group=group, label=self.label)
         copies = link(scan.tobytes() for scan in scans.values)
         return replace(Dataset.build(scans, wavelengths_nm), repeats=copies, groups=copies)
 
@@ -127,7 +119,7 @@ class IdentityTask(Task):
             if scheme != GROUPED
         }
         details = Comparison(classes, outcomes, schemes, warnings)
-        card = base_card("identity", data, self.method, suspects)
+        card = self.base_card(data, suspects)
         card["identity"] = self._card_entry(details)
         sets = {"held out": chosen.held_out, "test": chosen.tested}
         table = [[name, *row] for name, each in sets.items() if each for row in each.rows()]
@@ -166,7 +158,7 @@ class IdentityTask(Task):
     def _card_entry(self, details: Comparison) -> IdentityCard:
         chosen = details.methods[0]
         return IdentityCard(
-            name=self.name,
+            name=self.name or self.KIND,
             label=self.label,
             classes=list(chosen.held_out.names),
             settings=chosen.model.predictors[0].settings,

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nirmill_agent.model import TargetCard, Value
-from nirmill_agent.model.harvest import harvest_of
+from nirmill_agent.model.checks import cover_of
+from nirmill_agent.model.harvest import When
 from nirmill_agent.model.prediction import NORMAL_REACH, status_of
+from nirmill_agent.model.rating import use_for
 from nirmill_agent.results.limits import Limit
 from nirmill_drivers.arrays import Floats, Indices
 from nirmill_training.data.dataset import Dataset
@@ -21,7 +23,8 @@ from nirmill_training.tasks.regression.methods import Choice
 from nirmill_training.tasks.regression.uncertainty import HALVES
 from nirmill_training.validation.error_model import ErrorModel
 from nirmill_training.validation.folds import n_groups
-from nirmill_training.validation.metrics import Figures, figures, group_means, use_for
+from nirmill_training.validation.guards import new_harvest_judging
+from nirmill_training.validation.metrics import Figures, figures, group_means
 from nirmill_training.validation.nested import GROUPED, UNGROUPED
 
 # One-sided 5% risks of a false alarm and of a miss: twice 1.645.
@@ -31,9 +34,17 @@ _LEAST_REPEATS = 5
 _PURITY_FOCUS = (85.0, 100.0)
 
 
+class Demands(NamedTuple):
+    """What the user needs of each target, and the range of lab values that matters most."""
+
+    limits: Mapping[str, Limit]
+    tolerances: Mapping[str, float]
+    focus: tuple[float, float] | None
+
+
 @dataclass(frozen=True)
 class LimitCheck:
-    """How held-out scans fare against a limit: outcome counts for truly good and bad samples."""
+    """How held-out scans would fare today: outcome counts for truly good and bad samples."""
 
     limit: Limit
     good: Mapping[str, int]
@@ -51,9 +62,10 @@ class TargetAssessment:
     half_width : of a typical scan's interval on a checked harvest, which holds 19 readings in 20
     new_harvest_half_width : the same on any other harvest
     harvests : the checked ones
+    is_checked_today : whether one of their checks covers a scan made now
     harvests_held_out : how many were left out in turn to set that width; with none it is the prior
-    allowance : for few samples; the widths include it
     repeatability : the standard deviation between scans of one sample, if there are repeats
+    beyond_tolerance : the share of held-out scans that today's interval or guards leave in doubt
     """
 
     target: Target
@@ -72,28 +84,24 @@ class TargetAssessment:
     half_width: float
     new_harvest_half_width: float
     harvests: list[str]
+    is_checked_today: bool
     harvests_held_out: int
     error_model: ErrorModel
-    allowance: float
     lab_mean: float
     repeatability: float | None
     limit_check: LimitCheck | None
+    tolerance: float | None
+    beyond_tolerance: float
 
     @property
-    def worst_rmse(self) -> float:
-        """The largest error among all the honest estimates."""
-        estimates = (self.held_out, self.test, *self.conditions.values())
-        return max(estimate.rmse for estimate in estimates if estimate)
+    def within_today(self) -> float:
+        """How close to the lab 19 readings in 20 are, for a scan made now."""
+        interval = self.half_width if self.is_checked_today else self.new_harvest_half_width
+        return max(interval, NORMAL_REACH * self.test.rmse if self.test else 0)
 
     @property
     def fit_for(self) -> str:
-        """By the worst estimate, with the allowance that few samples call for."""
-        return use_for(self.lab_spread, self.worst_rmse * self.allowance)
-
-    @property
-    def fit_for_on_new_harvest(self) -> str:
-        error = self.worst_rmse * self.allowance
-        return use_for(self.lab_spread, max(error, self.new_harvest_half_width / NORMAL_REACH))
+        return use_for(self.lab_spread, self.within_today)
 
     @property
     def smallest_detectable(self) -> float:
@@ -111,7 +119,6 @@ class TargetAssessment:
             "lab_spread": self.lab_spread,
             "half_width": self.half_width,
             "new_harvest_half_width": self.new_harvest_half_width,
-            "fit_for_on_new_harvest": self.fit_for_on_new_harvest,
             "harvests_held_out": self.harvests_held_out,
             "smallest_detectable": self.smallest_detectable,
             "rmsecv_ungrouped": self.ungrouped and self.ungrouped.rmse,
@@ -130,7 +137,6 @@ class TargetAssessment:
             rmsecv=self.held_out.rmse,
             samples=self.n_samples,
             validation=validation,
-            harvests=self.harvests,
             error_model={
                 "noise": self.error_model.noise,
                 "reach": self.error_model.reach,
@@ -144,30 +150,26 @@ class TargetAssessment:
 
 
 class Assessment:
-    def __init__(
-        self,
-        calibration: Calibration,
-        test: Dataset | None = None,
-        limits: Mapping[str, Limit] | None = None,
-        focus: tuple[float, float] | None = None,
-    ) -> None:
+    def __init__(self, calibration: Calibration, test: Dataset | None, demands: Demands) -> None:
         self.calibration = calibration
         self.notes: list[str] = []
-        self._limits = limits or {}
-        self._focus = focus
+        self._demands = demands
         self._fitted = calibration.model.outputs(calibration.data.absorbance)["value"]
+        uncertainty, limits = calibration.uncertainty, calibration.model.stage.limits
+        self._checked_today = cover_of(uncertainty.checks, When()).checked
+        is_checked = [target.name in self._checked_today for target in calibration.targets]
         self._held_out = calibration.model.stage.apply(
             calibration.trials[0].held_out[GROUPED],
             calibration.distances,
-            calibration.uncertainty.checked_widths**2,
-            judging=np.eye(calibration.distances.shape[1]),
+            np.where(is_checked, uncertainty.checked_widths, uncertainty.new_harvest_widths) ** 2,
+            judging=np.eye(len(limits)) if any(is_checked) else new_harvest_judging(limits),
         )
         #: (rows, reported targets), of the independent test scans.
         self.test_lab = self.test_values = np.empty((0, len(calibration.targets)))
         if test is not None:
             self.test_lab = reported(calibration.targets, test.lab)
             self.test_values, flagged = np.empty_like(self.test_lab), 0
-            harvests = np.array([harvest_of(known) for known in test.harvests])
+            harvests = np.array([cover_of(uncertainty.checks, it).harvest for it in test.whens])
             for harvest in np.unique(harvests):
                 outputs = calibration.model.outputs(test.absorbance[harvests == harvest], harvest)
                 self.test_values[harvests == harvest] = outputs["value"]
@@ -196,9 +198,12 @@ class Assessment:
             }
         )
         is_purity = np.nanmax(lab) == 100 and np.nanmin(lab) >= 0
-        focus = self._focus or (_PURITY_FOCUS if is_purity else None)
+        focus = self._demands.focus or (_PURITY_FOCUS if is_purity else None)
         in_focus = np.where((lab >= focus[0]) & (lab <= focus[1]), lab, np.nan) if focus else None
-        limit = self._limits.get(target.name)
+        limit = self._demands.limits.get(target.name)
+        tolerance = self._demands.tolerances.get(target.name)
+        value, high, flags = (self._held_out[it][:, column] for it in ("value", "high", "flags"))
+        is_doubtful = (high - value > (tolerance or 0)) | (flags != 0)
         uncertainty = calibration.uncertainty
         return TargetAssessment(
             target=target,
@@ -218,15 +223,17 @@ class Assessment:
             else figures(calibration.held_out()[:, column], in_focus),
             half_width=float(np.nanmedian(uncertainty.checked_widths[:, column])),
             new_harvest_half_width=float(np.nanmedian(uncertainty.new_harvest_widths[:, column])),
-            harvests=uncertainty.checked[column],
+            harvests=[name for name, it in uncertainty.checks.items() if target.name in it["days"]],
+            is_checked_today=target.name in self._checked_today,
             harvests_held_out=uncertainty.n_held_out,
-            allowance=uncertainty.allowances[column],
-            error_model=uncertainty.models[column],
+            error_model=uncertainty.models[target.name],
             lab_mean=float(np.nanmean(lab)),
             repeatability=_repeatability(
                 calibration.held_out()[:, column], calibration.data.repeats
             ),
             limit_check=self._check(limit, column, lab) if limit else None,
+            tolerance=tolerance,
+            beyond_tolerance=float(is_doubtful[np.isfinite(lab + value)].mean()),
         )
 
     def _check(self, limit: Limit, column: int, lab: Floats) -> LimitCheck:

@@ -12,12 +12,12 @@ from nirmill_drivers.arrays import Floats
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
 from nirmill_training.data.dataset import Dataset, Suspect
-from nirmill_training.data.lab_screening import doubtful_values, screen_lab
 from nirmill_training.data.screening import screen_scans
 from nirmill_training.data.targets import Target, mixing, reported
 from nirmill_training.model_file.guarded import RegressionModel
 from nirmill_training.model_file.output_stage import RegressionStage
 from nirmill_training.tasks.regression.methods import Method
+from nirmill_training.tasks.regression.suspects import doubtful_values, screen_lab
 from nirmill_training.tasks.regression.uncertainty import (
     TrainingHarvests,
     Uncertainty,

@@ -1,18 +1,21 @@
 """Calibration against lab values."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 
-from nirmill_agent.model.card import checked_on_all
-from nirmill_agent.results.limits import Limit
+from nirmill_agent.model.card import record_checks
+from nirmill_agent.model.harvest import today
+from nirmill_agent.model.operations import Regression
+from nirmill_agent.results.limits import parse_limits
 from nirmill_drivers.arrays import Floats
+from nirmill_drivers.audience import option
+from nirmill_drivers.errors import InputError
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.dataset import Dataset
-from nirmill_training.data.lab.source import LabSource
+from nirmill_training.data.lab.source import LabSource, numbers_per_target
 from nirmill_training.data.targets import Target, labelled
-from nirmill_training.model_file.writing import base_card
-from nirmill_training.tasks.regression.assessment import Assessment
+from nirmill_training.estimators.recipes import parse_range
+from nirmill_training.tasks.regression.assessment import Assessment, Demands
 from nirmill_training.tasks.regression.calibration import calibrate
 from nirmill_training.tasks.regression.methods import METHODS, FullPLS
 from nirmill_training.tasks.regression.verdict import Verdict
@@ -20,21 +23,11 @@ from nirmill_training.tasks.task import Study, Summary, Task
 
 
 @dataclass(frozen=True, kw_only=True)
-class RegressionTask(Task):
-    """
-    Attributes
-    ----------
-    limits, focus : the report adds how samples fare against these, and the errors in that range
-    intervals, combine : how many intervals iPLS and siPLS search, and how many siPLS combines
-    """
-
+class RegressionTask(Regression, Task):
     targets: Sequence[Target]
     lab: LabSource = field(default_factory=LabSource)
-    limits: Mapping[str, Limit] = field(default_factory=dict)
-    focus: tuple[float, float] | None = None
-    intervals: int = 20
-    combine: int = 3
 
+    KIND = "regression"
     METHODS = METHODS
     BASELINE = (FullPLS.name,)
 
@@ -54,12 +47,13 @@ class RegressionTask(Task):
         ]
         for method in methods:
             method.check()
+        demands = self._demands()
         calibration = calibrate(data, self.targets, methods, self.folds)
-        assessment = Assessment(calibration, test, self.limits, self.focus)
-        card = base_card("regression", calibration.data, self.method, calibration.suspects)
+        assessment = Assessment(calibration, test, demands)
+        card = self.base_card(calibration.data, calibration.suspects)
         card["targets"] = {each.target.name: each.card(self.method) for each in assessment.targets}
-        card["harvests"] = checked_on_all(card["targets"])
-        card["checked"] = datetime.now(UTC).date().isoformat()
+        record_checks(card, calibration.uncertainty.checks)
+        card["checked"] = today().isoformat()
         card["harvest_slots"] = calibration.model.harvests.card()
         summary = Summary(
             ["target", "method", "samples", "rmsecv", "r2", "rpd", "rmsep", "fit_for"],
@@ -77,3 +71,11 @@ class RegressionTask(Task):
         notes = [line for each in assessment.targets for line in Verdict(each).lines()]
         notes += assessment.notes
         return Study(calibration.data, model, card, suspects, summary, assessment, notes)
+
+    def _demands(self) -> Demands:
+        names = [target.name for target in self.targets]
+        tolerances = numbers_per_target("tolerance", self.tolerance, names)
+        if not all(0 < it < float("inf") for it in tolerances.values()):
+            raise InputError(f"{option('tolerance')} takes a number above 0")
+        focus = parse_range(self.focus) if self.focus else None
+        return Demands(parse_limits(self.limits, names), tolerances, focus)

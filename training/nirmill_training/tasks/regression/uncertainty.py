@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nirmill_agent.model.card import OTHER_HARVESTS
-from nirmill_agent.model.harvest import SAMPLES_TO_CHECK, harvest_column, harvest_of
-from nirmill_drivers.arrays import Floats, Indices, Mask, Split
+from nirmill_agent.model.card import OTHER_HARVESTS, Check
+from nirmill_agent.model.checks import SAMPLES_TO_CHECK, check_from, harvests_checked_by
+from nirmill_agent.model.harvest import harvest_columns, today
+from nirmill_drivers.arrays import Floats, Indices, Split
 from nirmill_training.data.dataset import Dataset
 from nirmill_training.data.targets import Target, mixing, reported
 from nirmill_training.model_file.harvest_stage import (
@@ -21,6 +22,7 @@ from nirmill_training.model_file.harvest_stage import (
     Slot,
 )
 from nirmill_training.validation.error_model import (
+    HARD_YEAR_ROOM,
     ErrorModel,
     harvest_scale,
     new_harvest_variances,
@@ -38,28 +40,29 @@ HALVES = ("first halves", "second halves")
 
 
 class TrainingHarvests(NamedTuple):
-    """Each row's harvest, and the name of the validation scheme that holds whole ones out.
-
-    If no row says, all are of the training day. Beside rows that do say, the others have an empty
-    name: counting them as this year's would pass off old samples as a check.
-    """
+    """Each row's harvest, if known, and the validation scheme that holds whole ones out."""
 
     names: list[str]
     column: str
 
     @classmethod
     def of(cls, data: Dataset) -> TrainingHarvests:
-        known = data.harvests
-        names = known if any(known) else [harvest_of()] * len(data)
-        return cls(names, harvest_column(data.scans.columns) or "harvest")
+        column = next(iter(harvest_columns(data.scans.columns)), "harvest")
+        return cls(harvests_checked_by(data.whens), column)
 
-    def checked(self, has_value: Mask, repeats: Indices) -> list[str]:
-        names = np.array(self.names)
-        return [
-            name
-            for name in sorted(set(self.names) - {""})
-            if n_groups(repeats[has_value & (names == name)]) >= SAMPLES_TO_CHECK
-        ]
+    def checks(self, data: Dataset, targets: Sequence[Target]) -> dict[str, Check]:
+        checks, known = {}, np.isfinite(reported(targets, data.lab))
+        for name in sorted(set(self.names) - {""}):
+            rows, days = np.flatnonzero(np.array(self.names) == name), {}
+            for target, has_value in zip(targets, known[rows].T, strict=True):
+                by_sample = {
+                    data.repeats[it]: data.whens[it].day or today() for it in rows[has_value]
+                }
+                if len(by_sample) >= SAMPLES_TO_CHECK:
+                    days[target.name] = list(by_sample.values())
+            if days:
+                checks[name] = check_from([data.whens[it] for it in rows], days, True)
+        return checks
 
 
 @dataclass(frozen=True)
@@ -67,16 +70,14 @@ class Uncertainty:
     """
     Attributes
     ----------
-    models, checked : each reported target's error model, and the harvests that it is checked on
-    allowances : each one's `small_sample_factor`
+    models : each reported target's error model, by its name
     checked_widths : (rows, reported targets), the half width that each held-out row would get
     new_harvest_widths : the same as a scan of a new harvest
     n_held_out : the harvests that were held out whole
     """
 
-    models: list[ErrorModel]
-    allowances: list[float]
-    checked: list[list[str]]
+    models: dict[str, ErrorModel]
+    checks: dict[str, Check]
     checked_widths: Floats
     new_harvest_widths: Floats
     n_held_out: int
@@ -84,11 +85,11 @@ class Uncertainty:
 
     def stage(self, limits: Floats, ordinary: Floats) -> HarvestStage:
         """Return a slot for each combination of targets that some harvest is checked on."""
-        n_features = len(self.models[0].value)
+        n_features = len(next(iter(self.models.values())).value)
         unmoved = np.zeros(n_features - self.n_fitted - 1)
 
         def slot(is_checked: Sequence[bool]) -> Slot:
-            pairs = zip(self.models, is_checked, strict=True)
+            pairs = zip(self.models.values(), is_checked, strict=True)
             return Slot(
                 np.zeros((n_features, self.n_fitted)),
                 [model.checked() if known else model.new_harvest() for model, known in pairs],
@@ -99,8 +100,8 @@ class Uncertainty:
 
         places = {(False,) * len(self.models): NEW_SLOT, (True,) * len(self.models): CHECKED_SLOT}
         slot_of = {OTHER_HARVESTS: NEW_SLOT}
-        for harvest in sorted(set().union(*self.checked)):
-            combination = tuple(harvest in harvests for harvests in self.checked)
+        for harvest, check in self.checks.items():
+            combination = tuple(name in check["days"] for name in self.models)
             slot_of[harvest] = places.setdefault(combination, len(places))
         return HarvestStage(list(map(slot, places)), slot_of)
 
@@ -128,7 +129,7 @@ def estimate_uncertainty(
 
     derive = mixing(targets)
     halves = [reported(targets, held_out[name]) for name in HALVES if name in schemes]
-    models, allowances, checked_widths, new_widths = [], [], [], []
+    models, checked_widths, new_widths = [], [], []
     for column, leverage in enumerate(fit_leverages(deviations, lab, data.repeats)):
         values = lab[:, column]
         mean, spread = float(np.nanmean(values)), float(np.nanstd(values, ddof=1))
@@ -136,11 +137,11 @@ def estimate_uncertainty(
         known = np.isfinite(errors)
         noise = float(np.sqrt(group_means(errors[known] ** 2, data.groups[known]).mean())) + 1e-100
         from_halves = np.array([each[:, column] - values for each in halves])
-        allowances.append(_allowance(predicted[:, column] - values, from_halves, data.repeats))
+        allowance = _allowance(predicted[:, column] - values, from_halves, data.repeats)
         model = ErrorModel(
             leverage.padded(len(derive) + 1),
             value_coefficients(deviations.shape[1], derive[:, column], mean, spread),
-            noise * allowances[-1],
+            noise * allowance,
             reach=half_width(errors / noise, data.groups),
         )
         expected = new_harvest_variances(
@@ -154,12 +155,10 @@ def estimate_uncertainty(
         models.append(model)
         width = model.reach * model.noise
         checked_widths.append(width * np.sqrt(1 + leverages[:, column]))
-        new_widths.append(width * np.sqrt(model.harvest_scale * expected))
-    checked = [harvests.checked(np.isfinite(values), data.repeats) for values in lab.T]
+        new_widths.append(width * np.sqrt(HARD_YEAR_ROOM * model.harvest_scale * expected))
     return Uncertainty(
-        models,
-        allowances,
-        checked,
+        {target.name: model for target, model in zip(targets, models, strict=True)},
+        harvests.checks(data, targets),
         np.transpose(checked_widths),
         np.transpose(new_widths),
         n_held_out,

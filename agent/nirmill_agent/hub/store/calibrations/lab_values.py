@@ -1,6 +1,6 @@
 """The lab's values, with who entered them and when. None is ever deleted."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -72,10 +72,15 @@ def newest(
     return [LabValue(*row)._replace(scans=tuple(map(int, row.scans.split()))) for row in found]
 
 
-def analysed(view: View, place: Place) -> Callable[[int, str], bool]:
-    """Return a test of whether a result has a lab value under this sample id."""
-    known = {(scan, fold(value.sample)) for value in newest(view, place) for scan in value.scans}
-    return lambda scan, sample: (scan, fold(sample)) in known
+def analysed(view: View, place: Place, targets: Collection[str]) -> Callable[[int, str], bool]:
+    """Return a test of whether a result has a value of each target, under this sample id."""
+    known: dict[tuple[int, str], set[str]] = {}
+    for value in newest(view, place):
+        for scan in value.scans:
+            known.setdefault((scan, fold(value.sample)), set()).add(value.target)
+    return lambda scan, sample: (
+        (key := (scan, fold(sample))) in known and known[key] >= set(targets)
+    )
 
 
 def count_samples(view: View, place: Place) -> int:

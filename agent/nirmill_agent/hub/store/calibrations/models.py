@@ -25,6 +25,7 @@ class Target(msgspec.Struct):
     moisture_basis: float | None
     rmsecv: float
     is_derived: bool
+    fit_for: str | None = None
 
     @property
     def terms(self) -> str:
@@ -62,11 +63,19 @@ class Facts(msgspec.Struct):
     job: int | None = None
     report: str | None = None
     recipe: Recipe | None = None
+    classes: list[str] = []
+
+    @property
+    def fitted(self) -> dict[str, Target]:
+        return {name: target for name, target in self.targets.items() if not target.is_derived}
 
 
 class Approval(msgspec.Struct):
+    """A manager's last word on a model, which may be to reject it."""
+
     time: str
     by: str
+    is_rejection: bool = False
 
 
 class Chart(msgspec.Struct):
@@ -122,6 +131,10 @@ class Record(NamedTuple):
     facts: Facts
     approval: Approval | None
     comparison: Comparison | None
+
+    @property
+    def is_approved(self) -> bool:
+        return self.approval is not None and not self.approval.is_rejection
 
 
 def add(connection: sa.Connection, place: Place, model_id: str, facts: Facts) -> None:

@@ -220,7 +220,7 @@ def _note(part: Measurement, value: float, unit: str) -> str:
     if unit.startswith("%") and not 0 <= value <= 100:
         return f"Estimates scatter, so they can read {'under 0' if value < 0 else 'over 100'}%."
     if part.get("new_harvest"):
-        return "New harvest: the interval is wider."
+        return "No lab check covers this, so the interval is wider."
     if "derived_from" in part:
         return f"From {' and '.join(part['derived_from']).replace('_', ' ')}."
     return ""

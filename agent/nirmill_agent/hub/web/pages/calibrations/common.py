@@ -19,6 +19,7 @@ from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.web.display.text import path
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.visit import Visit
+from nirmill_agent.model.rating import USES
 from nirmill_drivers.errors import InputError
 
 HOME = "/calibrations/{site}/{place}"
@@ -52,6 +53,7 @@ def context_of(visit: Visit, view: View) -> Context:
         "can_sign": visit.services.setup.key is not None,
         "command": partial(_command, visit, place),
         "questions": questions,
+        "uses": USES,
         "limits": {"lab": MAX_LAB_MIB, "upload": MAX_UPLOAD_MIB, "files": MAX_FILES},
     }
 

@@ -2,9 +2,10 @@
 
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from starlette.datastructures import FormData
+from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from nirmill_agent.csv_table import Cell, write_csv
@@ -39,8 +40,10 @@ def calibration_lab_page(visit: Visit, view: View) -> Context:
     context = common.context_of(visit, view)
     place, it = context["place"], context["it"]
     record = models.load(view, place, it.active)
-    targets = _fitted(record)
-    awaited = _awaited(view, place)[: _MAX_TYPED_CELLS // (len(targets) + 2) - _BLANK_ROWS]
+    targets, lists = _fitted(record), jobs.newest(view, place, 1, kind="select", state="done")
+    awaited = _awaited(view, place, lists, targets)[
+        : _MAX_TYPED_CELLS // (len(targets) + 3) - _BLANK_ROWS
+    ]
     return context | {
         "record": record,
         "targets": targets,
@@ -53,16 +56,22 @@ def calibration_lab_page(visit: Visit, view: View) -> Context:
 
 @routes.answer(f"{common.HOME}/samples.{{format}}", role="viewer")
 async def sample_list(visit: Visit) -> Response:
-    """The samples to send, with empty columns for the lab to fill in."""
+    """The samples of a ``list``, or of the newest, with empty columns for the lab to fill in."""
     place = common.place_of(visit)
 
     def tabulate(view: View) -> Table:
         targets = _fitted(models.load(view, place, common.present(visit).active))
         headers = [target.header(name) for name, target in targets.items()]
+        lists = jobs.newest(view, place, 1, kind="select", state="done")
+        if "list" in visit.params:
+            lists = list(filter(None, [jobs.load(view, place, visit.number("list"))]))
+            if [job.kind for job in lists] != ["select"]:
+                raise HTTPException(404, "There is no such list of samples.")
         rows: list[list[Cell]] = [
-            [sample, day, *[None] * len(headers)] for sample, day in _awaited(view, place)
+            [sample, day, *[None] * len(headers), lot]
+            for sample, day, lot in _awaited(view, place, lists, targets)
         ]
-        return Table(["sample", "date", *headers], iter(rows))
+        return Table(["sample", "date", *headers, "lot"], iter(rows))
 
     return await download(visit, "samples", tabulate)
 
@@ -94,15 +103,16 @@ def typed(visit: Visit, form: FormData) -> Response:
         targets = _fitted(models.load(view, common.place_of(visit), request.active))
     fields = ["sample", "date", *(f"value:{name}" for name in targets)]
     columns = [[str(cell).strip() for cell in form.getlist(field)] for field in fields]
+    columns.insert(2, list(map(str, form.getlist("lot"))) or [""] * len(columns[0]))
     if len(set(map(len, columns))) > 1:
         raise InputError("the station's model has changed; go back, and load the page again")
-    rows = [_typed_row(*row) for row in zip(*columns, strict=True) if any(row[2:])]
+    rows = [_typed_row(*row) for row in zip(*columns, strict=True) if any(row[3:])]
     if not rows:
         raise InputError("type at least one value")
     # Unless the form says what moisture they refer to, they are as its labels say.
     is_converted = "lab_moisture" in request.answers
     headers = [name if is_converted else it.header(name) for name, it in targets.items()]
-    write_csv(text := io.StringIO(), ["sample", "date", *headers], rows)
+    write_csv(text := io.StringIO(), ["sample", "date", "lot", *headers], rows)
     digest = files.keep(visit.services.store, text.getvalue().encode("utf-8-sig"))
     return common.start(visit, "lab", request, lab=Upload("typed.csv", digest))
 
@@ -121,24 +131,24 @@ def withdraw(visit: Visit, form: FormData) -> str:
 
 
 def _fitted(record: models.Record | None) -> dict[str, models.Target]:
-    targets = record.facts.targets if record else {}
-    return {name: target for name, target in targets.items() if not target.is_derived}
+    return record.facts.fitted if record else {}
 
 
-def _awaited(view: View, place: Place) -> list[tuple[str, str]]:
-    """Each sample of the newest list that has no value yet, with the day of its scan."""
-    lists = jobs.newest(view, place, 1, kind="select", state="done")
-    is_analysed = lab_values.analysed(view, place)
+def _awaited(
+    view: View, place: Place, lists: Sequence[jobs.Job], targets: Collection[str]
+) -> list[tuple[str, str, str]]:
+    """The id, day and lot of each listed sample that lacks a value of these targets."""
+    is_analysed = lab_values.analysed(view, place, targets)
     return [
-        (str(sample), local_time(str(scanned))[:10])
+        (str(sample), local_time(str(scanned))[:10], "".join(map(str, lot)))
         for job in lists
-        for sample, _, scanned, result in job.outcome.rows
+        for sample, _, scanned, result, *lot in job.outcome.rows
         if not is_analysed(int(result or 0), str(sample))
     ]
 
 
-def _typed_row(sample: str, day: str, *cells: str) -> Sequence[Cell]:
+def _typed_row(sample: str, day: str, lot: str, *cells: str) -> Sequence[Cell]:
     for cell in filter(None, cells):
         if not re.fullmatch(_NUMBER, cell):
             raise InputError(f"{sample}: write {cell[:20]} as a number such as 12.5, 12,5 or 1250")
-    return [sample, day, *(float(cell.replace(",", ".")) if cell else None for cell in cells)]
+    return [sample, day, lot, *(float(cell.replace(",", ".")) if cell else None for cell in cells)]

@@ -98,7 +98,7 @@ def approve(visit: Visit, form: FormData) -> str:
     place, by = common.place_of(visit), visit.account.name
     with visit.reading() as view:
         record = _record(visit, view)
-    if record.approval:
+    if record.approval and record.is_approved:
         raise InputError(f"{record.approval.by} has approved it already")
     doubt = _doubt(record, common.present(visit).active)
     if doubt and "even_so" not in form:
@@ -110,11 +110,24 @@ def approve(visit: Visit, form: FormData) -> str:
     return f"Approved model {record.id}"
 
 
+@routes.form(f"{_MODEL}/reject", role="manager", back=_MODEL)
+def reject(visit: Visit, _form: FormData) -> str:
+    place, by = common.place_of(visit), visit.account.name
+    with visit.reading() as view:
+        record = _record(visit, view)
+    if record.id == common.present(visit).active:
+        raise InputError("the station runs this model; roll back first")
+    with visit.services.store.writing() as connection:
+        models.note(connection, place, record.id, models.Approval(timestamp(), by, True))
+        audit.record(connection, by, "rejected model", f"{place.title}: {record.id}", place.site)
+    return f"Rejected model {record.id}"
+
+
 @routes.form(f"{_MODEL}/push", role="manager", back=_MODEL)
 def push(visit: Visit, _form: FormData) -> Response:
     with visit.reading() as view:
         record = _record(visit, view)
-    if not record.approval:
+    if not record.is_approved:
         raise InputError("approve the model first")
     return _switch(visit, "push", record.id)
 

@@ -1,0 +1,155 @@
+"""What a model file keeps so that each adjustment can start afresh from all its lab samples."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nirmill_agent.model.card import Check, spectrum_hash, text_hash
+from nirmill_agent.model.checks import checks_of
+from nirmill_agent.model.harvest import When, today
+from nirmill_drivers.arrays import Floats
+from nirmill_drivers.errors import InputError
+from nirmill_training.data.dataset import Dataset
+from nirmill_training.model_file.harvest_stage import CHECK_CONSTANTS, HarvestStage
+from nirmill_training.model_file.revision import StoredModel
+
+MAX_SCANS = 5000
+MAX_SAMPLES = 2000
+
+
+class Label(NamedTuple):
+    """
+    Attributes
+    ----------
+    spectrum, key : the hashes of this scan, and of its sample's first
+    harvest, scanned : as its table stated them, or nothing
+    learnt, revision : the day on which the model first had it, and its number of revisions by then
+    """
+
+    spectrum: str
+    sample: str
+    harvest: str
+    instrument: str
+    key: str
+    scanned: str
+    learnt: str
+    revision: int
+
+    @property
+    def when(self) -> When:
+        return When(self.harvest, date.fromisoformat(self.scanned) if self.scanned else None)
+
+    @property
+    def day(self) -> date:
+        return date.fromisoformat(self.scanned or self.learnt)
+
+
+class LabScans(NamedTuple):
+    """One row for each scan, in the order of arrival.
+
+    Attributes
+    ----------
+    features : the graph's output of that name
+    lab : (scans, fitted targets)
+    """
+
+    labels: list[Label]
+    features: Floats
+    lab: Floats
+
+    @classmethod
+    def of(cls, stored: StoredModel, data: Dataset, keeps_earlier: bool) -> LabScans:
+        """Add ``data`` to those in the file. A scan that comes again gets its newer values."""
+        rows = {row[0].spectrum: row for row in _in_file(stored) if keeps_earlier}
+        # Rounded as the file will hold them, so that a later adjustment sees the same numbers.
+        features = stored.model.run(data.absorbance, ["features"])[0].astype(np.float32)
+        hashes, keys = list(map(spectrum_hash, data.absorbance)), dict[int, str]()
+        arrival = str(today()), len(stored.card["provenance"])
+        for row, (spectrum, when) in enumerate(zip(hashes, data.whens, strict=True)):
+            key, values = keys.setdefault(data.repeats[row], spectrum), data.lab[row]
+            facts = data.samples[row], when.harvest, data.serials[row], key, str(when.day or "")
+            label = Label(spectrum, *facts, *arrival)
+            if spectrum in rows:
+                before, _, earlier = rows[spectrum]
+                values = np.where(np.isnan(values), earlier, values)
+                label = label._replace(
+                    harvest=label.harvest or before.harvest,
+                    scanned=label.scanned or before.scanned,
+                    learnt=before.learnt,
+                    revision=before.revision,
+                )
+            rows[spectrum] = label, features[row], values
+        labels, all_features, lab = zip(*rows.values(), strict=True)
+        if (n := len({it.key for it in labels})) > MAX_SAMPLES or len(labels) > MAX_SCANS:
+            raise InputError(
+                f"{data.scans.origin}: that makes {len(labels):,} scans of {n:,} samples, and "
+                f"adjustments hold up to {MAX_SCANS:,} of {MAX_SAMPLES:,}; train a new model"
+            )
+        return cls(list(labels), np.array(all_features, dtype=np.float64), np.array(lab))
+
+    def constants(self) -> dict[str, NDArray[Any]]:
+        return dict(zip(CHECK_CONSTANTS, (self.features.astype(np.float32), self.lab), strict=True))
+
+
+def _in_file(stored: StoredModel) -> Iterator[tuple[Label, Floats, Floats]]:
+    card = stored.card
+    if "lab_checks" in card:
+        last = max(at for at, entry in enumerate(card["provenance"]) if "why" not in entry)
+        tables = (stored.constants[name] for name in CHECK_CONSTANTS)
+        for cells, features, lab in zip(card["lab_checks"]["scans"], *tables, strict=True):
+            # Release 0.2.0 kept the first four cells, and learnt all its samples at each revision.
+            rest = cells[4:] or (text_hash(f"{cells[1:3]}{lab}"), "", card["checked"], last)
+            yield Label(*cells[:4], *rest), features, lab
+
+
+@dataclass(frozen=True)
+class Unadjusted:
+    """A model as it was before its lab samples.
+
+    Attributes
+    ----------
+    ranges : each target's calibrated one
+    first_harvests : those whose samples made the instrument known, if lab values did
+    frees_slope : whether any adjustment asked for a slope correction
+    """
+
+    stage: HarvestStage
+    checks: dict[str, Check]
+    ranges: list[list[float]]
+    instruments: list[str]
+    first_harvests: Sequence[str] = ()
+    frees_slope: bool = False
+
+    @classmethod
+    def as_it_is(cls, stored: StoredModel) -> Unadjusted:
+        """Take the model with all its corrections as the starting point."""
+        card = stored.card
+        stage = HarvestStage.from_file(stored.constants, card["harvest_slots"])
+        ranges = [target["range"] for target in card["targets"].values()]
+        return cls(stage, checks_of(card), ranges, card["instrument"])
+
+    @classmethod
+    def of(cls, stored: StoredModel) -> Unadjusted:
+        now = cls.as_it_is(stored)
+        if "lab_checks" not in stored.card:
+            return now
+        record = dict(stored.card["lab_checks"]["unadjusted"])
+        if "checks" not in record:
+            # As release 0.2.0 wrote it.
+            known = set().union(*record.pop("harvests"))
+            record["checks"] = {name: it for name, it in now.checks.items() if name in known}
+            record["first_harvests"] = list(now.checks) * record.pop("is_new_instrument")
+        # Adjustments only append slots.
+        slots = now.stage.slots[: record.pop("n_slots")]
+        return cls(HarvestStage(slots, record.pop("slot_of")), **record)
+
+    def record(self) -> dict[str, Any]:
+        """Return what `of` needs on the card."""
+        plain = {name: value for name, value in vars(self).items() if name != "stage"}
+        return {"n_slots": len(self.stage.slots), "slot_of": dict(self.stage.slot_of), **plain}
