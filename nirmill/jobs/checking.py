@@ -78,5 +78,6 @@ def _validate(
 def _chart(finding: Finding) -> Chart:
     check = finding.check
     figures = (check.expected, check.rmsep, check.bias, check.sep)
-    errors = (finding.nir - finding.lab).tolist()
-    return Chart(finding.target, *finding.advice, *figures, finding.samples, errors, finding.alarms)
+    errors: list[float] = (finding.nir - finding.lab).tolist()
+    shown = finding.samples, errors, finding.alarms, int(finding.is_left_out.sum())
+    return Chart(finding.target, *finding.advice, *figures, *shown)

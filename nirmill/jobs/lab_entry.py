@@ -85,19 +85,10 @@ def _values(work: Work, source: LabSource, table: Table) -> tuple[list[LabValue]
     for it, own in zip(analytes, columns, strict=True):
         for at, number in sample_values(it, matches, gathered(table, own, it), {}).items():
             name, _, key, why_not = matches[at]
-            sample = Sample([]) if key is None else scanned[key]
-            ids, terms = tuple(row.id for row in sample.scans), (it.unit, it.moisture_basis)
-            values.append(
-                LabValue(
-                    sample.id if ids else indexable(name),
-                    it.name,
-                    number,
-                    *terms,
-                    ids,
-                    why_not,
-                    *entered,
-                )
-            )
+            ids = () if key is None else tuple(row.id for row in scanned[key].scans)
+            name = indexable(name) if key is None else scanned[key].id
+            measured = it.name, number, it.unit, it.moisture_basis
+            values.append(LabValue(name, *measured, ids, why_not, *entered))
     return [value for value in values if isfinite(value.value)], analytes
 
 

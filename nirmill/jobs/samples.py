@@ -106,14 +106,12 @@ def lab_of(samples: Iterable[Sample], model: Model | None = None) -> LabSource:
     targets, others = model.card["targets"] if model else {}, []
     for sample in samples:
         for name, it in sample.values.items():
-            if name in targets and (it.moisture_basis is None) != (
-                targets[name]["moisture_basis"] is None
-            ):
-                others.append(sample.id)
+            wanted = targets[name]["moisture_basis"] if name in targets else it.moisture_basis
+            if (wanted is None) == (it.moisture_basis is None):
+                analyte = Analyte(name, it.unit, it.moisture_basis)
+                kept.setdefault(analyte, {})[sample.key] = it.value
             else:
-                kept.setdefault(Analyte(name, it.unit, it.moisture_basis), {})[sample.key] = (
-                    it.value
-                )
+                others.append(sample.id)
     if others:
         note(f"Left out values on another moisture basis; enter them again: {listing(others)}")
     return LabSource(kept=kept)

@@ -11,7 +11,7 @@ from nirmill_agent.model.dating import whens_of
 from nirmill_agent.model.harvest import When
 from nirmill_drivers.formats import read_spectra
 from tests.support.cli import nirmill
-from tests.support.models import lab, write_table
+from tests.support.models import THIS_YEAR, lab, write_table
 
 
 class Workbench:
@@ -29,12 +29,11 @@ class Workbench:
         return write_table(self.scratch / f"{name}.csv", spectra)
 
     def train(self, name, target, *options):
-        """Return the path of a model, trained on first use."""
+        """Return the path of a model, trained on first use. A test file is of the same harvest."""
         path = self.scratch / ("-".join([name, target, *options]) + ".onnx")
         if not path.exists():
-            nirmill(
-                "train", self.data / name / "train.csv", "--target", target, *options, "-o", path
-            )
+            asked = "--target", target, "--harvest", THIS_YEAR, *options
+            nirmill("train", self.data / name / "train.csv", *asked, "-o", path)
         return path
 
 

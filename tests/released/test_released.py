@@ -69,3 +69,15 @@ def test_a_station_and_a_hub_carry_on(stored, mosquitto, new_station, new_hub):
     station.start().scan()
     hub.wait_for(5)
     assert [row["sample"] for row in hub.export()] == ["00000", "00417", "00002", "00003", "00001"]
+
+
+def test_an_adjusted_model_keeps_its_samples_its_checks_and_its_ordered_bias(command):
+    """It was trained on simulated scans of 2025, adjusted on twelve of 2026, and raised by 0.2."""
+    folder = Path(__file__).parent / "0.2.0-adjusted"
+    old, scans = nirmill.load(folder / "adjusted.onnx"), folder / "scans.csv"
+    assert_holds(rows(command("predict", folder / "adjusted.onnx", scans)), folder / "adjusted.csv")
+    new = nirmill.adjust(old, with_columns(mixtures(1, seed=9), year=[2027]))
+    assert (new.table.n[0], new.card["harvests"]) == (12, ["2025", "2026"])
+    before, after = old.predict(scans), new.predict(scans)
+    assert after.protein.tolist() == pytest.approx(before.protein.tolist(), abs=0.02)
+    assert after.new_harvest.equals(before.new_harvest)

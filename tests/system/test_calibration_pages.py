@@ -1,5 +1,6 @@
 """The calibration pages of a real hub, on each database, as programs reach them."""
 
+import html
 import io
 import re
 from contextlib import ExitStack, suppress
@@ -163,6 +164,21 @@ def test_a_first_model_needs_no_station(at):
     page = f"{FIRST}/models/{made(said)}"
     assert "Download the file" in at.visitor.submit(f"{page}/approve")
     assert "rye at north-mill" in at.visitor.read("/calibrations")
+
+
+def test_each_target_keeps_its_warning_and_classes_are_told_in_words(at):
+    def page_of(table, **fields):
+        said = run(at.visitor, f"{FIRST}/train", {"scans": ("rye.csv", csv(table))}, **fields)
+        return f"{FIRST}/models/{made(said)}"
+
+    both = page_of(OLD.assign(ash=OLD["protein"] / 8), targets="protein, ash", **QUICK)
+    assert at.visitor.read(both).count("No check covers today's scans") == 2
+    genuine = page_of(OLD.assign(brand="A"), genuine="brand=A", preprocess="snv")
+    assert re.search(
+        r"Genuine samples called genuine \d+% \d+% to \d+% 50", at.visitor.read(genuine)
+    )
+    report = html.unescape(at.visitor.get(f"{genuine}/reports/training").text)
+    assert ("“Rows that are genuine”" in report, "--genuine" in report) == (True, False)
 
 
 def test_a_model_that_was_not_compared_or_gives_less_needs_agreement(at):

@@ -86,6 +86,13 @@ def cover_of(checks: Mapping[str, Check], when: When) -> Cover:
     return Cover(harvest, [name for name in ends if name not in ended], ended)
 
 
+def cover_today(checks: Mapping[str, Check]) -> Cover:
+    """That of a scan made now. A harvest that was scanned lately is taken to be coming in still."""
+    dated = [When(name, today()) for name, it in [*checks.items()][::-1] if it["first_scanned"]]
+    covers = [cover_of(checks, when) for when in (*dated, When())]
+    return next((it for it in covers if it.checked), covers[-1])
+
+
 def last_checked(card: Card) -> str | None:
     """Return the day by which every target had last been set against the lab, if that is known.
 

@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from nirmill_agent.model import Card
-from nirmill_agent.model.checks import SAMPLES_TO_CHECK, checks_of, cover_of
-from nirmill_agent.model.harvest import When, today
+from nirmill_agent.model.checks import SAMPLES_TO_CHECK, checks_of, cover_today
+from nirmill_agent.model.harvest import today
 from nirmill_agent.model.rating import use_for
 from nirmill_drivers.arrays import Floats
 from nirmill_training.data.dataset import Dataset
@@ -82,7 +82,7 @@ def revised_card(stored: StoredModel, data: Dataset | None, entry: Mapping[str, 
 
 def rate(card: Card, checked_widths: Floats, unchecked_widths: Floats) -> None:
     """Say what each target is fit for today, given a typical scan's half widths."""
-    checked = cover_of(checks_of(card), When()).checked if "harvests" in card else card["targets"]
+    checked = cover_today(checks_of(card)).checked if "harvests" in card else card["targets"]
     for (name, target), *widths in zip(
         card["targets"].items(), unchecked_widths, checked_widths, strict=True
     ):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -88,8 +89,13 @@ def _among_lab_checks(model: Model, data: Dataset) -> Mask:
     return np.isin(data.repeats, data.repeats[found])
 
 
+def with_values(samples: Iterable[str], values: Floats, chosen: Mask) -> str:
+    rows = compress(zip(samples, values, strict=True), chosen)
+    return listing([f"{sample} ({value:g})" for sample, value in rows])
+
+
 def by_sample(
-    keys: Indices, instruments: Sequence[str], *arrays: Floats
+    keys: Indices, instruments: Iterable[str], *arrays: Floats
 ) -> tuple[Indices, list[Floats]]:
     """Average the scans of each sample on each instrument. Also return the first scan of each."""
     rows = link(zip(keys.tolist(), instruments, strict=True))
@@ -125,10 +131,8 @@ class Evidence:
     @classmethod
     def gather(cls, model: Model, data: Dataset) -> tuple[Evidence, Floats, Mask]:
         """Also return each row's share of flagged scans, and which of its values a check covers."""
-        absorbance, covers = (
-            data.scans.absorbance(model.wavelengths_nm),
-            list(map(model.cover, data.whens)),
-        )
+        absorbance = data.scans.absorbance(model.wavelengths_nm)
+        covers = list(map(model.cover, data.whens))
         nir, flags = model.run(absorbance, ("value", "flags"), [it.harvest for it in covers])
         middle, high = model.run(absorbance, ("value", "high"))
         is_checked = np.array([[name in it.checked for name in model.targets] for it in covers])
@@ -136,11 +140,8 @@ class Evidence:
             data.repeats, data.serials, nir, high - middle, data.lab, np.sign(flags.max(axis=1))
         )
         facts = (data.samples, data.repeats, data.serials, harvests_checked_by(data.whens))
-        return (
-            cls(model.card, *(np.array(it)[first] for it in facts), *numbers),
-            flagged,
-            is_checked[first],
-        )
+        evidence = cls(model.card, *(np.array(it)[first] for it in facts), *numbers)
+        return evidence, flagged, is_checked[first]
 
     def take(self, rows: Indices) -> Evidence:
         return Evidence(self.card, *(getattr(self, it.name)[rows] for it in fields(self)[1:]))
@@ -157,8 +158,13 @@ class Evidence:
         }
 
     @cached_property
+    def entered(self) -> Floats:
+        """(rows, reported targets)"""
+        return reported(targets_of(self.card), self.given)
+
+    @cached_property
     def lab(self) -> Floats:
-        """(rows, reported targets), without the mistyped values and what derives from them."""
+        """The same, without the mistyped values and what derives from them."""
         is_mistyped = np.column_stack([it.is_mistyped for it in self.screenings.values()])
         return reported(targets_of(self.card), np.where(is_mistyped, np.nan, self.given))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -18,7 +18,6 @@ from nirmill_agent.model.checks import SAMPLES_TO_CHECK
 from nirmill_drivers.arrays import Floats, Indices, Mask
 from nirmill_drivers.errors import InputError
 from nirmill_training.data.dataset import Dataset
-from nirmill_training.data.targets import reported, targets_of
 from nirmill_training.maintenance.agreement import (
     ALPHA,
     MIN_FOR_BIAS,
@@ -26,7 +25,7 @@ from nirmill_training.maintenance.agreement import (
     Agreement,
     chart_alarms,
 )
-from nirmill_training.maintenance.evidence import Evidence
+from nirmill_training.maintenance.evidence import Evidence, with_values
 from nirmill_training.validation.folds import n_groups
 from nirmill_training.validation.metrics import group_means, rms
 from nirmill_training.wording import figure, listing
@@ -78,10 +77,8 @@ class Finding:
         ]
         found += self.needs if self.check.n >= MIN_FOR_BIAS else []
         reasons = [why for _, why in found]
-        if values := [
-            f"{self.samples[it]} ({self.lab[it]:g})" for it in np.flatnonzero(self.is_left_out)
-        ]:
-            far = f"check scan and lab value of {listing(values)}, far off the rest and not counted"
+        if values := with_values(self.samples, self.lab, self.is_left_out):
+            far = f"check scan and lab value of {values}, far off the rest and not counted"
             reasons[0] = f"{far}; otherwise {reasons[0]}"
         return min((advice for advice, _ in found), key=_URGENCY.index), "; ".join(reasons)
 
@@ -105,36 +102,24 @@ class Finding:
 def review(model: Model, data: Dataset, unsettled: Mapping[str, str]) -> list[Finding]:
     """``unsettled`` says, for some targets, why their unit or basis is in doubt."""
     evidence, flagged, is_checked = Evidence.gather(model, data.in_time_order())
-    instruments, given = evidence.instruments, reported(targets_of(model.card), evidence.given)
+    instruments = evidence.instruments
     # Opposite biases on two instruments would hide each other.
     separate = sorted(
         it for it, n in Counter(instruments.tolist()).items() if it and n >= MIN_FOR_BIAS
     )
     findings = []
     for column, (target, card) in enumerate(model.card["targets"].items()):
-        nir, lab = evidence.nir[:, column], given[:, column]
+        nir, lab = evidence.nir[:, column], evidence.entered[:, column]
         doubts = list(_doubts(evidence, card["settings"].get("difference") or [target], unsettled))
-        is_sound = np.isfinite(lab if doubts else evidence.lab[:, column])
+        is_sound = np.isfinite(evidence.lab[:, column])
         for instrument in ["", *separate * (len(separate) > 1)]:
             rows = np.isfinite(lab) & ((instruments == instrument) | (not instrument))
             if (n := n_groups(evidence.keys[kept := rows & is_sound])) >= _MIN_SAMPLES:
                 check = Agreement.of(nir[kept], lab[kept], card, n, float(flagged[kept].mean()))
-                needs = _needs(
-                    model, evidence, kept & ~is_checked[:, column], instruments[kept], check
-                )
+                needs = _needs(model, evidence, kept, kept & ~is_checked[:, column], check)
                 shown = evidence.samples[rows].tolist(), evidence.keys[rows], nir[rows], lab[rows]
-                findings.append(
-                    Finding(
-                        model,
-                        target,
-                        instrument,
-                        *shown,
-                        ~is_sound[rows],
-                        check,
-                        doubts,
-                        list(needs),
-                    )
-                )
+                judged = ~is_sound[rows], check, doubts, needs
+                findings.append(Finding(model, target, instrument, *shown, *judged))
     if not findings:
         raise InputError(
             f"{data.scans.origin}: fewer than {_MIN_SAMPLES} new samples have a sound lab value; "
@@ -153,24 +138,19 @@ def _doubts(
 
 
 def _needs(
-    model: Model, evidence: Evidence, unchecked: Mask, instruments: Iterable[str], check: Agreement
-) -> Iterator[tuple[Advice, str]]:
-    harvests = dict(
-        zip(evidence.keys[unchecked], evidence.harvests[unchecked].tolist(), strict=True)
-    )
-    due = sorted(it for it, n in Counter(harvests.values()).items() if it and n >= SAMPLES_TO_CHECK)
-    if any(map(model.foreign_instrument, instruments)):
-        yield "adjust", "the model gives no pass on this instrument until it is adjusted"
-    elif due and "harvests" in model.card:
-        yield "adjust", f"no check covers harvest {listing(due)} until the model is adjusted"
-    elif check.flagged > 0.5 and check.bias_p >= ALPHA:
-        yield (
-            "recalibrate",
-            (
-                "the guards flag most scans, so train again with these samples added, "
-                "or transfer the model if the instrument is new"
-            ),
-        )
+    model: Model, evidence: Evidence, rows: Mask, unchecked: Mask, check: Agreement
+) -> list[tuple[Advice, str]]:
+    samples = set(zip(evidence.keys[unchecked], evidence.harvests[unchecked], strict=True))
+    counts = Counter(harvest for _, harvest in samples if harvest)
+    due = sorted(harvest for harvest, n in counts.items() if n >= SAMPLES_TO_CHECK)
+    if any(map(model.foreign_instrument, evidence.instruments[rows])):
+        return [("adjust", "the model gives no pass on this instrument until it is adjusted")]
+    if due and "harvests" in model.card:
+        return [("adjust", f"no check covers harvest {listing(due)} until the model is adjusted")]
+    if check.flagged > 0.5 and check.bias_p >= ALPHA:
+        remedy = "train again with these samples added, or transfer it if the instrument is new"
+        return [("recalibrate", f"the model's guards flag most scans, so {remedy}")]
+    return []
 
 
 class Contest(NamedTuple):

@@ -6,7 +6,7 @@ one group, whatever their harvest. Every other harvest is a group of its own.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from itertools import compress
@@ -25,12 +25,11 @@ from nirmill_agent.model.harvest import When, year_in
 from nirmill_drivers.arrays import Floats, Indices
 from nirmill_drivers.audience import note
 from nirmill_training.data.lab_screening import FEWEST_TO_JUDGE
-from nirmill_training.data.targets import reported, targets_of
 from nirmill_training.maintenance.adjustment.by_order import ordered_since
 from nirmill_training.maintenance.adjustment.conditioning import Learnt, Prior, learn
 from nirmill_training.maintenance.adjustment.memory import Label, LabScans, Unadjusted
 from nirmill_training.maintenance.adjustment.teaching import Taught, odd_scans, teach
-from nirmill_training.maintenance.evidence import Evidence, by_sample, is_spike
+from nirmill_training.maintenance.evidence import Evidence, by_sample, is_spike, with_values
 from nirmill_training.model_file.error_models import error_models
 from nirmill_training.model_file.output_stage import RegressionStage
 from nirmill_training.model_file.revision import StoredModel
@@ -68,41 +67,20 @@ class GroupLearner:
     """Its ``evidence`` has the readings from before any adjustment."""
 
     def __init__(self, stored: StoredModel, base: Unadjusted, scans: LabScans) -> None:
-        assert isinstance(stored.stage, RegressionStage)
-        self._base, self._scans, self._limits = base, scans, stored.stage.limits
-        self._guard, self._models = (
-            Guard.from_file(stored.constants),
-            error_models(stored.card, base.stage),
-        )
-        keys, instruments = (
-            link(it.key for it in scans.labels),
-            [it.instrument for it in scans.labels],
-        )
+        self._stored, self._base, self._scans = stored, base, scans
+        self._keys = link(it.key for it in scans.labels)
         # An order says that the lab now reads otherwise, so it holds for its earlier values too.
         given = scans.lab + ordered_since(stored.card)[[it.revision for it in scans.labels]]
-        first, (self._features, given) = by_sample(keys, instruments, scans.features, given)
-        self._keys, self._labels = keys, [scans.labels[row] for row in first]
-        known, own = list(map(self._covering, self._labels)), harvests_of(self._labels)
-        self._is_drift = np.array(
-            [bool(it) or name in base.first_harvests for it, name in zip(known, own, strict=True)]
-        )
+        instruments = np.array([it.instrument for it in scans.labels])
+        first, (self._features, given) = by_sample(self._keys, instruments, scans.features, given)
+        self._labels = [scans.labels[row] for row in first]
         self._n_deviations = scans.features.shape[1] - given.shape[1] - 1
-        corrections = [
-            row @ base.stage.slot(it).correction
-            for row, it in zip(self._features, known, strict=True)
-        ]
-        self.evidence = Evidence(
-            stored.card,
-            np.array([it.sample for it in self._labels]),
-            keys[first],
-            np.array(instruments)[first],
-            np.where(np.equal(known, OTHER_HARVESTS), own, known),
-            stored.stage.values(self._features[:, self._n_deviations : -1] + corrections),
-            np.sqrt(
-                base.stage.slot(OTHER_HARVESTS).widths(self._features) + stored.stage.width_floor
-            ),
-            given,
-        )
+        covering = np.array(list(map(self._covering, self._labels)))
+        harvests = np.where(covering == OTHER_HARVESTS, harvests_of(self._labels), covering)
+        self._is_drift = (covering != OTHER_HARVESTS) | np.isin(harvests, base.first_harvests)
+        names = np.array([it.sample for it in self._labels])
+        facts = names, self._keys[first], instruments[first], harvests
+        self.evidence = Evidence(stored.card, *facts, *self._readings(covering), given)
 
     def groups(self) -> list[Group]:
         """Return those with enough samples, the latest last."""
@@ -116,6 +94,15 @@ class GroupLearner:
         cover = cover_of(self._base.checks, When(label.harvest, None if is_placed else label.day))
         return cover.harvest if cover.checked else OTHER_HARVESTS
 
+    def _readings(self, covering: Iterable[str]) -> tuple[Floats, Floats]:
+        """Return the unadjusted model's values, and its unchecked half widths."""
+        head, stage = self._stored.stage, self._base.stage
+        assert isinstance(head, RegressionStage)
+        rows = zip(self._features, covering, strict=True)
+        corrections = [features @ stage.slot(harvest).correction for features, harvest in rows]
+        values = head.values(self._features[:, self._n_deviations : -1] + corrections)
+        return values, np.sqrt(stage.slot(OTHER_HARVESTS).widths(self._features) + head.width_floor)
+
     def _freshest(self, rows: Indices) -> Indices:
         """Keep the samples of one check's time, or as many older ones as a check needs."""
         days = sorted({self._labels[row].key: self._labels[row].day for row in rows}.values())
@@ -124,31 +111,19 @@ class GroupLearner:
 
     def _newness(self, rows: Indices) -> tuple[int, date, int]:
         """By its middle sample's crop year, then its day, then its arrival."""
-        labels = ((self._labels[row], row) for row in rows)
-        return sorted((year_in(it.harvest) or it.day.year, it.day, row) for it, row in labels)[
-            len(rows) // 2
-        ]
+        labels = zip(rows, (self._labels[row] for row in rows), strict=True)
+        ages = sorted((year_in(it.harvest) or it.day.year, it.day, row) for row, it in labels)
+        return ages[len(rows) // 2]
 
     def _group(self, rows: Indices) -> Group:
         is_drift = bool(self._is_drift[rows[0]])
         rows, taught = self._without_spikes(rows)
         evidence, features = self.evidence.take(rows), self._features[rows]
         evidence.require_sense({})
-        for (target, found), given in zip(
-            evidence.screenings.items(), evidence.given.T, strict=True
-        ):
-            if values := [
-                f"{evidence.samples[it]} ({given[it]:g})"
-                for it in np.flatnonzero(found.is_mistyped)
-            ]:
-                note(
-                    f"Left out '{target}' of {listing(values)}: too far from what the other "
-                    "samples show. Check scan and lab value; a corrected value replaces this one."
-                )
+        _note_mistyped(evidence)
         is_new, lessons = not is_drift or bool(self._base.first_harvests), {}
-        for column, (model, shortfalls) in enumerate(
-            zip(self._models, (evidence.lab - evidence.nir).T, strict=True)
-        ):
+        for column, model in enumerate(error_models(evidence.card, self._base.stage)):
+            shortfalls = evidence.lab[:, column] - evidence.nir[:, column]
             if n_groups(evidence.keys[known := np.isfinite(shortfalls)]) >= FEWEST_TO_JUDGE:
                 prior = Prior.of(model, is_new, self._base.frees_slope)
                 lessons[column] = learn(model, prior, features[known], shortfalls[known])
@@ -160,7 +135,8 @@ class GroupLearner:
         keys, names = self.evidence.keys[rows], self.evidence.samples[rows]
         scans = np.flatnonzero(np.isin(self._keys, keys))
         deviations = self._scans.features[scans, : self._n_deviations]
-        is_odd, distances = odd_scans(self._guard, self._limits, deviations)
+        guard, limits = Guard.from_file(self._stored.constants), self._stored.stage.limits
+        is_odd, distances = odd_scans(guard, limits, deviations)
         # An odd sample's leverage makes its value count for little, but a spike is no sample.
         is_spiked = np.isin(keys, self._keys[scans[is_odd & is_spike(distances)]])
         if is_spiked.any():
@@ -168,22 +144,27 @@ class GroupLearner:
         if odd := sorted(names[np.isin(keys, self._keys[scans[is_odd]]) & ~is_spiked]):
             note(f"Unlike all other scans, so still flagged: {listing(odd)}")
         sound = deviations if is_odd.all() else deviations[~is_odd]
-        return rows[~is_spiked], teach(self._guard, self._limits, sound)
+        return rows[~is_spiked], teach(guard, limits, sound)
+
+
+def _note_mistyped(evidence: Evidence) -> None:
+    for (target, found), given in zip(evidence.screenings.items(), evidence.given.T, strict=True):
+        if values := with_values(evidence.samples, given, found.is_mistyped):
+            note(
+                f"Left out '{target}' of {values}: too far from what the other samples show. "
+                "Check scan and lab value; a corrected value replaces this one."
+            )
 
 
 def _checks(evidence: Evidence, labels: Sequence[Label]) -> Iterator[tuple[str, Check]]:
     """A sample that states neither a harvest nor a date checks nothing."""
     is_placed = np.array([it.when != When() for it in labels])
-    has_value = np.isfinite(reported(targets_of(evidence.card), evidence.given))
     for name in dict.fromkeys(evidence.harvests.tolist()):
         is_own, days = evidence.harvests == name, {}
-        for target, given, kept in zip(
-            evidence.card["targets"], has_value.T, np.isfinite(evidence.lab).T, strict=True
-        ):
-            sound = {it.key: it.day for it in compress(labels, is_own & is_placed & kept)}
-            if (
-                len(sound) >= _LEAST_KEPT
-                and n_groups(evidence.keys[is_own & is_placed & given]) >= SAMPLES_TO_CHECK
-            ):
-                days[target] = list(sound.values())
+        for column, target in enumerate(evidence.card["targets"]):
+            counts = is_own & is_placed & np.isfinite(evidence.entered[:, column])
+            sound = compress(labels, counts & np.isfinite(evidence.lab[:, column]))
+            kept = {it.key: it.day for it in sound}
+            if n_groups(evidence.keys[counts]) >= SAMPLES_TO_CHECK and len(kept) >= _LEAST_KEPT:
+                days[target] = list(kept.values())
         yield name, check_from([it.when for it in compress(labels, is_own)], days, False)

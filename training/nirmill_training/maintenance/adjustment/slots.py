@@ -20,19 +20,17 @@ def adjusted(
     another name, as after New Year, and a drifted instrument stays drifted.
     """
     latest, drift = list(reversed(groups)), [it for it in groups if it.is_drift]
-    checks = dict(base.checks)
+    unchecked, checks = base.stage.slot(OTHER_HARVESTS), dict(base.checks)
     lessons = {name: (base.stage.slot(name), drift) for name in checks}
     for group in groups:
         for name, check in group.checks.items():
             if group.is_drift and name in base.checks:
                 checks[name] = _renewed(checks[name], check)
             else:
+                # Taken out first, so that the latest check stands last.
                 checks.pop(name, None)
-                checks[name], lessons[name] = (
-                    check,
-                    (base.stage.slot(OTHER_HARVESTS), [group, *latest]),
-                )
-    lessons[OTHER_HARVESTS] = base.stage.slot(OTHER_HARVESTS), latest
+                checks[name], lessons[name] = check, (unchecked, [group, *latest])
+    lessons[OTHER_HARVESTS] = unchecked, latest
     slots, slot_of, places = list(base.stage.slots), {}, dict[object, int]()
     for name, (before, teachers) in lessons.items():
         checked = tuple(name in checks and it in checks[name]["days"] for it in targets)

@@ -12,7 +12,7 @@ import scipy
 
 from nirmill_agent.model import Card
 from nirmill_agent.model.card import OTHER_HARVESTS, record_checks
-from nirmill_agent.model.checks import CHECK_LASTS, SAMPLES_TO_CHECK, cover_of
+from nirmill_agent.model.checks import CHECK_LASTS, SAMPLES_TO_CHECK, cover_today
 from nirmill_agent.model.harvest import When
 from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
@@ -69,7 +69,7 @@ def update(stored: StoredModel, data: Dataset, with_slope: bool) -> tuple[bytes,
     card["lab_checks"] = {"unadjusted": base.record(), "scans": scans.labels}
     head = _with_ranges_extended(stored, card, base, groups)
     if groups:
-        slots = map(stage.slot, (cover_of(checks, When()).harvest, OTHER_HARVESTS))
+        slots = map(stage.slot, (cover_today(checks).harvest, OTHER_HARVESTS))
         rate(
             card,
             *(

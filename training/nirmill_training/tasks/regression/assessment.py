@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nirmill_agent.model import TargetCard, Value
-from nirmill_agent.model.checks import cover_of
-from nirmill_agent.model.harvest import When
+from nirmill_agent.model.checks import cover_of, cover_today
 from nirmill_agent.model.prediction import NORMAL_REACH, status_of
 from nirmill_agent.model.rating import use_for
 from nirmill_agent.results.limits import Limit
@@ -156,7 +155,7 @@ class Assessment:
         self._demands = demands
         self._fitted = calibration.model.outputs(calibration.data.absorbance)["value"]
         uncertainty, limits = calibration.uncertainty, calibration.model.stage.limits
-        self._checked_today = cover_of(uncertainty.checks, When()).checked
+        self._checked_today = cover_today(uncertainty.checks).checked
         is_checked = [target.name in self._checked_today for target in calibration.targets]
         self._held_out = calibration.model.stage.apply(
             calibration.trials[0].held_out[GROUPED],

@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from nirmill_agent.model.harvest import harvest_columns
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
@@ -95,7 +96,8 @@ def calibrate(
 
     folds = {GROUPED: grouped_folds(data.groups, n_folds or outer_fold_count(data.groups), seed)}
     plans = dict.fromkeys(methods, folds)
-    columns = {name: it for name, it in data.scans.columns.items() if name not in data.targets}
+    others = {*data.targets, *harvest_columns(data.scans.columns)}
+    columns = {name: it for name, it in data.scans.columns.items() if name not in others}
     harvests = TrainingHarvests.of(data)
     columns[harvests.column] = harvests.names
     schemes = folds | side_schemes(columns, data.groups, seed) | halves_schemes(data, seed)

@@ -68,7 +68,7 @@ class RegressionTask(Regression, Task):
             ],
         )
         model, suspects = calibration.model, calibration.suspects
-        notes = [line for each in assessment.targets for line in Verdict(each).lines()]
+        notes = ["\n".join(Verdict(each).lines()) for each in assessment.targets]
         notes += assessment.notes
         return Study(calibration.data, model, card, suspects, summary, assessment, notes)
 

@@ -65,7 +65,8 @@ class Verdict:
         check = f"have the lab measure {SAMPLES_TO_CHECK} selected samples, and adjust the model"
         if it.is_checked_today:
             return f"Use it. When its check ends or the next harvest comes in, {check} with them."
-        return f"No check covers today's scans, so {check} with them."
+        unless = ", unless their product names one of those harvests" * bool(it.harvests)
+        return f"No check covers today's scans{unless}. So {check} with them."
 
     @property
     def payment(self) -> Iterator[str]:

@@ -79,7 +79,10 @@ class Approval(msgspec.Struct):
 
 
 class Chart(msgspec.Struct):
-    """One target on samples that the model has not seen. ``errors`` are NIR minus lab."""
+    """One target on samples that the model has not seen. ``errors`` are NIR minus lab.
+
+    ``left_out`` is the number of them that are typos, and count in no figure.
+    """
 
     target: str
     advice: str
@@ -91,6 +94,7 @@ class Chart(msgspec.Struct):
     samples: list[str]
     errors: list[float]
     alarms: dict[int, str]
+    left_out: int = 0
 
 
 class Review(msgspec.Struct):
