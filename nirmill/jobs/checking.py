@@ -78,6 +78,6 @@ def _validate(
 def _chart(finding: Finding) -> Chart:
     check = finding.check
     figures = (check.expected, check.rmsep, check.bias, check.sep)
-    errors: list[float] = (finding.nir - finding.lab).tolist()
-    shown = finding.samples, errors, finding.alarms, int(finding.is_left_out.sum())
-    return Chart(finding.target, *finding.advice, *figures, *shown)
+    errors, left_out = (finding.nir - finding.lab).tolist(), int(finding.is_left_out.sum())
+    advice, samples = finding.advice, finding.samples
+    return Chart(finding.target, *advice, *figures, samples, errors, finding.alarms, left_out)

@@ -83,7 +83,7 @@ def _one_start(train, test, target, seed):
     first = with_columns(train.take(start), level=train.absorbance()[start].mean(axis=1))
     model = Model(quick_model(first, ["level"], preprocess=["raw"]))
     picks = pick_samples(model, Dataset.build(train.take(pool), axis), 20, 0, seed)
-    picked = [train.samples.index(pick.sample) for pick in picks]
+    picked = [train.samples.index(pick.sample) for pick in picks.values()]
     return rmsep(picked), rms([rmsep(rng.choice(pool, 20, replace=False)) for _ in range(3)])
 
 

@@ -12,6 +12,7 @@ import pandas as pd
 
 import nirmill
 from tests.benchmarks.real_data import show
+from tests.support.models import THIS_YEAR
 
 PROBES = (1, 3, 6)
 DRAWS = 100
@@ -29,7 +30,7 @@ def tables(data):
 def held_out_lots(table):
     rng, fold_of = np.random.default_rng(0), table.groupby("sample").ngroup() % FOLDS
     for fold, held_out in table.groupby(fold_of):
-        model = nirmill.train(table[fold_of != fold], targets=["truth"], folds=5)
+        model = nirmill.train(table[fold_of != fold], targets=["truth"], folds=5, harvest=THIS_YEAR)
         for _, scans in held_out.groupby("sample"):
             for size in PROBES:
                 rows = np.concatenate([rng.choice(len(scans), size, False) for _ in range(DRAWS)])
