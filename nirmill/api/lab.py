@@ -5,12 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from nirmill.api.inputs import Sheet, as_file, as_path, is_frame
-from nirmill_agent.model.operations import LabHints
-from nirmill_drivers.audience import respelling
+from nirmill_drivers.audience import note, option, respelling
+from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import Hints, Table
 from nirmill_drivers.formats.source import Source
+from nirmill_drivers.formats.tables.ids import NO_IDS
 from nirmill_drivers.formats.tables.table import table_of
-from nirmill_drivers.keywords import given_for, keywords_of
+from nirmill_drivers.keywords import given_for
+from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.lab.source import LabSource
 
 
@@ -20,12 +22,31 @@ def lab_source(lab: "Sheet | LabSource | None", options: Mapping[str, Any]) -> L
     return replace(source, **given_for(LabSource, options))
 
 
+def with_lab(
+    scans: Spectra, lab: "Sheet | LabSource | None", options: Mapping[str, Any]
+) -> tuple[Spectra, LabSource]:
+    """A table that is paired by row becomes columns of the scans."""
+    source = lab_source(lab, options)
+    if not options.get("lab_by_row"):
+        return scans, source
+    if (table := source.table) is None or len(table) != len(scans):
+        raise InputError(
+            f"{option('lab_by_row', True)} needs a lab file with a row for each of the "
+            f"{len(scans)} scans, and it has {len(table or ())}; write n/a in a row without values"
+        )
+    if twice := sorted(table.columns.keys() & scans.columns.keys()):
+        raise InputError(f"{table.origin}: the scans have a column '{twice[0]}' too; rename one")
+    note(f"Paired {table.origin} with the scans by row.")
+    return replace(scans, columns={**scans.columns, **table.columns}), replace(source, table=None)
+
+
 def _read_lab(lab: "Sheet | None", options: Mapping[str, Any]) -> Table | None:
     if lab is None:
         return None
-    own_name = {name.removeprefix("lab_"): name for name in keywords_of(LabHints)}
+    own_name = {hint: f"lab_{hint}" for hint in ("id_column", "sheet", "encoding")}
     given = {hint: options.get(name) for hint, name in own_name.items()}
     given["encoding"] = given["encoding"] or options.get("encoding")
+    given["id_column"] = NO_IDS if options.get("lab_by_row") else given["id_column"]
     with respelling(own_name):
         hints = Hints(**given)
         if is_frame(lab):

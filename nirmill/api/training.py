@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from nirmill.api.calls import public
 from nirmill.api.inputs import Data, Sheet, read_parts
-from nirmill.api.lab import lab_source
+from nirmill.api.lab import with_lab
 from nirmill.api.models import Model
 from nirmill_agent.model.operations import TRAIN, TRAIN_AUTHENTICITY, TRAIN_IDENTITY, Targets
 from nirmill_drivers.audience import note, option
@@ -57,8 +57,8 @@ def train(
     >>> model.save("protein.onnx")
     >>> nirmill.train("scans.csv", ["ash"], moisture_basis={"ash": 0}, range=(950, 1650))
     """
-    source = lab_source(lab, options)
     scans, test_scans = _read(data, test, options)
+    scans, source = with_lab(scans, lab, options)
     wanted = make_targets(Targets(targets=targets, **given_for(Targets, options)), source, scans)
     if source.lab_moisture is not None and all(it.moisture_basis is None for it in wanted):
         raise InputError(

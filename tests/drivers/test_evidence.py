@@ -322,7 +322,7 @@ def test_one_short_scan_does_not_narrow_the_others(tmp_path, cut):
     for name, rows in {"a": table(A[:1, cut:], NM[cut:], sample=["x"]), "b": table()}.items():
         (tmp_path / f"{name}.csv").write_text("".join(f"{','.join(map(str, r))}\n" for r in rows))
     with collecting_notes() as notes:
-        spectra = read_spectra([tmp_path])
+        spectra = read_spectra([tmp_path], Hints(Quantity.ABSORBANCE))
     assert_right(spectra.take(range(1, 13)))
     np.testing.assert_array_equal(spectra.values[0], [*[np.nan] * cut, *A[0, cut:]])
     assert "Too short" in notes[-1]

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 
 import numpy as np
 import pytest
@@ -152,7 +153,8 @@ BAD = {
     "line 202: it has 15 cells": text() + "last,1,5" + ",0.2" * len(AXIS),
     "line 202: 'oops' in column 3": text() + "last,1,oops" + ",0.2" * (len(AXIS) - 1),
     "line 2: .*quotation mark": text().replace("00417", '"00417'),
-    "line 6: 'oops' is not a wavelength": text(transposed()).replace("\n1130,", "\noops,"),
+    "column 2: 'oops' in point 6": re.sub(r"\n1130,[^,]*", "\n1130,oops", text(transposed())),
+    "line 6: it has 200 cells": re.sub(r"\n1130,[^,]*", "\n1130", text(transposed())),
     "1110 nm appears twice": text().replace(",1120,", ",1110,", 1),
     "holds channel numbers": text([["sample", "protein", *range(1, 13)], *CLEAN[1:]]),
     "no spectra were found": text(CLEAN[:1]),

@@ -64,7 +64,7 @@ class Limited:
 
 @dataclass(frozen=True, kw_only=True)
 class LabHints:
-    """Each is the hint of the same name without ``lab_``, for the lab's file alone."""
+    """But for the last, each is the hint of that name without ``lab_``, for the lab's file."""
 
     lab_id_column: str | None = keyword(
         None,
@@ -82,6 +82,11 @@ class LabHints:
         "Encoding of the lab's file",
         "cp1251",
         metavar="NAME",
+    )
+    lab_by_row: bool = keyword(
+        False,
+        "The lab's file has no ids, but one row for each scan, in the same order.",
+        "The lab's rows are in the order of the scans, and have no ids",
     )
 
 

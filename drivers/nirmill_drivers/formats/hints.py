@@ -41,10 +41,24 @@ class Hints:
     _: KW_ONLY
     wavelengths: str | None = keyword(
         None,
-        "First and last wavelength of a table that is headed by channel numbers.",
+        "First and last wavelength of a table that has channel numbers, or no header.",
         "First and last wavelength",
         "1100-2300",
         metavar="FIRST-LAST",
+    )
+    trailing: str | None = keyword(
+        None,
+        "Names for the lab values that follow the spectrum, in a table without wavelengths.",
+        "Lab values after the spectrum",
+        "protein,moisture",
+        metavar="NAMES|none",
+    )
+    variables: str | None = keyword(
+        None,
+        "Of a MATLAB file: the spectra, then any of its axis, ids and lab values.",
+        "Variables of the MATLAB file",
+        "X,wl,y",
+        metavar="NAMES",
     )
     id_column: str | None = keyword(
         None, "The column with the sample ids.", "Column of sample ids", "Sample", metavar="COL"
@@ -59,7 +73,7 @@ class Hints:
     def __post_init__(self) -> None:
         object.__setattr__(self, "quantity", _choice(Quantity, "quantity", self.quantity))
         object.__setattr__(self, "axis", _choice(AxisUnit, "axis", self.axis))
-        for name in ("wavelengths", "id_column", "encoding", "sheet"):
+        for name in ("wavelengths", "trailing", "variables", "id_column", "encoding", "sheet"):
             if not isinstance(value := getattr(self, name), str | None):
                 raise InputError(f"{option(name)} must be text, not {value!r}")
         if self.wavelengths is not None:

@@ -10,15 +10,15 @@ from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats.folders import spectra_files
 from nirmill_drivers.formats.hints import NO_HINTS, Hints
 from nirmill_drivers.formats.joining import join, origin_of
+from nirmill_drivers.formats.meaning.block import Block
 from nirmill_drivers.formats.meaning.settle import settle
 from nirmill_drivers.formats.registry import format_of
 from nirmill_drivers.formats.source import Source
-from nirmill_drivers.formats.tables.ids import with_chosen_ids
 from nirmill_drivers.spectra import Spectra
 
 _MOST_NOTES = 10
 # All kinds of programs use these endings, and many NIRscan .dat files cannot be decoded.
-_COMMON_SUFFIXES = (".dat", ".nir", ".cal")
+_COMMON_SUFFIXES = (".dat", ".nir", ".cal", ".mat")
 
 
 class _Part(NamedTuple):
@@ -73,10 +73,21 @@ def _read_path(path: Path, hints: Hints) -> list[_Part]:
 def _read(source: Source, hints: Hints) -> Iterator[_Part]:
     source = replace(source, hints=hints)
     for block in format_of(source).read(source):
-        block = with_chosen_ids(block, source)
+        block = _with_origin_of_ids(block, source)
         if source.guessed_encoding:
             block = block.remark(source.guessed_encoding)
         yield _Part(*settle(block, hints, str(source.path)), block.fault)
+
+
+def _with_origin_of_ids(block: Block, source: Source) -> Block:
+    """The ``id_column`` option may choose among the columns of a maker's format too."""
+    if (wanted := source.hints.id_column) and wanted in block.columns:
+        block = replace(
+            block, samples=source.sample_ids(block.columns[wanted]), ids_from=f"column '{wanted}'"
+        )
+    is_unnamed = all(it.partition(":")[0] == source.stem.partition(":")[0] for it in block.samples)
+    place = "the file's name" if is_unnamed else block.ids_from
+    return replace(block, remarks=(f"ids from {place}", *block.remarks))
 
 
 def _announced(parts: Sequence[_Part]) -> list[Spectra]:

@@ -33,12 +33,18 @@ def _built_in(module: str, signature: bytes, suffixes: str, extra: str | None = 
     return Format(lambda source: load(target, extra)(source), signature, suffixes)
 
 
+def _refuse_nircal(source: Source) -> Iterable[Block]:
+    raise source.error("this is a BUCHI NIRCal project; export its spectra as JCAMP-DX or a table")
+
+
 _MARK = rb"(?i)(\xef\xbb\xbf)?"
 # The first match wins. Endings prove little: OPUS counts .0, .1 ..., and many makers use .dat.
 _VENDORS = (
     _built_in("vendors.opus", rb"\n\n\xfe\xfe", r"\d+"),
     _built_in("vendors.omnic", rb"Spectral Data File", "spa"),
     _built_in("vendors.nirscan.dat", rb"tpl\0", "dat"),
+    Format(_refuse_nircal, rb"NIRCAL Project File", "nir"),
+    _built_in("tables.matlab", rb"(?s)MATLAB \d|\0{4}.{8}\0{4}.\0{3}[A-Za-z]", "mat", "formats"),
     _built_in("vendors.foss.winisi", rb"(?s)[\1\2]\0.{6}[\0-\x20]\0.{150}[\1-\x14]\0", "nir|cal"),
     _built_in("vendors.foss.isiscan", _MARK + rb"(#[^\r\n]*+\s++)*#NX_VARIABLES", "dat|txt"),
     _built_in("vendors.proximate", rb"[^\r\n]*#X1\W+#X2\W+#X3", "tsv"),

@@ -3,7 +3,6 @@
 import codecs
 import io
 import os
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,7 +20,7 @@ MAX_CHANNELS = 250_000
 MAX_ROWS = 2_000_000
 MAX_VALUES = 200_000_000
 
-_BETWEEN_WORDS = re.compile(rb'[-+,;"\t\0 ]{2,}')
+_BETWEEN_WORDS = bytes.maketrans(b'-+,;"\0', b" " * 6)
 
 
 @dataclass(frozen=True)
@@ -95,18 +94,18 @@ class Source:
 
     @cached_property
     def _encoding(self) -> str:
-        if self.hints.encoding:
-            return self.hints.encoding
         import chardetng_py
         import webencodings
 
         # Only the words can show an encoding, and a large table has few.
-        text = self.data.translate(None, b"0123456789.")
-        words = b" ".join(dict.fromkeys(_BETWEEN_WORDS.split(text)))
-        guess = codecs.lookup(chardetng_py.detect(words, allow_utf8=True))
-        # Browsers decode so: by the byte-order mark, or else by this detector's guess.
-        _, encoding = webencodings.decode(words[:4], webencodings.Encoding(guess.name, guess))
-        return str(encoding.codec_info.name)
+        lines = (it for it in io.BytesIO(self.data) if not it.isascii())
+        words = b" ".join(
+            dict.fromkeys(it.translate(_BETWEEN_WORDS, b"0123456789.") for it in lines)
+        )
+        name = self.hints.encoding or chardetng_py.detect(words, allow_utf8=True)
+        # As browsers do: Shift_JIS means what Windows writes, and a byte-order mark comes first.
+        known = webencodings.lookup(name) or webencodings.Encoding(name, codecs.lookup(name))
+        return str(webencodings.decode(self.data[:4], known)[1].codec_info.name)
 
     @contextmanager
     def parsing(self, kind: str) -> Iterator[None]:

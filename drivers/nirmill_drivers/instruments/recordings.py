@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from nirmill_drivers.audience import Audience, addressing
 from nirmill_drivers.driver import Context, Reading
 from nirmill_drivers.formats import Hints
+from nirmill_drivers.keywords import given_for
 from nirmill_drivers.spectra import AxisUnit, Quantity, Spectra
 
 _MAX_TAG_LENGTH = 256
@@ -20,23 +22,17 @@ class FileOptions:
     quantity: Quantity | None = None
     axis: AxisUnit | None = None
     wavelengths: str | None = None
+    trailing: str | None = None
+    variables: str | None = None
     id_column: str | None = None
     encoding: str | None = None
     sheet: str | None = None
     tags: tuple[str, ...] = ("supplier", "ticket", "tonnes")
 
     def hints(self, context: Context) -> Hints:
+        usual: Any = {"usual_quantity": context.usual_quantity, "usual_unit": context.usual_unit}
         with naming_keys():
-            return Hints(
-                self.quantity,
-                self.axis,
-                context.usual_quantity,
-                context.usual_unit,
-                wavelengths=self.wavelengths,
-                id_column=self.id_column,
-                encoding=self.encoding,
-                sheet=self.sheet,
-            )
+            return Hints(**given_for(Hints, vars(self)), **usual)
 
 
 def naming_keys() -> AbstractContextManager[None]:

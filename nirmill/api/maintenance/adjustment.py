@@ -5,7 +5,7 @@ from typing import Any
 
 from nirmill.api.calls import public
 from nirmill.api.inputs import Data, Sheet
-from nirmill.api.lab import lab_source
+from nirmill.api.lab import with_lab
 from nirmill.api.maintenance.scans import scans_for
 from nirmill.api.models import Model, ModelSource, as_model
 from nirmill_agent.model.operations import ADJUST, Adjustment
@@ -73,10 +73,9 @@ def adjust(
             f"{model.runtime.name} is from release 0.1.0, and cannot learn lab values; train it "
             f"again with them. Until then it takes {option('bias')}, which validate can tell you"
         )
-    scans = one_instrument(
-        model.runtime, scans_for(model, data, options), options.get("instrument")
-    )
-    source = replace(lab_source(lab, options), needs_all=False)
+    scans, source = with_lab(scans_for(model, data, options), lab, options)
+    scans = one_instrument(model.runtime, scans, options.get("instrument"))
+    source = replace(source, needs_all=False)
     dataset = new_samples(scans, source, model.runtime, replacing=True)
     evidence, *_ = Evidence.gather(model.runtime, dataset)
     evidence.require_sense(unsettled_biases(model.runtime, dataset, source))

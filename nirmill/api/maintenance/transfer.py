@@ -4,7 +4,7 @@ from typing import Any
 
 from nirmill.api.calls import public
 from nirmill.api.inputs import Data, Sheet, read_parts
-from nirmill.api.lab import lab_source
+from nirmill.api.lab import with_lab
 from nirmill.api.maintenance.scans import scans_for
 from nirmill.api.models import Model, ModelSource, as_model
 from nirmill_agent.model.operations import TRANSFER
@@ -69,10 +69,11 @@ def transfer(
     scans = product_scans(
         join(read_parts(to, options)), options.get("product"), kind.spans_products
     )
+    scans, source = with_lab(scans, lab, options)
     scans = one_instrument(model.runtime, scans, options.get("instrument"))
     axis = transfer_axis(stored, scans)
     if from_ is None:
-        dataset = labelled(scans, axis, targets_of(model.card), lab_source(lab, options))
+        dataset = labelled(scans, axis, targets_of(model.card), source)
         moved = Transfer(stored, sound_scans(dataset.with_lab_values()), None)
     else:
         old = scans_for(

@@ -7,7 +7,7 @@ from typing import Any
 
 from nirmill.api.calls import public
 from nirmill.api.inputs import Data, FilePath, Sheet, as_path
-from nirmill.api.lab import lab_source
+from nirmill.api.lab import with_lab
 from nirmill.api.maintenance.scans import scans_for
 from nirmill.api.models import ModelSource, as_model
 from nirmill.api.outcome import Outcome, report_destination
@@ -116,7 +116,8 @@ def validate(
         )
     scans = scans_for(model, data, options)
     if model.runtime.kind.uses_lab_values:
-        return _against_lab(models, scans, replace(lab_source(lab, options), needs_all=False))
+        scans, source = with_lab(scans, lab, options)
+        return _against_lab(models, scans, replace(source, needs_all=False))
     check = load(_LABEL_CHECKS[model.card["kind"]], "training")
     return Validation(*check(models, scans, options.get("genuine") or options.get("label")))
 

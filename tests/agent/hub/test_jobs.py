@@ -268,7 +268,7 @@ def test_retraining_remembers_which_rows_are_genuine(bench, tmp_path, is_release
 
 def test_a_typo_among_the_held_back_samples_does_not_turn_off_the_guard(bench):
     bench.enter_new(8)
-    bench.enter(f"sample,protein (12% mb)\n{NEW['sample'][0]},0")
+    bench.enter(f"sample,protein (12% mb)\n{NEW['sample'][0]},1.2")
     bench.adopt(off := nirmill.adjust(bench.model, bias={"protein": -0.4}, why="a slip"))
     job = bench.run("compare", steps={"compare": checking.compare}, model=off.id)
     [contest] = bench.record(job).comparison.contests

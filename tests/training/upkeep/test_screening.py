@@ -61,21 +61,23 @@ def test_samples_that_hardly_differ_do_not_flatten_the_readings(model):
 
 
 @pytest.mark.parametrize("year", [2021, 2024])
-@pytest.mark.parametrize("mistype", [lambda value: 10 * value, lambda _: 0])
-def test_a_typo_is_named_and_counts_in_no_figure(model, mistype, year):
+@pytest.mark.parametrize("factor", [10, 0.1, 0])
+def test_a_typo_is_named_and_counts_in_no_figure(model, factor, year):
     scans = crop(year, 15, 16)
     protein = lab(scans, "protein")
-    protein[3] = mistype(protein[3])
+    protein[3] *= factor
     found = nirmill.validate(model, with_columns(scans, protein=protein))
     rest = nirmill.validate(model, scans.take(np.arange(15) != 3))
     figures = ["n", "rmsep", "bias", "sep", "slope", "advice"]
     pd.testing.assert_series_equal(found.table[figures].iloc[0], rest.table[figures].iloc[0])
-    assert f"check scan and lab value of {scans.samples[3]}" in found.findings[0].advice[1]
+    named = found.findings[0].advice[1] if factor else " ".join(found.notes)
+    cause = "check scan and lab value of " if factor else "not measured: "
+    assert cause + scans.samples[3] in named
 
 
 def test_a_typo_does_not_hide_which_model_is_worse(model):
     scans = crop(2021, 10, 17)
-    mistyped = with_columns(scans, protein=[0, *lab(scans, "protein")[1:]])
+    mistyped = with_columns(scans, protein=[1.2, *lab(scans, "protein")[1:]])
     worse = nirmill.adjust(model, bias={"protein": 0.6}, why="a slip")
     worse.runtime.name = "the other"
     notes = nirmill.validate(model, mistyped, against=worse).notes

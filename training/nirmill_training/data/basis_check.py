@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from nirmill_agent.model import Model, Value
-from nirmill_agent.model.harvest import When
+from nirmill_agent.model import Model
 from nirmill_drivers.arrays import Floats, Mask
 from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
@@ -22,49 +21,44 @@ _MOSTLY = 0.65
 
 
 def unsettled_biases(model: Model, data: Dataset, source: LabSource) -> dict[str, str]:
-    """Say, for each target whose bias looks like another unit or basis, how to settle that.
+    """Ask of each target whose bias looks like another unit or basis.
 
-    Where a new instrument or harvest explains the bias as well, it is only noted.
+    The one plain reading is a real bias where an unchecked interval allows it, or where a new
+    instrument or harvest explains it as well as the factor does. That is only noted.
     """
     if source.same_basis:
         return {}
-    absorbance = data.scans.absorbance(model.wavelengths_nm)
-    predictions = model.predict(absorbance, None, data.whens)
+    predictions = model.predict(data.scans.absorbance(model.wavelengths_nm), None, data.whens)
     # A harvest that the guards let pass may still look different enough to explain a bias.
-    unusual = [each.status != "ok" or each.is_ordinary is False for each in predictions]
-    is_flagged = np.mean(unusual) > _MOSTLY
-    is_new_instrument = is_flagged or any(map(model.foreign_instrument, data.instruments))
-    placed = set(data.whens) - {When()} if "harvests" in model.card else ()
-    is_new_harvest = any(not model.cover(when).checked for when in placed)
-    moisture, found = source.usual_moisture(data.scans), {}
+    unusual = np.mean([it.status != "ok" or it.is_ordinary is False for it in predictions])
+    is_elsewhere, found = (
+        unusual > _MOSTLY or any(map(model.foreign_instrument, data.instruments)),
+        {},
+    )
     for name, lab in zip(data.targets, data.lab.T, strict=True):
         card = model.card["targets"][name]
         analyte = Analyte(name, card["unit"], card["moisture_basis"])
-        nir = np.array([each.values[name].value for each in predictions], dtype=np.float64)
-        nir, lab = group_means(nir, data.repeats), group_means(lab, data.repeats)
-        if (suspicion := suspect_conversion(analyte, nir, lab, moisture)) is None:
+        parts = [(*it.values[name][:3], it.values[name].new_harvest) for it in predictions]
+        nir, low, high, unchecked, lab = group_means(
+            np.column_stack([np.array(parts, float), lab]), data.repeats
+        ).T
+        if (suspicion := suspect_conversion(analyte, nir, lab)) is None:
             continue
         finding = (
             f"the lab's values of '{name}' are {suspicion.ratio:.3g} times the model's, "
             f"which is the factor between {suspicion.cause}"
         )
+        is_new = unchecked.mean() > _MOSTLY and not suspicion.is_unit
+        is_allowed = is_new and abs(np.nanmedian(nir - lab)) < np.nanmedian(high - low) / 2
         # A model that states no basis is seldom on dry basis, so low values point to it less.
-        is_unlikely = suspicion.ratio < 1 and analyte.moisture_basis is None
-        is_explained = is_new_instrument or (is_new_harvest and is_unlikely)
-        values = [each.values[name] for each in predictions]
-        is_expected = not suspicion.is_unit and _within_new_harvest_interval(values, nir - lab)
-        if not is_expected and (suspicion.is_plain or not is_explained):
-            found[name] = f"{finding}. {_remedy(analyte, suspicion.is_unit, suspicion.ratio)}"
-        else:
+        is_explained = is_elsewhere or (
+            is_new and suspicion.ratio < 1 and analyte.moisture_basis is None
+        )
+        if is_allowed or (is_explained and not suspicion.is_plain):
             note(f"Ask the lab for its moisture basis: {finding}.")
+        else:
+            found[name] = f"{finding}. {_remedy(analyte, suspicion.is_unit, suspicion.ratio)}"
     return found
-
-
-def _within_new_harvest_interval(values: Sequence[Value], errors: Floats) -> bool:
-    """Whether the scans are of a new harvest, and their bias is one that its interval allows."""
-    ends = np.array([(each.low, each.high) for each in values], dtype=np.float64)
-    is_new = np.mean([each.new_harvest for each in values]) > _MOSTLY
-    return bool(is_new and abs(np.nanmedian(errors)) < np.nanmedian(np.diff(ends)) / 2)
 
 
 def _remedy(analyte: Analyte, is_unit: bool, ratio: float) -> str:

@@ -38,12 +38,13 @@ class Screening(NamedTuple):
 
 
 def far_off(errors: Floats, expected: float) -> Mask:
-    """Mark the errors so far from the others that they are typos or mix-ups, not drift."""
-    known = errors[np.isfinite(errors)]
-    if len(known) < _FEWEST_FOR_A_MEDIAN:
+    """Mark the errors, less their bias, that are typos or mix-ups."""
+    sizes = np.abs(errors[np.isfinite(errors)])
+    if len(sizes) < _FEWEST_FOR_A_MEDIAN:
         return np.zeros(len(errors), dtype=bool)
-    spread = _SPREAD_PER_MEDIAN * float(np.median(np.abs(known - np.median(known))))
-    return np.asarray(np.abs(errors - np.median(known)) > FAR_OFF * max(spread, expected))
+    return np.asarray(
+        np.abs(errors) > FAR_OFF * max(_SPREAD_PER_MEDIAN * np.median(sizes), expected)
+    )
 
 
 def screen(

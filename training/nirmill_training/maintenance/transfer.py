@@ -140,7 +140,7 @@ class Transfer:
         for errors, card in zip(
             plain.errors.T, self._stored.card["targets"].values(), strict=False
         ):
-            is_bad |= far_off(errors, card["rmsecv"])
+            is_bad |= far_off(errors - np.nanmedian(errors), card["rmsecv"])
         if not is_bad.any():
             return plain
         names = listing(new.take(is_bad).samples)

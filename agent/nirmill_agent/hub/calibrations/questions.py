@@ -38,6 +38,8 @@ def _asked(*groups: type) -> dict[str, Question]:
 
 SCAN_FILES = _asked(Hints, operations.Product, operations.Harvest)
 LAB_FILE = _asked(operations.LabHints, operations.LabTerms)
+#: Stored scans have no order to pair rows by.
+LAB_VALUES = {name: it for name, it in LAB_FILE.items() if name != "lab_by_row"}
 TARGETS = _asked(operations.Targets)
 CLASSES = _asked(operations.Genuine, operations.Label)
 METHOD = _asked(operations.Regression)
@@ -53,7 +55,7 @@ _TRAINING = TARGETS | CLASSES | SCAN_FILES | LAB_FILE | METHOD | SAME_BASIS | US
 #: What each kind of job can be told.
 OF_JOB: dict[str, dict[str, Question]] = {
     "select": SELECTION,
-    "lab": TARGETS | LAB_FILE,
+    "lab": TARGETS | LAB_VALUES,
     "check": SAME_BASIS,
     "adjust": ADJUSTMENT | {"use_all": USE["use_all"]},
     "train": _TRAINING,

@@ -51,7 +51,7 @@ _NOISE_FACTOR, _LEAST_SHARE = 4, 0.005
 _LEAST_EDGE_SHARE, _LEAST_STEP_SHARE = 0.1, 0.3
 # A shape is plain if a water band shows it, and the features agree by this weight and share.
 _PLAIN_WEIGHT, _PLAIN_SHARE = 3, 0.6
-_LEAST_POINTS, _LEAST_DETAILED_POINTS = 8, 30
+_LEAST_POINTS, _A_FEW_POINTS = 8, 10
 
 
 def shapes(wavelengths_nm: Floats, scans: Floats) -> Indices:
@@ -70,14 +70,19 @@ def shapes(wavelengths_nm: Floats, scans: Floats) -> Indices:
     return result
 
 
-def is_detailed(wavelengths_nm: Floats, scans: Floats) -> bool:
-    """Whether the scans have a shape at all, beyond a few points, a straight line or noise."""
-    if len(wavelengths_nm) < _LEAST_DETAILED_POINTS or not len(scans):
-        return False
-    line = np.linspace(scans[:, 0], scans[:, -1], scans.shape[1], axis=1)
-    bend = np.std(scans - line, axis=1)
-    least = np.maximum(_NOISE_FACTOR * _noise(scans), _LEAST_SHARE * np.abs(scans).max(axis=1))
-    return bool(np.mean(bend > least) > 0.5)
+def shows_water(wavelengths_nm: Floats) -> bool:
+    """Whether the range holds a water band with both its sides. No other band proves anything."""
+    low, high = wavelengths_nm[[0, -1]]
+    return any(low <= it.left[1] and high >= it.right[1] for it in _FEATURES if it.weight == _WATER)
+
+
+def is_shapeless(scans: Floats) -> bool:
+    """Whether the scans are no more than a few points, a straight line or noise."""
+    if scans.shape[1] <= _A_FEW_POINTS:
+        return True
+    mean = scans[:, 1:-1].mean(axis=0, keepdims=True)
+    bend = np.std(mean - np.linspace(mean[0, 0], mean[0, -1], mean.shape[1]))
+    return bool(bend <= max(_noise(mean)[0], 1e-5) * 2)
 
 
 def _water_step(nm: Floats, scans: Floats) -> Floats:

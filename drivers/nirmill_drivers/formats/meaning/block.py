@@ -15,6 +15,10 @@ class Clue(NamedTuple):
     place: str
 
 
+def clue(quantity: Quantity | None, place: str) -> Clue | None:
+    return Clue(quantity, place) if quantity else None
+
+
 @dataclass(frozen=True, eq=False)
 class Block:
     """Scans on one axis, as a reader found them.
@@ -24,9 +28,10 @@ class Block:
     values : (scans, channels)
     axis : (channels,); channel numbers will do, and the user is then asked for the range
     unit, quantity : from the format's own fields; None where it is silent
+    ids_from : where the file has its ids, for the line that the user sees
     label : text that says what the values are
     mention : text that may mean no more than how they were measured, such as a sheet's name
-    remarks : what the reader inferred or left out, for the line that the user sees
+    remarks : what the reader inferred or left out, for the same line
     fault : why the instrument itself rejected these scans; they become invalid
     """
 
@@ -37,6 +42,7 @@ class Block:
     quantity: Quantity | None = None
     columns: Mapping[str, Sequence[str]] = field(default_factory=dict)
     _: KW_ONLY
+    ids_from: str = "its sample names"
     label: Clue | None = None
     mention: Clue | None = None
     remarks: tuple[str, ...] = ()

@@ -1,7 +1,7 @@
 """Settles whether a file's values are absorbance, reflectance or something else.
 
-In order: what the file states, the user's option, then the values' size and shape together with
-what the file mentions and what a model was trained on.
+In order: what the file states, the user's option, the one plain reading, else a question. The bands
+can veto a statement. They prove something only where a water band is in range.
 """
 
 from typing import NamedTuple
@@ -12,8 +12,8 @@ from nirmill_drivers.arrays import Floats, median
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats.hints import Hints
-from nirmill_drivers.formats.meaning.bands import Shape, is_detailed, shapes
-from nirmill_drivers.formats.meaning.block import Block, Clue, few, some_scans
+from nirmill_drivers.formats.meaning.bands import Shape, is_shapeless, shapes, shows_water
+from nirmill_drivers.formats.meaning.block import Block, Clue, clue, few, some_scans
 from nirmill_drivers.spectra import Quantity
 
 # Transmission through whole grain reaches 5.5; above this, less than a millionth of the light.
@@ -34,19 +34,15 @@ _LIGHT = {*_PERCENT_OF, *_PERCENT_OF.values()}
 _PEAKS, _DIPS = "its bands are peaks", "its bands are dips"
 
 
-class Conclusion(NamedTuple):
-    quantity: Quantity
-    reason: str
-
-
 class _Values(NamedTuple):
     """The typical scan's low and high level and its shape, whatever a few bad scans do."""
 
     low: float
     high: float
-    shape: Shape
-    is_detailed: bool
-    is_mixed: bool
+    shape: Shape = Shape.NONE
+    has_water: bool = False
+    is_shapeless: bool = True
+    is_mixed: bool = False
 
     @property
     def is_positive(self) -> bool:
@@ -61,8 +57,8 @@ class _Values(NamedTuple):
         return self.is_positive and _PERCENT_RANGE[0] <= self.high <= _PERCENT_RANGE[1]
 
 
-def settle_quantity(block: Block, wavelengths_nm: Floats, hints: Hints) -> Conclusion:
-    """``wavelengths_nm`` is in the order of the block's channels."""
+def settle_quantity(block: Block, wavelengths_nm: Floats, hints: Hints) -> tuple[Quantity, str]:
+    """Return it with the reason. ``wavelengths_nm`` is in the order of the block's channels."""
     with np.errstate(all="ignore"):
         values = _describe(block.values, wavelengths_nm)
         # A model's guards judge each scan of the absorbance that it expects.
@@ -75,7 +71,7 @@ def settle_quantity(block: Block, wavelengths_nm: Floats, hints: Hints) -> Concl
     if hints.quantity:
         return _scaled(hints.quantity, values, "as given")
     if stated is None:
-        return _infer(values, block.mention, hints.usual_quantity)
+        return _plain_reading(values, block.mention, hints.usual_quantity)
     if block.quantity and not values.fit_percent:
         reason = f"the file says so, BUT {doubt}; {option('quantity')} overrides it"
         return _scaled(stated.quantity, values, reason)
@@ -86,22 +82,19 @@ def _describe(all_values: Floats, wavelengths_nm: Floats) -> _Values:
     nm, order = np.unique(wavelengths_nm, return_index=True)
     scans = some_scans(all_values)[:, order]
     is_known = np.isfinite(scans)
-    if not is_known.any():
-        return _Values(0, 0, Shape.NONE, False, False)
     # Blank ends are common; a scan with further holes is left out.
     channels = is_known.sum(axis=0) >= 0.8 * is_known.sum(axis=0).max()
-    scans, is_known = scans[:, channels], is_known[:, channels]
-    if not (is_whole := is_known.all(axis=1)).any():
-        low, high = np.quantile(scans[is_known], [0.05, 0.95], method="nearest")
-        return _Values(low, high, Shape.NONE, False, False)
-    nm, scans = nm[channels], scans[is_whole]
+    if not (is_whole := is_known[:, channels].all(axis=1)).any():
+        low, high = np.quantile(np.append(scans[is_known], 0), [0.05, 0.95], method="nearest")
+        return _Values(low, high)
+    nm, scans = nm[channels], scans[is_whole][:, channels]
     ranked, margin, typical = np.sort(scans, axis=1), len(nm) // 20, (len(scans) - 1) // 2
     low, high = (float(np.sort(ranked[:, at])[typical]) for at in (margin, -1 - margin))
     found = shapes(nm, scans)
     peaks, dips = np.mean(found == Shape.PEAKS), np.mean(found == Shape.DIPS)
     is_mixed = min(peaks, dips) > _LEAST_MIXED_SHARE or (peaks > 0 and dips > 0.5)
     shape = Shape(int(median(found)))
-    return _Values(low, high, shape, shape == Shape.NONE and is_detailed(nm, scans), bool(is_mixed))
+    return _Values(low, high, shape, shows_water(nm), is_shapeless(scans), bool(is_mixed))
 
 
 def _require_one_scale(block: Block) -> None:
@@ -138,7 +131,7 @@ def _doubt(stated: Quantity, values: _Values) -> str:
     return f"{_DIPS}, as in reflectance" if is_reflectance else ""
 
 
-def _scaled(quantity: Quantity, values: _Values, reason: str) -> Conclusion:
+def _scaled(quantity: Quantity, values: _Values, reason: str) -> tuple[Quantity, str]:
     """Files and people say "transmittance" for fractions and percentages alike."""
     if quantity in _LIGHT and values.high > 2 * _PERCENT_RANGE[1]:
         raise InputError(
@@ -146,69 +139,64 @@ def _scaled(quantity: Quantity, values: _Values, reason: str) -> Conclusion:
             "export fractions or percentages in place of raw or scaled counts"
         )
     is_percent = values.high > _LEAST_STATED_PERCENT
-    return Conclusion(_PERCENT_OF.get(quantity, quantity) if is_percent else quantity, reason)
+    return _PERCENT_OF.get(quantity, quantity) if is_percent else quantity, reason
 
 
-def _infer(values: _Values, mention: Clue | None, usual: Quantity | None) -> Conclusion:
-    habit = Clue(usual, "the model's training") if usual else None
+def _plain_reading(
+    values: _Values, mention: Clue | None, usual: Quantity | None
+) -> tuple[Quantity, str]:
     if values.is_mixed and values.is_positive:
         raise _question("the bands are peaks in some scans and dips in others; split the file")
     if usual is Quantity.KUBELKA_MUNK and values.shape >= 0 and values.high < _PERCENT_RANGE[0]:
-        return Conclusion(usual, "as in the model's training")
+        return usual, "as in the model's training"
     if values.fit_fractions:
-        return _infer_fraction(values, mention, habit)
-    light = next((c.quantity for c in (mention, habit) if c and c.quantity in _LIGHT), None)
+        # Between 0 and 1, size cannot tell absorbance from reflectance.
+        habit = (
+            None if usual is Quantity.REFLECTANCE_PERCENT else clue(usual, "the model's training")
+        )
+        return _by_bands(values, mention or habit, is_mentioned=mention is not None)
+    light = next((it for it in (mention and mention.quantity, usual) if it in _LIGHT), None)
     size = f"its values run from {values.low:.3g} to {values.high:.3g}"
-    is_percent = values.fit_percent or (
-        light in _PERCENT_OF.values()
-        and values.is_positive
-        and values.high < _PERCENT_RANGE[0]
-        and (values.high > MOST_ABSORBANCE or values.shape < 0)
+    # Whole grain lets through about one percent, so a few units could be either.
+    may_be_percent = (
+        values.is_positive and values.shape < Shape.PEAKS and values.high <= _PERCENT_RANGE[1]
     )
-    if is_percent and values.shape < Shape.PEAKS:
-        percent = _PERCENT_OF.get(light or Quantity.REFLECTANCE) or light
-        return Conclusion(percent or Quantity.REFLECTANCE_PERCENT, size)
-    # Whole grain lets through about one percent, so such numbers could be either.
-    may_be_percent = values.is_positive and (
-        values.shape is Shape.DIPS
-        or (usual is Quantity.TRANSMITTANCE_PERCENT and values.shape is Shape.NONE)
+    is_expected = light in _PERCENT_OF.values() and (
+        values.high > MOST_ABSORBANCE or values.shape < 0
+    )
+    if may_be_percent and (values.fit_percent or is_expected):
+        return _scaled(light or Quantity.REFLECTANCE, values._replace(high=_PERCENT_RANGE[0]), size)
+    is_open = values.shape is Shape.DIPS or (
+        usual is Quantity.TRANSMITTANCE_PERCENT and not values.shape
     )
     most = _PERCENT_RANGE[0] if usual is Quantity.ABSORBANCE else MOST_ABSORBANCE
-    if values.high <= most and not may_be_percent:
-        return Conclusion(Quantity.ABSORBANCE, size)
+    if values.high <= most and not (may_be_percent and is_open):
+        return Quantity.ABSORBANCE, size
     could_be = "raw counts" if values.high > _PERCENT_RANGE[1] else "absorbance or percentages"
     raise _question(f"it does not say what it holds, and {size}, which could be {could_be}")
 
 
-def _infer_fraction(values: _Values, mention: Clue | None, habit: Clue | None) -> Conclusion:
-    """Between 0 and 1, size cannot tell absorbance from reflectance."""
-    if values.shape is Shape.PEAKS:
-        return Conclusion(Quantity.ABSORBANCE, _PEAKS)
-    if habit and habit.quantity is Quantity.TRANSMITTANCE_PERCENT and values.shape >= 0:
-        raise _question("its values could be absorbance or, like the model's, percentages")
-    if habit and habit.quantity is Quantity.REFLECTANCE_PERCENT:
-        habit = None
-    if clue := mention or habit:
-        is_light = clue.quantity in _LIGHT
-        is_opposed = values.shape > 0 if is_light else values.shape is Shape.DIPS
-        # One model sees single scans of all kinds, so a slight shape does not outweigh its habit.
-        if is_opposed and (clue is mention or not is_light):
-            raise _question(
-                f"{clue.place} suggests {clue.quantity}, but {_PEAKS if is_light else _DIPS}"
-            )
-        return Conclusion(clue.quantity, f"as in {clue.place}")
-    if values.shape is Shape.DIPS:
-        return Conclusion(Quantity.REFLECTANCE, _DIPS)
+def _by_bands(values: _Values, hint: Clue | None, is_mentioned: bool) -> tuple[Quantity, str]:
     # Little light comes through whole grain, while no sample absorbs so little at all wavelengths.
     is_dim = values.high < _MOST_DIM_FRACTION and values.low > values.high / 4
-    if values.shape is Shape.SLIGHT_PEAKS and not is_dim:
-        return Conclusion(Quantity.ABSORBANCE, _PEAKS)
-    if values.shape is Shape.NONE and not values.is_detailed:
-        return Conclusion(Quantity.ABSORBANCE, "taken as written: there are no bands to judge by")
-    raise _question(
-        "its values, between 0 and 1, could be reflectance or absorbance, "
-        "and its bands do not show clearly which"
-    )
+    has_peaks = values.has_water and values.shape > 0
+    if values.shape is Shape.PEAKS or (has_peaks and not (hint or is_dim)):
+        return Quantity.ABSORBANCE, _PEAKS
+    if hint is None and values.shape is Shape.DIPS:
+        return Quantity.REFLECTANCE, _DIPS
+    if hint is None and values.is_shapeless and values.shape >= 0 and not is_dim:
+        return Quantity.ABSORBANCE, "taken as written: there are no bands to judge by"
+    if hint is None or (hint.quantity is Quantity.TRANSMITTANCE_PERCENT and values.shape >= 0):
+        raise _question(
+            "its values, between 0 and 1, could be reflectance or absorbance, "
+            "and no water band shows which"
+        )
+    # One model sees single scans of all kinds, so a slight shape does not outweigh its habit.
+    if (is_mentioned and has_peaks) if hint.quantity in _LIGHT else values.shape is Shape.DIPS:
+        raise _question(
+            f"{hint.place} suggests {hint.quantity}, but {_PEAKS if has_peaks else _DIPS}"
+        )
+    return hint.quantity, f"as in {hint.place}"
 
 
 def _question(cause: str) -> InputError:

@@ -1,150 +1,164 @@
-"""Chooses the column of sample ids among those that could be it, or asks."""
+"""Chooses the column of sample ids: by its header, else because it holds codes; or asks."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import NamedTuple
 
 from nirmill_drivers.audience import option
 from nirmill_drivers.cells import is_missing, is_number
-from nirmill_drivers.errors import InputError
-from nirmill_drivers.formats.meaning.block import Block
 from nirmill_drivers.formats.meaning.labels import key
 from nirmill_drivers.formats.source import Source
-from nirmill_drivers.formats.tables.id_ranks import (
-    ID_ENDING,
-    PRODUCT,
-    Rank,
-    are_whole_numbers,
-    column_ranks,
-    has_no_digits,
-    id_rank,
-)
 
 #: The value of the ``id_column`` option for a table that has no ids.
 NO_IDS = "none"
 
-
-_ROWS_TO_JUDGE = 5000
+_SAMPLE = r"(samples?|probe|proben|echantillon|muestra|amostra|campione|specimen)"
+_LOT = r"(lot|lote|lotto|los|partie|charge|ticket|truck|bag|lims)"
+_NUMBER = r"(id|no|n|nr|num|number|nummer|numero|code|codigo|ref|identifier)"
+_NAME = r"(name|nom|nombre|nome)"
+#: The surest first.
+HEADERS = (
+    f"{_SAMPLE}{_NUMBER}|{_NUMBER}(de|da|d)?{_SAMPLE}|样品编号",
+    f"{_SAMPLE}{_NAME}?|{_NAME}(de|da|d)?{_SAMPLE}|样品(名称)?",
+    f"id|barcode|lab{_NUMBER}",
+    f"{_LOT}n?{_NUMBER}?|{_NUMBER}(de)?{_LOT}",
+    "name|file|filename|spectrum(id|name)?",
+)
+# After the headers come codes under any other, and last what only counts rows or names products.
+LOTS, _CODES, _LAST_RESORT = 3, len(HEADERS), len(HEADERS) + 1
+_NUMBERING = re.compile(
+    r"(^|[\W_])(id|name|no|nr|number|code|batch|plot|entry)\W*$|[a-z](?-i:ID|Id|No)$", re.I
+)
+_ROW_NUMBER = re.compile(r"|unnamed\d*|index|idx|row(no|number|id|names?)?|no?|nr|x|seq|line|pos")
+# What many samples share, and what tells scans apart without naming a sample.
+_NOT_IDS = re.compile(
+    r"variet|variedad|cultivar|sorte|genotyp|produ[ck]t|produit|commodity|crop|cereal|species|material"
+    r"|date|datum|fecha|time|zeit|year|jahr|season|harvest|operator|user|analyst|supplier|customer"
+    r"|instrument|device|spectrometer|serial|site|country|origin|location|method|recipe|comment"
+    r"|remark|status|quantity|simulated|repeat|replica|^(class|group|label|type|mode|notes?|rep)$"
+)
+_PRODUCT = re.compile(
+    r"(wheat|durum|barley|rye|oats?|rice|paddy|maize|corn|sorghum|soya?|flour|semolina|bran|feed"
+    r"|weizen|gerste|roggen|mehl|bl[eé]|orge|farine|trigo|arroz|harina)( \D+)?",
+    re.IGNORECASE,
+)
+_DATE_OR_TIME = re.compile(r"\d{1,4}([-/.])(\d\d?|[A-Za-z]{3})\1\d{2,4}\b|\d\d?:\d\d")
 # Readings that differ between the repeat scans of one sample.
 _OF_THE_SCAN = re.compile(r"temp|humiditypct|^rh|integration|exposure|gain|lamp|time|nir$")
+_ROWS_TO_JUDGE = 2000
 
 
-class _Candidate(NamedTuple):
-    rank: Rank
-    column: int
-    distinct: int
+def header_rank(name: str) -> int | None:
+    """Return the place of a header among the `HEADERS`. Our own ``sample`` is as sure as any."""
+    found = (rank for rank, names in enumerate(HEADERS) if re.fullmatch(names, key(name)))
+    return 0 if name == "sample" else next(found, None)
 
 
 def choose_ids(
     source: Source,
     names: Sequence[str],
     columns: Sequence[Sequence[str]],
-    *,
     repeats_agree: bool = True,
 ) -> int | None:
     """Return the position of the id column, if there is one.
 
     ``repeats_agree`` says that rows of one sample carry the same lab values, as repeat scans do
     and a lab's duplicate determinations do not.
-
-    Raises
-    ------
-    InputError
-        If two columns would group the rows differently and nothing shows which is right.
     """
     if (wanted := source.hints.id_column) is not None:
         return _named(source, wanted, names)
     columns = [cells[:_ROWS_TO_JUDGE] for cells in columns]
-    ranks = column_ranks(names, columns)
-    candidates = sorted(_Candidate(rank, at, len(set(columns[at]))) for at, rank in ranks.items())
-    if not candidates:
-        return None
-    best, *others = candidates
-    ids = columns[best.column]
-    are_words = has_no_digits(ids)
-    are_products = are_words or all(PRODUCT.fullmatch(cell.partition(" ")[0]) for cell in ids)
-    if best.rank is Rank.OUR_HEADER and are_products and others[:1]:
-        best = others[0] if others[0].rank is Rank.SAMPLE_ID else best
-    is_sure = best.rank is Rank.SAMPLE_ID or (best.rank is Rank.OUR_HEADER and not are_words)
-    if is_sure or best.distinct == len(ids) or not repeats_agree:
-        return best.column
+    ranks: dict[int, int] = {}
+    for at, (name, cells) in enumerate(zip(names, columns, strict=True)):
+        is_first = not any(
+            any(columns[it]) and not is_row_number(names[it], columns[it]) for it in range(at)
+        )
+        if any(cells) and (rank := _rank(name, list(filter(None, cells)), is_first)) is not None:
+            ranks[at] = rank
+    best = min(ranks, key=lambda at: (ranks[at], names[at] != "sample"), default=None)
+    if best is None or not (ranks[best] and repeats_agree):
+        return best
+    is_unique = len(set(columns[best])) == len(columns[best])
+    return best if is_unique else _if_repeats(source, names, columns, ranks, best)
+
+
+def _if_repeats(
+    source: Source,
+    names: Sequence[str],
+    columns: Sequence[Sequence[str]],
+    ranks: dict[int, int],
+    best: int,
+) -> int:
+    """Repeat scans share an id and their lab values. A product or a day is only shared."""
+    ids = columns[best]
     measured = [
         cells
         for at, cells in enumerate(columns)
-        if at not in ranks and _varies(cells) and not _OF_THE_SCAN.search(key(names[at]))
+        if at not in ranks and _is_measured(names[at], cells)
     ]
-    is_refuted = bool(measured) and not any(_is_shared(cells, ids) for cells in measured)
-    # Repeats share an id, but so do all the samples of a product or a day.
-    worst_rival = Rank.CODES if is_refuted else Rank.LOT
+    if any(len(set(zip(ids, cells, strict=True))) == len(set(ids)) for cells in measured):
+        return best
+    worst = _CODES if measured else LOTS
     finer = [
-        other.column
-        for other in others
-        if other.distinct > best.distinct and (other.rank <= worst_rival or best.rank >= Rank.CODES)
+        at
+        for at in sorted(ranks, key=ranks.__getitem__)
+        if ranks[at] <= worst and len(set(columns[at])) > len(set(ids))
     ]
-    name = names[best.column]
-    if finer and is_refuted and (are_words or best.rank is Rank.CODES):
+    if finer and ranks[best] == _CODES:
         return finer[0]
-    is_unnamed = best.rank is Rank.CODES and name and not ID_ENDING.search(name)
-    has_rival = any(ranks[at] is not Rank.ROW_NUMBERS for at in finer)
-    if (has_rival and (is_refuted or not measured)) or (is_unnamed and is_refuted):
+    is_unsure = ranks[best] == _CODES and names[best] and not _NUMBERING.search(names[best])
+    if finer or (measured and is_unsure):
+        rival = f", and {names[finer[0]]!r} does less so" if finer else ""
         raise source.error(
-            f"it is unclear which column holds the sample ids: {name!r} repeats, as a product or "
-            f"a batch would{f', and {names[finer[0]]!r} does less so' if finer else ''}; name the "
-            f"column with {option('id_column')}, or give {option('id_column', NO_IDS)}"
+            f"it is unclear which column holds the sample ids: {names[best]!r} repeats, as a "
+            f"product or a batch would{rival}; name the column with {option('id_column')}, "
+            f"or give {option('id_column', NO_IDS)}"
         )
-    return best.column
+    return best
 
 
-def take_ids(
-    source: Source, names: list[str], columns: Sequence[Sequence[str]]
-) -> tuple[Sequence[str] | None, str, set[int]]:
-    """Return the ids, a remark on them, and the columns that now have no further use."""
-    at = choose_ids(source, names, columns)
-    unused = {
-        column
-        for column, name in enumerate(names)
-        if re.fullmatch(r"|unnamed\d*", key(name)) and are_whole_numbers(columns[column])
-    }
-    if at is None:
-        return None, "no id column, so ids from the file's name", set()
-    # A lot or a code may also serve to group by.
-    if not names[at] or id_rank(names[at]) not in (None, Rank.LOT):
-        unused.add(at)
-    where = f"column '{names[at]}'" if names[at] else "the column without a header"
-    return columns[at], f"ids from {where}", unused
-
-
-def with_chosen_ids(block: Block, source: Source) -> Block:
-    """Let the ``id_column`` option choose among the columns of a maker's format too."""
-    wanted = source.hints.id_column
-    is_chosen = any("ids from" in text for text in block.remarks)
-    if is_chosen or wanted is None or wanted not in block.columns:
-        return block
-    samples = source.sample_ids(block.columns[wanted])
-    return replace(block, samples=samples).remark(f"ids from column '{wanted}'")
-
-
-def _named(source: Source, wanted: str, names: Sequence[str]) -> int | None:
-    if wanted in names:
-        return names.index(wanted)
-    if key(wanted) in (reduced := list(map(key, names))):
-        return reduced.index(key(wanted))
-    if wanted == NO_IDS:
-        return None
-    known = ", ".join(repr(name[:40]) for name in names[:20]) or "no others"
-    raise InputError(
-        f"{source.path}: {option('id_column', wanted)} names none of its columns; it has {known}"
+def is_row_number(name: str, cells: Sequence[str]) -> bool:
+    """A table that was shuffled or filtered keeps its old row numbers."""
+    return bool(_ROW_NUMBER.fullmatch(key(name))) and all(
+        re.fullmatch(r"0|[1-9]\d{0,8}", it) for it in cells
     )
 
 
-def _varies(cells: Sequence[str]) -> bool:
-    """Whether a column holds measured numbers that can tell samples apart."""
+def _rank(name: str, cells: Sequence[str], is_first: bool) -> int | None:
+    named, is_unique = header_rank(name), len(set(cells)) == len(cells)
+    counts_rows = any(cells == list(map(str, range(at, at + len(cells)))) for at in (0, 1))
+    if named is not None:
+        # Samples may well be numbered from 1, but a database's "ID" is every row's.
+        is_weak = (counts_rows and named > 1) or all(map(_PRODUCT.fullmatch, cells))
+        return _LAST_RESORT if is_weak else named
+    if _NOT_IDS.search(key(name)) or _DATE_OR_TIME.match(cells[0]):
+        return None
+    if is_row_number(name, cells):
+        return _LAST_RESORT if is_first or counts_rows else None
+    if _NUMBERING.search(name):
+        return _LAST_RESORT if counts_rows else _CODES
+    # Some ids may be whole numbers, but one with decimals makes the column a measurement.
+    whole = [it for it in cells if re.fullmatch(r"0|[1-9]\d{0,3}", it)]
+    codes = [it for it in cells if it.isdigit() or not (is_number(it) or is_missing(it))]
+    are_codes = len(codes) == len(cells) > 2 * len(whole)
+    has_digits = all(re.fullmatch(r"(?=.*\d)\w[^\s<>%]*", it) for it in cells)
+    is_varied = is_unique or not name or any(re.search(r"\d", it) for it in cells)
+    is_telling = (is_first and is_varied) or (is_unique and has_digits)
+    return _CODES if are_codes and is_telling else None
+
+
+def _named(source: Source, wanted: str, names: Sequence[str]) -> int | None:
+    alike = (at for at, name in enumerate(names) if key(name) == key(wanted))
+    at = names.index(wanted) if wanted in names else next(alike, None)
+    if at is None and wanted != NO_IDS:
+        known = ", ".join(repr(name[:40]) for name in names[:20]) or "no others"
+        raise source.error(
+            f"{option('id_column', wanted)} names none of its columns; it has {known}"
+        )
+    return at
+
+
+def _is_measured(name: str, cells: Sequence[str]) -> bool:
+    """Whether a column holds lab values that can tell samples apart."""
     known = {cell for cell in cells if not is_missing(cell)}
-    return len(known) > 1 and all(map(is_number, known)) and not all(map(str.isdigit, known))
-
-
-def _is_shared(cells: Sequence[str], ids: Sequence[str]) -> bool:
-    """Whether rows with one id agree in this column, as repeats do in their lab values."""
-    pairs = {(sample, cell) for sample, cell in zip(ids, cells, strict=True) if cell}
-    return len(pairs) == len({sample for sample, _ in pairs})
+    is_numeric = all(map(is_number, known)) and not all(map(str.isdigit, known))
+    return len(known) > 1 and is_numeric and not _OF_THE_SCAN.search(key(name))

@@ -1,64 +1,69 @@
-"""Tells the rows of data below a header from units, comments, totals and repeats of it."""
+"""Tells a table's rows of samples from its units, comments and statistics."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Sequence
+from itertools import takewhile
 
 from nirmill_drivers.cells import is_missing, is_number
 from nirmill_drivers.formats.meaning.labels import key, quantity_named
-from nirmill_drivers.formats.tables.sheets.sheet import Row, Sheet
+from nirmill_drivers.formats.tables.sheets.row import Row
 
-_UNIT = re.compile(
+UNIT = re.compile(
     r"[(\[].*[)\]]|%.*|cP|RVU|s|sec|min|ppm|BU|[mkµu]?g/.+|mPa.?s|a\.?u\.?|nm|cm-1|units?|einheit",
     re.IGNORECASE,
 )
-_TYPE_NAMES = {"float", "double", "number", "numeric", "continuous"}
-_SUMMARY = re.compile(
-    r"(grand)?totals?|sum|summe|mean|median|average|avg|mittelwert|moyenne|promedio"
-    r"|sd|std|std?dev|standarddeviation|min(imum)?|max(imum)?"
+# The types and roles that statistics programs such as Orange write under the header.
+TYPE_OR_ROLE = re.compile(
+    r"float|double|number|numeric|text|c(ontinuous)?|d(iscrete)?|s(tring)?|t(ime)?"
+    r"|m(eta)?|class|w(eight)?|i(gnore)?"
 )
+_MEAN = re.compile(r"mean|average|avg|mittel(wert)?|moyenne|promedio|media")
+_STATISTIC = re.compile(
+    rf"{_MEAN.pattern}|(grand)?totals?|sum|summe|median|min(imum)?|max(imum)?|range"
+    r"|r?sd|cv|std|stabw|std?dev|standarddeviation"
+)
+_REPLICATE = re.compile(r"[a-z]?|(rep\w*?|run|scan|r)?\d\d?")
 
 
-def data_rows(sheet: Sheet, header_at: int) -> Iterator[Row]:
-    """Yield the rows that hold samples."""
-    header = sheet.head[header_at]
-    width = header.width
-    held: list[Row] = []
-    started = False
-    for row in sheet.rows(header_at + 1):
-        first = next(filter(None, map(row.text, range(len(row.cells)))), "")
-        if row.cells == header.cells or (first.startswith("# ") and row.width < width):
-            continue
-        if not started and is_units(row):
-            continue
-        if sheet.separator and row.width > width:
-            raise sheet.error(
-                row,
-                f"it has {row.width} cells, but the header has {width}; name every column, and "
-                f"put quotes around cells that hold {sheet.separator!r}",
-            )
-        held.append(row)
-        # A total or a mean is no sample if it closes the table.
-        if not (started and is_summary(first)):
-            yield from held
-            held.clear()
-        started = True
+def is_comment(row: Row, width: int) -> bool:
+    return row.first.startswith("# ") and row.width < width
 
 
-def is_summary(name: str) -> bool:
-    return bool(_SUMMARY.fullmatch(key(name)))
-
-
-def names_units(name: str) -> bool:
-    return key(name) in ("unit", "units", "einheit")
+def is_statistic(text: str) -> bool:
+    return bool(_STATISTIC.fullmatch(key(text)))
 
 
 def is_units(row: Row) -> bool:
-    """Whether a row holds no sample, but units, dashes, types or quantities."""
-    first, *others = map(row.text, range(min(len(row.cells), 200)))
+    """Whether a row holds no sample, but units, dashes, types, roles or quantities."""
+    first, *others = row.texts() or [""]
     if any(map(is_number, others)):
-        return names_units(first)
-    is_unit = [bool(_UNIT.fullmatch(t) or t in _TYPE_NAMES or quantity_named(t)) for t in others]
-    if sum(is_unit) > max(len(others) / 2, 1):
-        return True
-    has_id = not (is_missing(first) or _UNIT.fullmatch(first) or quantity_named(first))
-    return not has_id and (any(is_unit) or not {"-", "–", "--"}.isdisjoint(others))
+        return key(first) in ("unit", "units", "einheit")
+    telling = [
+        bool(UNIT.fullmatch(it) or TYPE_OR_ROLE.fullmatch(it) or quantity_named(it))
+        for it in (first, *others)
+    ]
+    has_id = not (telling[0] or is_missing(first))
+    is_dashed = not {"-", "–", "--"}.isdisjoint(others)
+    return sum(telling) > max(len(others) / 2, 1) if has_id else any(telling) or is_dashed
+
+
+def statistics_among(ids: Sequence[str], columns: Sequence[Sequence[str]]) -> set[int]:
+    """Find the rows that close a table with a total or the like, or a sample with its mean.
+
+    Those that close a sample say so in place of an id or of a replicate's number. If the
+    replicates are absent, the means stay.
+    """
+    firsts = (
+        next(filter(None, (it[row] for it in (*columns, ids))), "")
+        for row in range(len(ids) - 1, 0, -1)
+    )
+    found = set(range(len(ids) - len(list(takewhile(is_statistic, firsts))), len(ids)))
+    for cells in (ids, *columns):
+        words = {it: key(it) for it in set(cells) if it[-1:].isalpha() or it.endswith(".")}
+        means = {it for it, word in words.items() if _MEAN.fullmatch(word)}
+        statistics = set(filter(is_statistic, words)) if means else set()
+        others = set(cells) - statistics if means else set()
+        if means and (cells is ids or all(_REPLICATE.fullmatch(key(it)) for it in others)):
+            dropped = statistics if others else statistics - means
+            found |= {row for row, cell in enumerate(cells) if cell in dropped}
+    return found

@@ -1,19 +1,27 @@
 """Tables without spectra, such as the lab's spreadsheet."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 
-from nirmill_drivers.audience import note
+from nirmill_drivers.audience import note, option
 from nirmill_drivers.cells import is_missing, is_number
 from nirmill_drivers.formats.hints import NO_HINTS, Hints
 from nirmill_drivers.formats.meaning.labels import key
 from nirmill_drivers.formats.source import Source
+from nirmill_drivers.formats.tables.analyses import by_analysis
 from nirmill_drivers.formats.tables.columns import stack_columns, text_columns
-from nirmill_drivers.formats.tables.id_ranks import Rank, id_rank
-from nirmill_drivers.formats.tables.ids import choose_ids
-from nirmill_drivers.formats.tables.rows import data_rows, is_units
-from nirmill_drivers.formats.tables.sheets.sheet import Sheet, cell_text, sheets_of
+from nirmill_drivers.formats.tables.ids import HEADERS, NO_IDS, choose_ids, header_rank
+from nirmill_drivers.formats.tables.rows import (
+    TYPE_OR_ROLE,
+    UNIT,
+    is_comment,
+    is_units,
+    statistics_among,
+)
+from nirmill_drivers.formats.tables.sheets.row import Row
+from nirmill_drivers.formats.tables.sheets.sheet import Sheet, sheets_of
 
 
 @dataclass(frozen=True)
@@ -35,81 +43,101 @@ def read_table(path: Path, hints: Hints = NO_HINTS) -> Table:
 
 def table_of(source: Source, hints: Hints) -> Table:
     source = replace(source, hints=hints)
-    sheets = [sheet for sheet in sheets_of(source) if sheet.head]
-    found = [(sheet, header) for sheet in sheets if (header := _named_header(sheet))]
+    headers = {sheet: found for sheet in sheets_of(source) if (found := _header(sheet))}
     # One sheet may say "Sample" and another "Sample ID"; one that says only "Name" lists staff.
-    surest = max(min((rank for _, (rank, _) in found), default=0), Rank.SAMPLE)
-    headed = [(sheet, at) for sheet, (rank, at) in found if rank <= surest]
-    if not headed and sheets:
-        widest = max(sheets, key=lambda sheet: max(row.width for row in sheet.head))
-        headed = [(widest, _unnamed_header(widest))]
-    tables = [table for sheet, at in headed if (table := _table(sheet, at))]
-    if not tables:
-        raise source.error("there are no rows below a header; export the table again")
-    samples = [sample for table in tables for sample in table.samples]
-    return Table(samples, stack_columns([(len(t), t.columns) for t in tables]), str(source.path))
-
-
-def _named_header(sheet: Sheet) -> tuple[int, int] | None:
-    """Return the id column's rank and its row, below any title or ``Name: value`` lines."""
-    found = []
-    for at, row in enumerate(sheet.head):
-        names = [row.text(column) for column in range(min(row.width, 200))]
-        ranks = [rank for name in names if (rank := _header_rank(sheet, name)) is not None]
-        if ranks and sum(map(bool, names)) > 1:
-            found.append((-row.width, min(ranks), at))
-    if not found or -min(found)[0] * 2 <= max(row.width for row in sheet.head) - 2:
-        return None
-    return min(found)[1:]
-
-
-def _header_rank(sheet: Sheet, name: str) -> Rank | None:
-    wanted = sheet.source.hints.id_column
-    if wanted and key(name) == key(wanted):
-        return Rank.OUR_HEADER
-    return None if name.endswith(":") else id_rank(name)
-
-
-def _unnamed_header(sheet: Sheet) -> int:
-    widest = max(row.width for row in sheet.head)
-    for at, row in enumerate(sheet.head):
-        names = [row.text(column) for column in range(row.width)]
-        is_text = not any(map(is_number, names))
-        if row.width == widest > 1 and is_text and not names[0].endswith(":"):
-            return at
-    raise sheet.source.error(
-        "no header row was found; add one that names the id column 'sample', and each value"
-    )
-
-
-def _table(sheet: Sheet, header_at: int) -> Table:
-    header = sheet.head[header_at]
-    names = [header.text(column) for column in range(header.width)]
-    rows = []
-    for row in data_rows(sheet, header_at):
-        rows.append(list(map(row.cell, range(len(names)))))
-        sheet.source.check_size(len(rows), len(names))
-    cells = [[row[column] for row in rows] for column in range(len(names))]
-    texts = [list(map(cell_text, column)) for column in cells]
-    ids = choose_ids(sheet.source, names, texts, repeats_agree=False)
-    if ids is None:
-        # Lab values are of no use without ids, and a first column of numbers may be them.
-        ids = next((at for at, name in enumerate(names) if name or any(cells[at])), 0)
-    if rows and (names[ids] != "sample" or sheet.source.guessed_encoding):
-        remarks = filter(None, (f"ids from column '{names[ids]}'", sheet.source.guessed_encoding))
-        note(f"Read {len(rows):,} rows from {sheet.source.path}: {'; '.join(remarks)}.")
-    names = _with_units(names, sheet, header_at)
-    del names[ids], cells[ids]
-    return Table(texts[ids], text_columns(names, cells, sheet.separator), str(sheet.source.path))
-
-
-def _with_units(names: list[str], sheet: Sheet, header_at: int) -> list[str]:
-    """Join a row of units to the header, as in ``Protein (%)``."""
-    below = sheet.head[header_at + 1 : header_at + 2]
-    if not below or not is_units(below[0]):
-        return names
-    units = (below[0].text(at).strip("()[]") for at in range(len(names)))
-    return [
-        name if is_missing(unit) else f"{name} ({unit})"
-        for name, unit in zip(names, units, strict=True)
+    surest = max(min((rank for rank, _ in headers.values()), default=0), 1)
+    parts = [
+        _table(sheet, *block)
+        for sheet, (rank, at) in headers.items()
+        if rank <= surest
+        for block in _blocks(sheet, at)
+        if block[1]
     ]
+    if not parts:
+        raise source.error(
+            "it needs a header row that names the id column and each value, and rows below"
+        )
+    samples = [sample for table, _ in parts for sample in table.samples]
+    remarks = dict.fromkeys(
+        filter(None, (*(remark for _, remark in parts), source.guessed_encoding))
+    )
+    note(f"Read {len(samples):,} rows from {source.path}: {'; '.join(remarks)}.")
+    columns = stack_columns([(len(table), table.columns) for table, _ in parts])
+    return Table(samples, {**columns, **by_analysis(samples, columns)}, str(source.path))
+
+
+def _header(sheet: Sheet) -> tuple[int, int] | None:
+    """Return how surely a row names the ids, and its place below any lines of titles."""
+    widest = max((row.width for row in sheet.head), default=0)
+    wanted, found = sheet.source.hints.id_column, []
+    for at, row in enumerate(sheet.head):
+        names = [name for name in row.texts() if name and not name.endswith(":")]
+        ranks = [0 if wanted and key(name) == key(wanted) else header_rank(name) for name in names]
+        known = [rank for rank in ranks if rank is not None]
+        if known and len(names) > 1 and 2 * row.width > widest - 2:
+            found.append((False, -row.width, min(known), at))
+        elif row.width == widest and not row.first.endswith(":") and not any(map(is_number, names)):
+            found.append((True, 0, len(HEADERS), at))
+    return min(found)[2:] if found else None
+
+
+def _blocks(sheet: Sheet, header_at: int) -> Iterator[tuple[Row, list[Row]]]:
+    """Yield each header with its rows. Exports that were joined each bring their own."""
+    header, rows = sheet.head[header_at], list[Row]()
+    names, titles = set(header.texts()) - {""}, {row.first for row in sheet.head[:header_at]}
+    for row in sheet.rows(header_at + 1):
+        sheet.source.check_size(len(rows), header.width)
+        if len(names.intersection(row.texts())) >= min(2, len(names)):
+            # The lines just above it are its title.
+            while rows and not any(map(is_number, rows[-1].texts()[1:])):
+                rows.pop()
+            yield header, rows
+            header, rows = row, []
+        elif not (
+            is_comment(row, header.width) or (row.first in titles and row.width < header.width)
+        ):
+            rows.append(row)
+    yield header, rows
+
+
+def _table(sheet: Sheet, header: Row, rows: list[Row]) -> tuple[Table, str]:
+    """Also say where the ids are from."""
+    plain, units = header.texts(header.width), list(takewhile(is_units, rows))
+    rows = rows[len(units) :]
+    for row in rows:
+        sheet.require_width(row, 0, len(plain))
+    texts = [[row.text(at) for row in rows] for at in range(len(plain))]
+    at = choose_ids(sheet.source, plain, texts, repeats_agree=False)
+    if at is None and sheet.source.hints.id_column != NO_IDS:
+        at = _first_column(sheet.source, texts)
+    ids = [""] * len(rows) if at is None else texts[at]
+    statistics = statistics_among(ids, texts)
+    kept = [row for row in range(len(rows)) if row not in statistics]
+    others = [it for it in range(len(plain)) if it != at]
+    names = [_with_unit(plain[it], [row.text(it) for row in units]) for it in others]
+    columns = text_columns(
+        names, [[rows[row].cell(it) for row in kept] for it in others], sheet.separator
+    )
+    table = Table([ids[row] for row in kept], columns, str(sheet.source.path))
+    return table, "no ids" if at is None else f"ids from column '{plain[at]}'"
+
+
+def _first_column(source: Source, columns: Sequence[Sequence[str]]) -> int:
+    """Lab values are of no use without ids, and a first column of whole numbers may be them."""
+    filled = [at for at, cells in enumerate(columns) if any(cells)]
+    if len(filled) < 2 or any(is_number(it) and not it.isdigit() for it in columns[filled[0]]):
+        raise source.error(
+            f"it has no column of sample ids; name one with {option('id_column')}. If it has one "
+            f"row for each scan, in the same order, give {option('lab_by_row', True)}"
+        )
+    return filled[0]
+
+
+def _with_unit(name: str, below: Sequence[str]) -> str:
+    """Join a row of units to the header, as in ``Protein (%)``."""
+    units = (
+        it.strip("()[]")
+        for it in below
+        if not is_missing(it) and (UNIT.fullmatch(it) or not TYPE_OR_ROLE.fullmatch(it))
+    )
+    return "".join([name, *(f" ({unit})" for unit in units)])

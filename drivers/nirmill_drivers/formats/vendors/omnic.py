@@ -1,5 +1,6 @@
 """Thermo OMNIC SPA files: a directory of blocks, of which two hold the spectrum."""
 
+import re
 import struct
 from collections.abc import Iterator
 
@@ -23,6 +24,9 @@ _QUANTITIES = {
 _RAMAN_SHIFT, _RAMAN_INTENSITY = 32, 31
 _TITLE, _DIRECTORY_AT = slice(30, 286), 304
 _HEADER_KEY, _VALUES_KEY = 2, 3
+# A title with a time in it is the program's, and the file's name is then the operator's.
+_AUTOMATIC_TITLE = re.compile(r"GMT|\d\d:\d\d:\d\d|\d{4}-\d\d-\d\d[ _T]\d{6}")
+_SERIAL = re.compile(rb"(?i)(?:instrument|bench) serial number:[ \t]*([\w-]+)")
 
 
 def read(source: Source) -> Iterator[Block]:
@@ -45,8 +49,11 @@ def read(source: Source) -> Iterator[Block]:
         unit, scale = _AXES[x_unit]
         axis = np.linspace(first, last, points) * scale
     title = tidy(source.data[_TITLE].partition(b"\0")[0].decode("cp1252", errors="replace"))
-    columns = {"file": [source.path.name]}
-    yield Block(values, axis, source.sample_ids([title]), unit, _QUANTITIES[y_kind], columns)
+    samples = source.sample_ids(["" if _AUTOMATIC_TITLE.search(title) else title])
+    columns = {"file": [source.path.name], "title": [title]}
+    if serial := _SERIAL.search(source.data):
+        columns["instrument"] = [serial[1].decode()]
+    yield Block(values, axis, samples, unit, _QUANTITIES[y_kind], columns, ids_from="its title")
 
 
 def _directory(data: bytes) -> Iterator[tuple[int, memoryview]]:

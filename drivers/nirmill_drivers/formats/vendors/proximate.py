@@ -48,7 +48,9 @@ def read(source: Source) -> Iterator[Block]:
             axis = _axis(stated, len(channels))
             own = {name: cells[start : start + len(values)] for name, cells in columns.items()}
             ids = [next(samples) for _ in values]
-            yield Block(values, axis, ids, AxisUnit.NM, Quantity.ABSORBANCE, own)
+            yield Block(
+                values, axis, ids, AxisUnit.NM, Quantity.ABSORBANCE, own, ids_from="column 'ID'"
+            )
             start += len(values)
     if not rows:
         raise source.error("there are no spectra in it; export it again")

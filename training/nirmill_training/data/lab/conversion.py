@@ -1,7 +1,9 @@
 """Brings one column of lab values to its target's unit and moisture basis."""
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -10,10 +12,12 @@ from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import Table, numbers
 from nirmill_drivers.spectra import Spectra
-from nirmill_training.data.analytes import Analyte, is_moisture, unit_factor
+from nirmill_training.data.analytes import Analyte, is_mass_fraction, is_moisture, unit_factor
 from nirmill_training.data.columns import no_column
 from nirmill_training.data.lab.headers import AS_IS, Header, columns_for, parse_header
 from nirmill_training.wording import listing
+
+_FEW_LEVELS = 5
 
 
 def percentage(text: str) -> float | None:
@@ -36,6 +40,15 @@ def sample_moisture(table: Spectra | Table, name: str | None = None) -> Floats |
     if not (headers := columns_for(table, name)):
         raise no_column(table, name)
     moisture: Floats = np.fmax.reduce([lab_numbers(table, header) for header in headers])
+    # A row without one, as in a table with a row for each analysis, takes its sample's nearest.
+    measured = defaultdict(list)
+    for row in np.flatnonzero(np.isfinite(moisture)).tolist():
+        measured[table.samples[row] or None].append(row)
+    rows = (
+        min(measured.get(it, [row]), key=lambda at: abs(at - row))
+        for row, it in enumerate(table.samples)
+    )
+    moisture = moisture[list(rows)]
     if np.any((moisture < 0) | (moisture >= 100)) or 0 < np.fmax.reduce(moisture) < 1:
         raise InputError(
             f"{table.origin}: column '{headers[0].text}' runs from {np.nanmin(moisture):g} to "
@@ -55,7 +68,23 @@ def lab_numbers(table: Spectra | Table, header: Header) -> Floats:
     cells = table.columns[column]
     if header.unit in (None, "%"):
         cells = [cell[:-1] if cell.endswith("%") else cell for cell in cells]
-    return numbers(cells, column, table.origin)
+    values = numbers(cells, column, table.origin)
+    if (is_zero := values == 0).any() and _cannot_be_zero(
+        header, values[np.isfinite(values) & ~is_zero]
+    ):
+        samples = listing(list(compress(table.samples, is_zero)), 50)
+        note(f"Left out a '{column}' of 0, which means not measured: {samples}")
+        return np.where(is_zero, np.nan, values)
+    return values
+
+
+def _cannot_be_zero(header: Header, others: Floats) -> bool:
+    """Zero is a level of a blend like any other, but no grain is without protein or moisture."""
+    if not len(others):
+        return False
+    if is_moisture(header.bare_name) or is_mass_fraction(header.bare_name, None):
+        return bool(others.min() > np.median(others) / 4)
+    return len(set(others)) > _FEW_LEVELS and np.ptp(others) < others.min() and 100 not in others
 
 
 @dataclass(frozen=True)
@@ -82,6 +111,11 @@ class LabColumn:
     def values_of(self, analyte: Analyte) -> Floats:
         if np.isnan(self.numbers).all():
             return self.numbers
+        name, unit = self.header.bare_name, self.header.unit or analyte.unit
+        if unit == "%" and (is_moisture(name) or name == "protein") and np.nanmax(self.numbers) < 1:
+            raise InputError(
+                f"{self.title} stays below 1, so it holds fractions; write percentages"
+            )
         converted = self.numbers * self._unit_factor(analyte) * self._basis_factor(analyte)
         if lost := np.flatnonzero(np.isnan(converted) & np.isfinite(self.numbers)).tolist():
             samples = listing([self.table.samples[row] for row in lost])

@@ -77,7 +77,8 @@ def account_for_strays(
             f"{lab.origin}: no lab row matches a scan. Ids are compared as text, so check for "
             f"lost leading zeros: the lab has {listing(lab.samples, 3)}, the scans "
             f"{listing(scans.samples, 3) or 'none of these'}. If those are not its ids, name their "
-            f"column with {option('lab_id_column')}"
+            f"column with {option('lab_id_column')}; if it has none, see "
+            f"{option('lab_by_row', True)}"
         )
 
 

@@ -12,9 +12,7 @@ from nirmill_drivers.arrays import Floats
 from nirmill_training.data.analytes import Analyte, is_mass_fraction, words_of
 from nirmill_training.data.lab.headers import parse_header
 
-_FEWEST_SAMPLES, _ENOUGH_TO_CORRELATE = 3, 20
-# The scatter over the values' own spread: 1.41 if they are unrelated to the model, and as varied.
-_UNRELATED = 1.2
+_FEWEST_SAMPLES = 3
 _UNIT_FACTORS = {
     10: "% and g/kg",
     100: "a fraction and %",
@@ -26,9 +24,9 @@ _CP_PER_RVU = 12
 _PROTEIN_PER_NITROGEN = 6.0
 _KG_HL_PER_LB_BU = 1.287
 # Room for a real bias on top of a factor, as a ratio.
-_ROOM_AROUND_UNITS, _ROOM_AROUND_TEST_WEIGHT, _ROOM_AROUND_BASIS = 1.25, 1.05, 1.03
-# Percent moisture: of stored grain and flour, and the fixed bases that the trade reports on.
-_STORED, _TRADED = (9.0, 17.0), (12.0, 15.0)
+_ROOM_AROUND_UNITS, _ROOM_AROUND_TEST_WEIGHT = 1.25, 1.05
+# From as is to dry basis, at the 9 to 17% moisture of stored grain and flour.
+_TO_DRY_BASIS = (100 / 91, 100 / 83)
 # Natural logarithms of how much likelier one must be than the other. It takes more to dismiss a
 # factor, since a needless question costs less than a model that is corrected to the wrong basis.
 _CLEARLY_A_FACTOR, _CLEARLY_AN_OFFSET = 2.0, 4.0
@@ -48,13 +46,8 @@ class Suspicion(NamedTuple):
     is_plain: bool
 
 
-def suspect_conversion(
-    analyte: Analyte, expected: Floats, values: Floats, moisture: float | None = None
-) -> Suspicion | None:
-    """Compare lab ``values`` with what a model ``expected``, one of each per sample.
-
-    ``moisture`` is the samples' usual one, in %, if it is known.
-    """
+def suspect_conversion(analyte: Analyte, expected: Floats, values: Floats) -> Suspicion | None:
+    """Compare lab ``values`` with what a model ``expected``, one of each per sample."""
     known = np.isfinite(expected) & np.isfinite(values)
     expected, values = expected[known], values[known]
     # Near zero a ratio means nothing.
@@ -66,16 +59,13 @@ def suspect_conversion(
         if factor / room <= size <= factor * room:
             return Suspicion(ratio, cause, is_unit=True, is_plain=True)
     has_basis = analyte.moisture_basis is not None and not analyte.is_viscosity
-    if not (has_basis or is_mass_fraction(parse_header(analyte.name).bare_name, analyte.unit)):
-        return None
+    is_share = has_basis or is_mass_fraction(parse_header(analyte.name).bare_name, analyte.unit)
     errors = values - expected
     after_offset, after_factor = (np.std(it) + 1e-300 for it in (errors, values - ratio * expected))
     is_biased = abs(np.median(errors)) > 3 * after_offset / np.sqrt(len(errors) - 1)
     for_factor = float(len(errors) * np.log(after_offset / after_factor))
-    if not (is_biased and _is_basis_factor(size, moisture) and for_factor > -_CLEARLY_AN_OFFSET):
-        return None
-    # Values that do not follow the model at all belong to other samples, whatever their level.
-    if len(values) >= _ENOUGH_TO_CORRELATE and after_factor > _UNRELATED * np.std(values):
+    is_possible = is_share and is_biased and _TO_DRY_BASIS[0] <= size <= _TO_DRY_BASIS[1]
+    if not is_possible or for_factor <= -_CLEARLY_AN_OFFSET:
         return None
     cause = f"dry basis and {100 - 100 / size:.0f}% moisture"
     return Suspicion(ratio, cause, is_unit=False, is_plain=for_factor > _CLEARLY_A_FACTOR)
@@ -91,13 +81,3 @@ def _unit_changes(analyte: Analyte) -> Iterator[tuple[float, float, str]]:
         yield _KG_HL_PER_LB_BU, _ROOM_AROUND_TEST_WEIGHT, "lb/bu and kg/hl"
     for factor, cause in _UNIT_FACTORS.items():
         yield factor, _ROOM_AROUND_UNITS, cause
-
-
-def _is_basis_factor(size: float, moisture: float | None) -> bool:
-    def to_dry(percent: float) -> float:
-        return 100 / (100 - percent)
-
-    if moisture is None:
-        return to_dry(_STORED[0]) <= size <= to_dry(_STORED[1])
-    is_own = 1 / _ROOM_AROUND_BASIS <= size / to_dry(moisture) <= _ROOM_AROUND_BASIS
-    return is_own or to_dry(_TRADED[0]) <= size <= to_dry(_TRADED[1])

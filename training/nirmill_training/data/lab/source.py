@@ -1,8 +1,8 @@
 """Finds each scan's lab values, beside the scans and in the lab's own table."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from nirmill_drivers.formats import Table
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.analytes import Analyte, is_mass_fraction
 from nirmill_training.data.columns import cells, find_column, no_column
-from nirmill_training.data.lab.conversion import LabColumn, lab_numbers, percentage, sample_moisture
+from nirmill_training.data.lab.conversion import LabColumn, lab_numbers, percentage
 from nirmill_training.data.lab.headers import Header, columns_for, parse_header
 from nirmill_training.data.lab.join import Match, account_for_strays, match_samples
 from nirmill_training.data.samples.duplicates import averaged
@@ -123,6 +123,9 @@ class LabSource(LabTerms, SameBasis):
         if is_unread or (absent and self.needs_all):
             lacking = (absent or names)[0]
             remedy = f" To use another header, give {option('lab_column', [f'{lacking}=HEADER'])}"
+            if re.search(r"\.(xls[xmb]?|ods)$", origin := tables[-1].origin, re.IGNORECASE):
+                sheet = f"{option('lab', origin)} with {option('lab_sheet', 'NAME')}"
+                remedy += f". If the values are on another sheet, give {sheet}"
             raise no_column(tables[-1], lacking, remedy)
         if absent and not self.kept:
             note(f"Not used for {listing(absent)}: {no_column(tables[-1], absent[0])}")
@@ -175,15 +178,6 @@ class LabSource(LabTerms, SameBasis):
             )
         described = self._with_facts(scans, matches, matched, group)
         return LabValues(described, np.column_stack(values), origins)
-
-    def usual_moisture(self, scans: Spectra) -> float | None:
-        """Return the samples' median % moisture, if the lab plainly reports it."""
-        # This is only a clue, so a column that cannot be read is as good as none.
-        with suppress(InputError):
-            moisture = sample_moisture(self.table or scans)
-            if moisture is not None and np.isfinite(moisture).any():
-                return float(np.nanmedian(moisture))
-        return None
 
     def _matches(
         self, scans: Spectra, named: Indices, is_lacking: Mask
@@ -279,6 +273,13 @@ def sample_values(
         for at in found
         if np.isnan(means[at])
     ]:
+        if 2 * len(disputed) > len(found):
+            raise InputError(
+                f"{len(disputed)} of {len(found)} samples have conflicting values of "
+                f"{analyte.name}: {listing(disputed, 3)}. If those rows are different analyses, "
+                "make the analysis the target, not the column of results; if they are different "
+                "samples, give them their own ids"
+            )
         note(
             f"{len(disputed)} samples have conflicting values of {analyte.name}, which are left "
             f"out: {listing(disputed, 50)}"

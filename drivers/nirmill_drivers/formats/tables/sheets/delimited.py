@@ -7,41 +7,51 @@ from itertools import chain, islice
 
 from nirmill_drivers.cells import is_number
 from nirmill_drivers.formats.source import Source
+from nirmill_drivers.formats.tables.sheets.row import Row
 
 _SEPARATORS = "\t;,|"
 _SEPARATOR_LINE = re.compile(r'"?sep=([^"\r\n])"?[\s,;]*', re.IGNORECASE)
 _SAMPLE_LINES = 160
+_BLANKS = " \t\r\n\0\x1a\xa0"
 _BINARY = re.compile(r"[\x01-\x08\x0e-\x19]")
 
 
-def split_text(source: Source) -> tuple[str, Iterator[tuple[int, list[str]]]]:
-    """Return the separator, and each row's line number and cells."""
+def split_text(source: Source) -> tuple[str, Iterator[Row]]:
+    """Return the separator, and the rows that hold something."""
     lines = source.lines()
     head = list(islice(lines, _SAMPLE_LINES))
     if any(_BINARY.search(line[:200]) for line in head[:5]):
         raise source.error(
-            "this is not a known format; save it as CSV, Excel, OPUS, SPC, SPA or JCAMP-DX"
+            "this is not a known format; save it as CSV, Excel, MATLAB, OPUS, SPC, SPA or JCAMP-DX"
         )
     if head and (stated := _SEPARATOR_LINE.fullmatch(head[0])):
         separator, head[0] = stated[1], ""
     else:
         separator = _separator(head)
-    lines = chain(head, lines)
-    return separator, _rows(source, map(str.strip, lines) if separator == " " else lines, separator)
+    return separator, _rows(source, chain(head, lines), separator)
 
 
-def _rows(source: Source, lines: Iterator[str], separator: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    number = 1
-    try:
-        for cells in reader:
-            yield number, cells
-            number = reader.line_num + 1
-    except csv.Error as error:
-        raise source.error(
-            f"line {number}: this cannot be read as a table ({error}); "
-            "look for a stray quotation mark, or export the file again"
-        ) from None
+def _rows(source: Source, lines: Iterator[str], separator: str) -> Iterator[Row]:
+    numbered, blanks = enumerate(lines, 1), f"{_BLANKS}{separator}"
+    for number, line in numbered:
+        source.check_size(number, 1)
+        if not line.strip(blanks) or line.startswith("```"):
+            continue
+        if '"' not in line and separator != " ":
+            yield Row(number, line.rstrip("\r\n"), separator)
+            continue
+        # A quoted cell may go on in the next lines.
+        record = chain([line.strip() if separator == " " else line], (it for _, it in numbered))
+        try:
+            cells = next(
+                csv.reader(record, delimiter=separator, skipinitialspace=True, strict=True)
+            )
+        except csv.Error as error:
+            raise source.error(
+                f"line {number}: this cannot be read as a table ({error}); "
+                "look for a stray quotation mark, or export the file again"
+            ) from None
+        yield Row(number, cells)
 
 
 def _separator(lines: list[str]) -> str:

@@ -10,7 +10,9 @@ from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from nirmill_drivers.audience import option
 from nirmill_drivers.formats.source import MAX_FILE_BYTES, Source
-from nirmill_drivers.formats.tables.sheets.sheet import Cell, Row, Sheet
+from nirmill_drivers.formats.tables.sheets.percentages import as_shown
+from nirmill_drivers.formats.tables.sheets.row import Cell, Row
+from nirmill_drivers.formats.tables.sheets.sheet import Sheet
 
 MAX_SHEET_CELLS = 50_000_000
 
@@ -20,15 +22,16 @@ _FILLED_CELL = re.compile(rb"""c [^<>]{0,40}?r=["']([A-Za-z]{1,9})(\d{1,12})["']
 
 def read_sheets(source: Source) -> Iterator[Sheet]:
     with source.parsing("Excel"):
-        if source.data.startswith(b"PK"):
+        if (data := source.data).startswith(b"PK"):
             _check_unpacked_size(source)
-        book = CalamineWorkbook.from_filelike(io.BytesIO(source.data))
+            data = as_shown(data)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         for name in _wanted_sheets(source, book):
             sheet = book.get_sheet_by_name(name, load_merged_cells=False)
             if sheet.start is not None:
                 rows = enumerate(sheet.iter_rows(), 1)
                 cells = (Row(number, list(map(_cell, row))) for number, row in rows)
-                yield Sheet.of(source, cells, name)
+                yield Sheet(source, cells, name)
 
 
 def _wanted_sheets(source: Source, book: CalamineWorkbook) -> list[str]:
@@ -44,11 +47,9 @@ def _wanted_sheets(source: Source, book: CalamineWorkbook) -> list[str]:
 def _cell(value: object) -> Cell:
     if isinstance(value, (float, str)):
         return value
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, int):
+    if type(value) is int:
         return float(value)
-    return value.isoformat() if hasattr(value, "isoformat") else str(value)
+    return value.isoformat() if hasattr(value, "isoformat") else str(value).lower()
 
 
 def _check_unpacked_size(source: Source) -> None:

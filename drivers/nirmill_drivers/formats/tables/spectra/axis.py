@@ -17,7 +17,7 @@ from nirmill_drivers.formats.meaning.labels import (
     quantity_named,
     unit_named,
 )
-from nirmill_drivers.formats.tables.sheets.sheet import Cell, cell_text
+from nirmill_drivers.formats.tables.sheets.row import Cell, cell_text
 from nirmill_drivers.spectra import Quantity
 
 MIN_CHANNELS = 3
@@ -86,11 +86,6 @@ class Axis:
         return is_counter(self.values)
 
 
-def axis_scale(label: str) -> float:
-    """Return 1000 if a cell announces an axis in micrometres."""
-    return unit_named(label)[1] if len(label) < 8 or AXIS_LABEL.search(label) else 1.0
-
-
 def axis_point(cell: Cell, scale: float = 1.0) -> Point | None:
     """Read one cell as a place on an axis; ``scale`` is 1000 for a column of micrometres."""
     try:
@@ -123,8 +118,12 @@ def channel_point(cell: Cell) -> Point | None:
     return Point(float(found["number"]), found["before"])
 
 
-def find_axis(cells: Sequence[Cell], scale: float = 1.0) -> Axis | None:
+def find_axis(cells: Sequence[Cell]) -> Axis | None:
     """Return the most believable axis among the cells: wavelengths, or else channel numbers."""
+    labels = (
+        it for it in cells[:40] if isinstance(it, str) and (len(it) < 8 or AXIS_LABEL.search(it))
+    )
+    scale = max((unit_named(it)[1] for it in labels if not it[:1].isdigit()), default=1.0)
     found = [axis for axis in _families(cells, lambda cell: axis_point(cell, scale)) if axis]
     best = min(found, key=_preference, default=None)
     if best is not None and len(best.positions) >= LEAST_SURE_POINTS:

@@ -1,46 +1,78 @@
 """Reads the sheets of a file that hold spectra."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import combinations
+
+import numpy as np
 
 from nirmill_drivers.audience import option
-from nirmill_drivers.formats.meaning.block import Block, few
+from nirmill_drivers.errors import InputError
+from nirmill_drivers.formats.meaning.block import Block, few, some_scans
 from nirmill_drivers.formats.meaning.labels import names_detector_output, names_reference
 from nirmill_drivers.formats.source import Source
-from nirmill_drivers.formats.tables.sheets.sheet import sheets_of
+from nirmill_drivers.formats.tables.sheets.sheet import Sheet, sheets_of
+from nirmill_drivers.formats.tables.spectra.axis import find_axis
 from nirmill_drivers.formats.tables.spectra.layout import Layout, find_layout
-from nirmill_drivers.formats.tables.spectra.scan_columns import read_scan_columns
-from nirmill_drivers.formats.tables.spectra.scan_rows import read_scan_rows
+from nirmill_drivers.formats.tables.spectra.reshaping import turned, with_channels
+from nirmill_drivers.formats.tables.spectra.scans import read_scans
+
+# Finished spectra of one kind differ by less, in their usual size.
+_ANOTHER_SCALE = 10
 
 
 def read(source: Source) -> Iterator[Block]:
-    found = [layout for sheet in sheets_of(source) if (layout := find_layout(sheet))]
+    sheets = list(sheets_of(source))
+    found = {sheet: layout for sheet in sheets if (layout := find_layout(sheet))}
     # Beside sheets with real wavelengths, one with numbered rows or columns holds something else.
-    found = [layout for layout in found if not layout.axis.is_channels] or found
-    layouts = [layout for layout in found if not _holds_signal(layout.sheet.name)] or found
-    left_out = few([layout.sheet.name for layout in found if layout not in layouts])
-    sheet_of: dict[str, str] = {}
-    for layout in layouts:
-        if not len((block := _block(layout)).samples):
-            continue
-        # Raw and treated copies of one set must not pass for repeat scans.
-        if twice := next((sample for sample in block.samples if sample in sheet_of), None):
-            raise source.error(
-                f"the sheets '{sheet_of[twice]}' and '{layout.sheet.name}' both hold spectra of "
-                f"{twice!r}; choose one with {option('sheet')}"
-            )
-        sheet_of |= dict.fromkeys(block.samples, layout.sheet.name)
-        yield block.remark(f"left out the sheets {left_out}") if left_out else block
-    if not sheet_of:
+    found = {sheet: it for sheet, it in found.items() if not it.axis.is_channels} or found
+    if not found and source.hints.wavelengths:
+        found = {
+            it: layout for it in filter(None, map(with_channels, sheets)) if (layout := _headed(it))
+        }
+    chosen = [sheet for sheet in found if not _holds_signal(sheet.name)] or list(found)
+    try:
+        blocks = {it.name: each for it in chosen if (each := list(_blocks(it, found[it])))}
+        _require_alike(source, blocks)
+    except InputError as error:
+        choice = (
+            f". To read one of the sheets {few([it.name for it in chosen])}, give {option('sheet')}"
+        )
+        raise InputError(f"{error}{choice * (len(chosen) > 1)}") from None
+    if not blocks:
         raise source.error(
             "no spectra were found; a table needs wavelengths in nm or cm-1 as a header row or "
-            "first column, such as 1100, 1102, 1104, and values beside them"
+            "first column, such as 1100, 1102, 1104. If it has only the values, give the first "
+            f"and the last wavelength, as in {option('wavelengths', '1100-2300')}"
         )
+    others = few([sheet.name for sheet in sheets if sheet.name not in blocks])
+    for block in (block for each in blocks.values() for block in each):
+        yield block.remark(f"no scans from the sheets {others}") if others else block
 
 
 def _holds_signal(sheet_name: str) -> bool:
     return names_detector_output(sheet_name) or names_reference(sheet_name)
 
 
-def _block(layout: Layout) -> Block:
-    read_scans = read_scan_columns if layout.runs_down else read_scan_rows
-    return read_scans(layout.sheet, layout.place, layout.axis)
+def _headed(sheet: Sheet) -> Layout | None:
+    axis = find_axis(sheet.head[0].cells)
+    return Layout(False, 0, axis) if axis else None
+
+
+def _blocks(sheet: Sheet, layout: Layout) -> Iterator[Block]:
+    above = sheet.head[: layout.axis.positions[0] if layout.runs_down else layout.place]
+    if layout.runs_down:
+        sheet = turned(sheet, layout)
+    if upright := _headed(sheet) if layout.runs_down else layout:
+        yield from read_scans(sheet, upright.place, upright.axis, above)
+
+
+def _require_alike(source: Source, sheets: Mapping[str, Sequence[Block]]) -> None:
+    """Raw and treated copies of one set must not pass for further scans."""
+    for (one, first), (other, second) in combinations(sheets.items(), 2):
+        both = f"the sheets {one!r} and {other!r}"
+        sizes = [np.abs(np.nan_to_num(some_scans(it[0].values))).mean() for it in (first, second)]
+        if max(sizes) > _ANOTHER_SCALE * min(sizes):
+            raise source.error(f"the values of {both} are not on one scale")
+        ids = [{sample for it in blocks for sample in it.samples} for blocks in (first, second)]
+        if twice := ids[0] & ids[1]:
+            raise source.error(f"{both} both hold spectra of {min(twice)!r}")

@@ -4,11 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
 from nirmill_drivers.arrays import Floats, Mask, median
-from nirmill_drivers.formats.meaning.block import Block, Clue, few, some_scans
+from nirmill_drivers.formats.meaning.block import Block, clue, few
 from nirmill_drivers.formats.meaning.labels import (
     key,
     names_detector_output,
@@ -26,112 +27,87 @@ _DARK = re.compile(r"dark|black|dunkel|noir|scuro|暗")
 _WORDY = re.compile(r"(\d+ ?% ?)?[^\W\d]{2}\D*\d?\D*")
 
 
-def kinds_column(block: Block) -> str | None:
-    """Return the column that says of each scan what it is, as in "Absorbance" or "Dark"."""
-    for name, cells in block.columns.items():
-        kinds = set(cells) - {""}
-        if 0 < len(kinds) <= _MOST_KINDS and name != "quantity":
-            telling = {kind for kind in kinds if quantity_named(kind) or names_signal(kind)}
-            if telling and all(key(kind) == "sample" for kind in kinds - telling):
-                return name
-    return None
-
-
-def only_spectra(
-    source: Source, block: Block, kinds: Sequence[str]
-) -> tuple[Block, Quantity | None]:
-    """Keep the finished spectra; ``kinds`` is the text that heads or describes each scan.
-
-    Also returns the quantity, if every kept scan's text names it.
-    """
-    distinct = set(kinds)
-    signals = {kind for kind in distinct if names_signal(kind)}
-    named = {kind: quantity_named(kind) for kind in distinct - signals}
-    if any(map(names_reference, signals)):
-        # Beside a dark or white scan, the sample's own raw signal may have any name.
-        counts = Counter(bool(named[kind]) for kind in kinds if kind in named)
-        is_raw = counts[False] <= counts[True]
-        named = {
-            kind: quantity
-            for kind, quantity in named.items()
-            if quantity or not (is_raw or key(kind) in ("sample", "target", "probe"))
-        }
-    quantity = None
-    if named and all(named.values()):
-        quantity = _best_quantity(source, block, [named.get(kind) for kind in kinds])
-        keep = [row for row, kind in enumerate(kinds) if named.get(kind) is quantity]
-    else:
-        is_signal = np.array([kind in signals for kind in kinds])
-        # A blank and a reference material are finished spectra.
-        has_dark = any(_DARK.search(key(kind)) for kind in signals)
-        is_only_raw = distinct != signals or any(map(names_detector_output, distinct))
-        if (not named and len(distinct) > 1 and is_only_raw) or (
-            has_dark and _is_undivided(block, is_signal)
-        ):
-            raise source.error(
-                f"it holds only raw signal ({few(kinds)}); export absorbance or reflectance"
-            )
-        keep = _like_samples(block.values, is_signal)
-    if len(keep) < len(kinds):
-        kept = set(keep)
-        others = few([kind for row, kind in enumerate(kinds) if row not in kept])
-        block = block.take(keep).remark(f"left out {others}")
-    return block, quantity
-
-
-def without_signal_rows(source: Source, block: Block, sections: Sequence[str]) -> Block:
-    """Judge the rows by the titles above them, by a column of kinds, and by their ids."""
-    if sections:
-        block, quantity = only_spectra(source, block, sections)
-        if quantity:
-            block = replace(block, mention=Clue(quantity, "the title of its rows"))
-    if name := kinds_column(block):
-        block, quantity = only_spectra(source, block, block.columns[name])
-        if quantity:
-            block = replace(block, mention=Clue(quantity, f"its column '{name}'"))
+def without_signals(source: Source, block: Block, sections: Sequence[str]) -> Block:
+    """Judge the scans by the titles above them, by a column of kinds, and by their ids."""
+    if len(set(sections)) > 1:
+        block, quantity = _only_spectra(source, block, sections)
+        block = replace(block, mention=clue(quantity, "the title of its rows"))
+    if name := next(
+        (name for name, cells in block.columns.items() if _are_kinds(name, cells)), None
+    ):
+        block, quantity = _only_spectra(source, block, block.columns[name])
+        block = replace(block, mention=clue(quantity, f"its column '{name}'") or block.mention)
     # Signals have wordy names, and passing over the others keeps large tables quick.
     ids = [sample if _WORDY.fullmatch(sample) else "?" for sample in block.samples]
-    block, quantity = only_spectra(source, block, ids)
-    return replace(block, mention=Clue(quantity, "the names of its rows")) if quantity else block
+    block, quantity = _only_spectra(source, block, ids)
+    return replace(block, label=clue(quantity, "its header"))
 
 
-def _best_quantity(source: Source, block: Block, found: Sequence[Quantity | None]) -> Quantity:
+def _are_kinds(name: str, cells: Sequence[str]) -> bool:
+    """Whether a column says of each scan what it is, as in "Absorbance" or "Dark"."""
+    kinds = set(cells) - {""}
+    others = (kind for kind in kinds if not (quantity_named(kind) or names_signal(kind)))
+    is_few = 0 < len(kinds) <= _MOST_KINDS and name != "quantity"
+    return is_few and list(map(key, others)) in ([], ["sample"] * (len(kinds) > 1))
+
+
+def _only_spectra(
+    source: Source, block: Block, kinds: Sequence[str]
+) -> tuple[Block, Quantity | None]:
+    """Keep the finished spectra. Also return their quantity, if the ``kinds`` name it."""
+    counts = Counter(kinds)
+    signals = set(filter(names_signal, counts))
+    named = {kind: quantity for kind in counts if (quantity := quantity_named(kind))}
+    others = sum(n for kind, n in counts.items() if kind not in signals and kind not in named)
+    # Beside a dark or white scan, the sample's own raw signal may have any name.
+    if named and others <= any(map(names_reference, signals)) * sum(map(counts.__getitem__, named)):
+        quantity = _best_quantity(source, block.samples, list(map(named.get, kinds)))
+        keep = np.array([named.get(kind) is quantity for kind in kinds])
+    else:
+        quantity, keep = None, ~_unlike_samples(source, block.values, kinds, signals)
+    if keep.all():
+        return block, quantity
+    left_out = few(list(compress(kinds, ~keep)))
+    return block.take(np.flatnonzero(keep).tolist()).remark(f"left out {left_out}"), quantity
+
+
+def _best_quantity(
+    source: Source, ids: Sequence[str], found: Sequence[Quantity | None]
+) -> Quantity:
     """Several quantities can only be copies of the same scans, of which one is enough."""
-    counts = Counter(quantity for quantity in found if quantity)
-    ids = {
-        frozenset(
-            sample
-            for sample, own in zip(block.samples, found, strict=True)
-            if own is quantity and not quantity_named(sample)
-        )
-        for quantity in counts
-    }
-    if len(set(counts.values())) > 1 or len(ids) > 1:
-        raise source.error(
-            f"its scans hold different quantities ({few([*counts])}); split the file"
-        )
-    return next(quantity for quantity in Quantity if quantity in counts)
+    present = [quantity for quantity in Quantity if quantity in found]
+    plain = ["" if quantity_named(sample) else sample for sample in ids]
+    if len({tuple(sorted(compress(plain, (it is own for it in found)))) for own in present}) > 1:
+        raise source.error(f"its scans hold different quantities ({few(present)}); split the file")
+    return present[0]
 
 
-def _is_undivided(block: Block, is_signal: Mask) -> bool:
-    """Whether the scans lie between a dark scan and the lamp's own curve, as raw signal does."""
-    if is_signal.sum() < 2 or is_signal.all():
-        return False
-    signals, scans = np.nan_to_num(block.values[is_signal]), some_scans(block.values[~is_signal])
-    with np.errstate(all="ignore"):
-        dark, white = signals[np.argsort(signals.mean(axis=1))[[0, -1]]]
-        shares = (scans - dark) / (white - dark)
-        is_lamp = np.ptp(white) > white.max() / 5 and white.mean() > _UNLIKE_FACTOR * dark.mean()
-    return bool(is_lamp and np.mean((shares > 0.01) & (shares < 1.1)) > 0.95)
-
-
-def _like_samples(values: Floats, suspect: Mask) -> list[int]:
-    if suspect.all() or not suspect.any():
-        return list(range(len(values)))
-    is_unlike = np.zeros(len(values), dtype=bool)
+def _unlike_samples(
+    source: Source, values: Floats, kinds: Sequence[str], signals: set[str]
+) -> Mask:
+    """A sample may be called "White", so a scan is a signal only if it looks like one."""
+    is_named = np.array([kind in signals for kind in kinds])
+    if not signals or len(set(kinds)) == 1:
+        return np.zeros_like(is_named)
     known = np.nan_to_num(values, posinf=0, neginf=0)
+    dark, white = known[is_named][np.argsort(known[is_named].mean(axis=1))[[0, -1]]]
+    # Raw signal lies between the dark scan and the lamp's own curve.
+    is_between = (
+        np.mean((known[~is_named] > dark) & (known[~is_named] < 1.1 * white)) > 0.95
+        if not is_named.all()
+        else any(map(names_detector_output, signals))
+    )
+    is_lamp = np.ptp(white) > white.max() / 5 and white.mean() > _UNLIKE_FACTOR * dark.mean()
+    if is_between and (
+        is_named.all() or (is_lamp and any(_DARK.search(key(it)) for it in signals))
+    ):
+        raise source.error(
+            f"it holds only raw signal ({few(kinds)}); export absorbance or reflectance"
+        )
+    if is_named.all():
+        return ~is_named
     with np.errstate(all="ignore"):
-        for size in (np.abs(known).mean(axis=1), np.ptp(known, axis=1)):
-            ratio = size / median(size[~suspect])
-            is_unlike |= (ratio > _UNLIKE_FACTOR) | (ratio < 1 / _UNLIKE_FACTOR)
-    return [row for row in range(len(values)) if not (suspect[row] and is_unlike[row])]
+        ratios = [
+            it / median(it[~is_named]) for it in (np.abs(known).mean(axis=1), np.ptp(known, axis=1))
+        ]
+        return np.asarray(is_named & (np.abs(np.log(ratios)) > np.log(_UNLIKE_FACTOR)).any(axis=0))

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from nirmill_drivers.formats.meaning.block import Block, Clue
+from nirmill_drivers.formats.meaning.block import Block, clue
 from nirmill_drivers.formats.meaning.labels import key, quantity_named, raman_error, unit_named
 from nirmill_drivers.formats.source import Source
-from nirmill_drivers.formats.tables.sheets.sheet import Row, Sheet
+from nirmill_drivers.formats.tables.sheets.row import Row
+from nirmill_drivers.formats.tables.sheets.sheet import Sheet
 from nirmill_drivers.formats.vendors.nirscan.exports import fault_of
 from nirmill_drivers.spectra import Quantity
 
@@ -28,16 +29,16 @@ def with_statements(sheet: Sheet, block: Block, above: Sequence[Row], header_tex
     Titles are not believed: "reflectance spectra" often stands above log(1/R).
     """
     columns = dict(block.columns)
-    label = block.label or _clue(quantity_named(header_text), "its header")
-    mention = block.mention or _clue(_LETTERS.get(key(header_text)), "its header")
-    mention = mention or _clue(quantity_named(sheet.name), f"the sheet's name '{sheet.name}'")
+    label = block.label or clue(quantity_named(header_text), "its header")
+    mention = block.mention or clue(_LETTERS.get(key(header_text)), "its header")
+    mention = mention or clue(quantity_named(sheet.name), f"the sheet's name '{sheet.name}'")
     status = ""
     for name, value in _named_values(above):
         reduced = key(name)
         if _QUANTITY_KEYS.fullmatch(reduced):
-            label = label or _clue(quantity_named(value), f"its line '{name}'")
+            label = label or clue(quantity_named(value), f"its line '{name}'")
         elif _MODE_KEYS.fullmatch(reduced):
-            mention = mention or _clue(quantity_named(value), f"its line '{name}'")
+            mention = mention or clue(quantity_named(value), f"its line '{name}'")
         elif _UNIT_KEYS.fullmatch(reduced):
             header_text += f" {value}"
         elif reduced == "serialnumber":
@@ -55,10 +56,6 @@ def with_statements(sheet: Sheet, block: Block, above: Sequence[Row], header_tex
         mention=mention,
         fault=fault_of(sheet.source.path, status),
     )
-
-
-def _clue(quantity: Quantity | None, place: str) -> Clue | None:
-    return Clue(quantity, place) if quantity else None
 
 
 def _named_values(rows: Sequence[Row]) -> Iterator[tuple[str, str]]:

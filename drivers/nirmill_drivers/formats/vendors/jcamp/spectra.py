@@ -91,6 +91,7 @@ def _block(source: Source, records: Records, table: str) -> Block:
         unit,
         None if names_both else quantity_named(y_units),
         {name: [cell] for name, cell in (*_lab_values(records), *_origin(records))},
+        ids_from="its titles",
         fault=fault_of(source.path),
     )
 

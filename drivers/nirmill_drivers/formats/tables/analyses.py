@@ -1,0 +1,57 @@
+"""A lab system's export with one row for each analysis: sample, analysis, result, unit."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from nirmill_drivers.cells import is_number
+from nirmill_drivers.formats.meaning.labels import key
+from nirmill_drivers.formats.tables.rows import UNIT
+
+_RESULT = re.compile(
+    r"(final|reported|numeric|mess|test)?(results?|value|wert|ergebnis|valor|valeur|resultad?[aot]+|结果)"
+)
+_TERMS = re.compile(r"units?|uom|einheit|unite|unidade?|basis|单位")
+_MOST_ANALYSES = 200
+
+
+def by_analysis(ids: Sequence[str], columns: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+    """Return a column for each word that tells a sample's rows apart, with the results in its rows.
+
+    The table's own columns stay, so nothing is lost if the words only name operators.
+    """
+    numeric = {
+        name: set(filter(is_number, set(cells)))
+        for name, cells in columns.items()
+        if 2 * sum(map(is_number, cells[:200])) > len(cells[:200])
+    }
+    # Limits and method numbers repeat, and the system's own numbers are whole.
+    measured = [
+        name
+        for name, it in numeric.items()
+        if not all(map(str.isdigit, it)) and 4 * len(it) > len(set(ids))
+    ]
+    results = [name for name in numeric if _RESULT.fullmatch(key(name))] or measured
+    if len(results) != 1:
+        return {}
+    terms = [
+        cells
+        for name, cells in columns.items()
+        if _TERMS.fullmatch(key(name)) or all(not it or UNIT.fullmatch(it) for it in set(cells))
+    ]
+    added: dict[str, list[str]] = defaultdict(lambda: [""] * len(ids))
+    for name, words in columns.items():
+        is_apart = len(set(zip(ids, words, strict=True))) > len(set(ids)) or _RESULT.fullmatch(
+            key(results[0])
+        )
+        if (
+            is_apart
+            and name not in numeric
+            and words not in terms
+            and len(set(words)) <= min(_MOST_ANALYSES, len(ids) / 2 + 1)
+        ):
+            for row, (word, *said) in enumerate(zip(words, *terms, strict=True)):
+                title = word and " ".join([word, *(f"({it})" for it in said if it)])
+                if title and title not in columns and not word[0].isdigit():
+                    added[title][row] = columns[results[0]][row]
+    return dict(added)

@@ -1,0 +1,121 @@
+"""Separates the lab columns at a spectrum's ends, where numbers head them or nothing does."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from nirmill_drivers.arrays import Floats, Indices, median
+from nirmill_drivers.audience import option
+from nirmill_drivers.formats.hints import axis_ends
+from nirmill_drivers.formats.meaning.axis import is_channel_numbers, is_counter
+from nirmill_drivers.formats.meaning.block import Block, few, some_scans
+from nirmill_drivers.formats.source import Source
+
+# So many points in a row, evenly spaced, are no coincidence.
+_LEAST_RUN = 8
+# A step this many times the usual ones is a jump.
+_JUMP_FACTOR = 4
+_MOST_LAB_COLUMNS = 30
+
+
+def without_lab_columns(source: Source, block: Block) -> Block:
+    axis, stated = block.axis, source.hints.wavelengths
+    names = [f"{point:g}" for point in axis]
+    ends = sorted(axis_ends(stated)) if stated else []
+    is_real = not is_channel_numbers(axis, source.hints.axis)
+    slack = median(np.abs(np.diff(axis))) / 2
+    if not stated:
+        spectrum = _by_headers(source, block) if is_real else np.arange(len(axis))
+    elif is_real and all(np.abs(axis - end).min() <= slack for end in ends):
+        spectrum = np.flatnonzero((axis >= ends[0] - slack) & (axis <= ends[1] + slack))
+    elif not is_real or is_counter(axis):
+        trailing = [
+            it.strip()
+            for it in (source.hints.trailing or "").split(",")
+            if it.strip() not in ("", "none")
+        ]
+        names[len(names) - len(trailing) :] = trailing
+        spectrum = _by_values(source, block.values[:, : max(len(axis) - len(trailing), 0)], ends)
+    else:
+        raise source.error(
+            f"its own wavelengths, {axis.min():g} to {axis.max():g}, do not include both ends of "
+            f"{option('wavelengths', stated)}; correct the option, or leave it out"
+        )
+    return block if len(spectrum) == len(axis) else _reduced(block, spectrum, names)
+
+
+def _by_headers(source: Source, block: Block) -> Indices:
+    """Headers such as sieves and years do not continue the axis, nor their values the spectrum."""
+    axis, runs = block.axis, _runs(block.axis)
+    if len(main := max(runs, key=len)) < _LEAST_RUN or len(runs) == 1:
+        return np.arange(len(axis))
+    levels = median(np.nan_to_num(some_scans(block.values)), axis=0)
+    is_off = np.abs(levels - median(levels[main])) > 2 * np.ptp(levels[main])
+    long = [
+        it
+        for it in runs
+        if len(it) > _MOST_LAB_COLUMNS or (len(it) >= _LEAST_RUN and not is_off[it].all())
+    ]
+    spectrum = np.arange(long[0][0], long[-1][-1] + 1)
+    if doubtful := [f"{it:g}" for it in np.delete(axis, spectrum)[~np.delete(is_off, spectrum)]]:
+        raise source.error(
+            f"the headers {few(doubtful)} stand apart from the other wavelengths, and may be lab "
+            "values; give the first and the last wavelength, as in "
+            f"{option('wavelengths', f'{axis[spectrum].min():g}-{axis[spectrum].max():g}')}"
+        )
+    return spectrum
+
+
+def _by_values(source: Source, values: Floats, ends: Sequence[float]) -> Indices:
+    """Among channels only a jump shows lab values, with proof if the wavelengths then are round."""
+    n = values.shape[1]
+    edge = min(_MOST_LAB_COLUMNS, n // 4)
+    if not edge:
+        return np.arange(n)
+    steps = median(np.abs(np.diff(np.nan_to_num(some_scans(values)))), axis=0)
+    jumps = np.flatnonzero(steps > _JUMP_FACTOR * steps[edge:-edge].max()) + 1
+    start, stop = max(jumps[jumps <= edge], default=0), min(jumps[jumps > edge], default=n)
+    stop = n if source.hints.trailing else stop
+    steps_nm = 20 * np.ptp(ends) / np.array([stop - start - 1, n - 1])
+    is_round, is_round_whole = np.abs(steps_nm - steps_nm.round()) < 1e-6
+    if is_round and not is_round_whole:
+        return np.arange(start, stop)
+    if stop - start < n and not source.hints.trailing:
+        example = ",".join(f"y{at + 1}" for at in range(n - stop)) or "none"
+        raise source.error(
+            f"only {stop - start} of its {n} columns go on smoothly, so the others may be lab "
+            f"values; name those after the spectrum, as in {option('trailing', example)}, "
+            f"or give {option('trailing', 'none')}. Remove any before it"
+        )
+    return np.arange(n)
+
+
+def _runs(axis: Floats) -> list[Indices]:
+    """Split the positions wherever the axis jumps or turns back."""
+    steps = np.diff(axis)
+    if len(steps) < _LEAST_RUN:
+        return [np.arange(len(axis))]
+    sizes = np.pad(np.abs(steps), 1, mode="reflect")
+    usual = np.maximum(np.minimum(sizes[:-2], sizes[2:]), median(sizes) / 2)
+    is_break = (np.abs(steps) > _JUMP_FACTOR * usual) | (steps * np.sign(steps).sum() < 0)
+    return np.split(np.arange(len(axis)), np.flatnonzero(is_break) + 1)
+
+
+def _reduced(block: Block, spectrum: Indices, names: Sequence[str]) -> Block:
+    others: list[int] = np.delete(np.arange(len(block.axis)), spectrum).tolist()
+    moved = {
+        names[at]: [
+            f"{it:.15g}" if math.isfinite(it) else "" for it in block.values[:, at].tolist()
+        ]
+        # More than a few are a part of the spectrum that the user has cut off.
+        for at in (others if len(others) <= _MOST_LAB_COLUMNS else ())
+    }
+    block = replace(
+        block,
+        axis=block.axis[spectrum],
+        values=block.values[:, spectrum],
+        columns={**block.columns, **moved},
+    )
+    return block.remark(f"not in the spectrum: {few([names[at] for at in others])}")
