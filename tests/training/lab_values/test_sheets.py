@@ -148,6 +148,24 @@ def test_a_cell_formatted_as_percent_reads_as_it_shows(tmp_path, code, cell, sho
     assert read_table(path).columns == {"Moisture": [shown], "Ash": ["0.5"]}
 
 
+def test_percent_cells_of_other_workbooks_are_scaled_or_refused(tmp_path):
+    def cell(kind, value):
+        return f'<table:table-cell office:{value} office:value-type="{kind}"/>'
+
+    names = [cell("string", f'string-value="{it}"') for it in ("Sample", "Ash", "W1")]
+    rows = [names[0] + names[1], names[2] + cell("percentage", 'value="0.005"')]
+    table = "".join(f"<table:table-row>{it}</table:table-row>" for it in rows)
+    with zipfile.ZipFile(tmp_path / "lab.ods", "w") as book:
+        book.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        book.writestr("META-INF/manifest.xml", "<manifest/>")
+        book.writestr("content.xml", f'<table:table table:name="Lab">{table}</table:table>')
+    assert read_table(tmp_path / "lab.ods").columns == {"Ash": ["0.5"]}
+    start, percent_format = "d0cf11e0a1b11ae1", "e000 1400 0600 0a00 0100"
+    (tmp_path / "lab.xls").write_bytes(bytes.fromhex(start + percent_format))
+    with pytest.raises(InputError, match="formatted as percent; save it as xlsx"):
+        read_table(tmp_path / "lab.xls")
+
+
 def test_a_file_without_ids_is_paired_by_row_only_when_asked(sheet):
     rows = [["Protein", "Moisture"], *LAB.tolist()]
     with pytest.raises(InputError, match="lab_by_row"):

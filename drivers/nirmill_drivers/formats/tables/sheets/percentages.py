@@ -8,12 +8,24 @@ from xml.etree import ElementTree
 _STYLES = "xl/styles.xml"
 # A percent sign in quotes, or after one of these marks, is only printed.
 _LITERAL = re.compile(r'"[^"]*"|[\\_*].|\[[^]]*]')
-_OPEN_DOCUMENT = rb'value-type="percentage" office:value="'
+_OPEN_DOCUMENT = rb'<table:table-cell (?=[^<>]*value-type="percentage")[^<>]*?office:value="'
 # A cell of one of the styles that holds a number, up to its value.
 _EXCEL = (
     rb'<(?:\w+:)?c (?![^<>]*\bt="[^n])[^<>]*?\bs="(?:%s)"[^<>/]*>'
     rb"(?:<(?:\w+:)?f\b[^<>]*>(?:[^<>]*</(?:\w+:)?f>)?)?<(?:\w+:)?v>"
 )
+# The records of a cell's format with the built-in numbers 9 or 10, and of a format such as 0.0%.
+_XLS = rb"\xe0\0\x14\0..[\t\n]\0[\0-\3]|\x1e\x04.\0[\xa4-\xff]..\0[\0\1][\0#0.,]+[ \0]*%"
+_XLSB = rb"\x2f\x10[^\xff].[\t\n]\0|0\0( \0)?%\0"
+
+
+def hides_percentages(workbook: bytes) -> bool:
+    """Whether a workbook in one of Excel's binary formats has such cells."""
+    if not workbook.startswith(b"PK"):
+        return bool(re.search(_XLS, workbook, re.DOTALL))
+    with zipfile.ZipFile(io.BytesIO(workbook)) as book:
+        styles = book.read("xl/styles.bin") if "xl/styles.bin" in book.namelist() else b""
+    return bool(re.search(_XLSB, styles, re.DOTALL))
 
 
 def as_shown(workbook: bytes) -> bytes:

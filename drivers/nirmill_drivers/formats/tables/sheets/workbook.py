@@ -10,7 +10,7 @@ from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from nirmill_drivers.audience import option
 from nirmill_drivers.formats.source import MAX_FILE_BYTES, Source
-from nirmill_drivers.formats.tables.sheets.percentages import as_shown
+from nirmill_drivers.formats.tables.sheets.percentages import as_shown, hides_percentages
 from nirmill_drivers.formats.tables.sheets.row import Cell, Row
 from nirmill_drivers.formats.tables.sheets.sheet import Sheet
 
@@ -25,6 +25,8 @@ def read_sheets(source: Source) -> Iterator[Sheet]:
         if (data := source.data).startswith(b"PK"):
             _check_unpacked_size(source)
             data = as_shown(data)
+        if hides_percentages(source.data):
+            raise source.error("it has cells that are formatted as percent; save it as xlsx")
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         for name in _wanted_sheets(source, book):
             sheet = book.get_sheet_by_name(name, load_merged_cells=False)
