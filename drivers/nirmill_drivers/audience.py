@@ -38,12 +38,13 @@ def addressing(audience: Audience) -> Iterator[None]:
 
 @contextmanager
 def collecting_notes() -> Iterator[list[str]]:
-    """Yield a list of the notes made inside the block. The present audience hears them too."""
+    """Yield a list of the notes made inside the block, each once. The audience hears them too."""
     outer, notes = _current.get(), list[str]()
 
     def hear(message: str) -> None:
-        notes.append(message)
-        outer.hear(message)
+        if message not in notes:
+            notes.append(message)
+            outer.hear(message)
 
     with addressing(outer._replace(hear=hear)):
         yield notes

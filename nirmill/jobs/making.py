@@ -9,7 +9,7 @@ from typing import Any
 
 import nirmill
 from nirmill.api.inputs import read_parts
-from nirmill.api.lab import lab_source, with_lab
+from nirmill.api.lab import with_lab
 from nirmill.api.models import Model
 from nirmill.jobs import checking, samples
 from nirmill.jobs.samples import Sample
@@ -60,9 +60,11 @@ def train(work: Work) -> Outcome:
     options = _inherited(old, kind, said) | given_for(SETTINGS[kind], said)
     if kind == "regression":
         options |= _terms(old, said) | work.options(questions.SAME_BASIS)
-        said = work.options(questions.LAB_FILE)
-        lab = lab_source(work.file(request.lab) if request.lab else None, said)
-        parts[0], lab = with_lab(parts[0], replace(lab, kept=samples.lab_of(learnt).kept), said)
+        hints = work.options(questions.LAB_FILE)
+        if hints.get("lab_by_row") and not request.scans:
+            raise InputError("stored scans have no order to pair rows by; upload the scans too")
+        parts[0], lab = with_lab(parts[0], work.file(request.lab) if request.lab else None, hints)
+        lab = replace(lab, kept=samples.lab_of(learnt).kept)
         new = nirmill.train(parts, lab=lab, **options)
     else:
         new = getattr(nirmill, f"train_{kind}")(parts, **options)

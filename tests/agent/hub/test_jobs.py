@@ -246,6 +246,17 @@ def test_the_other_kinds_of_model_are_trained_from_files(bench, answer, kind):
     assert bench.record(job, place).facts.kind == kind
 
 
+def test_a_lab_file_is_paired_by_row_with_uploaded_scans_alone(bench):
+    bench.enter_new(8)
+    lab = bench.upload(OLD["protein"].to_csv(index=False, header=["protein (12% mb)"]))
+    answers = {"lab_by_row": "on"}
+    refused = bench.run("train", lab=lab, answers=answers)
+    assert "no order to pair rows by" in refused.outcome.message
+    scans = [bench.upload(OLD.drop(columns="protein").to_csv(index=False), "scans.csv")]
+    job = bench.run("train", scans=scans, lab=lab, answers=answers | {"files_only": "on"})
+    assert "the result is the present model" in job.outcome.message
+
+
 @pytest.mark.parametrize("is_released", [False, True])
 def test_retraining_remembers_which_rows_are_genuine(bench, tmp_path, is_released):
     scans = grains({"true": 40, "fake": 30})

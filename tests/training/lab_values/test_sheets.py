@@ -175,6 +175,16 @@ def test_a_file_without_ids_is_paired_by_row_only_when_asked(sheet):
         values(sheet(rows[:-1]), lab_by_row=True)
 
 
+@pytest.mark.parametrize(
+    ("header", "factor", "mark"),
+    [("Protein (g/kg)", 10, "."), ("Protein (%)", 1, ","), ("Protein, %", 1, ",")],
+)
+def test_a_single_column_is_not_split(sheet, header, factor, mark):
+    rows = [[f"{factor * it:.2f}".replace(".", mark)] for it in LAB[1:, 0]]
+    found = values(sheet([[header], ["n/a"], *rows]), ["protein"], lab_by_row=True)
+    np.testing.assert_allclose(found[:, 0], [np.nan, *LAB[1:, 0]])
+
+
 def test_lab_values_may_be_on_another_sheet(tmp_path):
     scans = [
         ["Sample", *NM.tolist()],

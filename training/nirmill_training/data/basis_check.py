@@ -31,17 +31,14 @@ def unsettled_biases(model: Model, data: Dataset, source: LabSource) -> dict[str
     predictions = model.predict(data.scans.absorbance(model.wavelengths_nm), None, data.whens)
     # A harvest that the guards let pass may still look different enough to explain a bias.
     unusual = np.mean([it.status != "ok" or it.is_ordinary is False for it in predictions])
-    is_elsewhere, found = (
-        unusual > _MOSTLY or any(map(model.foreign_instrument, data.instruments)),
-        {},
-    )
+    is_elsewhere = unusual > _MOSTLY or any(map(model.foreign_instrument, data.instruments))
+    found = {}
     for name, lab in zip(data.targets, data.lab.T, strict=True):
         card = model.card["targets"][name]
         analyte = Analyte(name, card["unit"], card["moisture_basis"])
         parts = [(*it.values[name][:3], it.values[name].new_harvest) for it in predictions]
-        nir, low, high, unchecked, lab = group_means(
-            np.column_stack([np.array(parts, float), lab]), data.repeats
-        ).T
+        table = np.column_stack([np.array(parts, float), lab])
+        nir, low, high, unchecked, lab = group_means(table, data.repeats).T
         if (suspicion := suspect_conversion(analyte, nir, lab)) is None:
             continue
         finding = (
@@ -51,9 +48,8 @@ def unsettled_biases(model: Model, data: Dataset, source: LabSource) -> dict[str
         is_new = unchecked.mean() > _MOSTLY and not suspicion.is_unit
         is_allowed = is_new and abs(np.nanmedian(nir - lab)) < np.nanmedian(high - low) / 2
         # A model that states no basis is seldom on dry basis, so low values point to it less.
-        is_explained = is_elsewhere or (
-            is_new and suspicion.ratio < 1 and analyte.moisture_basis is None
-        )
+        is_unlikely = suspicion.ratio < 1 and analyte.moisture_basis is None
+        is_explained = is_elsewhere or (is_new and is_unlikely)
         if is_allowed or (is_explained and not suspicion.is_plain):
             note(f"Ask the lab for its moisture basis: {finding}.")
         else:

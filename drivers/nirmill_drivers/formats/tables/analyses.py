@@ -39,19 +39,14 @@ def by_analysis(ids: Sequence[str], columns: Mapping[str, Sequence[str]]) -> dic
         for name, cells in columns.items()
         if _TERMS.fullmatch(key(name)) or all(not it or UNIT.fullmatch(it) for it in set(cells))
     ]
+    is_named, results_cells = _RESULT.fullmatch(key(results[0])), columns[results[0]]
     added: dict[str, list[str]] = defaultdict(lambda: [""] * len(ids))
     for name, words in columns.items():
-        is_apart = len(set(zip(ids, words, strict=True))) > len(set(ids)) or _RESULT.fullmatch(
-            key(results[0])
-        )
-        if (
-            is_apart
-            and name not in numeric
-            and words not in terms
-            and len(set(words)) <= min(_MOST_ANALYSES, len(ids) / 2 + 1)
-        ):
+        is_apart = len(set(zip(ids, words, strict=True))) > len(set(ids))
+        is_few = len(set(words)) <= min(_MOST_ANALYSES, len(ids) / 2 + 1)
+        if (is_apart or is_named) and is_few and name not in numeric and words not in terms:
             for row, (word, *said) in enumerate(zip(words, *terms, strict=True)):
                 title = word and " ".join([word, *(f"({it})" for it in said if it)])
                 if title and title not in columns and not word[0].isdigit():
-                    added[title][row] = columns[results[0]][row]
+                    added[title][row] = results_cells[row]
     return dict(added)

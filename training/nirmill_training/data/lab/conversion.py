@@ -69,9 +69,8 @@ def lab_numbers(table: Spectra | Table, header: Header) -> Floats:
     if header.unit in (None, "%"):
         cells = [cell[:-1] if cell.endswith("%") else cell for cell in cells]
     values = numbers(cells, column, table.origin)
-    if (is_zero := values == 0).any() and _cannot_be_zero(
-        header, values[np.isfinite(values) & ~is_zero]
-    ):
+    is_zero = values == 0
+    if is_zero.any() and _cannot_be_zero(header, values[np.isfinite(values) & ~is_zero]):
         samples = listing(list(compress(table.samples, is_zero)), 50)
         note(f"Left out a '{column}' of 0, which means not measured: {samples}")
         return np.where(is_zero, np.nan, values)

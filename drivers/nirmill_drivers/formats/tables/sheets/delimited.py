@@ -11,6 +11,8 @@ from nirmill_drivers.formats.tables.sheets.row import Row
 
 _SEPARATORS = "\t;,|"
 _SEPARATOR_LINE = re.compile(r'"?sep=([^"\r\n])"?[\s,;]*', re.IGNORECASE)
+# A header such as "Protein (% db)" or "Protein, %" over single numbers, with any decimal mark.
+_ONE_COLUMN = re.compile(r"[^\t;,|\n]*(, ?%[^\t;,|\n]*)?(\n *([-+]?\d+([.,]\d+)?|[^\s\d;,|]+))+")
 _SAMPLE_LINES = 160
 _BLANKS = " \t\r\n\0\x1a\xa0"
 _BINARY = re.compile(r"[\x01-\x08\x0e-\x19]")
@@ -57,6 +59,8 @@ def _rows(source: Source, lines: Iterator[str], separator: str) -> Iterator[Row]
 def _separator(lines: list[str]) -> str:
     """Choose the separator that yields the most numbers, since commas can be decimal marks."""
     starts = [line[:300].rstrip() for line in lines if line.strip()]
+    if _ONE_COLUMN.fullmatch("\n".join(starts)):
+        return "\t"
     present = [mark for mark in _SEPARATORS if any(mark in line for line in starts)]
     if sum(any(mark in line for mark in present) for line in starts) * 4 <= len(starts):
         present.append(" ")

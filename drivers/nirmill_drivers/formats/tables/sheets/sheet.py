@@ -109,9 +109,8 @@ class Sheet:
 
 def sheets_of(source: Source) -> Iterator[Sheet]:
     if source.data.startswith(WORKBOOK_SIGNATURES):
-        yield from load("nirmill_drivers.formats.tables.sheets.workbook:read_sheets", "formats")(
-            source
-        )
+        read = load("nirmill_drivers.formats.tables.sheets.workbook:read_sheets", "formats")
+        yield from read(source)
     else:
         separator, rows = split_text(source)
         yield Sheet(source, rows, separator=separator)

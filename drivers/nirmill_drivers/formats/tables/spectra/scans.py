@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import filterfalse
 
 import numpy as np
 
@@ -115,54 +116,47 @@ class _Scans:
 
     def block(self, above: Sequence[Row]) -> Block:
         sheet, axis = self._sheet, self._axis
-        cells = list(zip(*self.labels, strict=False))[: len(self._others)]
-        texts = [list(map(cell_text, column)) for column in cells]
-        names = [self._name(at) for at in self._others]
-        at = choose_ids(sheet.source, names, texts)
-        ids = [""] * len(self.labels) if at is None else texts[at]
-        unused = {
-            it
-            for it, name in enumerate(names)
-            if key(name)[:7] in ("", "unnamed") and is_row_number(name, texts[it])
-        }
-        # A lot or a code may also serve to group by.
-        if at is not None and (
-            sheet.is_turned or not names[at] or header_rank(names[at]) not in (None, LOTS)
-        ):
-            unused.add(at)
-        kept = [it for it in range(len(names)) if it not in unused]
-        scans = (row.cells[axis.positions[0] :][:50] for row in sheet.head[1:20])
-        mark = next(filter(None, map(decimal_mark, scans)), None)
-        columns = text_columns(
-            [names[it] for it in kept], [cells[it] for it in kept], sheet.separator, mark
-        )
+        ids, id_header, columns, statistics = self._described()
         values = np.frombuffer(self._values).reshape(len(ids), -1)
         block = Block(values, axis.values, ids, columns=columns)
         if axis.left_out:
             block = block.remark(f"of several sets of columns, those headed {axis.label!r}")
-        statistics = statistics_among(ids, texts)
         rows = [row for row in range(len(ids)) if row not in statistics]
-        block = without_signals(
-            sheet.source,
-            block.take(rows) if statistics else block,
-            [self._sections[it] for it in rows],
-        )
-        block = without_lab_columns(
-            sheet.source, self._named(block, None if at is None else names[at])
-        )
+        block = block.take(rows) if statistics else block
+        block = without_signals(sheet.source, block, [self._sections[it] for it in rows])
+        block = without_lab_columns(sheet.source, self._named(block, id_header))
         corners = filter(_describes_spectrum, (self._header.text(it) for it in self._others[:3]))
         labels = [axis.label, *corners, *(row.text(axis.positions[0]) for row in self._headers[1:])]
-        return with_statements(
-            sheet, block, above, " ".join(it for it in labels if not is_number(it))
+        return with_statements(sheet, block, above, " ".join(filterfalse(is_number, labels)))
+
+    def _described(self) -> tuple[list[str], str | None, dict[str, list[str]], set[int]]:
+        """Return the ids, their header, the other columns, and the rows that are statistics."""
+        sheet, names = self._sheet, list(map(self._name, self._others))
+        cells = list(zip(*self.labels, strict=False))[: len(names)]
+        texts = [list(map(cell_text, column)) for column in cells]
+        at = choose_ids(sheet.source, names, texts)
+        ids, header = ([""] * len(self.labels), None) if at is None else (texts[at], names[at])
+        # A lot or a code may also serve to group by.
+        is_only_id = sheet.is_turned or not header or header_rank(header) not in (None, LOTS)
+        kept = [
+            it
+            for it, name in enumerate(names)
+            if not (it == at and is_only_id)
+            and not (key(name)[:7] in ("", "unnamed") and is_row_number(name, texts[it]))
+        ]
+        scans = (row.cells[self._axis.positions[0] :][:50] for row in sheet.head[1:20])
+        mark = next(filter(None, map(decimal_mark, scans)), None)
+        columns = text_columns(
+            [names[it] for it in kept], [cells[it] for it in kept], sheet.separator, mark
         )
+        return ids, header, columns, statistics_among(ids, texts)
 
     def _named(self, block: Block, column: str | None) -> Block:
         """A heading such as "Absorbance" or "y" is no id."""
         ids = block.samples
         is_alone = len(ids) == 1 and (_ANONYMOUS.fullmatch(key(ids[0])) or is_missing(ids[0]))
-        if header_rank(column or "") is None and (
-            is_alone or (len(set(ids)) == 1 and quantity_named(ids[0]))
-        ):
+        is_quantity = len(set(ids)) == 1 and quantity_named(ids[0])
+        if header_rank(column or "") is None and (is_alone or is_quantity):
             ids = [""] * len(ids)
         place = f"column '{column}'" if column else "the column without a header"
         place = "the headings" if self._sheet.is_turned else place
