@@ -59,6 +59,19 @@ LAYOUTS = {
         *([it, "protein", round(10 * protein, 1), "g/kg"] for it, protein, _ in ROWS),
         *([it, "moisture", moisture, "%"] for it, _, moisture in ROWS),
     ],
+    "analyses with uncertainties": [
+        ["Code", "Name", "Reading", "Uncertainty"],
+        *([*row, float(row[-1]) / 40] for row in long("{id}", "{name}", "{value}")),
+    ],
+    "analyses with words for results": [
+        ["Sample", "Test", "Found"],
+        *([it, *test] for it in IDS for test in (("DON", "<0.1"), ("Odour", "normal"))),
+        *long("{id}", "{name}", "{value}"),
+    ],
+    "analyses under merged ids": [
+        ["Sample", "Test", "Value"],
+        *(row for it, a, b in ROWS for row in ([it, "Protein", a], ["", "Moisture", b])),
+    ],
     "means under replicates": [
         ["Sample", "Rep", "Protein", "Moisture"],
         *(
@@ -78,7 +91,11 @@ LAYOUTS = {
     ],
     "only means": [
         ["Sample", "", "Protein", "Moisture"],
-        *(row for it, a, b in ROWS for row in ([it, "Mean", a, b], ["", "SD", 0.1, 0.2])),
+        *(
+            row
+            for it, a, b in ROWS
+            for row in ([it, "Mean", a, b], [it, "n", 3, 3], [it, "CV (%)", 1, 2])
+        ),
     ],
     "blocks": [
         ["Sample", "Protein", "Moisture"],
@@ -87,6 +104,12 @@ LAYOUTS = {
         ["Second delivery"],
         ["Moisture", "Sample", "Protein"],
         *([b, it, a] for it, a, b in ROWS[9:]),
+    ],
+    "blocks under other words": [
+        ["Sample", "Protein", "Moisture"],
+        *ROWS[:9],
+        ["SAMPLE ID", "MOISTURE", "Protein (%)"],
+        *([it, b, a] for it, a, b in ROWS[9:]),
     ],
     "types and roles": [
         ["Sample", "Protein", "Moisture"],
@@ -100,6 +123,11 @@ LAYOUTS = {
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_each_layout_gives_the_plain_values(sheet, layout):
     np.testing.assert_allclose(values(sheet(LAYOUTS[layout])), LAB)
+
+
+def test_a_forgotten_id_is_not_that_of_the_row_above(sheet):
+    found = values(sheet([["Sample", "Protein", "Moisture"], ROWS[0], ("", 12, 15), *ROWS[2:]]))
+    np.testing.assert_array_equal(found, [LAB[0], [np.nan] * 2, *LAB[2:]])
 
 
 def test_a_column_of_all_results_is_no_target(sheet):

@@ -11,6 +11,7 @@ from nirmill_drivers.formats.tables.rows import UNIT
 _RESULT = re.compile(
     r"(final|reported|numeric|mess|test)?(results?|value|wert|ergebnis|valor|valeur|resultad?[aot]+|结果)"
 )
+_ABOUT_RESULTS = re.compile(r"uncert|unsicher|incert|limit|spec|toler|error|^(mu|u|sd|lo[dq])$")
 _TERMS = re.compile(r"units?|uom|einheit|unite|unidade?|basis|单位")
 _MOST_ANALYSES = 200
 
@@ -20,16 +21,15 @@ def by_analysis(ids: Sequence[str], columns: Mapping[str, Sequence[str]]) -> dic
 
     The table's own columns stay, so nothing is lost if the words only name operators.
     """
-    numeric = {
-        name: set(filter(is_number, set(cells)))
-        for name, cells in columns.items()
-        if 2 * sum(map(is_number, cells[:200])) > len(cells[:200])
-    }
+    # Some results are words, or "<0.1".
+    numbers = {name: set(filter(is_number, set(cells))) for name, cells in columns.items()}
+    numeric = {name: it for name, it in numbers.items() if 2 * len(it) > len(set(columns[name]))}
     # Limits and method numbers repeat, and the system's own numbers are whole.
     measured = [
         name
         for name, it in numeric.items()
         if not all(map(str.isdigit, it)) and 4 * len(it) > len(set(ids))
+        if not _ABOUT_RESULTS.search(key(name))
     ]
     results = [name for name in numeric if _RESULT.fullmatch(key(name))] or measured
     if len(results) != 1:

@@ -73,7 +73,9 @@ def choose_ids(
             any(columns[it]) and not is_row_number(names[it], columns[it]) for it in range(at)
         )
         if any(cells) and (rank := _rank(name, list(filter(None, cells)), is_first)) is not None:
-            ranks[at] = rank
+            # In a lab's table, a few words that come again and again name analyses.
+            is_kind = 4 * len(set(cells)) <= len(cells) and not re.search(r"\d", "".join(cells))
+            ranks[at] = _LAST_RESORT if is_kind and rank > 1 and not repeats_agree else rank
     best = min(ranks, key=lambda at: (ranks[at], names[at] != "sample"), default=None)
     if best is None or not (ranks[best] and repeats_agree):
         return best

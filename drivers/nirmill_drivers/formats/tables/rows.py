@@ -22,6 +22,8 @@ _STATISTIC = re.compile(
     rf"{_MEAN.pattern}|(grand)?totals?|sum|summe|median|min(imum)?|max(imum)?|range"
     r"|r?sd|cv|std|stabw|std?dev|standarddeviation"
 )
+# These may be ids too, so they count only in a column that has means.
+_BESIDE_A_MEAN = re.compile(r"n|count|sem?|std?err(or)?|var(iance)?|standard.+|ecarttype|desv.*")
 _REPLICATE = re.compile(r"[a-z]?|(rep\w*?|run|scan|r)?\d\d?")
 
 
@@ -59,11 +61,13 @@ def statistics_among(ids: Sequence[str], columns: Sequence[Sequence[str]]) -> se
     )
     found = set(range(len(ids) - len(list(takewhile(is_statistic, firsts))), len(ids)))
     for cells in (ids, *columns):
-        words = {it: key(it) for it in set(cells) if it[-1:].isalpha() or it.endswith(".")}
+        words = {it: key(it) for it in set(cells) if not it[-1:].isdigit()}
         means = {it for it, word in words.items() if _MEAN.fullmatch(word)}
-        statistics = set(filter(is_statistic, words)) if means else set()
-        others = set(cells) - statistics if means else set()
-        if means and (cells is ids or all(_REPLICATE.fullmatch(key(it)) for it in others)):
+        if not means:
+            continue
+        statistics = {it for it in words if is_statistic(it) or _BESIDE_A_MEAN.fullmatch(words[it])}
+        others = set(cells) - statistics
+        if cells is ids or all(_REPLICATE.fullmatch(key(it)) for it in others):
             dropped = statistics if others else statistics - means
             found |= {row for row, cell in enumerate(cells) if cell in dropped}
     return found

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
+from itertools import accumulate, pairwise, takewhile
 from pathlib import Path
 
 from nirmill_drivers.audience import note, option
@@ -45,10 +45,10 @@ def table_of(source: Source, hints: Hints) -> Table:
     source = replace(source, hints=hints)
     headers = {sheet: found for sheet in sheets_of(source) if (found := _header(sheet))}
     # One sheet may say "Sample" and another "Sample ID"; one that says only "Name" lists staff.
-    surest = max(min((rank for rank, _ in headers.values()), default=0), 1)
+    surest = max(min((rank for _, rank in headers.values()), default=0), 1)
     parts = [
         _table(sheet, *block)
-        for sheet, (rank, at) in headers.items()
+        for sheet, (at, rank) in headers.items()
         if rank <= surest
         for block in _blocks(sheet, at)
         if block[1]
@@ -67,7 +67,7 @@ def table_of(source: Source, hints: Hints) -> Table:
 
 
 def _header(sheet: Sheet) -> tuple[int, int] | None:
-    """Return how surely a row names the ids, and its place below any lines of titles."""
+    """Return its place below any lines of titles, and how surely it names the ids."""
     widest = max((row.width for row in sheet.head), default=0)
     wanted, found = sheet.source.hints.id_column, []
     for at, row in enumerate(sheet.head):
@@ -75,9 +75,9 @@ def _header(sheet: Sheet) -> tuple[int, int] | None:
         ranks = [0 if wanted and key(name) == key(wanted) else header_rank(name) for name in names]
         known = [rank for rank in ranks if rank is not None]
         if known and len(names) > 1 and 2 * row.width > widest - 2:
-            found.append((False, -row.width, min(known), at))
+            found.append((False, -row.width, at, min(known)))
         elif row.width == widest and not row.first.endswith(":") and not any(map(is_number, names)):
-            found.append((True, 0, len(HEADERS), at))
+            found.append((True, 0, at, len(HEADERS)))
     return min(found)[2:] if found else None
 
 
@@ -87,7 +87,7 @@ def _blocks(sheet: Sheet, header_at: int) -> Iterator[tuple[Row, list[Row]]]:
     names, titles = set(header.texts()) - {""}, {row.first for row in sheet.head[:header_at]}
     for row in sheet.rows(header_at + 1):
         sheet.source.check_size(len(rows), header.width)
-        if len(names.intersection(row.texts())) >= min(2, len(names)):
+        if len(names.intersection(row.texts())) >= min(2, len(names)) or _heads(row, header.width):
             # The lines just above it are its title.
             while rows and not any(map(is_number, rows[-1].texts()[1:])):
                 rows.pop()
@@ -98,6 +98,12 @@ def _blocks(sheet: Sheet, header_at: int) -> Iterator[tuple[Row, list[Row]]]:
         ):
             rows.append(row)
     yield header, rows
+
+
+def _heads(row: Row, width: int) -> bool:
+    """Whether a row is a header in other words than the first."""
+    is_wordy = row.width >= width and not any(is_number(it) or is_missing(it) for it in row.texts())
+    return is_wordy and any(header_rank(name) in (0, 1) for name in row.texts())
 
 
 def _table(sheet: Sheet, header: Row, rows: list[Row]) -> tuple[Table, str]:
@@ -112,6 +118,9 @@ def _table(sheet: Sheet, header: Row, rows: list[Row]) -> tuple[Table, str]:
         at = _first_column(sheet.source, texts)
     ids = [""] * len(rows) if at is None else texts[at]
     statistics = statistics_among(ids, texts)
+    # Where most ids have a gap below, the cells were merged. A few gaps are forgotten ids.
+    if 2 * sum(bool(it and not below) for it, below in pairwise(ids)) > sum(map(bool, ids)) > 1:
+        ids = list(accumulate(ids, lambda above, it: it or above))
     kept = [row for row in range(len(rows)) if row not in statistics]
     others = [it for it in range(len(plain)) if it != at]
     names = [_with_unit(plain[it], [row.text(it) for row in units]) for it in others]
