@@ -67,8 +67,23 @@ def test_lab_values_never_stretch_the_axis(read):
         read(np.c_[SCANS, LAB], wavelengths="1101.3-2299.4")
 
 
-def test_a_single_row_of_values_is_a_scan(read):
-    np.testing.assert_allclose(read(SCANS[:1], wavelengths="1100-2300").values, SCANS[:1])
+def test_classes_and_small_lab_values_beside_a_bare_spectrum_stay_apart(read):
+    kinds = np.arange(len(SCANS)) % 3
+    rows = [
+        [kind, *scan, ash] for kind, scan, ash in zip(kinds, SCANS, LAB[:, 0] / 20, strict=True)
+    ]
+    spectra = read(rows, wavelengths="1100-2300")
+    assert_scans(spectra, **{"1": kinds})
+    assert len(set(spectra.samples)) == len(SCANS)
+    rows = [[*scan, "abc"[kind]] for kind, scan in zip(kinds, SCANS, strict=True)]
+    spectra = read(rows, wavelengths="1100-2300", trailing="grade")
+    assert_scans(spectra)
+    assert spectra.columns["grade"][:4] == [*"abca"]
+
+
+@pytest.mark.parametrize("rows", [SCANS[:1], SCANS[:1].T])
+def test_a_single_line_of_values_is_a_scan(read, rows):
+    np.testing.assert_allclose(read(rows, wavelengths="1100-2300").values, SCANS[:1])
 
 
 @pytest.mark.parametrize("is_titled_above", [False, True])
@@ -112,6 +127,14 @@ def test_a_sheet_of_counts_is_never_more_scans(tmp_path, quantity):
     with pytest.raises(InputError, match=r"not on one scale.*'First', 'Second', give .*sheet"):
         read_spectra([path], Hints(quantity=quantity))
     assert_scans(read_spectra([path], Hints(quantity=quantity, sheet="First")))
+
+
+def test_a_lookup_sheet_is_no_scan(tmp_path):
+    weights = [["nm", "weight"], *([it, 0.5] for it in NM.tolist())]
+    path = write_xlsx(tmp_path / "book.xlsx", Scans=TABLE, Lookup=weights)
+    with pytest.raises(InputError, match="'Scans', 'Lookup', give sheet="):
+        read_spectra([path])
+    assert_scans(read_spectra([path], Hints(sheet="Scans")))
 
 
 @pytest.mark.parametrize(("first", "last"), [(740, 1070), (1550, 1950), (2000, 2450)])

@@ -94,6 +94,11 @@ def axis_ends(wavelengths: str) -> tuple[float, float]:
     return first, last
 
 
+def listed(names: str | None) -> list[str]:
+    """Return the names in an option such as ``trailing``."""
+    return [it for it in map(str.strip, (names or "").split(",")) if it not in ("", "none")]
+
+
 def _choice(choices: type[_Choice], name: str, value: str | None) -> _Choice | None:
     try:
         return None if value is None else choices(value)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from scipy.io import loadmat, whosmat
 
 from nirmill_drivers.audience import option
+from nirmill_drivers.formats.hints import listed
 from nirmill_drivers.formats.meaning.block import Block
 from nirmill_drivers.formats.source import Source
 from nirmill_drivers.formats.tables.sheets.row import Row
@@ -26,8 +27,7 @@ _MOST_LAB_COLUMNS = 30
 
 def read(source: Source) -> Iterator[Block]:
     arrays = _load(source)
-    said = source.hints.variables or ""
-    named = [name.strip() for name in said.split(",") if name.strip()]
+    named = listed(source.hints.variables)
     name, *axes = chosen = _spectra_and_axis(source, arrays, named)
     scans = np.atleast_2d(arrays[name])
     if axes and scans.shape[0] != scans.shape[1]:

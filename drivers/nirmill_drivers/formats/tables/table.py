@@ -120,7 +120,7 @@ def _table(sheet: Sheet, header: Row, rows: list[Row]) -> tuple[Table, str]:
     statistics = statistics_among(ids, texts)
     # Where most ids have a gap below, the cells were merged. A few gaps are forgotten ids.
     if 2 * sum(bool(it and not below) for it, below in pairwise(ids)) > sum(map(bool, ids)) > 1:
-        ids = list(accumulate(ids, lambda above, it: it or above))
+        ids = list(accumulate(ids, _own_or_above))
     kept = [row for row in range(len(rows)) if row not in statistics]
     others = [it for it in range(len(plain)) if it != at]
     names = [_with_unit(plain[it], [row.text(it) for row in units]) for it in others]
@@ -129,6 +129,10 @@ def _table(sheet: Sheet, header: Row, rows: list[Row]) -> tuple[Table, str]:
     )
     table = Table([ids[row] for row in kept], columns, str(sheet.source.path))
     return table, "no ids" if at is None else f"ids from column '{plain[at]}'"
+
+
+def _own_or_above(above: str, own: str) -> str:
+    return own or above
 
 
 def _first_column(source: Source, columns: Sequence[Sequence[str]]) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 
 from nirmill_drivers.arrays import Floats, Indices, median
 from nirmill_drivers.audience import option
-from nirmill_drivers.formats.hints import axis_ends
+from nirmill_drivers.formats.hints import axis_ends, listed
 from nirmill_drivers.formats.meaning.axis import is_channel_numbers, is_counter
 from nirmill_drivers.formats.meaning.block import Block, few, some_scans
 from nirmill_drivers.formats.source import Source
@@ -31,11 +31,7 @@ def without_lab_columns(source: Source, block: Block) -> Block:
     elif is_real and all(np.abs(axis - end).min() <= slack for end in ends):
         spectrum = np.flatnonzero((axis >= ends[0] - slack) & (axis <= ends[1] + slack))
     elif not is_real or is_counter(axis):
-        trailing = [
-            it.strip()
-            for it in (source.hints.trailing or "").split(",")
-            if it.strip() not in ("", "none")
-        ]
+        trailing = listed(source.hints.trailing)
         names[len(names) - len(trailing) :] = trailing
         spectrum = _by_values(source, block.values[:, : max(len(axis) - len(trailing), 0)], ends)
     else:
@@ -51,7 +47,7 @@ def _by_headers(source: Source, block: Block) -> Indices:
     axis, runs = block.axis, _runs(block.axis)
     if len(main := max(runs, key=len)) < _LEAST_RUN or len(runs) == 1:
         return np.arange(len(axis))
-    levels = median(np.nan_to_num(some_scans(block.values)), axis=0)
+    levels = median(np.nan_to_num(some_scans(block.values), posinf=0, neginf=0), axis=0)
     is_off = np.abs(levels - median(levels[main])) > 2 * np.ptp(levels[main])
     long = [
         it
@@ -74,8 +70,11 @@ def _by_values(source: Source, values: Floats, ends: Sequence[float]) -> Indices
     edge = min(_MOST_LAB_COLUMNS, n // 4)
     if not edge:
         return np.arange(n)
-    steps = median(np.abs(np.diff(np.nan_to_num(some_scans(values)))), axis=0)
-    jumps = np.flatnonzero(steps > _JUMP_FACTOR * steps[edge:-edge].max()) + 1
+    steps = np.diff(np.nan_to_num(some_scans(values), posinf=0, neginf=0))
+    # A lab value may be as large as its neighbour, but does not go with it from scan to scan.
+    sizes = median(np.abs(np.stack([steps, steps - median(steps, axis=0)])), axis=1)
+    is_jump = sizes > _JUMP_FACTOR * sizes[:, edge:-edge].max(axis=1, keepdims=True)
+    jumps = np.flatnonzero(is_jump.any(axis=0)) + 1
     start, stop = max(jumps[jumps <= edge], default=0), min(jumps[jumps > edge], default=n)
     stop = n if source.hints.trailing else stop
     steps_nm = 20 * np.ptp(ends) / np.array([stop - start - 1, n - 1])

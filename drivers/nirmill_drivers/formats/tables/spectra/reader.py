@@ -33,6 +33,8 @@ def read(source: Source) -> Iterator[Block]:
     try:
         blocks = {it.name: each for it in chosen if (each := list(_blocks(it, found[it])))}
         _require_alike(source, blocks)
+        if len({found[it].runs_down for it in chosen if it.name in blocks}) > 1:
+            raise source.error("some sheets have their wavelengths across, and others down")
     except InputError as error:
         choice = (
             f". To read one of the sheets {few([it.name for it in chosen])}, give {option('sheet')}"
@@ -70,7 +72,8 @@ def _require_alike(source: Source, sheets: Mapping[str, Sequence[Block]]) -> Non
     """Raw and treated copies of one set must not pass for further scans."""
     for (one, first), (other, second) in combinations(sheets.items(), 2):
         both = f"the sheets {one!r} and {other!r}"
-        sizes = [np.abs(np.nan_to_num(some_scans(it[0].values))).mean() for it in (first, second)]
+        scans = (np.abs(some_scans(it[0].values)) for it in (first, second))
+        sizes = [np.nan_to_num(it, posinf=0).mean() for it in scans]
         if max(sizes) > _ANOTHER_SCALE * min(sizes):
             raise source.error(f"the values of {both} are not on one scale")
         ids = [{sample for it in blocks for sample in it.samples} for blocks in (first, second)]

@@ -1,15 +1,19 @@
 """Brings other layouts to the usual one: a header with the axis, and a scan in each row."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import chain, takewhile, zip_longest
 
 from nirmill_drivers.cells import is_missing, is_number
+from nirmill_drivers.formats.hints import listed
 from nirmill_drivers.formats.meaning.labels import names_signal
 from nirmill_drivers.formats.tables.ids import header_rank
 from nirmill_drivers.formats.tables.sheets.row import Cell, Row
 from nirmill_drivers.formats.tables.sheets.sheet import Sheet
 from nirmill_drivers.formats.tables.spectra.axis import AXIS_LABEL, axis_point, channel_point
 from nirmill_drivers.formats.tables.spectra.layout import Layout, holds_spectra, numbers_at
+
+_MOST_CLASSES = 10
 
 
 def turned(sheet: Sheet, layout: Layout) -> Sheet:
@@ -38,29 +42,35 @@ def turned(sheet: Sheet, layout: Layout) -> Sheet:
 
 def with_channels(sheet: Sheet) -> Sheet | None:
     """Give a table of numbers without a header one of channel numbers."""
-    start = next(
-        (at for at, row in enumerate(sheet.head) if is_number(row.text(row.width - 1))), None
-    )
-    if start is None:
+    starts = (at for at, row in enumerate(sheet.head) if is_number(row.text(row.width // 2)))
+    if (start := next(starts, None)) is None:
         return None
     width = sheet.head[start].width
     values = numbers_at(sheet.head[start:], range(width)[:2000])
-    runs_down = holds_spectra(values.T)
-    if not (runs_down or holds_spectra(values)):
-        return None
-    if runs_down:
+    if holds_spectra(values.T):
         names = [row.cells[:width] for row in sheet.head[:start][-1:] if row.width == width]
-        lines = (_line(sheet, row, 0, width, False) for row in sheet.rows(start))
+        rows = sheet.rows(start)
+        lines = (_line(sheet, it, 0, width, False) if width > 1 else it.cells for it in rows)
         sheet, start = _transposed(sheet, chain(names, lines), 0), 0
-    head, width = sheet.head[start:], sheet.head[start].width
-    ids = len(list(takewhile(lambda at: _holds_ids([row.text(at) for row in head]), range(width))))
-    header = Row(0, [*[""] * ids, *map(float, range(1, width - ids + 1))])
-    rows = chain([header], sheet.rows(start))
-    return Sheet(sheet.source, rows, sheet.name, sheet.separator, sheet.is_turned)
+    elif not holds_spectra(values):
+        return None
+    head, width, source = sheet.head[start:], sheet.head[start].width, sheet.source
+    ids = list(takewhile(lambda at: _holds_ids([row.text(at) for row in head]), range(width)))
+    words = takewhile(lambda it: not is_number(it), reversed(head[0].texts(width)))
+    trailing = listed(source.hints.trailing) or [f"y{at}" for at, _ in enumerate(words, 1)]
+    channels = map(float, range(1, width - len(ids) - len(trailing) + 1))
+    rows = chain([Row(0, [*[""] * len(ids), *channels, *trailing])], sheet.rows(start))
+    # The header now has those names.
+    source = replace(source, hints=replace(source.hints, trailing=source.hints.trailing and "none"))
+    return Sheet(source, rows, sheet.name, sheet.separator, sheet.is_turned)
 
 
 def _holds_ids(cells: Sequence[str]) -> bool:
-    return all(it.isdigit() or not (is_number(it) or is_missing(it)) for it in cells)
+    """Texts do, and whole numbers unless they are a few classes."""
+    is_varied = len(set(cells)) > min(_MOST_CLASSES, len(cells) / 4)
+    return all(
+        (it.isdigit() and is_varied) or not (is_number(it) or is_missing(it)) for it in cells
+    )
 
 
 def _is_title(sheet: Sheet, label: str) -> bool:
