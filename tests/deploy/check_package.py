@@ -12,7 +12,14 @@ from tests.support.station import Station
 pytestmark = pytest.mark.timeout(1800)
 
 HEAVY = {"scipy", "scikit-learn", "pandas", "pydantic"}
-NEEDS = {"train": "training", "validate": "training", "hub": "hub", "demo": "all"}
+NEEDS = {
+    "train train.csv --target protein -o other.onnx": "training",
+    "validate protein.onnx scans.csv": "training",
+    "convert scans.mat": "formats",
+    "hub --help": "hub",
+    "demo --help": "all",
+    "run station.toml": "ocean",
+}
 
 
 @pytest.fixture(params=["wheel", "git"])
@@ -65,9 +72,9 @@ def test_the_main_job_runs_from_an_installed_package(url, tmp_path, mosquitto, s
     assert len(rows(call(base, "export", "data"))) == 12
 
     station.configure(instrument={"driver": "ocean"})
-    refusals = [([name, "--help"], extra) for name, extra in NEEDS.items()]
-    for arguments, extra in [*refusals, (["run", "station.toml"], "ocean")]:
-        refused = call(base, *arguments, check=False)
+    (station.folder / "scans.mat").write_text("MATLAB 5.0 MAT-file")
+    for command, extra in NEEDS.items():
+        refused = call(base, *command.split(), check=False)
         assert refused.returncode != 0
         assert f"[{extra}]" in refused.stderr
         assert "Traceback" not in refused.stderr
