@@ -128,11 +128,12 @@ def test_an_upgrade_keeps_data_and_configuration_and_can_add_training(pi):
     before, version = pi.kept(), pi.sh("nirmill --version").stdout.strip()
     project = pi.source("pyproject.toml")
     project.write_text(project.read_text().replace(f'version = "{version}"', 'version = "99"'))
-    assert "[training]" in pi.sh("nirmill train --help", check=False).stderr
+    quick = "--target durum --method pls --preprocess snv --folds 3"
+    train = f"cd /tmp; nirmill simulate durum -o d.csv; nirmill train d.csv {quick} -o d.onnx"
+    assert "[training]" in pi.sh(train, check=False).stderr
     pi.install("--training")
     assert pi.sh("nirmill --version").stdout == "99\n"
-    quick = "--target durum --method pls --preprocess snv --folds 3"
-    pi.sh(f"cd /tmp; nirmill simulate durum -o d.csv; nirmill train d.csv {quick} -o d.onnx")
+    pi.sh(train)
     assert "installed already" in pi.install().stderr
     assert pi.kept() == before
     current, *installed = pi.releases()
