@@ -10,7 +10,7 @@ from nirmill.jobs.samples import Sample
 from nirmill.jobs.work import Work
 from nirmill_agent.hub.calibrations import questions
 from nirmill_agent.hub.store.calibrations.jobs import Outcome
-from nirmill_agent.hub.store.calibrations.models import Chart, Comparison, Contest, Review
+from nirmill_agent.hub.store.calibrations.models import Chart, Comparison, Review
 from nirmill_agent.protocol.wire import timestamp
 from nirmill_drivers.audience import Audience, addressing
 from nirmill_drivers.errors import InputError
@@ -53,9 +53,8 @@ def judge(work: Work, old: Model | None, new: Model, known: Sequence[Sample]) ->
     work.stage("Comparing old and new")
     comparison = Comparison(timestamp(), old.id)
     try:
-        found = contests(_validate(work, old, known, new).findings)
-        comparison.contests = [Contest(*it) for it in found]
-        comparison.remark = "" if found else "too few of the lab values are sound"
+        comparison.contests = contests(_validate(work, old, known, new).findings)
+        comparison.remark = "" if comparison.contests else "too few of the lab values are sound"
     except InputError as error:
         comparison.remark = str(error)
     work.note_on(new, comparison)

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from typing import Literal, NamedTuple
 
 import numpy as np
 import scipy
@@ -15,6 +14,7 @@ import scipy
 from nirmill_agent.csv_table import Cell
 from nirmill_agent.model import Model
 from nirmill_agent.model.checks import SAMPLES_TO_CHECK
+from nirmill_agent.model.contest import Contest, Verdict
 from nirmill_drivers.arrays import Floats, Indices, Mask
 from nirmill_drivers.errors import InputError
 from nirmill_training.data.dataset import Dataset
@@ -34,7 +34,6 @@ FIGURES = (
     *("n", "rmsep", "bias", "bias_limit", "bias_p", "sep", "sep_limit", "sep_p"),
     *("slope", "slope_p", "rpd", "flagged"),
 )
-Verdict = Literal["better", "worse", "unclear"]
 _MIN_SAMPLES = 3
 _URGENCY = ("recalibrate", "adjust", "more samples", "keep")
 
@@ -151,18 +150,6 @@ def _needs(
         remedy = "train again with these samples added, or transfer it if the instrument is new"
         return [("recalibrate", f"the model's guards flag most scans, so {remedy}")]
     return []
-
-
-class Contest(NamedTuple):
-    """Two models on the same samples. ``verdict`` is of the new one."""
-
-    target: str
-    samples: int
-    old_rmsep: float
-    new_rmsep: float
-    old_bias: float
-    new_bias: float
-    verdict: Verdict
 
 
 def contests(findings: Sequence[Finding]) -> list[Contest]:

@@ -10,12 +10,10 @@ from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.schema import models
 from nirmill_agent.hub.store.statements import put
+from nirmill_agent.model.contest import Contest
 from nirmill_agent.protocol.wire import timestamp
 
 Origin = Literal["fetched", "uploaded", "adjusted", "trained"]
-
-# A few samples prove nothing, so an error this many times the old one is doubted unproven.
-_DOUBTFUL_RATIO = 1.25
 
 
 class Target(msgspec.Struct):
@@ -104,20 +102,6 @@ class Review(msgspec.Struct):
     charts: list[Chart] = []
     remark: str = ""
     report: str | None = None
-
-
-class Contest(msgspec.Struct):
-    target: str
-    samples: int
-    old_rmsep: float
-    new_rmsep: float
-    old_bias: float
-    new_bias: float
-    verdict: Literal["better", "worse", "unclear"]
-
-    @property
-    def is_doubtful(self) -> bool:
-        return self.verdict == "worse" or self.new_rmsep > _DOUBTFUL_RATIO * self.old_rmsep
 
 
 class Comparison(msgspec.Struct):
