@@ -86,6 +86,12 @@ def cover_of(checks: Mapping[str, Check], when: When) -> Cover:
     return Cover(harvest, [name for name in ends if name not in ended], ended)
 
 
+def covers_of(checks: Mapping[str, Check], whens: Sequence[When]) -> list[Cover]:
+    """Most scans of a table share their harvest and day, so each of those is placed once."""
+    known = {when: cover_of(checks, when) for when in set(whens)}
+    return [known[when] for when in whens]
+
+
 def cover_today(checks: Mapping[str, Check]) -> Cover:
     """That of a scan made now. A harvest that was scanned lately is taken to be coming in still."""
     dated = [When(name, today()) for name, it in [*checks.items()][::-1] if it["first_scanned"]]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nirmill_agent.model import Model
+from nirmill_agent.model.checks import covers_of
 from nirmill_agent.model.dating import whens_of
 from nirmill_agent.model.harvest import When
 from nirmill_agent.model.kinds.identity import class_key
@@ -118,7 +119,7 @@ class Dataset:
 
     def covered_by(self, model: Model) -> list[str]:
         """Name the harvest whose correction the model gives each scan."""
-        return [model.cover(when).harvest for when in self.whens]
+        return [cover.harvest for cover in covers_of(model.kind.checks, self.whens)]
 
     @property
     def serials(self) -> Sequence[str]:

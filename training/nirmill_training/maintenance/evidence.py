@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from nirmill_agent.model import Card, Flag, Model
 from nirmill_agent.model.card import spectrum_hash
-from nirmill_agent.model.checks import harvests_checked_by
+from nirmill_agent.model.checks import covers_of, harvests_checked_by
 from nirmill_drivers.arrays import Floats, Indices, Mask
 from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
@@ -132,7 +132,7 @@ class Evidence:
     def gather(cls, model: Model, data: Dataset) -> tuple[Evidence, Floats, Mask]:
         """Also return each row's share of flagged scans, and which of its values a check covers."""
         absorbance = data.scans.absorbance(model.wavelengths_nm)
-        covers = list(map(model.cover, data.whens))
+        covers = covers_of(model.kind.checks, data.whens)
         nir, flags = model.run(absorbance, ("value", "flags"), [it.harvest for it in covers])
         middle, high = model.run(absorbance, ("value", "high"))
         is_checked = np.array([[name in it.checked for name in model.targets] for it in covers])
@@ -170,7 +170,6 @@ class Evidence:
 
     def require_sense(self, unsettled: Mapping[str, str]) -> None:
         """``unsettled`` says, for some targets, why their unit or basis is in doubt."""
-        for doubt in filter(
-            None, (*unsettled.values(), *(it.doubt for it in self.screenings.values()))
-        ):
+        doubts = (*unsettled.values(), *(it.doubt for it in self.screenings.values()))
+        if doubt := next(filter(None, doubts), None):
             raise InputError(f"nothing was corrected: {doubt}")

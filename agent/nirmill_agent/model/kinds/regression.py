@@ -6,7 +6,7 @@ from operator import le
 import numpy as np
 
 from nirmill_agent.model.card import slot_of
-from nirmill_agent.model.checks import Cover, cover_of
+from nirmill_agent.model.checks import Cover, covers_of
 from nirmill_agent.model.harvest import When
 from nirmill_agent.model.kinds.base import Kind, Run
 from nirmill_agent.model.prediction import Prediction, Value, reasons_for, status_of, worst
@@ -28,8 +28,7 @@ class RegressionKind(Kind):
         return self.outputs
 
     def predict(self, run: Run, absorbance: Floats, whens: Sequence[When]) -> list[Prediction]:
-        known = {when: cover_of(self.checks, when) for when in set(whens)}
-        covers = [known[when] for when in whens]
+        covers = covers_of(self.checks, whens)
         names = ["value", "low", "high", "flags", *["distances"] * ("harvest_slots" in self.card)]
         outputs = run(absorbance, names, [cover.harvest for cover in covers])
         if any(cover.ended for cover in covers):

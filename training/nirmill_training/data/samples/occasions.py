@@ -78,5 +78,6 @@ def by_occasion(names: Iterable[Hashable | None], described: Sequence[Occasion])
     # Rows that say most come first, so that a vague one cannot bridge two samples.
     for name, it in sorted(dict.fromkeys(rows), key=lambda row: -sum(map(bool, row[1]))):
         first_of[name, it] = next(filter(it.fits, firsts.setdefault(name, [])), it)
-        firsts[name] += [it] * (first_of[name, it] is it)
+        if first_of[name, it] is it:
+            firsts[name].append(it)
     return link(None if name is None else (name, first_of[name, it]) for name, it in rows)

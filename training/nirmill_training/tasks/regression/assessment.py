@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nirmill_agent.model import TargetCard, Value
-from nirmill_agent.model.checks import cover_of, cover_today
+from nirmill_agent.model.checks import cover_today, covers_of
 from nirmill_agent.model.prediction import NORMAL_REACH, status_of
 from nirmill_agent.model.rating import use_for
 from nirmill_agent.results.limits import Limit
@@ -168,7 +168,7 @@ class Assessment:
         if test is not None:
             self.test_lab = reported(calibration.targets, test.lab)
             self.test_values, flagged = np.empty_like(self.test_lab), 0
-            harvests = np.array([cover_of(uncertainty.checks, it).harvest for it in test.whens])
+            harvests = np.array([it.harvest for it in covers_of(uncertainty.checks, test.whens)])
             for harvest in np.unique(harvests):
                 outputs = calibration.model.outputs(test.absorbance[harvests == harvest], harvest)
                 self.test_values[harvests == harvest] = outputs["value"]
