@@ -74,13 +74,17 @@ def choose_ids(
         )
         if any(cells) and (rank := _rank(name, list(filter(None, cells)), is_first)) is not None:
             # In a lab's table, a few words that come again and again name analyses.
-            is_kind = 4 * len(set(cells)) <= len(cells) and not re.search(r"\d", "".join(cells))
-            ranks[at] = _LAST_RESORT if is_kind and rank > 1 and not repeats_agree else rank
+            is_analyses = not repeats_agree and rank > 1 and _are_few_words(cells)
+            ranks[at] = _LAST_RESORT if is_analyses else rank
     best = min(ranks, key=lambda at: (ranks[at], names[at] != "sample"), default=None)
     if best is None or not (ranks[best] and repeats_agree):
         return best
     is_unique = len(set(columns[best])) == len(columns[best])
     return best if is_unique else _if_repeats(source, names, columns, ranks, best)
+
+
+def _are_few_words(cells: Sequence[str]) -> bool:
+    return 4 * len(set(cells)) <= len(cells) and not re.search(r"\d", "".join(cells))
 
 
 def _if_repeats(

@@ -17,12 +17,11 @@ from nirmill_drivers.formats.source import Source
 from nirmill_drivers.formats.tables.sheets.row import Row
 from nirmill_drivers.formats.tables.sheets.sheet import Sheet
 from nirmill_drivers.formats.tables.spectra.axis import LEAST_SURE_POINTS, find_axis
+from nirmill_drivers.formats.tables.spectra.ends import MOST_LAB_COLUMNS
 from nirmill_drivers.formats.tables.spectra.layout import holds_spectra
 from nirmill_drivers.formats.tables.spectra.scans import read_scans
 
 Arrays: TypeAlias = Mapping[str, NDArray[Any]]
-
-_MOST_LAB_COLUMNS = 30
 
 
 def read(source: Source) -> Iterator[Block]:
@@ -104,7 +103,7 @@ def _is_axis(array: NDArray[Any]) -> bool:
 def _columns(name: str, array: NDArray[Any], n_scans: int) -> dict[str, list[Any]]:
     """Return a variable's values for each scan: as ``y``, or as ``y1``, ``y2`` and so on."""
     columns = np.atleast_2d(array.T if len(array) == n_scans else array)
-    if columns.shape[1] != n_scans or len(columns) > _MOST_LAB_COLUMNS:
+    if columns.shape[1] != n_scans or len(columns) > MOST_LAB_COLUMNS:
         return {}
     return {
         f"{name}{at}" if len(columns) > 1 else name: ["" if it != it else it for it in cells]

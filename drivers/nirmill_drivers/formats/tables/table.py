@@ -87,7 +87,9 @@ def _blocks(sheet: Sheet, header_at: int) -> Iterator[tuple[Row, list[Row]]]:
     names, titles = set(header.texts()) - {""}, {row.first for row in sheet.head[:header_at]}
     for row in sheet.rows(header_at + 1):
         sheet.source.check_size(len(rows), header.width)
-        if len(names.intersection(row.texts())) >= min(2, len(names)) or _heads(row, header.width):
+        texts = row.texts()
+        is_repeat = len(names.intersection(texts)) >= min(2, len(names))
+        if is_repeat or (row.width >= header.width and _are_headings(texts)):
             # The lines just above it are its title.
             while rows and not any(map(is_number, rows[-1].texts()[1:])):
                 rows.pop()
@@ -100,10 +102,10 @@ def _blocks(sheet: Sheet, header_at: int) -> Iterator[tuple[Row, list[Row]]]:
     yield header, rows
 
 
-def _heads(row: Row, width: int) -> bool:
-    """Whether a row is a header in other words than the first."""
-    is_wordy = row.width >= width and not any(is_number(it) or is_missing(it) for it in row.texts())
-    return is_wordy and any(header_rank(name) in (0, 1) for name in row.texts())
+def _are_headings(texts: Sequence[str]) -> bool:
+    """Whether they are a header, though in other words than the first."""
+    is_wordy = not any(is_number(it) or is_missing(it) for it in texts)
+    return is_wordy and any(header_rank(name) in (0, 1) for name in texts)
 
 
 def _table(sheet: Sheet, header: Row, rows: list[Row]) -> tuple[Table, str]:

@@ -17,7 +17,7 @@ from nirmill_drivers.formats.source import Source
 _LEAST_RUN = 8
 # A step this many times the usual ones is a jump.
 _JUMP_FACTOR = 4
-_MOST_LAB_COLUMNS = 30
+MOST_LAB_COLUMNS = 30
 
 
 def without_lab_columns(source: Source, block: Block) -> Block:
@@ -52,7 +52,7 @@ def _by_headers(source: Source, block: Block) -> Indices:
     long = [
         it
         for it in runs
-        if len(it) > _MOST_LAB_COLUMNS or (len(it) >= _LEAST_RUN and not is_off[it].all())
+        if len(it) > MOST_LAB_COLUMNS or (len(it) >= _LEAST_RUN and not is_off[it].all())
     ]
     spectrum = np.arange(long[0][0], long[-1][-1] + 1)
     if doubtful := [f"{it:g}" for it in np.delete(axis, spectrum)[~np.delete(is_off, spectrum)]]:
@@ -67,7 +67,7 @@ def _by_headers(source: Source, block: Block) -> Indices:
 def _by_values(source: Source, values: Floats, ends: Sequence[float]) -> Indices:
     """Among channels only a jump shows lab values, with proof if the wavelengths then are round."""
     n = values.shape[1]
-    edge = min(_MOST_LAB_COLUMNS, n // 4)
+    edge = min(MOST_LAB_COLUMNS, n // 4)
     if not edge:
         return np.arange(n)
     steps = np.diff(np.nan_to_num(some_scans(values), posinf=0, neginf=0))
@@ -109,7 +109,7 @@ def _reduced(block: Block, spectrum: Indices, names: Sequence[str]) -> Block:
             f"{it:.15g}" if math.isfinite(it) else "" for it in block.values[:, at].tolist()
         ]
         # More than a few are a part of the spectrum that the user has cut off.
-        for at in (others if len(others) <= _MOST_LAB_COLUMNS else ())
+        for at in (others if len(others) <= MOST_LAB_COLUMNS else ())
     }
     block = replace(
         block,

@@ -88,7 +88,8 @@ class _Scans:
                 is_number(it) or is_missing(it) for it in cells
             )
             if not any(map(is_number, cells)) and (is_text or is_units(row)):
-                self._headers += [row] * (not self.labels)
+                if not self.labels:
+                    self._headers.append(row)
                 return True
         is_short = row.width <= self._axis.positions[-1]
         return is_comment(row, self._header.width) or (is_short and is_statistic(row.first))
