@@ -277,13 +277,15 @@ def test_retraining_remembers_which_rows_are_genuine(bench, tmp_path, is_release
     assert (new.predict(grains({"fake": 30}, 2)).verdict == "genuine").mean() < 0.2
 
 
-def test_a_typo_among_the_held_back_samples_does_not_turn_off_the_guard(bench):
+# A 0 is not kept at all, so the sample's earlier value stands.
+@pytest.mark.parametrize(("typo", "samples"), [(1.2, 7), (0, 8)])
+def test_a_typo_among_the_held_back_samples_does_not_turn_off_the_guard(bench, typo, samples):
     bench.enter_new(8)
-    bench.enter(f"sample,protein (12% mb)\n{NEW['sample'][0]},1.2")
+    bench.enter(f"sample,protein (12% mb)\n{NEW['sample'][0]},{typo}")
     bench.adopt(off := nirmill.adjust(bench.model, bias={"protein": -0.4}, why="a slip"))
     job = bench.run("compare", steps={"compare": checking.compare}, model=off.id)
     [contest] = bench.record(job).comparison.contests
-    assert (contest.samples, contest.is_doubtful) == (7, True)
+    assert (contest.samples, contest.is_doubtful) == (samples, True)
 
 
 def test_a_job_that_is_cancelled_at_its_last_moment_stores_nothing(bench):

@@ -75,9 +75,10 @@ def test_a_typo_is_named_and_counts_in_no_figure(model, factor, year):
     assert cause + scans.samples[3] in named
 
 
-def test_a_typo_does_not_hide_which_model_is_worse(model):
+@pytest.mark.parametrize("typo", [0, 1.2])
+def test_a_typo_does_not_hide_which_model_is_worse(model, typo):
     scans = crop(2021, 10, 17)
-    mistyped = with_columns(scans, protein=[1.2, *lab(scans, "protein")[1:]])
+    mistyped = with_columns(scans, protein=[typo, *lab(scans, "protein")[1:]])
     worse = nirmill.adjust(model, bias={"protein": 0.6}, why="a slip")
     worse.runtime.name = "the other"
     notes = nirmill.validate(model, mistyped, against=worse).notes
