@@ -32,7 +32,7 @@ def mill(request, tmp_path_factory):
         send(health(3))
         for seq in (1, 2, 3):
             send(result(seq, values={"protein": measurement(13 + seq / 5)}))
-        manager.send_lot = send_lot
+        manager.send_lot, manager.export = send_lot, hub.export
         yield manager
 
 
@@ -108,6 +108,24 @@ def test_a_wrong_logo_is_refused(mill, logo, why):
     mill.send_lot()
     said = mill.submit("/sites/north-mill", files={"logo": ("logo.png", logo)}, shifts="06:00")
     assert re.search(f"Not done[^:]*{why}", said)
+
+
+def test_a_lot_that_is_revised_days_later_is_on_one_day_everywhere(mill):
+    first = {"id": "late", "product": "oats", "opened": "2026-03-04T12:00:00.000Z"}
+    mill.send_lot(**first, time="2026-03-04T12:01:00.000Z")
+    mill.send_lot(**first, time="2026-03-09T12:00:00.000Z", revision=2, revised="why")
+    for since, until, is_there in (
+        ("2026-03-03", "2026-03-05", True),
+        ("2026-03-08", "2026-03-10", False),
+    ):
+        query = f"since={since}&until={until}"
+        found = [
+            "1 lot" in mill.read(f"/lots?{query}"),
+            "1 pass" in mill.read(f"/summaries?{query}"),
+            bool(mill.get(f"/api/v1/lots?{query}").json()["items"]),
+            bool(mill.export("--lots", "--since", since, "--until", until)),
+        ]
+        assert found == [is_there] * 4
 
 
 def test_summaries_count_each_lot_once_in_the_day_of_its_first_scan(mill):
