@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import TypedDict
 
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.text import CONTROL, tidied
 
 PRODUCT_PREFIX = "product:"
 #: A scan under this sample id is one of the check cell.
@@ -39,15 +40,29 @@ def product_named(name: str, products: Iterable[str]) -> str:
     known = list(products)
     matches = [each for each in known if each.casefold() == name.strip().casefold()]
     if name not in known and len(matches) != 1:
-        raise InputError(f"there is no product {name.strip()!r}; choose {' or '.join(known)}")
+        raise InputError(
+            "no_such_product",
+            "there is no product {name!r}; choose {known}",
+            name=name.strip(),
+            known=" or ".join(known),
+        )
     return name if name in known else matches[0]
 
 
-def plain_text(text: str, what: str) -> str:
-    """Return ``text`` with single, ordinary spaces, since nobody can see other kinds."""
-    plain = re.sub(r"\s+", " ", re.sub("[\u200b\ufeff]", "", text)).strip()
-    if not (0 < len(plain) <= _MAX_LENGTH and plain.isprintable()):
-        raise InputError(f"{what} needs 1 to {_MAX_LENGTH} printable characters")
+def plain_text(text: str, what: str, most: int = _MAX_LENGTH) -> str:
+    """Return what was typed or pasted into the field ``what``, tidied, or refuse it."""
+    plain = tidied(text)
+    if control := CONTROL.search(plain):
+        raise InputError(
+            "control_character",
+            "{what} holds U+{number:04X}, which is not printable; type it again",
+            what=what,
+            number=ord(control[0]),
+        )
+    if not (fold(plain) and len(plain) <= most):
+        raise InputError(
+            "text_length", "{what} needs 1 to {most} printable characters", what=what, most=most
+        )
     return plain
 
 
@@ -67,16 +82,24 @@ def fold(text: str) -> str:
 def plain_tags(tags: Mapping[str, str]) -> dict[str, str]:
     """Check tags. One without a value, as from an empty form field, is left out."""
     if len(tags) > MAX_TAGS:
-        raise InputError(f"a sample can have {MAX_TAGS} tags, not {len(tags)}")
+        raise InputError(
+            "too_many_tags",
+            "a sample can have {max_tags} tags, not {n_tags}",
+            max_tags=MAX_TAGS,
+            n_tags=len(tags),
+        )
     plain = {
-        tag_name(name): plain_text(value, "a tag's value")
+        tag_name(name): plain_text(value, f"the tag {tag_name(name)}")
         for name, value in tags.items()
-        if value.strip()
+        if tidied(value)
     }
     if "tonnes" in plain:
         if not (weight := _plain_weight(plain["tonnes"])):
             raise InputError(
-                f"{plain['tonnes']} is not a weight; write tonnes as in 27.5, up to {_MAX_TONNES}"
+                "not_a_weight",
+                "{tonnes} is not a weight; write tonnes as in 27.5, up to {max_tonnes}",
+                tonnes=plain["tonnes"],
+                max_tonnes=_MAX_TONNES,
             )
         plain["tonnes"] = weight
     return plain

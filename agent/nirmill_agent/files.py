@@ -12,7 +12,11 @@ from nirmill_drivers.errors import InputError
 def require_writable(path: Path) -> None:
     """Fail before long work, not after it."""
     if path.is_dir() or not os.access(path.parent, os.W_OK) or not path.parent.is_dir():
-        raise InputError(f"{path}: cannot write there; name a file in an existing folder")
+        raise InputError(
+            "cannot_write",
+            "{path}: cannot write there; name a file in an existing folder",
+            path=path,
+        )
 
 
 @contextmanager

@@ -20,14 +20,22 @@ def occupying(folder: Path, owner: str) -> Iterator[None]:
         folder.mkdir(parents=True, exist_ok=True, mode=0o750)
         descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     except OSError as error:
-        raise InputError(f"{folder}: cannot be the data folder: {error.strerror}") from None
+        raise InputError(
+            "unusable_data_folder",
+            "{folder}: cannot be the data folder: {cause}",
+            folder=folder,
+            cause=error.strerror,
+        ) from None
     try:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise FolderInUseError(
-                f"{folder}: another {owner} is already running in this folder; "
-                "stop it, or choose another data folder"
+                "folder_in_use",
+                "{folder}: another {owner} is already running in this folder; "
+                "stop it, or choose another data folder",
+                folder=folder,
+                owner=owner,
             ) from None
         yield
     finally:

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
+from nirmill_drivers.problems import Problem
+
 
 def _keyword(name: str, value: object) -> str:
     return f"{name}=" if value is None else f"{name}={value!r}"
@@ -56,15 +58,27 @@ def respelling(names: Mapping[str, str]) -> Iterator[None]:
     outer = _current.get()
 
     def spell(name: str, value: object) -> str:
-        return outer.spell(names.get(name, name), value)
+        return _spelt(outer, names.get(name, name), value)
 
     with addressing(outer._replace(spell=spell)):
         yield
 
 
-def option(name: str, value: object = None) -> str:
+def option(name: str, value: object = None) -> Problem:
     """Spell the option that is the keyword ``name`` in Python, with a value if one is meant."""
-    return _current.get().spell(name, value)
+    return _spelt(_current.get(), name, value)
+
+
+def options_in(problem: Problem) -> list[str]:
+    """Return the names of the options that a problem's words spell."""
+    return list(dict.fromkeys(part.arguments["name"] for part in problem.parts("option")))
+
+
+def _spelt(audience: Audience, name: str, value: object) -> Problem:
+    spelt = audience.spell(name, value)
+    if isinstance(spelt, Problem):
+        return spelt
+    return Problem("option", "{spelt}", spelt=spelt, name=name)
 
 
 def note(message: str) -> None:

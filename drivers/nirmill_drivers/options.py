@@ -16,6 +16,7 @@ import msgspec
 from msgspec import inspect
 
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.problems import Problem
 
 _Settings = TypeVar("_Settings")
 _KINDS: dict[type, str] = {
@@ -73,7 +74,9 @@ def _convert(kind: Any, value: Any, key: str, base_dir: Path) -> Any:
             raise msgspec.ValidationError
         return msgspec.convert(value, kind, dec_hook=lambda _, text: _path(text, base_dir))
     except msgspec.ValidationError:
-        raise InputError(f"{key} must be {_wanted(info, value)}") from None
+        raise InputError(
+            "bad_value", "{key} must be {wanted}", key=key, wanted=_wanted(info, value)
+        ) from None
 
 
 def _build(
@@ -88,17 +91,25 @@ def _build(
         if key not in fields:
             close = difflib.get_close_matches(key, fields, n=1)
             remedy = f"did you mean '{close[0]}'?" if close else f"use {', '.join(fields)}"
-            raise InputError(f"{prefix}{key} is not a known key; {remedy}")
+            raise InputError(
+                "unknown_key",
+                "{prefix}{key} is not a known key; {remedy}",
+                prefix=prefix,
+                key=key,
+                remedy=remedy,
+            )
     kinds, values = typing.get_type_hints(info.cls, include_extras=True), {}
     for key, field in fields.items():
         if key in table:
             values[field.name] = _convert(kinds[field.name], table[key], prefix + key, base_dir)
         elif field.required:
-            raise InputError(f"{prefix}{key} is missing; add it")
+            raise InputError(
+                "missing_key", "{prefix}{key} is missing; add it", prefix=prefix, key=key
+            )
     try:
         return info.cls(**values)
     except ValueError as error:
-        raise InputError(f"{section}: {error}" if section else str(error)) from None
+        raise InputError(Problem.at(section, error) if section else error) from None
 
 
 def _path(text: object, base_dir: Path) -> Path:

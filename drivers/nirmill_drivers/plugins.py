@@ -15,6 +15,9 @@ def load(target: str, extra: str | None = None) -> Any:
         if extra is None or (error.name or "").startswith("nirmill"):
             raise
         raise NirmillError(
-            f"this needs the '{extra}' extra ({error.name} is missing); "
-            f'in the nirmill checkout, run: pip install ".[{extra}]"'
+            "missing_extra",
+            "this needs the '{extra}' extra ({name} is missing); "
+            'in the nirmill checkout, run: pip install ".[{extra}]"',
+            extra=extra,
+            name=error.name,
         ) from None

@@ -10,6 +10,7 @@ import numpy as np
 
 from nirmill_drivers.arrays import Floats, Indices, Mask, median
 from nirmill_drivers.errors import InputError, RangeError
+from nirmill_drivers.problems import Problem
 
 # Files print one axis with different numbers of digits; this is far below any resolution.
 AXIS_TOLERANCE_NM = 0.02
@@ -64,21 +65,36 @@ class Spectra:
             shape = (len(self.samples), len(self.axis))
         except (TypeError, ValueError) as error:
             raise InputError(
-                f"{self.origin}: {error}; give values as (scans, channels), an axis as "
-                "(channels,), and a list of sample ids"
+                "bad_spectra_arguments",
+                "{origin}: {error}; give values as (scans, channels), an axis as (channels,), "
+                "and a list of sample ids",
+                origin=self.origin,
+                error=error,
             ) from None
         if self.values.shape != shape or self.axis.ndim != 1:
             raise InputError(
-                f"{self.origin}: values have shape {self.values.shape}, but there are "
-                f"{len(self.samples)} sample ids and {len(self.axis)} axis points"
+                "spectra_shapes_differ",
+                "{origin}: values have shape {shape}, but there are {n_samples} sample ids and "
+                "{n_axis} axis points",
+                origin=self.origin,
+                shape=self.values.shape,
+                n_samples=len(self.samples),
+                n_axis=len(self.axis),
             )
         if not (np.isfinite(self.axis) & (self.axis > 0)).all():
-            raise InputError(f"{self.origin}: the axis must hold positive numbers")
+            raise InputError(
+                "spectra_axis_not_positive",
+                "{origin}: the axis must hold positive numbers",
+                origin=self.origin,
+            )
         points, counts = np.unique(self.axis, return_counts=True)
         if (counts > 1).any():
             raise InputError(
-                f"{self.origin}: {points[counts > 1][0]:g} {self.unit} appears twice in the axis; "
-                "remove one of the two"
+                "spectra_point_twice",
+                "{origin}: {point:g} {unit} appears twice in the axis; remove one of the two",
+                origin=self.origin,
+                point=points[counts > 1][0],
+                unit=self.unit,
             )
 
     def __len__(self) -> int:
@@ -102,18 +118,25 @@ class Spectra:
         wanted = np.asarray(wavelengths_nm)
         is_axis = wanted.ndim == 1 and wanted.size and wanted.dtype.kind in "iuf"
         if not is_axis or not np.isfinite(wanted).all() or (wanted[1:] < wanted[:-1]).any():
-            raise InputError("the wavelengths to resample to must be a list of ascending nm")
+            raise InputError(
+                "bad_target_axis", "the wavelengths to resample to must be a list of ascending nm"
+            )
         try:
             return resample(self.wavelengths_nm, absorbance, wanted)
         except RangeError as error:
-            raise RangeError(f"{self.origin}: {error}") from None
+            raise RangeError(Problem.at(self.origin, error)) from None
 
     def take(self, rows: Indices | Mask | Sequence[int]) -> Spectra:
         """Return the chosen scans, in the order given."""
         try:
             chosen = np.arange(len(self))[rows].reshape(-1).tolist()
         except IndexError as error:
-            raise InputError(f"{self.origin}: {error}; give row numbers or a mask") from None
+            raise InputError(
+                "bad_rows",
+                "{origin}: {error}; give row numbers or a mask",
+                origin=self.origin,
+                error=error,
+            ) from None
         return replace(
             self,
             values=self.values[chosen],
@@ -140,9 +163,14 @@ def require_cover(have_nm: Floats, need_nm: Floats) -> None:
     """Raise `RangeError` unless the ascending axis ``have_nm`` spans ``need_nm``."""
     if have_nm[0] > need_nm[0] + AXIS_TOLERANCE_NM or have_nm[-1] < need_nm[-1] - AXIS_TOLERANCE_NM:
         raise RangeError(
-            f"the scans cover {have_nm[0]:.6g}-{have_nm[-1]:.6g} nm, but "
-            f"{need_nm[0]:.6g}-{need_nm[-1]:.6g} nm is needed; "
-            "use an instrument with that range, or retrain on a narrower range"
+            "range_not_covered",
+            "the scans cover {have_from_nm:.6g}-{have_to_nm:.6g} nm, but "
+            "{need_from_nm:.6g}-{need_to_nm:.6g} nm is needed; "
+            "use an instrument with that range, or retrain on a narrower range",
+            have_from_nm=have_nm[0],
+            have_to_nm=have_nm[-1],
+            need_from_nm=need_nm[0],
+            need_to_nm=need_nm[-1],
         )
 
 
@@ -159,9 +187,11 @@ def resample(from_nm: Floats, absorbance: Floats, to_nm: Floats) -> Floats:
     inside = np.minimum(to_nm - from_nm[left], from_nm[right] - to_nm) > AXIS_TOLERANCE_NM
     if (holes := np.flatnonzero(inside & (step > widest))).size:
         raise RangeError(
-            f"the scans have no points between {from_nm[left[holes[0]]]:.6g} and "
-            f"{from_nm[right[holes[0]]]:.6g} nm; export the whole spectrum, "
-            "or retrain on a narrower range"
+            "gap_in_spectrum",
+            "the scans have no points between {gap_from_nm:.6g} and {gap_to_nm:.6g} nm; "
+            "export the whole spectrum, or retrain on a narrower range",
+            gap_from_nm=from_nm[left[holes[0]]],
+            gap_to_nm=from_nm[right[holes[0]]],
         )
     weight = (to_nm - from_nm[left]) / step
     # A point that is on the grid must not pick up a NaN from its neighbour.

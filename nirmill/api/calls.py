@@ -42,7 +42,9 @@ def public(*groups: type) -> Callable[[Callable[Arguments, Result]], Callable[Ar
             try:
                 given = signature.bind(*values, **keywords).arguments
             except TypeError as error:
-                raise InputError(f"{function.__name__}(): {error}") from None
+                raise InputError(
+                    "bad_call", "{name}(): {error}", name=function.__name__, error=error
+                ) from None
             checked = {
                 name: _checked(name, value, declared[name].type) if name in declared else value
                 for name, value in given.items()
@@ -54,7 +56,7 @@ def public(*groups: type) -> Callable[[Callable[Arguments, Result]], Callable[Ar
             except BrokenPipeError:
                 raise
             except OSError as error:
-                raise InputError(str(error)) from error
+                raise InputError(error) from error
             if isinstance(result, Outcome):
                 result.notes = notes
             return result
@@ -78,7 +80,13 @@ def _require_known(function: str, keywords: Collection[str], known: Collection[s
         if name not in known:
             close = difflib.get_close_matches(name, known, 1)
             remedy = f"did you mean '{close[0]}'?" if close else "help() lists the options"
-            raise InputError(f"{function}() has no option '{name}'; {remedy}")
+            raise InputError(
+                "no_such_option",
+                "{function}() has no option '{name}'; {remedy}",
+                function=function,
+                name=name,
+                remedy=remedy,
+            )
 
 
 def _checked(name: str, value: object, annotation: Any) -> object:
@@ -88,7 +96,17 @@ def _checked(name: str, value: object, annotation: Any) -> object:
         is_one_name = annotation == Names and isinstance(plain, str)
         return msgspec.convert([plain] if is_one_name else plain, annotation)
     except AttributeError:
-        raise InputError(f"{option(name)} cannot take a {type(value).__name__}") from None
+        raise InputError(
+            "bad_option_type",
+            "{option} cannot take a {name}",
+            option=option(name),
+            name=type(value).__name__,
+        ) from None
     except msgspec.ValidationError as error:
         problem = str(error).replace("`", "").replace("array", "list").replace("null", "None")
-        raise InputError(f"{option(name, value):.80}: {problem}") from None
+        raise InputError(
+            "bad_option_value",
+            "{option:.80}: {problem}",
+            option=option(name, value),
+            problem=problem,
+        ) from None

@@ -60,19 +60,28 @@ def read_parts(data: Data, options: Mapping[str, Any], **usual: Any) -> list[Spe
         raise _not_data(data)
     parts = [part for item in items for part in _parts_of(item, hints)]
     if not parts:
-        raise InputError("there are no scans: the list of files or tables is empty")
+        raise InputError("no_scans", "there are no scans: the list of files or tables is empty")
     if "harvest" not in options:
         return parts
     if not (harvest := harvest_name(options["harvest"])):
-        raise InputError(f"{option('harvest')} needs a name, such as 2026")
+        raise InputError(
+            "harvest_unnamed",
+            "{harvest_option} needs a name, such as 2026",
+            harvest_option=option("harvest"),
+        )
     return [with_harvests(part, (it or harvest for it in harvests_of(part))) for part in parts]
 
 
 def as_path(path: object, wanted: str = "a file's name") -> Path:
     if not isinstance(path, str | os.PathLike):
-        raise InputError(f"{wanted} is needed here, not a {type(path).__name__}")
+        raise InputError(
+            "not_a_path",
+            "{wanted} is needed here, not a {name}",
+            wanted=wanted,
+            name=type(path).__name__,
+        )
     if "\0" in (name := os.fsdecode(path)) or not name:
-        raise InputError(f"{name!r} is not the name of a file")
+        raise InputError("not_a_file_name", "{name!r} is not the name of a file", name=name)
     return Path(name).expanduser()
 
 
@@ -97,15 +106,21 @@ def _parts_of(item: object, hints: Hints) -> list[Spectra]:
 
 def _not_data(data: object) -> InputError:
     return InputError(
-        f"scans cannot be read from a {type(data).__name__}; give a file, a folder, a pandas "
-        "table, or nirmill.Spectra(values, wavelengths_nm, samples) for an array of absorbance"
+        "not_scans",
+        "scans cannot be read from a {name}; give a file, a folder, a pandas table, or "
+        "nirmill.Spectra(values, wavelengths_nm, samples) for an array of absorbance",
+        name=type(data).__name__,
     )
 
 
 def as_file(frame: Any, name: str) -> Source:
     """A table in memory takes the same way as a file, so that both give the same result."""
     if frame.empty or frame.columns.nlevels > 1:
-        raise InputError(f"{name} needs one row of column names, and at least one row below it")
+        raise InputError(
+            "table_without_rows",
+            "{name} needs one row of column names, and at least one row below it",
+            name=name,
+        )
     index = frame.index
     # An index of bare numbers only counts the rows. Any other holds ids or facts.
     only_counts = index.names == [None] and index.dtype.kind in "iu"
@@ -122,21 +137,36 @@ def _as_read(scans: Spectra, hints: Hints) -> Spectra:
     ):
         if said not in (None, own):
             raise InputError(
-                f"{option(name, str(said))} is for files and tables, and these Spectra say "
-                f"{own} themselves; build them with the right one"
+                "hint_for_spectra",
+                "{option} is for files and tables, and these Spectra say {own} themselves; "
+                "build them with the right one",
+                option=option(name, str(said)),
+                own=own,
             )
     if len(scans) == 0 or len(scans.axis) < 2:
-        raise InputError(f"{scans.origin}: at least one scan of two channels is needed")
+        raise InputError(
+            "too_few_channels",
+            "{origin}: at least one scan of two channels is needed",
+            origin=scans.origin,
+        )
     try:
         columns = {
             str(name): ["" if cell is None else str(cell) for cell in cells]
             for name, cells in scans.columns.items()
         }
     except (AttributeError, TypeError):
-        raise InputError(f"{scans.origin}: columns must map each name to a list of cells") from None
+        raise InputError(
+            "bad_columns",
+            "{origin}: columns must map each name to a list of cells",
+            origin=scans.origin,
+        ) from None
     if uneven := [name for name, cells in columns.items() if len(cells) != len(scans)]:
         raise InputError(
-            f"{scans.origin}: column '{uneven[0]}' has {len(columns[uneven[0]])} cells, "
-            f"but there are {len(scans)} scans"
+            "uneven_column",
+            "{origin}: column '{column}' has {cells} cells, but there are {n_scans} scans",
+            origin=scans.origin,
+            column=uneven[0],
+            cells=len(columns[uneven[0]]),
+            n_scans=len(scans),
         )
     return replace(scans, samples=list(map(str, scans.samples)), columns=columns)

@@ -31,11 +31,20 @@ def with_lab(
         return scans, source
     if (table := source.table) is None or len(table) != len(scans):
         raise InputError(
-            f"{option('lab_by_row', True)} needs a lab file with a row for each of the "
-            f"{len(scans)} scans, and it has {len(table or ())}; write n/a in a row without values"
+            "lab_rows_differ",
+            "{lab_by_row_option} needs a lab file with a row for each of the {n_scans} scans, "
+            "and it has {n_table}; write n/a in a row without values",
+            lab_by_row_option=option("lab_by_row", True),
+            n_scans=len(scans),
+            n_table=len(table or ()),
         )
     if twice := sorted(table.columns.keys() & scans.columns.keys()):
-        raise InputError(f"{table.origin}: the scans have a column '{twice[0]}' too; rename one")
+        raise InputError(
+            "column_twice",
+            "{origin}: the scans have a column '{column}' too; rename one",
+            origin=table.origin,
+            column=twice[0],
+        )
     note(f"Paired {table.origin} with the scans by row.")
     return replace(scans, columns={**scans.columns, **table.columns}), replace(source, table=None)
 

@@ -50,7 +50,9 @@ class Model(Outcome):
         make_report: ReportMaker | None = None,
     ) -> None:
         if not isinstance(content, bytes):
-            raise InputError("Model() takes a file's bytes; open a file with nirmill.load()")
+            raise InputError(
+                "model_takes_bytes", "Model() takes a file's bytes; open a file with nirmill.load()"
+            )
         self.content = content
         self.runtime = runtime.Model(content, name)
         self.id, self.card = self.runtime.id, self.runtime.card
@@ -166,7 +168,7 @@ def model_destination(path: FilePath) -> Path:
     file = as_path(path)
     # This also keeps swapped arguments from overwriting a table of spectra.
     if file.suffix.lower() != ".onnx":
-        raise InputError(f"{file}: a model file's name must end in .onnx")
+        raise InputError("model_suffix", "{file}: a model file's name must end in .onnx", file=file)
     require_writable(file)
     require_writable(file.with_suffix(".html"))
     return file

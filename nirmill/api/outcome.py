@@ -20,7 +20,7 @@ ReportMaker = Callable[[str], str]
 def report_destination(path: Path) -> Path:
     """Check where a report is to be written. Commands do so before their work."""
     if path.suffix.lower() != ".html":
-        raise InputError(f"{path}: a report's name must end in .html")
+        raise InputError("report_suffix", "{path}: a report's name must end in .html", path=path)
     require_writable(path)
     return path
 

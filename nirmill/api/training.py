@@ -62,8 +62,11 @@ def train(
     wanted = make_targets(Targets(targets=targets, **given_for(Targets, options)), source, scans)
     if source.lab_moisture is not None and all(it.moisture_basis is None for it in wanted):
         raise InputError(
-            f"{option('lab_moisture')} says what the lab's values refer to; also give the "
-            f"moisture to report on, as in {option('moisture_basis', 12)}"
+            "lab_moisture_alone",
+            "{lab_moisture_option} says what the lab's values refer to; "
+            "also give the moisture to report on, as in {moisture_basis_option}",
+            lab_moisture_option=option("lab_moisture"),
+            moisture_basis_option=option("moisture_basis", 12),
         )
     task = RegressionTask(targets=wanted, lab=source, **given_for(RegressionTask, options))
     return _run(task, scans, test_scans)
@@ -116,7 +119,11 @@ def train_identity(
     >>> model.predict("new.csv")[["sample", "identity", "probability", "candidates"]]
     """
     if not label:
-        raise InputError(f"say which column names the classes, with {option('label')}")
+        raise InputError(
+            "label_needed",
+            "say which column names the classes, with {label_option}",
+            label_option=option("label"),
+        )
     task = IdentityTask(label=label, **given_for(IdentityTask, options))
     return _run(task, *_read(data, test, options))
 

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 
 from nirmill_agent.csv_table import Cell, write_csv
+from nirmill_drivers.text import CONTROL
 
 # Beyond the first number, columns without any cell are left out; beyond the second it is spectra.
 _WIDE, _TOO_WIDE = 24, 100
@@ -76,11 +77,11 @@ def _shown(cell: Cell) -> str:
     if isinstance(cell, float):
         return f"{cell:.5g}" if math.isfinite(cell) else ""
     text = "" if cell is None else str(cell)
-    return text if text.isprintable() else repr(text)
+    return repr(text) if CONTROL.search(text) else text
 
 
 def aligned(facts: Iterable[tuple[str, str]]) -> Iterator[str]:
     """Lay out named facts, with no control character that a terminal would obey."""
     for name, text in facts:
         line = f"{name:<13} {text}".rstrip()
-        yield line if line.isprintable() else repr(line)[1:-1]
+        yield repr(line)[1:-1] if CONTROL.search(line) else line

@@ -64,9 +64,13 @@ def _validate(
     work: Work, model: Model, known: Sequence[Sample], against: Model | None = None
 ) -> Validation:
     if not model.runtime.kind.uses_lab_values:
-        raise InputError(f"an {model.card['kind']} model has no lab values; read its report")
+        raise InputError(
+            "kind_has_no_lab_values",
+            "an {kind} model has no lab values; read its report",
+            kind=model.card["kind"],
+        )
     if not (own := [it for it in known if not it.values.keys().isdisjoint(model.targets)]):
-        raise InputError("there are no lab values for it yet")
+        raise InputError("no_lab_values_yet", "there are no lab values for it yet")
     spectra, lab = samples.spectra_of(work, own), samples.lab_of(own, model)
     # The findings hold all that the notes would say.
     with addressing(Audience(questions.spell)):

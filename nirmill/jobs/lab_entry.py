@@ -42,18 +42,34 @@ def enter(work: Work) -> Outcome:
     table = source.table
     assert table is not None
     if len(table) > MAX_ROWS:
-        raise InputError(f"{table.origin}: has {len(table):,} rows; upload {MAX_ROWS:,} at a time")
+        raise InputError(
+            "lab_file_too_long",
+            "{origin}: has {n_table:,} rows; upload {max_rows:,} at a time",
+            origin=table.origin,
+            n_table=len(table),
+            max_rows=MAX_ROWS,
+        )
     work.stage("Matching them to the scans")
     values, analytes = _values(work, replace(source, needs_all=False), table)
     if not values:
-        raise InputError(f"{table.origin}: no row has both a sample id and a value")
+        raise InputError(
+            "lab_file_without_values",
+            "{origin}: no row has both a sample id and a value",
+            origin=table.origin,
+        )
     found = {(value.sample, value.scans, value.unmatched) for value in values}
     strays = sorted((sample, why) for sample, _, why in found if why)
     if len(strays) == len(found):
         raise InputError(
-            f"no sample matches a scan, so nothing was kept. For {strays[0][0]}: {strays[0][1]}. "
-            f"If {listing([sample for sample, _ in strays], 3)} are not the ids, fill in "
-            f"{option('lab_id_column')}; if the dates do not apply, {option('lab_date', 'none')}"
+            "no_sample_matches",
+            "no sample matches a scan, so nothing was kept. For {first}: {why}. If {ids} are not "
+            "the ids, fill in {lab_id_column_option}; "
+            "if the dates do not apply, {lab_date_option}",
+            first=strays[0][0],
+            why=strays[0][1],
+            ids=listing([sample for sample, _ in strays], 3),
+            lab_id_column_option=option("lab_id_column"),
+            lab_date_option=option("lab_date", "none"),
         )
     work.writes.append(lambda connection: lab_values.add(connection, work.place, values))
     counts = Counter(value.target for value in values if value.scans)

@@ -24,6 +24,7 @@ from nirmill_drivers.audience import Audience, addressing, note, option
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import join
 from nirmill_drivers.keywords import given_for
+from nirmill_drivers.problems import Problem
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.dataset import product_scans
 from nirmill_training.data.targets import PASTING, targets_of
@@ -55,14 +56,20 @@ def train(work: Work) -> Outcome:
     if kind == "regression" and known and "files_only" not in request.answers:
         parts.append(samples.spectra_of(work, learnt := _to_learn(work, known)))
     if not parts:
-        raise InputError("there is nothing to learn from; upload scans, or enter lab values first")
+        raise InputError(
+            "nothing_to_learn",
+            "there is nothing to learn from; upload scans, or enter lab values first",
+        )
     work.stage("Fitting and validating")
     options = _inherited(old, kind, said) | given_for(SETTINGS[kind], said)
     if kind == "regression":
         options |= _terms(old, said) | work.options(questions.SAME_BASIS)
         hints = work.options(questions.LAB_FILE)
         if hints.get("lab_by_row") and not request.scans:
-            raise InputError("stored scans have no order to pair rows by; upload the scans too")
+            raise InputError(
+                "stored_scans_unordered",
+                "stored scans have no order to pair rows by; upload the scans too",
+            )
         parts[0], lab = with_lab(parts[0], work.file(request.lab) if request.lab else None, hints)
         lab = replace(lab, kept=samples.lab_of(learnt).kept)
         new = nirmill.train(parts, lab=lab, **options)
@@ -96,8 +103,13 @@ def _kind(said: dict[str, Any], old: Model | None) -> str:
     fields |= {"genuine": "authenticity", "label": "identity"}
     kinds = {kind for name, kind in fields.items() if name in said}
     if len(kinds) > 1 or not (kinds or old):
-        names = ", ".join(map(option, ("targets", "genuine")))
-        raise InputError(f"fill in one of {names} and {option('label')}")
+        names = Problem.joined(", ", map(option, ("targets", "genuine")))
+        raise InputError(
+            "task_not_chosen",
+            "fill in one of {names} and {label_option}",
+            names=names,
+            label_option=option("label"),
+        )
     return kinds.pop() if kinds or old is None else old.card["kind"]
 
 
@@ -156,7 +168,9 @@ def _keep(
     known: Sequence[Sample],
 ) -> Outcome:
     if made.id == work.request.active:
-        raise InputError("the result is the present model; it has learnt all of this already")
+        raise InputError(
+            "nothing_new", "the result is the present model; it has learnt all of this already"
+        )
     work.stage("Writing the report")
     made.runtime.name = f"model {made.id}"
     facts = facts_of(work.store, made.content, made.runtime, origin, work.job.started_by)

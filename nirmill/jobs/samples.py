@@ -133,7 +133,10 @@ def spectra_of(work: Work, samples: Sequence[Sample]) -> Spectra:
         if spectrum and spectrum["wavelengths_nm"]
     ]
     if not arrived:
-        raise InputError("the hub has no scans with lab values for this; enter the values first")
+        raise InputError(
+            "no_stored_lab_values",
+            "the hub has no scans with lab values for this; enter the values first",
+        )
     if missing := sorted(it.id for it in set(samples).difference(it for it, *_ in arrived)):
         note(f"The spectra of {len(missing)} samples have not arrived: {listing(missing)}")
     parts = []

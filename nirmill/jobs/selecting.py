@@ -24,7 +24,11 @@ def select(work: Work) -> Outcome:
     model, options = work.require_present(), work.options(questions.SELECTION)
     days = options.pop("days", _DAYS)
     if options.get("count") == options.get("random") == 0:
-        raise InputError(f"ask for at least one sample, with {option('count')}")
+        raise InputError(
+            "count_needed",
+            "ask for at least one sample, with {count_option}",
+            count_option=option("count"),
+        )
     work.stage("Reading the scans")
     recent = replace(samples.search_of(work), since=datetime.now(UTC) - timedelta(days=days))
     with work.store.reading() as view:
@@ -38,8 +42,11 @@ def select(work: Work) -> Outcome:
         ]
     if not found:
         raise InputError(
-            f"in the last {days} days, the station has scanned no sample of this harvest that has "
-            f"an id and lacks lab values; scan some with their ids, or raise {option('days')}"
+            "nothing_to_select",
+            "in the last {days} days, the station has scanned no sample of this harvest that has "
+            "an id and lacks lab values; scan some with their ids, or raise {days_option}",
+            days=days,
+            days_option=option("days"),
         )
     if len(found) > _MAX_SAMPLES:
         note(f"Chose among the newest {_MAX_SAMPLES:,} samples.")

@@ -17,7 +17,7 @@ from nirmill_agent.hub.store.calibrations import files, jobs, models
 from nirmill_agent.hub.store.calibrations.jobs import Job, Outcome, Upload
 from nirmill_agent.hub.store.database import Store
 from nirmill_agent.hub.store.people import audit
-from nirmill_drivers.audience import Audience, addressing
+from nirmill_drivers.audience import Audience, addressing, options_in
 from nirmill_drivers.errors import InputError, NirmillError
 
 _PROGRESS_S = 1.0
@@ -62,7 +62,9 @@ class Work:
 
     def require_present(self) -> Model:
         if self.present is None:
-            raise InputError("no station runs a model for this calibration; train a first one")
+            raise InputError(
+                "no_first_model", "no station runs a model for this calibration; train a first one"
+            )
         return self.present
 
     def file(self, upload: Upload) -> Path:
@@ -99,7 +101,7 @@ def perform(briefing: Briefing, steps: Mapping[str, Callable[[Work], Outcome]]) 
                 outcome = steps[job.kind](work)
         except NirmillError as error:
             message = str(error).replace(f"{Path.cwd()}{os.sep}", "")
-            state, outcome = "failed", Outcome(message, asks=questions.named_in(message))
+            state, outcome = "failed", Outcome(message, asks=options_in(error.problem))
             work.writes.clear()
         outcome.notes = list(dict.fromkeys(work.notes))[:_MAX_NOTES]
         with store.writing() as connection:

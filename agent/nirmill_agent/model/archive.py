@@ -26,7 +26,12 @@ class ModelFiles:
                 content = read_model_file(path)
                 if sha256(content).startswith(digest):
                     return Model(content, f"model {digest[:8]}")
-        raise ModelError(f"{self.folder}: holds no intact copy of model {digest[:8]}")
+        raise ModelError(
+            "not_in_archive",
+            "{folder}: holds no intact copy of model {digest}",
+            folder=self.folder,
+            digest=digest[:8],
+        )
 
 
 def sha256(content: bytes) -> str:

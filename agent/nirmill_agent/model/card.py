@@ -133,17 +133,26 @@ class Card(_Versioned):
 
 def parse_card(text: str | None) -> Card:
     if text is None:
-        raise ModelError("this ONNX file has no nirmill card; make models with nirmill train")
+        raise ModelError(
+            "no_card", "this ONNX file has no nirmill card; make models with nirmill train"
+        )
     try:
         version = msgspec.json.decode(text, type=_Versioned)["format"]
         if version > FORMAT_VERSION:
             raise ModelError(
-                f"the model has format {version}, newer than this nirmill reads "
-                f"({FORMAT_VERSION}); upgrade nirmill"
+                "model_too_new",
+                "the model has format {version}, newer than this nirmill reads "
+                "({format_version}); upgrade nirmill",
+                version=version,
+                format_version=FORMAT_VERSION,
             )
         return msgspec.json.decode(text, type=Card)
     except msgspec.DecodeError as error:
-        raise ModelError(f"the model's card is damaged ({error}); copy the file again") from None
+        raise ModelError(
+            "card_damaged",
+            "the model's card is damaged ({error}); copy the file again",
+            error=error,
+        ) from None
 
 
 def text_hash(text: str) -> str:

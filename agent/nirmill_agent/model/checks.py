@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from nirmill_agent.model.card import OTHER_HARVESTS, Card, Check
 from nirmill_agent.model.harvest import When, today, year_in
+from nirmill_drivers.problems import Problem
 
 #: A check takes this many samples with a lab value.
 SAMPLES_TO_CHECK = 10
@@ -123,7 +124,17 @@ def _fits(name: str, check: Check, when: When, day: date | None) -> bool:
 
 def _end(checked: str, when: When, day: date | None) -> str | None:
     if day and day - date.fromisoformat(checked) > CHECK_LASTS:
-        return f"its check of {checked} is more than {CHECK_LASTS.days} days old"
+        return Problem(
+            "check_too_old",
+            "its check of {checked} is more than {days} days old",
+            checked=checked,
+            days=CHECK_LASTS.days,
+        )
     if when.harvest_start and checked < str(when.harvest_start):
-        return f"its check of {checked} is from before the harvest began on {when.harvest_start}"
-    return "recent scans drift" if when.is_drifting else None
+        return Problem(
+            "check_before_harvest",
+            "its check of {checked} is from before the harvest began on {harvest_start}",
+            checked=checked,
+            harvest_start=when.harvest_start,
+        )
+    return Problem("scans_drift", "recent scans drift") if when.is_drifting else None

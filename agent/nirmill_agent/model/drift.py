@@ -2,6 +2,7 @@
 
 from nirmill_agent.model.prediction import Prediction
 from nirmill_agent.model.runtime import Model
+from nirmill_drivers.problems import Problem
 
 _WINDOW = 20
 _LEAST_SAMPLES = 10
@@ -36,7 +37,9 @@ class DriftWatch:
         """Describe the drift; None while recent scans are ordinary, or too few to tell."""
         if not self._has_drifted:
             return None
-        return (
-            f"recent scans drift from the calibration for {self._name} as a group; "
-            "check the instrument, then send ten samples to the lab and adjust the model"
+        return Problem(
+            "drift",
+            "recent scans drift from the calibration for {name} as a group; "
+            "check the instrument, then send ten samples to the lab and adjust the model",
+            name=self._name,
         )

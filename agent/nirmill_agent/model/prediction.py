@@ -2,7 +2,11 @@
 
 from collections.abc import Iterable
 from enum import IntFlag
+from functools import reduce
+from operator import or_
 from typing import Literal, NamedTuple
+
+from nirmill_drivers.problems import Problem
 
 Status = Literal["ok", "outlier", "invalid"]
 STATUSES: tuple[Status, ...] = ("ok", "outlier", "invalid")
@@ -24,16 +28,24 @@ class Flag(IntFlag):
     UNKNOWN_CLASS = 256
 
 
-REASONS = {
-    Flag.UNUSABLE: "the scan is flat or has missing values; check the lamp and the sample cup",
-    Flag.GH: "the sample is far from the centre of the calibration samples (GH)",
-    Flag.NH: "no calibration sample is close to this one (NH)",
-    Flag.RESIDUAL: "the spectrum has features that the calibration samples lack (residual)",
-    Flag.ARTEFACT: "part of the spectrum is far off, as from a spike or a step; scan again",
-    Flag.LEVEL: "the absorbance level is unlike the calibration's; check cup and white reference",
-    Flag.UNKNOWN_CLASS: "the sample is unlike every class that the model knows",
-    Flag.BELOW_RANGE: "{target} is below the calibrated range",
-    Flag.ABOVE_RANGE: "{target} is above the calibrated range",
+_UNUSABLE = Problem(
+    "unusable_scan", "the scan is flat or has missing values; check the lamp and the sample cup"
+)
+_SPECTRUM_REASONS = {
+    Flag.GH: Problem("gh", "the sample is far from the centre of the calibration samples (GH)"),
+    Flag.NH: Problem("nh", "no calibration sample is close to this one (NH)"),
+    Flag.RESIDUAL: Problem(
+        "residual", "the spectrum has features that the calibration samples lack (residual)"
+    ),
+    Flag.ARTEFACT: Problem(
+        "artefact", "part of the spectrum is far off, as from a spike or a step; scan again"
+    ),
+    Flag.LEVEL: Problem(
+        "level", "the absorbance level is unlike the calibration's; check cup and white reference"
+    ),
+    Flag.UNKNOWN_CLASS: Problem(
+        "unknown_class", "the sample is unlike every class that the model knows"
+    ),
 }
 
 
@@ -107,12 +119,15 @@ def status_of(flags: int) -> Status:
 
 def reasons_for(flags_by_target: dict[str, int]) -> list[str]:
     """Put the raised flags into plain words, each once."""
-    if any(flags & Flag.UNUSABLE for flags in flags_by_target.values()):
-        return [REASONS[Flag.UNUSABLE]]
-    reasons = (
-        reason.format(target=target)
-        for flag, reason in REASONS.items()
-        for target, flags in flags_by_target.items()
-        if flags & flag
+    raised = reduce(or_, flags_by_target.values(), 0)
+    if raised & Flag.UNUSABLE:
+        return [_UNUSABLE]
+    below, above = (
+        [target for target, flags in flags_by_target.items() if flags & end]
+        for end in (Flag.BELOW_RANGE, Flag.ABOVE_RANGE)
     )
-    return list(dict.fromkeys(reasons))
+    return [
+        *(reason for flag, reason in _SPECTRUM_REASONS.items() if raised & flag),
+        *(Problem("below_range", "{name} is below the calibrated range", name=it) for it in below),
+        *(Problem("above_range", "{name} is above the calibrated range", name=it) for it in above),
+    ]

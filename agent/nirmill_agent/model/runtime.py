@@ -26,6 +26,7 @@ from nirmill_agent.model.kinds import KINDS, Kind
 from nirmill_agent.model.prediction import Prediction
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.errors import RangeError
+from nirmill_drivers.problems import Problem
 from nirmill_drivers.spectra import require_cover, resample
 
 MAX_MODEL_BYTES = 256 << 20
@@ -56,7 +57,7 @@ class Model:
             self.kind = _kind_of(self.card)
             self._self_test()
         except ModelError as error:
-            raise ModelError(f"{name}: {error}") from None
+            raise ModelError(Problem.at(name, error)) from None
         self.wavelengths_nm = np.array(self.card["wavelengths_nm"], dtype=np.float64)
         #: The names under which its answers appear in a result.
         self.outputs = self.kind.outputs
@@ -72,16 +73,20 @@ class Model:
         try:
             require_cover(wavelengths_nm, self.wavelengths_nm)
         except RangeError as error:
-            raise RangeError(f"{self.name}: {error}") from None
+            raise RangeError(Problem.at(self.name, error)) from None
 
     def foreign_instrument(self, serial: str | None) -> str | None:
         """Say why a model that records its instruments gives no pass on this one."""
         own = self.card["instrument"]
         if not own or not serial or serial in own:
             return None
-        return (
-            f"model {self.id} is for instrument {', '.join(own)}, not {serial}; "
-            "adjust the model for this one, or transfer it"
+        return Problem(
+            "foreign_instrument",
+            "model {id} is for instrument {own}, not {serial}; "
+            "adjust the model for this one, or transfer it",
+            id=self.id,
+            own=", ".join(own),
+            serial=serial,
         )
 
     def run(
@@ -150,8 +155,9 @@ class Model:
             agrees = False
         if not agrees:
             raise ModelError(
+                "self_test_failed",
                 "the model fails its self-test: it does not reproduce the results stored in it; "
-                "copy the file again, or retrain"
+                "copy the file again, or retrain",
             )
 
 
@@ -166,18 +172,35 @@ def outputs_agree(output: NDArray[Any], expected: NDArray[Any]) -> bool:
 def read_model_file(path: Path) -> bytes:
     try:
         if path.stat().st_size > MAX_MODEL_BYTES:
-            raise ModelError(f"{path}: larger than the {MAX_MODEL_BYTES >> 20} MiB a model may be")
+            raise ModelError(
+                "model_too_large",
+                "{path}: larger than the {most_mib} MiB a model may be",
+                path=path,
+                most_mib=MAX_MODEL_BYTES >> 20,
+            )
         return path.read_bytes()
     except OSError as error:
-        raise ModelError(f"{path}: cannot read the model: {error.strerror}") from None
+        raise ModelError(
+            "model_unreadable",
+            "{path}: cannot read the model: {cause}",
+            path=path,
+            cause=error.strerror,
+        ) from None
 
 
 def _kind_of(card: Card) -> Kind:
     if card["kind"] not in KINDS:
-        raise ModelError(f"this nirmill knows no '{card['kind']}' models; upgrade nirmill")
+        raise ModelError(
+            "unknown_model_kind",
+            "this nirmill knows no '{kind}' models; upgrade nirmill",
+            kind=card["kind"],
+        )
     kind = KINDS[card["kind"]](card)
     if not kind.outputs:
-        raise ModelError("the model's card is damaged (it names no result); copy the file again")
+        raise ModelError(
+            "card_without_result",
+            "the model's card is damaged (it names no result); copy the file again",
+        )
     return kind
 
 
@@ -202,8 +225,10 @@ def open_session(content: bytes) -> Any:
     except Exception as error:  # onnxruntime's errors have no common base class
         if "IR version" in str(error) or "opset" in str(error).lower().replace("missing opset", ""):
             raise ModelError(
-                "the model is newer than this onnxruntime can run; upgrade nirmill and onnxruntime"
+                "runtime_too_old",
+                "the model is newer than this onnxruntime can run; upgrade nirmill and onnxruntime",
             ) from None
         raise ModelError(
-            "not a model file, or a truncated one; give the .onnx file that nirmill train wrote"
+            "not_a_model",
+            "not a model file, or a truncated one; give the .onnx file that nirmill train wrote",
         ) from None

@@ -19,6 +19,7 @@ from nirmill_agent.protocol.commands import Reply, new_command
 from nirmill_agent.protocol.health import Health
 from nirmill_agent.protocol.wire import MessageError, Topic, decode, encode, is_name
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.problems import Problem
 
 
 class Address(NamedTuple):
@@ -33,7 +34,9 @@ class Address(NamedTuple):
         site, _, station = text.strip().partition("/")
         if not (is_name(site) and is_name(station)):
             raise InputError(
-                f"{text}: write a station as SITE/STATION, such as north-mill/intake-1"
+                "bad_address",
+                "{text}: write a station as SITE/STATION, such as north-mill/intake-1",
+                text=text,
             )
         return cls(site, station)
 
@@ -83,7 +86,9 @@ class CommandClient:
         topic = str(Topic(*address, "cmd", name))
         try:
             if not self.link.publish(topic, encode(command), tag=reply_topic):
-                raise NotSentError("there is no connection to the broker; nothing was sent")
+                raise NotSentError(
+                    "not_connected", "there is no connection to the broker; nothing was sent"
+                )
         except BrokerError as error:
             reply.set_exception(error)
         return reply
@@ -95,5 +100,12 @@ class CommandClient:
                 self._awaited[event.topic].set_result(decode(event.payload, Reply))
             elif isinstance(event, Acknowledged) and event.refusal:
                 kind = TooLargeError if "too large" in event.refusal else RefusedError
-                cause = f"the broker refused {event.topic} ({event.refusal})"
-                self._awaited[event.tag].set_exception(kind(f"{cause}; check account and ACL"))
+                cause = Problem(
+                    "topic_refused",
+                    "the broker refused {topic} ({refusal})",
+                    topic=event.topic,
+                    refusal=event.refusal,
+                )
+                self._awaited[event.tag].set_exception(
+                    kind(Problem("check_acl", "{cause}; check account and ACL", cause=cause))
+                )

@@ -27,6 +27,7 @@ from nirmill_agent.mqtt.events import (
 from nirmill_agent.mqtt.manners import Manners
 from nirmill_agent.mqtt.settings import BrokerSettings
 from nirmill_agent.protocol.wire import MAX_MESSAGE_BYTES
+from nirmill_drivers.problems import Problem
 
 # Mosquitto drops what exceeds this window plus its queue of 1,000, and says nothing.
 _INCOMING_WINDOW = 4096
@@ -162,8 +163,12 @@ class Connection:
         limit = self._offer.max_packet_bytes
         if limit is not None and size > limit:
             raise TooLargeError(
-                f"a message of {size} bytes for {message.topic} exceeds the broker's limit of "
-                f"{limit}; raise its max_packet_size"
+                "message_too_large",
+                "a message of {size} bytes for {topic} exceeds the broker's limit of {limit}; "
+                "raise its max_packet_size",
+                size=size,
+                topic=message.topic,
+                limit=limit,
             )
         self._waiting.append(message)
         self._fill_window()
@@ -174,7 +179,7 @@ class Connection:
         while seen < len(self._events) < _READ_BATCH:
             seen = len(self._events)
             if self._client.loop_read() and self.failure is None:
-                self.failure = "the connection was lost"
+                self.failure = Problem("connection_lost", "the connection was lost")
         self._fill_window()
         self._client.loop_write()
         self._client.loop_misc()
@@ -220,14 +225,17 @@ class Connection:
             self._oldest_since = now
         elif now - self._oldest_since > _DISCARDED_AFTER_KEEPALIVES * self._settings.keepalive_s:
             self._manners.slow_down()
-            self.failure = "it leaves messages unanswered, so they are now sent more slowly"
+            self.failure = Problem(
+                "messages_unanswered",
+                "it leaves messages unanswered, so they are now sent more slowly",
+            )
 
     def _on_connect(
         self, _client: Client, _data: Any, _flags: Any, code: ReasonCode, offer: Properties | None
     ) -> None:
         if code.is_failure:
             self.needs_older_protocol = self._offer.mqtt5 and code.value == _UNSUPPORTED_VERSION
-            self._fail("it refused the connection", code)
+            self._fail(Problem("connection_refused", "it refused the connection"), code)
             return
         self._offer = self._offer._replace(
             max_packet_bytes=getattr(offer, "MaximumPacketSize", None),
@@ -262,7 +270,9 @@ class Connection:
         elif code.value in _TOO_FAST and self.accepted:
             self._manners.slow_down()
         remedy = _REMEDIES.get(code.value, "see the broker's log")
-        self.failure = f"{what} ({code}); {remedy}"
+        self.failure = Problem(
+            "broker_gave_reason", "{what} ({code}); {remedy}", what=what, code=code, remedy=remedy
+        )
 
     def _on_disconnect(
         self, _client: Client, _data: Any, flags: Any, code: ReasonCode, _properties: Any
@@ -270,14 +280,14 @@ class Connection:
         if self.failure is not None:
             return
         if flags.is_disconnect_packet_from_server or code.getName() == "Keep alive timeout":
-            self._fail("the connection ended", code)
+            self._fail(Problem("connection_ended", "the connection ended"), code)
         elif self.accepted:
-            self.failure = "the connection was lost"
+            self.failure = Problem("connection_lost", "the connection was lost")
         else:
             # Some 3.1.1 brokers hang up on version 5 where they should refuse it.
             self.needs_older_protocol = self._offer.mqtt5
             doubt = "the client certificate" if self._settings.uses_tls else "port and mqtts://"
-            self.failure = f"it hung up; check {doubt}"
+            self.failure = Problem("broker_hung_up", "it hung up; check {doubt}", doubt=doubt)
 
     def _on_publish(
         self, _client: Client, _data: Any, mid: int, code: ReasonCode, _properties: Any

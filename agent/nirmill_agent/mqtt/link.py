@@ -23,6 +23,7 @@ from nirmill_agent.mqtt.events import (
 )
 from nirmill_agent.mqtt.manners import Manners
 from nirmill_agent.mqtt.settings import BrokerSettings
+from nirmill_drivers.problems import Problem
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +97,10 @@ class Link:
             self._changed.wait_for(lambda: self.connected or self.failure, timeout_s)
             if terms := self.connected:
                 return terms
-        raise BrokerError(self.failure or f"broker {self.settings.url}: no answer")
+        raise BrokerError(
+            self.failure
+            or Problem("broker_silent", "broker {url}: no answer", url=self.settings.url)
+        )
 
     def publish(
         self,
@@ -142,7 +146,12 @@ class Link:
         with self._woken, self._waker:
             while not self._closing.is_set():
                 started = time.monotonic()
-                reason = f"broker {self.settings.url}: {self._attempt(mqtt5=True)}"
+                reason = Problem(
+                    "broker_fault",
+                    "broker {url}: {why}",
+                    url=self.settings.url,
+                    why=self._attempt(mqtt5=True),
+                )
                 if self._closing.is_set():
                     return
                 with self._changed:
@@ -177,9 +186,17 @@ class Link:
                     self._changed.notify_all()
                     connection.close(goodbye=self._closing.is_set())
         except ssl.SSLCertVerificationError as error:
-            return f"its certificate is not trusted ({error.verify_message}); check CA and clock"
+            return Problem(
+                "broker_not_trusted",
+                "its certificate is not trusted ({verify_message}); check CA and clock",
+                verify_message=error.verify_message,
+            )
         except Exception as error:  # Whatever it was, a dead thread would be worse.
-            return f"cannot connect ({error}); check the address, and that the broker runs"
+            return Problem(
+                "cannot_connect",
+                "cannot connect ({error}); check the address, and that the broker runs",
+                error=error,
+            )
         if connection.needs_older_protocol:
             return self._attempt(mqtt5=False)
         if may_retain != self._manners.may_retain:
@@ -198,7 +215,7 @@ class Link:
                     if connection.accepted:
                         self.failure = None
                     elif time.monotonic() > deadline:
-                        connection.failure = "no answer; check the port"
+                        connection.failure = Problem("port_silent", "no answer; check the port")
                         connection.needs_older_protocol = mqtt5
                     if connection.failure is None:
                         writing = selectors.EVENT_WRITE * connection.has_unsent_bytes

@@ -30,11 +30,20 @@ def read_secret(file: Path | None, variable: str) -> str | None:
     try:
         secret = file.read_text(encoding="utf-8-sig").strip("\r\n")
     except OSError as error:
-        raise InputError(f"{file}: cannot read the password ({error.strerror})") from None
+        raise InputError(
+            "password_unreadable",
+            "{file}: cannot read the password ({cause})",
+            file=file,
+            cause=error.strerror,
+        ) from None
     except UnicodeError:
-        raise InputError(f"{file}: save the password as UTF-8 text") from None
+        raise InputError(
+            "password_not_utf8", "{file}: save the password as UTF-8 text", file=file
+        ) from None
     if not secret or "\n" in secret:
-        raise InputError(f"{file}: must hold the password alone, on one line")
+        raise InputError(
+            "password_file_crowded", "{file}: must hold the password alone, on one line", file=file
+        )
     return secret
 
 
@@ -60,21 +69,35 @@ class BrokerSettings:
     def __post_init__(self) -> None:
         host, _ = self.address
         if not 5 <= self.keepalive_s <= 3600:
-            raise InputError(f"keepalive_s is {self.keepalive_s}; choose 5 to 3600")
+            raise InputError(
+                "bad_keepalive",
+                "keepalive_s is {keepalive_s}; choose 5 to 3600",
+                keepalive_s=self.keepalive_s,
+            )
         if self.publishes_per_s is not None and not self.publishes_per_s >= 1:
-            raise InputError(f"publishes_per_s is {self.publishes_per_s}; choose 1 or more")
+            raise InputError(
+                "bad_publish_rate",
+                "publishes_per_s is {publishes_per_s}; choose 1 or more",
+                publishes_per_s=self.publishes_per_s,
+            )
         if self.password is not None and self.username is None:
-            raise InputError("a broker password needs a username too")
+            raise InputError("password_without_user", "a broker password needs a username too")
         if self.key_file and not self.cert_file:
-            raise InputError("a client key needs its certificate too")
+            raise InputError("key_without_certificate", "a client key needs its certificate too")
         if self.uses_tls:
             self.tls_context()
         elif self.ca_file or self.cert_file:
-            raise InputError(f"certificates are given but {self.url} has no TLS; use mqtts://")
+            raise InputError(
+                "certificates_without_tls",
+                "certificates are given but {url} has no TLS; use mqtts://",
+                url=self.url,
+            )
         elif self.password is not None and not (is_loopback(host) or self.allow_clear_password):
             raise InputError(
-                f"the password would travel to {host} unencrypted; use mqtts://, or inside a VPN "
-                "switch on the option allow_clear_password"
+                "password_in_clear",
+                "the password would travel to {host} unencrypted; "
+                "use mqtts://, or inside a VPN switch on the option allow_clear_password",
+                host=host,
             )
 
     @property
@@ -86,8 +109,9 @@ class BrokerSettings:
         # These messages never quote the URL: a mistaken one may hold a password.
         if "@" in self.url:
             raise InputError(
-                "the broker's url must hold no user or password; give the user and the "
-                "password's file as options of their own"
+                "password_in_url",
+                "the broker's url must hold no user or password; "
+                "give the user and the password's file as options of their own",
             )
         try:
             parts = urlsplit(self.url)
@@ -95,14 +119,22 @@ class BrokerSettings:
                 return parts.hostname, parts.port or _PORTS[parts.scheme]
         except (KeyError, ValueError):
             pass
-        raise InputError("the broker's url must look like mqtt://HOST:1883 or mqtts://HOST:8883")
+        raise InputError(
+            "bad_broker_url",
+            "the broker's url must look like mqtt://HOST:1883 or mqtts://HOST:8883",
+        )
 
     def tls_context(self) -> ssl.SSLContext:
         """Verify chain and host name, against ``ca_file`` or else the system's authorities."""
         try:
             context = ssl.create_default_context(cafile=self.ca_file)
         except OSError as error:
-            raise InputError(f"{self.ca_file}: not a readable PEM certificate ({error})") from None
+            raise InputError(
+                "bad_ca_file",
+                "{ca_file}: not a readable PEM certificate ({error})",
+                ca_file=self.ca_file,
+                error=error,
+            ) from None
         # Python 3.13 turns this on, and then rejects most home-made authorities.
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if self.cert_file:
@@ -110,8 +142,12 @@ class BrokerSettings:
                 context.load_cert_chain(self.cert_file, self.key_file, password="")
             except OSError as error:
                 raise InputError(
-                    f"{self.cert_file}: needs a readable PEM certificate and its own unencrypted "
-                    f"key, in {self.key_file or 'the same file'} ({error})"
+                    "bad_client_certificate",
+                    "{cert_file}: needs a readable PEM certificate and its own unencrypted key, "
+                    "in {key_file} ({error})",
+                    cert_file=self.cert_file,
+                    key_file=self.key_file or "the same file",
+                    error=error,
                 ) from None
         return context
 
@@ -126,9 +162,13 @@ class BrokerTable(BrokerSettings):
     def __post_init__(self) -> None:
         file, variable = self.password_file, self.password_env
         if [self.password, file, variable].count(None) < 2:
-            raise InputError("give only one of password, password_file and password_env")
+            raise InputError(
+                "several_passwords", "give only one of password, password_file and password_env"
+            )
         if self.password is None and (file or variable or self.username is not None):
             object.__setattr__(self, "password", read_secret(file, variable or PASSWORD_VARIABLE))
             if variable and self.password is None:
-                raise InputError("the variable that password_env names is not set")
+                raise InputError(
+                    "password_variable_unset", "the variable that password_env names is not set"
+                )
         super().__post_init__()

@@ -6,6 +6,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from nirmill_agent.protocol.health import Health
 from nirmill_agent.protocol.wire import Count, Name, Seq, Stream, Text, Time, parse_time, timestamp
+from nirmill_drivers.problems import Problem, StatedProblem
 
 #: A backlog runs at full speed while it is less than this many results ahead of a receipt.
 RECEIPT_WINDOW = 400
@@ -112,11 +113,16 @@ class CorrectCommand(Command):
 
 
 class Reply(Identified):
-    """The answer to one command; the message is for the operator."""
+    """The answer to one command; the message is for the operator. A refusal has a "problem"."""
 
     ok: bool
     message: str
+    problem: NotRequired[StatedProblem]
     data: dict[str, Any]
+
+
+def refusal_of(reply: Reply) -> Problem:
+    return Problem.read(reply["problem"]) if "problem" in reply else Problem.of(reply["message"])
 
 
 def new_command(health: Health | None, ttl_s: float = 60, **arguments: Any) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from typing import Any, Literal, NotRequired
 
 from nirmill_agent.protocol.wire import Name, Origin, Place, Seq, Time
+from nirmill_drivers.problems import StatedProblem
 
 
 class Correction(Place):
@@ -32,5 +33,6 @@ class Event(Origin):
     kind: Literal["alarm", "cleared", "correction", "reference", "check", "model", "notice"]
     code: str
     message: str
+    problem: NotRequired[StatedProblem]
     data: dict[str, Any]
     correction: NotRequired[Correction]

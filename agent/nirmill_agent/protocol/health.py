@@ -4,6 +4,7 @@ from typing import Literal, NotRequired, TypedDict
 
 from nirmill_agent.protocol.results import Bounds, Instrument, LotProgress
 from nirmill_agent.protocol.wire import Count, Name, Origin, Seq, Time
+from nirmill_drivers.problems import StatedProblem
 
 #: In a push, both the product and the slot of the model that recognises products.
 IDENTIFY = "identify"
@@ -20,10 +21,11 @@ class Status(Origin):
 
 
 class Alarm(TypedDict):
-    """A standing fault; the message says what to do."""
+    """A standing fault; the message says what to do. "code" stays while its cause changes."""
 
     code: str
     message: str
+    problem: NotRequired[StatedProblem]
     since: Time
 
 
@@ -112,6 +114,7 @@ class Product(TypedDict):
     limits: dict[str, Bounds]
     harvest: NotRequired[str]
     check_due: NotRequired[str]
+    problem: NotRequired[StatedProblem]
     lot: NotRequired[Literal["probes", "stream"]]
 
 
@@ -121,6 +124,7 @@ class LostId(TypedDict):
     sample: str
     time: Time
     message: str
+    problem: NotRequired[StatedProblem]
 
 
 class Health(Origin):

@@ -1,14 +1,16 @@
 """A result, and the spectrum behind it."""
 
 from collections.abc import Iterator
-from typing import Literal, NotRequired, TypedDict
+from typing import Literal, NotRequired, TypedDict, TypeVar
 
 from nirmill_agent.protocol.wire import Count, Name, Origin, Place
+from nirmill_drivers.problems import Problem, StatedProblem
 
 ScanStatus = Literal["ok", "outlier", "invalid"]
 Outcome = Literal["pass", "fail", "inconclusive"]
 Decision = Literal["pass", "fail", "inconclusive", "outlier", "invalid", "measured"]
 Scan = list[float | None]
+_Findings = TypeVar("_Findings", bound="Findings")
 
 
 class Bounds(TypedDict):
@@ -79,11 +81,12 @@ class Findings(TypedDict):
 
     Results from release 0.1.0 lack "decision". A product with grades has "grade", which goes by
     the values, and the "possible_grades" that the intervals allow. Only a pass has a "bin". Where
-    the product has lots, only the lot has these.
+    the product has lots, only the lot has these. "problems" gives the codes of the "reasons".
     """
 
     status: ScanStatus
     reasons: list[str]
+    problems: NotRequired[list[StatedProblem]]
     values: dict[str, Measurement]
     authenticity: dict[str, Verdict]
     identity: NotRequired[dict[str, Identification]]
@@ -164,3 +167,18 @@ def parts_of(findings: Findings) -> Iterator[tuple[str, Part]]:
     yield from findings["values"].items()
     yield from findings["authenticity"].items()
     yield from findings.get("identity", {}).items()
+
+
+def reasons_of(findings: Findings) -> list[Problem]:
+    """The reasons with their codes, also after a trip through JSON."""
+    known = {each["message"]: Problem.read(each) for each in findings.get("problems", ())}
+    return [known.get(reason) or Problem.of(reason) for reason in findings["reasons"]]
+
+
+def stated(findings: _Findings) -> _Findings:
+    """Return a copy for a message: the reasons as plain words, with their codes beside them."""
+    copy, reasons = findings.copy(), reasons_of(findings)
+    copy["reasons"] = list(map(str, reasons))
+    if reasons:
+        copy["problems"] = [reason.stated for reason in reasons]
+    return copy

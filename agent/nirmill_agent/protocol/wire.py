@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Meta
 
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.problems import Problem
 
 ROOT = "nirmill/v1"
 #: Sites, stations, consumers and command ids are topic levels, so they hold no ``/``, ``+``, ``#``.
@@ -58,7 +59,7 @@ class Topic(NamedTuple):
     def parse(cls, topic: str) -> "Topic":
         levels = topic.removeprefix(f"{ROOT}/").split("/")
         if not topic.startswith(ROOT) or len(levels) not in (3, 4) or not all(map(is_name, levels)):
-            raise MessageError(f"{topic!r} is not a nirmill topic")
+            raise MessageError("not_a_topic", "{topic!r} is not a nirmill topic", topic=topic)
         return cls(*levels)
 
 
@@ -73,17 +74,32 @@ def encodable(text: str) -> str:
 
 def encode(message: object) -> bytes:
     """Return compact JSON, in which NaN and infinity are null."""
-    return msgspec.json.encode(message)
+    return msgspec.json.encode(message, enc_hook=_words)
+
+
+def builtins_of(value: object) -> Any:
+    """Return a deep copy in the types that JSON has."""
+    return msgspec.to_builtins(value, enc_hook=_words)
+
+
+def _words(unknown: object) -> str:
+    if isinstance(unknown, Problem):
+        return str(unknown)
+    raise NotImplementedError(f"JSON cannot hold a {type(unknown).__name__}")
 
 
 def decode(payload: bytes | str, shape: type[_Shape]) -> _Shape:
     """Parse and check a message, dropping fields that this version does not know."""
     if len(payload) > MAX_MESSAGE_BYTES:
-        raise MessageError(f"the message is larger than {MAX_MESSAGE_BYTES >> 20} MiB")
+        raise MessageError(
+            "oversized_message",
+            "the message is larger than {most_mib} MiB",
+            most_mib=MAX_MESSAGE_BYTES >> 20,
+        )
     try:
         message: _Shape = _decoder(shape).decode(payload)  # type: ignore[arg-type]
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise MessageError(f"malformed message: {error}") from None
+        raise MessageError("malformed_message", "malformed message: {error}", error=error) from None
     return message
 
 
@@ -102,4 +118,4 @@ def parse_time(text: str) -> datetime:
     try:
         return datetime.fromisoformat(text)
     except ValueError:
-        raise MessageError(f"{text!r} is not a valid time") from None
+        raise MessageError("bad_time", "{text!r} is not a valid time", text=text) from None

@@ -152,8 +152,11 @@ def _require_none(damaged: list[str]) -> None:
     if damaged:
         more = f" (and {len(damaged) - 1} more)" if damaged[1:] else ""
         raise DamagedRecordError(
-            f"{damaged[0]}{more}, and was left out; a station salvages its journal when it "
-            "starts; for a hub, see docs/hub.md"
+            "records_left_out",
+            "{first}{more}, and was left out; a station salvages its journal when it starts; "
+            "for a hub, see docs/hub.md",
+            first=damaged[0],
+            more=more,
         )
 
 
@@ -238,7 +241,11 @@ def _shared_axis(uses: Mapping[bytes, int]) -> Floats:
         ranges = ", ".join(sorted({f"{axis[0]:.0f}-{axis[-1]:.0f} nm" for axis in axes}))
         filters = ", ".join(map(option, ("station", "product", "since")))
         raise InputError(
-            f"the spectra come from instruments with different ranges ({ranges}); "
-            f"choose some with {filters} or {option('until')}"
+            "mixed_ranges",
+            "the spectra come from instruments with different ranges ({ranges}); "
+            "choose some with {filters} or {until_option}",
+            ranges=ranges,
+            filters=filters,
+            until_option=option("until"),
         )
     return common_axis(axes)

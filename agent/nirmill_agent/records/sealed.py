@@ -30,7 +30,7 @@ def label(site: str, station: str, journal: str, stream: Stream, number: int | N
 def verified(text: object, checksum: int | None, name: object) -> str:
     """Return stored text. Its CRC-32 is None only where format 1 kept none."""
     if checksum not in (None, zlib.crc32(str(text).encode())):
-        raise DamagedRecordError(f"{name} fails its checksum")
+        raise DamagedRecordError("record_damaged", "{name} fails its checksum", name=name)
     return str(text)
 
 
@@ -65,7 +65,9 @@ class Sealed(NamedTuple):
             amendments = msgspec.json.decode(self.amendments) if self.amendments else ()
             return Row(self.id, msgspec.json.decode(self.message), *amendments)
         except (msgspec.DecodeError, TypeError):
-            raise DamagedRecordError(f"{self} is no longer JSON") from None
+            raise DamagedRecordError(
+                "record_not_json", "{self} is no longer JSON", self=self
+            ) from None
 
     def arrays(self) -> tuple[Floats, Floats]:
         """Return the wavelengths and the scans in rows, or raise `DamagedRecordError`."""
@@ -74,7 +76,9 @@ class Sealed(NamedTuple):
             if self.scans_checksum in (None, zlib.crc32(scans, zlib.crc32(axis))):
                 nm = np.frombuffer(axis, "<f8")
                 return nm, np.frombuffer(scans, "<f8").reshape(-1 if axis else 1, len(nm))
-        raise DamagedRecordError(f"the spectrum of {self} fails its checksum")
+        raise DamagedRecordError(
+            "spectrum_damaged", "the spectrum of {self} fails its checksum", self=self
+        )
 
     def spectrum(self, result: Result) -> Spectrum:
         """Return the spectrum as it was sent, with NaN for null; an empty one if none is stored."""
@@ -101,7 +105,10 @@ def seal_spectrum(spectrum: Spectrum) -> SealedSpectrum:
     axis = np.array(spectrum["wavelengths_nm"], dtype="<f8")
     scans = [spectrum["absorbance"], *spectrum.get("repeats", [])]
     if any(len(scan) != len(axis) for scan in scans) or (axis[1:] <= axis[:-1]).any():
-        raise MessageError("malformed spectrum: it needs one value for each ascending wavelength")
+        raise MessageError(
+            "malformed_spectrum",
+            "malformed spectrum: it needs one value for each ascending wavelength",
+        )
     packed = axis.tobytes(), np.array(scans, dtype="<f8").tobytes()
     return *packed, zlib.crc32(b"".join(packed))
 

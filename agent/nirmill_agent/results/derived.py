@@ -30,15 +30,22 @@ class Derived(msgspec.Struct, frozen=True):
         is_linear = self.times is not None or self.plus is not None
         if is_linear == (self.basis is not None) or (is_linear and self.moisture):
             raise InputError(
-                "give either basis and moisture, or times and plus; for both, derive one value "
-                "from another"
+                "derived_twice",
+                "give either basis and moisture, or times and plus; "
+                "for both, derive one value from another",
             )
         if self.times == 0 or not math.isfinite((self.times or 1) + (self.plus or 0)):
-            raise InputError("times and plus must be finite, and times cannot be 0")
+            raise InputError(
+                "bad_linear_rule", "times and plus must be finite, and times cannot be 0"
+            )
         if isinstance(self.basis, float | int) and not (
             self.basis == 0 or 1 <= self.basis <= _HIGHEST_BASIS_PERCENT
         ):
-            raise InputError(f"basis is {self.basis:g}; give percent, such as 12, or 0 for dry")
+            raise InputError(
+                "bad_basis",
+                "basis is {basis:g}; give percent, such as 12, or 0 for dry",
+                basis=self.basis,
+            )
 
     def inputs(self, values: dict[str, Measurement]) -> list[str]:
         """Name the values that this one is computed from, and refuse any that cannot serve."""
@@ -46,12 +53,24 @@ class Derived(msgspec.Struct, frozen=True):
         if self.basis is None or ("moisture_basis" in source and self.basis != "as-is"):
             return [self.source]
         if "moisture_basis" not in source and self.basis == "as-is":
-            raise InputError(f"{self.source} is on no fixed moisture basis, so it is as is already")
+            raise InputError(
+                "as_is_already",
+                "{source} is on no fixed moisture basis, so it is as is already",
+                source=self.source,
+            )
         if self.moisture is None:
-            raise InputError(f"moisture is missing; {self.source} needs the same scan's moisture")
+            raise InputError(
+                "moisture_missing",
+                "moisture is missing; {source} needs the same scan's moisture",
+                source=self.source,
+            )
         moisture = _find("moisture", self.moisture, values)
         if "moisture_basis" in moisture or "%" not in (moisture["unit"] or "%"):
-            raise InputError(f"{self.moisture} must be the moisture in percent, as is")
+            raise InputError(
+                "not_a_moisture",
+                "{moisture} must be the moisture in percent, as is",
+                moisture=self.moisture,
+            )
         return [self.source, self.moisture]
 
     def compute(self, values: dict[str, Measurement]) -> Measurement:
@@ -104,7 +123,11 @@ def _find(key: str, name: str, values: dict[str, Measurement]) -> Measurement:
     if name not in values:
         known = ", ".join(values) or "none"
         raise InputError(
-            f"{key} is '{name}', which is no value before this one; there are: {known}"
+            "no_such_source",
+            "{key} is '{name}', which is no value before this one; there are: {known}",
+            key=key,
+            name=name,
+            known=known,
         )
     return values[name]
 

@@ -48,7 +48,11 @@ def answers_of(models: Sequence[Model]) -> tuple[Findings, dict[str, list[str]]]
             owner = owners.setdefault((name, bool(model.kind.classes)), model)
             if owner is not model or models.count(model) > 1:
                 raise InputError(
-                    f"models: {owner.name} and {model.name} both give {name}; keep one of them"
+                    "value_given_twice",
+                    "models: {owner} and {model} both give {name}; keep one of them",
+                    owner=owner.name,
+                    model=model.name,
+                    name=name,
                 )
     classes = {name: model.kind.classes for (name, is_class), model in owners.items() if is_class}
     return gather((model, model.kind.invalid([])) for model in models), classes

@@ -10,6 +10,7 @@ import msgspec
 
 from nirmill_agent.protocol.results import Findings
 from nirmill_agent.results.limits import Limit, possible_classes
+from nirmill_drivers.problems import Problem
 
 #: By name, and whether that is a class: a representative of each case that the limits tell apart.
 _Region: TypeAlias = Mapping[tuple[str, bool], frozenset[float | str]]
@@ -47,7 +48,7 @@ def assign_grade(findings: Findings, grades: Sequence[Grade]) -> Grade | None:
             return grade
         is_unknown |= "fail" not in outcomes
     findings["decision"] = "inconclusive" if is_unknown else "fail"
-    findings["reasons"].append("the values reach no grade")
+    findings["reasons"].append(Problem("no_grade", "the values reach no grade"))
     return None
 
 

@@ -32,10 +32,11 @@ class Limit(msgspec.Struct, frozen=True, omit_defaults=True):
     def __post_init__(self) -> None:
         ends = [end for end in (self.min, self.max) if end is not None]
         if self.classes and ends:
-            raise InputError("a limit has either classes, or a min and max")
+            raise InputError("limit_of_two_kinds", "a limit has either classes, or a min and max")
         if not (self.classes or (ends and all(map(math.isfinite, ends)) and ends == sorted(ends))):
             raise InputError(
-                "a limit needs a finite min, max or both, with min at most max, or else classes"
+                "bad_limit",
+                "a limit needs a finite min, max or both, with min at most max, or else classes",
             )
 
     @property
@@ -113,10 +114,20 @@ def parse_limits(limits: "Limits", targets: Collection[str]) -> dict[str, Limit]
         match = re.fullmatch(r"(.+?)\s*(>=|<=|:min=|:max=)\s*([+-]?\d*\.?\d+)\s*", text)
         given = option("limits", [text])
         if not match:
-            raise InputError(f"{given}: write TARGET:min=NUMBER or TARGET:max=NUMBER")
+            raise InputError(
+                "bad_limit_text",
+                "{given}: write TARGET:min=NUMBER or TARGET:max=NUMBER",
+                given=given,
+            )
         if match[1] not in targets:
             known = ", ".join(targets) or "none"
-            raise InputError(f"{given}: no target '{match[1]}'; the model's are: {known}")
+            raise InputError(
+                "limit_without_target",
+                "{given}: no target '{target}'; the model's are: {known}",
+                given=given,
+                target=match[1],
+                known=known,
+            )
         end = "min" if match[2] in (">=", ":min=") else "max"
         ends.setdefault(match[1], {})[end] = float(match[3])
     return {target: Limit(each.get("min"), each.get("max")) for target, each in ends.items()}

@@ -13,6 +13,7 @@ from nirmill_agent.results.derived import Derived
 from nirmill_agent.results.grades import Grade, assign_grade, reachable
 from nirmill_agent.results.limits import Limit
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.problems import Problem
 
 MOST_PROBES = 100
 _Probes = Annotated[int, Meta(ge=1, le=MOST_PROBES)]
@@ -32,10 +33,16 @@ class LotRule(msgspec.Struct, frozen=True):
         is_stream = self.window_s is not None and self.scans is self.max_scans is None
         if not (is_probed or is_stream):
             raise InputError(
-                "give scans (and max_scans) for probes, or window_s (and hold_s) for a stream"
+                "bad_lot_rule",
+                "give scans (and max_scans) for probes, or window_s (and hold_s) for a stream",
             )
         if self.scans and self.max_scans and self.max_scans < self.scans:
-            raise InputError(f"max_scans is {self.max_scans}, less than scans ({self.scans})")
+            raise InputError(
+                "max_scans_too_low",
+                "max_scans is {max_scans}, less than scans ({scans})",
+                max_scans=self.max_scans,
+                scans=self.scans,
+            )
 
 
 class Rules(msgspec.Struct, frozen=True, kw_only=True):
@@ -56,7 +63,14 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
             part = findings["values"][name] = rule.compute(findings["values"])
             if part["status"] == "invalid" != findings["status"]:
                 findings["status"] = "invalid"
-                findings["reasons"].append(f"{name} needs {rule.moisture} as a moisture in percent")
+                findings["reasons"].append(
+                    Problem(
+                        "moisture_needed",
+                        "{name} needs {moisture} as a moisture in percent",
+                        name=name,
+                        moisture=rule.moisture,
+                    )
+                )
         return findings
 
     def decide(self, findings: Findings, may_pass: bool = True) -> Findings:
@@ -83,7 +97,11 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
         for name, rule in self.derived.items():
             with _at(f"derived.{name}"):
                 if name in dict(parts_of(blank)):
-                    raise InputError(f"a model gives {name} already; choose another name")
+                    raise InputError(
+                        "derived_name_taken",
+                        "a model gives {name} already; choose another name",
+                        name=name,
+                    )
                 blank["values"][name] = rule.compute(blank["values"])
         graded = {f"grades.{grade.name}.limits": grade.limits for grade in self.grades}
         for key, limits in {"limits": self.limits, **graded}.items():
@@ -91,13 +109,15 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
                 with _at(f"{key}.{name}"):
                     _require_subject(name, limit, blank["values"], classes)
         if len(graded) < len(self.grades):
-            raise InputError("grades: two have the same name")
+            raise InputError("grade_named_twice", "grades: two have the same name")
         possible = [(name, Limit(classes=tuple(known))) for name, known in classes.items()]
         within = reachable(self.grades, possible + self._limits(blank))
         if lost := [grade.name for grade in self.grades if grade not in within]:
             raise InputError(
-                f"grades.{lost[0]}: no sample can get this grade, since all that meet its limits "
-                "get an earlier one or fail the product's limits; list the grades best first"
+                "grade_unreachable",
+                "grades.{grade}: no sample can get this grade, since all that meet its limits "
+                "get an earlier one or fail the product's limits; list the grades best first",
+                grade=lost[0],
             )
 
     @property
@@ -120,11 +140,22 @@ def _require_subject(
 ) -> None:
     if name not in values and name not in classes:
         known = ", ".join([*values, *classes]) or "none"
-        raise InputError(f"no model of this product predicts {name}; its targets are: {known}")
+        raise InputError(
+            "limit_without_model",
+            "no model of this product predicts {name}; its targets are: {known}",
+            name=name,
+            known=known,
+        )
     if limit.classes and name not in classes:
-        raise InputError(f"{name} is a number; give it a min, a max or both")
+        raise InputError(
+            "limit_needs_bounds", "{name} is a number; give it a min, a max or both", name=name
+        )
     if not (set(limit.classes) <= set(classes[name]) if limit.classes else name in values):
-        raise InputError(f"give classes, a list of some of these: {', '.join(classes[name])}")
+        raise InputError(
+            "limit_needs_classes",
+            "give classes, a list of some of these: {classes}",
+            classes=", ".join(classes[name]),
+        )
 
 
 @contextmanager
@@ -132,4 +163,4 @@ def _at(key: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{key}: {error}") from None
+        raise InputError(Problem.at(key, error)) from None

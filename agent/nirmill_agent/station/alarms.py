@@ -8,9 +8,10 @@ from typing import Any
 
 from nirmill_agent.protocol.events import Event
 from nirmill_agent.protocol.health import Alarm
-from nirmill_agent.protocol.wire import encodable, timestamp
+from nirmill_agent.protocol.wire import timestamp
 from nirmill_agent.station.journal.journal import Journal
 from nirmill_agent.station.journal.store import StorageError
+from nirmill_drivers.problems import Problem
 
 log = logging.getLogger(__name__)
 
@@ -42,21 +43,24 @@ class Alarms:
         self._raised_at: dict[str, list[float]] = {}
         self._flapping: dict[str, _Flapping] = {}
 
-    def set(self, code: str, message: str | None) -> None:
-        """Raise an alarm or, with no message, clear it. Only a change makes an event."""
-        if message is None:
-            ended = self.standing.pop(code, None)
-            if ended and code in self._flapping:
+    def set(self, code: str, said: str | Exception | None) -> None:
+        """Raise an alarm or, with nothing said, clear it. Only a change makes an event."""
+        known = self.standing.get(code)
+        if said is not None:
+            problem, since = Problem.of(said), known["since"] if known else timestamp()
+            self.standing[code] = Alarm(
+                code=code, message=problem, problem=problem.stated, since=since
+            )
+            if not known:
+                self._raised(code, problem)
+        elif known:
+            del self.standing[code]
+            if code in self._flapping:
                 self._flapping[code].cleared_at = time.monotonic()
-            elif ended:
-                self._record("cleared", code, f"no longer so: {ended['message']}")
-        elif code in self.standing:
-            self.standing[code] = {**self.standing[code], "message": encodable(message)}
-        else:
-            self.standing[code] = Alarm(code=code, message=encodable(message), since=timestamp())
-            self._raised(code, message)
+            else:
+                self._record("cleared", code, _ended(known["message"]))
 
-    def _raised(self, code: str, message: str) -> None:
+    def _raised(self, code: str, problem: Problem) -> None:
         if code in self._flapping:
             self._flapping[code].times += 1
             return
@@ -64,28 +68,33 @@ class Alarms:
         recent = [then for then in self._raised_at.get(code, []) if now - then < _QUIET_S]
         self._raised_at[code] = [*recent, now]
         if len(recent) >= _RAISES_BEFORE_FLAPPING:
-            self._flapping[code] = _Flapping(message)
-            message += " (this comes and goes)"
-        self._record("alarm", code, message)
+            self._flapping[code] = _Flapping(problem)
+            problem = Problem("comes_and_goes", "{problem} (this comes and goes)", problem=problem)
+        self._record("alarm", code, problem)
 
     def settle(self) -> None:
         """Record the end of each alarm that came and went, and has now stayed away."""
         for code, fault in list(self._flapping.items()):
             if code not in self.standing and time.monotonic() - fault.cleared_at >= _QUIET_S:
                 del self._flapping[code]
-                self._record("cleared", code, f"no longer so: {fault.message}", times=fault.times)
+                self._record("cleared", code, _ended(fault.message), times=fault.times)
 
-    def notice(self, code: str, message: str, **data: Any) -> None:
+    def notice(self, code: str, said: str | Exception, **data: Any) -> None:
         """Record a happening, unless it only repeats the last one of its kind."""
+        message = Problem.of(said)
         last, last_at = self._notices.get(code, (None, 0.0))
         if message != last or time.monotonic() - last_at > _REPEAT_S:
             self._notices[code] = message, time.monotonic()
             self._record("notice", code, message, **data)
 
-    def _record(self, kind: str, code: str, message: str, **data: Any) -> None:
+    def _record(self, kind: str, code: str, message: Problem, **data: Any) -> None:
         log.log(logging.WARNING if kind == "alarm" else logging.INFO, "%s: %s", kind, message)
-        event = self._journal.draft_event(kind, code, encodable(message), **data)
+        event = self._journal.draft_event(kind, code, message, **data)
         try:
             self._journal.add_events([event])
         except StorageError:
             self.on_unrecorded(event)
+
+
+def _ended(problem: str) -> Problem:
+    return Problem("ended", "no longer so: {problem}", problem=problem)

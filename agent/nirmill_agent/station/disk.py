@@ -11,6 +11,7 @@ from nirmill_agent.station.journal.journal import Journal
 from nirmill_agent.station.journal.pruning import prune
 from nirmill_agent.station.journal.receipts import Receipts
 from nirmill_agent.station.journal.store import RESERVE_BYTES, StorageError
+from nirmill_drivers.problems import Problem
 
 _WARN_AT = 0.8
 _BATCHES_AT_ONCE = 10
@@ -39,6 +40,13 @@ def with_forecast(
         "silent_consumers": silent_consumers,
         "prune_unreceipted": prune_unreceipted,
     }
+
+
+_WITHOUT_HUB = Problem(
+    "without_hub", "with no hub, storage.prune_unreceipted = true keeps a rolling history"
+)
+_OLDEST_GO = Problem("oldest_deleted", "the oldest are deleted")
+_SCANNING_STOPS = Problem("scanning_stops", "scanning stops")
 
 
 class DiskKeeper:
@@ -71,14 +79,28 @@ class DiskKeeper:
             fullness = self._measure()
         held, receipted = self._count()
         waiting_for = " and ".join(self._receipts.consumers)
-        remedy = f"let {waiting_for} store the results, or free the disk or raise storage.budget_mb"
+        remedy = Problem(
+            "make_room",
+            "let {consumers} store the results, or free the disk or raise storage.budget_mb",
+            consumers=waiting_for,
+        )
         if self._receipts.silent:
-            remedy += "; with no hub, storage.prune_unreceipted = true keeps a rolling history"
+            remedy = Problem.joined("; ", [remedy, _WITHOUT_HUB])
         is_filling = fullness * (1 - receipted / max(held, 1)) >= _WARN_AT
-        outcome = "the oldest are deleted" if self._prune_unreceipted else "scanning stops"
-        filling = f"results without receipts are filling the disk, and then {outcome}; {remedy}"
+        outcome = _OLDEST_GO if self._prune_unreceipted else _SCANNING_STOPS
+        filling = Problem(
+            "disk_filling",
+            "results without receipts are filling the disk, and then {outcome}; {remedy}",
+            outcome=outcome,
+            remedy=remedy,
+        )
         self._set_alarm("disk_filling", filling if is_filling and waiting_for else None)
-        self._set_alarm("disk_full", f"scanning has stopped: no room; {remedy}" if stuck else None)
+        self._set_alarm(
+            "disk_full",
+            Problem("disk_full", "scanning has stopped: no room; {remedy}", remedy=remedy)
+            if stuck
+            else None,
+        )
         return not stuck
 
     def review(self) -> None:
@@ -86,21 +108,29 @@ class DiskKeeper:
         self._forecast()
         damage = rival = stranded = None
         for folder in self._journal.store.folder.glob(ASIDE_PATTERN):
-            damage = (
-                "the journal was damaged, and results may be lost; check the card, "
-                f"and remove {folder} to clear this alarm"
+            damage = Problem(
+                "journal_damaged",
+                "the journal was damaged, and results may be lost; "
+                "check the card, and remove {folder} to clear this alarm",
+                folder=folder,
             )
         for name in self._receipts.rivals:
-            rival = (
-                f"a second store sends receipts as {name}, and they are not counted; give it its "
-                "own consumer name or, if it replaces the first, start it so that it takes over"
+            rival = Problem(
+                "second_consumer",
+                "a second store sends receipts as {name}, and they are not counted; "
+                "give it its own consumer name or, if it replaces the first, start it so "
+                "that it takes over",
+                name=name,
             )
         for volume in self._receipts.stranded():
             site, station = volume.origin["site"], volume.origin["station"]
-            stranded = (
-                f"the data folder holds results of {site}/{station} that have no "
-                "receipt and cannot be fetched. If that was this station, start it once under that "
-                "name, then rename it; if this is a clone, begin with an empty data folder"
+            stranded = Problem(
+                "former_name",
+                "the data folder holds results of {site}/{station} that have no receipt and "
+                "cannot be fetched. If that was this station, start it once under that name, "
+                "then rename it; if this is a clone, begin with an empty data folder",
+                site=site,
+                station=station,
             )
         self._set_alarm("journal_damaged", damage)
         self._set_alarm("second_consumer", rival)

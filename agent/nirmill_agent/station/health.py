@@ -6,6 +6,7 @@ from nirmill_agent.protocol.health import IDENTIFY, Health, InstrumentState, Pro
 from nirmill_agent.protocol.wire import timestamp
 from nirmill_agent.station.clock import is_synced
 from nirmill_agent.station.parts import Parts
+from nirmill_drivers.problems import Problem
 
 _HEARTBEAT_S = 9.0
 _PROGRESS_S = 1.5
@@ -88,7 +89,7 @@ def _product(parts: Parts, name: str) -> Product:
     if rule := parts.config.products[name].lot:
         product["lot"] = "probes" if rule.scans else "stream"
     if why := checks.due(name, now):
-        product["check_due"] = why
+        product["check_due"], product["problem"] = why, Problem.of(why).stated
     return product
 
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from nirmill_agent.codes import CHECK_CELL_ID
-from nirmill_agent.protocol.results import Result
+from nirmill_agent.protocol.results import Result, stated
 from nirmill_agent.protocol.wire import encodable, timestamp
 from nirmill_agent.results.decision import decide
 from nirmill_agent.results.lots.record import LotRecord
@@ -35,6 +35,7 @@ from nirmill_agent.station.lots.matching import Request
 from nirmill_agent.station.lots.pit import Pit
 from nirmill_drivers.driver import Look, Subject
 from nirmill_drivers.errors import InputError, InstrumentError
+from nirmill_drivers.problems import Problem
 
 log = logging.getLogger(__name__)
 
@@ -127,7 +128,7 @@ class Pipeline:
             if sample := await self.sampler.poll():
                 await self._commit(sample, self.analyse(sample))
         except InputError as error:
-            self.alarms.notice("unusable", str(error))
+            self.alarms.notice("unusable", error)
         except (InstrumentError, StorageError):
             self.is_scanning = False
         return self.sampler.wait_s
@@ -190,7 +191,7 @@ class Pipeline:
             "harvest": when.name,
             "check_due": bool(product and self.checks.due(product, when)),
             **{key: value for key, value in optional.items() if value},
-            **findings,
+            **stated(findings),
         }
 
     async def _commit(self, sample: Sample, draft: dict[str, Any]) -> Recorded:
@@ -201,7 +202,11 @@ class Pipeline:
             result = commit_scan(self.pit, draft, sample.label, scans.spectrum, keys, sample.state)
         except StorageError as error:
             self._uncommitted = sample, draft
-            message = f"scanning has stopped, and one result waits in memory: {error}"
+            message = Problem(
+                "journal_down",
+                "scanning has stopped, and one result waits in memory: {error}",
+                error=error,
+            )
             self.alarms.set("journal", message)
             raise StorageError(message) from None
         self._uncommitted = None

@@ -11,6 +11,7 @@ from nirmill_agent.station.journal.lineage import begin_run
 from nirmill_agent.station.journal.store import StorageError
 from nirmill_agent.station.parts import Parts
 from nirmill_agent.systemd import Watchdog
+from nirmill_drivers.problems import Problem
 
 _TICK_S = 0.25
 _SAVE_S = 2.0
@@ -78,7 +79,11 @@ class Upkeep:
 
     def _watch_clock(self) -> None:
         if jump_s := self._parts.clock.jumped_s():
-            message = f"the clock was set by {jump_s:+.0f} s; seq still gives the true order"
+            message = Problem(
+                "clock_jump",
+                "the clock was set by {jump_s:+.0f} s; seq still gives the true order",
+                jump_s=jump_s,
+            )
             self._alarms.notice("clock_jump", message, jump_s=jump_s)
 
     def _record_trend(self) -> None:

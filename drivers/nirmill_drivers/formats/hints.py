@@ -75,7 +75,12 @@ class Hints:
         object.__setattr__(self, "axis", _choice(AxisUnit, "axis", self.axis))
         for name in ("wavelengths", "trailing", "variables", "id_column", "encoding", "sheet"):
             if not isinstance(value := getattr(self, name), str | None):
-                raise InputError(f"{option(name)} must be text, not {value!r}")
+                raise InputError(
+                    "option_not_text",
+                    "{option} must be text, not {value!r}",
+                    option=option(name),
+                    value=value,
+                )
         if self.wavelengths is not None:
             axis_ends(self.wavelengths)
         if self.encoding is not None:
@@ -88,8 +93,11 @@ def axis_ends(wavelengths: str) -> tuple[float, float]:
     first, last = map(float, found.groups()) if found else (0, 0)
     if first == last or not 0 < first * last < math.inf:
         raise InputError(
-            f"{option('wavelengths', wavelengths)} is not a range; give the first and the last "
-            f"point, as in {option('wavelengths', '1100-2300')}"
+            "bad_wavelength_range",
+            "{wavelengths_option} is not a range; give the first and the last point, as in "
+            "{example}",
+            wavelengths_option=option("wavelengths", wavelengths),
+            example=option("wavelengths", "1100-2300"),
         )
     return first, last
 
@@ -104,7 +112,10 @@ def _choice(choices: type[_Choice], name: str, value: str | None) -> _Choice | N
         return None if value is None else choices(value)
     except ValueError:
         raise InputError(
-            f"{option(name, value)} is not known; use one of {', '.join(choices)}"
+            "unknown_choice",
+            "{option} is not known; use one of {choices}",
+            option=option(name, value),
+            choices=", ".join(choices),
         ) from None
 
 
@@ -114,7 +125,9 @@ def _check_encoding(encoding: str) -> None:
         "".encode(encoding)
     except (LookupError, ValueError):
         raise InputError(
-            f"{option('encoding', encoding)} is not known; use a name such as utf-8 or cp1252"
+            "unknown_encoding",
+            "{encoding_option} is not known; use a name such as utf-8 or cp1252",
+            encoding_option=option("encoding", encoding),
         ) from None
 
 

@@ -68,9 +68,14 @@ def _axis_of_most(parts: Sequence[Spectra]) -> Floats:
     latest, earliest = kept[ends[kept, 0].argmax()], kept[ends[kept, 1].argmin()]
     if len(axis) < 3:
         raise InputError(
-            f"{parts[earliest].origin} ends at {ends[earliest, 1]:.6g} nm and "
-            f"{parts[latest].origin} starts at {ends[latest, 0]:.6g} nm, "
-            "so they share no range; use files from one kind of instrument"
+            "no_shared_range",
+            "{origin} ends at {first_end_nm:.6g} nm and {other_origin} starts at "
+            "{other_start_nm:.6g} nm, so they share no range; "
+            "use files from one kind of instrument",
+            origin=parts[earliest].origin,
+            first_end_nm=ends[earliest, 1],
+            other_origin=parts[latest].origin,
+            other_start_nm=ends[latest, 0],
         )
     span = f"{axis[0]:.6g}-{axis[-1]:.6g} nm"
     if is_stray.any():

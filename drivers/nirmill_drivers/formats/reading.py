@@ -31,7 +31,12 @@ def read_each(paths: Iterable[Path], hints: Hints = NO_HINTS) -> list[Spectra]:
     """Read files and folders; each result keeps the axis, unit and quantity of its file."""
     parts = [part for path in paths for part in _read_path(Path(path), hints)]
     if parts and all(part.fault for part in parts):
-        raise InputError(f"{parts[0].spectra.origin}: {parts[0].fault}; scan the sample again")
+        raise InputError(
+            "faulty_scan",
+            "{origin}: {fault}; scan the sample again",
+            origin=parts[0].spectra.origin,
+            fault=parts[0].fault,
+        )
     return _announced(parts)
 
 
@@ -52,7 +57,12 @@ def _read_path(path: Path, hints: Hints) -> list[_Part]:
     try:
         files = list(spectra_files(path))
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}; check the rights") from None
+        raise InputError(
+            "folder_unreadable",
+            "{path}: {cause}; check the rights",
+            path=path,
+            cause=error.strerror,
+        ) from None
     passed_over = []
     for file in files:
         try:
@@ -63,7 +73,9 @@ def _read_path(path: Path, hints: Hints) -> list[_Part]:
             passed_over.append(error)
     if not parts:
         raise next(iter(passed_over), None) or InputError(
-            f"{path}: there are no spectra files in this folder; name the files"
+            "no_spectra_files",
+            "{path}: there are no spectra files in this folder; name the files",
+            path=path,
         )
     for refusal in passed_over:
         note(f"Passed over {refusal}.")

@@ -34,7 +34,10 @@ def _built_in(module: str, signature: bytes, suffixes: str, extra: str | None = 
 
 
 def _refuse_nircal(source: Source) -> Iterable[Block]:
-    raise source.error("this is a BUCHI NIRCal project; export its spectra as JCAMP-DX or a table")
+    raise source.error(
+        "nircal_project",
+        "this is a BUCHI NIRCal project; export its spectra as JCAMP-DX or a table",
+    )
 
 
 _MARK = rb"(?i)(\xef\xbb\xbf)?"
@@ -76,12 +79,16 @@ def _plugged_in() -> Iterable[Format]:
             kind = offered.load()
         except (ImportError, AttributeError) as error:
             raise InputError(
-                f"the format {offered.name!r} cannot be loaded ({error}); "
-                "reinstall or remove its package"
+                "format_not_loaded",
+                "the format {name!r} cannot be loaded ({error}); reinstall or remove its package",
+                name=offered.name,
+                error=error,
             ) from error
         if not isinstance(kind, Format):
             raise InputError(
-                f"{offered.value} is not a nirmill_drivers.formats.Format; "
-                "correct its package's entry point"
+                "not_a_format",
+                "{value} is not a nirmill_drivers.formats.Format; "
+                "correct its package's entry point",
+                value=offered.value,
             )
         yield kind

@@ -13,6 +13,7 @@ from nirmill_drivers.audience import option
 from nirmill_drivers.cells import tidy
 from nirmill_drivers.errors import InputError, NirmillError
 from nirmill_drivers.formats.hints import NO_HINTS, Hints
+from nirmill_drivers.problems import Problem
 
 MAX_FILE_BYTES = 2**30
 MAX_LINE_CHARACTERS = 2**24
@@ -40,15 +41,25 @@ class Source:
                     # A pipe has no size to check beforehand.
                     data = file.read() if path.is_file() else file.read(MAX_FILE_BYTES + 1)
                 if not data:
-                    raise InputError(f"{path}: the file is empty; export it again")
+                    raise InputError(
+                        "file_empty", "{path}: the file is empty; export it again", path=path
+                    )
                 if len(data) <= MAX_FILE_BYTES:
                     return cls(path, data, tidy(os.fsencode(path.stem).decode(errors="replace")))
         except OSError as error:
-            raise InputError(f"{path}: {error.strerror}; check the name and the rights") from None
-        raise InputError(f"{path}: the file is above the limit of 1 GiB; split it")
+            raise InputError(
+                "file_unreadable",
+                "{path}: {cause}; check the name and the rights",
+                path=path,
+                cause=error.strerror,
+            ) from None
+        raise InputError(
+            "file_too_large", "{path}: the file is above the limit of 1 GiB; split it", path=path
+        )
 
-    def error(self, message: str) -> InputError:
-        return InputError(f"{self.path}: {message}")
+    def error(self, said: object, words: str | None = None, /, **arguments: object) -> InputError:
+        """Takes what an `InputError` does, and names the file."""
+        return InputError(Problem.at(self.path, InputError(said, words, **arguments)))
 
     def sample_ids(self, stated: Sequence[str]) -> list[str]:
         """Name the scans that have no id after the file."""
@@ -63,7 +74,12 @@ class Source:
             (scans * channels, MAX_VALUES, "values"),
         ):
             if count > limit:
-                raise self.error(f"it has more than the limit of {limit:,} {what}; split the file")
+                raise self.error(
+                    "past_limit",
+                    "it has more than the limit of {limit:,} {what}; split the file",
+                    limit=limit,
+                    what=what,
+                )
 
     def lines(self) -> Iterator[str]:
         """Yield the text, line ends included."""
@@ -75,13 +91,18 @@ class Source:
             while line := text.readline(MAX_LINE_CHARACTERS):
                 if len(line) == MAX_LINE_CHARACTERS:
                     raise self.error(
-                        f"a line is above the limit of {MAX_LINE_CHARACTERS:,} characters; "
-                        "export the file again"
+                        "line_too_long",
+                        "a line is above the limit of {max_line_characters:,} characters; "
+                        "export the file again",
+                        max_line_characters=MAX_LINE_CHARACTERS,
                     )
                 yield line.removeprefix("\ufeff")
         except UnicodeError:
             raise self.error(
-                f"this is not {self._encoding} text; name its encoding with {option('encoding')}"
+                "wrong_encoding",
+                "this is not {encoding} text; name its encoding with {encoding_option}",
+                encoding=self._encoding,
+                encoding_option=option("encoding"),
             ) from None
 
     @property
@@ -117,6 +138,9 @@ class Source:
         # A panic in a library written in Rust is not an Exception.
         except BaseException as error:
             raise self.error(
-                f"this {kind} file is damaged, cut short or of an unknown kind "
-                f"({str(error)[:120] or type(error).__name__}); export it again"
+                "file_damaged",
+                "this {kind} file is damaged, cut short or of an unknown kind ({cause}); "
+                "export it again",
+                kind=kind,
+                cause=str(error)[:120] or type(error).__name__,
             ) from error

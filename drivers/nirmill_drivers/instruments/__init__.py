@@ -37,16 +37,26 @@ def _plugged_in(name: str) -> type[Driver]:
     offered = entry_points(group=ENTRY_POINT_GROUP)
     if name not in offered.names:
         known = ", ".join([*BUILT_IN, *sorted(offered.names)])
-        raise InputError(f"instrument.driver: there is no driver {name!r}; use one of {known}")
+        raise InputError(
+            "no_such_driver",
+            "instrument.driver: there is no driver {name!r}; use one of {known}",
+            name=name,
+            known=known,
+        )
     try:
         kind = offered[name].load()
     except (ImportError, AttributeError) as error:
         raise InputError(
-            f"instrument.driver: {name!r} cannot be loaded ({error}); reinstall its package"
+            "driver_not_loaded",
+            "instrument.driver: {name!r} cannot be loaded ({error}); reinstall its package",
+            name=name,
+            error=error,
         ) from error
     if not (isinstance(kind, type) and issubclass(kind, Driver)):
         raise InputError(
-            f"instrument.driver: {offered[name].value} is not a subclass of "
-            "nirmill_drivers.driver.Driver; correct its package's entry point"
+            "not_a_driver",
+            "instrument.driver: {value} is not a subclass of nirmill_drivers.driver.Driver; "
+            "correct its package's entry point",
+            value=offered[name].value,
         )
     return kind

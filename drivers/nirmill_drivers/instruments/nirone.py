@@ -72,7 +72,9 @@ class _Sensor:
                 if np.isfinite(values).all():
                     return values
             previous = data
-        raise InstrumentError("the NIRONE's spectrum arrives short or damaged; check its cable")
+        raise InstrumentError(
+            "nirone_garbled", "the NIRONE's spectrum arrives short or damaged; check its cable"
+        )
 
     def lamp_off(self) -> None:
         """Try, even where the sensor seems gone."""
@@ -92,7 +94,11 @@ class _Sensor:
         while deadline.left_s and (line := self._port.read_through((b"\n",), deadline)):
             if text := line.decode("latin-1").strip():
                 return text
-        raise InstrumentError(f"the NIRONE does not answer '{command}'; check its cable and power")
+        raise InstrumentError(
+            "nirone_silent",
+            "the NIRONE does not answer '{command}'; check its cable and power",
+            command=command,
+        )
 
 
 class NironeDriver(Driver):
@@ -118,7 +124,9 @@ class NironeDriver(Driver):
         for command, step in _PROCESSING.items():
             if (found := _NUMBER.search(sensor.ask(command, deadline))) and float(found[1]):
                 raise InstrumentError(
-                    f"the NIRONE's own {step} is on; switch it off with the maker's program"
+                    "nirone_own_step",
+                    "the NIRONE's own {step} is on; switch it off with the maker's program",
+                    step=step,
                 )
         settings = {
             "averages": options.averages,
@@ -129,7 +137,7 @@ class NironeDriver(Driver):
 
     def read(self, subject: Subject, timeout_s: float) -> Reading:
         if (sensor := self._sensor) is None:
-            raise InstrumentError("the NIRONE is not connected")
+            raise InstrumentError("nirone_absent", "the NIRONE is not connected")
         deadline = Deadline(timeout_s - _LAMP_OFF_S)
         try:
             if subject != "dark":
@@ -143,7 +151,9 @@ class NironeDriver(Driver):
             raise
         # Noise never repeats, and the sensor has no scan counter.
         if np.ptp(values) and np.array_equal(values, self._previous):
-            raise InstrumentError("the NIRONE served its previous scan; check its cable and power")
+            raise InstrumentError(
+                "nirone_repeated", "the NIRONE served its previous scan; check its cable and power"
+            )
         self._previous = values
         diagnostics = {"temperature_c": sensor.number("St", deadline)}
         return Reading(self._wavelengths_nm, values, diagnostics=diagnostics)
@@ -157,7 +167,12 @@ class NironeDriver(Driver):
         points = int((high_nm - low_nm) / self._options.step_nm + 1e-9) + 1
         if not 3 <= points <= _MAX_POINTS:
             raise InstrumentError(
-                f"the NIRONE covers {low_nm:g}-{high_nm:g} nm, which makes {points} points, and "
-                f"it takes 3 to {_MAX_POINTS}; change instrument.step_nm"
+                "nirone_points",
+                "the NIRONE covers {low_nm:g}-{high_nm:g} nm, which makes {points} points, and "
+                "it takes 3 to {max_points}; change instrument.step_nm",
+                low_nm=low_nm,
+                high_nm=high_nm,
+                points=points,
+                max_points=_MAX_POINTS,
             )
         return (low_nm + self._options.step_nm * np.arange(points)).round(1).astype(np.float64)

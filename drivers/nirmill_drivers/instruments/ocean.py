@@ -65,13 +65,18 @@ class OceanDriver(Driver):
         scan = self._ask(timeout_s, averages=self._options.averages)
         counts = np.array(scan["counts"], dtype=np.float64)
         if counts.shape != self._wavelengths_nm.shape or not np.isfinite(counts).all():
-            raise InstrumentError("the Ocean spectrometer sent a damaged spectrum; check its cable")
+            raise InstrumentError(
+                "ocean_garbled", "the Ocean spectrometer sent a damaged spectrum; check its cable"
+            )
         diagnostics = {"peak_share": scan["peak"] / self._full_scale}
         if (temperature_c := scan["temperature_c"]) is not None:
             if abs(temperature_c - self._options.cooler_c) > _COOLER_TOLERANCE_C:
                 raise InputError(
-                    f"the detector is at {temperature_c:.1f} °C, not {self._options.cooler_c:g}; "
-                    "wait for its cooler, or check the 5 V supply and instrument.cooler_c"
+                    "ocean_not_cool",
+                    "the detector is at {temperature_c:.1f} °C, not {cooler_c:g}; "
+                    "wait for its cooler, or check the 5 V supply and instrument.cooler_c",
+                    temperature_c=temperature_c,
+                    cooler_c=self._options.cooler_c,
                 )
             diagnostics["temperature_c"] = temperature_c
         saturated = diagnostics["peak_share"] >= _SATURATED_SHARE
@@ -90,7 +95,7 @@ class OceanDriver(Driver):
     def _ask(self, timeout_s: float, **request: object) -> dict[str, Any]:
         worker = self._worker
         if worker is None or worker.stdin is None or worker.stdout is None:
-            raise InstrumentError("the Ocean spectrometer is not connected")
+            raise InstrumentError("ocean_absent", "the Ocean spectrometer is not connected")
         reply: dict[str, Any] = {"error": f"no answer within {timeout_s:g} s"}
         try:
             worker.stdin.write(f"{json.dumps(request)}\n".encode())
@@ -104,7 +109,9 @@ class OceanDriver(Driver):
             reply = {"error": "its library crashed"}
         if "error" in reply:
             raise InstrumentError(
-                f"the Ocean spectrometer failed ({reply['error']}); "
-                "check its cable, power and udev rule, and replug it"
+                "ocean_failed",
+                "the Ocean spectrometer failed ({error}); "
+                "check its cable, power and udev rule, and replug it",
+                error=reply["error"],
             )
         return reply

@@ -28,7 +28,7 @@ class ReplayDriver(Driver):
             with naming_keys():
                 parts = read_each([self._options.path], self._options.hints(context))
         except InputError as error:
-            raise InputError(f"instrument.path: {error}") from None
+            raise InputError("bad_replay_path", "instrument.path: {error}", error=error) from None
         self._readings = [
             # Rows without an id are named "FILE:ROW".
             replace(scan, is_named=str(scan.sample).partition(":")[0] != Path(part.origin).stem)

@@ -3,6 +3,7 @@
 from nirmill_drivers.errors import InstrumentError
 from nirmill_drivers.ports.deadline import Deadline
 from nirmill_drivers.ports.serial_port import SerialPort
+from nirmill_drivers.text import CONTROL, tidied
 
 MAX_CODE_BYTES = 512
 
@@ -44,8 +45,5 @@ def _code(line: bytes) -> str | None:
     """Return the code in a line; None for the noise that a wrong baud rate gives."""
     # GS1 codes separate their fields with GS.
     code = line.strip(b"\x02\x03\r\n\t ").replace(b"\x1d", b" ").decode(errors="replace")
-    # Other kinds of space count as unprintable, but belong to a clean code.
-    is_clean = (
-        "".join(code.split()).isprintable() and "\ufffd" not in code and len(line) <= MAX_CODE_BYTES
-    )
+    is_clean = not (CONTROL.search(tidied(code)) or "\ufffd" in code or len(line) > MAX_CODE_BYTES)
     return code if is_clean else None

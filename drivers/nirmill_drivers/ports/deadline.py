@@ -20,7 +20,9 @@ class Deadline:
     def sleep(self, seconds: float, waiting_for: str) -> None:
         if seconds >= self.left_s:
             raise InstrumentError(
-                f"the time ran out while waiting for {waiting_for}; "
-                "check the instrument, or allow a longer timeout"
+                "deadline_passed",
+                "the time ran out while waiting for {waiting_for}; "
+                "check the instrument, or allow a longer timeout",
+                waiting_for=waiting_for,
             )
         time.sleep(seconds)

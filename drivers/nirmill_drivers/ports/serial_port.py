@@ -20,8 +20,11 @@ class SerialPort:
         found = sorted(map(str, path.parent.glob(path.name))) if "*" in name else [name]
         if len(found) != 1:
             raise InstrumentError(
-                f"{name} fits {' and '.join(found) or 'no device'}; check the cable, and name "
-                "the port by its link in /dev/serial/by-id"
+                "port_not_found",
+                "{name} fits {found}; check the cable, and name the port by its link in "
+                "/dev/serial/by-id",
+                name=name,
+                found=" and ".join(found) or "no device",
             )
         self.name = found[0]
         self._waiting = bytearray()
@@ -79,6 +82,10 @@ class SerialPort:
             yield
         except Exception as error:
             raise InstrumentError(
-                f"the serial port {self.name} {what} ({error}); check the cable, that no other "
-                "program uses the port, and that this user is in the group dialout"
+                "port_failed",
+                "the serial port {name} {what} ({error}); check the cable, that no other program "
+                "uses the port, and that this user is in the group dialout",
+                name=self.name,
+                what=what,
+                error=error,
             ) from error

@@ -54,12 +54,17 @@ def adjust(
     model, asked = as_model(model), Adjustment(**given_for(Adjustment, options))
     if not model.runtime.kind.uses_lab_values:
         raise InputError(
-            f"{model.runtime.name}: an {model.card['kind']} model has no bias; "
-            "transfer moves it to another instrument"
+            "kind_has_no_bias",
+            "{name}: an {kind} model has no bias; transfer moves it to another instrument",
+            name=model.runtime.name,
+            kind=model.card["kind"],
         )
     if (data is None) == (not asked.bias) or (data is None and (lab is not None or asked.slope)):
         raise InputError(
-            f"give either scans with lab values, or {option('bias')} and {option('why')} alone"
+            "scans_or_bias",
+            "give either scans with lab values, or {bias_option} and {why_option} alone",
+            bias_option=option("bias"),
+            why_option=option("why"),
         )
     stored = StoredModel(model.content, model.runtime)
     if data is None:
@@ -67,11 +72,19 @@ def adjust(
         content, corrections = adjust_by_order(stored, biases, asked.why or "")
         return Model(content, summary=(Correction._fields, corrections))
     if asked.why is not None:
-        raise InputError(f"{option('why')} gives the reason for {option('bias')}; leave it out")
+        raise InputError(
+            "why_without_bias",
+            "{why_option} gives the reason for {bias_option}; leave it out",
+            why_option=option("why"),
+            bias_option=option("bias"),
+        )
     if "harvest_slots" not in model.card:
         raise InputError(
-            f"{model.runtime.name} is from release 0.1.0, and cannot learn lab values; train it "
-            f"again with them. Until then it takes {option('bias')}, which validate can tell you"
+            "model_cannot_learn",
+            "{name} is from release 0.1.0, and cannot learn lab values; train it again with "
+            "them. Until then it takes {bias_option}, which validate can tell you",
+            name=model.runtime.name,
+            bias_option=option("bias"),
         )
     scans, source = with_lab(scans_for(model, data, options), lab, options)
     scans = one_instrument(model.runtime, scans, options.get("instrument"))

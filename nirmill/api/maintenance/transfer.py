@@ -57,13 +57,17 @@ def transfer(
     model = as_model(model)
     if from_ is not None and lab is not None:
         raise InputError(
-            f"give either {option('from_')} or {option('lab')}: "
-            "lab values stand in for the old instrument"
+            "from_or_lab",
+            "give either {from_option} or {lab_option}: lab values stand in for the old instrument",
+            from_option=option("from_"),
+            lab_option=option("lab"),
         )
     if from_ is None and not model.runtime.kind.uses_lab_values:
         raise InputError(
-            f"an {model.card['kind']} model needs {option('from_')}: "
-            "the same samples on the old instrument"
+            "transfer_needs_from",
+            "an {kind} model needs {from_option}: the same samples on the old instrument",
+            kind=model.card["kind"],
+            from_option=option("from_"),
         )
     stored, kind = StoredModel(model.content, model.runtime), model.runtime.kind
     scans = product_scans(
@@ -92,7 +96,11 @@ def _pairs(model: Model, new: Spectra, new_axis: Floats, old: Spectra) -> tuple[
     sound = sound_scans(Dataset.build(old, model.wavelengths_nm))
     if foreign := list(filter(model.runtime.foreign_instrument, sound.instruments)):
         raise InputError(
-            f"{option('from_')} must be scans from the model's own instrument, "
-            f"{listing(model.card['instrument'])}, not from {listing(foreign)}"
+            "from_other_instrument",
+            "{from_option} must be scans from the model's own instrument, {instrument}, not from "
+            "{foreign}",
+            from_option=option("from_"),
+            instrument=listing(model.card["instrument"]),
+            foreign=listing(foreign),
         )
     return pair_up(sound_scans(Dataset.build(new, new_axis, group="sample")), sound)

@@ -70,7 +70,9 @@ class Validation(Outcome):
         """
         file = report_destination(as_path(path))
         if (report := self.report) is None:
-            raise InputError("only a model that predicts lab values has a control chart")
+            raise InputError(
+                "no_control_chart", "only a model that predicts lab values has a control chart"
+            )
         with replacing(file) as scratch:
             scratch.write_text(report, encoding="utf-8")
         note(f"The control chart is in {file}.")
@@ -112,7 +114,10 @@ def validate(
     other = models[-1]
     if (other.kind.name, targets_of(other.card)) != (model.card["kind"], targets_of(model.card)):
         raise InputError(
-            f"{other.name}: its targets, units or moisture bases differ from {models[0].name}'s"
+            "models_not_comparable",
+            "{name}: its targets, units or moisture bases differ from {first}'s",
+            name=other.name,
+            first=models[0].name,
         )
     scans = scans_for(model, data, options)
     if model.runtime.kind.uses_lab_values:

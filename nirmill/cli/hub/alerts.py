@@ -18,7 +18,11 @@ def test_alerts(
     """Send a test message to every alert address and webhook in a hub's configuration."""
     senders, failed = senders_of(load_config(config)), 0
     if not senders:
-        raise InputError(f"{config}: has no [[alerts]] or [[webhooks]]; see docs/alerts.md")
+        raise InputError(
+            "no_outlets",
+            "{config}: has no [[alerts]] or [[webhooks]]; see docs/alerts.md",
+            config=config,
+        )
     for sender in senders:
         try:
             sender.send_test()
@@ -27,4 +31,9 @@ def test_alerts(
             note(f"{sender.label}: {error}")
             failed += 1
     if failed:
-        raise DeliveryError(f"{failed} of {len(senders)} did not take the test")
+        raise DeliveryError(
+            "tests_not_taken",
+            "{failed} of {n_senders} did not take the test",
+            failed=failed,
+            n_senders=len(senders),
+        )

@@ -80,9 +80,14 @@ def hub(
     A new hub fills itself from the stations' history. Stop it with Ctrl-C or SIGTERM.
     """
     if not all(map(is_name, (name, *(site or ())))):
-        raise InputError("--name and --site may hold only letters, digits, '.', '-' and '_'")
+        raise InputError(
+            "bad_hub_name", "--name and --site may hold only letters, digits, '.', '-' and '_'"
+        )
     if no_collect and (no_pages or site or config or take_over):
-        raise InputError("--no-collect only serves the pages; leave out the collector's options")
+        raise InputError(
+            "collector_options_unused",
+            "--no-collect only serves the pages; leave out the collector's options",
+        )
     collecting = setup = None
     if not no_collect:
         outlets = load_config(config) if config else HubConfig()
@@ -91,8 +96,9 @@ def hub(
         if os.environ.get("NIRMILL_DASHBOARD_PASSWORD"):
             # To ignore it would leave a new hub open that was meant to be closed.
             raise InputError(
-                "NIRMILL_DASHBOARD_PASSWORD protects nothing; unset it, and add accounts with: "
-                "nirmill user add"
+                "shared_password_set",
+                "NIRMILL_DASHBOARD_PASSWORD protects nothing; "
+                "unset it, and add accounts with: nirmill user add",
             )
         access = Access(host, port, tuple(hostname or ()), tls_cert, tls_key, behind_tls_proxy)
         if key:

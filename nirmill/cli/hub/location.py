@@ -22,12 +22,15 @@ def _location(
     ] = None,
 ) -> Location:
     if database and "://" not in database:
-        raise InputError("--database takes a URL, as in postgresql://nirmill@db.lan/nirmill")
+        raise InputError(
+            "database_not_a_url",
+            "--database takes a URL, as in postgresql://nirmill@db.lan/nirmill",
+        )
     if database:
         return replace(Location.of(database), folder=data_dir)
     if data_dir:
         return Location(data_dir)
-    raise InputError("say which hub: give its --data-dir, or its --database")
+    raise InputError("hub_not_named", "say which hub: give its --data-dir, or its --database")
 
 
 #: Replaces a command's ``location: Location`` parameter with these options.

@@ -29,7 +29,10 @@ def migrate(
     """
     source, destination = Location.of(folder), Location.of(to)
     if source.folder is None or destination.url is None:
-        raise InputError("give the hub's data folder, and --to postgresql://USER@HOST/DATABASE")
+        raise InputError(
+            "migrate_arguments",
+            "give the hub's data folder, and --to postgresql://USER@HOST/DATABASE",
+        )
     with ExitStack() as stack:
         store = stack.enter_context(open_for_reading(source))
         # A hub that ran on would send receipts for results that the copy lacks.

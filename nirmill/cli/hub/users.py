@@ -138,7 +138,12 @@ def open_hub(location: Location) -> None:
 def _directory(location: Location, may_create: bool = False) -> Iterator[Directory]:
     if location.file and not location.file.exists():
         if not may_create:
-            raise InputError(f"{location.folder}: holds no {HUB_FILE}; give the hub's --data-dir")
+            raise InputError(
+                "no_hub_in_folder",
+                "{folder}: holds no {hub_file}; give the hub's --data-dir",
+                folder=location.folder,
+                hub_file=HUB_FILE,
+            )
         # With a mistyped folder, the real hub would stay without the account.
         note(f"{location.folder}: no hub has run here yet; making its database")
     with open_store(location) as store:
@@ -163,5 +168,5 @@ def _given_password(file: Path | None) -> str | None:
         return line.strip("\r\n") if line else None
     typed = getpass.getpass("Password: ")
     if typed != getpass.getpass("Again: "):
-        raise InputError("the two passwords differ; nothing was changed")
+        raise InputError("passwords_differ", "the two passwords differ; nothing was changed")
     return typed

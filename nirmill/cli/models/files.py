@@ -21,7 +21,11 @@ LabOption = Annotated[
 def write_model(output: Path, make: Callable[[], Model], original: Path | None = None) -> None:
     """Check the destination before the long work, then save the model and print its figures."""
     if original is not None and output.resolve() == original.resolve():
-        raise InputError(f"-o {output}: choose another name, so that the original model is kept")
+        raise InputError(
+            "output_is_original",
+            "-o {output}: choose another name, so that the original model is kept",
+            output=output,
+        )
     model_destination(output)
     model = make()
     model.save(output)

@@ -36,7 +36,10 @@ def export(
     since, until = day_span(*days)
     search = Search(site, station, product, sample, since=since, until=until, match="exact")
     if lots and spectra:
-        raise InputError("a lot has no spectrum of its own; give either --lots or --spectra")
+        raise InputError(
+            "lots_have_no_spectra",
+            "a lot has no spectrum of its own; give either --lots or --spectra",
+        )
     with open_records(source) as records:
         table = lots_table(records, search) if lots else export_table(records, search, spectra)
         print_table(*table)

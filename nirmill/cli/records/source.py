@@ -29,8 +29,12 @@ def open_records(source: str) -> AbstractContextManager[Records]:
         found = [name for name in (JOURNAL_FILE, HUB_FILE) if (folder / name).is_file()]
         if len(found) != 1:
             raise InputError(
-                f"{folder}: expected either {JOURNAL_FILE} or {HUB_FILE} here; "
-                "give the data folder of one station or hub"
+                "not_a_data_folder",
+                "{folder}: expected either {journal_file} or {hub_file} here; "
+                "give the data folder of one station or hub",
+                folder=folder,
+                journal_file=JOURNAL_FILE,
+                hub_file=HUB_FILE,
             )
         if found == [JOURNAL_FILE]:
             return reading(folder / JOURNAL_FILE)

@@ -29,10 +29,18 @@ def trace(
     with open_records(source) as records:
         traces = Tracer(records, folder_of(source), models).trace(sample)
     if not traces:
-        raise InputError(f"no result there has the sample id {sample!r}; see nirmill export")
+        raise InputError(
+            "sample_not_found",
+            "no result there has the sample id {sample!r}; see nirmill export",
+            sample=sample,
+        )
     agreements = recompute_lots(traces)
     print(encode(traces).decode() if as_json else trace_text(traces, agreements))
     if any(again["outcome"] == "differs" for each in traces for again in each["recomputed"]):
-        raise NirmillError("a recorded value does not follow from its scan and model")
+        raise NirmillError(
+            "value_not_reproduced", "a recorded value does not follow from its scan and model"
+        )
     if "differs" in agreements.values():
-        raise NirmillError("a lot's recorded value does not follow from its scans")
+        raise NirmillError(
+            "lot_not_reproduced", "a lot's recorded value does not follow from its scans"
+        )

@@ -141,7 +141,9 @@ def _named(tags: list[str] | None) -> dict[str, str] | None:
     pairs = [tag.partition("=") for tag in tags or []]
     for name, equals, _ in pairs:
         if not equals:
-            raise InputError(f"the tag {name}: write NAME=VALUE, as in supplier=Acme")
+            raise InputError(
+                "bad_tag", "the tag {name}: write NAME=VALUE, as in supplier=Acme", name=name
+            )
     return {name: value for name, _, value in pairs} or None
 
 

@@ -35,7 +35,11 @@ def doctor(
         print(f"{outcome:<8}", *aligned([(topic, text)]), flush=True)
         failed += [topic] * (outcome == "FAILED")
     if failed:
-        raise NirmillError(f"the check failed for: {', '.join(dict.fromkeys(failed))}")
+        raise NirmillError(
+            "doctor_failed",
+            "the check failed for: {topics}",
+            topics=", ".join(dict.fromkeys(failed)),
+        )
 
 
 def _become_service_user() -> None:

@@ -24,8 +24,16 @@ def training_axis(scans: Spectra, wanted: Span) -> Floats:
         axis = axis[RangeCut(axis, low, high).fit(axis[None]).channels_]
     if len(scans) > MAX_SCANS or not MIN_CHANNELS <= len(axis) <= MAX_CHANNELS:
         raise InputError(
-            f"{scans.origin}: {len(scans):,} scans of {len(axis):,} channels; training takes up to "
-            f"{MAX_SCANS:,} scans of {MIN_CHANNELS} to {MAX_CHANNELS:,} channels "
-            f"(see {option('range')})"
+            "training_size",
+            "{origin}: {n_scans:,} scans of {n_axis:,} channels; "
+            "training takes up to {max_scans:,} scans of {min_channels} to {max_channels:,} "
+            "channels (see {range_option})",
+            origin=scans.origin,
+            n_scans=len(scans),
+            n_axis=len(axis),
+            max_scans=MAX_SCANS,
+            min_channels=MIN_CHANNELS,
+            max_channels=MAX_CHANNELS,
+            range_option=option("range"),
         )
     return axis

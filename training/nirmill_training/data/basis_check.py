@@ -8,6 +8,7 @@ from nirmill_agent.model import Model
 from nirmill_drivers.arrays import Floats, Mask
 from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.problems import Problem
 from nirmill_training.data.analytes import Analyte
 from nirmill_training.data.dataset import Dataset
 from nirmill_training.data.lab.known_factors import suspect_conversion
@@ -53,22 +54,38 @@ def unsettled_biases(model: Model, data: Dataset, source: LabSource) -> dict[str
         if is_allowed or (is_explained and not suspicion.is_plain):
             note(f"Ask the lab for its moisture basis: {finding}.")
         else:
-            found[name] = f"{finding}. {_remedy(analyte, suspicion.is_unit, suspicion.ratio)}"
+            remedy = _remedy(analyte, suspicion.is_unit, suspicion.ratio)
+            found[name] = Problem.joined(". ", [finding, remedy])
     return found
 
 
 def _remedy(analyte: Analyte, is_unit: bool, ratio: float) -> str:
     if is_unit and analyte.is_viscosity and ratio < 1:
-        fix = f"If they are in RVU, give {option('rvu', True)}"
+        fix: str = Problem(
+            "maybe_rvu", "If they are in RVU, give {rvu_option}", rvu_option=option("rvu", True)
+        )
     elif is_unit:
         fix = f"Convert them to {analyte.unit or 'the unit of the calibration'}"
     elif analyte.moisture_basis is not None:
-        fix = f"Check the moisture basis that {option('lab_moisture')} or the header gives"
+        fix = Problem(
+            "check_basis",
+            "Check the moisture basis that {lab_moisture_option} or the header gives",
+            lab_moisture_option=option("lab_moisture"),
+        )
     elif ratio > 1:
-        fix = f"If they are on dry basis, give {option('lab_moisture', 0)} to convert them"
+        fix = Problem(
+            "maybe_dry_basis",
+            "If they are on dry basis, give {dry_option} to convert them",
+            dry_option=option("lab_moisture", 0),
+        )
     else:
         fix = "If the model learnt from values on dry basis, convert these to dry basis"
-    return f"{fix}; if the lab confirms that the bias is real, give {option('same_basis', True)}"
+    return Problem(
+        "bias_may_be_real",
+        "{fix}; if the lab confirms that the bias is real, give {same_basis_option}",
+        fix=fix,
+        same_basis_option=option("same_basis", True),
+    )
 
 
 def require_one_scale(
@@ -98,9 +115,12 @@ def require_one_scale(
                 ("cP", "RVU") if analyte.is_viscosity else ("% as is", "% dry basis", "12% mb")
             )
             raise InputError(
-                f"{finding}. Options apply to both alike, so state each one's own in its header, "
-                f"as in {' or '.join(repr(f'{analyte.name} ({it})') for it in examples)}; if the "
-                f"difference is real, give {option('same_basis', True)}"
+                "basis_differs",
+                "{finding}. Options apply to both alike, so state each one's own in its header, "
+                "as in {examples}; if the difference is real, give {same_basis_option}",
+                finding=finding,
+                examples=" or ".join(repr(f"{analyte.name} ({it})") for it in examples),
+                same_basis_option=option("same_basis", True),
             )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import Table
+from nirmill_drivers.problems import Problem
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.wording import listing
 
@@ -32,13 +33,22 @@ def cells_about(table: Spectra | Table, word: str) -> Sequence[str]:
 
 def no_column(table: Spectra | Table, name: str, other_remedy: str = "") -> InputError:
     if f"{name}_nir" in table.columns:
-        remedy = (
-            f"'{name}_nir' holds the station's predictions; give the lab's file with "
-            f"{option('lab')}"
+        other_remedy = ""
+        remedy = Problem(
+            "column_is_prediction",
+            "'{name}_nir' holds the station's predictions; give the lab's file with {lab_option}",
+            name=name,
+            lab_option=option("lab"),
         )
     elif close := difflib.get_close_matches(name, list(table.columns), 1):
-        remedy = f"did you mean '{close[0]}'?{other_remedy}"
+        remedy = Problem("similar_column", "did you mean '{column}'?", column=close[0])
     else:
         names = listing(list(table.columns), 20) or "only spectra"
-        remedy = f"its columns are: {names}.{other_remedy}"
-    return InputError(f"{table.origin}: there is no column '{name}'; {remedy}")
+        remedy = Problem("other_columns", "its columns are: {names}.", names=names)
+    return InputError(
+        "no_such_column",
+        "{origin}: there is no column '{name}'; {remedy}",
+        origin=table.origin,
+        name=name,
+        remedy=Problem.joined("", [remedy, other_remedy]),
+    )

@@ -158,8 +158,12 @@ class Dataset:
         known = np.isfinite(self.lab).any(axis=1)
         if not known.any():
             raise InputError(
-                f"{self.scans.origin}: no scan has a lab value for {listing(self.targets)}; "
-                f"fill in that column, or give the lab's file with {option('lab')}"
+                "no_lab_values",
+                "{origin}: no scan has a lab value for {targets}; "
+                "fill in that column, or give the lab's file with {lab_option}",
+                origin=self.scans.origin,
+                targets=listing(self.targets),
+                lab_option=option("lab"),
             )
         return self.take(np.flatnonzero(known))
 
@@ -167,8 +171,11 @@ class Dataset:
         good = self.usable
         if not good.any():
             raise InputError(
-                f"{self.scans.origin}: every scan is flat or has missing values; "
-                f"if only the ends of the spectrum are blank, cut them off with {option('range')}"
+                "no_usable_scan",
+                "{origin}: every scan is flat or has missing values; "
+                "if only the ends of the spectrum are blank, cut them off with {range_option}",
+                origin=self.scans.origin,
+                range_option=option("range"),
             )
         reason = "the scan is flat or has missing values"
         dropped = [
@@ -191,9 +198,17 @@ def product_scans(scans: Spectra, product: str | None, several: bool = False) ->
         kept &= (products == product) | (products == "")
     if (len(names) > 1 and not several) if product is None else product not in names:
         raise InputError(
-            f"{scans.origin}: a model is for one product, and the products here are: "
-            f"{listing(names) or 'not named'}; choose one with {option('product')}"
+            "several_products",
+            "{origin}: a model is for one product, and the products here are: {names}; "
+            "choose one with {product_option}",
+            origin=scans.origin,
+            names=listing(names) or "not named",
+            product_option=option("product"),
         )
     if not kept.any():
-        raise InputError(f"{scans.origin}: it holds only invalid and check-cell scans")
+        raise InputError(
+            "only_check_scans",
+            "{origin}: it holds only invalid and check-cell scans",
+            origin=scans.origin,
+        )
     return scans if kept.all() else scans.take(kept)

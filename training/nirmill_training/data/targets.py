@@ -11,6 +11,7 @@ from nirmill_drivers.arrays import Floats
 from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import Table
+from nirmill_drivers.problems import Problem
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.analytes import (
     Analyte,
@@ -78,13 +79,20 @@ def _names(asked: Targets, source: LabSource, scans: Spectra | Table) -> list[st
     names = (name.strip() for each in lists for name in each if name.strip())
     fitted = list(dict.fromkeys([*(PASTING if asked.pasting else ()), *names]))
     if not fitted:
-        choices = f"{option('targets', ['COLUMN'])} or {option('pasting', True)}"
-        raise InputError(f"say what to predict, with {choices}")
+        choices = Problem(
+            "target_choices",
+            "{targets_option} or {pasting_option}",
+            targets_option=option("targets", ["COLUMN"]),
+            pasting_option=option("pasting", True),
+        )
+        raise InputError("no_targets", "say what to predict, with {choices}", choices=choices)
     derived = PASTING_DIFFERENCES if asked.pasting else {}
     columns = [*_RESERVED, *derived, *(name + end for name in fitted for end in _SUFFIXES)]
     if clash := set(fitted).intersection(columns):
         raise InputError(
-            f"{option('targets', [min(clash)])}: the results already have a column of that name"
+            "reserved_target",
+            "{targets_option}: the results already have a column of that name",
+            targets_option=option("targets", [min(clash)]),
         )
     return fitted
 
@@ -104,8 +112,11 @@ def _pasting_unit(said: Mapping[str, str]) -> str:
         units = {standard_unit(said[""])}
     if len(units) > 1 or not all(map(is_viscosity_unit, units)):
         raise InputError(
-            f"{option('unit')}: peak, trough and final need one unit of viscosity (cP, RVU or BU), "
-            f"not {listing(sorted(units))}"
+            "viscosity_units_differ",
+            "{unit_option}: peak, trough and final need one unit of viscosity (cP, RVU or BU), "
+            "not {units}",
+            unit_option=option("unit"),
+            units=listing(sorted(units)),
         )
     return units.pop() if units else "cP"
 
@@ -119,9 +130,15 @@ def _bases(
         basis = percentage(text)
         asked = option("moisture_basis", f"{name}={text}" if name else text)
         if basis is None or not 0 <= basis < 100:
-            raise InputError(f"{asked}: give a percentage below 100")
+            raise InputError(
+                "bad_moisture_basis", "{asked}: give a percentage below 100", asked=asked
+            )
         if name and any(is_moisture(header.bare_name) for header in headers[name]):
-            raise InputError(f"{asked}: moisture itself has no moisture basis")
+            raise InputError(
+                "moisture_has_no_basis",
+                "{asked}: moisture itself has no moisture basis",
+                asked=asked,
+            )
         said[name] = basis
     if (for_all := said.pop("", None)) is not None:
         plain = [
@@ -142,9 +159,17 @@ def _bases(
 def _account_for_others(others: Sequence[str], basis: float, some_have_it: bool) -> None:
     doubtful = [name for name in others if not is_moisture(parse_header(name).bare_name)]
     example = option("moisture_basis", f"{(doubtful or ['TARGET'])[0]}={basis:g}")
-    remedy = f"to convert a share of the sample's mass, name it, as in {example}"
+    remedy = Problem(
+        "name_the_share",
+        "to convert a share of the sample's mass, name it, as in {example}",
+        example=example,
+    )
     if not some_have_it:
-        raise InputError(f"no target is plainly a mass fraction, so none has a basis; {remedy}")
+        raise InputError(
+            "no_mass_fraction",
+            "no target is plainly a mass fraction, so none has a basis; {remedy}",
+            remedy=remedy,
+        )
     if doubtful:
         note(f"Not converted to {basis:g}% moisture: {listing(doubtful)}; {remedy}.")
 
@@ -201,6 +226,9 @@ def _require_pasting_order(scans: Spectra, lab: dict[str, Floats]) -> None:
     for name in ("peak", "final"):
         if np.sum(lab[name] < lab["trough"]) > np.sum(lab[name] >= lab["trough"]):
             raise InputError(
-                f"{scans.origin}: '{name}' is mostly below 'trough', which no pasting curve does; "
-                "check that the columns are not swapped"
+                "below_trough",
+                "{origin}: '{name}' is mostly below 'trough', which no pasting curve does; "
+                "check that the columns are not swapped",
+                origin=scans.origin,
+                name=name,
             )

@@ -58,7 +58,11 @@ def _centred(X: Floats) -> Floats:
     centred: Floats = X - X.mean(axis=1, keepdims=True)
     flat = np.abs(centred).max(axis=1) <= _FLAT * np.abs(X).max(axis=1)
     if flat.any():
-        raise InputError(f"scan {flat.argmax() + 1} is flat, so its scatter cannot be corrected")
+        raise InputError(
+            "flat_scan",
+            "scan {scan} is flat, so its scatter cannot be corrected",
+            scan=flat.argmax() + 1,
+        )
     return centred
 
 
@@ -108,7 +112,12 @@ class Detrend(_LinearStep):
 
     def _learn(self, X: Floats) -> None:
         if not 0 <= self.degree < X.shape[1] - 1:
-            raise InputError(f"cannot detrend {X.shape[1]} channels with degree {self.degree}")
+            raise InputError(
+                "cannot_detrend",
+                "cannot detrend {channels} channels with degree {degree}",
+                channels=X.shape[1],
+                degree=self.degree,
+            )
         positions = np.linspace(-1, 1, X.shape[1])
         self.basis_ = np.linalg.qr(np.vander(positions, self.degree + 1))[0]
 
@@ -130,14 +139,25 @@ class RangeCut(_LinearStep):
     def _learn(self, X: Floats) -> None:
         axis = np.asarray(self.wavelengths_nm, dtype=np.float64)
         if len(axis) != X.shape[1]:
-            raise InputError(f"{len(axis)} wavelengths were given for {X.shape[1]} channels")
+            raise InputError(
+                "wavelengths_mismatch",
+                "{n_axis} wavelengths were given for {channels} channels",
+                n_axis=len(axis),
+                channels=X.shape[1],
+            )
         self.channels_ = np.flatnonzero(
             (axis >= self.low_nm - AXIS_TOLERANCE_NM) & (axis <= self.high_nm + AXIS_TOLERANCE_NM)
         )
         if len(self.channels_) < 3:
             raise InputError(
-                f"the range {self.low_nm:g}-{self.high_nm:g} nm keeps {len(self.channels_)} "
-                f"channels; choose one within {axis.min():.6g}-{axis.max():.6g} nm"
+                "range_too_narrow",
+                "the range {low_nm:g}-{high_nm:g} nm keeps {n_channels} channels; "
+                "choose one within {from_nm:.6g}-{to_nm:.6g} nm",
+                low_nm=self.low_nm,
+                high_nm=self.high_nm,
+                n_channels=len(self.channels_),
+                from_nm=axis.min(),
+                to_nm=axis.max(),
             )
 
     def apply(self, X: Floats) -> Floats:
@@ -164,11 +184,19 @@ class SavitzkyGolay(_LinearStep):
     def _learn(self, X: Floats) -> None:
         if self.window % 2 == 0 or not self.degree < self.window <= X.shape[1]:
             raise InputError(
-                f"a Savitzky-Golay window must be odd, above {self.degree} and at most the "
-                f"{X.shape[1]} channels, not {self.window}"
+                "bad_window",
+                "a Savitzky-Golay window must be odd, above {degree} and at most the {channels} "
+                "channels, not {window}",
+                degree=self.degree,
+                channels=X.shape[1],
+                window=self.window,
             )
         if not 0 <= self.derivative <= self.degree:
-            raise InputError(f"derivative {self.derivative} needs a degree at least as high")
+            raise InputError(
+                "derivative_too_high",
+                "derivative {derivative} needs a degree at least as high",
+                derivative=self.derivative,
+            )
         self.filters_ = _window_filters(self.window, self.degree, self.derivative)
 
     def apply(self, X: Floats) -> Floats:

@@ -111,7 +111,9 @@ def parse_range(span: str | tuple[float, float]) -> tuple[float, float]:
     text = span if isinstance(span, str) else "{:f}-{:f}".format(*span)
     match = re.fullmatch(r"\s*(\d+\.?\d*)\s*[-–]\s*(\d+\.?\d*)\s*", text)
     if not match:
-        raise InputError(f"'{text}' is not a range; write two numbers, such as 950-1650")
+        raise InputError(
+            "not_a_range", "'{text}' is not a range; write two numbers, such as 950-1650", text=text
+        )
     low, high = np.sort([float(match[1]), float(match[2])]).tolist()
     return low, high
 
@@ -126,6 +128,10 @@ def _step(word: str, wavelengths_nm: Floats) -> Any:
     plain = {"snv": SNV, "msc": MSC, "detrend": Detrend}
     if word not in plain:
         raise InputError(
-            f"{option('preprocess')}: there is no step '{word}'; the steps are {STEPS}"
+            "no_such_step",
+            "{preprocess_option}: there is no step '{word}'; the steps are {steps}",
+            preprocess_option=option("preprocess"),
+            word=word,
+            steps=STEPS,
         )
     return plain[word]()

@@ -39,8 +39,12 @@ def one_instrument(model: Model, scans: Spectra, instrument: str | None) -> Spec
         return scans
     if instrument not in present:
         raise InputError(
-            f"{scans.origin}: a correction is for one instrument, and those here are: "
-            f"{listing(present) or 'not named'}; choose one with {option('instrument')}"
+            "several_instruments",
+            "{origin}: a correction is for one instrument, and those here are: {present}; "
+            "choose one with {instrument_option}",
+            origin=scans.origin,
+            present=listing(present) or "not named",
+            instrument_option=option("instrument"),
         )
     return scans.take(names == instrument)
 
@@ -78,7 +82,9 @@ def independent(data: Dataset, *models: Model, replacing: bool = False) -> Datas
         note(f"Left out {n_groups(data.repeats[seen])} samples that the model was trained on.")
     if (unusable | seen).all():
         raise InputError(
-            f"{data.scans.origin}: the model has learnt from every usable sample; give new samples"
+            "all_learnt",
+            "{origin}: the model has learnt from every usable sample; give new samples",
+            origin=data.scans.origin,
         )
     return data.take(~(unusable | seen))
 
@@ -172,4 +178,4 @@ class Evidence:
         """``unsettled`` says, for some targets, why their unit or basis is in doubt."""
         doubts = (*unsettled.values(), *(it.doubt for it in self.screenings.values()))
         if doubt := next(filter(None, doubts), None):
-            raise InputError(f"nothing was corrected: {doubt}")
+            raise InputError("correction_refused", "nothing was corrected: {doubt}", doubt=doubt)

@@ -121,8 +121,12 @@ def review(model: Model, data: Dataset, unsettled: Mapping[str, str]) -> list[Fi
                 findings.append(Finding(model, target, instrument, *shown, *judged))
     if not findings:
         raise InputError(
-            f"{data.scans.origin}: fewer than {_MIN_SAMPLES} new samples have a sound lab value; "
-            f"judging the bias takes {MIN_FOR_BIAS}"
+            "too_few_new_samples",
+            "{origin}: fewer than {min_samples} new samples have a sound lab value; "
+            "judging the bias takes {min_for_bias}",
+            origin=data.scans.origin,
+            min_samples=_MIN_SAMPLES,
+            min_for_bias=MIN_FOR_BIAS,
         )
     return findings
 

@@ -62,8 +62,10 @@ def transfer_axis(stored: StoredModel, scans: Spectra) -> Floats:
     """Return the part of the new instrument's axis that the model needs."""
     if any(entry["kind"] == "transfer" for entry in stored.card["provenance"]):
         raise InputError(
-            f"{stored.model.name} was itself transferred, and errors would add up; "
-            "start from the model as it was before"
+            "transferred_already",
+            "{name} was itself transferred, and errors would add up; "
+            "start from the model as it was before",
+            name=stored.model.name,
         )
     have, need = scans.wavelengths_nm, stored.model.wavelengths_nm
     try:
@@ -74,8 +76,16 @@ def transfer_axis(stored: StoredModel, scans: Spectra) -> Floats:
             option("range", f"{low:.0f}-{high:.0f}") if low < high else "a range that both share"
         )
         raise RangeError(
-            f"{scans.origin}: the new instrument covers {have[0]:.6g}-{have[-1]:.6g} nm, and the "
-            f"model needs {need[0]:.6g}-{need[-1]:.6g} nm; retrain with {remedy}, then transfer"
+            "new_range_too_narrow",
+            "{origin}: the new instrument covers {have_from_nm:.6g}-{have_to_nm:.6g} nm, and the "
+            "model needs {need_from_nm:.6g}-{need_to_nm:.6g} nm; "
+            "retrain with {remedy}, then transfer",
+            origin=scans.origin,
+            have_from_nm=have[0],
+            have_to_nm=have[-1],
+            need_from_nm=need[0],
+            need_to_nm=need[-1],
+            remedy=remedy,
         ) from None
     start = np.searchsorted(have, need[0] + AXIS_TOLERANCE_NM, side="right") - 1
     return have[start : np.searchsorted(have, need[-1] - AXIS_TOLERANCE_NM) + 1]
@@ -121,8 +131,13 @@ class Transfer:
                 "with the same id on both instruments" if old is not None else "with lab values"
             )
             raise InputError(
-                f"{new.scans.origin}: {least} usable samples {needed}; "
-                f"a transfer needs {MIN_SHARED}, and 20 to 30 are usual"
+                "too_few_shared",
+                "{origin}: {least} usable samples {needed}; "
+                "a transfer needs {min_shared}, and 20 to 30 are usual",
+                origin=new.scans.origin,
+                least=least,
+                needed=needed,
+                min_shared=MIN_SHARED,
             )
         axis = new.wavelengths_nm
         self._resampling = resample(axis, np.eye(len(axis)), stored.model.wavelengths_nm)
@@ -145,7 +160,11 @@ class Transfer:
             return plain
         names = listing(new.take(is_bad).samples)
         if n_groups(new.groups[~is_bad]) < MIN_SHARED:
-            raise InputError(f"{names} do not fit the other samples; check them, or scan more")
+            raise InputError(
+                "shared_samples_misfit",
+                "{names} do not fit the other samples; check them, or scan more",
+                names=names,
+            )
         note(f"Left out, as they do not fit the others (wrong id or lab value?): {names}")
         self._new, self._wanted = new.take(~is_bad), self._wanted[~is_bad]
         self._old = None if self._old is None else self._old[~is_bad]
@@ -205,8 +224,11 @@ class Transfer:
         changed = float(np.mean(stage.verdicts(moved) != stage.verdicts(self._wanted)))
         if changed > _MOST_CHANGED_VERDICTS:
             raise InputError(
-                f"{changed:.0%} of the verdicts would change on the new instrument, "
-                f"so nothing was written; {_REMEDY}"
+                "verdicts_would_change",
+                "{changed:.0%} of the verdicts would change on the new instrument, so nothing "
+                "was written; {remedy}",
+                changed=changed,
+                remedy=_REMEDY,
             )
         card["provenance"][-1]["verdicts_changed"] = changed
         return stage.transferred(moved)
@@ -248,8 +270,13 @@ def _record_errors(card: Card, rmse: Floats, half_widths: Floats) -> None:
         before, spread = target["validation"], target["validation"]["lab_spread"]
         if error > max(_MOST_OF_SPREAD * spread, _MOST_OF_RMSECV * target["rmsecv"]):
             raise InputError(
-                f"even corrected, '{name}' would err by {figure(error)}, where the calibration "
-                f"samples differ by only {figure(spread)}, so nothing was written; {_REMEDY}"
+                "transfer_too_poor",
+                "even corrected, '{name}' would err by {error}, where the calibration samples "
+                "differ by only {spread}, so nothing was written; {remedy}",
+                name=name,
+                error=figure(error),
+                spread=figure(spread),
+                remedy=_REMEDY,
             )
         added = width**2 - before["half_width"] ** 2
         wider.append(float(np.sqrt(before.get("new_harvest_half_width", 0) ** 2 + added)))

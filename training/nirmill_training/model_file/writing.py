@@ -18,6 +18,7 @@ from nirmill_agent.model.runtime import outputs_agree
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import NirmillError
+from nirmill_drivers.problems import Problem
 from nirmill_training.data.dataset import Dataset, Suspect
 from nirmill_training.data.training_record import training_record
 from nirmill_training.validation.guards import DISTANCES
@@ -90,20 +91,23 @@ def seal(
     try:
         model = Model(content)
     except NirmillError as error:
-        raise _refusal(str(error)) from error
+        raise _refusal(Problem.of(error)) from error
     for harvest, outputs in expected.items():
         found = model.run(scans, list(outputs), [harvest] * len(scans))
         for name, output in zip(outputs, found, strict=True):
             if not outputs_agree(output, outputs[name]):
-                raise _refusal(f"output '{name}' differs")
+                raise _refusal(Problem("output_differs", "output '{name}' differs", name=name))
     bad_scans = np.array([np.full(scans.shape[1], 0.5), np.full(scans.shape[1], np.nan)])
     if not np.all(model.run(bad_scans, ["flags"])[0] & Flag.UNUSABLE):
-        raise _refusal("it accepts a flat scan")
+        raise _refusal(Problem("accepts_flat_scan", "it accepts a flat scan"))
     return content
 
 
 def _refusal(detail: str) -> ExportError:
     return ExportError(
-        f"the exported model does not equal the trained one ({detail}), so nothing was written; "
-        f"try another {option('method')}, and please report this"
+        "export_differs",
+        "the exported model does not equal the trained one ({detail}), so nothing was written; "
+        "try another {method_option}, and please report this",
+        detail=detail,
+        method_option=option("method"),
     )

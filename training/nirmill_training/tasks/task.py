@@ -74,7 +74,12 @@ class Task(Search, Product, ABC):
     def __post_init__(self) -> None:
         if unknown := [name for name in self.method_names if name not in self.METHODS]:
             known = ", ".join(self.METHODS)
-            raise InputError(f"there is no method '{unknown[0]}'; choose from {known}")
+            raise InputError(
+                "no_such_method",
+                "there is no method '{method}'; choose from {known}",
+                method=unknown[0],
+                known=known,
+            )
 
     @property
     def asked_methods(self) -> list[str]:

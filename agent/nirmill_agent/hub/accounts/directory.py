@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from sqlalchemy import Connection
 
-from nirmill_agent.codes import fold
+from nirmill_agent.codes import fold, plain_text
 from nirmill_agent.hub.accounts import hashes
 from nirmill_agent.hub.store.database import Store
 from nirmill_agent.hub.store.people import accounts, audit
@@ -39,7 +39,9 @@ class Directory:
         for account in self.listed():
             if fold(account.name) == fold(name):
                 return account
-        raise InputError(f"there is no account or token named {name!r}")
+        raise InputError(
+            "no_such_account", "there is no account or token named {name!r}", name=name
+        )
 
     def add_person(self, name: str, role: str, sites: Iterable[str], password: str) -> Account:
         account = Account(_checked_name(name), *self._checked_rights(role, sites))
@@ -65,7 +67,11 @@ class Directory:
         """This ends every session of the account."""
         account = self.named(name)
         if account.kind != "person":
-            raise InputError(f"{account.name} is a token; remove it and make a new one")
+            raise InputError(
+                "token_has_no_password",
+                "{name} is a token; remove it and make a new one",
+                name=account.name,
+            )
         password_hash = hashes.hash_password(password)
         with self._store.writing() as connection:
             accounts.set_secret(connection, account, password_hash)
@@ -90,7 +96,9 @@ class Directory:
         """Let a hub on loopback be used without signing in, as before it had an account."""
         if left := [each.name for each in self.listed()]:
             raise InputError(
-                f"the hub still has accounts or tokens; first remove {', '.join(left)}"
+                "accounts_remain",
+                "the hub still has accounts or tokens; first remove {left}",
+                left=", ".join(left),
             )
         with self._store.writing() as connection:
             accounts.drop_sign_in(connection)
@@ -100,8 +108,10 @@ class Directory:
         with self._store.writing() as connection:
             if accounts.named(connection, account.name):
                 raise InputError(
-                    f"there is already an account or token named {account.name!r}; "
-                    "choose another name, or remove that one first"
+                    "account_exists",
+                    "there is already an account or token named {name!r}; "
+                    "choose another name, or remove that one first",
+                    name=account.name,
                 )
             accounts.add(connection, account, secret_hash)
             self._audit(connection, "added account", account)
@@ -110,20 +120,35 @@ class Directory:
         account = self.named(name)
         # This also keeps the last manager.
         if account.name == self._manager.name:
-            raise InputError("you cannot remove or change your own account; ask another manager")
+            raise InputError(
+                "own_account", "you cannot remove or change your own account; ask another manager"
+            )
         return account
 
     def _checked_rights(
         self, role: str, sites: Iterable[str]
     ) -> tuple[Role, frozenset[str] | None]:
         if role not in ROLES:
-            raise InputError(f"there is no role {role!r}; choose {', '.join(ROLES)}")
+            raise InputError(
+                "no_such_role",
+                "there is no role {role!r}; choose {roles}",
+                role=role,
+                roles=", ".join(ROLES),
+            )
         chosen = frozenset(sites)
         for site in sorted(chosen):
             if not is_name(site):
-                raise InputError(f"{site!r} is no site's name; use letters, digits, '.', '-', '_'")
+                raise InputError(
+                    "bad_site_name",
+                    "{site!r} is no site's name; use letters, digits, '.', '-', '_'",
+                    site=site,
+                )
             if not self._manager.sees(site):
-                raise InputError(f"you do not manage the site {site}; choose among your own")
+                raise InputError(
+                    "site_not_managed",
+                    "you do not manage the site {site}; choose among your own",
+                    site=site,
+                )
         return role, chosen or self._manager.sites
 
     def _audit(self, connection: Connection, action: str, account: Account) -> None:
@@ -138,9 +163,11 @@ def describe(account: Account) -> str:
 
 
 def _checked_name(text: str) -> str:
-    name = " ".join(text.split())
-    if not (0 < len(name) <= _MAX_NAME_LENGTH and name.isprintable()):
-        raise InputError(f"a name needs 1 to {_MAX_NAME_LENGTH} printable characters")
+    name = plain_text(text, "a name", _MAX_NAME_LENGTH)
     if fold(name) in (LOCAL.name, COMMAND_LINE.name):
-        raise InputError(f"the audit log itself uses the name {name!r}; choose another")
+        raise InputError(
+            "reserved_account_name",
+            "the audit log itself uses the name {name!r}; choose another",
+            name=name,
+        )
     return name

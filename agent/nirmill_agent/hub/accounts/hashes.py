@@ -16,8 +16,12 @@ _hasher = argon2.PasswordHasher()
 def require_usable(password: str) -> None:
     if not MIN_PASSWORD_LENGTH <= len(password) <= MAX_PASSWORD_LENGTH:
         raise InputError(
-            f"a password needs at least {MIN_PASSWORD_LENGTH} characters and at most "
-            f"{MAX_PASSWORD_LENGTH:,}; this one has {len(password):,}"
+            "password_length",
+            "a password needs at least {min_password_length} characters and at most "
+            "{max_password_length:,}; this one has {n_password:,}",
+            min_password_length=MIN_PASSWORD_LENGTH,
+            max_password_length=MAX_PASSWORD_LENGTH,
+            n_password=len(password),
         )
 
 

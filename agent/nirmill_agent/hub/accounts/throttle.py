@@ -24,7 +24,9 @@ _HASHES_AT_ONCE = 2
 
 class TooManyTriesError(InputError):
     def __init__(self) -> None:
-        super().__init__("too many passwords are being tried from here; wait a few seconds")
+        super().__init__(
+            "too_many_tries", "too many passwords are being tried from here; wait a few seconds"
+        )
 
 
 @dataclass

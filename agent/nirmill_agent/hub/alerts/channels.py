@@ -56,7 +56,9 @@ class AlertSender(Sender):
         logging.getLogger("apprise").setLevel(logging.CRITICAL)
         if not self._apprise.add(alert.url) or len(self._apprise) != 1:
             raise InputError(
-                f"the url of {alert.label} is not one Apprise address; see docs/alerts.md"
+                "bad_alert_url",
+                "the url of {label} is not one Apprise address; see docs/alerts.md",
+                label=alert.label,
             )
 
     def send_test(self) -> None:

@@ -67,14 +67,28 @@ def load_config(path: Path) -> HubConfig:
     try:
         config = msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), HubConfig)
     except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror})") from None
+        raise InputError(
+            "hub_config_unreadable",
+            "{path}: cannot be read ({cause})",
+            path=path,
+            cause=error.strerror,
+        ) from None
     except UnicodeError:
-        raise InputError(f"{path}: save it as UTF-8 text") from None
+        raise InputError(
+            "hub_config_not_utf8", "{path}: save it as UTF-8 text", path=path
+        ) from None
     except (tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
-        raise InputError(f"{path}: {error}; see docs/alerts.md") from None
+        raise InputError(
+            "hub_config_invalid", "{path}: {error}; see docs/alerts.md", path=path, error=error
+        ) from None
     labels = [outlet.label for outlet in (*config.webhooks, *config.alerts)]
     if twice := next((label for label in labels if labels.count(label) > 1), None):
-        raise InputError(f"{path}: has {twice} twice; give each a name of its own")
+        raise InputError(
+            "outlet_named_twice",
+            "{path}: has {twice} twice; give each a name of its own",
+            path=path,
+            twice=twice,
+        )
     webhooks = tuple(_with_full_path(webhook, path.parent) for webhook in config.webhooks)
     return HubConfig(webhooks, config.alerts)
 
@@ -83,5 +97,10 @@ def _with_full_path(webhook: Webhook, folder: Path) -> Webhook:
     if webhook.ca_file is None:
         return webhook
     if not (file := folder / webhook.ca_file).is_file():
-        raise InputError(f"{file}: the ca_file of {webhook.label} does not exist")
+        raise InputError(
+            "no_ca_file",
+            "{file}: the ca_file of {label} does not exist",
+            file=file,
+            label=webhook.label,
+        )
     return msgspec.structs.replace(webhook, ca_file=str(file.resolve()))

@@ -121,7 +121,10 @@ class Pending(TypedDict):
 
 
 class Problem(TypedDict):
+    """The "code" stays when the words change."""
+
     error: str
+    code: str
 
 
 def item(stream: Stream, row: Row) -> Any:

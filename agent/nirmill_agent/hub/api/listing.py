@@ -18,8 +18,9 @@ def _records(stream: Stream, call: Call) -> Answer:
         if after > max(search.last_position(view), clock_position()):
             # Answering that there is nothing new would hide every record until the clock got there.
             raise InputError(
+                "cursor_ahead",
                 "after is beyond all that this hub has given: it is another hub's, or a clock "
-                "was wrong before a restore. Start again without it, and drop repeats by id"
+                "was wrong before a restore. Start again without it, and drop repeats by id",
             )
         changes = search.changes(view, stream, wanted, after, queries.limit_of(call.query))
     found = [items.item(stream, row) for _, row in changes if row]

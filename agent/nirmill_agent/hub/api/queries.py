@@ -39,10 +39,14 @@ PARAMETERS = {
 def search_of(query: Mapping[str, str]) -> Search:
     site, _, station = query.get("station", "").rpartition("/")
     if site and query.get("site", site) != site:
-        raise InputError("station names another site than site does")
+        raise InputError("station_of_other_site", "station names another site than site does")
     decision = query.get("decision")
     if decision and decision not in get_args(Decision):
-        raise InputError(f"decision must be one of {', '.join(get_args(Decision))}")
+        raise InputError(
+            "bad_decision_parameter",
+            "decision must be one of {decisions}",
+            decisions=", ".join(get_args(Decision)),
+        )
     return Search(
         site=site or query.get("site"),
         station=station if "station" in query else None,
@@ -57,20 +61,24 @@ def search_of(query: Mapping[str, str]) -> Search:
 def limit_of(query: Mapping[str, str]) -> int:
     limit = _number(query.get("limit", str(DEFAULT_LIMIT)))
     if not limit or limit > MAX_LIMIT:
-        raise InputError(f"limit must be a whole number from 1 to {MAX_LIMIT}")
+        raise InputError(
+            "bad_limit_parameter",
+            "limit must be a whole number from 1 to {max_limit}",
+            max_limit=MAX_LIMIT,
+        )
     return limit
 
 
 def position_of(query: Mapping[str, str]) -> int:
     position = _number(query.get("after") or "0")
     if position is None:
-        raise InputError('after must be the "next" of an earlier answer')
+        raise InputError("bad_cursor", 'after must be the "next" of an earlier answer')
     return position
 
 
 def revision_of(query: Mapping[str, str]) -> int:
     if not (revision := _number(query.get("revision", "1"))):
-        raise InputError("revision must be a whole number from 1 on")
+        raise InputError("bad_revision", "revision must be a whole number from 1 on")
     return revision
 
 
@@ -91,4 +99,8 @@ def _moment(query: Mapping[str, str], name: str) -> datetime | None:
             return moment
     except ValueError:
         pass
-    raise InputError(f"{name} must look like 2027-01-31, or like 2027-01-31T06:00:00+01:00")
+    raise InputError(
+        "bad_time_parameter",
+        "{name} must look like 2027-01-31, or like 2027-01-31T06:00:00+01:00",
+        name=name,
+    )

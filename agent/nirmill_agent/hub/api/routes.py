@@ -19,12 +19,14 @@ from nirmill_agent.hub.store.database import Store, StoreError
 from nirmill_agent.hub.store.processes import hub_state
 from nirmill_agent.mqtt.command_client import CommandClient
 from nirmill_agent.protocol.wire import decode, encode
-from nirmill_drivers.errors import InputError
+from nirmill_drivers.errors import InputError, NirmillError
+from nirmill_drivers.problems import Problem
 
 log = logging.getLogger(__name__)
 
 ENDPOINTS = [*listing.ENDPOINTS, *weighbridge.ENDPOINTS]
 _MAX_BODY_BYTES = 64 << 10
+_NO_TOKEN = Problem("no_token", "send a token, as in 'Authorization: Bearer TOKEN'")
 
 
 def api_routes(store: Store, commands: CommandClient, sessions: Sessions) -> list[Route]:
@@ -34,11 +36,17 @@ def api_routes(store: Store, commands: CommandClient, sessions: Sessions) -> lis
         account = request.state.account
         if account is None:
             restored = await run_in_threadpool(sessions.restore_notice)
-            raise HTTPException(
-                401, restored or "send a token, as in 'Authorization: Bearer TOKEN'"
-            )
+            raise HTTPException(401, restored or _NO_TOKEN)
         if not account.may(endpoint.role):
-            raise HTTPException(403, f"this needs the role {endpoint.role}, not {account.role}")
+            raise HTTPException(
+                403,
+                Problem(
+                    "api_needs_role",
+                    "this needs the role {role}, not {role_held}",
+                    role=endpoint.role,
+                    role_held=account.role,
+                ),
+            )
         query, body = _query(endpoint, request), await _body(endpoint, request)
         call = Call(store, commands, account, request.path_params, query, body)
         answer = await run_in_threadpool(endpoint.handle, call)
@@ -53,18 +61,25 @@ def api_routes(store: Store, commands: CommandClient, sessions: Sessions) -> lis
 
 def api_problem(error: Exception) -> Response:
     """The answer to any exception below the API's path."""
-    status, text = 500, "the hub has met a fault, and has written it to its log"
-    if isinstance(error, HTTPException):
-        status, text = error.status_code, error.detail
-    elif isinstance(error, StoreError):
-        log.warning("%s", error)
-        status, text = 503, "the hub cannot read its database"
-    elif isinstance(error, InputError):
-        status, text = 400, str(error)
-    response = _json((status, {"error": text}))
+    status, problem = status_of(error)
+    response = _json((status, {"error": problem, "code": problem.code}))
     if status == 401:
         response.headers["WWW-Authenticate"] = "Bearer"
     return response
+
+
+def status_of(error: Exception) -> tuple[int, Problem]:
+    """A caller may not have signed in, so the database's address stays in the log."""
+    if isinstance(error, HTTPException):
+        return error.status_code, Problem.of(error.detail)
+    if isinstance(error, StoreError):
+        log.warning("%s", error)
+        return 503, Problem(
+            "store_unreadable", "the hub cannot read its database; its log says why"
+        )
+    if isinstance(error, NirmillError):
+        return 400, error.problem
+    return 500, Problem("hub_fault", "the hub has met a fault, and has written it to its log")
 
 
 def _health(store: Store) -> Answer:
@@ -86,9 +101,16 @@ def _query(endpoint: Endpoint, request: Request) -> dict[str, str]:
     for name in given:
         if name not in endpoint.parameters:
             known = ", ".join(endpoint.parameters) or "none"
-            raise InputError(f"there is no parameter {name!r:.60}; the parameters are {known}")
+            raise InputError(
+                "no_such_parameter",
+                "there is no parameter {name!r:.60}; the parameters are {known}",
+                name=name,
+                known=known,
+            )
         if len(given.getlist(name)) > 1 or not (given[name].strip() or name == "after"):
-            raise InputError(f"give {name} one value, or leave it out")
+            raise InputError(
+                "parameter_needs_one_value", "give {name} one value, or leave it out", name=name
+            )
     return dict(given)
 
 
@@ -99,11 +121,20 @@ async def _body(endpoint: Endpoint, request: Request) -> Any:
     async for chunk in request.stream():
         content += chunk
         if len(content) > _MAX_BODY_BYTES:
-            raise InputError(f"the body is larger than {_MAX_BODY_BYTES >> 10} KiB")
+            raise InputError(
+                "body_too_large",
+                "the body is larger than {most_kib} KiB",
+                most_kib=_MAX_BODY_BYTES >> 10,
+            )
     body: Any = decode(content, endpoint.body)
     for name in decode(content, dict[str, msgspec.Raw]).keys() - body.keys():
         known = ", ".join(endpoint.body.__annotations__)
-        raise InputError(f"the body has no field {name!r:.60}; the fields are {known}")
+        raise InputError(
+            "no_such_field",
+            "the body has no field {name!r:.60}; the fields are {known}",
+            name=name,
+            known=known,
+        )
     return body
 
 

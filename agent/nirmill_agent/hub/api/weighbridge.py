@@ -21,15 +21,17 @@ from nirmill_agent.hub.store.records.reading import is_lot_damaged, present_lot
 from nirmill_agent.hub.store.stations import StationRecord
 from nirmill_agent.mqtt import BrokerError
 from nirmill_agent.mqtt.command_client import Address
+from nirmill_agent.protocol.commands import refusal_of
 from nirmill_agent.protocol.lots import state_of
 from nirmill_agent.protocol.wire import parse_time, timestamp
 from nirmill_agent.records.rows import Row
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.problems import Problem
 
 # An id that reaches the station much later may meet another truck.
 _EXPIRY_S = 25.0
 _REPLY_S = 30.0
-_DAMAGED = "the lot fails its checksum; see the hub's log"
+_DAMAGED = Problem("lot_damaged", "the lot fails its checksum; see the hub's log")
 _REPORTED_WITHIN = timedelta(seconds=30)
 #: For this long after a scan, a station takes its id as a repeat.
 _REPEAT_WINDOW = timedelta(minutes=15)
@@ -58,11 +60,13 @@ async def _send(call: Call, name: str, fields: dict[str, Any]) -> Answer:
     try:
         reply = await asyncio.wait_for(asyncio.wrap_future(sent), _REPLY_S)
     except TimeoutError:
-        raise HTTPException(504, "the station did not answer; send the request again") from None
+        raise HTTPException(
+            504, Problem("no_reply", "the station did not answer; send the request again")
+        ) from None
     except BrokerError as error:
-        raise HTTPException(503, str(error)) from None
+        raise HTTPException(503, error.problem) from None
     if not reply["ok"]:
-        raise HTTPException(409, reply["message"])
+        raise HTTPException(409, refusal_of(reply))
     data = reply["data"]
     is_repeat, key = bool(data.get("repeat")), data.get("lot")
     # A station of release 0.2.0 gives no key, so the time must keep out the id's earlier visits.
@@ -81,9 +85,18 @@ def _prepare(call: Call, name: str) -> StationRecord:
     with call.reading() as view:
         station = _addressed(call, view)
         if not (station.online and station.health):
-            raise HTTPException(503, "the station is offline, so it cannot take commands")
+            raise HTTPException(
+                503,
+                Problem("offline_for_api", "the station is offline, so it cannot take commands"),
+            )
         if not station.health["remote_commands"]:
-            raise HTTPException(409, "set remote_commands = true in the station's configuration")
+            raise HTTPException(
+                409,
+                Problem(
+                    "api_needs_remote_commands",
+                    "set remote_commands = true in the station's configuration",
+                ),
+            )
         if station.why_no_lot_commands and (name != "label" or call.body.get("retest")):
             raise HTTPException(409, station.why_no_lot_commands)
     detail = "; ".join(f"{field} {value}" for field, value in call.body.items())
@@ -96,7 +109,7 @@ def _prepare(call: Call, name: str) -> StationRecord:
 def _lot(call: Call) -> Answer:
     wanted, key = queries.search_of(call.query), call.query.get("id")
     if not (key or wanted.sample):
-        raise InputError("give the lot's key as id, or else its sample")
+        raise InputError("lot_not_named", "give the lot's key as id, or else its sample")
     with call.reading() as view:
         station = _addressed(call, view)
         origin = {"site": station.site, "station": station.name}
@@ -125,7 +138,9 @@ def _lot(call: Call) -> Answer:
         return 202, items.Pending(pending="the station has yet to report on this load")
     if lot and lot.holds and state_of(lot.message) == "closed":
         return 200, items.item("lots", lot)
-    raise HTTPException(404, "the station has no such lot, and no such load waiting")
+    raise HTTPException(
+        404, Problem("no_lot_or_load", "the station has no such lot, and no such load waiting")
+    )
 
 
 def _newest(view: View, station: StationRecord, wanted: search.Search) -> Row | None:
@@ -139,7 +154,9 @@ def _newest(view: View, station: StationRecord, wanted: search.Search) -> Row | 
 def _addressed(call: Call, view: View) -> StationRecord:
     for station in stations.stations(view, (call.path["site"], call.path["station"])):
         return station
-    raise HTTPException(404, "the hub has not heard from this station")
+    raise HTTPException(
+        404, Problem("api_unknown_station", "the hub has not heard from this station")
+    )
 
 
 def _station_time(station: StationRecord) -> datetime:

@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
+from nirmill_agent.codes import plain_text
 from nirmill_agent.model import operations
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import Hints
 from nirmill_drivers.keywords import keywords_of
+from nirmill_drivers.text import one_line, tidied
 
 Shape = Literal["text", "list", "tick", "count"]
 _MAX_LENGTH = 500
@@ -71,20 +73,18 @@ def spell(name: str, value: object = None) -> str:
     return f"“{label}”: {'; '.join(map(str, value)) if isinstance(value, list) else value}"
 
 
-def named_in(message: str) -> list[str]:
-    return [name for name in EVERY if spell(name) in message]
-
-
 def checked(kind: str, typed: Mapping[str, object]) -> dict[str, str]:
     """Return the filled fields that this kind of job takes."""
     answers = {}
     for name, question in OF_JOB.get(kind, {}).items():
-        if text := str(typed.get(name, "")).strip():
-            if len(text) > _MAX_LENGTH or not text.isprintable():
-                raise InputError(f"{spell(name)} takes at most {_MAX_LENGTH} printable characters")
+        if tidied(text := str(typed.get(name, "")).strip()):
+            # It may name a file's column or product, so its own spaces stay.
+            plain_text(text, spell(name), _MAX_LENGTH)
             if question.shape == "count" and not (text.isdecimal() and len(text) < 5):
-                raise InputError(f"{spell(name)} takes a whole number below 10,000")
-            answers[name] = text
+                raise InputError(
+                    "not_a_count", "{option} takes a whole number below 10,000", option=spell(name)
+                )
+            answers[name] = one_line(text)
     return answers
 
 

@@ -26,6 +26,7 @@ from nirmill_agent.mqtt import (
     Message,
 )
 from nirmill_agent.protocol.commands import RECEIPT_WINDOW
+from nirmill_drivers.problems import Problem
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +67,7 @@ class Collector:
 
     def run(self, stop: threading.Event, on_round: Callable[[], object] = lambda: None) -> None:
         """``on_round`` is called for as long as the loop keeps coming round."""
-        self._note_link(f"connecting to {self._link.settings.url}")
+        self._note_link(Problem("connecting", "connecting to {url}", url=self._link.settings.url))
         with self._link:
             try:
                 batch: list[Event] = []
@@ -136,7 +137,13 @@ class Collector:
             self._complain(event.reason)
             self._note_link(event.reason)
             return
-        self._note_link(f"the broker forbids reading {event.refused[0]}" if event.refused else None)
+        self._note_link(
+            Problem(
+                "reading_forbidden", "the broker forbids reading {topic}", topic=event.refused[0]
+            )
+            if event.refused
+            else None
+        )
         log.info("collecting from %s", self._link.settings.url)
         self._last_complaint = None
         self._greet()

@@ -43,15 +43,15 @@ def subscriptions(sites: Iterable[str] | None) -> list[Subscription]:
 def checked(topic: Topic, payload: bytes) -> Any:
     """Return the message. A result, event or lot has every field that it was sent with."""
     if topic.kind not in _SHAPES:
-        raise MessageError("the hub takes no such messages")
+        raise MessageError("foreign_message", "the hub takes no such messages")
     body: Any = decode(payload, _SHAPES[topic.kind])
     # The broker's ACL confines a station to its topics; this confines it to its own name.
     if topic.kind != "reply" and (body["site"], body["station"]) != topic[:2]:
-        raise MessageError("it names another station than its topic does")
+        raise MessageError("wrong_origin", "it names another station than its topic does")
     places = [body[name] for name in ("was", "corrects", "correction") if name in body]
     for moment in (body.get("time"), body.get("opened"), *(place["time"] for place in places)):
         if moment and not _is_plausible(moment):
-            raise MessageError(f"no clock shows {moment}")
+            raise MessageError("implausible_time", "no clock shows {moment}", moment=moment)
     return decode(payload, dict[str, Any]) if topic.kind in STREAMS else body
 
 

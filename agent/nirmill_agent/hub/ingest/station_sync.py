@@ -12,12 +12,14 @@ from nirmill_agent.hub.store.delivery import Coverage, StreamKey
 from nirmill_agent.protocol.commands import Receipt, Reply, new_command
 from nirmill_agent.protocol.health import Health, Status
 from nirmill_agent.protocol.wire import MessageError, Name, Seq, Stream, Topic, encode, parse_time
+from nirmill_drivers.problems import Problem
 
 # Stations report every ten seconds, so the warning outlasts a clone by a few reports.
 _CLONE_MEMORY_S = 45.0
-_CLONES = (
-    "two stations are running under this name, such as from a copied card; both are stored, but "
-    "commands reach both. Give one of them another name"
+_CLONES = Problem(
+    "twins_on_hub",
+    "two stations are running under this name, such as from a copied card; "
+    "both are stored, but commands reach both. Give one of them another name",
 )
 
 #: Gives the time of the result that the hub stored first under a journal and seq.
@@ -116,7 +118,7 @@ class StationSync:
         try:
             answer = msgspec.convert(reply["data"], _Unavailable)
         except msgspec.ValidationError as error:
-            raise MessageError(f"malformed reply: {error}") from None
+            raise MessageError("malformed_reply", "malformed reply: {error}", error=error) from None
         tracker = self.tracker(answer["journal"], answer["stream"])
         for first, last in answer["missing"]:
             tracker.give_up(first, min(last, tracker.offered))

@@ -16,6 +16,7 @@ from nirmill_agent.hub.store.calibrations import jobs
 from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import Location, Store, StoreUnavailableError
 from nirmill_drivers.errors import NirmillError
+from nirmill_drivers.problems import Problem
 
 _POLL_S = 0.3
 _TRAINING_LIBRARIES = ("joblib", "matplotlib", "pandas", "scipy", "skl2onnx", "sklearn")
@@ -41,10 +42,11 @@ def missing_extra() -> str | None:
     """Say what to install, if this hub cannot train."""
     if all(map(find_spec, _TRAINING_LIBRARIES)):
         return None
-    return (
+    return Problem(
+        "no_training_extra",
         "lab values, checks and training need the 'training' extra on the hub; in the nirmill "
         'checkout, run: sudo deploy/install.sh --training (or pip install ".[training]", and '
-        "restart the hub)"
+        "restart the hub)",
     )
 
 
@@ -72,7 +74,11 @@ def run(store: Store, job: jobs.Job) -> None:
         if _is_wanted(store, job):
             is_killed = process.returncode == -signal.SIGKILL
             cause = "was killed, perhaps for lack of memory" if is_killed else "met a fault"
-            raise NirmillError(f"its process {cause}; nothing was changed. See the hub's log")
+            raise NirmillError(
+                "job_died",
+                "its process {cause}; nothing was changed. See the hub's log",
+                cause=cause,
+            )
 
 
 def _is_wanted(store: Store, job: jobs.Job) -> bool:

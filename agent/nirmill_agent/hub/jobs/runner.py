@@ -45,11 +45,15 @@ class Runner:
         if needs_training and (lack := child.missing_extra()):
             raise InputError(lack)
         if len(self._under_way) >= _MAX_UNDER_WAY:
-            raise InputError(f"{_MAX_UNDER_WAY} jobs are waiting; cancel some, or try again later")
+            raise InputError(
+                "too_many_jobs",
+                "{max_under_way} jobs are waiting; cancel some, or try again later",
+                max_under_way=_MAX_UNDER_WAY,
+            )
         with self._store.writing() as connection:
             job_id = jobs.add(connection, place, kind, request, by)
             if job_id is None:
-                raise InputError("this is under way already")
+                raise InputError("job_under_way", "this is under way already")
             agreed = [f"agreed to {name.replace('_', ' ')}" for name in request.agreed]
             detail = [f"{place.title}: job {job_id}", request.model, *agreed]
             audit.record(
@@ -73,7 +77,9 @@ class Runner:
             self._fail(job_id, error)
         except Exception:
             log.exception("job %d failed", job_id)
-            self._fail(job_id, NirmillError("the hub has met a fault; its log says more"))
+            self._fail(
+                job_id, NirmillError("job_fault", "the hub has met a fault; its log says more")
+            )
         finally:
             self._under_way.discard(job_id)
 

@@ -46,8 +46,11 @@ class StationWork:
             model = Model(content, f"model {wanted}")
         except NirmillError as error:
             raise NoModelError(
-                f"the hub lacks model {wanted}, and the station did not send it ({error}); "
-                "try again, or upload its file on the calibration's page"
+                "model_not_fetched",
+                "the hub lacks model {wanted}, and the station did not send it ({error}); "
+                "try again, or upload its file on the calibration's page",
+                wanted=wanted,
+                error=error,
             ) from None
         facts = facts_of(self._store, content, model, "fetched", job.started_by)
         with self._store.writing() as connection:
@@ -78,17 +81,23 @@ class StationWork:
             advice = "it keeps its model"
             if result.outcome == "unreachable":
                 advice = "it may or may not have switched, as its page will show when it is back"
-            raise NirmillError(f"{place.station}: {result.detail}; {advice}")
+            raise NirmillError(
+                "not_switched",
+                "{station}: {detail}; {advice}",
+                station=place.station,
+                detail=result.detail,
+                advice=advice,
+            )
 
     def _order(self, job: Job) -> Order:
         if self._key is None:
-            raise InputError("this hub has no key to sign with")
+            raise InputError("no_signing_key", "this hub has no key to sign with")
         content, outputs = None, []
         if job.kind == "push":
             with self._store.reading() as view:
                 record = models.load(view, job.place, job.request.model)
                 if not (record and record.is_approved):
-                    raise InputError("approve the model first")
+                    raise InputError("not_approved", "approve the model first")
                 content, outputs = files.load(view, record.facts.digest), record.facts.outputs
         return Order(
             read_private_key(self._key),
@@ -106,7 +115,7 @@ class StationWork:
     def _advance(self, job: Job, stage: str) -> None:
         with self._store.writing() as connection:
             if not jobs.advance(connection, job.id, stage):
-                raise NirmillError("the job has ended")
+                raise NirmillError("job_ended", "the job has ended")
 
     def _finish(self, job: Job, state: jobs.State, outcome: Outcome) -> None:
         with self._store.writing() as connection:
@@ -126,6 +135,8 @@ def _slot(health: Health, job: Job) -> ActiveModel:
         if (slot["slot"], slot["id"]) == (job.place.slot, job.request.active):
             return slot
     raise InputError(
-        f"the station no longer runs model {job.request.active}, so nothing was sent; "
-        "look at the calibration's page again"
+        "model_changed",
+        "the station no longer runs model {active}, so nothing was sent; "
+        "look at the calibration's page again",
+        active=job.request.active,
     )

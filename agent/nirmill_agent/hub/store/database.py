@@ -92,8 +92,10 @@ class Location:
         is_cut = "@" in f"{url.host}{url.database}{''.join(url.query)}"
         if url.get_backend_name() not in ("postgresql", "postgres") or is_cut:
             raise InputError(
-                "the database's URL must look like postgresql://USER@HOST:5432/DATABASE, "
-                f"with any password in {PASSWORD_VARIABLE}"
+                "bad_database_url",
+                "the database's URL must look like postgresql://USER@HOST:5432/DATABASE, with "
+                "any password in {password_variable}",
+                password_variable=PASSWORD_VARIABLE,
             )
         password = url.password or url.normalized_query.get("password", [None])[0]
         bare = url._replace(drivername="postgresql", password=None)
@@ -158,9 +160,12 @@ class Store:
     def require_utf8(self, connection: Connection) -> None:
         if (encoding := connection.exec_driver_sql("SHOW server_encoding").scalar()) != "UTF8":
             raise StoreError(
-                f"{self.location}: its encoding is {encoding}, which cannot hold every sample id; "
+                "database_not_utf8",
+                "{location}: its encoding is {encoding}, which cannot hold every sample id; "
                 "make one with 'createdb --encoding UTF8 --template template0'. To move a hub's "
-                "data there, use 'nirmill backup' and then 'nirmill migrate'"
+                "data there, use 'nirmill backup' and then 'nirmill migrate'",
+                location=self.location,
+                encoding=encoding,
             )
 
     def vacuum_into(self, file: Path) -> None:
@@ -175,7 +180,9 @@ class Store:
                 connection.exec_driver_sql(opening)
                 yield connection
         except exc.TimeoutError:
-            raise StoreUnavailableError(f"{self.location}: is too busy; try again") from None
+            raise StoreUnavailableError(
+                "database_busy", "{location}: is too busy; try again", location=self.location
+            ) from None
         except (exc.DBAPIError, self._engine.dialect.loaded_dbapi.Error) as error:
             raise self._explained(getattr(error, "orig", error)) from None
 
@@ -185,12 +192,20 @@ class Store:
             advice = "the disk, that you may write the folder, and that nothing else holds the file"
             if self.location.url:
                 advice = f"that the server runs, and the password in {PASSWORD_VARIABLE}"
-            return StoreUnavailableError(f"{cause}; check {advice}")
+            return StoreUnavailableError(
+                "database_away", "{cause}; check {advice}", cause=cause, advice=advice
+            )
         if self.location.url:
-            return StoreError(f"{cause}; the hub needs a database that its account owns")
+            return StoreError(
+                "database_not_owned",
+                "{cause}; the hub needs a database that its account owns",
+                cause=cause,
+            )
         return StoreError(
-            f"{cause}; check the disk. If the file is damaged, start the hub on a backup or an "
-            "empty folder, and it will fill itself from the stations"
+            "database_damaged",
+            "{cause}; check the disk. If the file is damaged, start the hub on a backup or an "
+            "empty folder, and it will fill itself from the stations",
+            cause=cause,
         )
 
 
@@ -228,7 +243,9 @@ def _postgresql(location: Location) -> Engine:
     try:
         import psycopg
     except ModuleNotFoundError:
-        raise InputError("PostgreSQL needs an extra: pip install 'nirmill[postgresql]'") from None
+        raise InputError(
+            "no_postgresql_extra", "PostgreSQL needs an extra: pip install 'nirmill[postgresql]'"
+        ) from None
 
     def connect() -> Any:
         assert location.url

@@ -24,7 +24,12 @@ def mark_as_moved(folder: Path, destination: Location) -> None:
 def require_in_use(location: Location) -> None:
     """What a move left behind must take no results or accounts, nor pass for a fresh backup."""
     if moved := how_moved(location):
-        raise InputError(f"{moved}; give that database, or delete {_MOVED_FILE} to go back")
+        raise InputError(
+            "hub_moved",
+            "{moved}; give that database, or delete {moved_file} to go back",
+            moved=moved,
+            moved_file=_MOVED_FILE,
+        )
 
 
 def how_moved(location: Location) -> str | None:
@@ -39,15 +44,27 @@ def prepare_folder(location: Location) -> None:
     if (folder := location.folder) is None:
         return
     if (folder / JOURNAL_FILE).exists():
-        raise InputError(f"{folder}: is a station's data folder; give the hub one of its own")
+        raise InputError(
+            "folder_of_station",
+            "{folder}: is a station's data folder; give the hub one of its own",
+            folder=folder,
+        )
     try:
         folder.mkdir(parents=True, exist_ok=True, mode=0o750)
     except OSError as error:
-        raise InputError(f"{folder}: cannot be the data folder: {error.strerror}") from None
+        raise InputError(
+            "unusable_data_folder",
+            "{folder}: cannot be the data folder: {cause}",
+            folder=folder,
+            cause=error.strerror,
+        ) from None
     file = location.file
     if file and (folder / MARKER_FILE).exists() and not (file.exists() and file.stat().st_size):
         raise StoreError(
-            f"{location}: is empty or missing, though a hub has run here. Restore it from a "
-            f"backup, or delete {folder / MARKER_FILE} to start afresh with what the stations "
-            "still hold, and with no accounts"
+            "hub_data_missing",
+            "{location}: is empty or missing, though a hub has run here. Restore it from a "
+            "backup, or delete {marker} to start afresh with what the stations still hold, and "
+            "with no accounts",
+            location=location,
+            marker=folder / MARKER_FILE,
         )

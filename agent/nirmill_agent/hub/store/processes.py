@@ -10,6 +10,7 @@ from nirmill_agent.hub.store import schema
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.schema import collectors, hub
 from nirmill_agent.hub.store.statements import put
+from nirmill_drivers.problems import Problem
 
 #: Three missed health messages, or as many missed signs of life from a collector.
 SILENT_S = 35.0
@@ -103,4 +104,4 @@ def _serves(collector_name: str, view: View) -> bool:
 
 def _not_running(sites: str, view: View) -> str:
     which = f" for {sites}" if sites and view.sites is None else ""
-    return f"no hub process is collecting{which}; start it"
+    return Problem("not_collecting", "no hub process is collecting{which}; start it", which=which)

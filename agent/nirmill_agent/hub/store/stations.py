@@ -21,6 +21,7 @@ from nirmill_agent.protocol.health import Health
 from nirmill_agent.protocol.wire import MessageError, Stream, decode
 from nirmill_agent.ranges import Ranges
 from nirmill_agent.records.rows import Row
+from nirmill_drivers.problems import Problem
 
 
 @dataclass
@@ -51,7 +52,8 @@ class StationRecord:
     def why_no_lot_commands(self) -> str | None:
         """A station of release 0.2.0 would take a retest for a new load."""
         is_old = self.health and "open_lots" not in self.health
-        return "To tag, rename or retest a lot, upgrade the station." if is_old else None
+        upgrade = Problem("station_too_old", "To tag, rename or retest a lot, upgrade the station.")
+        return upgrade if is_old else None
 
 
 def states(view: View, only: Address | None = None) -> list[StationRecord]:

@@ -30,17 +30,26 @@ class Access:
         for name in self.names:
             if not name or "/" in name or ":" in name:
                 given = option("hostname", name)
-                raise InputError(f"{given}: give the name alone, as in hub.example.org")
+                raise InputError(
+                    "bad_hostname",
+                    "{given}: give the name alone, as in hub.example.org",
+                    given=given,
+                )
         if self.is_exposed and not self.is_encrypted:
             raise InputError(
-                "other machines could reach the dashboard, so it needs accounts, "
-                f"and it needs TLS; give {option('tls_cert')} and {option('tls_key')}, "
-                f"or {option('behind_tls_proxy')}"
+                "needs_tls",
+                "other machines could reach the dashboard, so it needs accounts, and it needs "
+                "TLS; give {tls_cert_option} and {tls_key_option}, or {behind_tls_proxy_option}",
+                tls_cert_option=option("tls_cert"),
+                tls_key_option=option("tls_key"),
+                behind_tls_proxy_option=option("behind_tls_proxy"),
             )
         if self.behind_tls_proxy and not self.names:
             raise InputError(
-                f"{option('behind_tls_proxy')} needs the name that browsers use: "
-                f"{option('hostname')}"
+                "proxy_needs_hostname",
+                "{behind_tls_proxy_option} needs the name that browsers use: {hostname_option}",
+                behind_tls_proxy_option=option("behind_tls_proxy"),
+                hostname_option=option("hostname"),
             )
         if self.tls_key or self.tls_cert:
             self._check_certificate()
@@ -65,8 +74,9 @@ class Access:
     def require_a_way_in(self, has_accounts: bool) -> None:
         if self.is_exposed and not has_accounts:
             raise InputError(
+                "needs_accounts",
                 "other machines could reach the dashboard, so it needs accounts; "
-                "add one first, with: nirmill user add"
+                "add one first, with: nirmill user add",
             )
 
     def is_declared(self, name: str) -> bool:
@@ -93,8 +103,12 @@ class Access:
             except OSError as error:
                 if time.monotonic() > deadline:
                     raise InputError(
-                        f"cannot serve the dashboard: {error.strerror}; "
-                        f"choose another {option('port')} or {option('host')}"
+                        "cannot_listen",
+                        "cannot serve the dashboard: {cause}; "
+                        "choose another {port_option} or {host_option}",
+                        cause=error.strerror,
+                        port_option=option("port"),
+                        host_option=option("host"),
                     ) from None
                 time.sleep(0.05)
 
@@ -104,6 +118,10 @@ class Access:
             context.load_cert_chain(self.tls_cert or "", self.tls_key, password="")
         except OSError as error:
             raise InputError(
-                f"{option('tls_cert')} and {option('tls_key')} must name a readable PEM "
-                f"certificate and its own unencrypted key ({error})"
+                "bad_tls_files",
+                "{tls_cert_option} and {tls_key_option} must name a readable PEM certificate and "
+                "its own unencrypted key ({error})",
+                tls_cert_option=option("tls_cert"),
+                tls_key_option=option("tls_key"),
+                error=error,
             ) from None

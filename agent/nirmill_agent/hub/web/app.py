@@ -19,9 +19,9 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from nirmill_agent.hub.accounts.sessions import LONGEST_SESSION_S, Sessions
-from nirmill_agent.hub.api.routes import api_problem, api_routes
+from nirmill_agent.hub.api.routes import api_problem, api_routes, status_of
 from nirmill_agent.hub.jobs.runner import Runner
-from nirmill_agent.hub.store.database import Store, StoreError
+from nirmill_agent.hub.store.database import Store
 from nirmill_agent.hub.store.processes import salt
 from nirmill_agent.hub.web.framework.guard import API_PATH, Guard
 from nirmill_agent.hub.web.framework.pages import PageServer
@@ -122,15 +122,7 @@ class _Caller:
 def _problem(request: Request, error: Exception) -> Response:
     if request.url.path.startswith(API_PATH):
         return api_problem(error)
-    status, text = 500, "The hub has met a fault, and has written it to its log."
-    if isinstance(error, HTTPException):
-        status, text = error.status_code, error.detail
-    elif isinstance(error, StoreError):
-        # This can happen before anyone has signed in, so the database's address stays in the log.
-        log.warning("%s", error)
-        status, text = 503, "The hub cannot read its database. Its log says why."
-    elif isinstance(error, NirmillError):
-        status, text = 400, str(error)
+    status, text = status_of(error)
     is_page = request.method == "GET" and "text/html" in request.headers.get("accept", "")
     if status == 401 and is_page:
         wanted = f"{request.url.path}?{request.url.query}".removesuffix("?")

@@ -94,7 +94,7 @@ class Delivery:
                 self._chunk_bytes = max(self._chunk_bytes // 2, _SMALLEST_CHUNK)
             time.sleep(0.2)
             health = self._fleet.health(self._address, self._order.wait_s)
-        raise NoAnswerError("the transfer kept breaking off")
+        raise NoAnswerError("transfer_broke_off", "the transfer kept breaking off")
 
     def _attempt(self, health: Health) -> Reply:
         # The first choice of slot and model holds, or a repeated rollback would go back twice.
@@ -160,7 +160,7 @@ class Delivery:
         if fitting and order.content is None:
             fitting = [(name, slot) for name, slot in fitting if slot.get("previous")]
             if not fitting:
-                raise InputError("there is no earlier model to go back to")
+                raise InputError("no_earlier_model", "there is no earlier model to go back to")
         elif order.slot is None:
             fitting = [pair for pair in fitting if order.outputs & set(pair[1]["targets"])]
         if len(fitting) != 1:
@@ -168,12 +168,19 @@ class Delivery:
                 f"{option('product', name)} {option('slot', slot['slot'])}"
                 for name, slot in fitting or slots
             )
-            raise InputError(f"say which model to replace: {', or '.join(choices)}")
+            raise InputError(
+                "slot_needed",
+                "say which model to replace: {choices}",
+                choices=", or ".join(choices),
+            )
         dropped = set(fitting[0][1]["targets"]) - order.outputs
         if dropped and order.content is not None and order.slot is None:
             raise InputError(
-                f"the station would no longer give {', '.join(sorted(dropped))}; train the model "
-                f"with every target, or agree with {option('slot', fitting[0][1]['slot'])}"
+                "values_dropped",
+                "the station would no longer give {dropped}; "
+                "train the model with every target, or agree with {slot_option}",
+                dropped=", ".join(sorted(dropped)),
+                slot_option=option("slot", fitting[0][1]["slot"]),
             )
         return fitting[0]
 
@@ -186,6 +193,8 @@ def _next_counter(health: Health, own_last: int) -> int:
     """
     last = max(health["push_counter"], own_last)
     if last > _LARGEST_COUNTER:
-        raise InputError(f"the station reports an impossible push counter, {last}")
+        raise InputError(
+            "bad_push_counter", "the station reports an impossible push counter, {last}", last=last
+        )
     now_s = min(time.time(), parse_time(health["time"]).timestamp())
     return max(int(now_s * 1000), last + 1)

@@ -5,6 +5,7 @@ import msgspec
 from nirmill_agent.model.runtime import MAX_MODEL_BYTES, model_id
 from nirmill_agent.mqtt.command_client import Address
 from nirmill_agent.mqtt.rollout.fleet import Fleet, NoAnswerError
+from nirmill_agent.protocol.commands import refusal_of
 from nirmill_agent.protocol.push import MAX_FETCH_BYTES, Piece
 from nirmill_drivers.errors import NirmillError
 
@@ -27,11 +28,13 @@ def fetch_model(fleet: Fleet, address: Address, wanted: str) -> bytes:
             length //= 8
             continue
         if not reply["ok"]:
-            raise NirmillError(reply["message"])
+            raise NirmillError(refusal_of(reply))
         piece = msgspec.convert(reply["data"], Piece)
         content += piece["data"]
         if len(content) >= piece["size"] or not piece["data"]:
             break
     if model_id(bytes(content)) != wanted:
-        raise NirmillError(f"the file that came is not model {wanted}")
+        raise NirmillError(
+            "wrong_model_came", "the file that came is not model {wanted}", wanted=wanted
+        )
     return bytes(content)

@@ -52,9 +52,12 @@ class Fleet:
         with self._changed:
             self._wait(lambda: self._online.get(address) and address in self._health, timeout_s)
             if address not in self._online:
-                raise NoAnswerError("the broker knows no such station; check its name, and the ACL")
+                raise NoAnswerError(
+                    "station_not_on_broker",
+                    "the broker knows no such station; check its name, and the ACL",
+                )
             if not self._online[address] or address not in self._health:
-                raise NoAnswerError("the station is offline")
+                raise NoAnswerError("station_offline", "the station is offline")
             return self._health[address]
 
     def ask(
@@ -73,7 +76,7 @@ class Fleet:
         with self._changed:
             self._wait(is_over, timeout_s)
             if reply.cancel() or isinstance(reply.exception(), NotSentError):
-                raise NoAnswerError("the station stopped answering")
+                raise NoAnswerError("station_fell_silent", "the station stopped answering")
         return reply.result()
 
     def fitting(self, data_bytes: int) -> int:
@@ -86,7 +89,7 @@ class Fleet:
     def _wait(self, condition: Callable[[], object], timeout_s: float) -> None:
         self._changed.wait_for(lambda: self._is_closed or condition(), timeout_s)
         if self._is_closed:
-            raise NirmillError("interrupted")
+            raise NirmillError("interrupted", "interrupted")
 
     def _on_event(self, event: mqtt.Event) -> None:
         with self._changed, suppress(MessageError):

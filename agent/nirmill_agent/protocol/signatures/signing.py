@@ -21,7 +21,11 @@ def create_key(path: Path) -> Path:
     for each in (path, public_path):
         require_writable(each)
         if os.path.lexists(each):
-            raise InputError(f"{each}: exists, and stations may depend on it; choose another name")
+            raise InputError(
+                "key_exists",
+                "{each}: exists, and stations may depend on it; choose another name",
+                each=each,
+            )
     key = Ed25519PrivateKey.generate()
     with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         file.write(key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption()))
@@ -37,12 +41,20 @@ def read_private_key(path: Path) -> Ed25519PrivateKey:
             key = pem.load_pem_private_key(file.read(MAX_KEY_BYTES), password=None)
     except OSError as error:
         raise InputError(
-            f"{path}: {error.strerror}; give the key of nirmill keygen with {option('key')}"
+            "private_key_unreadable",
+            "{path}: {cause}; give the key of nirmill keygen with {key_option}",
+            path=path,
+            cause=error.strerror,
+            key_option=option("key"),
         ) from None
     except (UnsupportedAlgorithm, TypeError, ValueError):
         key = None
     if not isinstance(key, Ed25519PrivateKey):
-        raise InputError(f"{path}: not a private key; give the one that nirmill keygen wrote")
+        raise InputError(
+            "not_a_private_key",
+            "{path}: not a private key; give the one that nirmill keygen wrote",
+            path=path,
+        )
     return key
 
 

@@ -24,10 +24,17 @@ def read_public_key(path: Path) -> bytes:
         with path.open("rb") as file:
             key = _ask_child(file.read(MAX_KEY_BYTES))
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}; check rollout.public_keys") from None
+        raise InputError(
+            "public_key_unreadable",
+            "{path}: {cause}; check rollout.public_keys",
+            path=path,
+            cause=error.strerror,
+        ) from None
     if not key:
         raise InputError(
-            f"{path}: not a public key; rollout.public_keys needs the .pub file of nirmill keygen"
+            "not_a_public_key",
+            "{path}: not a public key; rollout.public_keys needs the .pub file of nirmill keygen",
+            path=path,
         )
     return key
 
@@ -35,11 +42,13 @@ def read_public_key(path: Path) -> bytes:
 def find_signer(content: bytes, signature: bytes, keys: Sequence[bytes]) -> str:
     """Return the fingerprint of the key that signed ``content``, or refuse it."""
     if not keys:
-        raise InputError("this station accepts no push; set rollout.public_keys")
+        raise InputError("no_public_keys", "this station accepts no push; set rollout.public_keys")
     is_well_formed = len(signature) == _SIGNATURE_BYTES
     signer = _ask_child(PURPOSE + content, signature, *keys) if is_well_formed else b""
     if signer not in keys:
-        raise InputError("the signature matches none of the station's rollout.public_keys")
+        raise InputError(
+            "signature_unknown", "the signature matches none of the station's rollout.public_keys"
+        )
     return hashlib.sha256(signer).hexdigest()[:8]
 
 
@@ -48,4 +57,6 @@ def _ask_child(given: bytes, *arguments: bytes) -> bytes:
     try:
         return subprocess.check_output(command, input=given, timeout=_CHILD_S)
     except subprocess.SubprocessError:
-        raise NirmillError("a key or signature could not be checked; see the log") from None
+        raise NirmillError(
+            "signature_unchecked", "a key or signature could not be checked; see the log"
+        ) from None

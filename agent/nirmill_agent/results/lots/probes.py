@@ -7,6 +7,7 @@ from nirmill_agent.protocol.lots import LotSummary
 from nirmill_agent.protocol.results import Findings
 from nirmill_agent.results.lots.pool import Contribution, Pool, scales_of
 from nirmill_agent.results.rules import Rules
+from nirmill_drivers.problems import Problem
 
 # One outlier may be a stone or chaff. More than one in four is something in the load.
 _PROBES_PER_OUTLIER = 4
@@ -38,7 +39,14 @@ class ProbedLot:
         usable, pool = self.usable, self._pool()
         findings = self._mean(pool)
         layers = list(self._disagreements(pool))
-        shortfall = [f"only {len(usable)} of {self.needed} probes are usable; probe again"]
+        shortfall = [
+            Problem(
+                "too_few_probes",
+                "only {n_usable} of {needed} probes are usable; probe again",
+                n_usable=len(usable),
+                needed=self.needed,
+            )
+        ]
         objections = layers + shortfall * (len(usable) < self.needed)
         remarks = list(self._remarks())
         findings["reasons"] = objections + remarks if usable else remarks
@@ -94,23 +102,41 @@ class ProbedLot:
             parts = [probe["values"][name] for probe in usable]
             if max(part["low"] or 0 for part in parts) > min(part["high"] or 0 for part in parts):
                 yield (
-                    f"the load is layered: {name} runs from {sums.ends[0]:.4g} to "
-                    f"{sums.ends[-1]:.4g} between its probes; send a mixed sample to the lab"
+                    Problem(
+                        "layered_value",
+                        "the load is layered: {name} runs from {least:.4g} to {most:.4g} between "
+                        "its probes; send a mixed sample to the lab",
+                        name=name,
+                        least=sums.ends[0],
+                        most=sums.ends[-1],
+                    )
                 )
         for name in pool.disputed():
-            yield f"the load is layered: its probes differ in {name}; send samples to the lab"
+            yield Problem(
+                "layered_class",
+                "the load is layered: its probes differ in {name}; send samples to the lab",
+                name=name,
+            )
 
     def _remarks(self) -> Iterator[str]:
         usable = self.usable
         for number, (seq, probe) in enumerate(self.probes.items(), 1):
             if seq not in usable:
-                why = next(iter(probe["reasons"]), "the model or its units have changed since")
-                yield f"probe {number} is left out of the mean: {why}"
+                why = next(
+                    iter(probe["reasons"]),
+                    Problem("model_changed_since", "the model or its units have changed since"),
+                )
+                yield Problem(
+                    "probe_left_out",
+                    "probe {number} is left out of the mean: {why}",
+                    number=number,
+                    why=why,
+                )
         models = {
             tuple(part["model"] for part in each["values"].values()) for each in usable.values()
         }
         if len(models) > 1:
-            yield "a model was replaced between the probes"
+            yield Problem("model_replaced", "a model was replaced between the probes")
 
     def _could_settle(self, n_scans: int) -> bool:
         """Decide as if all probes were in, and had moved the mean one standard error our way."""

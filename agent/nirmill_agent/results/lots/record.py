@@ -11,12 +11,21 @@ from msgspec.structs import replace
 from nirmill_agent.codes import MAX_TAGS, fold, tag_of
 from nirmill_agent.model import worst
 from nirmill_agent.protocol.lots import Closing, Lot, LotSummary
-from nirmill_agent.protocol.results import Findings, Instrument, LotProgress, Result, parts_of
-from nirmill_agent.protocol.wire import parse_time, timestamp
+from nirmill_agent.protocol.results import (
+    Findings,
+    Instrument,
+    LotProgress,
+    Result,
+    parts_of,
+    reasons_of,
+    stated,
+)
+from nirmill_agent.protocol.wire import builtins_of, parse_time, timestamp
 from nirmill_agent.results.lots.probes import ProbedLot
 from nirmill_agent.results.lots.stream import StreamLot, StreamSums
 from nirmill_agent.results.rules import LotRule, Rules
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.problems import Problem
 
 _USUAL_TIMEOUT_S = 600.0
 _HOLD_SHARE_OF_WINDOW = 0.25
@@ -159,7 +168,12 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
         }
         after = {name: value for name, value in (before | given).items() if value}
         if len(after) > max(MAX_TAGS, len(before)):
-            raise InputError(f"a lot can have {MAX_TAGS} tags, not {len(after)}")
+            raise InputError(
+                "too_many_lot_tags",
+                "a lot can have {max_tags} tags, not {n_after}",
+                max_tags=MAX_TAGS,
+                n_after=len(after),
+            )
         for name, value in before.items() - after.items():
             former[name] = list(dict.fromkeys([*former.get(name, ()), value]))
         self.tags = after
@@ -237,7 +251,8 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
             usable = len(self.summary["scans"]) - len(self.summary["flagged"])
             state = {"scans": usable, "advice": "the lot is closed", "average": self.summary}
         elif isinstance(self.tally, StreamLot):
-            state = {"scans": self.tally.usable, "advice": "flowing", "average": self.tally.average}
+            average = stated(self.tally.average)
+            state = {"scans": self.tally.usable, "advice": "flowing", "average": average}
         else:
             state = {"scans": len(self.tally.usable), "advice": self.tally.advice() or "close it"}
         return msgspec.convert(head | state | {"closed": bool(self.closed_by)}, LotProgress)
@@ -245,23 +260,24 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
     def revise(self, checked: Mapping[str, str]) -> dict[str, Any]:
         """Return its next revision, for the journal to number. Only a change of scans regrades."""
         if isinstance(self.tally, StreamLot) and not self.closed_by:
-            summary = self.tally.running_summary()
+            summary = stated(self.tally.running_summary())
         else:
-            summary = self.summary if self.summary and not self.is_changed else self.tally.summary()
+            kept = None if self.is_changed else self.summary
+            summary = kept or stated(self.tally.summary())
             self.summary, self.scans, self.is_changed = summary, list(summary["scans"]), False
         dates = {**checked, **self.checked}
         models = {part["model"] for _, part in parts_of(summary)}
         self.checked = {model: date for model, date in dates.items() if model in models}
         self.revision += 1
         sums = self.sums if self.closed_by else None
-        stated = msgspec.to_builtins(replace(self, summary=None, is_changed=False, sums=sums))
+        fields = builtins_of(replace(self, summary=None, is_changed=False, sums=sums))
         always: dict[str, Any] = {
             "closed_by": None,
             "product": "",
             "checked": {},
             "simulated": False,
         }
-        return {"time": timestamp(), **always, **stated, **summary}
+        return {"time": timestamp(), **always, **fields, **summary}
 
     def _count(self, result: Result, is_late: bool) -> None:
         findings = self._under_own_rules(result)
@@ -272,13 +288,22 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
 
     def _under_own_rules(self, result: Result) -> Findings:
         """A scan's derived values are those of the rules on its own day, so they are made anew."""
-        reasons = list(result["reasons"])
+        reasons: list[str] = [*reasons_of(result)]
         if (result["product"] or "") != self.product:
-            reasons[:0] = [f"it was judged as {result['product']}"] * bool(result["product"])
+            reasons[:0] = [
+                Problem("judged_as_other", "it was judged as {product}", product=result["product"])
+            ] * bool(result["product"])
         elif result["status"] == "ok" and self.rules:
             values = {name: it for name, it in result["values"].items() if "derived_from" not in it}
             try:
                 return self.rules.derive(result | {"values": values, "reasons": reasons})
             except InputError as error:
-                reasons.insert(0, f"its values do not fit the lot's rules: {error}")
+                reasons.insert(
+                    0,
+                    Problem(
+                        "values_misfit_rules",
+                        "its values do not fit the lot's rules: {error}",
+                        error=error,
+                    ),
+                )
         return result | {"status": worst((result["status"], "outlier")), "reasons": reasons}

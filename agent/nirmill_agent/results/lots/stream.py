@@ -9,11 +9,14 @@ from nirmill_agent.protocol.lots import LotSummary, StreamTotals
 from nirmill_agent.protocol.results import Decision, Findings, ScanStatus
 from nirmill_agent.results.lots.pool import Contribution, Pool, scales_of
 from nirmill_agent.results.rules import Rules
+from nirmill_drivers.problems import Problem
 
 _BEST_FIRST: tuple[Decision, ...] = ("measured", "pass", "inconclusive", "fail", "outlier")
 #: Keeps a day's lot within the message size of any broker.
 MOST_SCANS_LISTED = 2000
-_STOPPED = "the last scans were unusable; check that the product is flowing"
+_STOPPED = Problem(
+    "stream_stopped", "the last scans were unusable; check that the product is flowing"
+)
 
 
 class _Scan(NamedTuple):
@@ -46,9 +49,19 @@ class _Tally:
         findings = self.pool.mean(like, with_extremes)
         if self.outliers > self.pool.count:
             findings["status"] = "outlier"
-            findings["reasons"] = ["most scans are outliers; check the product and the window"]
+            findings["reasons"] = [
+                Problem(
+                    "stream_of_outliers",
+                    "most scans are outliers; check the product and the window",
+                )
+            ]
         elif not self.pool.count:
-            findings["reasons"] = ["there is no usable scan; check that the product is flowing"]
+            findings["reasons"] = [
+                Problem(
+                    "stream_without_scan",
+                    "there is no usable scan; check that the product is flowing",
+                )
+            ]
         return findings
 
 
@@ -146,9 +159,22 @@ class StreamLot:
         findings = self._whole.mean(self._like or self.average, with_extremes=True)
         if out_s := self.totals["out_of_limits_s"]:
             share = out_s / self.totals["duration_s"]
-            findings["reasons"].append(f"out of limits for {out_s:.0f} s, {share:.0%} of the time")
+            findings["reasons"].append(
+                Problem(
+                    "out_of_limits",
+                    "out of limits for {out_s:.0f} s, {share:.0%} of the time",
+                    out_s=out_s,
+                    share=share,
+                )
+            )
         if outliers := self._whole.outliers:
-            findings["reasons"].append(f"outliers that are left out of the mean: {outliers}")
+            findings["reasons"].append(
+                Problem(
+                    "outliers_left_out",
+                    "outliers that are left out of the mean: {outliers}",
+                    outliers=outliers,
+                )
+            )
         return self._summary(self._rules.decide(findings), list(self._listed))
 
     def _summary(self, findings: Findings, listed: list[tuple[int, bool]]) -> LotSummary:
@@ -206,7 +232,13 @@ class StreamLot:
         """Return the present values under an earlier, worse standing."""
         if held is average:
             return average
-        waiting = [f"the decision is held until it has been better for {self._hold_s:g} s"]
+        waiting: list[str] = [
+            Problem(
+                "decision_held",
+                "the decision is held until it has been better for {hold_s:g} s",
+                hold_s=self._hold_s,
+            )
+        ]
         restated = self._rules.decide(average | {"status": held["status"], "reasons": waiting})
         restated["decision"] = held["decision"]
         if "grade" in held:

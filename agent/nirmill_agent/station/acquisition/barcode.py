@@ -8,6 +8,7 @@ from nirmill_agent.station.config.settings import BarcodeConfig
 from nirmill_agent.station.lots.matching import Request
 from nirmill_agent.station.lots.pit import Pit
 from nirmill_drivers.errors import InstrumentError, NirmillError
+from nirmill_drivers.problems import Problem
 
 _READ_S = 0.5
 _RETRY_S = 1.0
@@ -29,7 +30,10 @@ async def read_barcodes(
             if code is not None:
                 await enter(pit.request(None, code, {}))
         except InstrumentError as error:
-            alarms.set("barcode", f"the barcode reader is not working: {error}")
+            alarms.set(
+                "barcode",
+                Problem("barcode_down", "the barcode reader is not working: {error}", error=error),
+            )
             await asyncio.sleep(_RETRY_S)
         except NirmillError as error:
-            alarms.notice("barcode_refused", str(error))
+            alarms.notice("barcode_refused", error)

@@ -16,6 +16,7 @@ import numpy as np
 from nirmill_agent.station.alarms import Alarms
 from nirmill_drivers.driver import Driver, Identity, Look, Reading, Subject
 from nirmill_drivers.errors import InstrumentError, NirmillError
+from nirmill_drivers.problems import Problem
 
 log = logging.getLogger(__name__)
 
@@ -57,7 +58,9 @@ class _Worker:
                 future.set_exception(error)
             except Exception as error:
                 log.exception("the driver failed")
-                future.set_exception(InstrumentError(f"the driver failed: {error!r}"))
+                future.set_exception(
+                    InstrumentError("driver_failed", "the driver failed: {error!r}", error=error)
+                )
         if driver is not None:
             driver.close()
 
@@ -96,7 +99,9 @@ class Instrument:
     async def connect(self) -> Identity:
         if self.identity is None:
             if self.is_beyond_help:
-                raise InstrumentError("the driver keeps hanging; restart the station")
+                raise InstrumentError(
+                    "driver_hangs", "the driver keeps hanging; restart the station"
+                )
             self.identity = await self._call(lambda it: it.open(self._timeout_s), NirmillError)
             self.serial = self.identity.serial or self.serial
             # One that opens but cannot scan keeps its alarm until a scan succeeds.
@@ -156,16 +161,21 @@ class Instrument:
                 self._hung.append(worker)
                 self._worker = _Worker(self._recreate)
             failure = InstrumentError(
-                f"no answer within {self._timeout_s:g} s; check its cable and power, "
-                "or raise scan.timeout_s"
+                "instrument_silent",
+                "no answer within {timeout_s:g} s; check its cable and power, or raise "
+                "scan.timeout_s",
+                timeout_s=self._timeout_s,
             )
         except fatal as error:
             self._worker.submit(lambda driver: driver.close())
-            failure = InstrumentError(str(error))
+            failure = InstrumentError(error)
         self.identity = None
         self._retry_at = time.monotonic() + self._retry_s
         self._retry_s = min(2 * self._retry_s, _LAST_RETRY_S)
-        self._alarms.set("instrument", f"the instrument is not working: {failure}")
+        self._alarms.set(
+            "instrument",
+            Problem("instrument_down", "the instrument is not working: {failure}", failure=failure),
+        )
         raise failure
 
 
@@ -174,5 +184,7 @@ def _checked(reading: Reading | None) -> Reading | None:
         axis = reading.wavelengths_nm
         is_whole = axis.ndim == 1 and len(axis) > 1 and reading.values.shape == axis.shape
         if not (is_whole and np.isfinite(axis).all() and (axis[1:] > axis[:-1]).all()):
-            raise InstrumentError("the driver gave a partial scan, or a disordered axis")
+            raise InstrumentError(
+                "partial_scan", "the driver gave a partial scan, or a disordered axis"
+            )
     return reading

@@ -12,10 +12,15 @@ from nirmill_agent.station.journal.store import Store
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.driver import Identity, Reading, Subject
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.problems import Problem
 
-_SATURATED = "the detector is saturated; lower the exposure or the gain, then renew the references"
-_DARK = (
-    "too little light comes back; check that a sample covers the window, and that the lamp is on"
+_SATURATED = Problem(
+    "saturated",
+    "the detector is saturated; lower the exposure or the gain, then renew the references",
+)
+_DARK = Problem(
+    "too_dark",
+    "too little light comes back; check that a sample covers the window, and that the lamp is on",
 )
 
 
@@ -72,7 +77,7 @@ class Optics:
         self.references.require_wanted(subject)
         reading = await self._read(subject)
         if reading is None:
-            raise InputError("the instrument gave no scan; try again")
+            raise InputError("no_scan", "the instrument gave no scan; try again")
         return self.references.accept(subject, reading, self.temperature_c, new_lamp)
 
     async def read_sample(self, repeats: int) -> list[Reading]:
@@ -92,14 +97,22 @@ class Optics:
         doubts = list(self.references.faults(self.temperature_c).values())
         doubts += dict.fromkeys(doubt for reading in readings for doubt in reading.doubts)
         if len(usable) < len(readings):
-            faults = doubts or ["the references do not fit this scan; take them again"]
+            faults = doubts or [
+                Problem("references_misfit", "the references do not fit this scan; take them again")
+            ]
             usable = [np.full(len(first.wavelengths_nm), np.nan)]
         else:
             faults = self._light_faults(readings, usable)
         if len(usable) > 1 and not faults:
             spread_au = max(distance_au(scan, np.mean(usable, axis=0)) for scan in usable)
             if spread_au > self._config.scan.max_spread_au:
-                doubts.append(f"the repeats differ by {spread_au:.3f} AU; mix and scan again")
+                doubts.append(
+                    Problem(
+                        "repeats_differ",
+                        "the repeats differ by {spread_au:.3f} AU; mix and scan again",
+                        spread_au=spread_au,
+                    )
+                )
         return Scans(
             first.wavelengths_nm,
             np.array(usable),
@@ -119,7 +132,7 @@ class Optics:
             if "empty" in views:
                 fault = _DARK
             elif "white" in views:
-                fault = "the white tile is on the window; put a sample there"
+                fault = Problem("white_tile", "the white tile is on the window; put a sample there")
         self._alarms.set("light", fault)
         return [fault] if fault else []
 
@@ -134,7 +147,13 @@ class Optics:
         else:
             self._alarms.set(
                 "temperature",
-                f"the instrument is at {now_c:.0f} °C, outside {allowed.min_c:g} to "
-                f"{allowed.max_c:g} °C; check its ventilation, or move it",
+                Problem(
+                    "temperature",
+                    "the instrument is at {now_c:.0f} °C, outside {min_c:g} to {max_c:g} °C; "
+                    "check its ventilation, or move it",
+                    now_c=now_c,
+                    min_c=allowed.min_c,
+                    max_c=allowed.max_c,
+                ),
             )
         return reading

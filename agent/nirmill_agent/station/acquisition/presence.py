@@ -8,6 +8,7 @@ import numpy as np
 
 from nirmill_agent.station.config.settings import ScanConfig
 from nirmill_drivers.arrays import Floats
+from nirmill_drivers.problems import Problem
 
 View = Literal["empty", "white", "sample"]
 
@@ -48,9 +49,11 @@ class Presence(Generic[_Scan]):
         since = self._covered_since
         if since is None or time.monotonic() - since <= self._config.stuck_s:
             return None
-        return (
-            "something has been on the window for long; take it off and clean the window. If it "
-            f"is free, set scan.empty_absorbance below {np.median(self._still[-1][0]):.2f}"
+        return Problem(
+            "window_covered",
+            "something has been on the window for long; take it off and clean the window. If "
+            "it is free, set scan.empty_absorbance below {level_au:.2f}",
+            level_au=np.median(self._still[-1][0]),
         )
 
     def see(self, absorbance: Floats, scan: _Scan) -> list[_Scan]:

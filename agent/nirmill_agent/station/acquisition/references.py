@@ -14,10 +14,13 @@ from nirmill_agent.station.journal.journal import Journal
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.driver import Identity, Reading, Subject
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.problems import Problem
 
 REMEDIES = {
-    "white": "put the clean white tile on the window and take the white reference",
-    "dark": "block the light and take the dark reference",
+    "white": Problem(
+        "take_white", "put the clean white tile on the window and take the white reference"
+    ),
+    "dark": Problem("take_dark", "block the light and take the dark reference"),
 }
 # Flour changes the white's shape as well as its level; a lamp that ages barely does.
 _MAX_SHAPE_CHANGE_AU = 0.03
@@ -88,7 +91,13 @@ class References:
     def faults(self, temperature_c: float | None) -> dict[Subject, str]:
         """Say what is wrong with each reference that must be taken again, the dark one first."""
         return {
-            subject: f"the {subject} reference {fault}; {REMEDIES[subject]}"
+            subject: Problem(
+                "reference_unusable",
+                "the {subject} reference {fault}; {remedy}",
+                subject=subject,
+                fault=fault,
+                remedy=REMEDIES[subject],
+            )
             for subject in self._needed
             if (fault := self._fault(subject, temperature_c))
         }
@@ -97,8 +106,11 @@ class References:
         """Bring the alarms up to date."""
         self._alarms.set("reference", next(iter(self.faults(temperature_c).values()), None))
         level, _ = self.lamp
-        remedy = "replace it, then take a reference for a new lamp"
-        dim = f"the lamp is down to {level or 0:.0%}; {remedy}"
+        dim = Problem(
+            "lamp_dim",
+            "the lamp is down to {level:.0%}; replace it, then take a reference for a new lamp",
+            level=level or 0,
+        )
         is_dim = level is not None and level < self._config.min_lamp_level
         self._alarms.set("lamp", dim if is_dim else None)
 
@@ -125,18 +137,27 @@ class References:
 
     def require_wanted(self, subject: Subject) -> None:
         if subject not in self._needed:
-            raise InputError(f"this instrument needs no {subject} reference from the station")
+            raise InputError(
+                "reference_not_needed",
+                "this instrument needs no {subject} reference from the station",
+                subject=subject,
+            )
         if subject == "white" and "dark" in self._needed and "dark" not in self._stored["scans"]:
-            raise InputError("block the light and take the dark reference first")
+            raise InputError("dark_first", "block the light and take the dark reference first")
 
     def accept(
         self, subject: Subject, reading: Reading, temperature_c: float | None, new_lamp: bool
     ) -> str:
         """Record a plausible reference and describe it; for any other, keep the old one."""
         if objection := self._objection(subject, reading, new_lamp):
-            message = f"the {subject} reference was refused: {objection}"
-            self._alarms.notice("reference_refused", message)
-            raise InputError(message)
+            refusal = Problem(
+                "reference_refused",
+                "the {subject} reference was refused: {objection}",
+                subject=subject,
+                objection=objection,
+            )
+            self._alarms.notice("reference_refused", refusal)
+            raise InputError(refusal)
         scans = self._stored["scans"] | {
             subject: _Reference(
                 counts=reading.values.tolist(),
@@ -180,28 +201,45 @@ class References:
     def _fault(self, subject: Subject, temperature_c: float | None) -> str | None:
         scan = self._stored["scans"].get(subject)
         if scan is None:
-            return "is missing for this instrument and its settings"
+            return Problem("reference_missing", "is missing for this instrument and its settings")
         age_s = clock.age_s(scan["taken"])
         if age_s is None:
-            return "is of unknown age, because the clock was not synchronised across a reboot"
+            return Problem(
+                "reference_age_unknown",
+                "is of unknown age, because the clock was not synchronised across a reboot",
+            )
         if age_s > self._config.max_age_s:
-            return "has expired"
+            return Problem("reference_expired", "has expired")
         then_c = scan["temperature_c"]
         drift_c = 0.0 if temperature_c is None or then_c is None else abs(temperature_c - then_c)
         if drift_c > self._config.max_drift_c:
-            return f"has expired, as the temperature moved over {self._config.max_drift_c:g} °C"
+            return Problem(
+                "reference_temperature",
+                "has expired, as the temperature moved over {max_drift_c:g} °C",
+                max_drift_c=self._config.max_drift_c,
+            )
         return None
 
     def _objection(self, subject: Subject, reading: Reading, new_lamp: bool) -> str | None:
         if reading.saturated or not np.isfinite(reading.values).all():
-            return "the detector is saturated; lower the exposure or the gain"
+            return Problem(
+                "reference_saturated", "the detector is saturated; lower the exposure or the gain"
+            )
         signal, before = reading.values - self._dark, None if new_lamp else self._white
         if subject == "dark":
             if before is not None and abs(signal.mean()) > _MAX_DARK_CHANGE * before.mean():
-                return f"it is unlike the last one; {REMEDIES['dark']}"
+                return Problem(
+                    "dark_unlike_last",
+                    "it is unlike the last one; {remedy}",
+                    remedy=REMEDIES["dark"],
+                )
             return None
         if np.mean(signal > 0) < _MIN_LIT_SHARE or _signal_to_noise(signal) < _MIN_SIGNAL_TO_NOISE:
-            return f"there is too little light; check the lamp, then {REMEDIES['white']}"
+            return Problem(
+                "white_too_dark",
+                "there is too little light; check the lamp, then {remedy}",
+                remedy=REMEDIES["white"],
+            )
         return None if before is None else self._change(signal, before)
 
     def _change(self, signal: Floats, before: Floats) -> str | None:
@@ -211,10 +249,13 @@ class References:
         low, high = np.quantile(change_au, [0.05, 0.95])
         if abs(level - 1) <= self._config.max_change and high - low <= _MAX_SHAPE_CHANGE_AU:
             return None
-        return (
-            f"it is unlike the last one (level {level:.0%}, shape off by {high - low:.3f} AU); "
+        return Problem(
+            "white_unlike_last",
+            "it is unlike the last one (level {level:.0%}, shape off by {shape_au:.3f} AU); "
             "clean the window and the tile, and try again; "
-            "after a lamp change, take it as the reference for a new lamp"
+            "after a lamp change, take it as the reference for a new lamp",
+            level=level,
+            shape_au=high - low,
         )
 
 

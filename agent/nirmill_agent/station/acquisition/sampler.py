@@ -18,16 +18,13 @@ from nirmill_agent.station.lots.matching import Request
 from nirmill_agent.station.lots.pit import Pit
 from nirmill_drivers.driver import Identity, Reading, Span
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.problems import Problem
 
 # The least time between two looks at a source that had nothing to give.
 _IDLE_S = 0.1
 # A file that is overwritten for each scan must be seen in between.
 _LOOK_EVERY_S = 0.25
 _NO_REQUEST = Request()
-_HISTORY = (
-    "scans from before the last {:g} s were found; they are recorded as history, and work no gate. "
-    "If they are new, set the clock and time zone of the instrument's computer"
-)
 
 
 class Sampler:
@@ -81,7 +78,7 @@ class Sampler:
         elif readings := await self._optics.read_sample(self._config.repeats):
             yield self._labelled(readings, at, request)
         else:
-            raise InputError("the instrument has no new scan to give")
+            raise InputError("no_new_scan", "the instrument has no new scan to give")
 
     async def _take_file(self, request: Request, at: float) -> AsyncIterator[Sample]:
         """Give the request to the newest file, if that is recent, or to the one that states it."""
@@ -96,21 +93,27 @@ class Sampler:
                 return
             if is_recent and (is_own or reading.is_last):
                 if is_unsure and not is_own:
-                    doubt = f"several new files could be sample {wanted}; scan it again"
+                    doubt = Problem(
+                        "several_files",
+                        "several new files could be sample {wanted}; scan it again",
+                        wanted=wanted,
+                    )
                     reading = replace(reading, doubts=(*reading.doubts, doubt))
                 yield self._labelled([reading], at, request)
                 return
             sample = self._labelled([reading])
             is_unsure |= is_recent and not sample.label.is_named
             yield sample
-        raise InputError("the instrument has no new scan to give; save one, then scan again")
+        raise InputError(
+            "no_new_file", "the instrument has no new scan to give; save one, then scan again"
+        )
 
     async def _waiting_files(self, until: float) -> AsyncIterator[Reading]:
         while time.monotonic() < until:
             try:
                 readings = await self._optics.read_sample(1)
             except InputError as error:
-                self._alarms.notice("unusable", str(error))
+                self._alarms.notice("unusable", error)
                 continue
             if readings:
                 yield readings[0]
@@ -154,7 +157,14 @@ class Sampler:
         """The scan gets what held ``at`` that time; by default, when its file was made."""
         first, limit_s = readings[0], self._config.history_after_s
         if is_history := _age_s(first) > limit_s:
-            self._alarms.notice("history", _HISTORY.format(limit_s))
+            found = Problem(
+                "old_scans",
+                "scans from before the last {limit_s:g} s were found; they are recorded as "
+                "history, and work no gate. If they are new, set the clock and time zone of the "
+                "instrument's computer",
+                limit_s=limit_s,
+            )
+            self._alarms.notice("history", found)
         made = cast(Span, first.made) if at is None else Span(at, at)
         label = label_scan(self._pit, first, made, is_history, request)
         scans = self._optics.scans(readings)

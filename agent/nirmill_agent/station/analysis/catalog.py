@@ -22,6 +22,7 @@ from nirmill_agent.station.analysis.recognition.recogniser import Recogniser, re
 from nirmill_agent.station.config.settings import StationConfig
 from nirmill_drivers.driver import Context, Identity
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.problems import Problem
 from nirmill_drivers.spectra import AxisUnit, Quantity
 
 
@@ -138,15 +139,24 @@ class Catalog:
         try:
             self._config.products[product].check(*answers_of(list(models)))
         except InputError as error:
-            raise InputError(f"{self._config.path}: products.{product}.{error}") from None
+            raise InputError(
+                "product_misconfigured",
+                "{path}: products.{product}.{error}",
+                path=self._config.path,
+                product=product,
+                error=error,
+            ) from None
 
     def _check_registers(self) -> None:
         known = {name for it in self._config.products for name in self.example(it)["values"]}
         for name in self._config.modbus.values if self._config.modbus else ():
             if name not in known:
                 raise InputError(
-                    f"{self._config.path}: modbus.values: no product gives {name}; "
-                    f"there are: {', '.join(sorted(known)) or 'none'}"
+                    "no_modbus_value",
+                    "{path}: modbus.values: no product gives {name}; there are: {known}",
+                    path=self._config.path,
+                    name=name,
+                    known=", ".join(sorted(known)) or "none",
                 )
 
     def keep_copies(self) -> None:
@@ -159,7 +169,11 @@ class Catalog:
         for path, loaded in kept:
             content = read_model_file(path)
             if sha256(content) != loaded.history[0]:
-                raise ModelError(f"{path}: changed while the station started; start again")
+                raise ModelError(
+                    "changed_at_start",
+                    "{path}: changed while the station started; start again",
+                    path=path,
+                )
             self.files.keep(content)
 
     def spend(self, counter: int) -> None:
@@ -186,8 +200,12 @@ class Catalog:
                 return Slot(self.files.load(history[-1]), pushed.why, history, pushed.source)
             except ModelError as error:
                 why += ", because the pushed model cannot be loaded"
-                fault = (
-                    f"{product} uses {path.name} instead of its pushed model: {error}; push again"
+                fault = Problem(
+                    "pushed_model_unusable",
+                    "{product} uses {name} instead of its pushed model: {error}; push again",
+                    product=product,
+                    name=path.name,
+                    error=error,
                 )
         if base not in self._loaded:
             self._loaded[base] = Model(content, str(path))
@@ -201,8 +219,9 @@ class Catalog:
             return PushState()
         except (msgspec.DecodeError, UnicodeError):
             raise InputError(
-                f"{self._state_path}: damaged; delete it to use the configured models, "
-                "then push again"
+                "slots_damaged",
+                "{state_path}: damaged; delete it to use the configured models, then push again",
+                state_path=self._state_path,
             ) from None
 
     def _write_state(self, state: PushState) -> None:
@@ -215,8 +234,10 @@ def require_fit(model: Model, identity: Identity | None) -> None:
     """Refuse a model that this instrument (None: one that is absent) can never feed."""
     if model.card["simulated"] and not (identity and identity.simulated):
         raise ModelError(
-            f"{model.name}: was trained on simulated data, so it cannot judge real scans; "
-            "train a model on real samples"
+            "simulated_model",
+            "{model}: was trained on simulated data, so it cannot judge real scans; "
+            "train a model on real samples",
+            model=model.name,
         )
     if identity is not None and identity.wavelengths_nm is not None:
         model.require_cover(identity.wavelengths_nm)

@@ -13,6 +13,7 @@ from nirmill_agent.station.acquisition.sample import Scans
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.journal.journal import Journal
 from nirmill_drivers.arrays import Floats
+from nirmill_drivers.problems import Problem
 
 BASELINE_SCANS = 10
 # Three sigma for a new point, when mean and spread come from ten: t(0.99865, 9) * sqrt(1.1).
@@ -68,9 +69,10 @@ class CheckChart:
 
     def _review(self) -> None:
         has_drifted = self.state is not None and (self.state["deviation"] or 0) > 1
-        message = (
+        message = Problem(
+            "check_cell_drift",
             "the check cell reads beyond its action limit; clean the window, renew the "
-            "references and scan it again; if that fails, have the instrument serviced"
+            "references and scan it again; if that fails, have the instrument serviced",
         )
         self._alarms.set("check_cell", message if has_drifted else None)
 

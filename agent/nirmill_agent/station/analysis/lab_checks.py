@@ -11,6 +11,7 @@ from nirmill_agent.station.acquisition.sample import Sample
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.analysis.catalog import Catalog
 from nirmill_agent.station.config.settings import StationConfig
+from nirmill_drivers.problems import Problem
 
 
 class LabChecks:
@@ -50,17 +51,27 @@ class LabChecks:
     def review(self) -> None:
         """Bring the alarm up to date, as after a model was replaced."""
         drifts = ((name, self._drift(name)) for name in self._config.products)
-        self._alarms.set("drift", next((f"{name}: {why}" for name, why in drifts if why), None))
+        self._alarms.set(
+            "drift", next((Problem.at(name, why) for name, why in drifts if why), None)
+        )
 
     def due(self, product: str, when: When) -> str | None:
         """Say why a check is due for such scans, and what to do."""
         for model in self._catalog.models(product):
             cover = model.cover(when._replace(is_drifting=False))
             if "harvests" in model.card and len(cover.checked) < len(model.targets):
-                why = next(iter(cover.ended.values()), f"it has no check for harvest {when.name}")
-                return (
-                    f"the calibration's intervals are wider, since {why}; "
-                    f"send {SAMPLES_TO_CHECK} samples to the lab and adjust the model"
+                why = next(
+                    iter(cover.ended.values()),
+                    Problem(
+                        "harvest_unchecked", "it has no check for harvest {name}", name=when.name
+                    ),
+                )
+                return Problem(
+                    "check_due",
+                    "the calibration's intervals are wider, since {why}; "
+                    "send {samples_to_check} samples to the lab and adjust the model",
+                    why=why,
+                    samples_to_check=SAMPLES_TO_CHECK,
                 )
         return self._drift(product)
 

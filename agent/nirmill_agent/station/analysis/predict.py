@@ -10,6 +10,7 @@ from nirmill_agent.protocol.results import Findings
 from nirmill_agent.results.findings import gather
 from nirmill_agent.station.acquisition.sample import Scans
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.problems import Problem
 
 
 def predict(scans: Scans, models: Iterable[Model], when: When) -> list[tuple[Model, Prediction]]:
@@ -27,7 +28,7 @@ def misfit(model: Model, scans: Scans) -> str | None:
     try:
         model.require_cover(scans.wavelengths_nm)
     except InputError as error:
-        return str(error)
+        return error.problem
     return model.foreign_instrument(scans.serial)
 
 
@@ -38,7 +39,7 @@ def _prediction(model: Model, scans: Scans, when: When) -> Prediction:
     try:
         prediction, *repeats = model.predict(rows, scans.wavelengths_nm, [when] * len(rows))
     except InputError as error:
-        return model.kind.invalid([str(error)])
+        return model.kind.invalid([error.problem])
     foreign = model.foreign_instrument(scans.serial)
     return prediction.doubted(*scans.doubts, foreign, _disagreement(prediction, repeats))
 
@@ -47,9 +48,13 @@ def _disagreement(mean: Prediction, repeats: list[Prediction]) -> str | None:
     if not repeats:
         return None
     if any(repeat.status == "invalid" for repeat in repeats):
-        return "one of the repeats is unusable; scan again"
+        return Problem("repeat_unusable", "one of the repeats is unusable; scan again")
     for target, whole in mean.values.items():
         spread = np.ptp([repeat.values[target].value or 0.0 for repeat in repeats])
         if whole.low is not None and whole.high is not None and spread > whole.high - whole.low:
-            return f"the repeats differ in {target} by more than its interval; mix and scan again"
+            return Problem(
+                "repeats_differ_in_value",
+                "the repeats differ in {target} by more than its interval; mix and scan again",
+                target=target,
+            )
     return None

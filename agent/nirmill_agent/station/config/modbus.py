@@ -22,11 +22,14 @@ class ModbusConfig(Struct, frozen=True):
             is_local = self.host == "localhost" or ip_address(self.host).is_loopback
             networks = list(map(ip_network, self.clients))
         except ValueError as error:
-            raise InputError(f"{error}; write addresses such as 192.168.1.20") from None
+            raise InputError(
+                "bad_modbus_client", "{error}; write addresses such as 192.168.1.20", error=error
+            ) from None
         if not (is_local or networks):
             raise InputError(
+                "modbus_needs_clients",
                 "a host beyond loopback needs clients, since Modbus has no password; "
-                "list the PLC's address"
+                "list the PLC's address",
             )
 
     def admits(self, client: IPv4Address | IPv6Address) -> bool:

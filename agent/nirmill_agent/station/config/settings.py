@@ -19,6 +19,7 @@ from nirmill_drivers.driver import Context, Driver
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.instruments import create_driver
 from nirmill_drivers.options import Between, parse_options
+from nirmill_drivers.problems import Problem
 
 
 class ProductConfig(Rules, frozen=True, kw_only=True):
@@ -29,13 +30,17 @@ class ProductConfig(Rules, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         if not self.models:
-            raise InputError("models is empty; list at least one .onnx file")
+            raise InputError("no_models", "models is empty; list at least one .onnx file")
         if len(self.slots) < len(self.models):
-            raise InputError("models holds two files of one name; drop or rename one")
+            raise InputError(
+                "models_named_alike", "models holds two files of one name; drop or rename one"
+            )
         try:
             self.when(date.today())
         except ValueError:
-            raise InputError('harvest_starts needs a month and a day, such as "07-01"') from None
+            raise InputError(
+                "bad_harvest_start", 'harvest_starts needs a month and a day, such as "07-01"'
+            ) from None
 
     def when(self, day: date, stated: str = "") -> When:
         """Place a scan of this product. The harvest that its file states comes first."""
@@ -75,7 +80,7 @@ class TemperatureConfig(Struct, frozen=True):
 
     def __post_init__(self) -> None:
         if self.min_c >= self.max_c:
-            raise InputError("min_c must be below max_c")
+            raise InputError("bad_temperature_range", "min_c must be below max_c")
 
 
 class StorageConfig(Struct, frozen=True):
@@ -89,8 +94,9 @@ class StorageConfig(Struct, frozen=True):
             _require_name("consumers", consumer)
         if not self.consumers and not self.prune_unreceipted:
             raise InputError(
-                "consumers is empty, so nothing could ever be pruned; name one, "
-                "or set prune_unreceipted = true"
+                "no_consumers",
+                "consumers is empty, so nothing could ever be pruned; "
+                "name one, or set prune_unreceipted = true",
             )
 
 
@@ -137,11 +143,19 @@ class StationConfig(_File, frozen=True, kw_only=True):
         _require_name("site", self.site)
         _require_name("station", self.station)
         if not self.products:
-            raise InputError("products is empty; add a table such as [products.wheat]")
+            raise InputError(
+                "no_products", "products is empty; add a table such as [products.wheat]"
+            )
         if self.identify and IDENTIFY in self.products:
-            raise InputError(f"products.{IDENTIFY}: the identity model has that name; rename it")
+            raise InputError(
+                "reserved_product_name",
+                "products.{identify}: the identity model has that name; rename it",
+                identify=IDENTIFY,
+            )
         if not isinstance(self.instrument.get("driver"), str):
-            raise InputError('instrument.driver is missing; for example driver = "nirscan"')
+            raise InputError(
+                "no_driver", 'instrument.driver is missing; for example driver = "nirscan"'
+            )
 
     @property
     def driver(self) -> str:
@@ -170,7 +184,7 @@ class StationConfig(_File, frozen=True, kw_only=True):
             if driver.recorded:
                 _require_no_window(self)
         except InputError as error:
-            raise InputError(f"{self.path}: {error}") from None
+            raise InputError(Problem.at(self.path, error)) from None
         return driver
 
 
@@ -181,20 +195,27 @@ def load_config(path: Path) -> StationConfig:
         file = parse_options(_File, table, "", path.absolute().parent)
         return StationConfig(**asdict(file), path=path)
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(Problem.at(path, error)) from None
 
 
 def _require_no_window(config: StationConfig) -> None:
     reason = f"the {config.driver} driver gives finished scans, each of which is one result"
     if config.scan.trigger == "presence":
-        raise InputError(f"scan.trigger cannot be 'presence': {reason}; use 'interval'")
+        raise InputError(
+            "no_presence_trigger",
+            "scan.trigger cannot be 'presence': {reason}; use 'interval'",
+            reason=reason,
+        )
     if config.scan.repeats > 1:
-        raise InputError(f"scan.repeats must be 1: {reason}")
+        raise InputError("no_repeats", "scan.repeats must be 1: {reason}", reason=reason)
 
 
 def _require_name(key: str, name: str) -> None:
     if not is_name(name):
         raise InputError(
-            f"{key} becomes part of MQTT topics, so it cannot be {name!r}; "
-            "use up to 64 letters, digits, '-', '_' and '.'"
+            "bad_topic_name",
+            "{key} becomes part of MQTT topics, so it cannot be {name!r}; "
+            "use up to 64 letters, digits, '-', '_' and '.'",
+            key=key,
+            name=name,
         )

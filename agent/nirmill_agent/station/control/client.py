@@ -8,7 +8,7 @@ from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
-from nirmill_agent.protocol.commands import Reply, new_command
+from nirmill_agent.protocol.commands import Reply, new_command, refusal_of
 from nirmill_agent.protocol.wire import decode, encode
 from nirmill_drivers.errors import NirmillError
 
@@ -31,22 +31,35 @@ def ask(data_dir: Path, name: str, timeout_s: float, **arguments: Any) -> Reply:
             stream.sendall(request)
             answer = answers.readline()
     except UnicodeError:
-        raise NirmillError("the command's text is not valid UTF-8") from None
+        raise NirmillError("command_not_utf8", "the command's text is not valid UTF-8") from None
     except (FileNotFoundError, ConnectionRefusedError):
         raise NotRunningError(
-            f"{data_dir}: no station is running; start it with nirmill run"
+            "not_running",
+            "{data_dir}: no station is running; start it with nirmill run",
+            data_dir=data_dir,
         ) from None
     except PermissionError:
-        raise NirmillError(f"{data_dir}: no permission; run this as the station's user") from None
+        raise NirmillError(
+            "no_permission",
+            "{data_dir}: no permission; run this as the station's user",
+            data_dir=data_dir,
+        ) from None
     except OSError as error:
         raise NirmillError(
-            f"{data_dir}: the station gave no answer ({error}); see its log"
+            "no_local_answer",
+            "{data_dir}: the station gave no answer ({error}); see its log",
+            data_dir=data_dir,
+            error=error,
         ) from None
     if not answer:
-        raise NirmillError(f"{data_dir}: the station stopped before it answered; see its log")
+        raise NirmillError(
+            "stopped_before_answer",
+            "{data_dir}: the station stopped before it answered; see its log",
+            data_dir=data_dir,
+        )
     reply = decode(answer, Reply)
     if not reply["ok"]:
-        raise NirmillError(reply["message"])
+        raise NirmillError(refusal_of(reply))
     return reply
 
 

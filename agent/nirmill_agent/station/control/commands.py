@@ -19,7 +19,7 @@ from nirmill_agent.protocol.commands import (
     TagCommand,
 )
 from nirmill_agent.protocol.push import ChunkCommand, FetchCommand, PushCommand
-from nirmill_agent.protocol.wire import decode, encodable
+from nirmill_agent.protocol.wire import decode
 from nirmill_agent.results.lots.record import LotRecord
 from nirmill_agent.results.wording import lot_text
 from nirmill_agent.station.control.answers import Answer, RefusalError
@@ -31,6 +31,7 @@ from nirmill_agent.station.lots import amending
 from nirmill_agent.station.lots.matching import Request
 from nirmill_agent.station.parts import Parts
 from nirmill_drivers.errors import InputError, NirmillError
+from nirmill_drivers.problems import Problem
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +64,8 @@ class Commands:
             message, data = await self._run(name, payload, is_remote)
         except (NirmillError, OSError) as error:
             data = error.data if isinstance(error, RefusalError) else {}
-            return Reply(id=command_id, ok=False, message=encodable(str(error)), data=data)
+            why = Problem.of(error)
+            return Reply(id=command_id, ok=False, message=why, problem=why.stated, data=data)
         return Reply(id=command_id, ok=True, message=message, data=data)
 
     async def _run(self, name: str, payload: bytes, is_remote: bool) -> Answer:
@@ -71,7 +73,12 @@ class Commands:
             local = {"range_nm": self._parts.optics.range_nm, "modbus": self._parts.config.modbus}
             return "running", {"health": health_of(self._parts), **local}
         if name not in COMMANDS:
-            raise InputError(f"there is no command {name!r}; use {', '.join(COMMANDS)}")
+            raise InputError(
+                "unknown_command",
+                "there is no command {name!r}; use {commands}",
+                name=name,
+                commands=", ".join(COMMANDS),
+            )
         shape = COMMANDS[name].shape
         command: Command = decode(payload, shape)
         try:
@@ -86,7 +93,11 @@ class Commands:
         journal = self._parts.journal
         name = command.get("journal", journal.current.id)
         if name not in journal.volumes:
-            raise InputError(f"the station holds no journal {name}; health lists those it has")
+            raise InputError(
+                "no_such_journal",
+                "the station holds no journal {name}; health lists those it has",
+                name=name,
+            )
         volume, stream = journal.volumes[name], command.get("stream", "results")
         first, last = command["from_seq"], min(command.get("to_seq", 2**53), volume.newest[stream])
         missing = journal.missing(volume, stream, first, last)
@@ -111,10 +122,10 @@ class Commands:
     async def _label(self, command: LabelCommand) -> Answer:
         request = self._request(command)
         if request == Request():
-            raise InputError("give a product, a sample id, or both")
+            raise InputError("empty_label", "give a product, a sample id, or both")
         once, retest = command.get("once", False), command.get("retest", False)
         if retest and request.sample in (None, CHECK_CELL_ID):
-            raise InputError("a retest needs the sample id of its lot")
+            raise InputError("retest_without_id", "a retest needs the sample id of its lot")
         lot = await self._parts.pipeline.label(request._replace(once=once, retest=retest))
         is_aside = lot is not None and lot is not self._parts.pit.entered
         message, data = self._next_load(lot, once and bool(lot and (lot.scans or is_aside)))
@@ -128,7 +139,7 @@ class Commands:
     async def _tag(self, command: TagCommand) -> Answer:
         tags = dict.fromkeys(map(tag_name, command["tags"]), "") | plain_tags(command["tags"])
         if not tags:
-            raise InputError("give at least one tag")
+            raise InputError("no_tags", "give at least one tag")
         ledger = self._parts.pit.ledger
         with ledger.changing():
             lot = amending.find(ledger, plain_text(command["sample"], "a sample id"), tags)

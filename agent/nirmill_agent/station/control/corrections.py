@@ -12,7 +12,7 @@ from nirmill_agent.codes import CHECK_CELL_ID, plain_text, product_named, read_c
 from nirmill_agent.model.harvest import When
 from nirmill_agent.protocol.commands import CorrectCommand
 from nirmill_agent.protocol.events import Correction, Event
-from nirmill_agent.protocol.results import Rejudgement, Result
+from nirmill_agent.protocol.results import Rejudgement, Result, reasons_of
 from nirmill_agent.protocol.wire import parse_time
 from nirmill_agent.records.rows import Row, single_key
 from nirmill_agent.results.lots.record import LotRecord
@@ -57,30 +57,43 @@ async def correct(parts: Parts, command: CorrectCommand) -> Answer:
     right = code.get("sample"), product and product_named(product, products)
     mend = _Mend(*right, command["by"].strip(), command["why"].strip())
     if not mend.by or not mend.why:
-        raise InputError("a correction must say who made it, and why")
+        raise InputError("correction_unsigned", "a correction must say who made it, and why")
     if mend.sample == CHECK_CELL_ID:
-        raise InputError("a sample cannot become a scan of the check cell; scan the cell again")
+        raise InputError(
+            "sample_to_check_cell",
+            "a sample cannot become a scan of the check cell; scan the cell again",
+        )
     ledger.restore()
     name = plain_text(command["lot"], "a lot") if "lot" in command else None
     lot = amending.only(amending.called(ledger, name), name) if name else None
     if lot and "seq" in command:
         if mend.sample and not lot.is_named(mend.sample):
-            raise InputError("with a seq, give either the sample id or the lot that it moves to")
+            raise InputError(
+                "sample_and_lot",
+                "with a seq, give either the sample id or the lot that it moves to",
+            )
         mend = mend._replace(sample=lot.sample)
     if not (mend.sample or mend.product):
-        raise InputError("give the right sample id, the right product, or both")
+        raise InputError("empty_correction", "give the right sample id, the right product, or both")
     if "seq" in command:
         row = _holding_result(parts.journal, command.get("journal"), command["seq"])
         rescan = _stored_sample(parts, row, mend) if mend.product else None
         return _correct_scan(parts, row, rescan, mend, lot)
     if lot is None:
-        raise InputError("name the result by its seq, or a whole lot by its id")
+        raise InputError(
+            "nothing_to_correct", "name the result by its seq, or a whole lot by its id"
+        )
     lot = amending.versions(ledger, lot)[-1]
     if mend.product is None:
         return await _rename_lot(parts, lot, mend)
     rows = [] if lot.is_stream else list(ledger.stored.scans(lot))
     if len(rows) < max(len(lot.scans), 1) or lot.product == mend.product:
-        raise InputError(f"{lot} is {mend.product} already, is a stream, or lacks its scans")
+        raise InputError(
+            "product_not_correctable",
+            "{lot} is {product} already, is a stream, or lacks its scans",
+            lot=lot,
+            product=mend.product,
+        )
     # Whatever may be refused comes before anything is recorded.
     rescans = [(row, _stored_sample(parts, row, mend)) for row in rows]
     return [_correct_scan(parts, *each, mend, None) for each in rescans][-1]
@@ -89,11 +102,25 @@ async def correct(parts: Parts, command: CorrectCommand) -> Answer:
 def _holding_result(journal: Journal, name: str | None, seq: int) -> Row:
     name = name or journal.current.id
     if (row := journal.result_at(name, seq)) is None:
-        raise InputError(f"the station holds no result {seq} in journal {name}")
+        raise InputError(
+            "result_not_held",
+            "the station holds no result {seq} in journal {name}",
+            seq=seq,
+            name=name,
+        )
     if journal.volumes[name].origin != journal.origin:
-        raise InputError(f"result {seq} was made under the station's former name")
+        raise InputError(
+            "result_of_former_name",
+            "result {seq} was made under the station's former name",
+            seq=seq,
+        )
     if later := row.replaced_by:
-        raise InputError(f"result {later['seq']} holds in place of result {seq}; correct that one")
+        raise InputError(
+            "result_replaced",
+            "result {later_seq} holds in place of result {seq}; correct that one",
+            later_seq=later["seq"],
+            seq=seq,
+        )
     return row
 
 
@@ -162,14 +189,25 @@ def _stored_sample(parts: Parts, row: Row, mend: _Mend) -> Sample:
     result: Result = row.message
     seq, product = result["seq"], mend.product
     if result.get("kind") == "check":
-        raise InputError(f"result {seq} is a scan of the check cell, which has no product")
+        raise InputError(
+            "check_scan_has_no_product",
+            "result {seq} is a scan of the check cell, which has no product",
+            seq=seq,
+        )
     if product == result["product"] and result["status"] == "ok":
-        raise InputError(f"result {seq} was judged as {product} already")
+        raise InputError(
+            "judged_so_already",
+            "result {seq} was judged as {product} already",
+            seq=seq,
+            product=product,
+        )
     spectrum = parts.journal.spectrum_of(row)
     if not spectrum["absorbance"]:
-        raise InputError(f"the spectrum of result {seq} is lost; scan the sample again")
+        raise InputError(
+            "spectrum_lost", "the spectrum of result {seq} is lost; scan the sample again", seq=seq
+        )
     # No other product mends an expired reference or a doubt about the id.
-    reasons = result.get("scan_reasons", [])
+    reasons: list[str] = [it for it in reasons_of(result) if it in result.get("scan_reasons", ())]
     if "decision" not in result:
         reasons = [each for each in result["reasons"] if each.startswith(_OLD_SCAN_REASONS)]
     scans = Scans(

@@ -10,6 +10,7 @@ from nirmill_agent.station.clock import Clock, is_synced
 from nirmill_agent.station.control.answers import RefusalError
 from nirmill_agent.station.journal.store import StorageError, Store
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.problems import Problem
 
 _RECENT_IDS = 1000
 # A clock that is days behind would take an old command for one with days to live.
@@ -31,27 +32,34 @@ class Gate:
         """Raise `InputError` unless the command may run. Each id passes once."""
         if is_remote and COMMANDS[name].is_operators and not self._remote_commands:
             raise InputError(
-                f"this station takes no {name} command over MQTT; "
-                "set remote_commands = true in its configuration"
+                "remote_commands_off",
+                "this station takes no {name} command over MQTT; "
+                "set remote_commands = true in its configuration",
+                name=name,
             )
         if is_remote:
             self._require_in_time(name, command)
         if command["id"] in self._recent or not self._record(name, command["id"]):
-            raise RepeatError("this command was already received; give each one a new id")
+            raise RepeatError(
+                "command_repeated", "this command was already received; give each one a new id"
+            )
         self._recent.append(command["id"])
 
     def _require_in_time(self, name: str, command: Command) -> None:
         life_s = (parse_time(command["expires"]) - datetime.now(UTC)).total_seconds()
         if life_s < 0:
-            raise InputError("the command has expired; send a new one")
+            raise InputError("command_expired", "the command has expired; send a new one")
         if command.get("clock") == self._clock.id:
             return
         is_judged_well = is_synced() or (name == "replay" and life_s <= _LONGEST_UNSYNCED_LIFE_S)
         if "clock" in command or not is_judged_well:
             raise RefusalError(
-                "the station cannot tell whether the command has expired, as its clock is not "
-                'synchronised or was set; count "expires" from its health\'s "time", and copy '
-                'that message\'s "clock"',
+                Problem(
+                    "expiry_unknown",
+                    "the station cannot tell whether the command has expired, as its clock is "
+                    'not synchronised or was set; count "expires" from its health\'s "time", and '
+                    'copy that message\'s "clock"',
+                ),
                 interrupted=True,
             )
 

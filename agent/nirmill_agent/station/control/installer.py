@@ -23,6 +23,7 @@ from nirmill_agent.station.journal.copying import ASIDE_PATTERN
 from nirmill_agent.station.journal.journal import Journal
 from nirmill_agent.station.journal.store import StorageError
 from nirmill_drivers.errors import InputError, NirmillError
+from nirmill_drivers.problems import Problem
 
 _ABANDONED_S = 120.0
 _SCANS_COMPARED = 50
@@ -92,7 +93,10 @@ class Installer:
         async with self._turn:
             transfer = self._transfer
             if transfer is None or command["counter"] != transfer.manifest["counter"]:
-                raise RefusalError("the station expects no such chunk", interrupted=True)
+                raise RefusalError(
+                    Problem("unexpected_chunk", "the station expects no such chunk"),
+                    interrupted=True,
+                )
             transfer.heard_at = time.monotonic()
             if command["offset"] != transfer.received:
                 return "continue from here", {"received": transfer.received}
@@ -108,15 +112,18 @@ class Installer:
         if not (self._config.remote_commands or self._config.rollout.public_keys):
             # A calibration is its owner's property, and the broker's accounts may be anyone's.
             raise InputError(
+                "fetch_not_allowed",
                 "the station gives out its models only with remote_commands or a rollout key; "
-                "upload the model's file instead"
+                "upload the model's file instead",
             )
         wanted = command["model"]
         active = (slot for slots in self._catalog.slots.values() for slot in slots.values())
         slot = next((slot for slot in active if slot.model.id == wanted), None)
         digest = next((it for it in slot.history if it.startswith(wanted)), None) if slot else None
         if digest is None:
-            raise InputError(f"the station runs no model {wanted}")
+            raise InputError(
+                "model_not_running", "the station runs no model {wanted}", wanted=wanted
+            )
         with (self._catalog.files.folder / f"{digest}.onnx").open("rb") as file:
             size = file.seek(0, os.SEEK_END)
             file.seek(min(command["offset"], size))
@@ -148,33 +155,61 @@ class Installer:
         is_idle = transfer and time.monotonic() - transfer.heard_at > _ABANDONED_S
         if is_idle and not self._turn.locked():
             self._end_transfer()
-            self._alarms.notice("push_refused", "a push broke off; the models are unchanged")
+            self._alarms.notice(
+                "push_refused",
+                Problem("push_broke_off", "a push broke off; the models are unchanged"),
+            )
 
     def _admit(self, manifest: Manifest) -> Slot:
         """Check a manifest whose signature holds, and use up its counter."""
         config, product = self._config, manifest["product"]
         if (manifest["site"], manifest["station"]) != (config.site, config.station):
-            raise InputError(f"the push is for {manifest['site']}/{manifest['station']}")
+            raise InputError(
+                "push_for_another",
+                "the push is for {site}/{station}",
+                site=manifest["site"],
+                station=manifest["station"],
+            )
         if manifest["counter"] <= self._catalog.state.counter:
-            raise InputError("the push is a replay: its counter is not above the last; push again")
+            raise InputError(
+                "push_replayed",
+                "the push is a replay: its counter is not above the last; push again",
+            )
         self._catalog.spend(manifest["counter"])
         self._journal.store.remember("push_counter", manifest["counter"])
         with suppress(StorageError):
             self._journal.store.save()
         slot = self._catalog.slots.get(product, {}).get(manifest["slot"])
         if slot is None:
-            raise InputError(f"the station has no slot {manifest['slot']} in a product {product}")
+            raise InputError(
+                "no_such_slot",
+                "the station has no slot {slot} in a product {product}",
+                slot=manifest["slot"],
+                product=product,
+            )
         if manifest["size"] > MAX_MODEL_BYTES:
-            raise InputError(f"the model is larger than {MAX_MODEL_BYTES >> 20} MiB")
+            raise InputError(
+                "push_too_large",
+                "the model is larger than {most_mib} MiB",
+                most_mib=MAX_MODEL_BYTES >> 20,
+            )
         if manifest["rollback"] and manifest["sha256"] not in slot.history[-2:]:
-            raise InputError("that model is not the one before the active one; roll back again")
+            raise InputError(
+                "not_the_previous_model",
+                "that model is not the one before the active one; roll back again",
+            )
         return slot
 
     def _require_consent(self, manifest: Manifest, slot: Slot) -> None:
         if (steps := slot.model.card["provenance"]) and not manifest["replace_own"]:
             raise RefusalError(
-                f"model {slot.model.id} is this unit's own (made by {steps[-1].get('kind')}); "
-                "replacing it needs your agreement",
+                Problem(
+                    "own_model",
+                    "model {id} is this unit's own (made by {step}); "
+                    "replacing it needs your agreement",
+                    id=slot.model.id,
+                    step=steps[-1].get("kind"),
+                ),
                 needs_confirmation=True,
             )
 
@@ -188,12 +223,16 @@ class Installer:
                 return "continue", {"received": transfer.received}
         if transfer.received != manifest["size"]:
             raise InputError(
-                f"the file is truncated or padded: {transfer.received} bytes came, "
-                f"but {manifest['size']} were signed"
+                "push_truncated",
+                "the file is truncated or padded: {received} bytes came, but {size} were signed",
+                received=transfer.received,
+                size=manifest["size"],
             )
         content = self._part.read_bytes()
         if sha256(content) != manifest["sha256"]:
-            raise ModelError("the file is not the one that was signed: its SHA-256 differs")
+            raise ModelError(
+                "push_altered", "the file is not the one that was signed: its SHA-256 differs"
+            )
         model = await asyncio.to_thread(Model, content, f"model {manifest['sha256'][:8]}")
         self._require_usable(manifest, model)
         await self._require_agreement(manifest, model)
@@ -203,12 +242,18 @@ class Installer:
 
     def _require_usable(self, manifest: Manifest, model: Model) -> None:
         if (identity := self._optics.instrument.identity) is None:
-            raise InputError("the instrument is not connected, so the model cannot be checked")
+            raise InputError(
+                "push_without_instrument",
+                "the instrument is not connected, so the model cannot be checked",
+            )
         require_fit(model, identity)
         if (range_nm := self._optics.seen_range_nm) is not None:
             model.require_cover(range_nm)
         elif identity.wavelengths_nm is None and not self._optics.instrument.recorded:
-            raise InputError("the instrument's range is not known yet; take a reference first")
+            raise InputError(
+                "push_without_range",
+                "the instrument's range is not known yet; take a reference first",
+            )
         self._catalog.check_replacement(manifest["product"], manifest["slot"], model)
 
     async def _require_agreement(self, manifest: Manifest, model: Model) -> None:
@@ -221,8 +266,10 @@ class Installer:
         for change in changes:
             if change.was_stated and not manifest["rollback"]:
                 raise InputError(
-                    f"{change.text}; train it with the same, or change model and limit together "
-                    "in the station's configuration"
+                    "push_changes_terms",
+                    "{text}; train it with the same, or change model and limit together in the "
+                    "station's configuration",
+                    text=change.text,
                 )
         if manifest.get("accept_change", manifest["replace_own"]):
             return
@@ -233,7 +280,11 @@ class Installer:
             doubts += await asyncio.to_thread(disagreements, old, model, scans)
         if doubts:
             raise RefusalError(
-                f"{'; '.join(doubts)}; switching even so needs your agreement",
+                Problem(
+                    "push_in_doubt",
+                    "{doubts}; switching even so needs your agreement",
+                    doubts="; ".join(doubts),
+                ),
                 needs_confirmation="accept_change",
             )
 
@@ -260,5 +311,7 @@ class Installer:
         try:
             yield
         except (NirmillError, OSError) as error:
-            self._alarms.notice("push_refused", f"a push was refused: {error}")
+            self._alarms.notice(
+                "push_refused", Problem("push_refused", "a push was refused: {error}", error=error)
+            )
             raise

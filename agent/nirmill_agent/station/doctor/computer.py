@@ -41,7 +41,9 @@ def disk(config: StationConfig, is_running: bool) -> Finding:
     free = shutil.disk_usage(_nearest(folder)).free
     text = f"{folder}: {free / 1e6:.0f} MB free"
     if free < _LEAST_FREE_BYTES:
-        raise NirmillError(f"{text}; free some room, or move data_dir to a larger disk")
+        raise NirmillError(
+            "disk_low", "{text}; free some room, or move data_dir to a larger disk", text=text
+        )
     journal = folder / JOURNAL_FILE
     used = journal.stat().st_size if journal.exists() else 0
     if free + used < config.storage.budget_mb * 1e6:
@@ -76,7 +78,12 @@ def clock(config: StationConfig | None) -> Finding:
         return Finding("ok", "clock", f"{now}, synchronised")
     journal = config and config.data_dir / JOURNAL_FILE
     if journal and journal.exists() and journal.stat().st_mtime > time.time() + _CLOCK_SLACK_S:
-        raise NirmillError(f"{now} is earlier than the journal's last entry; {remedy}")
+        raise NirmillError(
+            "clock_behind_journal",
+            "{now} is earlier than the journal's last entry; {remedy}",
+            now=now,
+            remedy=remedy,
+        )
     effect = "results are marked so, and references expire at each reboot"
     return Finding("warning", "clock", f"{now}, not synchronised: {effect}; {remedy}")
 
@@ -89,11 +96,15 @@ def _nearest(folder: Path) -> Path:
 def _require_writable(folder: Path) -> None:
     place = _nearest(folder)
     if not place.is_dir():
-        raise NirmillError(f"{place} is not a folder; set another data_dir")
+        raise NirmillError(
+            "not_a_folder", "{place} is not a folder; set another data_dir", place=place
+        )
     if os.statvfs(place).f_flag & os.ST_RDONLY:
         raise NirmillError(
-            f"{place} is on a read-only disk; the card may be failing, so copy the data "
-            "to a new one, or set another data_dir"
+            "disk_read_only",
+            "{place} is on a read-only disk; the card may be failing, so copy the data to a new "
+            "one, or set another data_dir",
+            place=place,
         )
     owner = place.stat().st_uid
     if place == folder and owner not in (0, os.geteuid()):
@@ -104,6 +115,8 @@ def _require_writable(folder: Path) -> None:
         barred = [path for path in wanted if not os.access(path, os.W_OK)]
     if barred:
         raise NirmillError(
-            f"the station's user cannot write to {barred[0]}; "
-            "give it to that user with chown and chmod u+w, or set another data_dir"
+            "folder_not_writable",
+            "the station's user cannot write to {folder}; "
+            "give it to that user with chown and chmod u+w, or set another data_dir",
+            folder=barred[0],
         )

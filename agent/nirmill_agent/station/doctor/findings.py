@@ -30,14 +30,27 @@ def within(timeout_s: float, job: Callable[[], _Answer], remedy: str) -> _Answer
         except NirmillError as error:
             answer.set_exception(error)
         except Exception as error:  # A broken installation can fail in any way.
-            answer.set_exception(NirmillError(f"{type(error).__name__}: {error}; {remedy}"))
+            answer.set_exception(
+                NirmillError(
+                    "check_crashed",
+                    "{kind}: {error}; {remedy}",
+                    kind=type(error).__name__,
+                    error=error,
+                    remedy=remedy,
+                )
+            )
 
     thread = threading.Thread(target=run, daemon=True)
     thread.start()
     try:
         return answer.result(timeout_s)
     except TimeoutError:
-        raise NirmillError(f"no answer within {timeout_s:g} s; {remedy}") from None
+        raise NirmillError(
+            "check_timed_out",
+            "no answer within {timeout_s:g} s; {remedy}",
+            timeout_s=timeout_s,
+            remedy=remedy,
+        ) from None
     except KeyboardInterrupt:
         # A scan that is cut short would leave the lamp on.
         thread.join(_WIND_DOWN_S)

@@ -60,7 +60,11 @@ def _find_daemon(config: StationConfig, stack: ExitStack) -> Running | None:
             except NotRunningError:
                 # It is just starting or stopping, or another doctor is at work.
                 time.sleep(0.1)
-    raise NirmillError(f"{config.data_dir}: another program holds this folder; try again")
+    raise NirmillError(
+        "folder_held",
+        "{data_dir}: another program holds this folder; try again",
+        data_dir=config.data_dir,
+    )
 
 
 def probe(driver: Driver, timeout_s: float) -> Identity:

@@ -72,7 +72,7 @@ def upgrade(path: Path) -> None:
         # This shuts out other readers, and closing then leaves no log beside the new file.
         old.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT")
         if _copy(old, path, scratch):
-            raise DamagedRecordError("it is damaged")
+            raise DamagedRecordError("journal_unsound", "it is damaged")
 
 
 def salvage(folder: Path, why: str) -> None:
@@ -105,11 +105,18 @@ def reading(path: Path) -> Iterator[Records]:
                 tables = stack.enter_context(closing(connect(copy)))
             yield tables.find
             if faults:
-                raise DamagedRecordError(f"{path}: what fails its checksum was left out")
+                raise DamagedRecordError(
+                    "journal_rows_left_out",
+                    "{path}: what fails its checksum was left out",
+                    path=path,
+                )
     except (sqlite3.Error, UnicodeDecodeError) as error:
         raise InputError(
-            f"{path}: {error}; check that you may read and write the folder. "
-            "A station salvages a damaged journal when it starts"
+            "journal_unreadable",
+            "{path}: {error}; check that you may read and write the folder. A station salvages a "
+            "damaged journal when it starts",
+            path=path,
+            error=error,
         ) from None
 
 

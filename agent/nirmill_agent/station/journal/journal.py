@@ -16,6 +16,7 @@ from nirmill_agent.records.rows import NUMBER, Row, subject_key
 from nirmill_agent.records.sealed import seal_spectrum
 from nirmill_agent.station.journal.store import StorageError, Store
 from nirmill_agent.station.journal.tables import Tables, checked
+from nirmill_drivers.problems import Problem
 
 log = logging.getLogger(__name__)
 
@@ -104,8 +105,9 @@ class Journal:
     def draft_event(self, kind: str, code: str, message: str, **data: Any) -> Event:
         journal = next(reversed(self.volumes), None)
         head = {**self.origin, "journal": journal, "number": None, "time": timestamp()}
-        body = {"replayed": False, "kind": kind, "code": code, "message": message, "data": data}
-        return cast(Event, head | body)
+        body = {"replayed": False, "kind": kind, "code": code, "message": str(message)}
+        coded = {"problem": message.stated} if isinstance(message, Problem) else {}
+        return cast(Event, head | body | coded | {"data": data})
 
     def add_events(
         self, drafts: Sequence[Event], lots: Sequence[Mapping[str, Any]] = (), **state: Any
@@ -123,7 +125,7 @@ class Journal:
 
     def _commit(self, records: list[Record], state: Any, keys: Sequence[str] = ()) -> None:
         if self.store.recall("salvaged"):
-            raise StorageError("the salvaged journal has no new id yet")
+            raise StorageError("journal_without_id", "the salvaged journal has no new id yet")
         with self.store.transaction(**state) as tables:
             for record in records:
                 message, *spectrum = record.messages.values()

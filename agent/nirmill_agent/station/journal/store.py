@@ -101,7 +101,11 @@ class Store:
     def reading(self) -> Iterator[Tables]:
         """A record that fails its checksum in the block starts a salvage."""
         if self.damage:
-            raise StorageError(f"{self._path} is damaged and about to be salvaged")
+            raise StorageError(
+                "journal_to_be_salvaged",
+                "{path} is damaged and about to be salvaged",
+                path=self._path,
+            )
         with self._watched():
             yield self._tables
 
@@ -161,7 +165,7 @@ class Store:
     def _examine(self) -> None:
         """Look for damage and loss before anything is written, and upgrade an earlier format."""
         if not (self._path.exists() and self._path.stat().st_size):
-            raise DamagedRecordError("it is empty or missing")
+            raise DamagedRecordError("journal_empty", "it is empty or missing")
         with closing(connect(self._path)) as tables:
             found = tables.format(self._path)
             if found == FORMAT and self._path.stat().st_size <= _CHECKED_AT_START_BYTES:
@@ -194,7 +198,12 @@ class Store:
             elif code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN):
                 with suppress(OSError):
                     self._reserve.unlink()
-            raise StorageError(f"{self._path}: {error}; check the disk and its room") from None
+            raise StorageError(
+                "journal_write_failed",
+                "{path}: {error}; check the disk and its room",
+                path=self._path,
+                error=error,
+            ) from None
 
 
 def stored_state(path: Path) -> dict[str, Any]:

@@ -94,7 +94,12 @@ class Tables(sqlite3.Connection):
                 unread -= 1
                 yield sealed
             if unread:
-                raise DamagedRecordError(f"the {stream} of journal {name} differ from their index")
+                raise DamagedRecordError(
+                    "journal_index_differs",
+                    "the {stream} of journal {name} differ from their index",
+                    stream=stream,
+                    name=name,
+                )
 
     def add(self, stream: Stream, row: Row, spectrum: SealedSpectrum | None = None) -> None:
         """Insert a record, a result with its sealed spectrum, and amend what it replaces."""
@@ -133,8 +138,12 @@ class Tables(sqlite3.Connection):
         """Return 1 to `FORMAT`, or refuse a file that only a later release can use."""
         if (number := self.value("PRAGMA user_version")) > FORMAT:
             raise InputError(
-                f"{path}: has format {number}, newer than this nirmill reads ({FORMAT}); "
-                "upgrade nirmill"
+                "journal_too_new",
+                "{path}: has format {number}, newer than this nirmill reads ({format}); "
+                "upgrade nirmill",
+                path=path,
+                number=number,
+                format=FORMAT,
             )
         # Format 2 kept the number of format 1.
         return int(
@@ -146,7 +155,9 @@ def checked(sealed: Sealed) -> Row:
     """Open a record, and see that the index has not led to another than the one it lists."""
     message = (row := sealed.open()).message
     if (sealed.journal, sealed.number) != (message["journal"], message[NUMBER[sealed.stream]]):
-        raise DamagedRecordError(f"{sealed} is filed under another number")
+        raise DamagedRecordError(
+            "record_misfiled", "{sealed} is filed under another number", sealed=sealed
+        )
     return row
 
 

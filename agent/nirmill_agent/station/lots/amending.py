@@ -36,10 +36,16 @@ def called(ledger: Ledger, name: str) -> list[LotRecord]:
 def only(lots: Sequence[LotRecord], name: str | None) -> LotRecord:
     """Ask where two fit."""
     if not lots:
-        raise InputError(f"the station has no lot {name}")
+        raise InputError("lot_not_held", "the station has no lot {name}", name=name)
     if (count := len({lot.id for lot in lots})) > 1:
         listed = "; ".join(map(str, lots[:_MOST_LISTED]))
-        raise InputError(f"{count} lots fit {name}; give one's key as the lot: {listed}")
+        raise InputError(
+            "lot_ambiguous",
+            "{count} lots fit {name}; give one's key as the lot: {listed}",
+            count=count,
+            name=name,
+            listed=listed,
+        )
     return lots[0]
 
 
@@ -75,7 +81,11 @@ def move(
     into = source if into and source and into.id == source.id else into
     receiver = into or (fresh and _receiver(ledger, source, fresh, new))
     if into and not (fresh and _can_hold(into, fresh, new)):
-        raise InputError(f"{into} is of another product or journal, so it cannot take this scan")
+        raise InputError(
+            "lot_cannot_take_scan",
+            "{into} is of another product or journal, so it cannot take this scan",
+            into=into,
+        )
     if source:
         ledger.ready(source).remove(old)
     if receiver and fresh:

@@ -15,6 +15,7 @@ from nirmill_agent.station.lots.matching import Label, Request, during, match_lo
 from nirmill_agent.station.lots.pit import Pit
 from nirmill_drivers.driver import Reading, Span
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.problems import Problem
 
 
 def label_scan(pit: Pit, reading: Reading, made: Span, is_history: bool, asked: Request) -> Label:
@@ -28,7 +29,9 @@ def label_scan(pit: Pit, reading: Reading, made: Span, is_history: bool, asked: 
     product, product_doubt = match_product(selected, reading.product, pit.config.products)
     if product is None and not pit.config.identify:
         product = pit.require_product()
-        product_doubt = product_doubt or "no product was selected when it was made; scan again"
+        product_doubt = product_doubt or Problem(
+            "no_product_at_scan", "no product was selected when it was made; scan again"
+        )
 
     entered = {it.lot: state.lots.get(it.lot or "") for it in state.entries if it.is_entered}
     possible = list(dict.fromkeys(entered.get(it.lot) if it.is_entered else None for it in held))
@@ -75,7 +78,9 @@ def _join(pit: Pit, result: Result, label: Label) -> None:
     ledger, rules, is_live = pit.ledger, _rules_for(pit, result), not result.get("history")
     held = during(ledger.state.entries, label.made)
     if label.id_doubt and pit.is_waiting and held[-1] is pit.entry:
-        pit.lose("id_lost", "could not be matched with a scan", label.made.latest)
+        pit.lose(
+            "id_lost", Problem("unmatched", "could not be matched with a scan"), label.made.latest
+        )
     if rules.lot and rules.lot.window_s and not label.is_named:
         # Each file has another name, which would end the stream's lot with every scan.
         result["sample"] = None
@@ -139,7 +144,7 @@ def _lot_for(pit: Pit, result: Result, label: Label, rules: Rules) -> LotRecord 
         return None
     if lot is None and rules.lot and rules.lot.scans:
         if sample is None:
-            raise InputError("enter the sample id, then probe again")
+            raise InputError("probe_without_id", "enter the sample id, then probe again")
         closed = visits.visit_among(ledger.stored.named(sample, with_singles=False), tags)
         # A lot that closed while this very probe was being made still gets it.
         time = closed.last_scan if closed and closed.id == label.lot else result["time"]

@@ -10,6 +10,7 @@ import msgspec
 from nirmill_agent.protocol.events import Event
 from nirmill_agent.protocol.lots import Closing
 from nirmill_agent.protocol.results import Findings, LotProgress, Result
+from nirmill_agent.protocol.wire import builtins_of
 from nirmill_agent.results.lots.record import LotRecord, epoch_s
 from nirmill_agent.results.lots.stream import StreamLot
 from nirmill_agent.results.rules import Rules
@@ -109,7 +110,7 @@ class Ledger:
         A block that adds a result ``commits`` by itself, through `add_result`.
         """
         self.restore()
-        before = msgspec.to_builtins(self.state)
+        before = builtins_of(self.state)
         unstored = self.progress, self.verdict, self.caught_up_at
         self._events, self._revisions = list(events), []
         try:
@@ -117,7 +118,7 @@ class Ledger:
             if commits and ((state := self._unsaved()) or events or self._revisions):
                 self._journal.add_events(events, self._revisions, **state)
         except BaseException:
-            if msgspec.to_builtins(self.state) != before:
+            if builtins_of(self.state) != before:
                 self.state, self._is_restored = msgspec.convert(before, State), False
             self.progress, self.verdict, self.caught_up_at = unstored
             raise
@@ -201,5 +202,5 @@ class Ledger:
         return during(self.state.entries, Span(self.caught_up_at, _FOREVER))
 
     def _unsaved(self) -> dict[str, Any]:
-        state = msgspec.to_builtins(msgspec.structs.replace(self.state, entries=self._unsettled))
+        state = builtins_of(msgspec.structs.replace(self.state, entries=self._unsettled))
         return {} if state == self._journal.store.recall("pit") else {"pit": state}

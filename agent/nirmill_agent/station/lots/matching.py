@@ -13,6 +13,7 @@ from nirmill_agent.codes import product_named
 from nirmill_agent.results.lots.record import LotRecord
 from nirmill_drivers.driver import Reading, Span
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.problems import Problem
 
 
 class Request(NamedTuple):
@@ -81,17 +82,30 @@ def match_product(
         if len(selected) == 1:
             return selected[0], None
         names = " or ".join(name or "no product" for name in selected)
-        doubt = f"it is unknown whether {names} was selected when the scan was made; scan again"
+        doubt = Problem(
+            "product_unknown_at_scan",
+            "it is unknown whether {names} was selected when the scan was made; scan again",
+            names=names,
+        )
         return selected[0] or selected[-1], doubt
     try:
         product = product_named(stated, products)
     except InputError:
-        return selected[-1], f"the file names the product {stated}, which this station lacks"
+        return selected[-1], Problem(
+            "file_of_unknown_product",
+            "the file names the product {stated}, which this station lacks",
+            stated=stated,
+        )
     if product in selected or None in selected:
         return product, None
     return product, (
-        f"the file names the product {product}, but {selected[-1]} was selected; "
-        "select the right one and scan again"
+        Problem(
+            "file_of_other_product",
+            "the file names the product {product}, but {selected} was selected; "
+            "select the right one and scan again",
+            product=product,
+            selected=selected[-1],
+        )
     )
 
 
@@ -110,13 +124,22 @@ def match_lot(
         if all(lot.is_changed for lot in entered):
             return None, None
         return None, (
-            f"the file names sample {reading.sample}, but {entered[-1].sample} was entered; enter "
-            'the right id and scan again, or add "sample" to instrument.ignore'
+            Problem(
+                "file_of_other_sample",
+                "the file names sample {named}, but {entered} was entered; "
+                'enter the right id and scan again, or add "sample" to instrument.ignore',
+                named=reading.sample,
+                entered=entered[-1].sample,
+            )
         )
     if len(possible) == 1:
         return possible[0], None
     names = " or ".join(str(lot.sample) for lot in entered)
-    return None, f"it is unknown whether the scan was made for sample {names}; scan it again"
+    return None, Problem(
+        "sample_unknown_at_scan",
+        "it is unknown whether the scan was made for sample {names}; scan it again",
+        names=names,
+    )
 
 
 def _is_alike(file_name: str | None, sample: str | None) -> bool:

@@ -22,6 +22,7 @@ from nirmill_agent.station.lots import amending, visits
 from nirmill_agent.station.lots.ledger import Ledger
 from nirmill_agent.station.lots.matching import Entry, Request
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.problems import Problem
 
 #: Selecting this leaves the product to the station's identity model.
 AUTOMATIC = "auto"
@@ -82,13 +83,22 @@ class Pit:
         meaning = read_code(code, products) if code is not None else {}
         product = product and product_named(product, products)
         if product and meaning.get("product", product) != product:
-            raise InputError(f"{code} and {product} are two products; give one")
+            raise InputError(
+                "two_products",
+                "{code} and {product} are two products; give one",
+                code=code,
+                product=product,
+            )
         return Request(meaning.get("product", product), meaning.get("sample"), plain_tags(tags))
 
     def require_product(self) -> str | None:
         """Return the selected product; None if the station is to recognise it."""
         if self.product is None and not self.config.identify:
-            message = f"no product is selected; choose {' or '.join(self.config.products)}"
+            message = Problem(
+                "no_product_selected",
+                "no product is selected; choose {products}",
+                products=" or ".join(self.config.products),
+            )
             self._alarms.set("product", message)
             raise InputError(message)
         return self.product
@@ -108,7 +118,11 @@ class Pit:
                 self.ledger.catch_up(at)
         if self.product != before:
             self._alarms.set("product", None)
-            message = f"the product is now {self.product or 'recognised from each scan'}"
+            message = Problem(
+                "product_selected",
+                "the product is now {product}",
+                product=self.product or "recognised from each scan",
+            )
             self._alarms.notice("product", message, product=self.product)
         return entered
 
@@ -122,9 +136,14 @@ class Pit:
         """Close the open lot on command, provided that it is that of ``sample``."""
         with self.ledger.changing():
             if not ((lot := self.lot) and lot.is_changed):
-                raise InputError("no lot is open")
+                raise InputError("no_open_lot", "no lot is open")
             if sample is not None and not lot.is_named(sample):
-                raise InputError(f"the open lot is {lot.sample}, not {sample}")
+                raise InputError(
+                    "another_lot_open",
+                    "the open lot is {open_sample}, not {sample}",
+                    open_sample=lot.sample,
+                    sample=sample,
+                )
             self.ledger.finish(lot, "command")
         return lot.progress()
 
@@ -138,9 +157,11 @@ class Pit:
                 return
             with self.ledger.changing():
                 if left_s == -math.inf and self.next_sample:
-                    self.lose("id_lost", "was lost in a restart", time.monotonic())
+                    self.lose(
+                        "id_lost", Problem("restarted", "was lost in a restart"), time.monotonic()
+                    )
                 elif self.is_waiting:
-                    self.lose("id_expired", "expired unused", time.monotonic())
+                    self.lose("id_expired", Problem("unused", "expired unused"), time.monotonic())
                 elif lot:
                     (self.ledger.close if is_cut_off else self.ledger.finish)(lot, "timeout")
 
@@ -150,8 +171,8 @@ class Pit:
         lot = entry.lot if entry.is_check else None
         self._append(replace(entry, at=max(at, entry.at), lot=lot, is_check=False))
         self.ledger.state.touched = clock.now()
-        message = f"sample id {sample} {what}; enter it again"
-        self.lost = LostId(sample=sample, time=timestamp(), message=message)
+        message = Problem("id_lost", "sample id {id} {what}; enter it again", id=sample, what=what)
+        self.lost = LostId(sample=sample, time=timestamp(), message=message, problem=message.stated)
         self._alarms.notice(code, message, sample=sample)
 
     def product_or_sole(self, chosen: str | None) -> str | None:
@@ -166,7 +187,7 @@ class Pit:
         if request.tags and request.sample is None and (lot or not to_scan):
             # Once a truck is being probed, tags without an id may well be the next one's.
             if not lot or (lot.is_changed and request.tags.items() - lot.tags.items()):
-                raise InputError("tags belong to a sample; enter its id with them")
+                raise InputError("tags_need_id", "tags belong to a sample; enter its id with them")
             request = request._replace(sample=lot.sample)
         if request.product and self.product_or_sole(request.product) != self.product:
             new.product = request.product
@@ -183,8 +204,10 @@ class Pit:
         if lot is not present and not to_scan and on_window in ([None], [request.sample]):
             # The id is probably meant for the sample that lies there, and would land on the next.
             raise InputError(
-                f"sample id {request.sample} came after the sample on the window was measured; "
-                "lift the sample, enter the id, and put it back"
+                "id_too_late",
+                "sample id {sample} came after the sample on the window was measured; "
+                "lift the sample, enter the id, and put it back",
+                sample=request.sample,
             )
         if (new.lot, new.product) != (old.lot, old.product) or lot is not present:
             self.ledger.verdict = None
@@ -225,10 +248,16 @@ class Pit:
 
     def _retest(self, lot: LotRecord, selected: str | None) -> LotRecord:
         if lot.is_stream:
-            raise InputError(f"{lot} is a stream, which cannot be tested again")
+            raise InputError(
+                "stream_not_retested", "{lot} is a stream, which cannot be tested again", lot=lot
+            )
         if not lot.is_of(selected):
             raise InputError(
-                f"{lot} is {lot.product}, but {selected} is selected; name the product"
+                "retest_of_other_product",
+                "{lot} is {product}, but {selected} is selected; name the product",
+                lot=lot,
+                product=lot.product,
+                selected=selected,
             )
         if self.ledger.is_open(lot):
             self.ledger.close(lot, "command")

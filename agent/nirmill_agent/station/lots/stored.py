@@ -78,8 +78,10 @@ class StoredLots:
             # Release 0.2.0 kept no sums with a stream, and listed only its last scans.
             if lot.closed_by and (len(rows) < len(lot.scans) or lot.first_seq < lot.scans[0]):
                 raise InputError(
-                    f"the first scans of {lot} have been pruned or are too many, so it cannot be "
-                    "added up again; nothing was changed"
+                    "lot_pruned",
+                    "the first scans of {lot} have been pruned or are too many, so it cannot be "
+                    "added up again; nothing was changed",
+                    lot=lot,
                 )
         lot.restore(row.shown for row in rows)
         return lot

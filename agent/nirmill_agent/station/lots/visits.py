@@ -48,7 +48,11 @@ def is_probed_on(lot: LotRecord, tags: Mapping[str, str], time: str, is_last: bo
     has_room = len(lot.scans) < lot.most_probes
     # As a new lot, the same truck would be counted and paid for twice.
     if not has_room and (lot.has_ticket(tags) or tag_of(tags, "tonnes")):
-        raise InputError(f"{lot} has all its probes; to test it again, enter it as a retest")
+        raise InputError(
+            "lot_complete",
+            "{lot} has all its probes; to test it again, enter it as a retest",
+            lot=lot,
+        )
     return has_room
 
 
@@ -75,8 +79,10 @@ def is_late_news(lot: LotRecord, request: Request, is_pit_taken: bool) -> bool:
     if is_plain and not lot.contradicts(supplier):
         return True
     raise InputError(
-        f"this may be {lot} or another visit; to change that lot, tag it; for another visit, "
-        "enter the id with its ticket, or without tags"
+        "visit_ambiguous",
+        "this may be {lot} or another visit; to change that lot, tag it; "
+        "for another visit, enter the id with its ticket, or without tags",
+        lot=lot,
     )
 
 

@@ -35,20 +35,27 @@ def is_channel_numbers(axis: Floats, unit: AxisUnit | None) -> bool:
 def settle_axis(block: Block, hints: Hints) -> tuple[Block, AxisUnit]:
     """Return the block on its true axis, with a remark on it, and the unit."""
     if not np.isfinite(block.axis).all():
-        raise InputError("the axis must hold positive numbers; export the file again")
+        raise InputError(
+            "axis_not_positive", "the axis must hold positive numbers; export the file again"
+        )
     axis, unit, reason = block.axis, block.unit or hints.axis, ""
     if _needs_range(axis, unit, hints.wavelengths):
         if hints.wavelengths is None:
             raise InputError(
-                f"its axis, {axis[0]:g} to {axis[-1]:g}, holds channel numbers and not "
-                "wavelengths; give the first and the last wavelength, as in "
-                f"{option('wavelengths', '1100-2300')}"
+                "axis_of_channels",
+                "its axis, {first:g} to {last:g}, holds channel numbers and not wavelengths; "
+                "give the first and the last wavelength, as in {example}",
+                first=axis[0],
+                last=axis[-1],
+                example=option("wavelengths", "1100-2300"),
             )
         first, last = axis_ends(hints.wavelengths)
         axis = first + (axis - axis.min()) * (last - first) / np.ptp(axis)
         unit, reason = hints.axis, " (as given, evenly spaced)"
     if not (axis > 0).all():
-        raise InputError("the axis must hold positive numbers; export the file again")
+        raise InputError(
+            "axis_not_positive", "the axis must hold positive numbers; export the file again"
+        )
     unit = unit or _likely_unit(axis, hints.usual_unit)
     block = replace(block, axis=axis).remark(f"{axis.min():.6g}-{axis.max():.6g} {unit}{reason}")
     return _merge_overlap(block, unit), unit
@@ -75,7 +82,11 @@ def _likely_unit(axis: Floats, usual: AxisUnit | None) -> AxisUnit:
         return AxisUnit.WAVENUMBER
     if usual is None:
         raise InputError(
-            f"an axis of {low:g} to {high:g} could be nm or cm-1; say which with {option('axis')}"
+            "axis_unit_unclear",
+            "an axis of {low:g} to {high:g} could be nm or cm-1; say which with {axis_option}",
+            low=low,
+            high=high,
+            axis_option=option("axis"),
         )
     return usual
 
@@ -97,8 +108,11 @@ def _merge_overlap(block: Block, unit: AxisUnit) -> Block:
         repeated.size == 1 and beside.max() == 2 * beside.min() == 2 * median(steps)
     ):
         raise InputError(
-            f"{axis[repeated[0]]:g} {unit} appears twice in the axis, and not where detectors "
-            "overlap; correct the header, or keep only one block of values"
+            "axis_point_twice",
+            "{point:g} {unit} appears twice in the axis, and not where detectors overlap; "
+            "correct the header, or keep only one block of values",
+            point=axis[repeated[0]],
+            unit=unit,
         )
     sums = np.zeros((len(axis), len(block.values)))
     with np.errstate(all="ignore"):

@@ -75,7 +75,9 @@ def names_signal(label: str) -> bool:
 
 
 def raman_error(origin: object) -> InputError:
-    return InputError(f"{origin}: this is a Raman spectrum, not absorbance; use a NIR scan")
+    return InputError(
+        "raman", "{origin}: this is a Raman spectrum, not absorbance; use a NIR scan", origin=origin
+    )
 
 
 def _plain(label: str) -> str:

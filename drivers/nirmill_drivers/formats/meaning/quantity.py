@@ -14,6 +14,7 @@ from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats.hints import Hints
 from nirmill_drivers.formats.meaning.bands import Shape, is_shapeless, shapes, shows_water
 from nirmill_drivers.formats.meaning.block import Block, Clue, clue, few, some_scans
+from nirmill_drivers.problems import Problem
 from nirmill_drivers.spectra import Quantity
 
 # Transmission through whole grain reaches 5.5; above this, less than a millionth of the light.
@@ -75,7 +76,15 @@ def settle_quantity(block: Block, wavelengths_nm: Floats, hints: Hints) -> tuple
     if block.quantity and not values.fit_percent:
         reason = f"the file says so, BUT {doubt}; {option('quantity')} overrides it"
         return _scaled(stated.quantity, values, reason)
-    raise _question(f"{stated.place} says {stated.quantity}, but {doubt}")
+    raise _question(
+        Problem(
+            "quantity_contradicted",
+            "{place} says {quantity}, but {doubt}",
+            place=stated.place,
+            quantity=stated.quantity,
+            doubt=doubt,
+        )
+    )
 
 
 def _describe(all_values: Floats, wavelengths_nm: Floats) -> _Values:
@@ -113,8 +122,12 @@ def _require_one_scale(block: Block) -> None:
         return
     odd = few([block.samples[row] for row in np.flatnonzero(is_odd).tolist()])
     raise InputError(
-        f"its scans are not on one scale: {odd} hold {what}; correct those scans, or save each "
-        f"kind as a file of its own, since {option('quantity')} applies to a whole file"
+        "mixed_scales",
+        "its scans are not on one scale: {odd} hold {what}; correct those scans, or save each "
+        "kind as a file of its own, since {quantity_option} applies to a whole file",
+        odd=odd,
+        what=what,
+        quantity_option=option("quantity"),
     )
 
 
@@ -135,8 +148,11 @@ def _scaled(quantity: Quantity, values: _Values, reason: str) -> tuple[Quantity,
     """Files and people say "transmittance" for fractions and percentages alike."""
     if quantity in _LIGHT and values.high > 2 * _PERCENT_RANGE[1]:
         raise InputError(
-            f"its values reach {values.high:.3g}, too much for {quantity}; "
-            "export fractions or percentages in place of raw or scaled counts"
+            "values_too_large",
+            "its values reach {high:.3g}, too much for {quantity}; "
+            "export fractions or percentages in place of raw or scaled counts",
+            high=values.high,
+            quantity=quantity,
         )
     is_percent = values.high > _LEAST_STATED_PERCENT
     return _PERCENT_OF.get(quantity, quantity) if is_percent else quantity, reason
@@ -146,7 +162,12 @@ def _plain_reading(
     values: _Values, mention: Clue | None, usual: Quantity | None
 ) -> tuple[Quantity, str]:
     if values.is_mixed and values.is_positive:
-        raise _question("the bands are peaks in some scans and dips in others; split the file")
+        raise _question(
+            Problem(
+                "peaks_and_dips",
+                "the bands are peaks in some scans and dips in others; split the file",
+            )
+        )
     if usual is Quantity.KUBELKA_MUNK and values.shape >= 0 and values.high < _PERCENT_RANGE[0]:
         return usual, "as in the model's training"
     if values.fit_fractions:
@@ -173,7 +194,14 @@ def _plain_reading(
     if values.high <= most and not (may_be_percent and is_open):
         return Quantity.ABSORBANCE, size
     could_be = "raw counts" if values.high > _PERCENT_RANGE[1] else "absorbance or percentages"
-    raise _question(f"it does not say what it holds, and {size}, which could be {could_be}")
+    raise _question(
+        Problem(
+            "quantity_unstated",
+            "it does not say what it holds, and {size}, which could be {could_be}",
+            size=size,
+            could_be=could_be,
+        )
+    )
 
 
 def _by_bands(values: _Values, hint: Clue | None, is_mentioned: bool) -> tuple[Quantity, str]:
@@ -188,18 +216,31 @@ def _by_bands(values: _Values, hint: Clue | None, is_mentioned: bool) -> tuple[Q
         return Quantity.ABSORBANCE, "taken as written: there are no bands to judge by"
     if hint is None or (hint.quantity is Quantity.TRANSMITTANCE_PERCENT and values.shape >= 0):
         raise _question(
-            "its values, between 0 and 1, could be reflectance or absorbance, "
-            "and no water band shows which"
+            Problem(
+                "no_telling_band",
+                "its values, between 0 and 1, could be reflectance or absorbance, and no water "
+                "band shows which",
+            )
         )
     # One model sees single scans of all kinds, so a slight shape does not outweigh its habit.
     if (is_mentioned and has_peaks) if hint.quantity in _LIGHT else values.shape is Shape.DIPS:
         raise _question(
-            f"{hint.place} suggests {hint.quantity}, but {_PEAKS if has_peaks else _DIPS}"
+            Problem(
+                "quantity_hint_contradicted",
+                "{place} suggests {quantity}, but {bands}",
+                place=hint.place,
+                quantity=hint.quantity,
+                bands=_PEAKS if has_peaks else _DIPS,
+            )
         )
     return hint.quantity, f"as in {hint.place}"
 
 
 def _question(cause: str) -> InputError:
     return InputError(
-        f"{cause}; say what the values are with {option('quantity')} ({', '.join(Quantity)})"
+        "quantity_unclear",
+        "{cause}; say what the values are with {quantity_option} ({quantity})",
+        cause=cause,
+        quantity_option=option("quantity"),
+        quantity=", ".join(Quantity),
     )

@@ -115,9 +115,13 @@ def _if_repeats(
     if finer or (measured and is_unsure):
         rival = f", and {names[finer[0]]!r} does less so" if finer else ""
         raise source.error(
-            f"it is unclear which column holds the sample ids: {names[best]!r} repeats, as a "
-            f"product or a batch would{rival}; name the column with {option('id_column')}, "
-            f"or give {option('id_column', NO_IDS)}"
+            "id_column_unclear",
+            "it is unclear which column holds the sample ids: {column!r} repeats, as a product "
+            "or a batch would{rival}; name the column with {id_column_option}, or give {no_ids}",
+            column=names[best],
+            rival=rival,
+            id_column_option=option("id_column"),
+            no_ids=option("id_column", NO_IDS),
         )
     return best
 
@@ -158,7 +162,10 @@ def _named(source: Source, wanted: str, names: Sequence[str]) -> int | None:
     if at is None and wanted != NO_IDS:
         known = ", ".join(repr(name[:40]) for name in names[:20]) or "no others"
         raise source.error(
-            f"{option('id_column', wanted)} names none of its columns; it has {known}"
+            "no_such_id_column",
+            "{id_column_option} names none of its columns; it has {known}",
+            id_column_option=option("id_column", wanted),
+            known=known,
         )
     return at
 

@@ -24,7 +24,13 @@ def numbers(cells: Sequence[str], name: str, origin: str) -> Floats:
             values[row] = _lab_value(cell)
         except ValueError as error:
             raise InputError(
-                f"{origin}: column '{name}', data row {row + 1}: {cell[:40]!r} {error}"
+                "bad_lab_cell",
+                "{origin}: column '{name}', data row {row}: {cell!r} {error}",
+                origin=origin,
+                name=name,
+                row=row + 1,
+                cell=cell[:40],
+                error=error,
             ) from None
     return values
 

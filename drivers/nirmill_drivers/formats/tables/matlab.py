@@ -36,11 +36,21 @@ def read(source: Source) -> Iterator[Block]:
     columns: dict[str, list[Any]] = {}
     for other in (it for it in named or arrays if it not in chosen):
         if not (own := _columns(other, arrays[other], len(scans))) and named:
-            raise source.error(f"{other!r} has no value for each of the {len(scans)} scans")
+            raise source.error(
+                "variable_too_short",
+                "{other!r} has no value for each of the {n_scans} scans",
+                other=other,
+                n_scans=len(scans),
+            )
         columns |= own
     points = arrays[axes[0]].tolist() if axes else list(range(1, scans.shape[1] + 1))
     if (axis := find_axis([""] * len(columns) + points)) is None:
-        raise source.error(f"{name!r} is no spectrum; choose another with {option('variables')}")
+        raise source.error(
+            "variable_no_spectrum",
+            "{name!r} is no spectrum; choose another with {variables_option}",
+            name=name,
+            variables_option=option("variables"),
+        )
     lines = ([*it, *scan.tolist()] for *it, scan in zip(*columns.values(), scans, strict=True))
     sheet = Sheet(source, starmap(Row, enumerate(chain([[*columns, *points]], lines))))
     return (it.remark(f"the variable {name!r}") for it in read_scans(sheet, 0, axis, []))
@@ -48,7 +58,7 @@ def read(source: Source) -> Iterator[Block]:
 
 def _load(source: Source) -> Arrays:
     if source.data.startswith(b"MATLAB 7.3"):
-        raise source.error("this is MATLAB's version 7.3; save it again with -v7")
+        raise source.error("matlab_too_new", "this is MATLAB's version 7.3; save it again with -v7")
     with source.parsing("MATLAB"):
         size = sum(math.prod(shape) for _, shape, _ in whosmat(io.BytesIO(source.data)))
         source.check_size(1 + size // 1000, 1000)
@@ -88,8 +98,11 @@ def _spectra_and_axis(source: Source, arrays: Arrays, named: Sequence[str]) -> l
     example = max(tables, key=lambda name: arrays[name].size, default="X")
     example = ",".join([example, *fitting.get(example, [])[:1]])
     raise source.error(
-        f"its variables are {', '.join(shapes[:40]) or 'of no use'}; name the spectra, then their "
-        f"axis, ids and lab values, as in {option('variables', example)}"
+        "variables_unclear",
+        "its variables are {shapes}; name the spectra, then their axis, ids and lab values, as "
+        "in {variables_option}",
+        shapes=", ".join(shapes[:40]) or "of no use",
+        variables_option=option("variables", example),
     )
 
 

@@ -55,7 +55,8 @@ def table_of(source: Source, hints: Hints) -> Table:
     ]
     if not parts:
         raise source.error(
-            "it needs a header row that names the id column and each value, and rows below"
+            "no_header_row",
+            "it needs a header row that names the id column and each value, and rows below",
         )
     samples = [sample for table, _ in parts for sample in table.samples]
     remarks = dict.fromkeys(
@@ -142,8 +143,11 @@ def _first_column(source: Source, columns: Sequence[Sequence[str]]) -> int:
     filled = [at for at, cells in enumerate(columns) if any(cells)]
     if len(filled) < 2 or any(is_number(it) and not it.isdigit() for it in columns[filled[0]]):
         raise source.error(
-            f"it has no column of sample ids; name one with {option('id_column')}. If it has one "
-            f"row for each scan, in the same order, give {option('lab_by_row', True)}"
+            "no_id_column",
+            "it has no column of sample ids; name one with {id_column_option}. If it has one row "
+            "for each scan, in the same order, give {lab_by_row_option}",
+            id_column_option=option("id_column"),
+            lab_by_row_option=option("lab_by_row", True),
         )
     return filled[0]
 

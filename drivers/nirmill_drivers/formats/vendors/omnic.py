@@ -41,8 +41,11 @@ def read(source: Source) -> Iterator[Block]:
             raise raman_error(source.path)
         if x_unit not in _AXES or y_kind not in _QUANTITIES:
             raise source.error(
-                f"it holds raw signal (axis type {x_unit}, value type {y_kind}); "
-                "have OMNIC save absorbance or log(1/R)"
+                "omnic_raw_signal",
+                "it holds raw signal (axis type {x_unit}, value type {y_kind}); "
+                "have OMNIC save absorbance or log(1/R)",
+                x_unit=x_unit,
+                y_kind=y_kind,
             )
         source.check_size(1, points)
         values = np.frombuffer(spectra[0], "<f4").astype(np.float64).reshape(1, points)

@@ -58,7 +58,9 @@ def _result(source: Source, file: Any) -> tuple[Any, Floats, Quantity]:
         order = np.argsort(file.rf.x)
         white = np.interp(file.sm.x, file.rf.x[order], file.rf.y[order], np.nan, np.nan)
         return file.sm, np.atleast_2d(file.sm.y / white), Quantity.REFLECTANCE
-    raise source.error("it holds no result spectrum; have OPUS save the absorbance block")
+    raise source.error(
+        "opus_without_result", "it holds no result spectrum; have OPUS save the absorbance block"
+    )
 
 
 def _check_directory(data: bytes) -> None:

@@ -53,7 +53,7 @@ def read(source: Source) -> Iterator[Block]:
             )
             start += len(values)
     if not rows:
-        raise source.error("there are no spectra in it; export it again")
+        raise source.error("proximate_empty", "there are no spectra in it; export it again")
 
 
 def _columns(names: Sequence[str], rows: Sequence[Sequence[str]]) -> dict[str, list[str]]:

@@ -43,7 +43,9 @@ def read(source: Source) -> Iterator[Block]:
             "<BBBbIddI", source.data
         )
         if version != _NEW_FORMAT:
-            raise source.error("this is SPC in its old or big-endian form; save it as new SPC")
+            raise source.error(
+                "spc_old", "this is SPC in its old or big-endian form; save it as new SPC"
+            )
         unit, scale, quantity = _meaning(source)
         count = count if flags & _MANY else 1
         source.check_size(count, 1 if flags & _OWN_AXES else points)
@@ -76,8 +78,11 @@ def _meaning(source: Source) -> tuple[AxisUnit | None, float, Quantity | None]:
         raise raman_error(source.path)
     if x_type not in _AXES or y_type not in _QUANTITIES:
         raise source.error(
-            f"it holds raw signal or no optical spectrum (axis type {x_type}, value type "
-            f"{y_type}); export absorbance against nm or cm-1"
+            "spc_raw_signal",
+            "it holds raw signal or no optical spectrum (axis type {x_type}, value type "
+            "{y_type}); export absorbance against nm or cm-1",
+            x_type=x_type,
+            y_type=y_type,
         )
     unit, scale = unit_named(x_label) if unit_named(x_label)[0] else _AXES[x_type]
     return unit, scale, quantity_named(y_label) or _QUANTITIES[y_type]

@@ -101,7 +101,12 @@ class FileReader:
                 ):
                     return None
         except OSError as error:
-            raise InputError(f"{self._path}: {error.strerror}; check the rights") from None
+            raise InputError(
+                "watched_file_unreadable",
+                "{path}: {cause}; check the rights",
+                path=self._path,
+                cause=error.strerror,
+            ) from None
         self.has_grown, self._fingerprint = has_grown, fingerprint
         return source
 
@@ -141,7 +146,7 @@ class FileReader:
             with naming_keys():
                 return read_source(Source(self._path, data, _UNNAMED), self._hints)
         except NirmillError as error:
-            raise InputError(str(error)) from None
+            raise InputError(error) from None
 
     def _mark(self, data: bytes, parts: list[Spectra]) -> bool:
         """Begin to skip old rows, if this is a growing table whose head alone reads the same."""

@@ -18,6 +18,7 @@ from nirmill_drivers.instruments.folder.timing import when_made
 from nirmill_drivers.instruments.folder.waiting import WaitingScan, WaitingScans, WatchedFile
 from nirmill_drivers.instruments.recordings import FileOptions
 from nirmill_drivers.options import Between, parse_options
+from nirmill_drivers.problems import Problem
 
 # New files stay unread while this many scans wait, which bounds the memory for a full folder.
 _MOST_WAITING = 200
@@ -132,7 +133,12 @@ class FolderDriver(Driver):
     def _read_file(self, file: WatchedFile) -> None:
         if file.stamps.size == 0:
             del self._unread[file]
-            self._fail(file, InputError(f"{file.path}: the file is empty; export it again"))
+            self._fail(
+                file,
+                InputError(
+                    "file_empty", "{path}: the file is empty; export it again", path=file.path
+                ),
+            )
             return
         try:
             source = file.reader.load(file.stamps.size)
@@ -213,7 +219,14 @@ class FolderDriver(Driver):
             )
         if contents.has_part_row:
             file.begun.setdefault(last.number + 1, file.seen)
-            self._fail(file, InputError(f"{file.path}: its last line is unfinished or damaged"))
+            self._fail(
+                file,
+                InputError(
+                    "last_line_unfinished",
+                    "{path}: its last line is unfinished or damaged",
+                    path=file.path,
+                ),
+            )
 
     def _dated(self, row: Row, file: WatchedFile, last: Row, ending: Ending) -> Reading:
         reading, facts, ignored = row.reading, row.facts, self._options.ignore
@@ -223,13 +236,19 @@ class FolderDriver(Driver):
         is_newest = reading.sample == last.reading.sample
         made = when_made(seen, file.stamps, day, moment, is_newest, row is last)
         cut = (
-            f"{file.path.name} seems cut short; save the scan again" if ending.is_damaged else None
+            Problem(
+                "file_cut_short", "{name} seems cut short; save the scan again", name=file.path.name
+            )
+            if ending.is_damaged
+            else None
         )
         undated = None
         if facts.unread_time and "time" not in ignored:
-            undated = (
-                f"the scan's time, {facts.unread_time[:40]!r}, cannot be read, so it may be old; "
-                'have it written as 2027-01-31 14:05, or add "time" to instrument.ignore'
+            undated = Problem(
+                "time_unreadable",
+                "the scan's time, {unread_time!r}, cannot be read, so it may be old; "
+                'have it written as 2027-01-31 14:05, or add "time" to instrument.ignore',
+                unread_time=facts.unread_time[:40],
             )
         if "sample" in ignored:
             reading = replace(reading, sample=file.reader.stem, is_named=False)
@@ -244,9 +263,11 @@ class FolderDriver(Driver):
 
     def _note_overwriting(self, file: WatchedFile) -> None:
         if file.sightings <= 1 or file.seen.latest - file.seen.earliest > _BLIND_S:
-            message = (
-                f"{file.path.name} was overwritten faster than the station could look, so scans "
-                "may be lost; have the instrument save each scan under a new name"
+            message = Problem(
+                "file_overwritten",
+                "{name} was overwritten faster than the station could look, so scans may be "
+                "lost; have the instrument save each scan under a new name",
+                name=file.path.name,
             )
             self._loss = message, time.monotonic() + _LOSS_ALARM_S
 
@@ -254,5 +275,9 @@ class FolderDriver(Driver):
         if self._loss and time.monotonic() < self._loss[1]:
             return self._loss[0]
         if scan := self._waiting.first_stalled(self._lister.listed_at):
-            return f"{scan.file.path.name} seems unfinished; check the program that saves it"
+            return Problem(
+                "file_unfinished",
+                "{name} seems unfinished; check the program that saves it",
+                name=scan.file.path.name,
+            )
         return None

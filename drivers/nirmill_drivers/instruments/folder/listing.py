@@ -45,12 +45,19 @@ class Lister:
                 paths = list(spectra_files(self._folder))
         except OSError as error:
             raise InstrumentError(
-                f"the folder {self._folder} cannot be read ({error.strerror}); "
-                "check instrument.path, and that the share is mounted"
+                "watched_folder_unreadable",
+                "the folder {folder} cannot be read ({cause}); "
+                "check instrument.path, and that the share is mounted",
+                folder=self._folder,
+                cause=error.strerror,
             ) from None
         # Without its share, a mount point is an empty folder, and listing it proves nothing.
         if self._is_mounted and not is_mounted:
-            raise InstrumentError(f"the share at {self._folder} is no longer mounted; mount it")
+            raise InstrumentError(
+                "share_unmounted",
+                "the share at {folder} is no longer mounted; mount it",
+                folder=self._folder,
+            )
         since = self.listed_at if is_mounted == self._is_mounted else -math.inf
         files = {}
         for path in paths:

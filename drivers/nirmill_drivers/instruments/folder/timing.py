@@ -10,6 +10,7 @@ from datetime import UTC, date, datetime
 from typing import NamedTuple
 
 from nirmill_drivers.driver import Span
+from nirmill_drivers.problems import Problem
 
 # The kernel stamps files with a clock that lags by up to one tick.
 _TICK_S = 0.01
@@ -63,9 +64,11 @@ def when_made(
         start_s = (moment or datetime(day.year, day.month, day.day)).timestamp()
         end_s = start_s + (_DAY_S if moment is None else 1 if moment.second else 60)
         if start_s > max(stamps.modified_s, time.time()) + _AHEAD_S:
-            doubt = (
-                f"the file dates the scan {moment or day}, later than it was saved; "
-                "set the clock and time zone of the instrument's computer and of the station"
+            doubt = Problem(
+                "dated_ahead",
+                "the file dates the scan {moment}, later than it was saved; "
+                "set the clock and time zone of the instrument's computer and of the station",
+                moment=moment or day,
             )
         elif moment or end_s < done_s:
             made_s = min(start_s + (0 if moment else _DAY_S / 2), made_s)

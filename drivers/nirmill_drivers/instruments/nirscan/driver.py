@@ -62,8 +62,12 @@ class NirscanDriver(Driver):
         repeats = self._options.repeats or self._configuration.repeats
         if repeats > _MOST_REPEATS:
             raise InstrumentError(
-                f"the configuration {self._configuration.name!r} has {repeats} repeats, whose sum "
-                f"can overflow in the NIRscan; set instrument.repeats to at most {_MOST_REPEATS}"
+                "nirscan_overflow",
+                "the configuration {name!r} has {repeats} repeats, whose sum can overflow in the "
+                "NIRscan; set instrument.repeats to at most {most_repeats}",
+                name=self._configuration.name,
+                repeats=repeats,
+                most_repeats=_MOST_REPEATS,
             )
         link.ask(Command.SET_REPEATS, deadline, struct.pack("<H", repeats))
         link.ask(Command.SET_GAIN, deadline, self._gain_mode(link, firmware, deadline))
@@ -85,14 +89,17 @@ class NirscanDriver(Driver):
 
     def read(self, subject: Subject, timeout_s: float) -> Reading:
         if (link := self._link) is None:
-            raise InstrumentError("the NIRscan is not connected")
+            raise InstrumentError("nirscan_absent", "the NIRscan is not connected")
         deadline = Deadline(timeout_s)
         link.ask(Command.CLEAR_ERRORS, deadline)
         estimate_s = link.number(Command.SCAN_TIME, deadline, "<I") / 1000
         if estimate_s > timeout_s:
             raise InstrumentError(
-                f"a scan takes {estimate_s:.0f} s, but only {timeout_s:g} s are allowed; "
-                "lower instrument.repeats, or raise scan.timeout_s"
+                "nirscan_too_slow",
+                "a scan takes {estimate_s:.0f} s, but only {timeout_s:g} s are allowed; "
+                "lower instrument.repeats, or raise scan.timeout_s",
+                estimate_s=estimate_s,
+                timeout_s=timeout_s,
             )
         try:
             errors = self._scan(link, deadline.within(estimate_s + 5))
@@ -103,7 +110,7 @@ class NirscanDriver(Driver):
                 self._switch_lamp_off(link, deadline.within(_LAMP_OFF_S))
             if isinstance(error, InstrumentError):
                 raise
-            raise InstrumentError(str(error)) from None
+            raise InstrumentError(error) from None
         self._lamp_may_be_on = False
         return reading
 
@@ -125,8 +132,10 @@ class NirscanDriver(Driver):
         errors = link.number(Command.ERROR_STATUS, deadline, "<I")
         if faults := faults_in(errors):
             raise InstrumentError(
-                f"the NIRscan aborted or rejected the scan ({faults}); "
-                "check its power supply and lamp, and scan again"
+                "nirscan_aborted",
+                "the NIRscan aborted or rejected the scan ({faults}); "
+                "check its power supply and lamp, and scan again",
+                faults=faults,
             )
         return errors
 
@@ -137,14 +146,18 @@ class NirscanDriver(Driver):
     def _reading(self, scan: Scan, errors: int) -> Reading:
         header = scan.header
         if header.counter == self._counter:
-            raise InstrumentError("the NIRscan served its previous scan; check its power supply")
+            raise InstrumentError(
+                "nirscan_repeated", "the NIRscan served its previous scan; check its power supply"
+            )
         self._counter = header.counter
         self._must_choose = scan.configuration.sections != self._configuration.sections
         wavelengths_nm, intensities = scan.decode()
         if self._must_choose:
             raise InstrumentError(
-                f"the NIRscan scanned with the configuration {scan.configuration.name!r}; "
-                "make sure that no other program uses it"
+                "nirscan_other_configuration",
+                "the NIRscan scanned with the configuration {name!r}; "
+                "make sure that no other program uses it",
+                name=scan.configuration.name,
             )
         diagnostics = {"gain": header.gain, "lamp_photodiode": float(header.lamp_photodiode)}
         if not errors & _TEMPERATURE_FAULT:
@@ -166,9 +179,12 @@ class NirscanDriver(Driver):
         if not usable:
             held = [f"{it.name!r}{'' if it.is_column else ' (Hadamard)'}" for it in stored.values()]
             raise InstrumentError(
-                f"the NIRscan has no Column configuration{f' {wanted!r}' if wanted else ''}, only "
-                f"{', '.join(held) or 'none'}; Hadamard scans cannot be decoded, so store a Column "
-                "one with the maker's program and name it in instrument.configuration"
+                "nirscan_no_column",
+                "the NIRscan has no Column configuration{wanted}, only {held}; "
+                "Hadamard scans cannot be decoded, so store a Column one with the maker's "
+                "program and name it in instrument.configuration",
+                wanted=f" {wanted!r}" if wanted else "",
+                held=", ".join(held) or "none",
             )
         active = link.number(Command.ACTIVE_CONFIGURATION, deadline)
         index = active if active in usable else usable[0]

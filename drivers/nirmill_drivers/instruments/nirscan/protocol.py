@@ -88,12 +88,15 @@ class Link:
         while (reply := self._exchange(command, deadline, parameters)).flags & OUTCOME_BITS:
             if reply.flags & OUTCOME_BITS != _BUSY:
                 raise RefusedError(
-                    f"the NIRscan refused the command '{command.label}'; restart the instrument"
+                    "nirscan_refused",
+                    "the NIRscan refused the command '{label}'; restart the instrument",
+                    label=command.label,
                 )
             if patience.left_s < 0.1:
                 raise InstrumentError(
-                    "the NIRscan stays busy; disconnect any phone from its Bluetooth, "
-                    "and restart it when changing from UART to USB"
+                    "nirscan_busy",
+                    "the NIRscan stays busy; disconnect any phone from its Bluetooth, and "
+                    "restart it when changing from UART to USB",
                 )
             time.sleep(0.05)
         return reply.data
@@ -117,7 +120,9 @@ class Link:
                     return reply
             elif (reply.flags, reply.sequence, reply.code or code) == (flags, self._sequence, code):
                 return reply
-        raise GarbledError(f"did not answer the command '{command.label}' in time")
+        raise GarbledError(
+            "nirscan_late", "did not answer the command '{label}' in time", label=command.label
+        )
 
     def _read_file(self, kind: int, deadline: Deadline) -> bytes:
         opened = self.ask_once(Command.OPEN_FILE, deadline, bytes([kind]))
@@ -127,7 +132,9 @@ class Link:
                 break
             data += chunk
         if len(data) != size:
-            raise GarbledError(f"sent {len(data)} of {size} bytes")
+            raise GarbledError(
+                "nirscan_short_file", "sent {n_data} of {size} bytes", n_data=len(data), size=size
+            )
         return data
 
 
@@ -143,5 +150,10 @@ def _retried(attempt: Callable[[], _Result], deadline: Deadline) -> _Result:
 
 def _first(layout: str, data: bytes, command: Command) -> int:
     if len(data) < struct.calcsize(layout):
-        raise GarbledError(f"answered the command '{command.label}' with {len(data)} bytes")
+        raise GarbledError(
+            "nirscan_odd_answer",
+            "answered the command '{label}' with {n_data} bytes",
+            label=command.label,
+            n_data=len(data),
+        )
     return int(struct.unpack_from(layout, data)[0])

@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 from nirmill_drivers.errors import InstrumentError
 from nirmill_drivers.ports.deadline import Deadline
 from nirmill_drivers.ports.serial_port import SerialPort
+from nirmill_drivers.problems import Problem
 
 USB_VENDOR, USB_PRODUCT = 0x0451, 0x4200
 
@@ -27,8 +28,11 @@ _REST_OF_MESSAGE_S = 0.5
 class GarbledError(InstrumentError):
     """A reply was lost or damaged on the way; asking again may help."""
 
-    def __init__(self, what: str) -> None:
-        super().__init__(f"the NIRscan {what}; check its cable and power")
+    def __init__(self, code: str, words: str, /, **arguments: object) -> None:
+        what = Problem(code, words, **arguments)
+        super().__init__(
+            "nirscan_garbled", "the NIRscan {what}; check its cable and power", what=what
+        )
 
 
 class Reply(NamedTuple):
@@ -64,7 +68,7 @@ class Uart:
 
     def receive(self, deadline: Deadline) -> Reply:
         if self._port.read_through((_START,), deadline) is None:
-            raise GarbledError("does not answer")
+            raise GarbledError("nirscan_silent", "does not answer")
         deadline = deadline.within(_REST_OF_MESSAGE_S)
         head = self._exactly(4 + HEADER.size, deadline)
         flags, sequence, length = HEADER.unpack_from(head, 4)
@@ -73,12 +77,14 @@ class Uart:
             self._port.read_through((_END,), deadline)
             return Reply(flags, sequence, None, b"")
         if not 2 <= length <= _MAX_LENGTH:
-            raise GarbledError(f"sent a frame of impossible length {length}")
+            raise GarbledError(
+                "nirscan_frame_length", "sent a frame of impossible length {length}", length=length
+            )
         # The markers can occur in the data, so only the length finds the end.
         rest = self._exactly(length + len(_END), deadline)
         body = rest[:length]
         if rest[length:] != _END or sum(head[4:] + body) != int.from_bytes(head[:4], "little"):
-            raise GarbledError("sent a frame with a wrong checksum")
+            raise GarbledError("nirscan_checksum", "sent a frame with a wrong checksum")
         return Reply(flags, sequence, body[:2], body[2:])
 
     def close(self) -> None:
@@ -87,7 +93,12 @@ class Uart:
     def _exactly(self, count: int, deadline: Deadline) -> bytes:
         data = self._port.read(count, deadline)
         if len(data) < count:
-            raise GarbledError(f"stopped within a frame, at {len(data)} of {count} bytes")
+            raise GarbledError(
+                "nirscan_short_frame",
+                "stopped within a frame, at {n_data} of {count} bytes",
+                n_data=len(data),
+                count=count,
+            )
         return data
 
 
@@ -114,15 +125,22 @@ class Usb:
     def receive(self, deadline: Deadline) -> Reply:
         message = self._report(deadline.left_s)
         if len(message) < HEADER.size:
-            raise GarbledError("does not answer")
+            raise GarbledError("nirscan_silent", "does not answer")
         flags, sequence, length = HEADER.unpack_from(message)
         if length > _MAX_LENGTH:
-            raise GarbledError(f"sent a reply of impossible length {length}")
+            raise GarbledError(
+                "nirscan_reply_length", "sent a reply of impossible length {length}", length=length
+            )
         deadline = deadline.within(_REST_OF_MESSAGE_S)
         while len(message) < HEADER.size + length:
             # With no checksum, a short report in the middle would shift all later values.
             if len(message) % _REPORT_BYTES or not (report := self._report(deadline.left_s)):
-                raise GarbledError(f"stopped within a reply, at {len(message)} of {length} bytes")
+                raise GarbledError(
+                    "nirscan_short_reply",
+                    "stopped within a reply, at {n_message} of {length} bytes",
+                    n_message=len(message),
+                    length=length,
+                )
             message += report
         return Reply(flags, sequence, None, message[HEADER.size : HEADER.size + length])
 
@@ -142,6 +160,9 @@ def _usb_failing(what: str = "was lost") -> Iterator[None]:
         yield
     except (OSError, ValueError) as error:
         raise InstrumentError(
-            f"the NIRscan on USB {what} ({error}); check the cable and the udev rule, "
-            "or set instrument.port to use its UART"
+            "nirscan_usb",
+            "the NIRscan on USB {what} ({error}); check the cable and the udev rule, or set "
+            "instrument.port to use its UART",
+            what=what,
+            error=error,
         ) from error

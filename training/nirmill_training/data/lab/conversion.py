@@ -11,6 +11,7 @@ from nirmill_drivers.arrays import Floats
 from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import Table, numbers
+from nirmill_drivers.problems import Problem
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.analytes import Analyte, is_mass_fraction, is_moisture, unit_factor
 from nirmill_training.data.columns import no_column
@@ -51,8 +52,13 @@ def sample_moisture(table: Spectra | Table, name: str | None = None) -> Floats |
     moisture = moisture[list(rows)]
     if np.any((moisture < 0) | (moisture >= 100)) or 0 < np.fmax.reduce(moisture) < 1:
         raise InputError(
-            f"{table.origin}: column '{headers[0].text}' runs from {np.nanmin(moisture):g} to "
-            f"{np.nanmax(moisture):g}, but moisture must be a percentage below 100, such as 13.5"
+            "moisture_not_percent",
+            "{origin}: column '{text}' runs from {least:g} to {most:g}, but moisture must be a "
+            "percentage below 100, such as 13.5",
+            origin=table.origin,
+            text=headers[0].text,
+            least=np.nanmin(moisture),
+            most=np.nanmax(moisture),
         )
     return moisture
 
@@ -62,8 +68,12 @@ def lab_numbers(table: Spectra | Table, header: Header) -> Floats:
     printed_by_predict = {f"{column}_low", f"{column}_high", "status"} <= table.columns.keys()
     if printed_by_predict or re.search(r"_nir(_low|_high)?$", column, re.IGNORECASE):
         raise InputError(
-            f"{table.origin}: column '{column}' holds nirmill's own predictions, which are "
-            f"not lab values; give the lab's file with {option('lab')}"
+            "own_predictions",
+            "{origin}: column '{column}' holds nirmill's own predictions, which are not lab "
+            "values; give the lab's file with {lab_option}",
+            origin=table.origin,
+            column=column,
+            lab_option=option("lab"),
         )
     cells = table.columns[column]
     if header.unit in (None, "%"):
@@ -113,7 +123,9 @@ class LabColumn:
         name, unit = self.header.bare_name, self.header.unit or analyte.unit
         if unit == "%" and (is_moisture(name) or name == "protein") and np.nanmax(self.numbers) < 1:
             raise InputError(
-                f"{self.title} stays below 1, so it holds fractions; write percentages"
+                "lab_fractions",
+                "{title} stays below 1, so it holds fractions; write percentages",
+                title=self.title,
             )
         converted = self.numbers * self._unit_factor(analyte) * self._basis_factor(analyte)
         if lost := np.flatnonzero(np.isnan(converted) & np.isfinite(self.numbers)).tolist():
@@ -129,8 +141,13 @@ class LabColumn:
             return 1.0
         if (factor := unit_factor(given, analyte.unit)) is None:
             raise InputError(
-                f"{self.title} is in {given}, which cannot be converted to the {analyte.unit} of "
-                f"'{analyte.name}'; correct the header, or the unit"
+                "unit_not_convertible",
+                "{title} is in {given}, which cannot be converted to the {unit} of '{name}'; "
+                "correct the header, or the unit",
+                title=self.title,
+                given=given,
+                unit=analyte.unit,
+                name=analyte.name,
             )
         if factor != 1:
             note(f"Converted {self.title} from {given} to {analyte.unit}.")
@@ -144,10 +161,15 @@ class LabColumn:
             return 1.0
         if stated is None and said is None:
             raise InputError(
-                f"'{analyte.name}' is reported at {wanted:g}% moisture, but the basis of "
-                f"{self.title} is unknown; give the moisture that its values refer to, as "
-                f"{option('lab_moisture', 'moisture')} (a column) or {option('lab_moisture', 0)} "
-                "(a percentage)"
+                "basis_unknown",
+                "'{name}' is reported at {wanted:g}% moisture, but the basis of {title} is "
+                "unknown; give the moisture that its values refer to, as {lab_moisture_option} "
+                "(a column) or {dry_option} (a percentage)",
+                name=analyte.name,
+                wanted=wanted,
+                title=self.title,
+                lab_moisture_option=option("lab_moisture", "moisture"),
+                dry_option=option("lab_moisture", 0),
             )
         given = None if stated == AS_IS else fixed if stated is None else stated
         if given is not None and given == wanted:
@@ -161,10 +183,14 @@ class LabColumn:
 
     def _own_moisture(self, name: str | None) -> Floats:
         example = f"{self.header.bare_name} ({self.header.unit or '%'}"
-        remedy = (
-            f"{self.title} cannot be converted without each sample's moisture; add the column "
-            f"'{name or 'moisture'}' there. If its values are on a fixed basis, state that in its "
-            f"header, as in '{example}, 12% mb)' or '{example}, dry basis)'"
+        remedy = Problem(
+            "moisture_column_needed",
+            "{title} cannot be converted without each sample's moisture; add the column "
+            "'{column}' there. If its values are on a fixed basis, state that in its "
+            "header, as in '{example}, 12% mb)' or '{example}, dry basis)'",
+            title=self.title,
+            column=name or "moisture",
+            example=example,
         )
         if name is not None and not columns_for(self.table, name):
             if not is_moisture(parse_header(name).bare_name):

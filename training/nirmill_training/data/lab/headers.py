@@ -88,9 +88,13 @@ def columns_for(table: Spectra | Table, name: str, mapped: str | None = None) ->
         added = [row for header in fresh for row in rows[header]]
         if len(set(added)) < len(added):
             raise InputError(
-                f"{table.origin}: '{name}' could be any of the columns "
-                f"{listing([repr(header.text) for header in fresh])}; choose with "
-                f"{option('lab_column', [f'{name}={fresh[0].text}'])}"
+                "lab_column_ambiguous",
+                "{origin}: '{name}' could be any of the columns {columns}; "
+                "choose with {lab_column_option}",
+                origin=table.origin,
+                name=name,
+                columns=listing([repr(header.text) for header in fresh]),
+                lab_column_option=option("lab_column", [f"{name}={fresh[0].text}"]),
             )
         chosen += fresh
         filled.update(added)

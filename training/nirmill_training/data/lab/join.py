@@ -62,23 +62,37 @@ def account_for_strays(
     for sample, rows, _, why_not in matches:
         strays[why_not].append(sample or f"(row {rows[0] + 1} has no id)")
     if _AMBIGUOUS in strays:
-        raise InputError(f"{lab.origin}: {listing(strays[_AMBIGUOUS], 3)}: {_AMBIGUOUS}")
+        raise InputError(
+            "lab_ids_ambiguous",
+            "{origin}: {ids}: {ambiguous}",
+            origin=lab.origin,
+            ids=listing(strays[_AMBIGUOUS], 3),
+            ambiguous=_AMBIGUOUS,
+        )
     if strays.pop(None, None) or not is_required:
         for why_not, ids in strays.items():
             note(f"{len(ids)} lab rows are unmatched ({why_not}): {listing(ids, 50)}")
     elif _ELSEWHERE in strays:
         raise InputError(
-            f"{lab.origin}: the ids match, but the site or the date (or year) does not, so these "
-            "may be other samples; correct that column. If they are the same samples, scanned at "
-            f"another time, give {option('lab_date', 'none')}"
+            "lab_dates_differ",
+            "{origin}: the ids match, but the site or the date (or year) does not, so these may "
+            "be other samples; correct that column. If they are the same samples, scanned at "
+            "another time, give {lab_date_option}",
+            origin=lab.origin,
+            lab_date_option=option("lab_date", "none"),
         )
     else:
         raise InputError(
-            f"{lab.origin}: no lab row matches a scan. Ids are compared as text, so check for "
-            f"lost leading zeros: the lab has {listing(lab.samples, 3)}, the scans "
-            f"{listing(scans.samples, 3) or 'none of these'}. If those are not its ids, name their "
-            f"column with {option('lab_id_column')}; if it has none, see "
-            f"{option('lab_by_row', True)}"
+            "no_lab_row_matches",
+            "{origin}: no lab row matches a scan. Ids are compared as text, so check for lost "
+            "leading zeros: the lab has {samples}, the scans {scan_ids}. If those are not its "
+            "ids, name their column with {lab_id_column_option}; "
+            "if it has none, see {lab_by_row_option}",
+            origin=lab.origin,
+            samples=listing(lab.samples, 3),
+            scan_ids=listing(scans.samples, 3) or "none of these",
+            lab_id_column_option=option("lab_id_column"),
+            lab_by_row_option=option("lab_by_row", True),
         )
 
 

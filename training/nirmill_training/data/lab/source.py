@@ -14,6 +14,7 @@ from nirmill_drivers.arrays import Floats, Indices, Mask
 from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import Table
+from nirmill_drivers.problems import Problem
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.analytes import Analyte, is_mass_fraction
 from nirmill_training.data.columns import cells, find_column, no_column
@@ -37,8 +38,11 @@ def per_target(name: str, settings: PerTarget, targets: Collection[str]) -> dict
     for target, setting in pairs:
         if target and target not in targets:
             raise InputError(
-                f"{option(name, [f'{target}={setting}'])}: '{target}' is not one of the targets, "
-                f"which are: {listing(list(targets))}"
+                "not_a_target",
+                "{option}: '{target}' is not one of the targets, which are: {targets}",
+                option=option(name, [f"{target}={setting}"]),
+                target=target,
+                targets=listing(list(targets)),
             )
     return dict(pairs)
 
@@ -49,11 +53,21 @@ def numbers_per_target(name: str, settings: PerTarget, targets: Sequence[str]) -
     for target, text in per_target(name, settings, targets).items():
         example = option(name, [f"{target or targets[0]}=0.2"])
         if not target and len(targets) > 1:
-            raise InputError(f"say which target the {name} is for, as in {example}")
+            raise InputError(
+                "setting_without_target",
+                "say which target the {name} is for, as in {example}",
+                name=name,
+                example=example,
+            )
         try:
             found[target or targets[0]] = float(text)
         except ValueError:
-            raise InputError(f"'{text}' is not a number; write it as in {example}") from None
+            raise InputError(
+                "setting_not_a_number",
+                "'{text}' is not a number; write it as in {example}",
+                text=text,
+                example=example,
+            ) from None
     return found
 
 
@@ -104,7 +118,12 @@ class LabSource(LabTerms, SameBasis):
         mapped = per_target("lab_column", self.lab_column, names)
         if "" in mapped and len(names) > 1:
             example = option("lab_column", [f"{names[0]}={mapped['']}"])
-            raise InputError(f"say which target the column '{mapped['']}' holds, as in {example}")
+            raise InputError(
+                "column_without_target",
+                "say which target the column '{column}' holds, as in {example}",
+                column=mapped[""],
+                example=example,
+            )
         mapped = {name or names[0]: header for name, header in mapped.items()}
         if lost := [it for it in mapped.values() if not self.has_column(scans, it)]:
             raise no_column(tables[-1], lost[0])
@@ -122,10 +141,19 @@ class LabSource(LabTerms, SameBasis):
         is_unread = all(it.table is not tables[-1] for name in names for it in found[name])
         if is_unread or (absent and self.needs_all):
             lacking = (absent or names)[0]
-            remedy = f" To use another header, give {option('lab_column', [f'{lacking}=HEADER'])}"
+            remedy = Problem(
+                "other_header",
+                " To use another header, give {lab_column_option}",
+                lab_column_option=option("lab_column", [f"{lacking}=HEADER"]),
+            )
             if re.search(r"\.(xls[xmb]?|ods)$", origin := tables[-1].origin, re.IGNORECASE):
-                sheet = f"{option('lab', origin)} with {option('lab_sheet', 'NAME')}"
-                remedy += f". If the values are on another sheet, give {sheet}"
+                sheet = Problem(
+                    "lab_on_other_sheet",
+                    "If the values are on another sheet, give {lab_option} with {lab_sheet_option}",
+                    lab_option=option("lab", origin),
+                    lab_sheet_option=option("lab_sheet", "NAME"),
+                )
+                remedy = Problem.joined(". ", [remedy, sheet])
             raise no_column(tables[-1], lacking, remedy)
         if absent and not self.kept:
             note(f"Not used for {listing(absent)}: {no_column(tables[-1], absent[0])}")
@@ -136,8 +164,11 @@ class LabSource(LabTerms, SameBasis):
         found, moistures = self.find(scans, [it.name for it in analytes]), self._moistures(analytes)
         if self.rvu and not any(analyte.is_viscosity for analyte in analytes):
             raise InputError(
-                f"{option('rvu', True)} is for viscosities; use it with {option('pasting', True)} "
-                f"or {option('unit', 'TARGET=cP')}"
+                "rvu_without_viscosity",
+                "{rvu_option} is for viscosities; use it with {pasting_option} or {unit_option}",
+                rvu_option=option("rvu", True),
+                pasting_option=option("pasting", True),
+                unit_option=option("unit", "TARGET=cP"),
             )
         return [
             [
@@ -224,7 +255,11 @@ class LabSource(LabTerms, SameBasis):
         said = per_target("lab_moisture", self.lab_moisture, [it.name for it in analytes])
         for text in said.values():
             if not 0 <= (percentage(text) or 0) < 100:
-                raise InputError(f"{option('lab_moisture', text)}: moisture must be from 0 to 100%")
+                raise InputError(
+                    "bad_lab_moisture",
+                    "{lab_moisture_option}: moisture must be from 0 to 100%",
+                    lab_moisture_option=option("lab_moisture", text),
+                )
         convertible = [
             it.name
             for it in analytes
@@ -240,8 +275,11 @@ class LabSource(LabTerms, SameBasis):
         ]
         if "" in said and not convertible:
             raise InputError(
-                f"{option('lab_moisture', said[''])}: no target here changes with moisture; "
-                f"if one does, name it, as in {option('lab_moisture', ['TARGET=' + said['']])}"
+                "lab_moisture_unused",
+                "{lab_moisture_option}: no target here changes with moisture; "
+                "if one does, name it, as in {example}",
+                lab_moisture_option=option("lab_moisture", said[""]),
+                example=option("lab_moisture", ["TARGET=" + said[""]]),
             )
         return (dict.fromkeys(convertible, said.pop("")) if "" in said else {}) | said
 
@@ -275,10 +313,15 @@ def sample_values(
     ]:
         if 2 * len(disputed) > len(found):
             raise InputError(
-                f"{len(disputed)} of {len(found)} samples have conflicting values of "
-                f"{analyte.name}: {listing(disputed, 3)}. If those rows are different analyses, "
-                "make the analysis the target, not the column of results; if they are different "
-                "samples, give them their own ids"
+                "conflicting_lab_values",
+                "{n_disputed} of {n_found} samples have conflicting values of {name}: "
+                "{disputed}. If those rows are different analyses, make the analysis the target, "
+                "not the column of results; if they are different samples, give them their own "
+                "ids",
+                n_disputed=len(disputed),
+                n_found=len(found),
+                name=analyte.name,
+                disputed=listing(disputed, 3),
             )
         note(
             f"{len(disputed)} samples have conflicting values of {analyte.name}, which are left "

@@ -58,7 +58,11 @@ class PLS(_LinearModel):
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         spectra, values = self._checked(X, y)
         if self.n_components < 1:
-            raise InputError(f"n_components must be at least 1, not {self.n_components}")
+            raise InputError(
+                "too_few_components",
+                "n_components must be at least 1, not {n_components}",
+                n_components=self.n_components,
+            )
         channels = np.arange(spectra.shape[1]) if self.channels is None else self.channels
         plan = (np.asarray(channels, dtype=np.intp), self.n_components)
         return self._fit_each(spectra, values, [plan] * values[0].size)
@@ -102,7 +106,11 @@ class SynergyIntervalPLS(_LinearModel):
     def fit(self, X: ArrayLike, y: ArrayLike, groups: ArrayLike | None = None) -> Self:
         spectra, values = self._checked(X, y)
         if self.max_components < 1:
-            raise InputError(f"max_components must be at least 1, not {self.max_components}")
+            raise InputError(
+                "too_few_max_components",
+                "max_components must be at least 1, not {max_components}",
+                max_components=self.max_components,
+            )
         self.combinations_ = combinations(spectra.shape[1], self.n_intervals, self.n_combined)
         rows = np.arange(len(spectra))
         splits = [(rows[a], rows[b]) for a, b in check_cv(self.cv).split(spectra, values, groups)]
@@ -127,13 +135,22 @@ class SynergyIntervalPLS(_LinearModel):
 def combinations(n_channels: int, n_intervals: int, n_combined: int) -> Indices:
     if not 1 <= n_combined <= n_intervals <= n_channels:
         raise InputError(
-            f"cannot combine {n_combined} of {n_intervals} intervals of {n_channels} channels; "
-            "ask for fewer intervals"
+            "too_many_intervals",
+            "cannot combine {n_combined} of {n_intervals} intervals of {n_channels} channels; "
+            "ask for fewer intervals",
+            n_combined=n_combined,
+            n_intervals=n_intervals,
+            n_channels=n_channels,
         )
     if (number := math.comb(n_intervals, n_combined)) > MAX_COMBINATIONS:
         raise InputError(
-            f"{n_combined} of {n_intervals} intervals make {number:,} combinations; "
-            f"the limit is {MAX_COMBINATIONS:,}"
+            "too_many_combinations",
+            "{n_combined} of {n_intervals} intervals make {number:,} combinations; "
+            "the limit is {max_combinations:,}",
+            n_combined=n_combined,
+            n_intervals=n_intervals,
+            number=number,
+            max_combinations=MAX_COMBINATIONS,
         )
     return np.array(list(itertools.combinations(range(n_intervals), n_combined)))
 

@@ -29,19 +29,31 @@ def adjust_by_order(
     why = " ".join(why.split())
     if not 0 < len(why) <= _MAX_REASON_CHARACTERS:
         raise InputError(
-            f"{option('bias')} needs {option('why')} with the reason, in up to "
-            f"{_MAX_REASON_CHARACTERS} characters; the model keeps it on record"
+            "bias_needs_why",
+            "{bias_option} needs {why_option} with the reason, in up to {max_reason_characters} "
+            "characters; the model keeps it on record",
+            bias_option=option("bias"),
+            why_option=option("why"),
+            max_reason_characters=_MAX_REASON_CHARACTERS,
         )
     fitted = fitted_names(targets_of(stored.card))
     for name, bias in biases.items():
         asked = option("bias", [f"{name}={bias:g}"])
         if name not in fitted:
-            raise InputError(f"{asked}: it is derived from others; correct {listing(fitted)}")
+            raise InputError(
+                "bias_of_derived",
+                "{asked}: it is derived from others; correct {fitted}",
+                asked=asked,
+                fitted=listing(fitted),
+            )
         low, high = stored.card["targets"][name]["range"]
         if not 0 < abs(bias) <= high - low:
             raise InputError(
-                f"{asked}: give a number other than 0, and within the {figure(high - low)} "
-                "that the whole calibration spans"
+                "bad_bias",
+                "{asked}: give a number other than 0, and within the {span} that the whole "
+                "calibration spans",
+                asked=asked,
+                span=figure(high - low),
             )
     stage = shifted_stage(stored, np.array([biases.get(name, 0.0) for name in fitted]))
     corrections = [Correction(name, 0, 1.0, bias, why) for name, bias in biases.items()]

@@ -88,8 +88,14 @@ class LabScans(NamedTuple):
         labels, all_features, lab = zip(*rows.values(), strict=True)
         if (n := len({it.key for it in labels})) > MAX_SAMPLES or len(labels) > MAX_SCANS:
             raise InputError(
-                f"{data.scans.origin}: that makes {len(labels):,} scans of {n:,} samples, and "
-                f"adjustments hold up to {MAX_SCANS:,} of {MAX_SAMPLES:,}; train a new model"
+                "too_much_to_remember",
+                "{origin}: that makes {n_labels:,} scans of {n:,} samples, and adjustments hold "
+                "up to {max_scans:,} of {max_samples:,}; train a new model",
+                origin=data.scans.origin,
+                n_labels=len(labels),
+                n=n,
+                max_scans=MAX_SCANS,
+                max_samples=MAX_SAMPLES,
             )
         return cls(list(labels), np.array(all_features, dtype=np.float64), np.array(lab))
 

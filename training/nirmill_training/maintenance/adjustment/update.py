@@ -85,8 +85,11 @@ def update(stored: StoredModel, data: Dataset, with_slope: bool) -> tuple[bytes,
 def _require_enough_for_instrument(data: Dataset) -> None:
     if min(n_groups(data.repeats[np.isfinite(lab)]) for lab in data.lab.T) < SAMPLES_TO_CHECK:
         raise InputError(
-            f"a new instrument needs {SAMPLES_TO_CHECK} lab values for each of the model's targets "
-            f"({listing(data.targets)}); or transfer the model, with samples scanned on both"
+            "instrument_needs_values",
+            "a new instrument needs {samples_to_check} lab values for each of the model's "
+            "targets ({targets}); or transfer the model, with samples scanned on both",
+            samples_to_check=SAMPLES_TO_CHECK,
+            targets=listing(data.targets),
         )
 
 
@@ -99,8 +102,11 @@ def _require_one_bias(evidence: Evidence) -> None:
         judged = [each for each in apart if len(each) >= FEWEST_TO_JUDGE]
         if len(judged) > 1 and scipy.stats.f_oneway(*judged).pvalue < _DIFFERENT_BIAS_P:
             raise InputError(
-                f"the bias of '{name}' differs between these instruments; "
-                f"adjust the original model for each, with {option('instrument')}"
+                "biases_differ",
+                "the bias of '{name}' differs between these instruments; "
+                "adjust the original model for each, with {instrument_option}",
+                name=name,
+                instrument_option=option("instrument"),
             )
 
 

@@ -24,7 +24,11 @@ class GenuineRule:
     def __init__(self, text: str | None) -> None:
         column, equals, value = (text or "").partition("=")
         if text is not None and not (equals and value.strip()):
-            raise InputError(f"{option('genuine', text)}: write COLUMN=VALUE, such as brand=A")
+            raise InputError(
+                "bad_genuine_rule",
+                "{genuine_option}: write COLUMN=VALUE, such as brand=A",
+                genuine_option=option("genuine", text),
+            )
         self.text, self.column, self._value = text, column.strip(), value.strip().casefold()
 
     def labelled(self, scans: Spectra) -> Spectra:

@@ -12,6 +12,7 @@ from nirmill_agent.model.operations import Authenticity
 from nirmill_drivers.arrays import Mask
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.problems import Problem
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.columns import cells
 from nirmill_training.data.dataset import Dataset, product_scans
@@ -59,8 +60,10 @@ class AuthenticityTask(Authenticity, Task):
         super().__post_init__()
         if self.components and self.method_names == ["auto"]:
             raise InputError(
-                f"{option('components')} does not apply to {option('method', 'auto')}; "
-                "name another method"
+                "components_with_auto",
+                "{components_option} does not apply to {method_option}; name another method",
+                components_option=option("components"),
+                method_option=option("method", "auto"),
             )
 
     @property
@@ -76,8 +79,15 @@ class AuthenticityTask(Authenticity, Task):
         self._require_genuine(data)
         if self.kennard_stone:
             if test is not None:
-                both = f"{option('test')} and {option('kennard_stone')}"
-                raise InputError(f"{both} each give a test set; use one of them")
+                both = Problem(
+                    "test_options",
+                    "{test_option} and {kennard_stone_option}",
+                    test_option=option("test"),
+                    kennard_stone_option=option("kennard_stone"),
+                )
+                raise InputError(
+                    "two_test_sets", "{both} each give a test set; use one of them", both=both
+                )
             data, test = _split_kennard_stone(data, rule.is_genuine(data.scans), self.kennard_stone)
             self._require_genuine(data)
         is_genuine = rule.is_genuine(data.scans)
@@ -128,7 +138,9 @@ class AuthenticityTask(Authenticity, Task):
         size = str(self.components or (3 if name == "simca" else 2))
         if not (size.isdecimal() and int(size) > 0) and (size != "all" or name == "simca"):
             asked = option("components", self.components)
-            raise InputError(f"{asked}: give a number (or all, but not for simca)")
+            raise InputError(
+                "bad_components", "{asked}: give a number (or all, but not for simca)", asked=asked
+            )
         n_components = None if size == "all" else int(size)
         recipes = tuple(self.preprocess)
         return OneClassMethod(
@@ -141,19 +153,36 @@ class AuthenticityTask(Authenticity, Task):
         if not len(genuine):
             values = listing(cells(scans, self.rule.column))
             raise InputError(
-                f"{scans.origin}: no row has {self.genuine}; that column holds: {values}"
+                "no_genuine_rows",
+                "{origin}: no row has {genuine}; that column holds: {values}",
+                origin=scans.origin,
+                genuine=self.genuine,
+                values=values,
             )
         n, needed = n_groups(genuine.groups), max(MIN_SAMPLES, samples_needed(rate))
         if n >= needed:
             return
-        merged = f" (ids like X_1 and X_2 count once, but not with {option('group', 'sample')})"
+        merged = Problem(
+            "repeats_count_once",
+            " (ids like X_1 and X_2 count once, but not with {group_option})",
+            group_option=option("group", "sample"),
+        )
         lowest_rate = float(np.ceil(100 / (n + 1)) / 100)
+        higher = Problem(
+            "higher_false_reject",
+            ", or pass {false_reject_option}",
+            false_reject_option=option("false_reject", lowest_rate),
+        )
         raise InputError(
-            f"{scans.origin}: a false-reject rate of {rate * 100:g}% needs at least {needed} "
-            f"independent genuine samples, and there are {n}"
-            + (merged if n < len(set(genuine.samples)) else "")
-            + "; scan more samples"
-            + (f", or pass {option('false_reject', lowest_rate)}" if n >= MIN_SAMPLES else "")
+            "too_few_genuine",
+            "{origin}: a false-reject rate of {percent:g}% needs at least {needed} independent "
+            "genuine samples, and there are {n}{merged}; scan more samples{higher}",
+            origin=scans.origin,
+            percent=rate * 100,
+            needed=needed,
+            n=n,
+            merged=merged if n < len(set(genuine.samples)) else "",
+            higher=higher if n >= MIN_SAMPLES else "",
         )
 
 
@@ -165,5 +194,9 @@ def _split_kennard_stone(data: Dataset, is_genuine: Mask, n_train: int) -> tuple
     train = np.isin(data.groups, chosen) & is_genuine
     if not (test := ~train & data.usable).any():
         asked = option("kennard_stone", n_train)
-        raise InputError(f"{asked} leaves no sample to test on; ask for fewer")
+        raise InputError(
+            "nothing_left_to_test",
+            "{asked} leaves no sample to test on; ask for fewer",
+            asked=asked,
+        )
     return data.take(train), data.take(test)

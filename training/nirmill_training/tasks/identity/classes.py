@@ -31,7 +31,12 @@ def labelled_scans(scans: Spectra, label: str) -> Spectra:
     """Keep the scans that name their class."""
     has_label = np.array([bool(class_key(cell)) for cell in cells(scans, label)])
     if not has_label.any():
-        raise InputError(f"{scans.origin}: '{label}' is blank in every row; fill in the classes")
+        raise InputError(
+            "no_classes",
+            "{origin}: '{label}' is blank in every row; fill in the classes",
+            origin=scans.origin,
+            label=label,
+        )
     if not has_label.all():
         note(f"Left out {np.sum(~has_label)} scans with no '{label}'.")
     return scans.take(has_label)

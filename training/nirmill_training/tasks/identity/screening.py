@@ -7,6 +7,7 @@ import numpy as np
 from nirmill_drivers.arrays import Mask
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.problems import Problem
 from nirmill_training.data.columns import cells
 from nirmill_training.data.dataset import Dataset, Suspect
 from nirmill_training.data.screening import screen_scans
@@ -35,14 +36,23 @@ def screen_classes(data: Dataset, label: str, seed: int) -> tuple[Dataset, list[
     names = class_names(cells(data.scans, label))
     if not 2 <= len(names) <= MAX_CLASSES:
         raise InputError(
-            f"{data.scans.origin}: '{label}' names {len(names)} classes "
-            f"({listing(names, 5)}), and an identity model takes 2 to {MAX_CLASSES}. For one "
-            "class train an authenticity model, and for a number a calibration"
+            "class_count",
+            "{origin}: '{label}' names {n_names} classes ({names}), and an identity model takes "
+            "2 to {max_classes}. For one class train an authenticity model, and for a number a "
+            "calibration",
+            origin=data.scans.origin,
+            label=label,
+            n_names=len(names),
+            names=listing(names, 5),
+            max_classes=MAX_CLASSES,
         )
     if joined := [name for name in names if ";" in name]:
         raise InputError(
-            f"{data.scans.origin}: the class '{joined[0]}' has a semicolon, which separates "
-            "the candidates in results; rename it"
+            "class_with_semicolon",
+            "{origin}: the class '{name}' has a semicolon, which separates the candidates in "
+            "results; rename it",
+            origin=data.scans.origin,
+            name=joined[0],
         )
     classes, kept = class_numbers(cells(data.scans, label), names), []
     for number in range(len(names)):
@@ -90,9 +100,19 @@ def _too_few_message(data: Dataset, classes: str, has_one_each: bool, group: str
     if has_one_each:
         problem = "each class has only one lot, so a model would learn the lots and not the classes"
     merged = group is None and n_groups(data.groups) < len(set(data.samples))
-    return (
-        f"{data.scans.origin}: {problem}. Scan at least {MIN_GROUPS} lots of each class, and "
-        f"better {2 * FEW_SAMPLES}, each under its own sample id"
-        + (f" (ids like X_1 and X_2 count once, but not with {option('group', 'sample')})" * merged)
-        + f". To recognise only these very lots, pass {option('group', EVERY_SCAN)}"
+    once = Problem(
+        "repeats_count_once",
+        " (ids like X_1 and X_2 count once, but not with {group_option})",
+        group_option=option("group", "sample"),
+    )
+    return Problem(
+        "too_few_lots",
+        "{origin}: {problem}. Scan at least {least} lots of each class, and better {better}, each "
+        "under its own sample id{once}. To recognise only these very lots, pass {group_option}",
+        origin=data.scans.origin,
+        problem=problem,
+        least=MIN_GROUPS,
+        better=2 * FEW_SAMPLES,
+        once=once if merged else "",
+        group_option=option("group", EVERY_SCAN),
     )

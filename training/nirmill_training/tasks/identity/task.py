@@ -149,10 +149,15 @@ class IdentityTask(Identity, Task):
         mean = np.mean([rate.rate for rate in rates])
         if mean <= 1 / n + _SKILL * luck:
             raise NoSkillError(
-                f"{data.scans.origin}: the model has no skill for '{self.label}', so it was not "
-                f"written: it names {mean:.0%} of a class's held-out samples rightly, not clearly "
-                f"more than the {1 / n:.0%} of guessing. Check that the labels belong to these "
-                "scans, or add samples"
+                "no_skill_for_classes",
+                "{origin}: the model has no skill for '{label}', so it was not written: it names "
+                "{mean:.0%} of a class's held-out samples rightly, not clearly more than the "
+                "{chance:.0%} of guessing. Check that the labels belong to these scans, or add "
+                "samples",
+                origin=data.scans.origin,
+                label=self.label,
+                mean=mean,
+                chance=1 / n,
             )
 
     def _card_entry(self, details: Comparison) -> IdentityCard:

@@ -140,18 +140,33 @@ def _require_samples(data: Dataset, targets: Sequence[Target]) -> None:
         samples, groups = n_groups(data.repeats[known]), n_groups(data.groups[known])
         if samples < MIN_SAMPLES:
             raise InputError(
-                f"{data.scans.origin}: {samples} samples have a usable scan and a value for "
-                f"'{target.name}'; at least {MIN_SAMPLES} are needed, and 50 or more are usual"
+                "too_few_samples",
+                "{origin}: {samples} samples have a usable scan and a value for '{name}'; "
+                "at least {min_samples} are needed, and 50 or more are usual",
+                origin=data.scans.origin,
+                samples=samples,
+                name=target.name,
+                min_samples=MIN_SAMPLES,
             )
         if groups < MIN_GROUPS:
             raise InputError(
-                f"{data.scans.origin}: {option('group')} leaves {groups} groups with "
-                f"'{target.name}'; nested validation needs {MIN_GROUPS}, so group more finely"
+                "too_few_groups",
+                "{origin}: {group_option} leaves {groups} groups with '{name}'; "
+                "nested validation needs {min_groups}, so group more finely",
+                origin=data.scans.origin,
+                group_option=option("group"),
+                groups=groups,
+                name=target.name,
+                min_groups=MIN_GROUPS,
             )
         if np.ptp(values[known]) == 0:
             raise NoSkillError(
-                f"{data.scans.origin}: '{target.name}' is {values[known][0]:g} in every row, "
-                "so there is nothing to learn; add samples that differ"
+                "constant_target",
+                "{origin}: '{name}' is {value:g} in every row, so there is nothing to learn; "
+                "add samples that differ",
+                origin=data.scans.origin,
+                name=target.name,
+                value=values[known][0],
             )
 
 
@@ -159,8 +174,12 @@ def _require_skill(data: Dataset, held_out: Floats) -> None:
     for name, predicted, lab in zip(data.targets, held_out.T, data.lab.T, strict=True):
         if not has_skill(predicted, lab, data.repeats):
             raise NoSkillError(
-                f"{data.scans.origin}: the model has no skill for '{name}', so it was not written: "
-                f"its held-out error is {figure(rms(predicted - lab))}, not clearly below the "
-                f"{figure(float(np.nanstd(lab)))} of always answering the mean. Check that the lab "
-                "values belong to these scans, or add samples"
+                "no_skill",
+                "{origin}: the model has no skill for '{name}', so it was not written: its "
+                "held-out error is {error}, not clearly below the {spread} of always answering "
+                "the mean. Check that the lab values belong to these scans, or add samples",
+                origin=data.scans.origin,
+                name=name,
+                error=figure(rms(predicted - lab)),
+                spread=figure(float(np.nanstd(lab))),
             )

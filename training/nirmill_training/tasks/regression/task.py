@@ -76,6 +76,10 @@ class RegressionTask(Regression, Task):
         names = [target.name for target in self.targets]
         tolerances = numbers_per_target("tolerance", self.tolerance, names)
         if not all(0 < it < float("inf") for it in tolerances.values()):
-            raise InputError(f"{option('tolerance')} takes a number above 0")
+            raise InputError(
+                "bad_tolerance",
+                "{tolerance_option} takes a number above 0",
+                tolerance_option=option("tolerance"),
+            )
         focus = parse_range(self.focus) if self.focus else None
         return Demands(parse_limits(self.limits, names), tolerances, focus)

@@ -34,10 +34,16 @@ def load(view: View, digest: str) -> bytes:
     query = sa.select(file_pieces.c.content).filter_by(digest=digest).order_by("piece")
     content = b"".join(view.connection.scalars(query))
     if not content:
-        raise InputError(f"a job's files are kept for {RETRY_DAYS} days; upload them again")
+        raise InputError(
+            "upload_expired",
+            "a job's files are kept for {retry_days} days; upload them again",
+            retry_days=RETRY_DAYS,
+        )
     if hashlib.sha256(content).hexdigest() != digest:
         raise DamagedRecordError(
-            f"the stored file {digest[:8]} fails its checksum; restore the hub from a backup"
+            "stored_file_damaged",
+            "the stored file {digest} fails its checksum; restore the hub from a backup",
+            digest=digest[:8],
         )
     return content
 

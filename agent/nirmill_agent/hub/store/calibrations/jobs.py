@@ -12,7 +12,7 @@ from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.schema import jobs
 from nirmill_agent.hub.store.statements import upsert
-from nirmill_agent.protocol.wire import timestamp
+from nirmill_agent.protocol.wire import encode, timestamp
 
 Kind = Literal["select", "lab", "check", "compare", "adjust", "train", "fetch", "push", "rollback"]
 State = Literal["waiting", "running", "done", "asks", "failed", "cancelled", "interrupted"]
@@ -78,7 +78,7 @@ def add(
     connection: sa.Connection, place: Place, kind: Kind, request: Request, by: str
 ) -> int | None:
     """Return the new job's id, or None if the same work is under way."""
-    text = msgspec.json.encode(request).decode()
+    text = encode(request).decode()
     work = "switch" if kind in SWITCHES else f"{kind} {text}"
     claim = hashlib.sha256(f"{place.site} {place.key} {work}".encode()).hexdigest()
     lost = jobs.update().where(jobs.c.claim == claim, ~_is_live())
@@ -106,7 +106,7 @@ def advance(connection: sa.Connection, job_id: int, stage: str, share: float | N
 
 def finish(connection: sa.Connection, job_id: int, state: State, outcome: Outcome) -> bool:
     """Return False if it has ended already. Store its results only after True, and at once."""
-    text = msgspec.json.encode(outcome).decode()
+    text = encode(outcome).decode()
     return _change(connection, job_id, state=state, outcome=text, claim=None)
 
 

@@ -11,7 +11,7 @@ from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.schema import models
 from nirmill_agent.hub.store.statements import put
 from nirmill_agent.model.contest import Contest
-from nirmill_agent.protocol.wire import timestamp
+from nirmill_agent.protocol.wire import encode, timestamp
 
 Origin = Literal["fetched", "uploaded", "adjusted", "trained"]
 
@@ -128,7 +128,7 @@ class Record(NamedTuple):
 def add(connection: sa.Connection, place: Place, model_id: str, facts: Facts) -> None:
     """A model that is known already keeps its first record."""
     row = {"site": place.site, "place": place.key, "id": model_id, "made": timestamp()}
-    put(connection, models, [row | {"facts": msgspec.json.encode(facts).decode()}], replace=False)
+    put(connection, models, [row | {"facts": encode(facts).decode()}], replace=False)
 
 
 def note(
@@ -136,7 +136,7 @@ def note(
 ) -> None:
     """Replace the model's approval, review or comparison."""
     query = models.update().filter_by(site=place.site, place=place.key, id=model_id)
-    connection.execute(query, {type(news).__name__.lower(): msgspec.json.encode(news).decode()})
+    connection.execute(query, {type(news).__name__.lower(): encode(news).decode()})
 
 
 def newest(view: View, place: Place, **equal: str) -> list[Record]:

@@ -5,6 +5,7 @@ from urllib.parse import quote, unquote
 
 from nirmill_agent.protocol.wire import is_name
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.text import CONTROL
 
 _MAX_KEY_LENGTH = 1000
 
@@ -30,10 +31,13 @@ class Place(NamedTuple):
     def parse(cls, site: str, key: str) -> Self:
         parts = list(map(unquote, key.split("~")))
         if len(parts) != 3 or len(key) > _MAX_KEY_LENGTH:
-            raise InputError("this link names no calibration")
+            raise InputError("bad_calibration_link", "this link names no calibration")
         place = cls(site, *parts)
         if not (is_name(site) and is_name(place.station or site)):
-            raise InputError("a site or station may hold only letters, digits, '.', '-' and '_'")
-        if not (place.product and "".join(parts).isprintable()):
-            raise InputError("give the product a name")
+            raise InputError(
+                "bad_place_name",
+                "a site or station may hold only letters, digits, '.', '-' and '_'",
+            )
+        if not place.product or CONTROL.search("".join(parts)):
+            raise InputError("product_not_named", "give the product a name")
         return place

@@ -47,7 +47,9 @@ def load(view: View, site: str, number: int) -> tuple[Certificate, str] | None:
     certificate = Certificate(*row[:-2])
     if zlib.crc32(row.html.encode()) != row.digest:
         raise DamagedRecordError(
-            f"certificate {certificate.label} fails its checksum; restore the hub from a backup"
+            "certificate_damaged",
+            "certificate {label} fails its checksum; restore the hub from a backup",
+            label=certificate.label,
         )
     return certificate, row.html
 

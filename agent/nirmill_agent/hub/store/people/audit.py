@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.schema import audit_log
 from nirmill_agent.protocol.wire import timestamp
+from nirmill_drivers.text import one_line
 
 
 class Entry(NamedTuple):
@@ -23,10 +24,9 @@ def record(
 ) -> None:
     """Add an entry, in the same transaction as the change that it tells of."""
     # PostgreSQL stores no NUL, and a line break could pass for another entry.
-    printable = "".join(letter if letter.isprintable() else " " for letter in detail)
     connection.execute(
         audit_log.insert().values(
-            time=timestamp(), who=who, action=action, detail=printable, site=site
+            time=timestamp(), who=who, action=action, detail=one_line(detail), site=site
         )
     )
 

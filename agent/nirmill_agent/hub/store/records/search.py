@@ -90,7 +90,9 @@ def in_order(view: View, stream: Stream, search: Search, spectra: bool = False) 
         found = list(sealed(view, stream, "id", (row.id for row in chunk), scans=spectra))
         yield from found
         if len(found) < len(chunk):
-            raise DamagedRecordError(f"the database lists {stream} that it does not hold")
+            raise DamagedRecordError(
+                "index_ahead", "the database lists {stream} that it does not hold", stream=stream
+            )
 
 
 def changes(

@@ -38,8 +38,10 @@ def back_up(source: Location, destination: Path, keep: int) -> int:
     """
     if (destination / JOURNAL_FILE).exists() or (destination / MARKER_FILE).exists():
         raise InputError(
-            f"{destination}: a hub or station has run there, and its data would be lost; "
-            "name a new folder, or one that holds only earlier backups"
+            "destination_in_use",
+            "{destination}: a hub or station has run there, and its data would be lost; "
+            "name a new folder, or one that holds only earlier backups",
+            destination=destination,
         )
     require_in_use(source)
     with open_for_reading(source) as store, occupying(destination, "backup"):
@@ -55,7 +57,13 @@ def back_up(source: Location, destination: Path, keep: int) -> int:
                 _require_as_full(source, destination, new, last)
             _rotate(destination, folder / HUB_FILE, keep)
     if new.damaged and not last:
-        raise StoreError(f"{source}: {_damage_text(new.damaged)}. All else is in {destination}")
+        raise StoreError(
+            "backup_incomplete",
+            "{source}: {damage}. All else is in {destination}",
+            source=source,
+            damage=_damage_text(new.damaged),
+            destination=destination,
+        )
     return new.results
 
 
@@ -72,8 +80,11 @@ def _copy(store: Store, folder: Path) -> None:
         connection.execute(accounts.update().values(confirmed=False))
         if (verdict := connection.exec_driver_sql("PRAGMA integrity_check(1)").scalar()) != "ok":
             raise StoreError(
-                f"the copy of {store.location} is unsound ({verdict}), so the earlier backups "
-                "stay as they are; check both disks"
+                "backup_unsound",
+                "the copy of {location} is unsound ({verdict}), so the earlier backups stay as "
+                "they are; check both disks",
+                location=store.location,
+                verdict=verdict,
             )
 
 
@@ -92,8 +103,12 @@ def _contents(folder: Path, verify: bool) -> _Contents:
 def _require_as_full(source: Location, destination: Path, new: _Contents, last: _Contents) -> None:
     if fresh := new.damaged - last.damaged:
         raise StoreError(
-            f"{source}: {_damage_text(fresh)}. The backup in {destination} stays as it is; "
-            "to copy the rest meanwhile, name another folder"
+            "backup_source_damaged",
+            "{source}: {damage}. The backup in {destination} stays as it is; "
+            "to copy the rest meanwhile, name another folder",
+            source=source,
+            damage=_damage_text(fresh),
+            destination=destination,
         )
     unheld = sum(
         new.coverage[key].held.gaps(*span).size if key in new.coverage else span[1] - span[0] + 1
@@ -102,9 +117,15 @@ def _require_as_full(source: Location, destination: Path, new: _Contents, last: 
     )
     if lacking := max(unheld, last.results - new.results, last.audit_entries - new.audit_entries):
         raise StoreError(
-            f"{source}: lacks {lacking:,} records that the "
-            f"backup in {destination} holds ({new.results:,} results against {last.results:,}), "
-            "so that one stays. Restore the hub from it, or name another folder for this copy"
+            "backup_source_poorer",
+            "{source}: lacks {lacking:,} records that the backup in {destination} holds "
+            "({results:,} results against {last_results:,}), so that one stays. Restore the hub "
+            "from it, or name another folder for this copy",
+            source=source,
+            lacking=lacking,
+            destination=destination,
+            results=new.results,
+            last_results=last.results,
         )
 
 

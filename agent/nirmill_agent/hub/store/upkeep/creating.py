@@ -24,13 +24,20 @@ def format_of(connection: Connection, location: Location) -> int:
         number = max(number, connection.exec_driver_sql("PRAGMA user_version").scalar_one())
     if number > FORMAT:
         raise StoreError(
-            f"{location}: has format {number}, newer than this nirmill reads ({FORMAT}); "
-            "upgrade nirmill"
+            "database_too_new",
+            "{location}: has format {number}, newer than this nirmill reads ({format}); "
+            "upgrade nirmill",
+            location=location,
+            number=number,
+            format=FORMAT,
         )
     if tables and number < 2:
         raise StoreError(
-            f"{location}: holds other tables, such as {tables[0]}; "
-            "give the hub an empty database of its own"
+            "foreign_database",
+            "{location}: holds other tables, such as {table}; "
+            "give the hub an empty database of its own",
+            location=location,
+            table=tables[0],
         )
     return int(number)
 

@@ -38,7 +38,11 @@ def convert(
 ) -> None:
     """Ids and positions stay as they were, since lab values and pollers refer to them."""
     if "moves" in old and source.scalar(select(old["moves"])):
-        raise StoreError(f"{location}: a migration into it is not complete; use an empty database")
+        raise StoreError(
+            "old_migration_unfinished",
+            "{location}: a migration into it is not complete; use an empty database",
+            location=location,
+        )
     name_hub(target, location)
     for name in old.keys() & {"hub", "counters"}:
         kept = source.execute(select(*(column for column in old[name].c if column.name in hub.c)))

@@ -11,6 +11,7 @@ from nirmill_agent.hub.store.schema import FORMAT, collectors, format_, hub, met
 from nirmill_agent.hub.store.statements import chunks
 from nirmill_agent.hub.store.upkeep.copying import copy
 from nirmill_agent.hub.store.upkeep.creating import create_tables, format_of
+from nirmill_drivers.problems import Problem
 
 
 class Proof(NamedTuple):
@@ -24,7 +25,11 @@ class Proof(NamedTuple):
 def move(source: Store, destination: Location) -> list[Proof]:
     """Copy one moment of ``source`` in one transaction. No hub starts on an unfinished copy."""
     tables = metadata.sorted_tables
-    taken = f"{destination}: holds a hub's data already, which would be lost; give an empty one"
+    taken = Problem(
+        "destination_taken",
+        "{destination}: holds a hub's data already, which would be lost; give an empty one",
+        destination=destination,
+    )
     with source.reading() as view, Store(destination) as target:
         with target.writing() as connection:
             target.require_utf8(connection)
@@ -40,7 +45,11 @@ def move(source: Store, destination: Location) -> list[Proof]:
                 connection.exec_driver_sql("TRUNCATE hub, collectors")
                 copy(view.connection, connection, source.location)
             if proofs != [_fingerprint(connection, table) for table in tables]:
-                differs = f"{destination}: the copy differs from its original; check the disks"
+                differs = Problem(
+                    "copy_differs",
+                    "{destination}: the copy differs from its original; check the disks",
+                    destination=destination,
+                )
                 raise StoreError(differs if is_empty else taken)
     return proofs
 

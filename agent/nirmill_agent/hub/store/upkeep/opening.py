@@ -43,8 +43,11 @@ def open_store(location: Location) -> Store:
         if not (found := format_of(connection, location)):
             if location.url and location.folder and (location.folder / HUB_FILE).exists():
                 raise StoreError(
-                    f"{location}: is empty, and {location.folder} holds a hub's data; "
-                    "move them first with 'nirmill migrate'"
+                    "migration_needed",
+                    "{location}: is empty, and {folder} holds a hub's data; "
+                    "move them first with 'nirmill migrate'",
+                    location=location,
+                    folder=location.folder,
                 )
             create_tables(connection)
             name_hub(connection, location)
@@ -53,8 +56,10 @@ def open_store(location: Location) -> Store:
         highest = connection.scalar(select(func.max(results.c.id))) or 0
         if highest < _last_result(connection, location):
             raise StoreError(
-                f"{location}: lacks results that it has stored; start the hub on a backup, or on "
-                "an empty database, and it will fill itself from the stations"
+                "results_missing",
+                "{location}: lacks results that it has stored; start the hub on a backup, or on "
+                "an empty database, and it will fill itself from the stations",
+                location=location,
             )
     return store
 
@@ -63,12 +68,21 @@ def open_store(location: Location) -> Store:
 def open_for_reading(location: Location) -> Iterator[Store]:
     """Yield the store without changing it. One of an earlier release is read through a copy."""
     if location.file and not location.file.is_file():
-        raise InputError(f"{location.folder}: holds no {HUB_FILE}; give a hub's data folder")
+        raise InputError(
+            "not_a_hub_folder",
+            "{folder}: holds no {hub_file}; give a hub's data folder",
+            folder=location.folder,
+            hub_file=HUB_FILE,
+        )
     with ExitStack() as stack:
         store = stack.enter_context(Store(location, "read"))
         with store.reading() as view:
             if not (found := format_of(view.connection, location)):
-                raise StoreError(f"{location}: is empty; start the hub on it, or restore a backup")
+                raise StoreError(
+                    "database_empty",
+                    "{location}: is empty; start the hub on it, or restore a backup",
+                    location=location,
+                )
             if found < FORMAT:
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="nirmill-")))
                 note(f"{location} is of an earlier release; reading an upgraded copy in {folder}")
@@ -120,5 +134,9 @@ def _upgrade_in_transaction(connection: Connection, location: Location) -> None:
 def _last_result(connection: Connection, location: Location) -> int:
     """Return the id of the last result that was stored, or refuse an unfinished copy."""
     if (last := connection.scalar(select(hub.c.results))) is None:
-        raise StoreError(f"{location}: a migration into it is not complete; run that again")
+        raise StoreError(
+            "migration_unfinished",
+            "{location}: a migration into it is not complete; run that again",
+            location=location,
+        )
     return int(last)

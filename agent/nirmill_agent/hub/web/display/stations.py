@@ -11,6 +11,7 @@ from nirmill_agent.protocol.health import Health
 from nirmill_agent.protocol.results import Findings, LotProgress
 from nirmill_agent.protocol.wire import parse_time
 from nirmill_agent.records.rows import Row, is_unstored
+from nirmill_drivers.problems import Problem
 
 _CLOCK_TOLERANCE_S = 120.0
 
@@ -159,11 +160,12 @@ class Station:
     @property
     def why_no_commands(self) -> str | None:
         if not (self.record.online and self.health):
-            return "The station is offline, so it cannot take commands."
+            return Problem("offline", "The station is offline, so it cannot take commands.")
         if not self.health["remote_commands"]:
-            return (
+            return Problem(
+                "no_remote_commands",
                 "This station does not allow remote commands. "
-                "To allow them, set remote_commands = true in its configuration."
+                "To allow them, set remote_commands = true in its configuration.",
             )
         return None
 

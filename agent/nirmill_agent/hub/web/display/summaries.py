@@ -109,7 +109,9 @@ def parse_shifts(text: str) -> list[time]:
         starts = set()
     if not 0 < len(starts) <= _MAX_SHIFTS:
         raise InputError(
-            f"give 1 to {_MAX_SHIFTS} times at which shifts start, as in 06:00 14:00 22:00"
+            "bad_shifts",
+            "give 1 to {max_shifts} times at which shifts start, as in 06:00 14:00 22:00",
+            max_shifts=_MAX_SHIFTS,
         )
     return sorted(starts)
 

@@ -4,6 +4,7 @@ from datetime import datetime
 from urllib.parse import quote
 
 from nirmill_agent.protocol.wire import MessageError, parse_time
+from nirmill_drivers.text import isolated
 
 
 def path(*levels: object) -> str:
@@ -16,7 +17,7 @@ def title(name: str) -> str:
 
 
 def sentence(text: str) -> str:
-    return text[:1].upper() + text[1:] + ("" if text.endswith((".", "?")) else ".")
+    return isolated(text[:1].upper() + text[1:] + ("" if text.endswith((".", "?")) else "."))
 
 
 def counted(count: int, noun: str) -> str:

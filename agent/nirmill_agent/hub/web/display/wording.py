@@ -12,8 +12,10 @@ from nirmill_agent.protocol.results import (
     LimitCheck,
     Measurement,
     Verdict,
+    reasons_of,
 )
 from nirmill_agent.results.decision import decision_of
+from nirmill_drivers.problems import OTHER, Problem
 
 WORDS: dict[Decision, str] = {
     "pass": "Pass",
@@ -27,6 +29,12 @@ _VERDICT_TONES: dict[str | None, Decision] = {
     "genuine": "pass",
     "suspect": "fail",
     None: "inconclusive",
+}
+#: The codes of the reasons that explain, and leave the operator nothing to do.
+_BACKGROUND = {
+    *("gh", "nh", "residual", "unknown_class", "below_range", "above_range", "no_grade"),
+    *("model_replaced", "model_changed_since", "judged_as_other"),
+    *("out_of_limits", "outliers_left_out", "decision_held"),
 }
 _MAX_DECIMALS = 6
 _NO_VALUE = "–"
@@ -109,8 +117,7 @@ def foremost(findings: Findings, room: int) -> list[Reading]:
 def reasons(findings: Findings) -> Reasons:
     decision = decision_of(findings)
     stated = [sentence(reason) for reason in findings["reasons"]]
-    # Stations write a reason that has a remedy as "what is wrong; what to do".
-    remedies = [reason for reason in stated if "; " in reason]
+    remedies = [sentence(it) for it in reasons_of(findings) if _has_remedy(it)]
     missed = [each for each in readings(findings) if each.why]
     limits = [each.why for each in sorted(missed, key=lambda each: each.look.tone != decision)]
     if decision == "invalid":
@@ -141,6 +148,12 @@ def verdict_tone(part: Verdict) -> Decision:
         return part["limit"]["outcome"]
     # A verdict has no limit in a result of release 0.1.0, and where only a grade depends on it.
     return _VERDICT_TONES[part["verdict"]]
+
+
+def _has_remedy(reason: Problem) -> bool:
+    cause = Problem.of(reason.arguments.get("why")) if reason.code == "probe_left_out" else reason
+    # Stored results of earlier releases have no codes, and give a remedy after a semicolon.
+    return "; " in cause if cause.code == OTHER else cause.code not in _BACKGROUND
 
 
 def _identification(name: str, part: Identification) -> Reading:

@@ -16,6 +16,7 @@ from nirmill_agent.hub.web.framework.visit import Visit
 from nirmill_agent.hub.web.framework.workbook import write_workbook
 from nirmill_agent.records.export import Table
 from nirmill_drivers.errors import NirmillError
+from nirmill_drivers.problems import Problem
 
 log = logging.getLogger(__name__)
 
@@ -27,14 +28,17 @@ async def download(visit: Visit, name: str, tabulate: Callable[[View], Table]) -
     """Send the table in the ``format`` that the address names."""
     suffix = visit.params["format"]
     if suffix not in _FORMATS:
-        raise HTTPException(404, f"A download is {' or '.join(_FORMATS)}.")
+        raise HTTPException(
+            404,
+            Problem("no_such_download", "A download is {formats}.", formats=" or ".join(_FORMATS)),
+        )
     write, media_type = _FORMATS[suffix]
 
     def chunks() -> Generator[bytes, None, None]:
         with visit.reading() as view:
             for chunk in write(tabulate(view)):
                 if not visit.is_still_allowed():
-                    raise HTTPException(401, "Sign in first.")
+                    raise HTTPException(401, Problem("sign_in_first", "Sign in first."))
                 yield chunk
 
     # The first chunk is made now, while a fault can still become an error page.

@@ -15,6 +15,7 @@ from nirmill_agent.hub.web.framework import streams
 from nirmill_agent.hub.web.framework.rendering import VERSION, Context, live_parts, render
 from nirmill_agent.hub.web.framework.routes import OUTCOME, Page, admit
 from nirmill_agent.hub.web.framework.visit import Visit
+from nirmill_drivers.problems import Problem
 
 
 class PageServer:
@@ -39,7 +40,7 @@ class PageServer:
         page = self._pages.get(request.path_params["page"])
         visit = await admit(request, page.role if page else "viewer")
         if page is None:
-            raise HTTPException(404, "There is no such page.")
+            raise HTTPException(404, Problem("no_such_page", "There is no such page."))
         return streams.live(
             self._changes if page.is_live else None, partial(self._parts, page, visit)
         )

@@ -7,6 +7,7 @@ import jinja2
 import msgspec
 
 from nirmill_agent.hub.web.display import stations, text, wording
+from nirmill_drivers.text import isolated
 
 Context: TypeAlias = dict[str, Any]
 
@@ -30,6 +31,7 @@ _templates.filters.update(
     reasons=wording.reasons,
     counted=text.counted,
     duration=text.duration,
+    isolated=isolated,
     local_time=text.local_time,
     sentence=text.sentence,
     words=text.title,

@@ -22,6 +22,7 @@ from nirmill_agent.hub.web.display.text import path, sentence
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.visit import Services, Visit
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.problems import Problem
 
 PageFunction: TypeAlias = Callable[[Visit, View], Context]
 FormFunction: TypeAlias = Callable[[Visit, FormData], str | Response]
@@ -103,14 +104,16 @@ async def admit(request: Request, role: Role) -> Visit:
     services: Services = request.app.state.services
     account = await run_in_threadpool(services.caller, request)
     if account is None:
-        raise HTTPException(401, "Sign in first.")
+        raise HTTPException(401, Problem("sign_in_first", "Sign in first."))
     if not account.may(role):
-        raise HTTPException(403, f"This needs the role of {role}. Ask a manager.")
+        raise HTTPException(
+            403, Problem("needs_role", "This needs the role of {role}. Ask a manager.", role=role)
+        )
     params = {**request.query_params, **request.path_params}
     # PostgreSQL cannot compare text that holds a NUL.
     params = {name: value.replace("\0", "\ufffd") for name, value in params.items()}
     if params.get("site") and not account.sees(params["site"]):
-        raise HTTPException(404, "There is no such site among yours.")
+        raise HTTPException(404, Problem("no_such_site", "There is no such site among yours."))
     return Visit(request, services, account, params)
 
 

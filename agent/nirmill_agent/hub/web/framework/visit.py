@@ -15,6 +15,7 @@ from nirmill_agent.hub.store.people import audit
 from nirmill_agent.hub.store.people.accounts import Account
 from nirmill_agent.hub.web.process import Setup
 from nirmill_agent.mqtt.command_client import CommandClient
+from nirmill_drivers.problems import Problem
 
 #: Where the framework's session holds the key of the hub's own, which can be ended.
 SESSION_KEY = "key"
@@ -66,5 +67,5 @@ class Visit:
     def number(self, name: str) -> int:
         text = self.params.get(name, "")
         if not (text.isascii() and text.isdigit() and len(text) <= _MAX_NUMBER_DIGITS):
-            raise HTTPException(404, "This link is incomplete.")
+            raise HTTPException(404, Problem("incomplete_link", "This link is incomplete."))
         return int(text)

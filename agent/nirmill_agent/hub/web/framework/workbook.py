@@ -24,7 +24,11 @@ def write_workbook(table: Table) -> Iterator[bytes]:
 
     most_rows = min(_MAX_WORKBOOK_CELLS // len(table.header), MAX_WORKBOOK_ROWS)
     if len(table.header) > _MAX_WORKBOOK_COLUMNS:
-        raise InputError(f"Excel holds {_MAX_WORKBOOK_COLUMNS:,} columns; download CSV instead")
+        raise InputError(
+            "too_many_columns",
+            "Excel holds {max_workbook_columns:,} columns; download CSV instead",
+            max_workbook_columns=_MAX_WORKBOOK_COLUMNS,
+        )
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "table.xlsx")
         options = {"constant_memory": True, "tmpdir": folder}
@@ -47,8 +51,10 @@ def write_workbook(table: Table) -> Iterator[bytes]:
 
 def too_many_rows(most_rows: int) -> InputError:
     return InputError(
-        f"an Excel file of this table holds at most {most_rows:,} rows; "
-        "choose fewer days, or download CSV"
+        "too_many_rows",
+        "an Excel file of this table holds at most {most_rows:,} rows; "
+        "choose fewer days, or download CSV",
+        most_rows=most_rows,
     )
 
 

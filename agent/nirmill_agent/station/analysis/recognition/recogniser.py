@@ -9,6 +9,7 @@ from nirmill_agent.model.kinds.identity import IdentityKind, class_key
 from nirmill_agent.station.acquisition.sample import Scans
 from nirmill_agent.station.analysis.recognition.rivals import Rivals
 from nirmill_drivers.errors import InputError, RangeError
+from nirmill_drivers.problems import Problem
 
 # A load in the wrong bin costs far more than a second scan.
 _LEAST_PROBABILITY = 0.9
@@ -77,14 +78,22 @@ class Recogniser:
 
     def _choose(self, found: Identity | None) -> tuple[str | None, str | None]:
         if found is None:
-            return None, "the product was not recognised; scan again, or select it"
+            return None, Problem(
+                "not_recognised", "the product was not recognised; scan again, or select it"
+            )
         products = self._products_of(found.name)
         # Of several products of one grain, the one named after it is the default.
         products = [it for it in products if class_key(it) == self._grains[it]] or products
         if len(products) == 1:
             return products[0], _unclear(found)
-        remedy = f"select {' or '.join(products)}" if products else "that is no product here"
-        return None, _unclear(found) or f"the scan looks like {found.name}; {remedy}"
+        remedy = (
+            Problem("select_product", "select {products}", products=" or ".join(products))
+            if products
+            else Problem("not_a_product", "that is no product here")
+        )
+        return None, _unclear(found) or Problem(
+            "looks_like", "the scan looks like {name}; {remedy}", name=found.name, remedy=remedy
+        )
 
     def _dispute(self, found: Identity | None, selected: str) -> str | None:
         if found is None:
@@ -93,8 +102,9 @@ class Recogniser:
             return unclear if selected in self.known else None
         if selected in self._products_of(found.name):
             return None
-        hint = "" if selected in self.known else ", or set its grain in the station's file"
-        return _looks_like(str(found.name), selected) + hint
+        hint = Problem("set_grain", ", or set its grain in the station's file")
+        other = _looks_like(str(found.name), selected)
+        return other if selected in self.known else Problem.joined("", [other, hint])
 
 
 def _unclear(found: Identity) -> str | None:
@@ -102,19 +112,37 @@ def _unclear(found: Identity) -> str | None:
         return None
     likeliest = f"{found.name} ({found.probability or 0:.0%})"
     others = " or ".join(found.candidates[1:]) or "something else"
-    return f"the scan is unclear: it looks like {likeliest}, but may be {others}; scan again"
+    return Problem(
+        "identity_unclear",
+        "the scan is unclear: it looks like {likeliest}, but may be {others}; scan again",
+        likeliest=likeliest,
+        others=others,
+    )
 
 
 def _looks_like(other: str, selected: str) -> str:
-    return f"the scan looks like {other}, not {selected}; check the selected product"
+    return Problem(
+        "other_product",
+        "the scan looks like {other}, not {selected}; check the selected product",
+        other=other,
+        selected=selected,
+    )
 
 
 def require_identifier(model: Model, grains: Mapping[str, str]) -> None:
     """Refuse a model that could recognise none of the products."""
     if not isinstance(model.kind, IdentityKind):
-        raise InputError(f"identify: {model.name} is no identity model; see train-identity")
+        raise InputError(
+            "not_an_identity_model",
+            "identify: {model} is no identity model; see train-identity",
+            model=model.name,
+        )
     if not {*map(class_key, model.kind.classes)} & {*map(class_key, grains.values())}:
         raise InputError(
-            f"identify: the classes of {model.name} ({', '.join(model.kind.classes)}) name none "
-            f"of the products ({', '.join(grains)}); rename those, or set each one's grain"
+            "classes_name_no_product",
+            "identify: the classes of {model} ({classes}) name none of the products ({grains}); "
+            "rename those, or set each one's grain",
+            model=model.name,
+            classes=", ".join(model.kind.classes),
+            grains=", ".join(grains),
         )

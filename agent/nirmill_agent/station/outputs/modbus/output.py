@@ -10,6 +10,7 @@ from nirmill_agent.station.outputs.modbus.registers import Decided, Snapshot, St
 from nirmill_agent.station.outputs.modbus.server import ModbusServer
 from nirmill_agent.station.parts import Parts
 from nirmill_drivers.errors import NirmillError
+from nirmill_drivers.problems import Problem
 
 _RETRY_S = 5.0
 _WATCH_EVERY_S = 0.1
@@ -44,7 +45,12 @@ class ModbusOutput:
                 listener = await self._server.listen()
             except OSError as error:
                 address = f"{self._config.host} port {self._config.port}"
-                message = f"the PLC cannot be served at {address}: {error}; check [modbus]"
+                message = Problem(
+                    "modbus_down",
+                    "the PLC cannot be served at {address}: {error}; check [modbus]",
+                    address=address,
+                    error=error,
+                )
                 self._parts.alarms.set("modbus", message)
                 await asyncio.sleep(_RETRY_S)
             else:
@@ -57,7 +63,10 @@ class ModbusOutput:
             try:
                 await self._parts.pipeline.scan(Request())
             except NirmillError as error:
-                self._parts.alarms.notice("unusable", f"the PLC's scan failed: {error}")
+                self._parts.alarms.notice(
+                    "unusable",
+                    Problem("plc_scan_failed", "the PLC's scan failed: {error}", error=error),
+                )
             self._scan_wanted.clear()
 
     def _withdraw(self) -> None:

@@ -14,6 +14,7 @@ from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.journal.backlog import Backlog
 from nirmill_agent.station.journal.journal import Journal, Record
 from nirmill_agent.station.journal.store import StorageError
+from nirmill_drivers.problems import Problem
 
 # A result, its spectrum and `latest` must never wait behind history.
 _ROOM_FOR_LIVE = 3
@@ -74,8 +75,13 @@ class Publisher:
             for kind, message in flight.record.messages.items():
                 self._refusals.pop(_topic_of(kind, message), None)
         listed = ", ".join(self._refusals.values())
-        remedy = "records stay in the journal and are tried again; check its ACL and size limits"
-        self._alarms.set("refused", f"the broker refuses {listed}; {remedy}" if listed else None)
+        refused = Problem(
+            "records_refused",
+            "the broker refuses {topics}; "
+            "records stay in the journal and are tried again; check its ACL and size limits",
+            topics=listed,
+        )
+        self._alarms.set("refused", refused if listed else None)
 
     def committed(self, record: Record) -> None:
         """Publish a record that has just reached the journal."""
@@ -98,7 +104,7 @@ class Publisher:
         try:
             self._link.publish(topic, encode(message), retain=retain, tag=kind)
         except TooLargeError as error:
-            self._alarms.set("too_large", str(error))
+            self._alarms.set("too_large", error)
 
     def wake(self) -> None:
         self._wake.set()

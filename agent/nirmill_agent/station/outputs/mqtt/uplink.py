@@ -17,6 +17,7 @@ from nirmill_agent.station.journal.store import StorageError
 from nirmill_agent.station.outputs import home_assistant
 from nirmill_agent.station.outputs.mqtt.publisher import Publisher
 from nirmill_agent.station.parts import Parts
+from nirmill_drivers.problems import Problem
 
 log = logging.getLogger(__name__)
 
@@ -112,7 +113,12 @@ class Uplink:
             self._on_connected(event)
         else:
             self._publisher.disconnected()
-            self._alarms.set("broker", f"{event.reason}; results wait in the journal")
+            self._alarms.set(
+                "broker",
+                Problem(
+                    "broker_down", "{reason}; results wait in the journal", reason=event.reason
+                ),
+            )
             self._tried.set()
 
     def _on_connected(self, terms: mqtt.Connected) -> None:
@@ -127,7 +133,11 @@ class Uplink:
         self._publisher.connected(terms)
         self._alarms.set("broker", None)
         self._alarms.set("too_large", None)
-        refused = f"the broker refuses a subscription to {', '.join(terms.refused)}; check its ACL"
+        refused = Problem(
+            "subscription_refused",
+            "the broker refuses a subscription to {refused}; check its ACL",
+            refused=", ".join(terms.refused),
+        )
         self._alarms.set("subscription", refused if terms.refused else None)
         self._discovery = {}
         self.send_health(anyway=True)
@@ -153,9 +163,10 @@ class Uplink:
             return
         else:
             self._twins.add(run)
-        twin = (
+        twin = Problem(
+            "twin",
             "another station is online under this name, so commands may reach either; "
-            "give one of them its own name"
+            "give one of them its own name",
         )
         self._alarms.set("twin", twin if self._twins else None)
         self._publisher.announce("status", self._status("online"), retain=True)

@@ -24,7 +24,8 @@ def split_text(source: Source) -> tuple[str, Iterator[Row]]:
     head = list(islice(lines, _SAMPLE_LINES))
     if any(_BINARY.search(line[:200]) for line in head[:5]):
         raise source.error(
-            "this is not a known format; save it as CSV, Excel, MATLAB, OPUS, SPC, SPA or JCAMP-DX"
+            "unknown_format",
+            "this is not a known format; save it as CSV, Excel, MATLAB, OPUS, SPC, SPA or JCAMP-DX",
         )
     if head and (stated := _SEPARATOR_LINE.fullmatch(head[0])):
         separator, head[0] = stated[1], ""
@@ -50,8 +51,11 @@ def _rows(source: Source, lines: Iterator[str], separator: str) -> Iterator[Row]
             )
         except csv.Error as error:
             raise source.error(
-                f"line {number}: this cannot be read as a table ({error}); "
-                "look for a stray quotation mark, or export the file again"
+                "not_a_table",
+                "line {number}: this cannot be read as a table ({error}); "
+                "look for a stray quotation mark, or export the file again",
+                number=number,
+                error=error,
             ) from None
         yield Row(number, cells)
 

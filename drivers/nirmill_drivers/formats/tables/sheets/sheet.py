@@ -16,6 +16,7 @@ from nirmill_drivers.formats.source import Source
 from nirmill_drivers.formats.tables.sheets.delimited import split_text
 from nirmill_drivers.formats.tables.sheets.row import Cell, Row, cell_text
 from nirmill_drivers.plugins import load
+from nirmill_drivers.problems import Problem
 
 #: A header must stand within this many rows.
 HEAD_ROWS = 160
@@ -87,23 +88,34 @@ class Sheet:
             return math.nan
         place = f"{'point' if self.is_turned else 'column'} {row.cells.index(cell) + 1}"
         raise self.error(
-            row, f"{text[:40]!r} in {place} is not a number; correct it or remove the scan"
+            row,
+            Problem(
+                "not_a_number",
+                "{text!r} in {place} is not a number; correct it or remove the scan",
+                text=text[:40],
+                place=place,
+            ),
         )
 
     def error(self, row: Row, message: str) -> InputError:
         place = "column" if self.is_turned else "row" if self.name else "line"
-        return self.source.error(
-            f"{f'sheet {self.name!r}, ' * bool(self.name)}{place} {row.number}: {message}"
-        )
+        where = f"{f'sheet {self.name!r}, ' * bool(self.name)}{place} {row.number}"
+        return self.source.error(Problem.at(where, message))
 
     def require_width(self, row: Row, least: int, most: int) -> None:
         """A line of text with too few or too many cells would shift its values."""
         if self.separator and (len(row.cells) < least or row.width > most):
             raise self.error(
                 row,
-                f"it has {row.width} cells, but the header has {most}; the file may be cut short. "
-                f"If not, name every column, and put quotes around cells that hold "
-                f"{self.separator!r}",
+                Problem(
+                    "row_too_wide",
+                    "it has {width} cells, but the header has {most}; "
+                    "the file may be cut short. If not, name every column, and put quotes around "
+                    "cells that hold {separator!r}",
+                    width=row.width,
+                    most=most,
+                    separator=self.separator,
+                ),
             )
 
 

@@ -26,7 +26,9 @@ def read_sheets(source: Source) -> Iterator[Sheet]:
             _check_unpacked_size(source)
             data = as_shown(data)
         if hides_percentages(source.data):
-            raise source.error("it has cells that are formatted as percent; save it as xlsx")
+            raise source.error(
+                "percent_cells", "it has cells that are formatted as percent; save it as xlsx"
+            )
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         for name in _wanted_sheets(source, book):
             sheet = book.get_sheet_by_name(name, load_merged_cells=False)
@@ -43,7 +45,12 @@ def _wanted_sheets(source: Source, book: CalamineWorkbook) -> list[str]:
     if names := [tab.name for tab in tabs if tab.name.casefold() == wanted.casefold()]:
         return names
     known = ", ".join(repr(tab.name) for tab in tabs[:20])
-    raise source.error(f"{option('sheet', wanted)} names none of its sheets; it has {known}")
+    raise source.error(
+        "no_such_sheet",
+        "{sheet_option} names none of its sheets; it has {known}",
+        sheet_option=option("sheet", wanted),
+        known=known,
+    )
 
 
 def _cell(value: object) -> Cell:
@@ -58,14 +65,18 @@ def _check_unpacked_size(source: Source) -> None:
     """The library lays out a sheet's whole rectangle, and ends the process if that fails."""
     with zipfile.ZipFile(io.BytesIO(source.data)) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_FILE_BYTES:
-            raise source.error("unpacked, it is above the limit of 1 GiB; save it as CSV")
+            raise source.error(
+                "workbook_too_large", "unpacked, it is above the limit of 1 GiB; save it as CSV"
+            )
         for member in archive.infolist():
             # Reading to the end also proves the stated size, by the checksum.
             with archive.open(member) as content:
                 if _area(content) > MAX_SHEET_CELLS:
                     raise source.error(
-                        f"a sheet spans more than the limit of {MAX_SHEET_CELLS:,} cells; "
-                        "delete stray cells far from the table, or save it as CSV"
+                        "sheet_too_large",
+                        "a sheet spans more than the limit of {max_sheet_cells:,} cells; "
+                        "delete stray cells far from the table, or save it as CSV",
+                        max_sheet_cells=MAX_SHEET_CELLS,
                     )
 
 

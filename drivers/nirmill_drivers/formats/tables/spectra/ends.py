@@ -36,8 +36,12 @@ def without_lab_columns(source: Source, block: Block) -> Block:
         spectrum = _by_values(source, block.values[:, : max(len(axis) - len(trailing), 0)], ends)
     else:
         raise source.error(
-            f"its own wavelengths, {axis.min():g} to {axis.max():g}, do not include both ends of "
-            f"{option('wavelengths', stated)}; correct the option, or leave it out"
+            "range_beyond_axis",
+            "its own wavelengths, {from_nm:g} to {to_nm:g}, do not include both ends of "
+            "{wavelengths_option}; correct the option, or leave it out",
+            from_nm=axis.min(),
+            to_nm=axis.max(),
+            wavelengths_option=option("wavelengths", stated),
         )
     return block if len(spectrum) == len(axis) else _reduced(block, spectrum, names)
 
@@ -57,9 +61,13 @@ def _by_headers(source: Source, block: Block) -> Indices:
     spectrum = np.arange(long[0][0], long[-1][-1] + 1)
     if doubtful := [f"{it:g}" for it in np.delete(axis, spectrum)[~np.delete(is_off, spectrum)]]:
         raise source.error(
-            f"the headers {few(doubtful)} stand apart from the other wavelengths, and may be lab "
-            "values; give the first and the last wavelength, as in "
-            f"{option('wavelengths', f'{axis[spectrum].min():g}-{axis[spectrum].max():g}')}"
+            "headers_apart",
+            "the headers {headers} stand apart from the other wavelengths, and may be lab "
+            "values; give the first and the last wavelength, as in {wavelengths_option}",
+            headers=few(doubtful),
+            wavelengths_option=option(
+                "wavelengths", f"{axis[spectrum].min():g}-{axis[spectrum].max():g}"
+            ),
         )
     return spectrum
 
@@ -84,9 +92,14 @@ def _by_values(source: Source, values: Floats, ends: Sequence[float]) -> Indices
     if stop - start < n and not source.hints.trailing:
         example = ",".join(f"y{at + 1}" for at in range(n - stop)) or "none"
         raise source.error(
-            f"only {stop - start} of its {n} columns go on smoothly, so the others may be lab "
-            f"values; name those after the spectrum, as in {option('trailing', example)}, "
-            f"or give {option('trailing', 'none')}. Remove any before it"
+            "columns_not_smooth",
+            "only {smooth} of its {n} columns go on smoothly, so the others may be lab values; "
+            "name those after the spectrum, as in {trailing_option}, or give {no_trailing}. "
+            "Remove any before it",
+            smooth=stop - start,
+            n=n,
+            trailing_option=option("trailing", example),
+            no_trailing=option("trailing", "none"),
         )
     return np.arange(n)
 

@@ -15,6 +15,7 @@ from nirmill_drivers.formats.tables.spectra.axis import find_axis
 from nirmill_drivers.formats.tables.spectra.layout import Layout, find_layout
 from nirmill_drivers.formats.tables.spectra.reshaping import turned, with_channels
 from nirmill_drivers.formats.tables.spectra.scans import read_scans
+from nirmill_drivers.problems import Problem
 
 # Finished spectra of one kind differ by less, in their usual size.
 _ANOTHER_SCALE = 10
@@ -34,17 +35,26 @@ def read(source: Source) -> Iterator[Block]:
         blocks = {it.name: each for it in chosen if (each := list(_blocks(it, found[it])))}
         _require_alike(source, blocks)
         if len({found[it].runs_down for it in chosen if it.name in blocks}) > 1:
-            raise source.error("some sheets have their wavelengths across, and others down")
+            raise source.error(
+                "sheets_differ", "some sheets have their wavelengths across, and others down"
+            )
     except InputError as error:
-        choice = (
-            f". To read one of the sheets {few([it.name for it in chosen])}, give {option('sheet')}"
+        choice = Problem(
+            "choose_sheet",
+            ". To read one of the sheets {sheets}, give {sheet_option}",
+            sheets=few([it.name for it in chosen]),
+            sheet_option=option("sheet"),
         )
-        raise InputError(f"{error}{choice * (len(chosen) > 1)}") from None
+        raise InputError(
+            Problem.joined("", [error.problem, choice]) if chosen[1:] else error
+        ) from None
     if not blocks:
         raise source.error(
+            "no_spectra_found",
             "no spectra were found; a table needs wavelengths in nm or cm-1 as a header row or "
             "first column, such as 1100, 1102, 1104. If it has only the values, give the first "
-            f"and the last wavelength, as in {option('wavelengths', '1100-2300')}"
+            "and the last wavelength, as in {example}",
+            example=option("wavelengths", "1100-2300"),
         )
     others = few([sheet.name for sheet in sheets if sheet.name not in blocks])
     for block in (block for each in blocks.values() for block in each):
@@ -75,7 +85,14 @@ def _require_alike(source: Source, sheets: Mapping[str, Sequence[Block]]) -> Non
         scans = (np.abs(some_scans(it[0].values)) for it in (first, second))
         sizes = [np.nan_to_num(it, posinf=0).mean() for it in scans]
         if max(sizes) > _ANOTHER_SCALE * min(sizes):
-            raise source.error(f"the values of {both} are not on one scale")
+            raise source.error(
+                "sheets_not_on_one_scale", "the values of {both} are not on one scale", both=both
+            )
         ids = [{sample for it in blocks for sample in it.samples} for blocks in (first, second)]
         if twice := ids[0] & ids[1]:
-            raise source.error(f"{both} both hold spectra of {min(twice)!r}")
+            raise source.error(
+                "sample_on_two_sheets",
+                "{both} both hold spectra of {sample!r}",
+                both=both,
+                sample=min(twice),
+            )

@@ -78,7 +78,11 @@ def _best_quantity(
     present = [quantity for quantity in Quantity if quantity in found]
     plain = ["" if quantity_named(sample) else sample for sample in ids]
     if len({tuple(sorted(compress(plain, (it is own for it in found)))) for own in present}) > 1:
-        raise source.error(f"its scans hold different quantities ({few(present)}); split the file")
+        raise source.error(
+            "scans_of_mixed_quantities",
+            "its scans hold different quantities ({quantities}); split the file",
+            quantities=few(present),
+        )
     return present[0]
 
 
@@ -102,7 +106,9 @@ def _unlike_samples(
         is_named.all() or (is_lamp and any(_DARK.search(key(it)) for it in signals))
     ):
         raise source.error(
-            f"it holds only raw signal ({few(kinds)}); export absorbance or reflectance"
+            "only_raw_signal",
+            "it holds only raw signal ({kinds}); export absorbance or reflectance",
+            kinds=few(kinds),
         )
     if is_named.all():
         return ~is_named

@@ -73,7 +73,9 @@ def _take_quantity(source: Source, columns: dict[str, Sequence[str]]) -> Quantit
     if not stated or not stated <= set(Quantity):
         return None
     if len(stated) > 1:
-        raise source.error("its rows hold different quantities; split the file")
+        raise source.error(
+            "rows_of_mixed_quantities", "its rows hold different quantities; split the file"
+        )
     del columns["quantity"]
     return Quantity(stated.pop())
 

@@ -53,8 +53,9 @@ def read(source: Source) -> Iterator[Block]:
                 yield block
     if not scans:
         raise source.error(
+            "no_jcamp_block",
             "it has no XYDATA or XYPOINTS block (NTUPLES and lists of peaks are not read); "
-            "export the spectra as simple blocks"
+            "export the spectra as simple blocks",
         )
 
 
@@ -74,9 +75,17 @@ def _block(source: Source, records: Records, table: str) -> Block:
     x_units, y_units = text_of(records, "xunits"), text_of(records, "yunits")
     unit, scale = unit_named(x_units)
     if unit is None and key(x_units) not in ("", "arbitraryunits"):
-        raise source.error(f"its axis is in {x_units[:40]!r}; export it in nm or cm-1")
+        raise source.error(
+            "jcamp_axis_unit",
+            "its axis is in {x_units!r}; export it in nm or cm-1",
+            x_units=x_units[:40],
+        )
     if names_detector_output(y_units) and not quantity_named(y_units):
-        raise source.error(f"it holds raw signal ({y_units[:40]}); export absorbance")
+        raise source.error(
+            "jcamp_raw_signal",
+            "it holds raw signal ({y_units}); export absorbance",
+            y_units=y_units[:40],
+        )
     form, *lines = records[table]
     is_even = table == "xydata" and key(form) != "xyxy"
     axis, values = _with_decimal_mark(_even if is_even else _pairs, source, records, lines)

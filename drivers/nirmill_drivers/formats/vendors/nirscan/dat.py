@@ -22,18 +22,24 @@ def read(source: Source) -> Iterator[Block]:
         sample = parse_scan(source.data[:SCAN_FILE_BYTES])
         wavelengths_nm, intensities = sample.decode()
         if len(source.data) <= SCAN_FILE_BYTES:
-            raise TplError("it holds a scan but no white reference; use the CSV export")
+            raise TplError(
+                "no_white_reference", "it holds a scan but no white reference; use the CSV export"
+            )
         white = parse_scan(source.data[SCAN_FILE_BYTES:])
         if _layout(white) != _layout(sample):
             raise TplError(
+                "reference_of_other_configuration",
                 "its white reference was taken with another configuration; "
-                "take a new reference, or use the CSV export"
+                "take a new reference, or use the CSV export",
             )
         reference = white.decode()[1] / white.header.gain
         if len(reference) != len(intensities):
-            raise TplError("its white reference has other wavelengths; take a new reference")
+            raise TplError(
+                "reference_of_other_axis",
+                "its white reference has other wavelengths; take a new reference",
+            )
     except TplError as error:
-        raise source.error(str(error)) from None
+        raise source.error(error) from None
     with np.errstate(divide="ignore", invalid="ignore"):
         absorbance = np.log10(reference) - np.log10(intensities / sample.header.gain)
     if sample.is_clipped or white.is_clipped:

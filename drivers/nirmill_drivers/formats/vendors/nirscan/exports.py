@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nirmill_drivers.formats.vendors.nirscan.status import faults_in
+from nirmill_drivers.problems import Problem
 
 _FLAGGED_NAME = "_error_detected"
 _COPY_MARK = re.compile(r"_(a|r|i|combined)(?=_|$)")
@@ -17,9 +18,16 @@ def fault_of(path: Path, error_status: str = "") -> str:
     """Return why the instrument rejected the scan in this file, if it did."""
     status = int(error_status, 16) if re.fullmatch(r"0x[\dA-Fa-f]{1,16}", error_status) else 0
     if faults := faults_in(status):
-        return f"the instrument flagged it with error status {error_status} ({faults})"
+        return Problem(
+            "nirscan_flagged",
+            "the instrument flagged it with error status {error_status} ({faults})",
+            error_status=error_status,
+            faults=faults,
+        )
     if _FLAGGED_NAME in path.name.casefold():
-        return "the instrument flagged it, as Error_Detected in its name shows"
+        return Problem(
+            "nirscan_named_faulty", "the instrument flagged it, as Error_Detected in its name shows"
+        )
     return ""
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.problems import Problem
 
 SCAN_FILE_BYTES = 3822
 
@@ -85,13 +86,14 @@ class Scan:
         header, sections = self.header, self.configuration.sections
         if not self.configuration.is_column:
             raise TplError(
+                "hadamard_scan",
                 "this is a Hadamard scan, which only the maker's software can decode; "
-                "scan with a Column configuration, or use the maker's CSV export"
+                "scan with a Column configuration, or use the maker's CSV export",
             )
         is_dark = np.zeros(len(self.readings), dtype=bool)
         is_dark[header.first_dark :: header.dark_period or len(is_dark) + 1] = True
         if not header.gain or (~is_dark).sum() != sum(section.points for section in sections):
-            raise _damaged("its readings do not fit its configuration")
+            raise _damaged(Problem("tpl_readings", "its readings do not fit its configuration"))
         # A scan that ends before the first dark reading has none, and keeps its dark level.
         dark = np.trunc(self.readings[is_dark].mean()) if is_dark.any() else 0
         intensities = self.readings[~is_dark] - dark
@@ -109,7 +111,7 @@ class Scan:
         with np.errstate(all="ignore"):
             nm: Floats = self.header.c0 + self.header.c1 * columns + self.header.c2 * columns**2
         if not ((nm > 500) & (nm < 3000)).all():
-            raise _damaged("its wavelength calibration is impossible")
+            raise _damaged(Problem("tpl_calibration", "its wavelength calibration is impossible"))
         return nm
 
     def _column(self, wavelength_nm: int) -> float:
@@ -120,7 +122,13 @@ class Scan:
         for column in columns:
             if 0 <= column <= _LAST_MIRROR_COLUMN:
                 return float(column)
-        raise _damaged(f"no mirror column sees {wavelength_nm} nm")
+        raise _damaged(
+            Problem(
+                "tpl_mirror",
+                "no mirror column sees {wavelength_nm} nm",
+                wavelength_nm=wavelength_nm,
+            )
+        )
 
 
 def parse_scan(data: bytes) -> Scan:
@@ -133,7 +141,14 @@ def parse_scan(data: bytes) -> Scan:
         configuration, rest = _slew(rest)
         readings = _image(rest, _READINGS)[1]
     if header.version != 1 or not 0 < header.readings <= len(readings) // 4:
-        raise _damaged(f"version {header.version} with {header.readings} readings")
+        raise _damaged(
+            Problem(
+                "tpl_version",
+                "version {version} with {readings} readings",
+                version=header.version,
+                readings=header.readings,
+            )
+        )
     counts = np.frombuffer(readings, "<i4", header.readings)
     return Scan(header, configuration, counts.astype(np.float64))
 
@@ -163,7 +178,7 @@ def _slew(data: bytes) -> tuple[Configuration, bytes]:
 
 def _checked(name: bytes, repeats: int, sections: list[Section]) -> Configuration:
     if not sections or not all(section.points for section in sections):
-        raise _damaged("its configuration has no points")
+        raise _damaged(Problem("tpl_no_points", "its configuration has no points"))
     return Configuration(text(name), repeats, tuple(sections))
 
 
@@ -172,15 +187,17 @@ def _image(data: bytes, *shapes: str) -> tuple[str, bytes, bytes]:
     size = int.from_bytes(data[4:8], "little")
     shape = data[8:size].partition(b"\0")[0].decode("latin-1")
     if not data.startswith(b"tpl\0") or size > len(data) or shape not in shapes:
-        raise _damaged("a part is missing or of an unknown shape")
+        raise _damaged(Problem("tpl_shape", "a part is missing or of an unknown shape"))
     return shape, data[8 + len(shape) + 1 + 4 * shape.count("#") : size], data[size:]
 
 
 def _unpack(layout: struct.Struct, values: bytes) -> tuple[Any, ...]:
     if len(values) < layout.size:
-        raise _damaged("a part is too short")
+        raise _damaged(Problem("tpl_short", "a part is too short"))
     return layout.unpack_from(values)
 
 
 def _damaged(why: str) -> TplError:
-    return TplError(f"the NIRscan data is damaged ({why}); scan again")
+    return TplError(
+        "nirscan_data_damaged", "the NIRscan data is damaged ({why}); scan again", why=why
+    )

@@ -21,6 +21,7 @@ from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.visit import Visit
 from nirmill_agent.model.rating import USES
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.problems import Problem
 
 HOME = "/calibrations/{site}/{place}"
 MAX_LAB_MIB = 20
@@ -35,7 +36,9 @@ def place_of(visit: Visit) -> Place:
     try:
         return Place.parse(visit.params.get("site", ""), visit.params.get("place", ""))
     except InputError:
-        raise HTTPException(404, "There is no such calibration.") from None
+        raise HTTPException(
+            404, Problem("no_such_calibration", "There is no such calibration.")
+        ) from None
 
 
 def url_of(place: Place, *levels: object) -> str:
@@ -85,9 +88,14 @@ def start(visit: Visit, kind: Kind, request: Request, **changes: object) -> Resp
 def chosen_files(form: FormData, field: str, most_mib: int) -> list[UploadFile]:
     chosen = [it for it in form.getlist(field) if isinstance(it, UploadFile) and it.filename]
     if (size := sum(file.size or 0 for file in chosen)) > most_mib << 20:
-        raise InputError(f"the upload has {size / 2**20:.0f} MiB; the limit is {most_mib} MiB")
+        raise InputError(
+            "upload_too_large",
+            "the upload has {size_mib:.0f} MiB; the limit is {most_mib} MiB",
+            size_mib=size / 2**20,
+            most_mib=most_mib,
+        )
     if empty := [file.filename for file in chosen if not file.size]:
-        raise InputError(f"{empty[0]}: the file is empty")
+        raise InputError("upload_empty", "{name}: the file is empty", name=empty[0])
     return chosen
 
 

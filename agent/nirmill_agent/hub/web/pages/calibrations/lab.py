@@ -23,6 +23,7 @@ from nirmill_agent.hub.web.framework.visit import Visit
 from nirmill_agent.hub.web.pages.calibrations import common
 from nirmill_agent.records.export import Table
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.problems import Problem
 
 routes = Routes()
 
@@ -66,7 +67,9 @@ async def sample_list(visit: Visit) -> Response:
         if "list" in visit.params:
             lists = list(filter(None, [jobs.load(view, place, visit.number("list"))]))
             if [job.kind for job in lists] != ["select"]:
-                raise HTTPException(404, "There is no such list of samples.")
+                raise HTTPException(
+                    404, Problem("no_such_selection", "There is no such list of samples.")
+                )
         rows: list[list[Cell]] = [
             [sample, day, *[None] * len(headers), lot]
             for sample, day, lot in _awaited(view, place, lists, targets)
@@ -91,7 +94,7 @@ async def all_values(visit: Visit) -> Response:
 def upload(visit: Visit, form: FormData) -> Response:
     request = common.request_of(visit, "lab", form)
     if not (kept := common.kept_files(visit, form, "lab", common.MAX_LAB_MIB)):
-        raise InputError("choose the lab's file")
+        raise InputError("no_lab_file", "choose the lab's file")
     return common.start(visit, "lab", request, lab=kept[0])
 
 
@@ -105,10 +108,12 @@ def typed(visit: Visit, form: FormData) -> Response:
     columns = [[str(cell).strip() for cell in form.getlist(field)] for field in fields]
     columns.insert(2, list(map(str, form.getlist("lot"))) or [""] * len(columns[0]))
     if len(set(map(len, columns))) > 1:
-        raise InputError("the station's model has changed; go back, and load the page again")
+        raise InputError(
+            "lab_page_outdated", "the station's model has changed; go back, and load the page again"
+        )
     rows = [_typed_row(*row) for row in zip(*columns, strict=True) if any(row[3:])]
     if not rows:
-        raise InputError("type at least one value")
+        raise InputError("no_value_typed", "type at least one value")
     # Unless the form says what moisture they refer to, they are as its labels say.
     is_converted = "lab_moisture" in request.answers
     headers = [name if is_converted else it.header(name) for name, it in targets.items()]
@@ -122,7 +127,7 @@ def withdraw(visit: Visit, form: FormData) -> str:
     place, by = common.place_of(visit), visit.account.name
     with visit.services.store.writing() as connection:
         if not (gone := lab_values.withdraw(connection, place, [visit.number("value")], by)):
-            raise InputError("that value is not in use")
+            raise InputError("value_not_in_use", "that value is not in use")
         audit.record(connection, by, "withdrew lab value", f"{place.title}: {gone[0]}", place.site)
     request = common.request_of(visit, "check", form)
     if request.active and not missing_extra():
@@ -150,5 +155,10 @@ def _awaited(
 def _typed_row(sample: str, day: str, lot: str, *cells: str) -> Sequence[Cell]:
     for cell in filter(None, cells):
         if not re.fullmatch(_NUMBER, cell):
-            raise InputError(f"{sample}: write {cell[:20]} as a number such as 12.5, 12,5 or 1250")
+            raise InputError(
+                "not_a_lab_value",
+                "{sample}: write {cell} as a number such as 12.5, 12,5 or 1250",
+                sample=sample,
+                cell=cell[:20],
+            )
     return [sample, day, lot, *(float(cell.replace(",", ".")) if cell else None for cell in cells)]

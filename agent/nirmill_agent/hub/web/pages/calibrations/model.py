@@ -17,6 +17,7 @@ from nirmill_agent.hub.web.pages.calibrations import common
 from nirmill_agent.model import Model
 from nirmill_agent.protocol.wire import timestamp
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.problems import Problem
 
 routes = Routes()
 
@@ -61,7 +62,9 @@ async def report(visit: Visit) -> Response:
             review = models.review_of(view, common.place_of(visit), record.id)
             reports = {"training": record.facts.report, "check": review.report if review else None}
             if not (digest := reports.get(visit.params["which"])):
-                raise HTTPException(404, "This model has no such report.")
+                raise HTTPException(
+                    404, Problem("no_such_report", "This model has no such report.")
+                )
             page = files.load(view, digest)
         return HTMLResponse(page, headers={"Content-Security-Policy": _REPORT_POLICY})
 
@@ -73,7 +76,7 @@ async def report(visit: Visit) -> Response:
 )
 def upload(visit: Visit, form: FormData) -> Response:
     if not (chosen := common.chosen_files(form, "model", common.MAX_UPLOAD_MIB)):
-        raise InputError("choose a model's .onnx file")
+        raise InputError("no_model_file", "choose a model's .onnx file")
     place, store, by = common.place_of(visit), visit.services.store, visit.account.name
     model = Model(content := chosen[0].file.read(), chosen[0].filename or "the file")
     facts = facts_of(store, content, model, "uploaded", by)
@@ -89,7 +92,9 @@ def compare(visit: Visit, form: FormData) -> Response:
         record = _record(visit, view)
     request = common.request_of(visit, "compare", form)
     if request.active in (None, record.id):
-        raise InputError("the station runs no other model to compare this one with")
+        raise InputError(
+            "nothing_to_compare", "the station runs no other model to compare this one with"
+        )
     return common.start(visit, "compare", request, model=record.id)
 
 
@@ -99,10 +104,12 @@ def approve(visit: Visit, form: FormData) -> str:
     with visit.reading() as view:
         record = _record(visit, view)
     if record.approval and record.is_approved:
-        raise InputError(f"{record.approval.by} has approved it already")
+        raise InputError("approved_already", "{by} has approved it already", by=record.approval.by)
     doubt = _doubt(record, common.present(visit).active)
     if doubt and "even_so" not in form:
-        raise InputError(f"{doubt}; tick the box to approve it even so")
+        raise InputError(
+            "approval_in_doubt", "{doubt}; tick the box to approve it even so", doubt=doubt
+        )
     with visit.services.store.writing() as connection:
         models.note(connection, place, record.id, models.Approval(timestamp(), by))
         detail = f"{place.title}: {record.id}" + (f", although {doubt}" if doubt else "")
@@ -116,7 +123,7 @@ def reject(visit: Visit, _form: FormData) -> str:
     with visit.reading() as view:
         record = _record(visit, view)
     if record.id == common.present(visit).active:
-        raise InputError("the station runs this model; roll back first")
+        raise InputError("model_in_use", "the station runs this model; roll back first")
     with visit.services.store.writing() as connection:
         models.note(connection, place, record.id, models.Approval(timestamp(), by, True))
         audit.record(connection, by, "rejected model", f"{place.title}: {record.id}", place.site)
@@ -128,7 +135,7 @@ def push(visit: Visit, _form: FormData) -> Response:
     with visit.reading() as view:
         record = _record(visit, view)
     if not record.is_approved:
-        raise InputError("approve the model first")
+        raise InputError("not_approved", "approve the model first")
     return _switch(visit, "push", record.id)
 
 
@@ -140,17 +147,21 @@ def rollback(visit: Visit, _form: FormData) -> Response:
 def _switch(visit: Visit, kind: jobs.Kind, model: str | None) -> Response:
     """``active`` is the model that the page showed, so a second click cannot go back twice."""
     if visit.services.setup.key is None:
-        raise InputError("this hub has no key to sign with; use the command on the page")
+        raise InputError(
+            "use_push_command", "this hub has no key to sign with; use the command on the page"
+        )
     active = common.present(visit).active
     if active is None or visit.params.get("active") != active:
-        raise InputError("the station's model has changed; look at this page again")
+        raise InputError(
+            "model_page_outdated", "the station's model has changed; look at this page again"
+        )
     return common.start(visit, kind, jobs.Request(active, model=model))
 
 
 def _record(visit: Visit, view: View) -> Record:
     if record := models.load(view, common.place_of(visit), visit.params.get("model")):
         return record
-    raise HTTPException(404, "The hub has no such model here.")
+    raise HTTPException(404, Problem("no_such_model", "The hub has no such model here."))
 
 
 def _doubt(record: Record, active: str | None) -> str | None:

@@ -33,7 +33,7 @@ def calibrations_page(visit: Visit, view: View) -> Context:
 def begin(visit: Visit, form: FormData) -> Response:
     site, station, product = (text_of(form, name).strip() for name in Place._fields[:3])
     if not visit.account.sees(site):
-        raise InputError(f"{site} is not among your sites")
+        raise InputError("foreign_site", "{site} is not among your sites", site=site)
     place = Place.parse(site, Place(site, station, product, "").key)
     return RedirectResponse(url_of(place, "train"), 303)
 

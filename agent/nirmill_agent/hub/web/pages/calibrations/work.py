@@ -15,6 +15,7 @@ from nirmill_agent.hub.web.framework.routes import Routes
 from nirmill_agent.hub.web.framework.visit import Visit
 from nirmill_agent.hub.web.pages.calibrations import common
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.problems import Problem
 
 routes = Routes()
 
@@ -25,10 +26,10 @@ _TRAIN = f"{common.HOME}/train"
 @routes.form(f"{common.HOME}/start/{{kind}}", role="manager", back=common.HOME)
 def start(visit: Visit, form: FormData) -> Response:
     if (kind := cast(Kind, visit.params["kind"])) not in ("select", "check", "adjust", "fetch"):
-        raise HTTPException(404, "There is no such job.")
+        raise HTTPException(404, Problem("no_such_job", "There is no such job."))
     request = common.request_of(visit, kind, form)
     if request.active is None:
-        raise InputError("no station runs a model for this calibration")
+        raise InputError("no_active_model", "no station runs a model for this calibration")
     return common.start(visit, kind, request)
 
 
@@ -51,8 +52,10 @@ def train(visit: Visit, form: FormData) -> Response:
         recipe = _recipe(visit, view, request.active) if "earlier_files" in form else None
     if recipe and recipe.lab and labs:
         raise InputError(
-            f"the earlier files come with {recipe.lab.name}, and a training takes one lab file; "
-            "put all values in one, and upload it with all the scans"
+            "second_lab_file",
+            "the earlier files come with {name}, and a training takes one lab file; "
+            "put all values in one, and upload it with all the scans",
+            name=recipe.lab.name,
         )
     if recipe:
         scans, labs = [*recipe.scans, *scans], [recipe.lab] if recipe.lab else labs
@@ -77,11 +80,13 @@ def cancel(visit: Visit, _form: FormData) -> str:
     with visit.reading() as view:
         job = _job(visit, view)
     if job.kind in jobs.SWITCHES:
-        raise InputError("a station cannot be stopped halfway; wait, and then roll back")
+        raise InputError(
+            "switch_under_way", "a station cannot be stopped halfway; wait, and then roll back"
+        )
     by = visit.account.name
     with visit.services.store.writing() as connection:
         if not jobs.finish(connection, job.id, "cancelled", Outcome(f"Cancelled by {by}")):
-            raise InputError("the job had ended already")
+            raise InputError("job_ended_already", "the job had ended already")
         detail = f"{job.place.title}: job {job.id}"
         audit.record(connection, by, f"cancelled {job.kind}", detail, job.place.site)
     return "Cancelled"
@@ -93,7 +98,7 @@ def again(visit: Visit, form: FormData) -> Response:
     with visit.reading() as view:
         job = _job(visit, view)
     if job.is_live or job.state == "done":
-        raise InputError("this job needs no second try")
+        raise InputError("no_second_try", "this job needs no second try")
     if job.kind in jobs.SWITCHES:
         # Agreement holds only for the model that the station had when it asked.
         agreed = job.outcome.asks if job.state == "asks" else []
@@ -106,7 +111,7 @@ def again(visit: Visit, form: FormData) -> Response:
 def _job(visit: Visit, view: View) -> Job:
     if job := jobs.load(view, common.place_of(visit), visit.number("job")):
         return job
-    raise HTTPException(404, "There is no such job.")
+    raise HTTPException(404, Problem("no_such_job", "There is no such job."))
 
 
 def _recipe(visit: Visit, view: View, active: str | None) -> models.Recipe | None:

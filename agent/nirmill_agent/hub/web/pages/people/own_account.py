@@ -21,11 +21,11 @@ def own_account(_visit: Visit, _view: View) -> Context:
 def change_password(visit: Visit, form: FormData) -> str:
     sessions, name = visit.services.sessions, visit.account.name
     if visit.account.kind != "person":
-        raise InputError("only a person's account has a password of its own")
+        raise InputError("not_a_person", "only a person's account has a password of its own")
     if not sessions.is_password(name, text_of(form, "present")):
         # Signing in again is slowed, so a browser that was left open is no place to guess.
         sessions.sign_out(visit.request.session.pop(SESSION_KEY, ""))
-        raise InputError("your present password was wrong, so you were signed out")
+        raise InputError("wrong_password", "your present password was wrong")
     password = text_of(form, "password")
     Directory(visit.services.store, visit.account).set_password(name, password)
     visit.request.session[SESSION_KEY] = sessions.sign_in(name, password)

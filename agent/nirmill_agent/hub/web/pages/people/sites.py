@@ -5,6 +5,7 @@ from starlette.datastructures import FormData, UploadFile
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
+from nirmill_agent.codes import plain_text
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.documents import sites
 from nirmill_agent.hub.store.people import audit
@@ -13,6 +14,8 @@ from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes, text_of
 from nirmill_agent.hub.web.framework.visit import Visit
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.problems import Problem
+from nirmill_drivers.text import tidied
 
 routes = Routes()
 
@@ -33,7 +36,9 @@ def save(visit: Visit, form: FormData) -> str:
     site = visit.params["site"]
     with visit.reading() as view:
         if site not in sites.names(view):
-            raise HTTPException(404, "No station of this site has reported.")
+            raise HTTPException(
+                404, Problem("site_unknown", "No station of this site has reported.")
+            )
         settings = sites.settings_of(view, site)
     settings = settings._replace(
         mill=_line(form, "mill") or site,
@@ -59,14 +64,12 @@ async def logo(visit: Visit) -> Response:
 
     if found := await run_in_threadpool(load):
         return Response(found.image, media_type=found.media_type)
-    raise HTTPException(404, "There is no such logo.")
+    raise HTTPException(404, Problem("no_such_logo", "There is no such logo."))
 
 
 def _line(form: FormData, name: str) -> str:
-    text = " ".join(text_of(form, name).split())
-    if len(text) > _MAX_LINE_LENGTH or not text.isprintable():
-        raise InputError(f"the {name} line takes at most {_MAX_LINE_LENGTH} printable characters")
-    return text
+    text = tidied(text_of(form, name))
+    return text and plain_text(text, f"the {name} line", _MAX_LINE_LENGTH)
 
 
 def _logo(form: FormData) -> sites.Logo | None:
@@ -74,9 +77,13 @@ def _logo(form: FormData) -> sites.Logo | None:
     if not (isinstance(upload, UploadFile) and upload.size):
         return None
     if upload.size > _MAX_LOGO_BYTES:
-        raise InputError(f"the logo has {upload.size / 2**20:.1f} MiB; save it with at most 1 MiB")
+        raise InputError(
+            "logo_too_large",
+            "the logo has {size_mib:.1f} MiB; save it with at most 1 MiB",
+            size_mib=upload.size / 2**20,
+        )
     image = upload.file.read()
     for signature, media_type in _IMAGE_SIGNATURES.items():
         if image.startswith(signature):
             return sites.Logo(media_type, image)
-    raise InputError("the logo must be a PNG or JPEG file")
+    raise InputError("logo_not_an_image", "the logo must be a PNG or JPEG file")

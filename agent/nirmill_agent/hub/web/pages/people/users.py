@@ -12,6 +12,7 @@ from nirmill_agent.hub.web.framework.rendering import Context, render
 from nirmill_agent.hub.web.framework.routes import Routes, text_of
 from nirmill_agent.hub.web.framework.visit import Visit
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.problems import Problem
 
 routes = Routes()
 
@@ -25,7 +26,10 @@ def users(visit: Visit, view: View) -> Context:
 def add(visit: Visit, form: FormData) -> str:
     role, limited_to = _rights(form)
     if visit.account == LOCAL and (role != "manager" or limited_to):
-        raise InputError("the first account must be a manager of all sites, who can add the others")
+        raise InputError(
+            "first_account",
+            "the first account must be a manager of all sites, who can add the others",
+        )
     name, password = text_of(form, "name"), text_of(form, "password")
     return f"Added {describe(_directory(visit).add_person(name, role, limited_to, password))}"
 
@@ -33,7 +37,9 @@ def add(visit: Visit, form: FormData) -> str:
 @routes.form("/users/token", role="manager", back="/users")
 def add_token(visit: Visit, form: FormData) -> Response:
     if visit.account == LOCAL:
-        raise InputError("a token closes the hub, also to you; add a manager's account first")
+        raise InputError(
+            "first_token", "a token closes the hub, also to you; add a manager's account first"
+        )
     name, (role, limited_to) = text_of(form, "name"), _rights(form)
     token = _directory(visit).add_token(name, role, limited_to)
     # The browser's own origin, which the guard has checked, is right behind a proxy too.
@@ -64,7 +70,12 @@ def remove(visit: Visit, form: FormData) -> str:
 def _directory(visit: Visit) -> Directory:
     # A token that leaks must not be able to make accounts that outlive its removal.
     if visit.account.kind == "token":
-        raise HTTPException(403, "A token cannot manage accounts. Sign in as a manager.")
+        raise HTTPException(
+            403,
+            Problem(
+                "token_manages_nothing", "A token cannot manage accounts. Sign in as a manager."
+            ),
+        )
     return Directory(visit.services.store, visit.account)
 
 

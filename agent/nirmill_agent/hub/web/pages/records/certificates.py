@@ -22,6 +22,7 @@ from nirmill_agent.hub.web.pages.records.lot import BY_KEY, addressed_lot, why_n
 from nirmill_agent.protocol.wire import parse_time, timestamp
 from nirmill_agent.records.rows import Row, is_unstored
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.problems import Problem
 
 routes = Routes()
 
@@ -56,7 +57,7 @@ def issue(visit: Visit, _form: FormData) -> Response:
 def certificate_page(visit: Visit, view: View) -> Context:
     found = certificates.load(view, visit.params.get("site", ""), visit.number("number"))
     if found is None:
-        raise HTTPException(404, "There is no such certificate.")
+        raise HTTPException(404, Problem("no_such_certificate", "There is no such certificate."))
     certificate, sheet = found
     newest = present_lot(view, certificate._asdict(), certificate.lot)
     issued = certificates.of_lot(view, newest.message) if newest else []

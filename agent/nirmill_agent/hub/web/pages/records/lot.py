@@ -12,6 +12,7 @@ from nirmill_agent.hub.web.framework.visit import Visit
 from nirmill_agent.hub.web.pages.stations.lookup import why_no_commands
 from nirmill_agent.protocol.lots import state_of
 from nirmill_agent.records.rows import Row
+from nirmill_drivers.problems import Problem
 
 routes = Routes()
 
@@ -48,13 +49,19 @@ def addressed_lot(visit: Visit, view: View) -> Row:
         else load(view, "lots", visit.number("id"))
     ):
         return row
-    raise HTTPException(404, "The hub has no such lot yet. Search the history for its sample.")
+    raise HTTPException(
+        404,
+        Problem("no_such_lot", "The hub has no such lot yet. Search the history for its sample."),
+    )
 
 
 def why_no_certificate(row: Row) -> str | None:
     if not row.holds:
-        return "This lot has been revised; only its newest revision can get a certificate."
+        return Problem(
+            "lot_revised",
+            "This lot has been revised; only its newest revision can get a certificate.",
+        )
     return {
-        "running": "This lot is still running; close it first.",
-        "void": "This lot is void: corrections have left it without a scan.",
+        "running": Problem("lot_running", "This lot is still running; close it first."),
+        "void": Problem("lot_void", "This lot is void: corrections have left it without a scan."),
     }.get(state_of(row.message))

@@ -12,6 +12,7 @@ from nirmill_agent.hub.web.framework.routes import Routes
 from nirmill_agent.hub.web.framework.visit import Visit
 from nirmill_agent.hub.web.pages.stations.lookup import known_station, why_no_commands
 from nirmill_agent.records.rows import Row
+from nirmill_drivers.problems import Problem
 
 routes = Routes()
 
@@ -20,7 +21,12 @@ routes = Routes()
 def record_page(visit: Visit, view: View) -> Context:
     row = load(view, "results", visit.number("id"))
     if row is None:
-        raise HTTPException(404, "There is no such result. Search the history for its sample.")
+        raise HTTPException(
+            404,
+            Problem(
+                "no_such_result", "There is no such result. Search the history for its sample."
+            ),
+        )
     result = row.message
     site, name = result["site"], result["station"]
     station = known_station(visit, view, site, name)

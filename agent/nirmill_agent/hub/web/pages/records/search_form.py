@@ -19,10 +19,15 @@ def parse(params: Mapping[str, str]) -> search.Search:
     site, _, station = params.get("station", "").rpartition("/")
     since, until = day_span(_day(params.get("since")), _day(params.get("until")))
     if since and until and since >= until:
-        raise InputError("The first day is after the last. Swap the two dates.")
+        raise InputError("days_reversed", "The first day is after the last. Swap the two dates.")
     decision = params.get("decision") or None
     if decision and decision not in WORDS:
-        raise InputError(f"'{decision}' is not a decision. Choose one of {', '.join(WORDS)}.")
+        raise InputError(
+            "not_a_decision",
+            "'{decision}' is not a decision. Choose one of {words}.",
+            decision=decision,
+            words=", ".join(WORDS),
+        )
     return search.Search(
         site=site or params.get("site") or None,
         station=station or None,
@@ -55,4 +60,6 @@ def _day(text: str | None) -> date | None:
     try:
         return date.fromisoformat(text) if text else None
     except ValueError:
-        raise InputError(f"'{text}' is not a date. Write it as in 2027-01-31.") from None
+        raise InputError(
+            "not_a_date", "'{text}' is not a date. Write it as in 2027-01-31.", text=text
+        ) from None

@@ -93,7 +93,9 @@ def _lots(view: View, wanted: search.Search) -> Iterator[Lot]:
     unread = sum(search.total(view, *each, MAX_LOTS) for each in searches.items())
     if unread > MAX_LOTS:
         raise InputError(
-            f"a summary takes at most {MAX_LOTS:,} lots; choose fewer days, or one site or product"
+            "too_many_lots",
+            "a summary takes at most {max_lots:,} lots; choose fewer days, or one site or product",
+            max_lots=MAX_LOTS,
         )
     keys = set[str | None]()
     for row in chain.from_iterable(search.each(view, *each) for each in searches.items()):
@@ -102,7 +104,9 @@ def _lots(view: View, wanted: search.Search) -> Iterator[Lot]:
             keys.add(key)
             yield lot
     if unread:
-        raise InputError("a lot of these days fails its checksum, so the sums would be wrong")
+        raise InputError(
+            "summary_damaged", "a lot of these days fails its checksum, so the sums would be wrong"
+        )
 
 
 def _table(by: str, found: list[Summary]) -> Table:

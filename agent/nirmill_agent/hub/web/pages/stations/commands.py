@@ -23,6 +23,7 @@ from nirmill_agent.protocol.commands import Reply, new_command
 from nirmill_agent.protocol.results import Result
 from nirmill_agent.protocol.wire import MessageError, decode, encode
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.problems import Problem
 
 routes = Routes()
 
@@ -43,11 +44,13 @@ class Answer(NamedTuple):
 async def command(visit: Visit) -> Response:
     name = visit.params["command"]
     if name not in COMMANDS or not COMMANDS[name].is_operators:
-        raise HTTPException(404, "There is no such command.")
+        raise HTTPException(404, Problem("no_such_command", "There is no such command."))
     try:
         fields = msgspec.json.decode(await visit.request.body(), type=dict[str, Any])
     except (ValueError, RecursionError):
-        raise HTTPException(400, "A command must be a JSON object.") from None
+        raise HTTPException(
+            400, Problem("command_not_json", "A command must be a JSON object.")
+        ) from None
     try:
         answer = await _ask(visit, name, fields)
     except (InputError, BrokerError) as error:
@@ -82,10 +85,13 @@ def _prepare(visit: Visit, name: str, fields: dict[str, Any]) -> tuple[Station, 
         raise InputError(station.why_no_commands)
     # The page says when it last heard from the hub, so a request that was held up shows its age.
     if visit.params.get("seen") and time.time() - visit.number("seen") > _EXPIRY_S:
-        raise InputError("it took too long to reach the hub; try again")
+        raise InputError("command_held_up", "it took too long to reach the hub; try again")
     fields = _with_tags(fields)
     if "tags" in fields and "sample" not in fields and not station.waiting_sample:
-        raise InputError("supplier, ticket and tonnes belong to a load; enter its id with them")
+        raise InputError(
+            "tags_without_id",
+            "supplier, ticket and tonnes belong to a load; enter its id with them",
+        )
     if name == "correct":
         fields["by"] = _author(visit, fields.get("by"))
     arguments = _checked(name, fields)
@@ -112,7 +118,9 @@ def _checked(name: str, fields: dict[str, Any]) -> dict[str, Any]:
     try:
         checked: Any = decode(encode(fields | envelope), COMMANDS[name].shape)
     except MessageError:
-        raise InputError("fill in each field, with at most 256 characters") from None
+        raise InputError(
+            "command_incomplete", "fill in each field, with at most 256 characters"
+        ) from None
     return {key: value for key, value in checked.items() if key not in (*envelope, "clock")}
 
 

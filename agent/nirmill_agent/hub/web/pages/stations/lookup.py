@@ -10,6 +10,7 @@ from nirmill_agent.hub.store.records.reading import result_at
 from nirmill_agent.hub.web.display.stations import Station
 from nirmill_agent.hub.web.framework.visit import Visit
 from nirmill_agent.records.rows import Row
+from nirmill_drivers.problems import Problem
 
 
 def as_shown(visit: Visit, view: View, record: stations.StationRecord) -> Station:
@@ -37,4 +38,4 @@ def addressed_station(visit: Visit, view: View) -> Station:
     site, name = visit.params.get("site", ""), visit.params.get("station", "")
     if station := known_station(visit, view, site, name):
         return station
-    raise HTTPException(404, "The hub has not heard from this station.")
+    raise HTTPException(404, Problem("unknown_station", "The hub has not heard from this station."))
