@@ -72,11 +72,16 @@ def indexable(text: str) -> str:
 
 
 def fold(text: str) -> str:
-    """The form in which ids compare alike whatever their case, Unicode form and spaces."""
-    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
-    if not folded.isascii():
-        folded = "".join(letter for letter in folded if unicodedata.category(letter) != "Cf")
-    return indexable(" ".join(folded.split()))
+    """The form in which ids compare alike, cut to fit an index."""
+    return indexable(folded(text))
+
+
+def folded(text: str) -> str:
+    """The text without regard to its case, Unicode form and spaces."""
+    alike = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
+    if not alike.isascii():
+        alike = "".join(letter for letter in alike if unicodedata.category(letter) != "Cf")
+    return " ".join(alike.split())
 
 
 def plain_tags(tags: Mapping[str, str]) -> dict[str, str]:

@@ -13,6 +13,7 @@ from nirmill_drivers.cells import guard
 
 Cell: TypeAlias = str | int | float | None
 
+_THREE_DIGITS = 0.01
 # Most texts of a table repeat from row to row.
 _guard = lru_cache(maxsize=256)(guard)
 
@@ -35,6 +36,13 @@ def csv_lines(
         # msgspec writes numbers ten times faster than Python does.
         numbers = msgspec.json.encode(row[first:]).decode()[1:-1].replace("null", "")
         yield f"{line(map(_cell, row[:first]))}{',' if channels else ''}{numbers}\n"
+
+
+def rounded(cell: Cell) -> Cell:
+    """Cut a mean to four decimals, or to three digits if it is too small for that."""
+    if not isinstance(cell, float):
+        return cell
+    return round(cell, 4) if abs(cell) >= _THREE_DIGITS else float(f"{cell:.3g}")
 
 
 def _cell(cell: Cell) -> Cell:

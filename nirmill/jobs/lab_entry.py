@@ -17,7 +17,7 @@ from nirmill_agent.hub.calibrations import questions, standing
 from nirmill_agent.hub.store.calibrations import lab_values, models
 from nirmill_agent.hub.store.calibrations.jobs import Outcome
 from nirmill_agent.hub.store.calibrations.lab_values import LabValue
-from nirmill_agent.hub.store.records import search
+from nirmill_agent.hub.store.records.listing import Listing
 from nirmill_agent.model.operations import Targets
 from nirmill_agent.protocol.wire import timestamp
 from nirmill_drivers.audience import note, option
@@ -111,7 +111,9 @@ def _values(work: Work, source: LabSource, table: Table) -> tuple[list[LabValue]
 def _scanned(work: Work, ids: Sequence[str]) -> list[Sample]:
     searches = (replace(samples.search_of(work), sample=it) for it in set(ids) if fold(it))
     with work.store.reading() as view:
-        found = (islice(search.each(view, "results", it), _MAX_SCANS_OF_AN_ID) for it in searches)
+        found = (
+            islice(Listing(view, ["results"], it).rows(), _MAX_SCANS_OF_AN_ID) for it in searches
+        )
         return samples.samples_among(work, (row for rows in found for row in rows))
 
 

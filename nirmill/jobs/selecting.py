@@ -10,7 +10,7 @@ from nirmill.jobs.work import Work
 from nirmill_agent.hub.calibrations import questions
 from nirmill_agent.hub.store.calibrations import lab_values
 from nirmill_agent.hub.store.calibrations.jobs import Outcome
-from nirmill_agent.hub.store.records import search
+from nirmill_agent.hub.store.records.listing import Listing
 from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
 from nirmill_training.data.targets import fitted_names, targets_of
@@ -33,7 +33,7 @@ def select(work: Work) -> Outcome:
     recent = replace(samples.search_of(work), since=datetime.now(UTC) - timedelta(days=days))
     with work.store.reading() as view:
         is_analysed = lab_values.analysed(view, work.place, fitted_names(targets_of(model.card)))
-        scans = islice(search.each(view, "results", recent), _MAX_RESULTS)
+        scans = islice(Listing(view, ["results"], recent).rows(), _MAX_RESULTS)
         found = [
             sample
             for sample in samples.samples_among(work, scans)

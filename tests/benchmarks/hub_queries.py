@@ -88,6 +88,9 @@ def requests(count):
     searches |= {
         "history, part of an id": "/history?sample=0050000",
         "history, part of no id": "/history?sample=absent",
+        "history, a supplier that no result has": "/history?supplier=absent",
+        "lots, a supplier that no lot has": "/lots?supplier=absent",
+        "lots, one shift of any day": "/lots?shift=06:00 to 14:00",
         "API, 1,000 results": "/api/v1/results?limit=1000",
         "API lots": "/api/v1/lots?decision=fail",
     }

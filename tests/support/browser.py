@@ -1,13 +1,17 @@
 """The Chromium on PATH, headless. A test fails if its page reports an error or looks outside."""
 
+import re
 from contextlib import ExitStack, contextmanager
 
 import pytest
 
+from tests.support.pages import PASSWORD
 from tests.support.tools import need_tool
 
 WALL = {"width": 1920, "height": 1080}
 PHONE = {"width": 390, "height": 844}
+# A job gives way to everything else, also to the tests beside this one.
+JOB_MS = 200_000
 
 
 @contextmanager
@@ -80,3 +84,25 @@ def boxes(page, selector):
     return page.locator(selector).evaluate_all(
         "all => all.map(each => Object.values(each.getBoundingClientRect().toJSON()))"
     )
+
+
+def press(page, name):
+    page.get_by_role("button", name=name).or_(page.get_by_role("link", name=name)).first.click()
+
+
+def job_ends(page, state="Done"):
+    from playwright.sync_api import expect
+
+    page.wait_for_url(re.compile(r"/jobs/\d+$"))
+    expect(page.locator("progress")).to_have_count(0, timeout=JOB_MS)
+    assert page.locator("#state").inner_text() == state, page.locator("main").inner_text()
+    return page.locator("#message").inner_text()
+
+
+def sign_in(page, url, name, password=PASSWORD):
+    page.goto(url)
+    page.get_by_label("Name").fill(name)
+    page.get_by_label("Password").fill(password)
+    press(page, "Sign in")
+    page.get_by_role("button", name="Sign out").wait_for()
+    return page

@@ -35,3 +35,11 @@ def wait_until(condition, what="the condition", timeout_s=60):
         assert time.monotonic() < deadline, f"waited {timeout_s} s for {what}"
         time.sleep(0.02)
     return value
+
+
+class Clock:
+    """Moves this process's `time.time` ahead."""
+
+    def __init__(self, monkeypatch):
+        self.ahead_s = 0
+        monkeypatch.setattr(time, "time", lambda real=time.time: real() + self.ahead_s)

@@ -6,23 +6,9 @@ import numpy as np
 import pandas as pd
 from playwright.sync_api import expect
 
-from tests.support.browser import live
+from tests.support.browser import job_ends, live, press
 from tests.support.calibration import mill, simulated_wheat
 from tests.support.harvests import read_harvests
-
-# A job gives way to everything else, also to the tests beside this one.
-JOB_MS = 200_000
-
-
-def press(page, name):
-    page.get_by_role("button", name=name).or_(page.get_by_role("link", name=name)).first.click()
-
-
-def job_ends(page, state="Done"):
-    page.wait_for_url(re.compile(r"/jobs/\d+$"))
-    expect(page.locator("progress")).to_have_count(0, timeout=JOB_MS)
-    assert page.locator("#state").inner_text() == state, page.locator("main").inner_text()
-    return page.locator("#message").inner_text()
 
 
 def choose_samples(page, at):

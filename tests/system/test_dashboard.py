@@ -327,7 +327,10 @@ def test_even_a_crowded_certificate_prints_on_one_page(page, hub, send):
             f"property_{index}": scripted.measurement(new_harvest=True, model=f"model{index % 4}")
             for index in range(size)
         }
-        tags = {f"tag {index}": "some words " * 4 for index in range(size)}
+        tags = {
+            f"tag {index}": "some words " * (23 if size in (3, 12) else 4) for index in range(size)
+        }
+        tags |= dict.fromkeys(("supplier", "ticket"), "شركة المطاحن " * 19) if size == 3 else {}
         revised = "a probe was another load's, " * size
         scans = list(range(1, size + 1))
         send(

@@ -194,3 +194,11 @@ def test_disk_and_clock_tell_a_risk_from_a_fault(new_station, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1_000_000))
     with pytest.raises(NirmillError, match="1 MB free"):
         computer.disk(config, False)
+
+
+def test_a_configuration_that_was_edited_since_the_start_is_not_ok(new_station):
+    station = new_station().start()
+    station.file.write_text(f"# only a remark\n{station.file.read_text()}")
+    assert examined(station)["configuration"][0] == "ok"
+    station.configure(remote_commands=True)
+    assert "restart the station" in failures(examined(station))["configuration"]

@@ -52,7 +52,8 @@ def test_a_lots_decision_bin_values_and_id_reach_the_plc(wired, port):
         assert struct.pack(">4H", *plc.registers(10, 4)) == "Tür-7".encode() + b"\0\0"
         beat = plc.registers(0, 1)
         wait_until(lambda: plc.registers(0, 1) > beat, "the heartbeat")
-    assert "106-111" in nirmill("status", station.file).stdout
+    assert "106-111" in nirmill("status", station.file, "--all").stdout
+    assert "106-111" not in nirmill("status", station.file).stdout
 
 
 def test_the_decision_reads_0_from_the_next_id_a_new_lot_a_correction_and_a_restart(wired, port):

@@ -79,8 +79,8 @@ def test_a_pushed_model_survives_a_restart_and_rolls_back_step_by_step(
     for content in (NEW, NEW, newer):
         [row] = rows(nirmill(*arguments("push", key, mosquitto.url, content)))
         assert (row["outcome"], row["model"]) == ("active", model_id(content))
-    shown = nirmill("status", station.kill().start().file).stdout
-    assert f"{model_id(newer)} (protein), pushed on " in shown
+    shown = nirmill("status", station.kill().start().file, "--all").stdout
+    assert f"{model_id(newer)}, pushed on " in shown
     for content in (NEW, OLD):
         nirmill(*arguments("rollback", key, mosquitto.url))
         assert station.scan()["values"]["protein"]["model"] == model_id(content)

@@ -10,7 +10,7 @@ from nirmill_drivers.errors import NirmillError
 from tests.support.cli import nirmill, refused
 from tests.support.models import mixtures, write_table
 from tests.support.station import toy_model
-from tests.support.tools import wait_until
+from tests.support.tools import free_port, wait_until
 
 PRESENCE = {"trigger": "presence", "every_s": 0.005}
 
@@ -203,3 +203,11 @@ def test_an_authenticity_model_runs_beside_a_regression_and_is_traced(new_statio
     assert protein(result)["value"] == pytest.approx(12)
     assert station.export()[0]["brand-a_verdict"] == "suspect"
     assert nirmill("trace", station.data, "00001").stdout.count("agrees") == 2
+
+
+def test_an_alarm_that_a_restart_ends_is_recorded_as_cleared(new_station, mosquitto, subscriber):
+    station = new_station(f"mqtt://127.0.0.1:{free_port()}").start()
+    wait_until(lambda: "broker" in station.alarms())
+    station.kill().configure(mqtt={"url": mosquitto.url}).start()
+    [cleared] = subscriber.wait_for("event", where=lambda event: event["kind"] == "cleared")
+    assert (cleared["code"], cleared["problem"]["code"]) == ("broker", "ended")

@@ -125,18 +125,7 @@ class BrokerSettings:
         )
 
     def tls_context(self) -> ssl.SSLContext:
-        """Verify chain and host name, against ``ca_file`` or else the system's authorities."""
-        try:
-            context = ssl.create_default_context(cafile=self.ca_file)
-        except OSError as error:
-            raise InputError(
-                "bad_ca_file",
-                "{ca_file}: not a readable PEM certificate ({error})",
-                ca_file=self.ca_file,
-                error=error,
-            ) from None
-        # Python 3.13 turns this on, and then rejects most home-made authorities.
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        context = trusting(self.ca_file)
         if self.cert_file:
             try:
                 context.load_cert_chain(self.cert_file, self.key_file, password="")
@@ -172,3 +161,19 @@ class BrokerTable(BrokerSettings):
                     "password_variable_unset", "the variable that password_env names is not set"
                 )
         super().__post_init__()
+
+
+def trusting(ca_file: Path | str | None) -> ssl.SSLContext:
+    """Verify chain and host name, against ``ca_file`` or else the system's authorities."""
+    try:
+        context = ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        raise InputError(
+            "bad_ca_file",
+            "{ca_file}: not a readable PEM certificate ({error})",
+            ca_file=ca_file,
+            error=error,
+        ) from None
+    # Python 3.13 turns this on, and then rejects most home-made authorities.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nirmill_agent.csv_table import Cell
+from nirmill_agent.csv_table import Cell, rounded
 from nirmill_agent.protocol.lots import state_of
 from nirmill_agent.protocol.wire import parse_time
 from nirmill_agent.records.rows import Row, about
@@ -106,6 +106,8 @@ def lots_table(records: Records, search: Search) -> Table:
         key = about("lots", row.message)
         holding[key] = row.message if row.holds else holding.get(key)
     lots = [lot for lot in holding.values() if lot and state_of(lot) != "void"]
+    if search.only_loads:
+        lots += (row.as_lot().message for _, row in _sound(records("results", search), damaged))
     columns = _Columns(lots)
     totals = _STREAM_TOTALS if any(lot.get("stream") for lot in lots) else ()
     leading = ("station", "journal", "number", "time", "sample", "status", "product", "decision")
@@ -125,12 +127,12 @@ def lots_table(records: Records, search: Search) -> Table:
             stream = lot.get("stream") or {}
             yield [
                 *map(lot.get, leading),
-                *columns.answers(lot),
-                *(value.get(part) for value in values for part in _OF_A_LOT),
-                *columns.details(lot),
+                *map(rounded, columns.answers(lot)),
+                *(rounded(value.get(part)) for value in values for part in _OF_A_LOT),
+                *map(rounded, columns.details(lot)),
                 stream.get("scans", len(lot["scans"])),
                 *(_cell(lot[name]) for name in closing),
-                *map(stream.get, totals),
+                *(rounded(stream.get(name)) for name in totals),
                 *(lot.get("revised"), lot["id"], lot["site"], lot["instrument"]["serial"]),
                 *(_cell(lot["simulated"]), "; ".join(lot["reasons"]), _local(lot["time"])),
             ]

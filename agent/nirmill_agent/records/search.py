@@ -1,10 +1,18 @@
 """Which records to take, from a station's journal or from a hub."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from nirmill_agent.codes import fold, indexable
+
+
+class Period(NamedTuple):
+    """Stretches of time at some sites. Each has a ``since`` and an ``until``, as a search has."""
+
+    sites: Sequence[str]
+    spans: Sequence[Sequence[datetime | None]]
 
 
 @dataclass(frozen=True)
@@ -14,8 +22,12 @@ class Search:
     ``kind`` is a result's or an event's, or a lot's state. ``match`` says what ``sample`` is:
     "exact" for the present id, letter for letter; "any" for a present or former id, whatever its
     case, Unicode form and spaces; "part" for a part of such an id, which only a hub can find.
-    So it is with ``only_loads``, which leaves out void lots, and all results but those that
-    are `Row.is_single` and have an id; and with ``only_single``, which asks for no id.
+
+    Only a hub knows the rest. ``only_single`` takes the results that are `Row.is_single`.
+    ``only_loads`` leaves out void lots, and takes the single results that have not become a lot:
+    those with an id or, with ``only_single`` too, all. ``supplier`` and ``ticket`` compare as ids
+    do; an empty one finds the loads without it, and with ``tags_in_part`` a part is enough.
+    A record must lie in one of the ``periods``.
     """
 
     site: str | None = None
@@ -30,6 +42,11 @@ class Search:
     only_loads: bool = False
     only_single: bool = False
     match: Literal["exact", "any", "part"] = "any"
+    supplier: str | None = None
+    ticket: str | None = None
+    tags_in_part: bool = False
+    simulated: bool | None = None
+    periods: tuple[Period, ...] | None = None
 
     @property
     def equal(self) -> dict[str, str | bool]:

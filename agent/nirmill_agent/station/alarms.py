@@ -19,6 +19,8 @@ _REPEAT_S = 600.0
 # An alarm that is raised more often than this within the quiet time counts as one long fault.
 _RAISES_BEFORE_FLAPPING = 3
 _QUIET_S = 600.0
+# After a start, a fault that still stands shows within this time.
+_RAISED_AGAIN_S = 5.0
 
 
 @dataclass
@@ -42,6 +44,9 @@ class Alarms:
         self._notices: dict[str, tuple[str, float]] = {}
         self._raised_at: dict[str, list[float]] = {}
         self._flapping: dict[str, _Flapping] = {}
+        #: The alarms whose end is not yet in the journal. An earlier run may have left some.
+        self._unended: dict[str, str] = dict(journal.store.recall("alarms", {}))
+        self._inherited_until = time.monotonic() + _RAISED_AGAIN_S
 
     def set(self, code: str, said: str | Exception | None) -> None:
         """Raise an alarm or, with nothing said, clear it. Only a change makes an event."""
@@ -73,11 +78,14 @@ class Alarms:
         self._record("alarm", code, problem)
 
     def settle(self) -> None:
-        """Record the end of each alarm that came and went, and has now stayed away."""
+        """Record the end of each alarm that has stayed away since it flapped, or since a start."""
         for code, fault in list(self._flapping.items()):
             if code not in self.standing and time.monotonic() - fault.cleared_at >= _QUIET_S:
                 del self._flapping[code]
                 self._record("cleared", code, _ended(fault.message), times=fault.times)
+        if time.monotonic() >= self._inherited_until:
+            for code in sorted(self._unended.keys() - {*self.standing, *self._flapping}):
+                self._record("cleared", code, _ended(self._unended[code]))
 
     def notice(self, code: str, said: str | Exception, **data: Any) -> None:
         """Record a happening, unless it only repeats the last one of its kind."""
@@ -90,7 +98,12 @@ class Alarms:
     def _record(self, kind: str, code: str, message: Problem, **data: Any) -> None:
         log.log(logging.WARNING if kind == "alarm" else logging.INFO, "%s: %s", kind, message)
         event = self._journal.draft_event(kind, code, message, **data)
+        if kind == "alarm":
+            self._unended[code] = message
+        elif kind == "cleared":
+            self._unended.pop(code, None)
         try:
+            self._journal.store.remember("alarms", dict(self._unended))
             self._journal.add_events([event])
         except StorageError:
             self.on_unrecorded(event)

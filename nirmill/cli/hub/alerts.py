@@ -24,12 +24,16 @@ def test_alerts(
             config=config,
         )
     for sender in senders:
-        try:
-            sender.send_test()
-            note(f"{sender.label}: sent")
-        except DeliveryError as error:
-            note(f"{sender.label}: {error}")
-            failed += 1
+        is_sound = True
+        for letter in sender.tests():
+            name = f"{sender.label} {letter.recipient}".strip()
+            try:
+                sender.send(letter)
+                note(f"{name}: sent")
+            except DeliveryError as error:
+                note(f"{name}: {error}")
+                is_sound = False
+        failed += not is_sound
     if failed:
         raise DeliveryError(
             "tests_not_taken",

@@ -12,7 +12,12 @@ import typer
 
 from nirmill.cli.hub.location import with_location
 from nirmill_agent.csv_table import write_csv
-from nirmill_agent.hub.accounts.directory import COMMAND_LINE, Directory, describe
+from nirmill_agent.hub.accounts.directory import (
+    COMMAND_LINE,
+    Directory,
+    describe,
+    require_known_sites,
+)
 from nirmill_agent.hub.store.database import Location
 from nirmill_agent.hub.store.people.accounts import Role
 from nirmill_agent.hub.store.upkeep.opening import open_store
@@ -22,6 +27,8 @@ from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
 
 PASSWORD_VARIABLE = "NIRMILL_USER_PASSWORD"
+# A script may add a site's accounts before its first station, so only a slip is refused.
+_SLIP_LIKENESS = 0.85
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The name, as the audit log shows it.")]
 RoleOption = Annotated[
@@ -29,6 +36,9 @@ RoleOption = Annotated[
     typer.Option(help="A viewer reads, an operator also scans and corrects, a manager does all."),
 ]
 Sites = Annotated[list[str] | None, typer.Option(help="Limit it to this site; repeatable.")]
+NewSite = Annotated[
+    bool, typer.Option("--new-site", help="The site is new, though its name is like another's.")
+]
 PasswordFile = Annotated[
     Path | None,
     typer.Option(help=f"Holds the password; or set {PASSWORD_VARIABLE}, type it, or pipe it in."),
@@ -41,19 +51,27 @@ def add(
     location: Location,
     role: RoleOption = "viewer",
     site: Sites = None,
+    new_site: NewSite = False,
     password_file: PasswordFile = None,
 ) -> None:
     """Add a person's account. From the first one on, everyone must sign in.
 
     A script that gives no password gets a random one, which is printed once.
     """
-    with _password(password_file) as password, _directory(location, may_create=True) as directory:
+    with (
+        _password(password_file) as password,
+        _directory(location, True, None if new_site else site) as directory,
+    ):
         note(f"added {describe(directory.add_person(name, role, site or (), password))}")
 
 
 @with_location
 def token(
-    location: Location, name: Name = "", role: RoleOption = "viewer", site: Sites = None
+    location: Location,
+    name: Name = "",
+    role: RoleOption = "viewer",
+    site: Sites = None,
+    new_site: NewSite = False,
 ) -> None:
     """Print a new token for a program or a wall display. It cannot be shown again.
 
@@ -61,7 +79,7 @@ def token(
     A program sends it as "Authorization: Bearer TOKEN". A wall display opens /display?token=TOKEN,
     which takes only a viewer's. "nirmill user remove NAME" ends it.
     """
-    with _directory(location, may_create=True) as directory:
+    with _directory(location, True, None if new_site else site) as directory:
         name = name or f"token-{secrets.token_hex(3)}"
         print(directory.add_token(name, role, site or ()))
         note(f"added {describe(directory.named(name))}")
@@ -84,12 +102,13 @@ def change(
     location: Location,
     role: Annotated[Role | None, typer.Option(help="The new role.")] = None,
     site: Sites = None,
+    new_site: NewSite = False,
     all_sites: Annotated[
         bool, typer.Option("--all-sites", help="Lift its limit to sites.")
     ] = False,
 ) -> None:
     """Change the role or the sites of an account or token. It holds at once."""
-    with _directory(location) as directory:
+    with _directory(location, False, None if new_site else site) as directory:
         account = directory.named(name)
         sites = site or (None if all_sites else account.sites) or ()
         note(f"changed {describe(directory.set_rights(name, role or account.role, sites))}")
@@ -135,7 +154,9 @@ def open_hub(location: Location) -> None:
 
 
 @contextmanager
-def _directory(location: Location, may_create: bool = False) -> Iterator[Directory]:
+def _directory(
+    location: Location, may_create: bool = False, known_sites: Sites = None
+) -> Iterator[Directory]:
     if location.file and not location.file.exists():
         if not may_create:
             raise InputError(
@@ -147,6 +168,8 @@ def _directory(location: Location, may_create: bool = False) -> Iterator[Directo
         # With a mistyped folder, the real hub would stay without the account.
         note(f"{location.folder}: no hub has run here yet; making its database")
     with open_store(location) as store:
+        with store.reading() as view:
+            require_known_sites(view, known_sites or (), _SLIP_LIKENESS)
         yield Directory(store, COMMAND_LINE)
 
 

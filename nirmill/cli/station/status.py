@@ -1,7 +1,9 @@
 """``nirmill status``"""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any
+
+import typer
 
 from nirmill.cli.output import aligned
 from nirmill.cli.station.control import INSTALLED, AsJson, StationFile, ask_station
@@ -12,13 +14,20 @@ from nirmill_agent.station.doctor.room import room_advice
 from nirmill_agent.station.outputs.modbus.registers import COILS, register_map
 
 
-def status(file: StationFile = INSTALLED, as_json: AsJson = False) -> None:
+def status(
+    file: StationFile = INSTALLED,
+    as_json: AsJson = False,
+    show_all: Annotated[
+        bool, typer.Option("--all", help="Add the models' slots, receipts and Modbus registers.")
+    ] = False,
+) -> None:
     """Show a running station's instrument, references, models, backlog and alarms."""
     state = ask_station(file, "status")["data"]
     if as_json:
         print(encode(state["health"]).decode())
     else:
-        print(*aligned([*_health_facts(state["health"]), *_intake_facts(state)]), sep="\n")
+        facts = [*_health_facts(state["health"]), *_intake_facts(state)]
+        print(*aligned([*facts, *(_details(state) if show_all else ())]), sep="\n")
 
 
 def _health_facts(health: Health) -> Iterator[tuple[str, str]]:
@@ -29,8 +38,6 @@ def _health_facts(health: Health) -> Iterator[tuple[str, str]]:
     yield from _product_facts(health)
     yield "journal", f"{health['journal']}, newest seq {health['seq']}"
     yield "backlog", f"{health['backlog']} results not yet with the broker"
-    receipts = ", ".join(f"{name} up to {seq}" for name, seq in health["receipts"].items())
-    yield "receipts", receipts or "none"
     disk = health["disk"]
     used, budget, free = disk["used_bytes"], disk["budget_bytes"], disk["free_bytes"]
     yield "disk", f"{used / 1e6:.1f} of {budget / 1e6:g} MB used; {free / 1e6:.0f} MB free"
@@ -52,11 +59,10 @@ def _product_facts(health: Health) -> Iterator[tuple[str, str]]:
     if "lost_id" in health:
         yield "LOST ID", health["lost_id"]["message"]
     if model := health.get("identify"):
-        yield "model", f"identify: {model['id']}, {model['why']}"
+        yield "model", f"identify: {model['id']}"
     for name, product in health["products"].items():
         for model in product["models"]:
-            outputs = ", ".join(model["targets"])
-            yield "model", f"{name}/{model['slot']}: {model['id']} ({outputs}), {model['why']}"
+            yield "model", f"{name}: {model['id']} ({', '.join(model['targets'])})"
         for target, bounds in product["limits"].items():
             yield "limit", f"{name}/{target}: {bounds_text(bounds)}"
         if "check_due" in product:
@@ -88,7 +94,20 @@ def _intake_facts(state: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if lot := state["health"].get("lot"):
         yield "lot", lot_text(lot).removeprefix("lot").lstrip(": ")
     if modbus := state.get("modbus"):
-        yield "modbus", f"{modbus['host']} port {modbus['port']}; input registers, from 0:"
+        yield "modbus", f"{modbus['host']} port {modbus['port']}"
+
+
+def _details(state: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    health: Health = state["health"]
+    if model := health.get("identify"):
+        yield "slot", f"identify: {model['id']}, {model['why']}"
+    for name, product in health["products"].items():
+        for model in product["models"]:
+            yield "slot", f"{name}/{model['slot']}: {model['id']}, {model['why']}"
+    receipts = ", ".join(f"{name} up to {seq}" for name, seq in health["receipts"].items())
+    yield "receipts", receipts or "none"
+    if modbus := state.get("modbus"):
+        yield "registers", "input registers, from 0:"
         for address, meaning in register_map(modbus["values"]):
             yield f"  {address}", meaning
         for coil, meaning in enumerate(COILS if modbus["allow_writes"] else ()):

@@ -100,7 +100,11 @@ def test_each_role_reaches_only_its_own(signed_in):
         "/sites/{site}",
         "/lots/{id}/certificate",
     } < for_managers
-    assert refused("viewer") - for_managers == {"/stations/{site}/{station}/{command}"}
+    assert refused("viewer") - for_managers == {
+        "/stations/{site}/{station}/{command}",
+        "/stations/{site}/{station}/failures/seen",
+        "/failures/{site}/{station}",
+    }
     assert refused("manager") == set()
 
 
@@ -154,9 +158,39 @@ def test_people_change_their_own_password(hub, signed_in):
     visitor, change = signed_in("viewer"), {"password": "mühle & co"}
     assert "is changed" in visitor.submit("/account/password", present=PASSWORD, **change)
     assert visitor.get("/").is_success
+    assert "was wrong" in visitor.submit("/account/password", present="wrong", password=PASSWORD)
+    assert "differ" in visitor.submit("/account/password", present="x", again="other", **change)
     visitor.post("/account/password", data={"present": "wrong", "password": PASSWORD})
-    assert visitor.get("/").status_code == 401
+    visitor.post("/logout")
     assert visitor.sign_in(visitor.name, "mu\u0308hle & co").status_code == 303
+    assert "was wrong" not in visitor.read("/")
+
+
+@on_sqlite_only
+def test_a_mistyped_site_is_refused_unless_it_is_said_to_be_new(hub, signed_in, command):
+    manager, person = signed_in("manager"), {"role": "viewer", "password": PASSWORD}
+    assert "did you mean north-mill" in manager.submit(
+        "/users/add", name="a", sites="nrth", **person
+    )
+    assert "Added b" in manager.submit(
+        "/users/add", name="b", sites="east", new_site="on", **person
+    )
+    model = {"site": "north-mil", "product": "rye"}
+    assert "did you mean north-mill" in manager.submit("/calibrations", **model)
+    model |= {"site": "north-mill", "station": "intake1"}
+    assert "choose intake-1" in manager.submit("/calibrations", **model)
+    slip = ("token", "--site", "North-Mil", "--data-dir", hub.data)
+    assert "--new-site" in command.refused(*slip)
+    assert command(*slip, "--new-site").stdout.startswith("nirmill_")
+
+
+@on_sqlite_only
+def test_the_audit_log_is_searched_by_words_in_any_case(hub, signed_in, directory):
+    directory.add_token("Ülker علی\u200cرضا", "viewer", ())
+    manager = signed_in("manager")
+    found = manager.get("/audit", params={"q": "ADDED ülker"}).text
+    assert (found.count("<tr><td"), "\u2067علی\u200cرضا\u2069: viewer" in found) == (1, True)
+    assert "No entry" in manager.read("/audit?q=removed+ülker")
 
 
 @on_sqlite_only

@@ -2,14 +2,15 @@
 
 import hmac
 import itertools
-import time
+import json
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from nirmill_agent.hub.alerts import channels
 from nirmill_agent.hub.alerts.config import Alert, Webhook
-from nirmill_agent.hub.alerts.serving import DeliveryError, sending
+from nirmill_agent.hub.alerts.serving import Delivery, sending
 from nirmill_agent.hub.alerts.webhooks import WebhookSender
 from nirmill_agent.hub.store import outlets, processes, stations
 from nirmill_agent.hub.store.database import Location, View
@@ -18,9 +19,10 @@ from nirmill_agent.protocol.wire import timestamp
 from tests.support.hub import ORIGIN, health, measurement, result
 from tests.support.hub_records import correction, deliver, event, lot
 from tests.support.receivers import HttpReceiver, MailReceiver
-from tests.support.tools import free_port, wait_until
+from tests.support.tools import Clock, free_port, wait_until
 
 SECRET = "sixteen characters or more"
+STREAM = {"first_seq": 1, "scans": 9, "skipped": 0, "duration_s": 9, "out_of_limits_s": 0}
 LAMP = {"code": "lamp", "message": "the lamp is dim", "since": timestamp()}
 
 
@@ -95,37 +97,37 @@ def test_a_hub_that_starts_afresh_repeats_the_ids_and_reuses_no_cursor(tmp_path)
     assert positions[1] > positions[0]
 
 
-def test_a_webhook_marks_a_backlog_as_replayed(store):
+def test_a_webhook_marks_a_backlog_as_replayed_and_no_live_lot_of_a_slow_clock(store):
     with HttpReceiver() as erp, posting(store, erp):
         deliver(store, lot(1, time="2020-01-01T00:00:00.000Z"))
         deliver(store, lot(2, sample="T2", time=timestamp()))
         wait_until(lambda: len(erp.taken) == 2)
-    assert [each["data"]["replayed"] for each in erp.taken] == [True, False]
+        slow = timestamp(datetime.now(UTC) - timedelta(minutes=5))
+        deliver(store, health(time=slow), lot(3, sample="T3", time=slow))
+        wait_until(lambda: len(erp.taken) == 3)
+    assert [each["data"]["replayed"] for each in erp.taken] == [True, False, False]
 
 
 class Watch:
     """An alert channel on a clock that the test moves. It is started afresh for every step."""
 
     def __init__(self, store, receiver, monkeypatch):
-        self._store, self._receiver, self._ahead_s = store, receiver, 0
-        self._progress = outlets.Progress(0, None)
-        monkeypatch.setattr(time, "time", lambda real=time.time: real() + self._ahead_s)
+        self._store, self._receiver, self._clock = store, receiver, Clock(monkeypatch)
+        self._alert = Alert(name="chat", url=f"json://{receiver.address}/")
+        Delivery(store, channels.AlertSender(self._alert), "one")
 
     def after(self, seconds, *messages, broker_fault=None, **state):
         """Let time pass, have the station report unless ``state`` is silent; return new lines."""
-        self._ahead_s += seconds
+        self._clock.ahead_s += seconds
         report = [] if state.pop("silent", False) else [health(**state)]
         deliver(self._store, *report, *messages)
         with self._store.writing() as connection:
             processes.note_collector(View(connection), broker_fault, None)
             stations.save_states(
-                connection, {tuple(ORIGIN.values()): {"clock_behind_s": self._ahead_s}}
+                connection, {tuple(ORIGIN.values()): {"clock_behind_s": self._clock.ahead_s}}
             )
         before = len(self._receiver.taken)
-        sender = channels.AlertSender(Alert(name="chat", url=f"json://{self._receiver.address}/"))
-        for progress in sender.advance(self._store, self._progress):
-            self._progress = progress
-        assert len(self._receiver.taken) <= before + 1
+        Delivery(self._store, channels.AlertSender(self._alert), "one").round()
         return [
             line for new in self._receiver.taken[before:] for line in new["message"].splitlines()
         ]
@@ -179,8 +181,7 @@ def test_a_due_check_and_a_filling_disk_are_told_together(watch):
 
 def test_a_failed_lot_is_told_at_once_and_again_only_if_it_no_longer_fails(watch, chat):
     chat.status = 500
-    with pytest.raises(DeliveryError):
-        watch.after(0, failed(1, "T1", tags={"supplier": "Acme"}), lot(2, sample="T2"))
+    assert watch.after(0, failed(1, "T1", tags={"supplier": "Acme"}), lot(2, sample="T2")) == []
     chat.status = 200
     line = "north-mill/intake-1: lot T1 (wheat, from Acme) failed on protein"
     assert watch.after(1) == [line]
@@ -190,6 +191,25 @@ def test_a_failed_lot_is_told_at_once_and_again_only_if_it_no_longer_fails(watch
     suspect = {"durum": {"verdict": "suspect", "score": 2.0, "model": "m"}}
     assert "is suspect as durum" in watch.after(60, failed(5, "T5", authenticity=suspect))[0]
     assert watch.after(2 * 86_400) == watch.after(400) == []
+
+
+def test_a_stream_that_fails_and_recovers_while_the_receiver_is_down_is_told(watch, chat):
+    flowing = {"id": "belt", "closed_by": None, "stream": STREAM, "time": timestamp()}
+    chat.status = 503
+    recovered = lot(2, sample="B1", revision=2, **flowing)
+    assert watch.after(0, failed(1, "B1", **flowing), recovered) == watch.after(400) == []
+    chat.status = 200
+    line, made, ended = watch.after(40)
+    assert ("lot B1 (wheat) failed" in line, ended) == (True, f"No longer so: {line}")
+    assert made.startswith("(as of 20")
+
+
+def test_many_failed_lots_are_all_told_in_messages_that_chat_services_take(watch, chat):
+    chat.status = lambda body: 400 if len(json.loads(body)["message"]) > 1024 else 200
+    supplier = {"supplier": "Cooperativa Agricola del Basso Vercellese e della Lomellina"}
+    lines = watch.after(0, *(failed(n, f"T{n}", tags=supplier) for n in range(1, 21)))
+    assert [line.split()[2] for line in lines] == [f"T{n}" for n in range(1, 21)]
+    assert 1 < len(chat.taken) == len(chat.attempts) < 5
 
 
 def test_a_product_without_lots_alerts_for_each_load_and_once_for_a_line(watch):

@@ -12,6 +12,7 @@ from sqlalchemy import func, select
 from nirmill_agent.hub.ingest.intake import Intake
 from nirmill_agent.hub.store import delivery, processes, schema, stations
 from nirmill_agent.hub.store.records import reading, search
+from nirmill_agent.hub.store.records.listing import Listing
 from nirmill_agent.protocol.wire import parse_time, timestamp
 from nirmill_agent.records.export import export_table, lots_table
 from nirmill_agent.records.sealed import DamagedRecordError
@@ -22,7 +23,7 @@ from tests.support.hub_records import START, correction, deliver, event, fill, l
 
 def found(store, stream="results", sites=None, typed=False, **wanted):
     with store.reading(sites) as view:
-        query = search.as_typed(view, stream, Search(**wanted)) if typed else Search(**wanted)
+        query = search.as_typed(view, [stream], Search(**wanted)) if typed else Search(**wanted)
         page = search.find(view, stream, query)
         assert search.total(view, stream, query, 1000) == len(page.rows) + page.damaged
         return page.rows
@@ -141,14 +142,11 @@ def test_a_search_finds_what_a_plain_filter_does(store):
                 and ("until" not in wanted or parse_time(row.message["time"]) < until)
             ]
             query = Search(**wanted)
-            first = search.find(view, "results", query, limit=3)
-            rest = search.find(view, "results", query, first.rows[-1].id, limit=1000)
-            assert (first.last, rest.last) == (first.rows[-1].id, None)
-            assert (
-                first.rows + rest.rows
-                == expected[::-1]
-                == list(search.each(view, "results", query))
-            )
+            listing = Listing(view, ["results"], query)
+            first = listing.page(limit=3)
+            rest = listing.page(first.last, 1000)
+            assert (first.last.id, rest.last) == (first.rows[-1].id, None)
+            assert first.rows + rest.rows == expected[::-1] == list(listing.rows())
             assert search.total(view, "results", query, 1000) == len(expected)
             start = search.changes(view, "results", query, 0, 3)
             end = search.changes(view, "results", query, start[-1][0], 1000)
@@ -245,7 +243,7 @@ def test_part_of_an_id_finds_those_of_the_chosen_days_and_a_download_all(store):
     fill(store, 300, stations=1)
     assert len(samples(store, sample="t0", typed=True, until=START + timedelta(minutes=1))) == 2
     with store.reading() as view:
-        whole = search.as_typed(view, "results", Search(sample="t0"))
+        whole = search.as_typed(view, ["results"], Search(sample="t0"))
         assert len(list(export_table(partial(search.in_order, view), whole).rows)) == 294
 
 

@@ -1,5 +1,3 @@
-from functools import partial
-
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,6 +5,7 @@ from hypothesis import strategies as st
 
 from nirmill_agent.codes import tonnes_of
 from nirmill_agent.hub.web.display import summaries
+from nirmill_agent.hub.web.display.shifts import parse_shifts
 from nirmill_drivers.errors import InputError
 from tests.support.hub import measurement
 from tests.support.pages import lot
@@ -17,7 +16,7 @@ def load(protein, tonnes, supplier="Acme", **changes):
 
 
 def by_supplier(*lots):
-    return summaries.summarise(lots, summaries.supplier_of)
+    return summaries.summarise(lots, summaries.by_supplier)
 
 
 @given(st.lists(st.tuples(st.floats(8, 18), st.integers(1, 40)), min_size=1, max_size=20))
@@ -28,25 +27,28 @@ def test_means_agree_with_numpys_weighted_average(loads):
     assert mean.value == pytest.approx(np.average(proteins, weights=tonnes))
 
 
+def test_one_weighed_truck_of_many_does_not_become_the_mean():
+    [summary] = by_supplier(*[load(12, "")] * 30, load(14, 27.5))
+    [mean] = summary.total.means.values()
+    assert (mean.value, mean.is_weighted) == (pytest.approx(np.mean([12] * 30 + [14])), False)
+
+
 def test_only_what_can_be_averaged_is_averaged():
     as_is = {"protein": measurement(50)}
     real, simulated = by_supplier(
         load(12, 10),
         load(14, "30,0 t", " ACME"),
-        load(99, "unknown"),
-        load(99, 5, status="outlier", decision="outlier", grade=None),
-        load(99, 5, scans=[]),
-        load(99, 5, closed_by=None),
+        load(99, "unknown", status="outlier", decision="outlier", grade=None),
         load(99, 5, simulated=True),
         load(99, 5, values=as_is),
     )
     [acme] = real.groups
-    assert (acme.lots, acme.tonnes, acme.without_tonnes) == (5, 50, 1)
+    assert (acme.lots, acme.tonnes, acme.without_tonnes) == (4, 45, 1)
     assert {column.basis: mean.value for column, mean in acme.means.items()} == {
         "12% moisture": 13.5,
         "": 50,
     }
-    assert (acme.decisions, acme.grades) == ({"pass": 4, "outlier": 1}, {"A": 4})
+    assert (acme.decisions, acme.grades) == ({"pass": 3, "outlier": 1}, {"A": 3})
     assert simulated.simulated
 
 
@@ -69,11 +71,10 @@ def test_a_weight_that_is_unclear_is_no_weight(text, tonnes):
 )
 def test_a_lot_belongs_to_the_shift_of_its_first_scan_by_the_wall_clock(time_zone, opened, shift):
     time_zone("Europe/Rome")
-    shift_of = partial(summaries.shift_of, starts=summaries.parse_shifts("22:00, 6:00 14:00"))
-    assert shift_of(lot(opened=opened)) == shift
+    assert summaries.by_shift(lot(opened=opened), parse_shifts("22:00, 6:00 14:00"))[0] == shift
 
 
 @pytest.mark.parametrize("text", ["", "6", "25:00", "morning"])
 def test_shifts_need_times(text):
     with pytest.raises(InputError, match="06:00 14:00 22:00"):
-        summaries.parse_shifts(text)
+        parse_shifts(text)

@@ -16,6 +16,7 @@ from nirmill_agent.hub.store import delivery, processes
 from nirmill_agent.hub.store.database import Location, Store, StoreError
 from nirmill_agent.hub.store.folder import mark_as_used
 from nirmill_agent.hub.store.records import search
+from nirmill_agent.hub.store.records.listing import Listing
 from nirmill_agent.hub.store.upkeep import copying
 from nirmill_agent.hub.store.upkeep.opening import open_store
 from nirmill_drivers.errors import InputError
@@ -61,7 +62,7 @@ def shape(location):
 
 def samples(store, **wanted):
     with store.reading() as view:
-        return [row.sample for row in search.each(view, "results", search.Search(**wanted))]
+        return [row.sample for row in Listing(view, ["results"], search.Search(**wanted)).rows()]
 
 
 def hub_with(folder, *seqs):

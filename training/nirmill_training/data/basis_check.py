@@ -33,7 +33,7 @@ def unsettled_biases(model: Model, data: Dataset, source: LabSource) -> dict[str
     # A harvest that the guards let pass may still look different enough to explain a bias.
     unusual = np.mean([it.status != "ok" or it.is_ordinary is False for it in predictions])
     is_elsewhere = unusual > _MOSTLY or any(map(model.foreign_instrument, data.instruments))
-    found = {}
+    found: dict[str, str] = {}
     for name, lab in zip(data.targets, data.lab.T, strict=True):
         card = model.card["targets"][name]
         analyte = Analyte(name, card["unit"], card["moisture_basis"])

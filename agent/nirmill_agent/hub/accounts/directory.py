@@ -3,15 +3,18 @@
 import secrets
 from collections.abc import Iterable
 from dataclasses import replace
+from difflib import get_close_matches
 
 from sqlalchemy import Connection
 
 from nirmill_agent.codes import fold, plain_text
 from nirmill_agent.hub.accounts import hashes
-from nirmill_agent.hub.store.database import Store
+from nirmill_agent.hub.store.database import Store, View
+from nirmill_agent.hub.store.documents.sites import names as site_names
 from nirmill_agent.hub.store.people import accounts, audit
 from nirmill_agent.hub.store.people.accounts import ROLES, Account, Role
 from nirmill_agent.protocol.wire import is_name
+from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
 
 #: Anyone at a hub on loopback that has never had an account or token.
@@ -154,6 +157,25 @@ class Directory:
     def _audit(self, connection: Connection, action: str, account: Account) -> None:
         site = min(account.sites) if account.sites and len(account.sites) == 1 else None
         audit.record(connection, self._manager.name, action, describe(account), site)
+
+
+def require_known_sites(view: View, wanted: Iterable[str], likeness: float = 0) -> None:
+    """Refuse a site that no station or account has, if a known one has at least this likeness."""
+    granted = (site for each in accounts.every(view.connection) for site in each.sites or ())
+    known = {
+        *site_names(view),
+        *(site for site in granted if view.sites is None or site in view.sites),
+    }
+    for site in sorted(set(wanted) - known):
+        if near := get_close_matches(site.casefold(), known, 3, likeness):
+            raise InputError(
+                "site_mistyped",
+                "no station of a site {site!r} has reported; did you mean {near}? "
+                "If the site is new, say so with {new_option}",
+                site=site,
+                near=" or ".join(near),
+                new_option=option("new_site"),
+            )
 
 
 def describe(account: Account) -> str:

@@ -9,6 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from nirmill_drivers.errors import InputError
 
@@ -20,6 +21,7 @@ _MOST_WAITING_FOR_A_NAME = 4
 _MOST_WAITING_FROM_A_CLIENT = 32
 # Each hash takes 64 MiB.
 _HASHES_AT_ONCE = 2
+_Key = TypeVar("_Key")
 
 
 class TooManyTriesError(InputError):
@@ -44,8 +46,8 @@ class Throttle:
         self._hashing = asyncio.Semaphore(_HASHES_AT_ONCE)
 
     async def attempt(
-        self, client: str, name: str, sign_in: Callable[[], str | None], report: Callable[[], None]
-    ) -> str | None:
+        self, client: str, name: str, sign_in: Callable[[], _Key], report: Callable[[], None]
+    ) -> _Key:
         """Run ``sign_in`` in its turn, and ``report`` once when the wrong tries add up."""
         self._forget_idle()
         tries = self._tries.get((client, name), _Tries())

@@ -1,37 +1,39 @@
-"""Alerts people through one Apprise address. All that is due at a moment goes in one message."""
+"""Alerts people. All that is due at a moment is told together."""
 
-import heapq
-import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from itertools import islice
+from datetime import datetime
 
-import apprise
 import msgspec
 from msgspec import Struct
 
 from nirmill_agent.hub.alerts import faults
 from nirmill_agent.hub.alerts.config import Alert
 from nirmill_agent.hub.alerts.debounce import Episode, follow
-from nirmill_agent.hub.alerts.serving import DeliveryError, Sender
+from nirmill_agent.hub.alerts.recipients import Recipients
+from nirmill_agent.hub.alerts.serving import DeliveryError, RefusedError, Sender
 from nirmill_agent.hub.store import stations
-from nirmill_agent.hub.store.database import Store, View
+from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.store.outbox import Letter
 from nirmill_agent.hub.store.outlets import Progress
 from nirmill_agent.hub.store.records import search
-from nirmill_agent.protocol.wire import Stream, parse_time
+from nirmill_agent.protocol.wire import Stream, encode
 from nirmill_agent.records.search import Search
-from nirmill_drivers.errors import InputError
 
 _POLL_S = 2.0
 _MAX_LINES = 20
-_MAX_LINE_CHARACTERS = 400
+# A message that goes out later than this says when it was made.
+_PROMPT_S = 120.0
 _LOTS_PER_ROUND = 5000
 # A lot that arrives later than this has left the mill's gate. Such lots are only counted.
 _LATE_S = 900.0
 # A failed lot is remembered for this long, in case a correction revises it.
 _LOT_MEMORY_S = 86_400.0
-_LOADS: dict[Stream, Search] = {"lots": Search(), "results": Search(only_single=True)}
+_LOADS: dict[str, tuple[Stream, Search]] = {
+    "lots": ("lots", Search()),
+    "singles": ("results", Search(only_single=True)),
+}
 _NO_STORE = "the hub cannot reach its database; results wait on the stations"
 
 
@@ -45,56 +47,60 @@ class _State(Struct):
 
 
 class AlertSender(Sender):
+    patience = 4
+
     def __init__(self, alert: Alert) -> None:
-        super().__init__(alert, min(_POLL_S, max(alert.min_interval_s, 0.1)))
-        self._alert = alert
-        self._apprise = apprise.Apprise()
+        self._alert, self._to = alert, Recipients(alert)
+        super().__init__(alert, min(_POLL_S, max(alert.min_interval_s, 0.1)), self._to.names)
         self._no_store: Episode | None = None
+        #: What tells of the database's absence cannot wait in the database.
+        self._unsent: list[Letter] = []
         #: Spares the next round the probes and scans of streams, which are no loads.
         self._quiet_to = 0
-        # Its complaints can quote the address, with any password in it.
-        logging.getLogger("apprise").setLevel(logging.CRITICAL)
-        if not self._apprise.add(alert.url) or len(self._apprise) != 1:
-            raise InputError(
-                "bad_alert_url",
-                "the url of {label} is not one Apprise address; see docs/alerts.md",
-                label=alert.label,
-            )
 
-    def send_test(self) -> None:
-        self._send("test", ["This is a test of the hub's alerts. Nothing is wrong."], "info")
+    def tests(self) -> list[Letter]:
+        lines = ["This is a test of the hub's alerts. Nothing is wrong."]
+        return self._letters("test", lines, "info")
+
+    def send(self, letter: Letter) -> None:
+        title, body, kind = msgspec.json.decode(letter.content, type=tuple[str, str, str])
+        if time.time() - letter.made > _PROMPT_S:
+            body += f"\n(as of {datetime.fromtimestamp(letter.made):%Y-%m-%d %H:%M})"
+        self._to.notify(letter.recipient, title, body, kind)
 
     def note_no_store(self) -> None:
         episode = self._no_store = self._no_store or Episode("", time.time() + self._alert.delay_s)
         if "hub" in self._alert.about and not episode.told and time.time() >= episode.due:
-            self._tell([_NO_STORE], [])
-            episode.told = True
+            self._unsent, episode.told = self._tell([_NO_STORE], []), True
+        for letter in list(self._unsent):
+            with suppress(DeliveryError):
+                with suppress(RefusedError):
+                    self.send(letter)
+                self._unsent.remove(letter)
 
-    def advance(self, store: Store, progress: Progress) -> Iterator[Progress]:
+    def compose(self, view: View, progress: Progress) -> tuple[Progress, list[Letter]]:
         state, now = _State(), time.time()
         with suppress(msgspec.DecodeError):
             state = msgspec.json.decode(progress.state or "{}", type=_State)
-        with store.reading(self._alert.sites) as view:
-            fleet = stations.states(view)
-            position = self._read_lots(view, fleet, progress.position, state, now)
-            present = self._present(view, fleet, state, now)
-        if self._no_store and self._no_store.told:
-            self._tell([], [_NO_STORE])
-        self._no_store = None
+        fleet = stations.states(view)
+        position = self._read_lots(view, fleet, progress.position, state, now)
+        present = self._present(view, fleet, state, now)
         started, ended = follow(state.episodes, present, now, self._alert.clear_s)
-        if (seen := _progress(position, state)) != progress:
-            yield seen
+        letters = []
+        if self._no_store and self._no_store.told:
+            letters = [*self._unsent, *self._tell([], [_NO_STORE])]
+        self._no_store, self._unsent = None, []
         lines = [state.episodes[key].text for key in started]
         # A backlog gives one message, when it has stopped bringing failed lots.
         if late := state.late_lots if now - state.last_late_at >= self._alert.delay_s else 0:
             lines.append(f"failed or doubtful lots that arrived late: {late:,}; see the history")
         if (lines or ended) and abs(now - state.sent_at) >= self._alert.min_interval_s:
-            self._tell(lines, [state.episodes.pop(key).text for key in ended])
+            letters += self._tell(lines, [state.episodes.pop(key).text for key in ended])
             for key in started:
                 state.episodes[key].told = True
             state.late_lots -= late
             state.sent_at = now
-            yield _progress(position, state)
+        return Progress(position, encode(state).decode()), letters
 
     def _present(
         self, view: View, fleet: Sequence[stations.StationRecord], state: _State, now: float
@@ -127,29 +133,30 @@ class AlertSender(Sender):
     ) -> int:
         """Note the lots that follow a position, and return the last one's."""
         start, end = max(after, self._quiet_to), search.last_position(view)
-        feeds = (search.changes(view, *each, start, _LOTS_PER_ROUND) for each in _LOADS.items())
-        changes = list(islice(heapq.merge(*feeds), _LOTS_PER_ROUND))
+        changes = search.feed(view, _LOADS, start, _LOTS_PER_ROUND)
         self._quiet_to = self._quiet_to if changes else end
-        behind_s = {station.address: station.clock_behind_s for station in fleet}
-        for _, row in changes:
-            if not (row and (row.holds or row.is_single) and "lot" in self._alert.about):
+        for _, _, row in changes:
+            if not (row and "lot" in self._alert.about):
                 continue
             lot = (row.as_lot() if row.is_single else row).message
-            key, text = faults.lot_key(lot), faults.of_lot(lot) if row.holds else None
-            made = parse_time(lot["time"]).timestamp() + behind_s.get(
-                (lot["site"], lot["station"]), 0
-            )
-            is_late = now - made > _LATE_S or (lot.get("history") and "revised" not in lot)
+            # A stream may have failed and recovered since the last round, and that is still news.
+            if not (row.holds or row.is_single or lot.get("stream")):
+                continue
+            key = faults.lot_key(lot)
+            text = faults.of_lot(lot) if row.holds or not row.is_single else None
+            is_old = lot.get("history") and "revised" not in lot
+            is_late = is_old or now - stations.hub_time(fleet, lot) > _LATE_S
             if text is None:
                 state.lots.pop(key, None)
             elif not is_late:
                 state.lots[key] = text, now
+                state.episodes.setdefault(key, Episode(text, now, has_lasted=True))
             elif key not in state.lots:
                 state.late_lots += 1
                 state.last_late_at = now
         return changes[-1][0] if changes else after
 
-    def _tell(self, started: Sequence[str], ended: Sequence[str]) -> None:
+    def _tell(self, started: Sequence[str], ended: Sequence[str]) -> list[Letter]:
         lines = [*started, *(f"No longer so: {text}" for text in ended)]
         counts = [
             f"{len(some)} {word}" for some, word in ((started, "new"), (ended, "ended")) if some
@@ -157,24 +164,14 @@ class AlertSender(Sender):
         title = lines[0] if len(lines) == 1 else f"alerts: {', '.join(counts)}"
         if len(lines) > _MAX_LINES:
             lines[_MAX_LINES:] = [f"and {len(lines) - _MAX_LINES:,} more; see the hub's pages"]
-        self._send(title, lines, "failure" if started else "success")
+        return self._letters(title, lines, "failure" if started else "success")
 
-    def _send(self, title: str, lines: Sequence[str], kind: str) -> None:
-        is_sent = self._apprise.notify(
-            body="\n".join(_one_line(line, _MAX_LINE_CHARACTERS) for line in lines),
-            title=_one_line(f"nirmill: {title}", 120),
-            notify_type=apprise.NotifyType(kind),
-            # Services that show HTML or Markdown then get a sample id as text, not as markup.
-            body_format=apprise.NotifyFormat.TEXT,
-        )
-        if not is_sent:
-            raise DeliveryError("the message was not taken; check its url, account and network")
-
-
-def _progress(position: int, state: _State) -> Progress:
-    return Progress(position, msgspec.json.encode(state).decode())
-
-
-def _one_line(text: str, most: int) -> str:
-    printable = "".join(letter if letter.isprintable() else " " for letter in text)
-    return printable if len(printable) <= most else f"{printable[: most - 1]}…"
+    def _letters(self, title: str, lines: Sequence[str], kind: str) -> list[Letter]:
+        now, letters = time.time(), []
+        for some in self._to.packed(lines):
+            content = encode([self._to.title(title), "\n".join(some), kind]).decode()
+            subject = some[0] + (f" (and {len(some) - 1} more)" if some[1:] else "")
+            letters += [
+                Letter(self.label, to, None, subject, content, now) for to in self.recipients
+            ]
+        return letters

@@ -52,6 +52,7 @@ class Webhook(Outlet, frozen=True, kw_only=True):
 class Alert(Outlet, frozen=True, kw_only=True):
     """A fault is told once it has lasted ``delay_s``, and its end after ``clear_s`` without it."""
 
+    password: str | None = None
     about: Annotated[frozenset[Subject], Meta(min_length=1)] = frozenset(get_args(Subject))
     delay_s: Seconds = 60
     clear_s: Seconds = 300

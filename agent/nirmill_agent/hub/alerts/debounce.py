@@ -10,6 +10,7 @@ class Episode(Struct):
 
     text: str
     due: float
+    has_lasted: bool = False
     told: bool = False
     gone_since: float | None = None
 
@@ -22,21 +23,21 @@ def follow(
 ) -> tuple[list[str], list[str]]:
     """Update ``episodes``; return the keys of those whose start, and whose end, is to be told.
 
-    ``present`` gives each fault's text, and how long it must last. The caller marks an episode
-    as told, or deletes it, once the message is out.
+    ``present`` gives each fault's text, and how long it must last. One that has lasted is told
+    even if it has ended since. The caller marks an episode as told, or deletes it.
     """
     for key, (text, delay_s) in present.items():
         episode = episodes.setdefault(key, Episode(text, now + delay_s))
         episode.gone_since = None
         episode.text = episode.text if episode.told else text
+        episode.has_lasted |= now >= episode.due
     started, ended = [], []
     for key, episode in list(episodes.items()):
-        if key in present:
-            if not episode.told and now >= episode.due:
-                started.append(key)
-            continue
-        episode.gone_since = now if episode.gone_since is None else episode.gone_since
-        if now - episode.gone_since >= clear_s:
+        if key not in present and episode.gone_since is None:
+            episode.gone_since = now
+        if episode.has_lasted and not episode.told:
+            started.append(key)
+        elif episode.gone_since is not None and now - episode.gone_since >= clear_s:
             if episode.told:
                 ended.append(key)
             else:

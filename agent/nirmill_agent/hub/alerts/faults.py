@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from nirmill_agent.hub.alerts.config import Subject
-from nirmill_agent.hub.store import outlets
+from nirmill_agent.hub.store import outbox
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.processes import hub_state
 from nirmill_agent.hub.store.stations import StationRecord
@@ -38,9 +38,12 @@ def of_hub(view: View, own_label: str) -> Iterator[Fault]:
         yield Fault("hub", "hub/damage", "records on the hub fail their checksum; check its disk")
     if state.disk_is_low:
         yield Fault("disk", "hub/disk", "the hub's disk is nearly full")
-    for label, fault in outlets.faults(view).items():
-        if label != own_label and view.sites is None:
-            yield Fault("hub", f"hub/{label}", f"{label} cannot deliver: {fault}")
+    for is_aside, messages, first in outbox.troubles(view) if view.sites is None else ():
+        if first.outlet != own_label:
+            name = f"{first.outlet} {first.recipient}".strip()
+            trouble = f"has refused {messages:,}, the first" if is_aside else "cannot deliver"
+            text = f"{name} {trouble} {first.subject}: {first.fault}; see Manage, Deliveries"
+            yield Fault("hub", f"hub/{name}" + "/aside" * is_aside, text)
 
 
 def of_station(station: StationRecord) -> Iterator[Fault]:

@@ -1,4 +1,8 @@
-"""Gives each outlet a thread, so that one whose receiver is dead holds up nothing else."""
+"""The one delivery loop. Each outlet has a thread, so a dead receiver holds up nothing else.
+
+News becomes letters in the outbox whether or not the receiver answers, and in the transaction that
+moves the outlet on. Each recipient then gets its letters in order, and each until it is taken.
+"""
 
 import logging
 import threading
@@ -6,121 +10,180 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import ClassVar
+
+from sqlalchemy import Connection
 
 from nirmill_agent.hub.alerts.config import Outlet
-from nirmill_agent.hub.store import outlets
-from nirmill_agent.hub.store.database import Store, StoreError
+from nirmill_agent.hub.store import outbox, outlets
+from nirmill_agent.hub.store.database import Store, StoreError, View
+from nirmill_agent.hub.store.outbox import STOPPED, Letter
 from nirmill_agent.hub.store.outlets import LEASE_S, Progress
 from nirmill_drivers.errors import NirmillError
 
 log = logging.getLogger(__name__)
 
-_FIRST_RETRY_S = 1.0
-_LAST_RETRY_S = 30.0
+#: So many of a recipient's letters are read at once.
+BATCH = 100
+_LONGEST_RETRY_S = 30.0
+_AFTER_A_FAULT_S = 1.0
 
 
 class DeliveryError(NirmillError):
     """A receiver did not take a message. The text holds no part of its address."""
 
+    #: How long the receiver has asked to be left alone.
+    wait_s = 0.0
+
+
+class UnavailableError(DeliveryError):
+    """The receiver would take no other message either."""
+
+
+class RefusedError(DeliveryError):
+    """The receiver will not take this message, but may well take others."""
+
 
 class Sender(ABC):
-    """Serves one outlet. With several hub processes, the one that holds its lease does."""
+    """What one kind of outlet has to say, and how it reaches its receiver."""
 
-    def __init__(self, outlet: Outlet, rest_s: float) -> None:
-        self.label = outlet.label
-        self._rest_s = rest_s
+    #: After so many tries that show no cause, a letter may be overtaken, and is then put aside.
+    patience: ClassVar[int]
+
+    def __init__(self, outlet: Outlet, rest_s: float, recipients: Sequence[str] = ("",)) -> None:
+        self.label, self.sites = outlet.label, outlet.sites
+        self.rest_s = rest_s
+        self.recipients = recipients
 
     @abstractmethod
-    def send_test(self) -> None:
-        """Send one message that says that it is a test, or raise `DeliveryError`."""
+    def compose(self, view: View, progress: Progress) -> tuple[Progress, list[Letter]]:
+        """Return the new progress, and the letters that tell of what has happened since the old."""
 
     @abstractmethod
-    def advance(self, store: Store, progress: Progress) -> Iterator[Progress]:
-        """Deliver what is due, and yield the progress to be saved after each delivery."""
+    def send(self, letter: Letter) -> None:
+        """Deliver it, or raise `DeliveryError`."""
+
+    @abstractmethod
+    def tests(self) -> list[Letter]:
+        """For each recipient, a letter that says that it is a test."""
 
     def note_no_store(self) -> None:  # noqa: B027
-        """Called in place of `advance` for as long as the database is away."""
-
-    def run(self, store: Store, owner: str, stop: threading.Event) -> None:
-        lease, retry_s, last_fault = _Lease(store, self.label, owner), 0.0, None
-        while not stop.wait(retry_s or self._rest_s):
-            fault = self._attempt(store, lease, stop)
-            if fault != last_fault:
-                log.warning(
-                    "%s: %s", self.label, f"{fault}; trying again" if fault else "works again"
-                )
-            if fault or last_fault:
-                with suppress(StoreError):
-                    lease.save(fault=fault)
-            last_fault = fault
-            retry_s = min(2 * retry_s or _FIRST_RETRY_S, _LAST_RETRY_S) if fault else 0
-        with suppress(StoreError):
-            lease.save(touched=0)
-
-    def _attempt(self, store: Store, lease: "_Lease", stop: threading.Event) -> str | None:
-        try:
-            for progress in self.advance(store, held) if (held := lease.progress()) else ():
-                if not lease.advance(progress) or stop.is_set():
-                    break
-        except DeliveryError as error:
-            return str(error)
-        except StoreError:
-            lease.doubt()
-            with suppress(DeliveryError):
-                self.note_no_store()
-            return "the database is away"
-        except Exception:  # Whatever it was, a dead thread would be worse.
-            log.exception("%s has met a fault", self.label)
-            return "the hub has met a fault"
-        return None
+        """Called in place of `compose` for as long as the database is away."""
 
 
-class _Lease:
-    def __init__(self, store: Store, name: str, owner: str) -> None:
-        self._store, self._key = store, (name, owner)
+class Delivery:
+    """Serves one outlet. With several hub processes, the one that holds its lease does."""
+
+    def __init__(self, store: Store, sender: Sender, owner: str) -> None:
+        self._store, self._sender, self._key = store, sender, (sender.label, owner)
+        self._stop = threading.Event()
         self._progress: Progress | None = None
         self._renew_at = 0.0
+        #: When the newest letter was made that any recipient has taken.
+        self._newest_taken = 0.0
+        with store.writing() as connection:
+            outlets.register(connection, sender.label)
+            outbox.keep_recipients(connection, sender.label, sender.recipients)
 
-    def progress(self) -> Progress | None:
-        """Where the outlet stands, or None while another process has it."""
+    def run(self) -> None:
+        rest_s = self._sender.rest_s
+        while not self._stop.wait(rest_s):
+            try:
+                rest_s = 0 if self.round() else self._sender.rest_s
+                continue
+            except StoreError:
+                self._sender.note_no_store()
+            except Exception:  # Whatever it was, a dead thread would be worse.
+                log.exception("%s has met a fault", self._sender.label)
+                self._stop.wait(_LONGEST_RETRY_S)
+            rest_s, self._renew_at = _AFTER_A_FAULT_S, 0
+        with suppress(StoreError), self._store.writing() as connection:
+            outlets.save(connection, *self._key, touched=0)
+
+    def stop(self) -> None:
+        self._stop.set()
+
+    def round(self) -> bool:
+        """Compose and deliver what is due. Return whether any letter has left the queue."""
         if time.monotonic() >= self._renew_at:
             with self._store.writing() as connection:
                 self._progress = outlets.claim(connection, *self._key)
             self._renew_at = time.monotonic() + LEASE_S / 9
-        return self._progress
+        if (before := self._progress) is None:
+            return False
+        with self._store.reading(self._sender.sites) as view:
+            progress, letters = self._sender.compose(view, before)
+        if letters or progress != before:
+            with self._store.writing() as connection:
+                if self._save(connection, progress):
+                    outbox.add(connection, letters)
+        return sum(map(self._serve, self._sender.recipients)) > 0
 
-    def advance(self, progress: Progress) -> bool:
-        self._progress = progress if self.save(**progress._asdict(), fault=None) else None
-        return self._progress is not None
+    def _serve(self, recipient: str) -> int:
+        """Work off the front of one recipient's queue, and return how many letters have left it."""
+        with self._store.reading() as view:
+            queue = outbox.waiting(view, self._sender.label, recipient, BATCH)
+        for done, letter in enumerate(queue):
+            if not self._progress or self._stop.is_set() or (letter.due or 0) > time.time():
+                return done
+            if error := self._try(letter):
+                is_suspect = letter.tries >= self._sender.patience
+                if is_suspect and not isinstance(error, UnavailableError) and queue[done + 1 :]:
+                    # Only another letter can show whether the fault is this one's.
+                    self._try(min(queue[done + 1 :], key=lambda each: each.tries))
+                return done
+        return len(queue)
 
-    def save(self, **columns: object) -> bool:
+    def _try(self, letter: Letter) -> DeliveryError | None:
+        """Return the error if the letter keeps its place in the queue."""
+        try:
+            self._sender.send(letter)
+        except DeliveryError as error:
+            return error if self._note_failure(letter, error) else None
+        self._newest_taken = max(self._newest_taken, letter.made)
         with self._store.writing() as connection:
-            return outlets.save(connection, *self._key, **columns)
+            outbox.remove(connection, letter)
+            self._save(connection, self._progress)
+        if letter.fault:
+            log.warning("%s works again", self._sender.label)
+        return None
 
-    def doubt(self) -> None:
-        self._renew_at = 0
+    def _note_failure(self, letter: Letter, error: DeliveryError) -> bool:
+        """Return whether the letter is to be tried again."""
+        is_overtaken = letter.tries >= self._sender.patience and letter.made <= self._newest_taken
+        is_refused = isinstance(error, RefusedError) or (
+            is_overtaken and not isinstance(error, UnavailableError)
+        )
+        wait_s = max(error.wait_s, min(2.0 ** min(letter.tries, 10), _LONGEST_RETRY_S))
+        due = None if is_refused else min(time.time() + wait_s, STOPPED)
+        with self._store.writing() as connection:
+            failed = letter._replace(tries=letter.tries + 1, due=due, fault=str(error))
+            outbox.note(connection, failed)
+            self._save(connection, self._progress)
+        if is_refused or failed.fault != letter.fault:
+            fate = "is put aside" if is_refused else "waits"
+            log.warning("%s: %s; %r %s", self._sender.label, error, letter.subject, fate)
+        return not is_refused
+
+    def _save(self, connection: Connection, progress: Progress | None) -> bool:
+        """Keep the lease too. Return False if the outlet has passed to another process."""
+        is_ours = bool(progress and outlets.save(connection, *self._key, **progress._asdict()))
+        self._progress = progress if is_ours else None
+        return is_ours
 
 
 @contextmanager
 def sending(store: Store, senders: Sequence[Sender], owner: str) -> Iterator[None]:
     """Serve the outlets while the block runs. A restarted hub has the same ``owner``."""
-    with store.writing() as connection:
-        for sender in senders:
-            outlets.register(connection, sender.label)
-            outlets.save(connection, sender.label, owner, fault=None)
-    stop = threading.Event()
-    threads = [
-        threading.Thread(
-            target=sender.run, args=(store, owner, stop), name=sender.label, daemon=True
-        )
-        for sender in senders
-    ]
+    deliveries = [Delivery(store, sender, owner) for sender in senders]
+    threads = [threading.Thread(target=each.run, daemon=True) for each in deliveries]
     for thread in threads:
         thread.start()
     try:
         yield
     finally:
-        stop.set()
+        for delivery in deliveries:
+            delivery.stop()
         # A delivery that hangs is not worth waiting for: it is repeated at the next start.
         deadline = time.monotonic() + 2
         for thread in threads:

@@ -1,31 +1,48 @@
-"""Posts lots, results and alarms to a receiver: signed, in order, and until it takes them."""
+"""Posts lots, results and alarms to a receiver, signed, and reads its answer."""
 
 import hashlib
-import heapq
 import hmac
 import secrets
 import time
-from collections.abc import Iterator
-from itertools import islice
+from contextlib import suppress
 from typing import Any
 
+import msgspec
 import requests
+from requests.adapters import HTTPAdapter
+from urllib3.exceptions import InvalidHeader
+from urllib3.util import Retry
 
 from nirmill_agent.hub.alerts.config import Feed, Webhook
-from nirmill_agent.hub.alerts.serving import DeliveryError, Sender
+from nirmill_agent.hub.alerts.serving import (
+    BATCH,
+    DeliveryError,
+    RefusedError,
+    Sender,
+    UnavailableError,
+)
 from nirmill_agent.hub.api.items import item
-from nirmill_agent.hub.store.database import Store, View
+from nirmill_agent.hub.store import outbox, stations
+from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.store.outbox import STOPPED, Letter
 from nirmill_agent.hub.store.outlets import Progress
 from nirmill_agent.hub.store.records import search
-from nirmill_agent.protocol.wire import Stream, encode, parse_time
-from nirmill_agent.records.rows import Row
+from nirmill_agent.mqtt.settings import trusting
+from nirmill_agent.protocol.wire import Stream, encode
 from nirmill_agent.records.search import Search
+from nirmill_drivers.problems import Problem
 
-_TIMEOUT_S = 10
+# To connect, and then for the status. Standard Webhooks allows a receiver 15 to 30 s.
+_TIMEOUTS_S = (10, 30)
 _POLL_S = 0.2
-_CHUNK = 100
+_LONGEST_WAIT_S = 86_400
 # An older record goes out marked as replayed, so that a backlog cannot pass for the present load.
 _LIVE_S = 60
+_GONE = 410
+#: These statuses find fault with the message itself.
+_REFUSING = {400, 406, 409, 412, 413, 415, 422}
+#: These say that no message would get through just now.
+_UNAVAILABLE = {401, 407, 408, _GONE, 429, 502, 503, 504}
 #: The types of message in each feed, with the stream and the search that find their records.
 _TYPES: dict[Feed, dict[str, tuple[Stream, Search]]] = {
     "results": {"result": ("results", Search())},
@@ -37,49 +54,58 @@ _TYPES: dict[Feed, dict[str, tuple[Stream, Search]]] = {
 }
 
 
+class _Content(msgspec.Struct):
+    """``happened`` is the Unix time of the record, by the hub's clock."""
+
+    id: str
+    type: str
+    data: dict[str, Any]
+    happened: float
+
+
 class WebhookSender(Sender):
+    patience = 7
+
     def __init__(self, webhook: Webhook) -> None:
         super().__init__(webhook, _POLL_S)
         self._webhook = webhook
         self._types = {name: of for feed in webhook.send for name, of in _TYPES[feed].items()}
         self._session = requests.Session()
+        if webhook.ca_file:
+            self._session.mount("https://", adapter := HTTPAdapter())
+            adapter.init_poolmanager(1, 1, ssl_context=trusting(webhook.ca_file))
         #: Spares the next round the records that are not for this receiver.
-        self._done_to = 0
+        self._quiet_to = 0
 
-    def send_test(self) -> None:
-        self._post("test", secrets.token_hex(16), {})
+    def tests(self) -> list[Letter]:
+        return [self._letter(None, "test", _Content(secrets.token_hex(16), "test", {}, 0))]
 
-    def advance(self, store: Store, progress: Progress) -> Iterator[Progress]:
-        position = max(progress.position, self._done_to)
-        while True:
-            with store.reading(self._webhook.sites) as view:
-                end = search.last_position(view)
-                due = self._due(view, position) if end > position else []
-            for position, name, row in due:
-                # A damaged record comes again when it has been mended.
-                if row:
-                    data = item(self._types[name][0], row)
-                    data["replayed"] |= time.time() - parse_time(data["time"]).timestamp() > _LIVE_S
-                    self._post(name, _message_id(name, data), data)
-                yield Progress(position, None)
-            if len(due) < _CHUNK:
-                self._done_to = end
-                return
+    def compose(self, view: View, progress: Progress) -> tuple[Progress, list[Letter]]:
+        start, end = max(progress.position, self._quiet_to), search.last_position(view)
+        # The records themselves are the queue of a long outage.
+        if end <= start or len(outbox.waiting(view, self.label, "", BATCH)) == BATCH:
+            return progress, []
+        if not (changes := search.feed(view, self._types, start, BATCH)):
+            self._quiet_to = end
+            return progress, []
+        fleet, letters = stations.states(view), []
+        # A damaged record comes again when it has been mended.
+        for name, row in ((name, row) for _, name, row in changes if row):
+            data = item(self._types[name][0], row)
+            content = _Content(_message_id(name, data), name, data, stations.hub_time(fleet, data))
+            letters.append(self._letter(data["site"], _subject(name, data), content))
+        return Progress(changes[-1][0], None), letters
 
-    def _due(self, view: View, after: int) -> list[tuple[int, str, Row | None]]:
-        feeds = [
-            [(at, name, row) for at, row in search.changes(view, stream, wanted, after, _CHUNK)]
-            for name, (stream, wanted) in self._types.items()
-        ]
-        return list(islice(heapq.merge(*feeds), _CHUNK))
-
-    def _post(self, name: str, message_id: str, data: Any) -> None:
-        body = encode({"id": message_id, "type": name, "data": data})
+    def send(self, letter: Letter) -> None:
+        content = msgspec.json.decode(letter.content, type=_Content)
+        if content.data and time.time() - content.happened > _LIVE_S:
+            content.data["replayed"] = True
+        body = encode({"id": content.id, "type": content.type, "data": content.data})
         sent = str(int(time.time()))
         signature = hmac.new(self._webhook.secret.encode(), f"{sent}.".encode() + body, "sha256")
         headers = {
             "Content-Type": "application/json",
-            "Nirmill-Id": message_id,
+            "Nirmill-Id": content.id,
             "Nirmill-Timestamp": sent,
             "Nirmill-Signature": f"sha256={signature.hexdigest()}",
         }
@@ -89,19 +115,49 @@ class WebhookSender(Sender):
                 self._webhook.url,
                 body,
                 headers=headers,
-                timeout=_TIMEOUT_S,
+                timeout=_TIMEOUTS_S,
                 allow_redirects=False,
                 stream=True,
                 verify=self._webhook.ca_file or True,
             ) as answer:
-                # Reading a short answer to its end keeps the connection for the next message.
-                next(answer.iter_content(1 << 16), None)
+                # Only the status counts. With no body to wait for, the connection is kept.
+                if answer.raw.length_remaining == 0:
+                    answer.raw.drain_conn()
         except requests.exceptions.SSLError:
-            raise DeliveryError("its certificate is not trusted; check ca_file") from None
+            raise UnavailableError(
+                "receiver_not_trusted", "its certificate is not trusted; check ca_file"
+            ) from None
         except requests.RequestException as error:
-            raise DeliveryError(f"the receiver does not answer ({type(error).__name__})") from None
+            raise UnavailableError(
+                "receiver_silent",
+                "the receiver does not answer ({cause})",
+                cause=type(error).__name__,
+            ) from None
         if not 200 <= answer.status_code < 300:
-            raise DeliveryError(f"the receiver answers with status {answer.status_code}")
+            raise _error_of(answer)
+
+    def _letter(self, site: str | None, subject: str, content: _Content) -> Letter:
+        return Letter(self.label, "", site, subject, encode(content).decode(), time.time())
+
+
+def _error_of(answer: requests.Response) -> DeliveryError:
+    status = answer.status_code
+    said = Problem("receiver_status", "the receiver answers with status {status}", status=status)
+    wait_s = STOPPED if status == _GONE else 0.0
+    with suppress(InvalidHeader, ValueError, OverflowError):
+        asked_s = Retry().parse_retry_after(answer.headers.get("Retry-After", ""))
+        wait_s = wait_s or min(asked_s, _LONGEST_WAIT_S)
+    if wait_s or status in _UNAVAILABLE:
+        (error := UnavailableError(said)).wait_s = wait_s
+        return error
+    return RefusedError(said) if status in _REFUSING else DeliveryError(said)
+
+
+def _subject(name: str, data: Any) -> str:
+    which = data.get("sample") or data.get("code") or "without id"
+    number = f", seq {data['seq']}" if "seq" in data else ""
+    number += f", revision {data['revision']}" if data.get("revision", 1) > 1 else ""
+    return f"{name} {which} at {data['site']}/{data['station']}{number}"
 
 
 def _message_id(name: str, data: Any) -> str:

@@ -64,7 +64,8 @@ class Intake:
                 self._coverage[key[:2]][key[2:]] = covered
             self.syncs: dict[Address, StationSync] = {}
             for state in stations.states(view):
-                self._sync(state.address, state.health).receipts(partial(delivery.first_time, view))
+                sync = self._sync(state.address, state.health, state.heard)
+                sync.receipts(partial(delivery.first_time, view))
 
     def take(self, arrived: Iterable[Message], damaged: Iterable[Numbered] = ()) -> Answers:
         """Store messages or count them as malformed, and have ``damaged`` records sent again."""
@@ -96,6 +97,8 @@ class Intake:
 
     def _sort(self, message: Message, work: _Work) -> None:
         topic = Topic.parse(message.topic)
+        if topic.kind in messages.NOT_FOR_THE_HUB:
+            return
         if not message.payload and topic.kind in ("status", "health"):
             # Someone cleared the station's retained state: it leaves the fleet; its results stay.
             work.retired.add(topic[:2])
@@ -148,10 +151,12 @@ class Intake:
                     sync.tracker(journal, stream).hold(*span)
         return self._inherited[sync.address, journal]
 
-    def _sync(self, address: Address, health: Any = None) -> StationSync:
+    def _sync(
+        self, address: Address, health: Any = None, heard: float | None = None
+    ) -> StationSync:
         if address not in self.syncs:
             coverage = self._coverage.pop(address, {})
-            self.syncs[address] = StationSync(address, self._consumer, health, coverage)
+            self.syncs[address] = StationSync(address, self._consumer, health, coverage, heard)
         return self.syncs[address]
 
     def _hold(self, writer: Writer, work: _Work) -> dict[Numbered, str | None]:
@@ -175,7 +180,8 @@ class Intake:
         stations.save_states(view.connection, states, work.retired)
         processes.count_malformed(view.connection, work.faults)
         for sync in syncs:
-            sync.unsaved = {}
+            stations.add_outages(view.connection, sync.address, sync.outages)
+            sync.unsaved, sync.outages = {}, []
 
     def _answer(
         self, view: View, work: _Work, conflicts: list[Any], times: dict[Numbered, str | None]

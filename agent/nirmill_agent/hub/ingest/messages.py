@@ -26,6 +26,8 @@ _SHAPES: dict[str, type] = {
     "status": Status,
     "reply": Reply,
 }
+#: Some brokers send a new client the retained ones of these, although it has not asked for them.
+NOT_FOR_THE_HUB = ("receipt", "cmd", "latest")
 _SPECTRUM_FIELDS = Spectrum.__required_keys__ | Spectrum.__optional_keys__
 # Wide enough for any wrong clock, and clear of the calendar's ends, where sums overflow.
 _YEARS = range(1900, 9000)

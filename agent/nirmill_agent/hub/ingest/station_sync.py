@@ -9,6 +9,7 @@ import msgspec
 from nirmill_agent.hub.ingest.sequence_tracker import SequenceTracker
 from nirmill_agent.hub.store.database import Address
 from nirmill_agent.hub.store.delivery import Coverage, StreamKey
+from nirmill_agent.hub.store.processes import SILENT_S
 from nirmill_agent.protocol.commands import Receipt, Reply, new_command
 from nirmill_agent.protocol.health import Health, Status
 from nirmill_agent.protocol.wire import MessageError, Name, Seq, Stream, Topic, encode, parse_time
@@ -57,8 +58,12 @@ class StationSync:
         consumer: Consumer,
         health: Health | None,
         coverage: Mapping[tuple[str, Any], Coverage],
+        heard: float | None = None,
     ) -> None:
         self.address = address
+        #: The first and the last Unix time of each silence that has ended, and is not saved yet.
+        self.outages: list[tuple[float, float]] = []
+        self._heard = heard
         #: The columns of the station's state that have changed.
         self.unsaved: dict[str, Any] = {}
         self._consumer = consumer
@@ -84,7 +89,7 @@ class StationSync:
             self.tracker(journal, stream).offer(number)
         if self._health is None and stream == "results":
             self._journal = journal
-            self.unsaved |= {"online": 1, "heard": time.time()}
+            self._hear()
 
     def take_health(self, health: Health, payload: bytes, retained: bool) -> bool:
         """Return whether the station has started or come back since its last report."""
@@ -101,16 +106,24 @@ class StationSync:
         self._read_holdings(health)
         self.unsaved |= {"health": payload.decode(), "journal": health["journal"]}
         if not retained:
-            self._offline = False
+            self._hear()
             behind_s = now - parse_time(health["time"]).timestamp()
             warnings = encode({"clones": _CLONES}).decode() if now < self._cloned_until else None
-            self.unsaved |= {"online": 1, "heard": now, "clock_behind_s": behind_s}
-            self.unsaved["warnings"] = warnings
+            self.unsaved |= {"clock_behind_s": behind_s, "warnings": warnings}
         return is_back and not retained
 
     def take_status(self, status: Status) -> None:
-        self._offline = status["status"] == "offline"
-        self.unsaved |= {"online": 0} if self._offline else {"online": 1, "heard": time.time()}
+        if status["status"] == "online":
+            self._hear()
+        else:
+            self._offline, self.unsaved["online"] = True, 0
+
+    def _hear(self) -> None:
+        now = time.time()
+        if self._heard and (self._offline or now - self._heard > SILENT_S):
+            self.outages.append((self._heard, now))
+        self._heard, self._offline = now, False
+        self.unsaved |= {"online": 1, "heard": now}
 
     def take_reply(self, reply: Reply) -> None:
         if not reply["ok"] or "missing" not in reply["data"]:

@@ -58,6 +58,12 @@ class StationWork:
 
     def switch(self, job: Job) -> None:
         """Push or roll back, unless the station's model has changed since it was asked for."""
+        try:
+            self._switch(job)
+        except NirmillError as error:
+            self._finish(job, "failed", Outcome(error.problem))
+
+    def _switch(self, job: Job) -> None:
         place, address = job.place, Address(job.place.site, job.place.station)
         order = self._order(job)
         self._advance(job, "Waiting for the station")
@@ -120,10 +126,13 @@ class StationWork:
     def _finish(self, job: Job, state: jobs.State, outcome: Outcome) -> None:
         with self._store.writing() as connection:
             jobs.finish(connection, job.id, state, outcome)
-            if state == "done":
-                action = "pushed" if job.kind == "push" else "rolled back"
-                detail = f"{job.place.title}: from model {job.request.active} to {outcome.model}"
-                audit.record(connection, job.started_by, action, detail, job.place.site)
+            action = "pushed" if job.kind == "push" else "rolled back"
+            detail = f"from model {job.request.active} to {outcome.model}"
+            if state != "done":
+                action = f"{job.kind} {'failed' if state == 'failed' else 'needs agreement'}"
+                detail = f"job {job.id}: {outcome.message}"
+            detail = f"{job.place.title}: {detail}"
+            audit.record(connection, job.started_by, action, detail, job.place.site)
 
 
 def _slot(health: Health, job: Job) -> ActiveModel:

@@ -3,7 +3,7 @@
 import time
 from typing import NamedTuple
 
-from sqlalchemy import Connection, or_, select
+from sqlalchemy import Connection, or_
 
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.records.search import last_position
@@ -39,13 +39,6 @@ def claim(connection: Connection, name: str, owner: str) -> Progress | None:
 
 
 def save(connection: Connection, name: str, owner: str, /, **columns: object) -> bool:
-    """Write `Progress` fields or the ``fault``; False if the outlet has passed to another."""
+    """Write `Progress` fields; False if the outlet has passed to another."""
     statement = outlets.update().filter_by(name=name, owner=owner)
     return connection.execute(statement.values({"touched": time.time(), **columns})).rowcount > 0
-
-
-def faults(view: View) -> dict[str, str]:
-    """Why each outlet that is in use cannot deliver."""
-    query = select(outlets.c.name, outlets.c.fault).where(outlets.c.fault.is_not(None))
-    found = view.connection.execute(query.where(outlets.c.touched > time.time() - LEASE_S))
-    return {name: fault for name, fault in found}  # noqa: C416

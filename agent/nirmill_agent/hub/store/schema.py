@@ -31,7 +31,7 @@ _Whole = BigInteger().with_variant(Integer(), "sqlite")
 # Sorts by code point in both databases.
 _Word = Text().with_variant(Text(collation="C"), "postgresql")
 _ZERO = text("0")
-_OWN_FILTERS = {"results": ["single"], "lots": ["revision"]}
+_OWN_FILTERS = {"results": ["single"], "lots": ["revision", "supplier", "ticket"]}
 
 
 def _required(*names: str, kind: Any = _Word, **options: Any) -> list[Column[Any]]:
@@ -82,15 +82,30 @@ def _records(name: Stream, *own: Column[Any]) -> Table:
     )
 
 
+def _load() -> list[Column[Any]]:
+    """The supplier and the ticket are folded, and empty where there is none."""
+    tags = _optional("supplier", "ticket")
+    return [*tags, *_optional("tonnes", kind=Double), *_optional("simulated", kind=Boolean)]
+
+
 results = _records(
-    "results", *_optional("single", kind=Boolean), *_optional("tonnes", *CHARTED, kind=Double)
+    "results", *_optional("single", kind=Boolean), *_load(), *_optional(*CHARTED, kind=Double)
 )
 # Summaries must not walk through a week of a stream's scans to find these.
 Index(
     "results_single",
     *results.c["single", "time_ms", "id", "site", "station", "product", "holds", "folded"],
+    *results.c["decision", "supplier", "ticket"],
     sqlite_where=text("single = 1"),
     postgresql_where=text("single"),
+)
+#: A failed or doubtful result that is a load by itself. An index serves only its own very words.
+FAILED_SINGLE = "single AND folded != '' AND decision IN ('fail', 'outlier')"
+Index(
+    "results_failed",
+    results.c.position,
+    sqlite_where=text(FAILED_SINGLE),
+    postgresql_where=text(FAILED_SINGLE),
 )
 events = _records("events")
 #: Each revision is a row. Those of one lot have the same ``about``.
@@ -98,7 +113,7 @@ lots = _records(
     "lots",
     *_optional("lot"),
     *_optional("revision", kind=_Whole),
-    *_optional("tonnes", kind=Double),
+    *_load(),
 )
 RECORDS: dict[Stream, Table] = {"results": results, "events": events, "lots": lots}
 
@@ -130,6 +145,16 @@ stations = Table(
     *_optional("health", "warnings", kind=Text),  # JSON
     *_optional("journal"),
 )
+#: The times, by the hub's clock, between which it did not hear from a station.
+outages = Table(
+    "outages",
+    metadata,
+    *_key("site", "station"),
+    *_key("began", kind=Double),
+    *_required("ended", kind=Double),
+)
+#: The failures that someone has seen, each by its lot's ``about`` and ``time_ms``.
+acknowledged = Table("acknowledged", metadata, *_key("about"), *_key("time_ms", kind=_Whole))
 #: Which numbers of each stream are held or gone, as JSON: [[first, last], ...]
 ledgers = Table(
     "ledgers",
@@ -164,7 +189,21 @@ outlets = Table(
     *_key("name"),
     *_required("position", kind=_Whole),
     *_required("touched", kind=Double),
-    *_optional("state", "owner", "fault", kind=Text),
+    *_optional("state", "owner", kind=Text),
+)
+#: The messages that an outlet has yet to deliver. One that is never ``due`` is put aside.
+outbox = Table(
+    "outbox",
+    metadata,
+    Column("id", _Whole, primary_key=True),
+    *_required("outlet", "recipient"),
+    *_optional("site"),
+    *_required("subject", "content", kind=Text),
+    *_required("made", kind=Double),
+    *_required("tries", kind=Integer, server_default=_ZERO),
+    *_optional("due", kind=Double),
+    *_optional("fault", kind=Text),
+    Index("outbox_by_lane", "outlet", "recipient", "id", "due"),
 )
 
 accounts = Table(

@@ -15,10 +15,10 @@ from nirmill_agent.hub.store.delivery import Coverage, coverage
 from nirmill_agent.hub.store.processes import SILENT_S
 from nirmill_agent.hub.store.records import search
 from nirmill_agent.hub.store.records.reading import load_many
-from nirmill_agent.hub.store.schema import RECORDS, results
+from nirmill_agent.hub.store.schema import RECORDS, outages, results
 from nirmill_agent.hub.store.statements import put
 from nirmill_agent.protocol.health import Health
-from nirmill_agent.protocol.wire import MessageError, Stream, decode
+from nirmill_agent.protocol.wire import MessageError, Stream, decode, parse_time
 from nirmill_agent.ranges import Ranges
 from nirmill_agent.records.rows import Row
 from nirmill_drivers.problems import Problem
@@ -68,6 +68,13 @@ def states(view: View, only: Address | None = None) -> list[StationRecord]:
             state.health = decode(row.health or "null", Health | None)  # type: ignore[arg-type]
             state.warnings = decode(row.warnings or "{}", dict[str, str])
     return found
+
+
+def hub_time(fleet: Iterable[StationRecord], message: Any) -> float:
+    """The Unix time at which a station made a record, by the hub's clock."""
+    origin = message["site"], message["station"]
+    behind_s = next((each.clock_behind_s for each in fleet if each.address == origin), 0)
+    return parse_time(message["time"]).timestamp() + behind_s
 
 
 def stations(view: View, only: Address | None = None) -> list[StationRecord]:
@@ -131,6 +138,20 @@ def save_states(
         alike[frozenset(columns)].append({"site": site, "station": station, **columns})
     for rows in alike.values():
         put(connection, schema.stations, rows)
+
+
+def add_outages(
+    connection: Connection, address: Address, spans: Iterable[tuple[float, float]]
+) -> None:
+    rows = [dict(zip(outages.c.keys(), (*address, *span), strict=True)) for span in spans]
+    put(connection, outages, rows)
+
+
+def recent_outages(view: View, address: Address, most: int) -> list[tuple[float, float]]:
+    """When each began and ended, the newest first."""
+    query = select(*outages.c["began", "ended"]).where(view.among(outages, address))
+    found = view.connection.execute(query.order_by(outages.c.began.desc()).limit(most))
+    return [(began, ended) for began, ended in found]
 
 
 def _newest_first(stream: Stream, journal: Any, only_live: bool = False) -> Select[Any]:

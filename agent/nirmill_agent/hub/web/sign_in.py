@@ -11,11 +11,12 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from nirmill_agent.codes import fold
-from nirmill_agent.hub.accounts.throttle import Throttle, TooManyTriesError
+from nirmill_agent.hub.accounts.throttle import TooManyTriesError
 from nirmill_agent.hub.web.display.text import sentence
 from nirmill_agent.hub.web.framework.rendering import render
-from nirmill_agent.hub.web.framework.routes import MAX_FORM_BYTES, text_of
+from nirmill_agent.hub.web.framework.routes import MAX_FORM_BYTES, OUTCOME, text_of
 from nirmill_agent.hub.web.framework.visit import SESSION_KEY, Services
+from nirmill_drivers.problems import Problem
 
 _OWN_PATH = re.compile(r"/(?![/\\])[^\s\\]*")
 # The name that last signed in with this browser, and a mark for the browser.
@@ -26,7 +27,7 @@ class SignIn:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._sessions = services.sessions
-        self._throttle = Throttle()
+        self._throttle = services.throttle
 
     def routes(self) -> list[Route]:
         return [
@@ -55,15 +56,18 @@ class SignIn:
         except TooManyTriesError as error:
             return await run_in_threadpool(self._page, request, name, sentence(str(error)), 429)
         if key is None:
-            wrong = "Wrong password or name."
+            wrong = Problem("wrong_sign_in", "Wrong password or name.")
             return await run_in_threadpool(self._page, request, name, wrong, 401)
         request.session[_KNOWN] = [fold(name), secrets.token_hex(8)]
         return await run_in_threadpool(self._begin, request, key)
 
     def _display(self, request: Request) -> Response:
+        if self._sessions.anonymous():
+            return _onward(request)
         key = self._sessions.sign_in_display(request.query_params.get("token", ""))
         if key is None:
-            return self._page(request, "", "This is no viewer's token, or it was removed.", 401)
+            unknown = Problem("no_display_token", "This is no viewer's token, or it was removed.")
+            return self._page(request, "", unknown, 401)
         return self._begin(request, key)
 
     def _sign_out(self, request: Request) -> Response:
@@ -76,6 +80,8 @@ class SignIn:
         return _onward(request)
 
     def _end(self, request: Request) -> None:
+        # What became of one person's form is not for the next to read.
+        request.session.pop(OUTCOME, None)
         if key := request.session.pop(SESSION_KEY, None):
             self._sessions.sign_out(key)
 

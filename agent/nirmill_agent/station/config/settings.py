@@ -1,9 +1,11 @@
 """The station's configuration, checked whole before anything starts."""
 
+import hashlib
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import msgspec
 from msgspec import Struct, field
 from msgspec.structs import asdict
 
@@ -135,9 +137,10 @@ class _File(Struct, frozen=True):
 
 
 class StationConfig(_File, frozen=True, kw_only=True):
-    """The file's keys, and its ``path``."""
+    """The file's keys, its ``path``, and a ``digest`` that changes when any key does."""
 
     path: Path
+    digest: str = ""
 
     def __post_init__(self) -> None:
         _require_name("site", self.site)
@@ -193,7 +196,8 @@ def load_config(path: Path) -> StationConfig:
     table = read_toml(path)
     try:
         file = parse_options(_File, table, "", path.absolute().parent)
-        return StationConfig(**asdict(file), path=path)
+        digest = hashlib.sha256(msgspec.json.encode(table, order="sorted")).hexdigest()
+        return StationConfig(**asdict(file), path=path, digest=digest)
     except InputError as error:
         raise InputError(Problem.at(path, error)) from None
 

@@ -70,7 +70,8 @@ class Commands:
 
     async def _run(self, name: str, payload: bytes, is_remote: bool) -> Answer:
         if name == "status" and not is_remote:
-            local = {"range_nm": self._parts.optics.range_nm, "modbus": self._parts.config.modbus}
+            config, range_nm = self._parts.config, self._parts.optics.range_nm
+            local = {"range_nm": range_nm, "modbus": config.modbus, "configuration": config.digest}
             return "running", {"health": health_of(self._parts), **local}
         if name not in COMMANDS:
             raise InputError(

@@ -33,9 +33,12 @@ def examine(file: Path) -> Iterator[Finding]:
             yield Finding("skipped", topic, "it needs the configuration")
         yield check("clock", _QUICK_S, lambda: computer.clock(None), _CHECK_DISK)
         return
-    yield Finding("ok", "configuration", f"{file}: {config.site}/{config.station}")
-
     findings, identity, running = _meet(config, driver)
+    if running and running.configuration != config.digest:
+        edited = "was edited since the station started, so it is not in force; restart the station"
+        yield Finding("FAILED", "configuration", f"{file}: {edited}")
+    else:
+        yield Finding("ok", "configuration", f"{file}: {config.site}/{config.station}")
     yield from findings
     if runtime.outcome == "ok":
         yield from _models(config, identity)

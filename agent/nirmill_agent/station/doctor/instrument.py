@@ -29,6 +29,7 @@ class Running:
 
     health: Health
     identity: Identity | None
+    configuration: str | None = None
 
     @classmethod
     def from_status(cls, data: dict[str, Any]) -> "Running":
@@ -36,7 +37,7 @@ class Running:
         range_nm = np.array(data["range_nm"]) if data.get("range_nm") else None
         instrument = health["instrument"]
         identity = Identity(instrument["serial"], range_nm, simulated=health["simulated"])
-        return cls(health, identity if instrument["connected"] else None)
+        return cls(health, identity if instrument["connected"] else None, data.get("configuration"))
 
 
 @contextmanager

@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from nirmill_agent.codes import folded
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.schema import audit_log
+from nirmill_agent.hub.store.statements import chunks
 from nirmill_agent.protocol.wire import timestamp
 from nirmill_drivers.text import one_line
 
@@ -31,11 +33,19 @@ def record(
     )
 
 
-def newest(view: View, older_than: int | None, limit: int) -> list[Entry]:
-    """A view that is limited to sites has only the entries about those sites."""
-    query = audit_log.select().order_by(audit_log.c.id.desc()).limit(limit)
+def newest(view: View, older_than: int | None, limit: int, words: str = "") -> list[Entry]:
+    """Those with each of the ``words``. A view that is limited to sites has only their entries."""
+    query = audit_log.select().order_by(audit_log.c.id.desc())
     if view.sites is not None:
         query = query.where(audit_log.c.site.in_(view.sites))
     if older_than is not None:
         query = query.where(audit_log.c.id < older_than)
-    return [Entry(*row) for row in view.connection.execute(query)]
+    # The databases fold only the case of plain letters alike.
+    wanted, found = folded(words).split(), list[Entry]()
+    for rows in chunks(view.connection, query if wanted else query.limit(limit)):
+        for row in rows:
+            text = folded(" ".join(filter(None, row[2:])))
+            found += [Entry(*row)] * all(word in text for word in wanted)
+        if len(found) >= limit:
+            break
+    return found[:limit]

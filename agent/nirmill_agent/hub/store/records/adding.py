@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, func, select
 
-from nirmill_agent.codes import tonnes_of
+from nirmill_agent.codes import fold, tag_of, tonnes_of
 from nirmill_agent.hub.store.database import Store, View, lock_hub
 from nirmill_agent.hub.store.records.reading import SAME_SCAN, load_many, sealed
 from nirmill_agent.hub.store.schema import (
@@ -190,7 +190,9 @@ def _columns(stream: Stream, row: Row) -> dict[str, Any]:
     elif stream == "lots":
         columns |= {"lot": message["id"], "revision": message["revision"]}
     if stream != "events":
-        columns["tonnes"] = tonnes_of(message.get("tags", {}))
+        tags = message.get("tags", {})
+        columns |= {name: fold(tag_of(tags, name)) for name in ("supplier", "ticket")}
+        columns |= {"tonnes": tonnes_of(tags), "simulated": message["simulated"]}
     return columns
 
 

@@ -1,13 +1,17 @@
 """Finds records: newest first for people, and in the order of commits for programs."""
 
-from collections.abc import Iterator
+import heapq
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from datetime import datetime
+from itertools import islice
+from typing import NamedTuple
 
 from sqlalchemy import (
     ColumnElement,
     FromClause,
     Select,
+    Text,
     and_,
     exists,
     func,
@@ -30,50 +34,53 @@ from nirmill_agent.records.sealed import DamagedRecordError, Sealed
 from nirmill_agent.records.search import Search as Search
 from nirmill_agent.records.search import milliseconds
 
-_CHUNK = 1000
+#: A record's ``time_ms`` and ``id``, by which lists are ordered.
+Moment = tuple[int, int]
+#: The ``about`` of the lot that a single result is stored as, once it is amended.
+LOT_OF_SINGLE = (results.c.site + "/" + results.c.station + "/" + results.c.journal + "-").concat(
+    results.c.number.cast(Text)
+)
+_amended = lots.alias("amended")
+IS_NO_LOT = ~exists().where(_amended.c.about == LOT_OF_SINGLE)
 
 
-class Page(NamedTuple):
-    """``damaged`` counts the records that were left out for failing their checksum.
-
-    ``last`` is the id to go on from, if there are more.
-    """
+class Found(NamedTuple):
+    """``damaged`` counts the records that were left out for failing their checksum."""
 
     rows: list[Row]
     damaged: int
-    last: int | None
 
 
-def find(
-    view: View, stream: Stream, search: Search, older_than: int | None = None, limit: int = 50
-) -> Page:
-    """The newest matches, or those that follow the record ``older_than``."""
-    order = (column.desc() for column in RECORDS[stream].c["time_ms", "id"])
-    query = _ids(view, stream, search, older_than).order_by(*order).limit(limit + 1)
-    ids = view.connection.scalars(query).all()
-    rows = load_many(view, stream, ids[:limit])
-    return Page(rows, len(ids[:limit]) - len(rows), ids[limit - 1] if ids[limit:] else None)
+def find(view: View, stream: Stream, search: Search, limit: int = 50) -> Found:
+    """The newest matches. A `Listing` gives the rest."""
+    ids = [record for _, record in newest(view, stream, search, None, limit)]
+    rows = load_many(view, stream, ids)
+    return Found(rows, len(ids) - len(rows))
 
 
-def each(view: View, stream: Stream, search: Search) -> Iterator[Row]:
-    """Every sound match, newest first, in little memory."""
-    yield from (page := find(view, stream, search, limit=_CHUNK)).rows
-    while page.last:
-        yield from (page := find(view, stream, search, page.last, _CHUNK)).rows
+def newest(
+    view: View, stream: Stream, search: Search, before: Moment | None, limit: int
+) -> list[Moment]:
+    columns = RECORDS[stream].c["time_ms", "id"]
+    query = _ids(view, stream, search, before).with_only_columns(*columns)
+    query = query.order_by(*(column.desc() for column in columns)).limit(limit)
+    return [(time_ms, record) for time_ms, record in view.connection.execute(query)]
 
 
 def total(
-    view: View, stream: Stream, search: Search, most: int, older_than: int | None = None
+    view: View, stream: Stream, search: Search, most: int, before: Moment | None = None
 ) -> int:
     """The number of matches, or ``most`` + 1 if there are more than that."""
-    some = _ids(view, stream, search, older_than).limit(most + 1).subquery()
+    some = _ids(view, stream, search, before).limit(most + 1).subquery()
     return view.connection.execute(select(func.count()).select_from(some)).scalar_one()
 
 
-def as_typed(view: View, stream: Stream, search: Search) -> Search:
-    """A person means that id or, if no record has it, the ids that contain the text."""
-    is_part = search.sample is not None and not total(view, stream, search, 0)
-    return replace(search, match="part") if is_part else search
+def as_typed(view: View, streams: Sequence[Stream], search: Search) -> Search:
+    """A person means that id, supplier or ticket or, failing that, any that holds the text."""
+    is_typed = search.sample or search.supplier or search.ticket
+    if not is_typed or any(total(view, stream, search, 0) for stream in streams):
+        return search
+    return replace(search, match="part", tags_in_part=True)
 
 
 def in_order(view: View, stream: Stream, search: Search, spectra: bool = False) -> Iterator[Sealed]:
@@ -126,6 +133,17 @@ def changes(
     return [(position, rows.get(record)) for position, record in found]
 
 
+def feed(
+    view: View, searches: Mapping[str, tuple[Stream, Search]], after: int, limit: int
+) -> list[tuple[int, str, Row | None]]:
+    """The `changes` of several searches in one order, each with the name of its search."""
+    feeds = (
+        [(position, name, row) for position, row in changes(view, *search, after, limit)]
+        for name, search in searches.items()
+    )
+    return list(islice(heapq.merge(*feeds), limit))
+
+
 def last_position(view: View) -> int:
     """Whatever is committed after this moment comes at a higher position."""
     return int(view.connection.execute(select(hub.c.position)).scalar_one())
@@ -160,26 +178,44 @@ def origins(view: View) -> list[tuple[str, str]]:
     return sorted((site, station) for site, station in view.connection.execute(union(*known)))
 
 
-def _ids(view: View, stream: Stream, search: Search, older_than: int | None) -> Select[int]:
+def _ids(view: View, stream: Stream, search: Search, before: Moment | None) -> Select[int]:
     table = RECORDS[stream]
     query = select(table.c.id).where(_matches(view, table, search))
-    if older_than is None:
-        return query
-    time_ms = view.connection.scalar(select(table.c.time_ms).filter_by(id=older_than))
-    return query.where(tuple_(*table.c["time_ms", "id"]) < (time_ms or 0, older_than))
+    return query.where(tuple_(*table.c["time_ms", "id"]) < before) if before else query
 
 
 def _matches(view: View, table: FromClause, search: Search) -> ColumnElement[bool]:
-    conditions: list[Any] = [table.c[name] == wanted for name, wanted in search.equal.items()]
-    conditions += [table.c.time_ms >= milliseconds(search.since)] if search.since else []
-    conditions += [table.c.time_ms < milliseconds(search.until)] if search.until else []
+    equal: dict[str, object] = {**search.equal, "simulated": search.simulated}
     if "single" in table.c and (search.only_single or search.only_loads):
-        conditions.append(table.c.single)
-    if search.only_loads:
-        conditions.append(table.c.folded != "" if "single" in table.c else table.c.kind != "void")
+        # Such a result is a closed lot of one scan.
+        equal |= {"single": True, "kind": None if search.kind == "closed" else search.kind}
+    conditions = [table.c[name] == wanted for name, wanted in equal.items() if wanted is not None]
+    conditions.append(_within(table, search.since, search.until))
+    if search.periods is not None:
+        periods = (
+            table.c.site.in_(sites) & or_(False, *(_within(table, *span) for span in spans))
+            for sites, spans in search.periods
+        )
+        conditions.append(or_(False, *periods))
+    if search.only_loads and "single" in table.c:
+        conditions += [IS_NO_LOT] if search.only_single else [table.c.folded != "", IS_NO_LOT]
+    elif search.only_loads:
+        conditions.append(table.c.kind != "void")
     if search.sample is not None and search.match != "exact":
         conditions.append(_has_id(view, table, fold(search.sample), search.match == "part"))
+    for name, text in (("supplier", search.supplier), ("ticket", search.ticket)):
+        if text and search.tags_in_part:
+            conditions.append(table.c[name].contains(fold(text), autoescape=True))
+        elif text is not None:
+            conditions.append(table.c[name] == fold(text))
     return and_(view.shows(table.c.site), *conditions)
+
+
+def _within(
+    table: FromClause, since: datetime | None, until: datetime | None
+) -> ColumnElement[bool]:
+    early = [table.c.time_ms >= milliseconds(since)] if since else []
+    return and_(True, *early, *([table.c.time_ms < milliseconds(until)] if until else []))
 
 
 def _has_id(view: View, table: FromClause, text: str, is_part: bool) -> ColumnElement[bool]:

@@ -1,10 +1,12 @@
 """How a station stands now, and what its page and card lead with."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from nirmill_agent.hub.store.records.failures import Failure
 from nirmill_agent.hub.store.stations import StationRecord
 from nirmill_agent.hub.web.display.text import duration, path
 from nirmill_agent.protocol.health import Health
@@ -13,7 +15,7 @@ from nirmill_agent.protocol.wire import parse_time
 from nirmill_agent.records.rows import Row, is_unstored
 from nirmill_drivers.problems import Problem
 
-_CLOCK_TOLERANCE_S = 120.0
+CLOCK_TOLERANCE_S = 120.0
 
 
 class Lead(NamedTuple):
@@ -54,6 +56,7 @@ class Trouble(NamedTuple):
 class Station:
     record: StationRecord
     stale_after_s: float
+    failures: Sequence[Failure] = ()
 
     @property
     def site(self) -> str:
@@ -78,7 +81,7 @@ class Station:
 
     @property
     def clock_is_wrong(self) -> bool:
-        return abs(self.record.clock_behind_s) > _CLOCK_TOLERANCE_S
+        return abs(self.record.clock_behind_s) > CLOCK_TOLERANCE_S
 
     @property
     def now(self) -> float:
@@ -91,7 +94,7 @@ class Station:
         if self.record.latest is None:
             return None
         age_s = self.now - parse_time(self.record.latest.message["time"]).timestamp()
-        return None if age_s < -_CLOCK_TOLERANCE_S else max(age_s, 0)
+        return None if age_s < -CLOCK_TOLERANCE_S else max(age_s, 0)
 
     @property
     def alarms(self) -> list[str]:
@@ -122,6 +125,13 @@ class Station:
         if self.age_s is None:
             return "the station's clock has changed since"
         return "no recent scan" if self.age_s > self.stale_after_s else None
+
+    @property
+    def is_stale(self) -> bool:
+        """Each result is on its way for a moment, which is no reason to look."""
+        return self.why_stale is not None and (
+            self.age_s is None or self.age_s > self.stale_after_s or self.record.awaited > 1
+        )
 
     @property
     def waiting_sample(self) -> str | None:

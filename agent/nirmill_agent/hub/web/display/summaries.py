@@ -1,21 +1,20 @@
-"""Lots summed up by supplier or by shift, with means that are weighted by tonnes."""
+"""Lots summed up by supplier or by shift."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, time, timedelta
+from datetime import time
 from typing import NamedTuple
 
 from nirmill_agent.codes import fold, tag_of, tonnes_of
+from nirmill_agent.hub.web.display.shifts import shift_at
 from nirmill_agent.hub.web.display.wording import basis_of
-from nirmill_agent.protocol.lots import Lot, state_of
+from nirmill_agent.protocol.lots import Lot
 from nirmill_agent.protocol.results import Decision
 from nirmill_agent.protocol.wire import parse_time
 from nirmill_agent.results.decision import decision_of
-from nirmill_drivers.errors import InputError
 
 NO_SUPPLIER = "(no supplier)"
-_MAX_SHIFTS = 8
 
 
 class Column(NamedTuple):
@@ -28,21 +27,25 @@ class Column(NamedTuple):
 
 @dataclass
 class Mean:
-    """Weighted by tonnes. Only where no lot has tonnes does each count the same."""
+    """Weighted by tonnes only if each of its lots has them: else those few would be the mean."""
 
     weighted_sum: float = 0.0
     tonnes: float = 0.0
     plain_sum: float = 0.0
     lots: int = 0
+    is_weighted: bool = True
 
     @property
     def value(self) -> float:
-        return self.weighted_sum / self.tonnes if self.tonnes else self.plain_sum / self.lots
+        return self.weighted_sum / self.tonnes if self.is_weighted else self.plain_sum / self.lots
 
 
 @dataclass
 class Group:
+    """``query`` narrows the summary's search to its lots."""
+
     name: str
+    query: Mapping[str, str] = field(default_factory=dict)
     lots: int = 0
     tonnes: float = 0.0
     without_tonnes: int = 0
@@ -66,6 +69,7 @@ class Group:
                 mean.tonnes += tonnes
                 mean.plain_sum += part["value"]
                 mean.lots += 1
+                mean.is_weighted &= bool(tonnes)
 
 
 class Summary(NamedTuple):
@@ -81,52 +85,30 @@ class Summary(NamedTuple):
         return list(self.total.means)
 
 
-def summarise(lots: Iterable[Lot], group_of: Callable[[Lot], str]) -> list[Summary]:
-    """Names that differ only in case or spaces are one group. Void and running lots are skipped."""
+def summarise(
+    lots: Iterable[Lot], group_of: Callable[[Lot], tuple[str, Mapping[str, str]]]
+) -> list[Summary]:
+    """Names that differ only in case or spaces are one group."""
     groups: dict[tuple[str, bool], dict[str, Group]] = {}
     totals: dict[tuple[str, bool], Group] = {}
     for lot in lots:
-        if state_of(lot) == "closed":
-            key, name = (lot["product"], lot["simulated"]), group_of(lot)
-            groups.setdefault(key, {}).setdefault(fold(name), Group(name)).add(lot)
-            totals.setdefault(key, Group("All")).add(lot)
+        key, (name, query) = (lot["product"], lot["simulated"]), group_of(lot)
+        groups.setdefault(key, {}).setdefault(fold(name), Group(name, query)).add(lot)
+        totals.setdefault(key, Group("All")).add(lot)
     return [
         Summary(*key, [named[name] for name in sorted(named)], totals[key])
         for key, named in sorted(groups.items())
     ]
 
 
-def supplier_of(lot: Lot) -> str:
-    return tag_of(lot["tags"], "supplier") or NO_SUPPLIER
+def by_supplier(lot: Lot) -> tuple[str, dict[str, str]]:
+    name = tag_of(lot["tags"], "supplier")
+    name = name if fold(name) else NO_SUPPLIER
+    return name, {"supplier": name}
 
 
-def parse_shifts(text: str) -> list[time]:
-    try:
-        starts = {
-            datetime.strptime(each, "%H:%M").time() for each in text.replace(",", " ").split()
-        }
-    except ValueError:
-        starts = set()
-    if not 0 < len(starts) <= _MAX_SHIFTS:
-        raise InputError(
-            "bad_shifts",
-            "give 1 to {max_shifts} times at which shifts start, as in 06:00 14:00 22:00",
-            max_shifts=_MAX_SHIFTS,
-        )
-    return sorted(starts)
-
-
-def shift_start(moment: datetime, starts: Sequence[time]) -> datetime:
-    """When the shift that holds ``moment`` began, by the hub's wall clock."""
-    local = moment.astimezone().replace(tzinfo=None)
-    days = (local.date() - timedelta(1), local.date())
-    return max(
-        s for day in days for start in starts if (s := datetime.combine(day, start)) <= local
-    )
-
-
-def shift_of(lot: Lot, starts: Sequence[time]) -> str:
+def by_shift(lot: Lot, starts: Sequence[time]) -> tuple[str, dict[str, str]]:
     """A lot belongs to the shift of its first scan, also when it is revised later."""
-    start = shift_start(parse_time(lot["opened"]), starts)
-    end = starts[(starts.index(start.time()) + 1) % len(starts)]
-    return f"{start:%Y-%m-%d %H:%M} to {end:%H:%M}"
+    shift = shift_at(parse_time(lot["opened"]), starts)
+    query = {"shift": shift.name, "since": str(shift.day), "until": str(shift.day)}
+    return f"{shift.day} {shift.name}", query

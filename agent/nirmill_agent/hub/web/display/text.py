@@ -40,6 +40,10 @@ def local_time(text: str, with_zone: bool = False) -> str:
     return f"{moment:%Y-%m-%d %H:%M:%S}" + (f" {zone(moment)}" if with_zone else "")
 
 
+def unix_time(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"
+
+
 def zone(moment: datetime | None = None) -> str:
     """Name the hub's time zone, as in "CET (UTC+01:00)"."""
     local = moment or datetime.now().astimezone()

@@ -1,16 +1,16 @@
 """Each value over time. The browser's trends.js draws the points."""
 
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 from nirmill_agent.hub.web.display.charts import Chart
 from nirmill_agent.hub.web.display.text import title
-from nirmill_agent.hub.web.display.wording import basis_of, verdict_tone
-from nirmill_agent.protocol.results import Decision, Measurement, Result
+from nirmill_agent.hub.web.display.wording import basis_of, bounds_of, verdict_tone
+from nirmill_agent.protocol.results import Bounds, Decision, Measurement, Result
 from nirmill_agent.protocol.wire import parse_time
 from nirmill_agent.records.rows import Row
 
@@ -39,6 +39,7 @@ class _Point(NamedTuple):
     high: float | None = None
     least: float | None = None
     most: float | None = None
+    grades: Mapping[str, Bounds] | None = None
 
 
 def unix_time(result: Result) -> float:
@@ -70,10 +71,24 @@ def trends(
             "samples": [timed[index][1].sample for index in kept],
             "mark": [points[index].mark for index in kept],
         }
-        for field in _Point._fields[1:]:
+        spec["grades"] = _grade_lines(times, points, window)
+        for field in ("value", "low", "high", "least", "most"):
             spec[field] = [_short(getattr(points[index], field)) for index in kept]
         charts.append(Chart(f"{name} trend", note, spec if points else {}))
     return charts
+
+
+def _grade_lines(times: list[float], points: list[_Point], window: Window) -> list[dict[str, Any]]:
+    """Each grade's limits, over the stretches of time in which they held."""
+    graded = ((time, it.grades) for time, it in zip(times, points, strict=True) if it.grades)
+    stretches = [(next(run)[0], grades) for grades, run in groupby(graded, lambda pair: pair[1])]
+    edges = [*times[:1], *(time for time, _ in stretches[1:]), window.end]
+    return [
+        {"name": f"{name} {'≥' if end == 'min' else '≤'} {bound:g}", "value": bound, "range": span}
+        for (_, grades), span in zip(stretches, pairwise(edges), strict=False)
+        for name, limit in grades.items()
+        for end, bound in bounds_of(limit).items()
+    ]
 
 
 def _extremes(times: list[float], points: list[_Point], step_s: float) -> list[int]:
@@ -115,7 +130,10 @@ def _value(name: str, scale: object, result: Result) -> _Point:
     if result["status"] != "ok":
         return _Point(result["status"], part["value"], None, None, *ends)
     mark: Decision = limit["outcome"] if limit else "measured"
-    return _Point(mark, part["value"], part["low"], part["high"], *ends)
+    # Of a lot's probes, the one that closes it has the grades' limits.
+    average = result["lot"].get("average") if "lot" in result else None
+    grades = (average["values"].get(name, part) if average else part).get("grades")
+    return _Point(mark, part["value"], part["low"], part["high"], *ends, grades)
 
 
 def _score(name: str, result: Result) -> _Point:

@@ -1,5 +1,6 @@
 """Serves the declared pages: whole, and as streams of the parts that change."""
 
+import time
 from collections.abc import Sequence
 from functools import partial
 from urllib.parse import urlencode
@@ -10,7 +11,10 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
+from nirmill_agent.hub.store import outbox
+from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.processes import hub_state
+from nirmill_agent.hub.web.display.text import unix_time
 from nirmill_agent.hub.web.framework import streams
 from nirmill_agent.hub.web.framework.rendering import VERSION, Context, live_parts, render
 from nirmill_agent.hub.web.framework.routes import OUTCOME, Page, admit
@@ -47,10 +51,11 @@ class PageServer:
 
     def _render(self, page: Page, visit: Visit, outcome: object) -> str:
         with visit.reading() as view:
-            context: Context = page.gather(visit, view) | {"hub": hub_state(view)}
+            context: Context = page.gather(visit, view) | _notices(visit, view)
         query = urlencode({**visit.params, **context.get("pinned", {}), "version": VERSION})
         frame = {
-            "account": visit.account,
+            "is_live": page.is_live,
+            "made": unix_time(time.time()),
             "menu": [
                 each for each in self._pages.values() if each.menu and visit.account.may(each.role)
             ],
@@ -66,8 +71,14 @@ class PageServer:
             raise HTTPException(410)
         with visit.reading() as view:
             context: Context = page.gather(visit, view) if page.is_live else {}
-            context |= {"hub": hub_state(view), "account": visit.account}
+            context |= _notices(visit, view)
         # Asked after reading, so that nothing newer than the end of a session is ever sent.
         if not visit.is_still_allowed():
             raise HTTPException(401)
         return live_parts(page.template if page.is_live else "base", context)
+
+
+def _notices(visit: Visit, view: View) -> Context:
+    """What the top of every page needs."""
+    undelivered = outbox.troubles(view) if visit.account.may("manager") else []
+    return {"account": visit.account, "hub": hub_state(view), "undelivered": undelivered}

@@ -7,6 +7,7 @@ import jinja2
 import msgspec
 
 from nirmill_agent.hub.web.display import stations, text, wording
+from nirmill_agent.records.rows import is_unstored
 from nirmill_drivers.text import isolated
 
 Context: TypeAlias = dict[str, Any]
@@ -34,9 +35,11 @@ _templates.filters.update(
     isolated=isolated,
     local_time=text.local_time,
     sentence=text.sentence,
+    unix_time=text.unix_time,
     words=text.title,
 )
 _templates.globals.update(path=text.path, lot_path=stations.lot_path, zone=text.zone)
+_templates.globals.update(is_unstored=is_unstored)
 _templates.globals["ui"] = _templates.get_template("parts.html").module
 
 

@@ -1,14 +1,17 @@
 """One request by a known account, and all that it may reach."""
 
-from collections.abc import Mapping
+import re
+import time
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from nirmill_agent.hub.accounts.sessions import Sessions
+from nirmill_agent.hub.accounts.throttle import Throttle
 from nirmill_agent.hub.jobs.runner import Runner
 from nirmill_agent.hub.store.database import Store, View
 from nirmill_agent.hub.store.people import audit
@@ -19,7 +22,10 @@ from nirmill_drivers.problems import Problem
 
 #: Where the framework's session holds the key of the hub's own, which can be ended.
 SESSION_KEY = "key"
-_MAX_NUMBER_DIGITS = 18
+_NUMBER = r"([0-9]{1,18})"
+# What is costly to work out takes at most this share of the time that a page is open.
+_WORKING_SHARE = 0.05
+_Kept = TypeVar("_Kept")
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,7 @@ class Services:
     sessions: Sessions
     commands: CommandClient
     runner: Runner
+    throttle: Throttle = field(default_factory=Throttle)
 
     def caller(self, request: Request) -> Account | None:
         """The account of a bearer token, else that of the browser's session."""
@@ -60,12 +67,23 @@ class Visit:
         with self.services.store.writing() as connection:
             audit.record(connection, self.account.name, action, detail, site)
 
+    def remembered(self, name: str, version: object, work_out: Callable[[], _Kept]) -> _Kept:
+        """Work a part of a live page out again only for a new ``version``, and not too often."""
+        began, (known, due, kept) = time.monotonic(), self.memory.get(name, (None, 0, None))
+        if name not in self.memory or (known != version and began >= due):
+            kept = work_out()
+            self.memory[name] = version, began + (time.monotonic() - began) / _WORKING_SHARE, kept
+        return cast(_Kept, kept)
+
     def is_still_allowed(self) -> bool:
         """A response that lasts asks this before each part that it sends."""
         return self.services.caller(self.request) == self.account
 
     def number(self, name: str) -> int:
-        text = self.params.get(name, "")
-        if not (text.isascii() and text.isdigit() and len(text) <= _MAX_NUMBER_DIGITS):
+        return self.numbers(name, _NUMBER)[0]
+
+    def numbers(self, name: str, pattern: str) -> list[int]:
+        """Read a part of the address that has a number in each group of the pattern."""
+        if not (match := re.fullmatch(pattern, self.params.get(name, ""))):
             raise HTTPException(404, Problem("incomplete_link", "This link is incomplete."))
-        return int(text)
+        return list(map(int, match.groups()))

@@ -1,7 +1,7 @@
 """The pages. To add one, write a module with a `Routes`, and list it here in the menu's order."""
 
 from nirmill_agent.hub.web.pages.calibrations import lab, model, overview, work
-from nirmill_agent.hub.web.pages.people import audit, own_account, sites, users
+from nirmill_agent.hub.web.pages.people import audit, deliveries, own_account, sites, users
 from nirmill_agent.hub.web.pages.records import certificates, history, lot, result, summaries
 from nirmill_agent.hub.web.pages.stations import commands, fleet, station
 
@@ -20,6 +20,7 @@ MODULES = (
     model,
     users,
     sites,
+    deliveries,
     audit,
     own_account,
 )

@@ -5,15 +5,16 @@ import { reloadWhen, statusNow } from "./recover.js";
 
 // The hub sends something every second.
 const SILENCE_MS = 5000;
+const PATIENCE_MS = 15000;
 
 const pulse = document.getElementById("pulse");
-let source, watchdog;
+let source, watchdog, isLeaving;
 
 // Fires "updated" and "lost". Its hubTime is that of the last update.
 export const news = new EventTarget();
 
 function show(isLive) {
-  pulse.textContent = isLive ? "Live" : "Not live";
+  pulse.textContent = isLive ? pulse.dataset.word : "Not live";
   document.body.classList.toggle("is-live", isLive);
   document.body.classList.toggle("is-cut-off", !isLive);
   document.getElementById("cut-off").hidden = isLive;
@@ -32,6 +33,7 @@ function expectNews() {
 
 function leave() {
   source.close();
+  if (isLeaving) return;
   show(false);
   clearTimeout(watchdog);
   document.querySelector("main").replaceChildren();
@@ -46,7 +48,7 @@ const callbacks = {
       old.ariaLabel = fresh.ariaLabel;
       return false;
     }
-    return old.tagName !== "INPUT" && !(old.tagName === "SELECT" && old.textContent === fresh.textContent);
+    return (old.tagName !== "INPUT" || old.type === "hidden") && !(old.tagName === "SELECT" && old.textContent === fresh.textContent);
   },
   beforeAttributeUpdated: (name) => name !== "open" && name !== "aria-disabled",
 };
@@ -55,10 +57,16 @@ function connect() {
   source?.close();
   const stream = (source = new EventSource(pulse.dataset.url));
   stream.onmessage = (event) => {
+    // Each later update holds only what has changed, so after a failed one the stream is of no use.
+    const take = stream.onmessage;
+    stream.onmessage = null;
     for (const [id, html] of Object.entries(JSON.parse(event.data))) {
-      Idiomorph.morph(document.getElementById(id), html, { morphStyle: "innerHTML", callbacks });
+      // A page leaves out the parts that are not for its reader's role.
+      const part = document.getElementById(id);
+      if (part) Idiomorph.morph(part, html, { morphStyle: "innerHTML", callbacks });
     }
     drawCharts();
+    stream.onmessage = take;
     news.hubTime = event.lastEventId;
     show(true);
     expectNews();
@@ -88,4 +96,22 @@ followVisibility();
 // The Back button may bring a page out of memory, after its reader has signed out.
 addEventListener("pagehide", ({ persisted }) => persisted && (document.body.hidden = true));
 addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
-document.getElementById("print")?.addEventListener("click", () => print());
+
+// A form may end this session and begin another. Reloading for the first would lose its answer.
+addEventListener("submit", (event) => {
+  if (event.defaultPrevented) return;
+  isLeaving = true;
+  setTimeout(() => (isLeaving = false), PATIENCE_MS);
+});
+
+// Such a link changes what the stream shows, and leaves the scrolling and the typing alone.
+addEventListener("click", (event) => {
+  const link = event.target.closest("a[data-in-place]");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  const url = new URL(pulse.dataset.url, location.href);
+  for (const [name, value] of new URLSearchParams(link.search)) url.searchParams.set(name, value);
+  pulse.dataset.url = url;
+  history.replaceState(null, "", link.href);
+  connect();
+});

@@ -32,7 +32,7 @@ function valueRange(spec) {
   const trusted = spec.value.filter((_, index) => spec.mark[index] !== "outlier");
   const known = (values) => values.filter((value) => value !== null);
   const shown = known([...trusted, ...spec.low, ...spec.high]);
-  const all = [...(shown.length ? shown : known(spec.value)), ...known([...spec.least, ...spec.most])];
+  const all = [...(shown.length ? shown : known(spec.value)), ...known([...spec.least, ...spec.most, ...spec.grades.map(({ value }) => value)])];
   if (!all.length) return [0, 1];
   const [least, most] = [all.reduce((a, b) => Math.min(a, b)), all.reduce((a, b) => Math.max(a, b))];
   const margin = 0.12 * (most - least) || 0.05 * Math.abs(most) || 1;
@@ -93,6 +93,20 @@ function drawLimit(bounds, chart, points, unit) {
   });
 }
 
+function drawGrades(spec, chart, unit) {
+  const { ctx, bbox } = chart;
+  Object.assign(ctx, { font: `${0.72 * unit}px sans-serif`, textAlign: "left", textBaseline: "bottom" });
+  ctx.fillStyle = ctx.strokeStyle = colour("quiet");
+  ctx.setLineDash([0.1 * unit, 0.2 * unit]);
+  for (const { name, value, range } of spec.grades) {
+    const [from, to] = range.map((time) => Math.max(chart.valToPos(time, "x", true), bbox.left));
+    const y = chart.valToPos(value, "y", true);
+    trace(ctx, [[from, y], [to, y]]);
+    ctx.stroke();
+    if (chart.axes[0].show) ctx.fillText(name, Math.max(Math.min(from, to - ctx.measureText(name).width), bbox.left), y - 0.1 * unit);
+  }
+}
+
 function drawMark(ctx, { x, y, mark, beyond }, unit, dot) {
   const r = 0.27 * unit;
   ctx.beginPath();
@@ -127,6 +141,7 @@ function draw(spec, chart) {
   ctx.setLineDash([0.4 * unit, 0.25 * unit]);
   const judged = points.filter(({ mark }) => mark !== "invalid");
   for (const bounds of [spec.least, spec.most]) drawLimit(bounds, chart, judged, unit);
+  drawGrades(spec, chart, unit);
   ctx.setLineDash([]);
   ctx.lineWidth = 0.13 * unit;
   const dot = (points.length * 0.3 * unit > chart.bbox.width ? 0.07 : 0.15) * unit;

@@ -3,11 +3,13 @@
 from starlette.datastructures import FormData
 from starlette.responses import RedirectResponse, Response
 
+from nirmill_agent.hub.accounts.directory import require_known_sites
 from nirmill_agent.hub.calibrations import standing
 from nirmill_agent.hub.store.calibrations import jobs, lab_values, models
 from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.documents import sites
+from nirmill_agent.hub.store.records.search import origins
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes, text_of
 from nirmill_agent.hub.web.framework.visit import Visit
@@ -35,6 +37,18 @@ def begin(visit: Visit, form: FormData) -> Response:
     if not visit.account.sees(site):
         raise InputError("foreign_site", "{site} is not among your sites", site=site)
     place = Place.parse(site, Place(site, station, product, "").key)
+    if "new_site" not in form:
+        with visit.reading() as view:
+            require_known_sites(view, [site])
+            known = [name for at, name in origins(view) if at == site]
+        if station and known and station not in known:
+            raise InputError(
+                "station_mistyped",
+                "{site} has no station {station!r}; choose {known}, or leave it empty",
+                site=site,
+                station=station,
+                known=" or ".join(known[:20]),
+            )
     return RedirectResponse(url_of(place, "train"), 303)
 
 

@@ -14,5 +14,6 @@ _PAGE_SIZE = 100
 @routes.page("/audit", "audit", role="manager")
 def audit_log(visit: Visit, view: View) -> Context:
     older_than = visit.number("older_than") if "older_than" in visit.params else None
-    entries = audit.newest(view, older_than, _PAGE_SIZE + 1)
-    return {"entries": entries[:_PAGE_SIZE], "has_more": len(entries) > _PAGE_SIZE}
+    words = visit.params.get("q", "")
+    entries = audit.newest(view, older_than, _PAGE_SIZE + 1, words)
+    return {"entries": entries[:_PAGE_SIZE], "has_more": len(entries) > _PAGE_SIZE, "words": words}

@@ -1,7 +1,11 @@
 """Where people change their own password."""
 
+from functools import partial
+
+from anyio import from_thread
 from starlette.datastructures import FormData
 
+from nirmill_agent.codes import fold
 from nirmill_agent.hub.accounts.directory import Directory
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.web.framework.rendering import Context
@@ -22,11 +26,24 @@ def change_password(visit: Visit, form: FormData) -> str:
     sessions, name = visit.services.sessions, visit.account.name
     if visit.account.kind != "person":
         raise InputError("not_a_person", "only a person's account has a password of its own")
-    if not sessions.is_password(name, text_of(form, "present")):
-        # Signing in again is slowed, so a browser that was left open is no place to guess.
-        sessions.sign_out(visit.request.session.pop(SESSION_KEY, ""))
-        raise InputError("wrong_password", "your present password was wrong")
-    password = text_of(form, "password")
+    password = new_password(form)
+    # A browser that was left open is no place to guess, so the tries are slowed as at signing in.
+    is_known = from_thread.run(
+        visit.services.throttle.attempt,
+        "own account",
+        fold(name),
+        partial(sessions.is_password, name, text_of(form, "present")),
+        partial(sessions.note_guessing, name, "the account's own page"),
+    )
+    if not is_known:
+        raise InputError("wrong_password", "your present password was wrong; nothing was changed")
     Directory(visit.services.store, visit.account).set_password(name, password)
     visit.request.session[SESSION_KEY] = sessions.sign_in(name, password)
     return "Your password is changed, and your other sessions have ended"
+
+
+def new_password(form: FormData) -> str:
+    """Where nobody else could set it again, the form asks for it twice."""
+    if form.get("again", password := text_of(form, "password")) != password:
+        raise InputError("passwords_differ", "the two passwords differ; nothing was changed")
+    return password

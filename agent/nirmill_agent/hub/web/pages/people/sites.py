@@ -9,7 +9,7 @@ from nirmill_agent.codes import plain_text
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.documents import sites
 from nirmill_agent.hub.store.people import audit
-from nirmill_agent.hub.web.display.summaries import parse_shifts
+from nirmill_agent.hub.web.display.shifts import parse_shifts
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes, text_of
 from nirmill_agent.hub.web.framework.visit import Visit

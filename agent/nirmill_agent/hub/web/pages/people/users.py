@@ -4,13 +4,14 @@ from starlette.datastructures import FormData
 from starlette.exceptions import HTTPException
 from starlette.responses import HTMLResponse, Response
 
-from nirmill_agent.hub.accounts.directory import LOCAL, Directory, describe
+from nirmill_agent.hub.accounts.directory import LOCAL, Directory, describe, require_known_sites
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.documents import sites
 from nirmill_agent.hub.store.people.accounts import ROLES
 from nirmill_agent.hub.web.framework.rendering import Context, render
 from nirmill_agent.hub.web.framework.routes import Routes, text_of
 from nirmill_agent.hub.web.framework.visit import Visit
+from nirmill_agent.hub.web.pages.people.own_account import new_password
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.problems import Problem
 
@@ -24,13 +25,13 @@ def users(visit: Visit, view: View) -> Context:
 
 @routes.form("/users/add", role="manager", back="/users")
 def add(visit: Visit, form: FormData) -> str:
-    role, limited_to = _rights(form)
+    role, limited_to = _rights(visit, form)
     if visit.account == LOCAL and (role != "manager" or limited_to):
         raise InputError(
             "first_account",
             "the first account must be a manager of all sites, who can add the others",
         )
-    name, password = text_of(form, "name"), text_of(form, "password")
+    name, password = text_of(form, "name"), new_password(form)
     return f"Added {describe(_directory(visit).add_person(name, role, limited_to, password))}"
 
 
@@ -40,7 +41,7 @@ def add_token(visit: Visit, form: FormData) -> Response:
         raise InputError(
             "first_token", "a token closes the hub, also to you; add a manager's account first"
         )
-    name, (role, limited_to) = text_of(form, "name"), _rights(form)
+    name, (role, limited_to) = text_of(form, "name"), _rights(visit, form)
     token = _directory(visit).add_token(name, role, limited_to)
     # The browser's own origin, which the guard has checked, is right behind a proxy too.
     address = f"{visit.request.headers['origin']}/display?token={token}"
@@ -50,7 +51,7 @@ def add_token(visit: Visit, form: FormData) -> Response:
 
 @routes.form("/users/rights", role="manager", back="/users")
 def set_rights(visit: Visit, form: FormData) -> str:
-    account = _directory(visit).set_rights(text_of(form, "name"), *_rights(form))
+    account = _directory(visit).set_rights(text_of(form, "name"), *_rights(visit, form))
     return f"Changed {describe(account)}"
 
 
@@ -79,5 +80,9 @@ def _directory(visit: Visit) -> Directory:
     return Directory(visit.services.store, visit.account)
 
 
-def _rights(form: FormData) -> tuple[str, list[str]]:
-    return text_of(form, "role"), text_of(form, "sites").replace(",", " ").split()
+def _rights(visit: Visit, form: FormData) -> tuple[str, list[str]]:
+    chosen = text_of(form, "sites").replace(",", " ").split()
+    if "new_site" not in form:
+        with visit.reading() as view:
+            require_known_sites(view, filter(visit.account.sees, chosen))
+    return text_of(form, "role"), chosen

@@ -1,5 +1,6 @@
 """Finding past results and lots, and downloading what was found."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -7,6 +8,7 @@ from starlette.responses import Response
 
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.records import search
+from nirmill_agent.hub.store.records.listing import LOADS, Listing, Mark
 from nirmill_agent.hub.web.framework.downloads import download
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes
@@ -20,6 +22,7 @@ from nirmill_drivers.errors import InputError
 routes = Routes()
 
 _MOST_COUNTED = 100_000
+_MARK = r"(-?[0-9]{1,18})_([0-9]{1,18})_([01])"
 
 
 @routes.page("/history", "history", role="viewer", menu="History")
@@ -49,34 +52,38 @@ async def download_lots(visit: Visit) -> Response:
     return await download(visit, "nirmill-lots", tabulate)
 
 
-def _search(visit: Visit, view: View, stream: Stream) -> search.Search:
+def listing_of(params: Mapping[str, str], view: View, stream: Stream) -> Listing:
     """A result that was replaced is listed and marked, but is no longer a pass or a failure."""
-    wanted = search_form.parse(visit.params)
-    only_holding = stream == "lots" or wanted.decision is not None
-    wanted = replace(wanted, only_holding=only_holding, only_loads=stream == "lots")
-    return search.as_typed(view, stream, wanted)
+    wanted, are_lots = search_form.parse(params, view), stream == "lots"
+    only_holding = are_lots or wanted.decision is not None
+    wanted = replace(wanted, only_holding=only_holding, only_loads=are_lots)
+    streams = LOADS if are_lots else [stream]
+    # A summary's row means its very lots.
+    if not (are_lots and wanted.kind):
+        wanted = search.as_typed(view, streams, replace(wanted, kind=None))
+    return Listing(view, streams, wanted)
 
 
 def _found(visit: Visit, view: View, stream: Stream) -> Context:
     context = search_form.context(visit.params, view) | {"stream": stream}
     try:
-        wanted = _search(visit, view, stream)
+        listing = listing_of(visit.params, view, stream)
     except InputError as error:
-        return context | {"problem": str(error)}
-    older_than = visit.number("older_than") if "older_than" in visit.params else None
-    page = search.find(view, stream, wanted, older_than)
+        return context | {"problem": error.problem}
+    after = Mark(*visit.numbers("older_than", _MARK)) if "older_than" in visit.params else None
+    page = listing.page(after)
     # Counting goes on where the page ends, so that a rare match costs one walk and not two.
-    further = page.last and search.total(view, stream, wanted, _MOST_COUNTED, page.last)
+    further = page.last and listing.total(_MOST_COUNTED, page.last)
     return context | {
         "page": page,
         "total": len(page.rows) + page.damaged + (further or 0),
         "most_counted": _MOST_COUNTED,
-        "is_first_page": older_than is None,
+        "is_first_page": after is None,
     }
 
 
 def _for_download(visit: Visit, view: View, stream: Stream) -> search.Search:
-    wanted, most = _search(visit, view, stream), MAX_WORKBOOK_ROWS
-    if visit.params["format"] == "xlsx" and search.total(view, stream, wanted, most) > most:
+    listing, most = listing_of(visit.params, view, stream), MAX_WORKBOOK_ROWS
+    if visit.params["format"] == "xlsx" and listing.total(most) > most:
         raise too_many_rows(most)
-    return wanted
+    return listing.wanted

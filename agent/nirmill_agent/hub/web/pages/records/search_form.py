@@ -1,20 +1,30 @@
 """The search that the history, its downloads and the summaries read from an address."""
 
-from collections.abc import Mapping
-from datetime import date
+from collections.abc import Mapping, Sequence
+from datetime import date, datetime, time, timedelta
 from urllib.parse import urlencode
 
 from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.store.documents import sites
 from nirmill_agent.hub.store.records import search
+from nirmill_agent.hub.web.display.shifts import parse_shifts, shifts_on
+from nirmill_agent.hub.web.display.summaries import NO_SUPPLIER
 from nirmill_agent.hub.web.display.wording import WORDS
 from nirmill_agent.hub.web.framework.rendering import Context
-from nirmill_agent.records.search import day_span
+from nirmill_agent.records.search import Period, day_span
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.text import tidied
 
-FIELDS = ("sample", "site", "station", "product", "decision", "since", "until")
+FIELDS = (
+    *("sample", "supplier", "ticket", "site", "station", "product", "decision", "shift"),
+    *("since", "until", "simulated", "state"),
+)
+#: As a ``shift``: each that began on the chosen days.
+WHOLE_SHIFTS = "whole shifts"
+_MOST_SHIFT_DAYS = 366
 
 
-def parse(params: Mapping[str, str]) -> search.Search:
+def parse(params: Mapping[str, str], view: View) -> search.Search:
     """``station`` is a name or ``site/name``. The days are inclusive, in the hub's time zone."""
     site, _, station = params.get("station", "").rpartition("/")
     since, until = day_span(_day(params.get("since")), _day(params.get("until")))
@@ -28,32 +38,68 @@ def parse(params: Mapping[str, str]) -> search.Search:
             decision=decision,
             words=", ".join(WORDS),
         )
+    supplier, shift = tidied(params.get("supplier", "")) or None, params.get("shift")
     return search.Search(
         site=site or params.get("site") or None,
         station=station or None,
         product=params.get("product") or None,
-        sample=params.get("sample", "").strip() or None,
+        sample=tidied(params.get("sample", "")) or None,
+        supplier="" if supplier == NO_SUPPLIER else supplier,
+        ticket=tidied(params.get("ticket", "")) or None,
+        simulated={"yes": True, "no": False}.get(params.get("simulated", "")),
+        kind="closed" if params.get("state") == "closed" else None,
         decision=decision,
         since=since,
-        until=until,
+        # A night shift runs on into the next day.
+        until=until + timedelta(2) if shift and until else until,
+        periods=_periods(shifts_by_site(view), shift, since, until) if shift else None,
     )
+
+
+def shifts_by_site(view: View) -> dict[str, Sequence[time]]:
+    return {site: parse_shifts(sites.settings_of(view, site).shifts) for site in sites.names(view)}
 
 
 def context(params: Mapping[str, str], view: View) -> Context:
     """What the form shows, and the query that repeats the search."""
     form = {name: params.get(name, "") for name in FIELDS}
     stations = ["/".join(origin) for origin in search.origins(view)]
-    sites = dict.fromkeys(name.partition("/")[0] for name in stations)
+    shifts = shifts_by_site(view)
+    names = {it.name for starts in shifts.values() for it in shifts_on(date.today(), starts)}
     return {
         "form": form,
         "search_query": urlencode({name: text for name, text in form.items() if text}),
         "choices": {
-            "site": {name: name for name in sites},
+            "site": {name: name for name in shifts},
+            "shift": {name: name for name in sorted(names)},
             "station": {name: name for name in stations},
             "product": {name: name for name in search.products(view)},
             "decision": WORDS,
         },
     }
+
+
+def _periods(
+    shifts: Mapping[str, Sequence[time]], name: str, since: datetime | None, until: datetime | None
+) -> tuple[Period, ...]:
+    """The shifts of this name that began between two midnights."""
+    if name != WHOLE_SHIFTS:
+        until = until or datetime.now().astimezone() + timedelta(1)
+        since = since or until - timedelta(_MOST_SHIFT_DAYS)
+        if (until - since).days > _MOST_SHIFT_DAYS:
+            raise InputError(
+                "too_many_shift_days",
+                "A shift is searched over at most {most} days. Choose fewer.",
+                most=_MOST_SHIFT_DAYS,
+            )
+    periods = []
+    for starts in set(shifts.values()):
+        spans = [tuple(end and shifts_on(end.date(), starts)[0].since for end in (since, until))]
+        if since and until and name != WHOLE_SHIFTS:
+            days = (since.date() + timedelta(n) for n in range((until.date() - since.date()).days))
+            spans = [it[2:] for day in days for it in shifts_on(day, starts) if it.name == name]
+        periods.append(Period([site for site in shifts if shifts[site] == starts], spans))
+    return tuple(periods)
 
 
 def _day(text: str | None) -> date | None:

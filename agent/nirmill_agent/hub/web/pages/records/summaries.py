@@ -1,17 +1,16 @@
 """Lots summed up by supplier or by shift, as a page and as a download."""
 
-from collections.abc import Iterator
-from dataclasses import replace
-from datetime import date, time, timedelta
-from functools import cache
-from itertools import chain
+from collections.abc import Iterator, Mapping
+from datetime import date, timedelta
+from functools import partial
+from urllib.parse import urlencode
 
 from starlette.responses import Response
 
-from nirmill_agent.csv_table import Cell
+from nirmill_agent.csv_table import Cell, rounded
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.documents import sites
 from nirmill_agent.hub.store.records import search
+from nirmill_agent.hub.store.records.listing import Listing
 from nirmill_agent.hub.web.display import summaries
 from nirmill_agent.hub.web.display.summaries import Summary
 from nirmill_agent.hub.web.display.wording import WORDS
@@ -20,26 +19,28 @@ from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes
 from nirmill_agent.hub.web.framework.visit import Visit
 from nirmill_agent.hub.web.pages.records import search_form
+from nirmill_agent.hub.web.pages.records.history import listing_of
 from nirmill_agent.protocol.lots import Lot
-from nirmill_agent.protocol.wire import Stream, parse_time
 from nirmill_agent.records.export import Table
-from nirmill_agent.records.rows import about
 from nirmill_drivers.errors import InputError
 
 routes = Routes()
 
 MAX_LOTS = 50_000
 _DEFAULT_DAYS = 7
-_LONGEST_SHIFT = timedelta(days=1, hours=1)
 
 
-@routes.page("/summaries", "summaries", role="viewer", menu="Summaries")
+@routes.page("/summaries", "summaries", role="viewer", menu="Summaries", live=True)
 def summary_page(visit: Visit, view: View) -> Context:
-    context = search_form.context(_params(visit), view) | {"by": _by(visit)}
-    try:
-        return context | {"summaries": _summaries(visit, view)}
-    except InputError as error:
-        return context | {"problem": str(error)}
+    def sum_up() -> Context:
+        try:
+            return {"summaries": _summaries(visit, view), "link": partial(_link, _params(visit))}
+        except InputError as error:
+            return {"problem": error.problem}
+
+    form = search_form.context({"since": _params(visit)["since"], **visit.params}, view)
+    sums = visit.remembered("sums", search.last_position(view), sum_up)
+    return form | sums | {"by": _by(visit), "pinned": {"since": form["form"]["since"]}}
 
 
 @routes.answer("/summaries.{format}", role="viewer")
@@ -55,58 +56,42 @@ def _by(visit: Visit) -> str:
 
 
 def _params(visit: Visit) -> dict[str, str]:
-    return {"since": str(date.today() - timedelta(_DEFAULT_DAYS - 1)), **visit.params}
+    """The search, as the history takes it too."""
+    usual = {"since": str(date.today() - timedelta(_DEFAULT_DAYS - 1))}
+    given = {name: visit.params[name] for name in search_form.FIELDS if name in visit.params}
+    if _by(visit) == "shift" and not given.get("shift"):
+        given["shift"] = search_form.WHOLE_SHIFTS
+    return usual | given | {"state": "closed"}
+
+
+def _link(params: Mapping[str, str], summary: Summary, group: summaries.Group) -> str:
+    own = {"product": summary.product, "simulated": "yes" if summary.simulated else "no"}
+    query = {**params, **own, **group.query}
+    return f"/lots?{urlencode({name: text for name, text in query.items() if text})}"
 
 
 def _summaries(visit: Visit, view: View) -> list[Summary]:
-    @cache
-    def shifts_at(site: str) -> list[time]:
-        return summaries.parse_shifts(sites.settings_of(view, site).shifts)
-
-    def group_of(lot: Lot) -> str:
-        return (
-            summaries.shift_of(lot, shifts_at(lot["site"]))
-            if by_shift
-            else summaries.supplier_of(lot)
-        )
-
-    def is_wanted(lot: Lot) -> bool:
-        """A night shift belongs whole to the day on which it began."""
-        start = parse_time(lot["opened"])
-        if by_shift:
-            start = summaries.shift_start(start, shifts_at(lot["site"])).astimezone()
-        return (wanted.since or start) <= start and not (wanted.until and start >= wanted.until)
-
-    wanted, by_shift = search_form.parse(_params(visit)), _by(visit) == "shift"
-    return summaries.summarise(filter(is_wanted, _lots(view, wanted)), group_of)
+    lots = _lots(listing_of(_params(visit), view, "lots"))
+    if _by(visit) == "supplier":
+        return summaries.summarise(lots, summaries.by_supplier)
+    shifts = search_form.shifts_by_site(view)
+    return summaries.summarise(lots, lambda lot: summaries.by_shift(lot, shifts[lot["site"]]))
 
 
-def _lots(view: View, wanted: search.Search) -> Iterator[Lot]:
-    """The revision that holds of each lot of these days, and of the shift that began in them."""
-    until = wanted.until and wanted.until + _LONGEST_SHIFT
-    wider = replace(wanted, until=until, only_holding=True)
-    # Void lots are read too, since a single result that has become a lot counts only as that.
-    searches: dict[Stream, search.Search] = {
-        "lots": search.as_typed(view, "lots", wider),
-        "results": search.as_typed(view, "results", replace(wider, only_loads=True)),
-    }
-    unread = sum(search.total(view, *each, MAX_LOTS) for each in searches.items())
-    if unread > MAX_LOTS:
+def _lots(listing: Listing) -> Iterator[Lot]:
+    if listing.total(MAX_LOTS) > MAX_LOTS:
         raise InputError(
             "too_many_lots",
-            "a summary takes at most {max_lots:,} lots; choose fewer days, or one site or product",
-            max_lots=MAX_LOTS,
+            "a summary takes at most {most:,} lots; choose fewer days, or one site or product",
+            most=MAX_LOTS,
         )
-    keys = set[str | None]()
-    for row in chain.from_iterable(search.each(view, *each) for each in searches.items()):
-        unread, lot = unread - 1, (row.as_lot() if row.is_single else row).message
-        if (key := about("lots", lot)) not in keys:
-            keys.add(key)
-            yield lot
-    if unread:
-        raise InputError(
-            "summary_damaged", "a lot of these days fails its checksum, so the sums would be wrong"
-        )
+    for page in listing.pages():
+        if page.damaged:
+            raise InputError(
+                "summary_damaged",
+                "a lot of these days fails its checksum, so the sums would be wrong",
+            )
+        yield from (row.message for row in page.rows)
 
 
 def _table(by: str, found: list[Summary]) -> Table:
@@ -117,10 +102,11 @@ def _table(by: str, found: list[Summary]) -> Table:
         for summary in found:
             for group in summary.groups:
                 means = [group.means.get(column) for column in columns]
-                is_weighted = all(mean.tonnes for mean in group.means.values())
+                is_weighted = all(mean.is_weighted for mean in group.means.values())
                 yield [
-                    *(group.name, summary.product, group.lots, group.tonnes, group.without_tonnes),
-                    *(mean.value if mean else None for mean in means),
+                    *(group.name, summary.product, group.lots, rounded(group.tonnes)),
+                    group.without_tonnes,
+                    *(rounded(mean.value) if mean else None for mean in means),
                     *(group.decisions[decision] for decision in WORDS),
                     *(group.grades[grade] for grade in grades),
                     *(str(flag).lower() for flag in (is_weighted, summary.simulated)),

@@ -6,15 +6,21 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
+from starlette.datastructures import FormData
+
 from nirmill_agent.hub.store import stations
 from nirmill_agent.hub.store.database import Address, View
+from nirmill_agent.hub.store.people import audit
+from nirmill_agent.hub.store.records import failures
+from nirmill_agent.hub.store.records.failures import Failure
 from nirmill_agent.hub.web.display import trends
 from nirmill_agent.hub.web.display.charts import Chart
 from nirmill_agent.hub.web.display.stations import Station
+from nirmill_agent.hub.web.display.text import counted
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes
 from nirmill_agent.hub.web.framework.visit import Visit
-from nirmill_agent.hub.web.pages.stations.lookup import as_shown
+from nirmill_agent.hub.web.pages.stations.lookup import STATION, as_shown
 from nirmill_agent.records.rows import Row
 from nirmill_agent.results.decision import decision_of
 
@@ -24,6 +30,7 @@ routes = Routes()
 _SMALL_FLEET = 12
 _MOST_CARDS = 60
 _TREND_RESULTS = 60
+_FAILURES_SHOWN = 2
 # A card keeps its place this long after its trouble ends, so that the wall holds still.
 _HOLD_S = 600.0
 _BAD_FIRST = ("fail", "invalid", "outlier", "inconclusive")
@@ -36,7 +43,10 @@ class Standing(IntEnum):
 
 
 class Card(NamedTuple):
+    """``failed`` has the newest of the station's failures."""
+
     station: Station
+    failed: dict[Failure, Row]
     trend: list[Chart]
 
 
@@ -44,12 +54,20 @@ class Card(NamedTuple):
 def fleet(visit: Visit, view: View) -> Context:
     records = stations.stations(view)
     site = visit.params.get("site")
-    found = [as_shown(visit, view, each) for each in records if not site or each.site == site]
+    found = as_shown(visit, view, [each for each in records if not site or each.site == site])
     shown = _in_order(visit, found)[:_MOST_CARDS]
     is_small = len(found) <= _SMALL_FLEET
     counts = Counter(map(_standing, found))
+    lots = failures.lots_of(view, [it for each in shown for it in each.failures[:_FAILURES_SHOWN]])
+
+    def card(station: Station) -> Card:
+        failed = {it: lots[it] for it in station.failures[:_FAILURES_SHOWN] if it in lots}
+        return Card(
+            station, failed, _trend(visit, view, station) if is_small and not failed else []
+        )
+
     return {
-        "cards": [Card(each, _trend(visit, view, each) if is_small else []) for each in shown],
+        "cards": list(map(card, shown)),
         "count": len(found),
         "down": counts[Standing.DOWN],
         "needing_attention": counts[Standing.NEEDS_ATTENTION],
@@ -58,15 +76,33 @@ def fleet(visit: Visit, view: View) -> Context:
     }
 
 
+@routes.form("/failures/{site}/{station}", role="operator", back="/")
+@routes.form("/stations/{site}/{station}/failures/seen", role="operator", back=STATION)
+def acknowledge(visit: Visit, form: FormData) -> str:
+    """The form names those that its page showed, so that a later failure is not missed."""
+    site, name = address = visit.params["site"], visit.params["station"]
+    with visit.services.store.writing() as connection:
+        view = View(connection, visit.account.sites)
+        standing = failures.unacknowledged(view, address).get(address, [])
+        seen = [it for it in standing if it.key in form.getlist("failure")]
+        failures.acknowledge(connection, seen)
+        for lot in failures.lots_of(view, seen).values():
+            detail = f"{name}: {lot.sample or 'a lot without id'}"
+            audit.record(connection, visit.account.name, "acknowledged failure", detail, site)
+    return f"Acknowledged {counted(len(seen), 'failure')} at {name}"
+
+
 def _standing(station: Station) -> Standing:
     if station.trouble:
         return Standing.DOWN
-    is_fine = _badness(station) == len(_BAD_FIRST) and not station.alarms
-    return Standing.FINE if is_fine else Standing.NEEDS_ATTENTION
+    is_troubled = station.alarms or station.is_stale or _badness(station) < len(_BAD_FIRST)
+    return Standing.NEEDS_ATTENTION if is_troubled else Standing.FINE
 
 
 def _badness(station: Station) -> int:
     """0 is the worst decision."""
+    if station.failures:
+        return 0
     lead = station.lead
     decision = decision_of(lead.findings) if lead and not lead.probing else None
     return _BAD_FIRST.index(decision) if decision in _BAD_FIRST else len(_BAD_FIRST)

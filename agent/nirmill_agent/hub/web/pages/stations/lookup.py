@@ -1,29 +1,33 @@
 """Reads stations as the pages show them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from starlette.exceptions import HTTPException
 
 from nirmill_agent.hub.store import stations
 from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.store.records import failures
 from nirmill_agent.hub.store.records.reading import result_at
 from nirmill_agent.hub.web.display.stations import Station
 from nirmill_agent.hub.web.framework.visit import Visit
 from nirmill_agent.records.rows import Row
 from nirmill_drivers.problems import Problem
 
+STATION = "/stations/{site}/{station}"
 
-def as_shown(visit: Visit, view: View, record: stations.StationRecord) -> Station:
-    # A verdict under a product that has been corrected since must not stay on the wall.
-    while record.latest and record.latest.replaced_by:
-        later = result_at(view, record.latest.message, record.latest.replaced_by)
-        record = replace(record, latest=later)
-    return Station(record, visit.services.setup.stale_after_s)
+
+def as_shown(visit: Visit, view: View, records: Sequence[stations.StationRecord]) -> list[Station]:
+    failed = failures.unacknowledged(view, records[0].address if len(records) == 1 else None)
+    stale_after_s = visit.services.setup.stale_after_s
+    return [
+        Station(_holding(view, record), stale_after_s, failed.get(record.address, []))
+        for record in records
+    ]
 
 
 def known_station(visit: Visit, view: View, site: str, name: str) -> Station | None:
-    found = stations.stations(view, (site, name))
-    return as_shown(visit, view, found[0]) if found else None
+    return next(iter(as_shown(visit, view, stations.stations(view, (site, name)))), None)
 
 
 def why_no_commands(visit: Visit, view: View, record: Row) -> str | None:
@@ -39,3 +43,11 @@ def addressed_station(visit: Visit, view: View) -> Station:
     if station := known_station(visit, view, site, name):
         return station
     raise HTTPException(404, Problem("unknown_station", "The hub has not heard from this station."))
+
+
+def _holding(view: View, record: stations.StationRecord) -> stations.StationRecord:
+    """A verdict under a product that has been corrected since must not stay on the wall."""
+    while record.latest and record.latest.replaced_by:
+        later = result_at(view, record.latest.message, record.latest.replaced_by)
+        record = replace(record, latest=later)
+    return record

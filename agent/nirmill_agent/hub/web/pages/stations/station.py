@@ -6,21 +6,24 @@ from typing import NamedTuple
 
 from nirmill_agent.hub.store import stations
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.records import search
+from nirmill_agent.hub.store.records import failures, search
+from nirmill_agent.hub.store.records.listing import LOADS, Listing
 from nirmill_agent.hub.store.records.reading import spectrum_of
 from nirmill_agent.hub.web.display import charts, trends
 from nirmill_agent.hub.web.display.charts import Chart
-from nirmill_agent.hub.web.display.stations import Station
+from nirmill_agent.hub.web.display.events import Happening, happenings
+from nirmill_agent.hub.web.display.stations import CLOCK_TOLERANCE_S, Station
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes
 from nirmill_agent.hub.web.framework.visit import Visit
 from nirmill_agent.hub.web.pages.stations.commands import scan_message
-from nirmill_agent.hub.web.pages.stations.lookup import addressed_station
+from nirmill_agent.hub.web.pages.stations.lookup import STATION, addressed_station
 from nirmill_agent.records.rows import Row
 
 routes = Routes()
 
 _RECENT_SAMPLES = 8
+_EVENTS = 6
 # The axis moves on in this many steps for each span, and stands still between them.
 _AXIS_STEPS = 60
 # A trend of many results is worked out again at most this often, or for this share of the time.
@@ -42,7 +45,7 @@ class _Drawn(NamedTuple):
     due: float
 
 
-@routes.page("/stations/{site}/{station}", "station", role="viewer", live=True)
+@routes.page(STATION, "station", role="viewer", live=True)
 def station_page(visit: Visit, view: View) -> Context:
     station = addressed_station(visit, view)
     latest = station.record.latest
@@ -52,8 +55,9 @@ def station_page(visit: Visit, view: View) -> Context:
     span = span if span in trends.SPANS_S else _shortest_span(station, recent)
     return {
         "station": station,
-        "recent": recent,
-        "events": [row.message for row in stations.recent(view, station.record, 6, "events")],
+        "failed": failures.lots_of(view, station.failures[:_RECENT_SAMPLES]),
+        "recent": _recent_lots(view, station),
+        "events": _events(view, station),
         "scanned": scan_message(latest.shown) if latest else "",
         "curves": [*charts.pasting(result), *charts.spectrum(latest and spectrum_of(view, latest))],
         "trends": _trends(visit, view, station, latest, span) if latest else [],
@@ -61,6 +65,26 @@ def station_page(visit: Visit, view: View) -> Context:
         "span": span,
         "pinned": {"span": span},
     }
+
+
+def _recent_lots(view: View, station: Station) -> list[Row]:
+    """Lots that a wrong clock has dated ahead would stay on top."""
+    until = datetime.fromtimestamp(station.now + CLOCK_TOLERANCE_S, UTC)
+    loads = search.Search(
+        station.site,
+        station.name,
+        until=until,
+        only_holding=True,
+        only_loads=True,
+        only_single=True,
+    )
+    return Listing(view, LOADS, loads).page(limit=_RECENT_SAMPLES).rows
+
+
+def _events(view: View, station: Station) -> list[Happening]:
+    events = (row.message for row in stations.recent(view, station.record, _EVENTS, "events"))
+    outages = stations.recent_outages(view, station.record.address, _EVENTS)
+    return happenings(station, events, outages)[:_EVENTS]
 
 
 def _shortest_span(station: Station, recent: list[Row]) -> str:
