@@ -4,12 +4,14 @@ import csv
 import io
 import os
 import platform
+import re
 import shutil
 import sys
 from functools import partial
 
 import pytest
 
+from nirmill_agent.csv_table import rounded
 from tests.support.cli import NIRMILL, nirmill
 from tests.support.container import SOURCE, booted
 from tests.support.deployment import CHECKOUT, copy_release, download_pins, run
@@ -38,7 +40,9 @@ def identities(table):
 
 
 def exports(program, source):
-    return [run(*program, "export", source, option).stdout for option in ("--spectra", "--lots")]
+    """The old release gave a lot's means with all their digits."""
+    results, lots = (run(*program, "export", source, it).stdout for it in ("--spectra", "--lots"))
+    return results, re.sub(r"(?<=,)-?\d+\.\d[\de-]*", lambda it: str(rounded(float(it[0]))), lots)
 
 
 def test_lots_of_the_old_release_go_on_and_keep_their_rules(old, new_station):

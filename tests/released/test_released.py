@@ -19,14 +19,16 @@ def stored(request, tmp_path):
     return shutil.copytree(request.param, tmp_path / "stored")
 
 
-def assert_holds(found, path):
+def assert_holds(found, path, rounded_by=0):
     """Later releases may add columns, and another processor may round otherwise."""
     expected = list(csv.DictReader(io.StringIO(path.read_text())))
     assert len(found) == len(expected) > 0
     for row, wanted in zip(found, expected, strict=True):
         for name, cell in wanted.items():
             if name not in ("reasons", "local_time") and row[name] != cell:
-                assert float(row[name]) == pytest.approx(float(cell), rel=1e-6), name
+                assert float(row[name]) == pytest.approx(float(cell), rel=1e-6, abs=rounded_by), (
+                    name
+                )
 
 
 def test_models_predict_as_they_did(command, stored):
@@ -54,7 +56,7 @@ def test_a_model_can_still_be_adjusted(command, stored):
 def test_databases_export_as_they_did(command, stored, folder):
     assert_holds(rows(command("export", stored / folder, "--spectra")), stored / "export.csv")
     for lots in stored.glob("lots.csv"):
-        assert_holds(rows(command("export", stored / folder, "--lots")), lots)
+        assert_holds(rows(command("export", stored / folder, "--lots")), lots, rounded_by=5.1e-5)
 
 
 def test_a_corrected_sample_can_still_be_traced(command, stored):
