@@ -53,6 +53,7 @@ def _records(name: Stream, *own: Column[Any]) -> Table:
     walk through one index, and not through the messages.
     """
     filters = ("product", "decision", "kind", "holds", *_OWN_FILTERS.get(name, ()))
+    names = ("folded", "former", *(("supplier", "ticket") if name == "results" else ()))
     charted = [column.name for column in own if column.name in CHARTED]
     is_set: Any = {
         column: dict.fromkeys(("sqlite_where", "postgresql_where"), text(f"{column} IS NOT NULL"))
@@ -73,7 +74,7 @@ def _records(name: Stream, *own: Column[Any]) -> Table:
         *_required("amendments", "message", kind=Text),
         Index(f"{name}_by_place", "place"),
         Index(f"{name}_by_position", "position", "id", "time_ms", "site", "station", *filters),
-        Index(f"{name}_by_time", "time_ms", "id", "site", "station", *filters, "folded", "former"),
+        Index(f"{name}_by_time", "time_ms", "id", "site", "station", *filters, *names),
         Index(
             f"{name}_by_station", "station", "site", "time_ms", "id", "position", *filters, *charted
         ),

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import (
     ColumnElement,
@@ -13,6 +13,7 @@ from sqlalchemy import (
     Select,
     Text,
     and_,
+    case,
     exists,
     func,
     or_,
@@ -193,8 +194,9 @@ def _matches(view: View, table: FromClause, search: Search) -> ColumnElement[boo
     conditions.append(_within(table, search.since, search.until))
     if search.periods is not None:
         periods = (
-            table.c.site.in_(sites) & or_(False, *(_within(table, *span) for span in spans))
+            table.c.site.in_(sites) & _within_any(table, spans)
             for sites, spans in search.periods
+            if spans
         )
         conditions.append(or_(False, *periods))
     if search.only_loads and "single" in table.c:
@@ -216,6 +218,16 @@ def _within(
 ) -> ColumnElement[bool]:
     early = [table.c.time_ms >= milliseconds(since)] if since else []
     return and_(True, *early, *([table.c.time_ms < milliseconds(until)] if until else []))
+
+
+def _within_any(table: FromClause, spans: Sequence[Any]) -> ColumnElement[bool]:
+    """The spans are in order. Halving them spares each row a comparison with a year of shifts."""
+    if not (half := len(spans) // 2):
+        return _within(table, *spans[0])
+    is_early = _within(table, None, spans[half][0])
+    return case(
+        (is_early, _within_any(table, spans[:half])), else_=_within_any(table, spans[half:])
+    )
 
 
 def _has_id(view: View, table: FromClause, text: str, is_part: bool) -> ColumnElement[bool]:
