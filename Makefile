@@ -6,7 +6,7 @@ DATA ?= ../shared/data
 # The quick ones come first. Choose some with: make bench BENCH="scan_speed chaos"
 BENCH ?= scan_speed interval_search command_times scan_latency plc_latency stream_correction table_loading \
 	fleet_push hub_backlog hub_fleet hub_queries chaos journal_writes export_cost station_memory dashboard \
-	drift lots identity lab_loop harvests crops_left_out accuracy
+	first_day drift lots identity lab_loop harvests crops_left_out accuracy
 
 BIN := .venv/bin
 

@@ -10,7 +10,7 @@ os.environ["LOKY_MAX_CPU_COUNT"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 pytest_plugins = [
     f"tests.support.{name}"
-    for name in ("mosquitto", "postgresql", "station", "hub", "browser", "pages")
+    for name in ("mosquitto", "postgresql", "station", "hub", "browser", "pages", "mill")
 ]
 
 settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)

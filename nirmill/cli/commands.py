@@ -20,7 +20,8 @@ class Group(NamedTuple):
 
 
 COMMANDS: dict[str, Command | Group] = {
-    "demo": Command("station.demo:demo", "Run a simulated mill with its dashboard", "all"),
+    "start": Command("station.start:start", "Run a whole mill on this computer", "all"),
+    "demo": Command("station.start:demo", "Run a simulated mill with its dashboard", "all"),
     "simulate": Command("files.simulate:simulate", "Write a simulated training table"),
     "convert": Command("files.convert:convert", "Print spectra files as one table"),
     "train": Command("models.train:train", "Calibrate against lab values", "training"),
@@ -68,7 +69,7 @@ COMMANDS: dict[str, Command | Group] = {
     "test-alerts": Command("hub.alerts:test_alerts", "Try a hub's alerts and webhooks", "hub"),
     "export": Command("records.export:export", "Print a station's or hub's results"),
     "trace": Command("records.trace:trace", "Show and recompute a sample's whole record"),
-    "keygen": Command("station.rollout:keygen", "Make a key for signing models"),
-    "push": Command("station.rollout:push", "Send a signed model to stations"),
-    "rollback": Command("station.rollout:rollback", "Return stations to their previous model"),
+    "keygen": Command("station.rollout:keygen", "Make a key for signing pushes"),
+    "push": Command("station.rollout:push", "Send signed products or a model to stations"),
+    "rollback": Command("station.rollout:rollback", "Undo a push"),
 }

@@ -13,7 +13,7 @@ from nirmill.jobs import checking, samples
 from nirmill.jobs.samples import Sample
 from nirmill.jobs.work import Work
 from nirmill_agent.codes import fold, indexable
-from nirmill_agent.hub.calibrations import questions, standing
+from nirmill_agent.hub.calibrations import first_model, questions, standing
 from nirmill_agent.hub.store.calibrations import lab_values, models
 from nirmill_agent.hub.store.calibrations.jobs import Outcome
 from nirmill_agent.hub.store.calibrations.lab_values import LabValue
@@ -130,8 +130,10 @@ def _analytes(work: Work, source: LabSource, scans: Table) -> list[Analyte]:
                 for name, target in record.facts.fitted.items() if record else ():
                     known.setdefault(name, Analyte(name, target.unit, target.moisture_basis))
                 # Until the hub has a model's file, the headers give its units.
+                names = list(first_model.targets(view, it.place)) if it.collects else []
                 if it.model and "harvests" in it.model and not record:
-                    names = (name for name in it.model["targets"] if source.has_column(scans, name))
-                    asked = replace(asked, targets=(*asked.targets, *names))
+                    names = it.model["targets"]
+                given = (name for name in names if source.has_column(scans, name))
+                asked = replace(asked, targets=(*asked.targets, *given))
     named = make_targets(asked, source, scans) if asked.targets or not known else []
     return list(({it.name: it for it in named if not it.difference} | known).values())

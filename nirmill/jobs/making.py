@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 import nirmill
 from nirmill.api.inputs import read_parts
 from nirmill.api.lab import with_lab
@@ -14,7 +16,7 @@ from nirmill.api.models import Model
 from nirmill.jobs import checking, samples
 from nirmill.jobs.samples import Sample
 from nirmill.jobs.work import Work
-from nirmill_agent.hub.calibrations import questions
+from nirmill_agent.hub.calibrations import first_model, questions
 from nirmill_agent.hub.calibrations.keeping import facts_of
 from nirmill_agent.hub.store.calibrations import models
 from nirmill_agent.hub.store.calibrations.jobs import Outcome
@@ -27,12 +29,20 @@ from nirmill_drivers.keywords import given_for
 from nirmill_drivers.problems import Problem
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.dataset import product_scans
-from nirmill_training.data.targets import PASTING, targets_of
+from nirmill_training.data.targets import PASTING, fitted_names, targets_of
 from nirmill_training.maintenance.evidence import new_samples
+from nirmill_training.maintenance.first_samples import error_with_half
 from nirmill_training.wording import listing
 
 _HELD_BACK_ONE_IN = 3
 _FEWEST_TO_COMPARE = 3
+#: The kind of model that each field asks for.
+_KINDS = {
+    "targets": "regression",
+    "pasting": "regression",
+    "genuine": "authenticity",
+    "label": "identity",
+}
 
 
 def adjust(work: Work) -> Outcome:
@@ -52,6 +62,8 @@ def train(work: Work) -> Outcome:
     parts = [_uploaded(work)] if request.scans else []
     known = samples.with_lab_values(work) if work.place.station else []
     said = work.options(questions.TARGETS, questions.CLASSES, questions.METHOD)
+    if not (old or request.scans or said.keys() & _KINDS.keys()):
+        said |= _as_reported(work)
     kind, learnt = _kind(said, old), []
     if kind == "regression" and known and "files_only" not in request.answers:
         parts.append(samples.spectra_of(work, learnt := _to_learn(work, known)))
@@ -81,7 +93,27 @@ def train(work: Work) -> Outcome:
             f"from {old.card['training']['samples']}. Upload the old calibration's scans too."
         )
     recipe = models.Recipe(request.scans, request.lab, request.answers)
-    return _keep(work, new, "trained", recipe, known)
+    with_half = {} if old or request.scans else _with_half(work, learnt, new)
+    return _keep(work, new, "trained", recipe, known, with_half)
+
+
+def _as_reported(work: Work) -> dict[str, Any]:
+    """Ask for each value of which the lab has given enough."""
+    with work.store.reading() as view:
+        names = first_model.trainable(view, work.place)
+    if set(PASTING) <= set(names):
+        return {"targets": [name for name in names if name not in PASTING], "pasting": True}
+    return {"targets": names} if names else {}
+
+
+def _with_half(work: Work, learnt: Sequence[Sample], model: Model) -> dict[str, float]:
+    ratios = {}
+    for name in fitted_names(targets_of(model.card)):
+        values = {it.key: it.values[name].value for it in learnt if name in it.values}
+        if len(values) >= first_model.FEWEST_SAMPLES:
+            keys, absorbance = samples.mean_spectra(work, [it for it in learnt if it.key in values])
+            ratios[name] = error_with_half(absorbance, np.array([values[key] for key in keys]))
+    return ratios
 
 
 def _uploaded(work: Work) -> Spectra:
@@ -99,9 +131,7 @@ def _inherited(old: Model | None, kind: str, said: Mapping[str, Any]) -> dict[st
 
 
 def _kind(said: dict[str, Any], old: Model | None) -> str:
-    fields = {"targets": "regression", "pasting": "regression"}
-    fields |= {"genuine": "authenticity", "label": "identity"}
-    kinds = {kind for name, kind in fields.items() if name in said}
+    kinds = {kind for name, kind in _KINDS.items() if name in said}
     if len(kinds) > 1 or not (kinds or old):
         names = Problem.joined(", ", map(option, ("targets", "genuine")))
         raise InputError(
@@ -166,6 +196,7 @@ def _keep(
     origin: models.Origin,
     recipe: models.Recipe | None,
     known: Sequence[Sample],
+    with_half: Mapping[str, float] | None = None,
 ) -> Outcome:
     if made.id == work.request.active:
         raise InputError(
@@ -175,7 +206,7 @@ def _keep(
     made.runtime.name = f"model {made.id}"
     facts = facts_of(work.store, made.content, made.runtime, origin, work.job.started_by)
     facts.parent, facts.job, facts.recipe = work.request.active, work.job.id, recipe
-    facts.report = work.keep_report(made.report)
+    facts.report, facts.with_half = work.keep_report(made.report), dict(with_half or {})
     work.writes.append(lambda connection: models.add(connection, work.place, made.id, facts))
     work.audit(f"{origin} model", made.id)
     checking.judge(work, work.present, made, known)

@@ -13,15 +13,18 @@ from nirmill_agent.codes import fold
 from nirmill_agent.hub.store.calibrations import lab_values
 from nirmill_agent.hub.store.calibrations.lab_values import LabValue
 from nirmill_agent.hub.store.records.reading import load_many, spectrum_of
+from nirmill_agent.protocol.results import parts_of
 from nirmill_agent.protocol.wire import parse_time
 from nirmill_agent.records.rows import Row, single_key
 from nirmill_agent.records.search import Search
+from nirmill_drivers.arrays import Floats
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import Table, join
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.analytes import Analyte
 from nirmill_training.data.lab.source import LabSource
+from nirmill_training.validation.metrics import group_means
 from nirmill_training.wording import listing
 
 _ORIGIN = "the stored scans"
@@ -150,6 +153,13 @@ def spectra_of(work: Work, samples: Sequence[Sample]) -> Spectra:
     return join(parts)
 
 
+def mean_spectra(work: Work, samples: Sequence[Sample]) -> tuple[list[str], Floats]:
+    """Return the keys of those whose scans have arrived, and a row of absorbance for each."""
+    spectra = spectra_of(work, samples)
+    keys, groups = np.unique(spectra.columns["lot"], return_inverse=True)
+    return keys.tolist(), group_means(spectra.absorbance(spectra.wavelengths_nm), groups)
+
+
 def _facts(sample: Sample, row: Row) -> Mapping[str, str]:
     message, time = row.message, parse_time(row.message["time"]).astimezone()
     return {
@@ -168,7 +178,11 @@ def _is_usable(work: Work, row: Row) -> bool:
     """Each instrument has its own bias, so only the station's present one counts."""
     message = row.message
     is_own = work.request.instrument in (None, message["instrument"]["serial"])
-    return bool(row.sample) and row.holds and is_own and message["status"] != "invalid"
+    # Before there is a model, only a doubt about the scan itself makes an outlier.
+    is_sound = message["status"] == "ok" or (
+        message["status"] == "outlier" and any(parts_of(message))
+    )
+    return bool(row.sample) and row.holds and is_own and is_sound
 
 
 def _repeats(earlier: Row, later: Row) -> bool:

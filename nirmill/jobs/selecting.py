@@ -4,16 +4,20 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 
+import numpy as np
+
 import nirmill
 from nirmill.jobs import samples
+from nirmill.jobs.samples import Sample
 from nirmill.jobs.work import Work
-from nirmill_agent.hub.calibrations import questions
+from nirmill_agent.hub.calibrations import first_model, questions
 from nirmill_agent.hub.store.calibrations import lab_values
 from nirmill_agent.hub.store.calibrations.jobs import Outcome
 from nirmill_agent.hub.store.records.listing import Listing
 from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
 from nirmill_training.data.targets import fitted_names, targets_of
+from nirmill_training.maintenance.first_samples import spanning
 
 _DAYS = 30
 _MAX_RESULTS = 50_000
@@ -21,7 +25,7 @@ _MAX_SAMPLES = 1000
 
 
 def select(work: Work) -> Outcome:
-    model, options = work.require_present(), work.options(questions.SELECTION)
+    model, options = work.present, work.options(questions.SELECTION)
     days = options.pop("days", _DAYS)
     if options.get("count") == options.get("random") == 0:
         raise InputError(
@@ -32,7 +36,8 @@ def select(work: Work) -> Outcome:
     work.stage("Reading the scans")
     recent = replace(samples.search_of(work), since=datetime.now(UTC) - timedelta(days=days))
     with work.store.reading() as view:
-        is_analysed = lab_values.analysed(view, work.place, fitted_names(targets_of(model.card)))
+        targets = fitted_names(targets_of(model.card)) if model else ()
+        is_analysed = lab_values.analysed(view, work.place, targets)
         scans = islice(Listing(view, ["results"], recent).rows(), _MAX_RESULTS)
         found = [
             sample
@@ -51,12 +56,23 @@ def select(work: Work) -> Outcome:
     if len(found) > _MAX_SAMPLES:
         note(f"Chose among the newest {_MAX_SAMPLES:,} samples.")
     by_key = {sample.key: sample for sample in found[-_MAX_SAMPLES:]}
-    spectra = samples.spectra_of(work, list(by_key.values()))
     work.stage("Choosing")
-    picks = nirmill.select(model, spectra, **options)
-    chosen = zip(map(by_key.__getitem__, picks.scans.columns["lot"]), picks.rows, strict=True)
+    if model:
+        picks = nirmill.select(model, samples.spectra_of(work, list(by_key.values())), **options)
+        purposes = dict(zip(picks.scans.columns["lot"], (it[1] for it in picks.rows), strict=True))
+    else:
+        count = options.get("count", first_model.FEWEST_SAMPLES)
+        purposes = dict.fromkeys(_spanning(work, list(by_key.values()), count), "calibration")
+    chosen = [(by_key[key], purpose) for key, purpose in purposes.items()]
     return Outcome(
-        f"Send these {len(picks)} samples to the lab",
+        f"Send these {len(chosen)} samples to the lab",
         header=["sample", "purpose", "scanned", "result", "lot"],
-        rows=[[it.id, pick[1], it.time, it.scans[0].id, it.key] for it, pick in chosen],
+        rows=[[it.id, why, it.time, it.scans[0].id, it.key] for it, why in chosen],
     )
+
+
+def _spanning(work: Work, waiting: list[Sample], count: int) -> list[str]:
+    """Return the keys of those that fill the widest gaps between the ones that the lab has had."""
+    keys, absorbance = samples.mean_spectra(work, [*samples.with_lab_values(work), *waiting])
+    is_analysed = ~np.isin(keys, [sample.key for sample in waiting])
+    return [keys[row] for row in spanning(absorbance, is_analysed, count)]

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from nirmill.demo.broker import embedded_broker
+from nirmill.mill.broker import embedded_broker
 from nirmill_agent.mqtt import (
     Acknowledged,
     BrokerError,

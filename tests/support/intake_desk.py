@@ -8,7 +8,6 @@ from nirmill_agent.protocol.commands import new_command
 from nirmill_agent.protocol.lots import Lot
 from nirmill_agent.protocol.wire import Origin, decode, encode
 from nirmill_agent.station.analysis.catalog import Catalog
-from nirmill_agent.station.analysis.rule_changes import record_rule_changes
 from nirmill_agent.station.config.settings import load_config
 from nirmill_agent.station.control.commands import Commands
 from nirmill_agent.station.control.installer import Installer
@@ -58,12 +57,12 @@ class Desk(Station):
         begin_run(journal)
         self._window, catalog = _Window(), Catalog(config)
         self.parts = parts = assemble(config, catalog, journal, self._window, _Window)
-        installer = Installer(config, catalog, parts.optics, journal, parts.alarms)
+        installer = Installer(parts)
         self._commands, self._modbus = (
             Commands(parts, installer),
             ModbusOutput(config.modbus, parts),
         )
-        record_rule_changes(parts.pit.ledger.stored.rules, journal)
+        installer.record_changes()
         parts.pit.review()
         return self
 

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from nirmill.demo.broker import embedded_broker
+from nirmill.mill.broker import embedded_broker
 from nirmill_agent.protocol.commands import RECEIPT_WINDOW, new_command
 from tests.support.mosquitto import Relay, Subscriber
 from tests.support.station import TOPIC, fill_journal

@@ -5,6 +5,9 @@ from typing import Any, Literal, NotRequired
 from nirmill_agent.protocol.wire import Name, Origin, Place, Seq, Time
 from nirmill_drivers.problems import StatedProblem
 
+#: The code of the notice that gives a product's new version.
+DEFINITION = "definition"
+
 
 class Correction(Place):
     """A new sample id for the result at this place. The highest revision holds.

@@ -1,6 +1,6 @@
 """A station's status and health."""
 
-from typing import Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from nirmill_agent.protocol.results import Bounds, Instrument, LotProgress
 from nirmill_agent.protocol.wire import Count, Name, Origin, Seq, Time
@@ -8,6 +8,8 @@ from nirmill_drivers.problems import StatedProblem
 
 #: In a push, both the product and the slot of the model that recognises products.
 IDENTIFY = "identify"
+#: The slot that the first model of a product gets, unless its push names another.
+FIRST_SLOT = "model"
 
 
 class Status(Origin):
@@ -107,11 +109,26 @@ class ActiveModel(TypedDict):
     checked: NotRequired[bool]
 
 
+class InForce(TypedDict):
+    """A product's definition. "rules" has the keys of its table, but for the models.
+
+    "how" says in plain words how it came there, with who pushed it and why. "previous" is
+    the version that a rollback would bring back, or null if that would remove the product.
+    """
+
+    version: Name
+    source: Literal["configured", "pushed"]
+    how: str
+    rules: dict[str, Any]
+    previous: NotRequired[Name | None]
+
+
 class Product(TypedDict):
     """A product's "check_due" says why a model needs lab values, and is absent if none does."""
 
     models: list[ActiveModel]
     limits: dict[str, Bounds]
+    definition: NotRequired[InForce]
     harvest: NotRequired[str]
     check_due: NotRequired[str]
     problem: NotRequired[StatedProblem]

@@ -36,7 +36,7 @@ class Lot(Origin, LotSummary):
     without any is void. "time" is that of this revision, and "opened" that of the first scan.
     "closed_by" is null only for a running stream, which is sent whenever its decision changes.
     "revised" says why a closed lot changed, and "history" that it is not the load at the station.
-    "rules" are those of its product when it was first scanned, and judge every revision.
+    "rules" is its product's definition when it was first scanned, and judges every revision.
     """
 
     journal: Name
@@ -49,6 +49,7 @@ class Lot(Origin, LotSummary):
     closed_by: Closing | None
     sample: str | None
     product: str
+    product_version: NotRequired[Name]
     tags: dict[str, str]
     #: By model id, when it was last trained or adjusted on lab values.
     checked: dict[str, str]

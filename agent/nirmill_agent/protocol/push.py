@@ -1,40 +1,58 @@
 """The messages of a push. Their docstrings become the schemas' descriptions."""
 
-from typing import Annotated, NotRequired, TypedDict
+from typing import Annotated, Any, NotRequired, TypedDict
 
 from msgspec import Meta
 
 from nirmill_agent.protocol.commands import Command
-from nirmill_agent.protocol.wire import Count, Name, Origin, Seq
+from nirmill_agent.protocol.wire import Count, Name, Origin, Seq, Text
 
 MAX_FETCH_BYTES = 192 << 10
 
 
-class Manifest(Origin):
-    """What a push's signature covers. "replace_own" agrees to replace an adjusted model.
+Digest = Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
 
-    "accept_change" agrees to a model that answers differently; by default it is "replace_own".
+
+class ModelFile(TypedDict):
+    sha256: Digest
+    size: Count
+
+
+class Manifest(Origin):
+    """What a push's signature covers: the parts of a product's definition that are to change.
+
+    "rules" replaces all of its table but the models. "models" replaces those, as does "models_of"
+    with another product's; "slot", "sha256" and "size" replace one. A "rollback" goes back to the
+    "version" before, which is null if the product is to go, or else to the model before in one
+    "slot". "replace_own" agrees to replace an adjusted model, and "accept_change" to other
+    answers; by default it is "replace_own".
     """
 
     product: str
-    slot: str
-    sha256: Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
-    size: Count
+    rules: NotRequired[dict[str, Any]]
+    models: NotRequired[dict[str, ModelFile]]
+    models_of: NotRequired[str]
+    slot: NotRequired[str]
+    sha256: NotRequired[Digest]
+    size: NotRequired[Count]
+    version: NotRequired[Name | None]
     counter: Seq
     rollback: bool
     replace_own: bool
     accept_change: NotRequired[bool]
+    by: NotRequired[Text]
+    why: NotRequired[Text]
 
 
 class PushCommand(Command):
-    """Offer a model. "manifest" holds the manifest's JSON, and "signature" is Ed25519."""
+    """Offer a change. "manifest" holds the manifest's JSON, and "signature" is Ed25519."""
 
     manifest: bytes
     signature: bytes
 
 
 class ChunkCommand(Command):
-    """A piece of the model that was offered under "counter"."""
+    """A piece of the file that the station has asked for, in the push with this "counter"."""
 
     counter: Seq
     offset: Count

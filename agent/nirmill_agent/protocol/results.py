@@ -8,7 +8,7 @@ from nirmill_drivers.problems import Problem, StatedProblem
 
 ScanStatus = Literal["ok", "outlier", "invalid"]
 Outcome = Literal["pass", "fail", "inconclusive"]
-Decision = Literal["pass", "fail", "inconclusive", "outlier", "invalid", "measured"]
+Decision = Literal["pass", "fail", "inconclusive", "outlier", "invalid", "measured", "collected"]
 Scan = list[float | None]
 _Findings = TypeVar("_Findings", bound="Findings")
 
@@ -142,6 +142,8 @@ class Result(Origin, Place, Findings):
     replayed: bool
     kind: NotRequired[Literal["sample", "check"]]
     product: str | None
+    #: That of the product's definition which judged it.
+    product_version: NotRequired[Name]
     sample: str | None
     tags: NotRequired[dict[str, str]]
     harvest: NotRequired[str]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from nirmill_agent.codes import fold, indexable
-from nirmill_agent.protocol.events import Event
+from nirmill_agent.protocol.events import DEFINITION, Event
 from nirmill_agent.protocol.lots import Lot, state_of
 from nirmill_agent.protocol.results import Decision
 from nirmill_agent.protocol.wire import Place, Stream, encode, parse_time
@@ -152,6 +152,8 @@ def columns_of(stream: Stream, row: Row) -> dict[str, Any]:
     *former, sample = [None] if stream == "events" else row.samples
     former_ids = "".join(f"{fold(each)}\n" for each in former if each)
     kind = state_of(message) if stream == "lots" else message.get("kind", "sample")
+    # These few notices are looked for, and outlast the others.
+    kind = DEFINITION if message.get("code") == DEFINITION else kind
     return {
         **{name: message[name] for name in ("site", "station", "journal", "time")},
         "number": message[NUMBER[stream]],

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 import numpy as np
 
 from nirmill_agent.model import Model, ModelError, Prediction
 from nirmill_agent.model.archive import ModelFiles
 from nirmill_agent.model.harvest import When
-from nirmill_agent.protocol.events import Event
+from nirmill_agent.protocol.events import DEFINITION, Event
 from nirmill_agent.protocol.lots import Lot
 from nirmill_agent.protocol.results import Findings, Result, Spectrum
 from nirmill_agent.protocol.wire import Place, Stream, parse_time
@@ -44,6 +45,7 @@ class Recomputed(TypedDict):
 class Trace(TypedDict):
     """The result as first recorded, and ``sample``, its id now.
 
+    ``definition`` tells who brought the product's version, when and why.
     ``lots`` has each revision that lists the scan, and the newest revision of each such lot.
     """
 
@@ -52,6 +54,7 @@ class Trace(TypedDict):
     corrections: list[Event]
     replaced_by: Place | None
     reference: Event | None
+    definition: NotRequired[Event]
     spectrum: Spectrum | None
     recomputed: list[Recomputed]
     lots: list[Lot]
@@ -74,7 +77,8 @@ class Tracer:
         lots = _lots_by_scan(self._messages("lots", (Search(sample=each) for each in samples)))
         stations = {Search(each.site, each.station, kind="reference") for each, _ in found}
         references = {about("events", e): e for e in reversed(self._messages("events", stations))}
-        return [self._trace_of(*each, references, lots) for each in found]
+        changes = self._messages("events", (replace(it, kind=DEFINITION) for it in stations))
+        return [self._trace_of(*each, references, changes, lots) for each in found]
 
     def _messages(self, stream: Stream, searches: Iterable[Search]) -> list[Any]:
         return [each.open().message for one in searches for each in self._records(stream, one)]
@@ -84,11 +88,12 @@ class Tracer:
         sealed: Sealed,
         row: Row,
         references: dict[str | None, Event],
+        changes: Sequence[Event],
         lots: dict[str, list[Lot]],
     ) -> Trace:
         result = row.message
         spectrum = None if sealed.scans is None else sealed.spectrum(result)
-        return Trace(
+        trace = Trace(
             sample=row.sample,
             result=result,
             corrections=list(row.corrections),
@@ -101,6 +106,8 @@ class Tracer:
             ],
             lots=lots.get(place_of("results", result), []),
         )
+        change = _definition_of(result, changes)
+        return trace | {"definition": change} if change else trace
 
     def _model(self, name: str) -> Model | None:
         if name not in self._models and self._files:
@@ -137,6 +144,20 @@ class Tracer:
         detail = ", ".join(f"{output} {brief(numbers[0])}" for output, numbers in outputs.items())
         outcome: Agreement = "agrees" if agrees else "differs"
         return {**answer, "outcome": outcome, "detail": detail, "outputs": outputs}
+
+
+def _definition_of(result: Result, changes: Sequence[Event]) -> Event | None:
+    """A version can come twice, as by a rollback. An old file is judged after its own time."""
+    wanted = result["site"], result["station"], result["product"], result.get("product_version")
+    own = [
+        event
+        for event in sorted(changes, key=lambda event: event["time"])
+        if (event["site"], event["station"], *map(event["data"].get, ("product", "version")))
+        == wanted
+    ]
+    return next(
+        (it for it in reversed(own) if it["time"] <= result["time"]), own[0] if own else None
+    )
 
 
 def _possible_whens(result: Result, model: str) -> list[When]:

@@ -12,7 +12,7 @@ from nirmill_drivers.errors import InputError
 _HIGHEST_BASIS_PERCENT = 99
 
 
-class Derived(msgspec.Struct, frozen=True):
+class Derived(msgspec.Struct, frozen=True, omit_defaults=True):
     """Either ``source`` at ``basis`` percent moisture, or ``source * times + plus``.
 
     ``moisture`` names the same scan's moisture, in percent as is. A source that is already on a

@@ -18,7 +18,7 @@ _Limits: TypeAlias = Iterable[tuple[str, Limit]]
 _ANY_OTHER_CLASS = ""
 
 
-class Grade(msgspec.Struct, frozen=True):
+class Grade(msgspec.Struct, frozen=True, omit_defaults=True):
     name: Annotated[str, msgspec.Meta(min_length=1, max_length=64)]
     #: A PLC reads it from one register, where 0 means none.
     bin: Annotated[int, msgspec.Meta(ge=1, le=65535)] | None = None

@@ -1,15 +1,19 @@
-"""A product's rules: all that stands between its models' predictions and a decision."""
+"""A product's rules: all of its definition but the models."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Annotated
+from datetime import date
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
 
+from nirmill_agent.model import Model
+from nirmill_agent.model.harvest import When, harvest_name, last_start
 from nirmill_agent.protocol.results import Findings, parts_of
 from nirmill_agent.results.decision import GENUINE, decide
 from nirmill_agent.results.derived import Derived
+from nirmill_agent.results.findings import answers_of
 from nirmill_agent.results.grades import Grade, assign_grade, reachable
 from nirmill_agent.results.limits import Limit
 from nirmill_drivers.errors import InputError
@@ -19,7 +23,7 @@ MOST_PROBES = 100
 _Probes = Annotated[int, Meta(ge=1, le=MOST_PROBES)]
 
 
-class LotRule(msgspec.Struct, frozen=True):
+class LotRule(msgspec.Struct, frozen=True, omit_defaults=True):
     """Either a number of ``scans``, or a stream that is averaged over ``window_s``."""
 
     scans: _Probes | None = None
@@ -45,11 +49,33 @@ class LotRule(msgspec.Struct, frozen=True):
             )
 
 
-class Rules(msgspec.Struct, frozen=True, kw_only=True):
+class Rules(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     limits: dict[str, Limit] = {}
     derived: dict[str, Derived] = {}
     grades: list[Grade] = []
     lot: LotRule | None = None
+    harvest: int | str | None = None
+    harvest_starts: str | None = None
+    grain: str | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            self.when(date.today())
+        except ValueError:
+            raise InputError(
+                "bad_harvest_start", 'harvest_starts needs a month and a day, such as "07-01"'
+            ) from None
+
+    @property
+    def table(self) -> dict[str, Any]:
+        """The rules alone, under the keys of a ``[products.NAME]`` table."""
+        rules = Rules(**{name: getattr(self, name) for name in Rules.__struct_fields__})
+        return msgspec.json.decode(msgspec.json.encode(rules), type=dict[str, Any])
+
+    def when(self, day: date, stated: str = "") -> When:
+        """Place a scan of this product. The harvest that its file states comes first."""
+        start = None if self.harvest_starts is None else last_start(self.harvest_starts, day)
+        return When(stated or harvest_name(self.harvest), day, start)
 
     def apply(self, findings: Findings) -> Findings:
         """Derive and decide for one scan. A probe has no grade, since its lot gets one."""
@@ -87,6 +113,16 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True):
         """Whether a plain value is beyond its limit, even if its interval is not."""
         limits = self._limits(findings)
         return any(limit.judge(findings, name, by_value=True) == "fail" for name, limit in limits)
+
+    def check_with(self, product: str, models: Sequence[Model]) -> None:
+        """Refuse rules that do not fit these models. Without any, the rules wait for one."""
+        try:
+            if models:
+                self.check(*answers_of(models))
+        except InputError as error:
+            raise InputError(
+                "product_misconfigured", "products.{product}.{error}", product=product, error=error
+            ) from None
 
     def check(self, blank: Findings, classes: Mapping[str, Collection[str]]) -> None:
         """Refuse rules that do not fit the product's models. The error starts with the key.

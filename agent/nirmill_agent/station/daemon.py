@@ -15,7 +15,6 @@ from nirmill_agent.protocol.wire import Origin
 from nirmill_agent.station.acquisition.barcode import read_barcodes
 from nirmill_agent.station.acquisition.instrument import GRACE_S
 from nirmill_agent.station.analysis.catalog import Catalog, require_fit
-from nirmill_agent.station.analysis.rule_changes import record_rule_changes
 from nirmill_agent.station.config.settings import StationConfig, load_config
 from nirmill_agent.station.control.commands import Commands
 from nirmill_agent.station.control.installer import Installer
@@ -90,7 +89,7 @@ async def _require_fitting_models(parts: Parts) -> None:
 
 async def _serve(parts: Parts, listener: socket.socket) -> None:
     config = parts.config
-    installer = Installer(config, parts.catalog, parts.optics, parts.journal, parts.alarms)
+    installer = Installer(parts)
     commands = Commands(parts, installer)
     uplink = Uplink(config.mqtt, parts, commands) if config.mqtt else None
     calls = config.scan.repeats + _OTHER_CALLS_PER_ROUND
@@ -102,7 +101,6 @@ async def _serve(parts: Parts, listener: socket.socket) -> None:
                 tasks.create_task(uplink.run())
                 await uplink.first_contact()
             installer.record_changes()
-            record_rule_changes(parts.pit.ledger.stored.rules, parts.journal)
             parts.pit.review()
             if config.modbus:
                 from nirmill_agent.station.outputs.modbus.output import ModbusOutput

@@ -1,9 +1,20 @@
 """Gathers the station's state, and says when it is worth sending again."""
 
 import time
+from collections.abc import Iterator
 
-from nirmill_agent.protocol.health import IDENTIFY, Health, InstrumentState, Product
+from nirmill_agent.model.harvest import When
+from nirmill_agent.protocol.health import (
+    IDENTIFY,
+    ActiveModel,
+    Health,
+    InForce,
+    InstrumentState,
+    Product,
+)
 from nirmill_agent.protocol.wire import timestamp
+from nirmill_agent.station.analysis.catalog import Catalog
+from nirmill_agent.station.analysis.versions import version_of
 from nirmill_agent.station.clock import is_synced
 from nirmill_agent.station.parts import Parts
 from nirmill_drivers.problems import Problem
@@ -32,7 +43,7 @@ def health_of(parts: Parts) -> Health:
         scanning=parts.pipeline.is_scanning,
         trigger=config.scan.trigger,
         remote_commands=config.remote_commands,
-        products={name: _product(parts, name) for name in config.products},
+        products={name: _product(parts, name) for name in pit.products},
         product=pit.product,
         sample=pit.next_sample,
         open_lots=list(pit.ledger.state.lots),
@@ -57,8 +68,8 @@ def health_of(parts: Parts) -> Health:
         health["lot"] = pit.ledger.progress
     if pit.lost:
         health["lost_id"] = pit.lost
-    if parts.catalog.identify:
-        health["identify"] = parts.catalog.identify.describe(IDENTIFY)
+    if config.identify:
+        [health["identify"]] = _models(parts.catalog, IDENTIFY, None)
     return health
 
 
@@ -78,15 +89,43 @@ class Heartbeat:
         return True
 
 
+def _models(catalog: Catalog, name: str, now: When | None) -> Iterator[ActiveModel]:
+    history = catalog.histories[name]
+    own = history.own.digests if history.own else {}
+    for slot, model in catalog.slots(name).items():
+        described = ActiveModel(
+            slot=slot,
+            id=model.id,
+            source="configured" if own.get(slot, "").startswith(model.id) else "pushed",
+            why=catalog.how(name),
+            targets=model.outputs,
+            simulated=model.card["simulated"],
+            previous=history.previous_model(slot),
+        )
+        if now and "harvests" in model.card:
+            described["harvests"] = model.card["harvests"]
+            described["checked"] = len(model.cover(now).checked) == len(model.targets)
+        yield described
+
+
 def _product(parts: Parts, name: str) -> Product:
     catalog, checks = parts.catalog, parts.pipeline.checks
-    now = checks.now(name)
+    now, definition, history = checks.now(name), catalog.products[name], catalog.histories[name]
+    in_force = InForce(
+        version=definition.version,
+        source=catalog.source(name),
+        how=catalog.how(name),
+        rules=definition.table,
+    )
+    if history.pushed:
+        in_force["previous"] = version_of([history.own, *history.pushed][-2])
     product = Product(
-        models=[slot.describe(slot_name, now) for slot_name, slot in catalog.slots[name].items()],
-        limits={target: limit.bounds for target, limit in catalog.limits(name).items()},
+        models=list(_models(catalog, name, now)),
+        limits={target: limit.bounds for target, limit in definition.limits.items()},
+        definition=in_force,
         harvest=now.name,
     )
-    if rule := parts.config.products[name].lot:
+    if rule := definition.lot:
         product["lot"] = "probes" if rule.scans else "stream"
     if why := checks.due(name, now):
         product["check_due"], product["problem"] = why, Problem.of(why).stated

@@ -53,7 +53,7 @@ def assemble(
     instrument = Instrument(driver, replace_driver, config.scan.timeout_s, alarms)
     references = References(journal, alarms, config.references)
     optics = Optics(instrument, references, journal.store, alarms, config)
-    pit = Pit(config, Ledger(config.products, journal, catalog.check_dates), journal, alarms)
+    pit = Pit(config, Ledger(catalog.products, journal, catalog.check_dates), journal, alarms)
     sampler = Sampler(config.scan, optics, pit, alarms)
     chart = CheckChart(journal, alarms)
     return Parts(

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from nirmill_agent.codes import CHECK_CELL_ID
+from nirmill_agent.model import ModelError
 from nirmill_agent.protocol.results import Result, stated
 from nirmill_agent.protocol.wire import encodable, timestamp
 from nirmill_agent.results.decision import decide
@@ -30,7 +31,7 @@ from nirmill_agent.station.analysis.recognition.recogniser import Recognition
 from nirmill_agent.station.config.settings import StationConfig
 from nirmill_agent.station.disk import DiskKeeper
 from nirmill_agent.station.journal.store import StorageError
-from nirmill_agent.station.lots.joining import commit_scan
+from nirmill_agent.station.lots.joining import commit_scan, definition_for
 from nirmill_agent.station.lots.matching import Request
 from nirmill_agent.station.lots.pit import Pit
 from nirmill_drivers.driver import Look, Subject
@@ -70,7 +71,7 @@ class Pipeline:
     _uncommitted: tuple[Sample, dict[str, Any]] | None = None
 
     def __post_init__(self) -> None:
-        self.checks = LabChecks(self.config, self.catalog, self.alarms)
+        self.checks = LabChecks(self.catalog, self.alarms)
 
     async def run(self, note_progress: Callable[[], object]) -> None:
         """Scan whenever the trigger says so."""
@@ -156,30 +157,38 @@ class Pipeline:
             else self.catalog.recogniser.recognise(scans, label.product)
         )
         product = recognition.product
-        when = self.checks.when(sample, product)
+        made = timestamp(sample.time)
+        rules = (
+            definition_for(self.pit, label, product, made, sample.is_history) if product else None
+        )
+        when = self.checks.when(sample, product, rules)
         # A doubt about the product must not blank the answer that raised it.
         identified = predict(scans, recognition.identifiers, when)
         scan_reasons = list(scans.faults or scans.doubts)
         product_doubts = filter(None, (label.product_doubt, recognition.objection))
         scans = replace(scans, doubts=[*product_doubts, *scans.doubts])
-        models = self.catalog.models(product) if product else []
+        try:
+            models = list(map(self.catalog.load, rules.digests.values())) if rules else []
+        except ModelError as error:
+            models, scans = [], replace(scans, faults=[error.problem])
         answers = predict(scans, models, when)
         if product and not (is_check or scans.faults or scans.doubts or sample.is_history):
             self.checks.add(sample, product, when, answers)
             # The scan that raises or ends the drift alarm is judged accordingly.
-            if (after := self.checks.when(sample, product)) != when:
+            if (after := self.checks.when(sample, product, rules)) != when:
                 answers = predict(scans, models, after)
         findings = findings_of(scans, [*identified, *answers])
-        if product is None or is_check:
+        if rules is None or is_check or (rules.models and not models):
             decide(findings)
         else:
-            self.config.products[product].apply(findings)
+            rules.apply(findings)
         self.alarms.set(
             "model_misfit", next(filter(None, (misfit(it, scans) for it in models)), None)
         )
         optional = {"tags": label.tags, "history": sample.is_history, "scan_reasons": scan_reasons}
+        optional["product_version"] = rules and rules.version
         return {
-            "time": timestamp(sample.time),
+            "time": made,
             "clock_synced": clock.is_synced(),
             "simulated": scans.simulated,
             "instrument": {"driver": self.config.driver, "serial": scans.serial},
@@ -215,5 +224,6 @@ class Pipeline:
         await self.optics.instrument.committed(reading)
         if result["kind"] == "sample":
             return Recorded(result, None)
-        models = self.catalog.models(result["product"]) if result["product"] else []
+        product = result["product"]
+        models = self.catalog.models(product) if product in self.catalog.products else []
         return Recorded(result, self.chart.add(result, scans, models))

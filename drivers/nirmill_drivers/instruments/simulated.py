@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from string import ascii_uppercase
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -24,6 +26,8 @@ class Options:
     hold: Annotated[int, Between(1)] = 10
     probes: Annotated[int, Between(1)] = 1
     lab_file: Path | None = None
+    suppliers: Annotated[int, Between(0, 26)] = 0
+    past_samples: Annotated[int, Between(0, 10_000)] = 0
 
 
 class SimulatedDriver(Driver):
@@ -42,8 +46,12 @@ class SimulatedDriver(Driver):
         )
         self._samples = self._scans = self._results = 0
         self._next_sample()
+        self._context, self._began = context, datetime.now(UTC)
+        self._past_samples = self._options.past_samples
 
     def open(self, timeout_s: float) -> Identity:
+        if self._past_samples and not self._results and self._context.is_taken("past-0"):
+            self._past_samples = 0
         material = self._options.material
         return Identity(
             serial=f"simulated-{material}",
@@ -61,11 +69,19 @@ class SimulatedDriver(Driver):
         else:
             reflectance = {"dark": 0, "white": WHITE_REFLECTANCE, "empty": EMPTY_REFLECTANCE}[shown]
         counts = self._instrument.counts(reflectance)
+        # The past is spread over the last day, and a key has the station take it without waiting.
+        age = (self._past_samples + 1 - self._samples) * timedelta(1) / (self._past_samples or 1)
+        is_past = shown == "sample" and age > timedelta(0)
         return Reading(
             self._material.wavelengths_nm,
             counts,
             sample=f"SIM{self._options.seed}-{self._samples:05}" if shown == "sample" else None,
             is_named=self._options.probes > 1,
+            key=f"past-{self._results}" if is_past else None,
+            time=self._began - age + timedelta(0, self._results % self._options.probes)
+            if is_past
+            else None,
+            tags=self._tags(),
             simulated=True,
             diagnostics={
                 "lamp_level": self._instrument.lamp_level,
@@ -78,6 +94,17 @@ class SimulatedDriver(Driver):
         if not self._options.sequence and self._results % self._options.probes == 0:
             self._report_to_lab(reading.sample)
             self._next_sample()
+
+    def _tags(self) -> dict[str, str]:
+        if not self._options.suppliers:
+            return {}
+        rng = np.random.default_rng([self._options.seed, 2, self._samples])
+        supplier = f"Supplier {ascii_uppercase[rng.integers(self._options.suppliers)]}"
+        return {
+            "supplier": supplier,
+            "ticket": str(self._samples),
+            "tonnes": f"{rng.uniform(18, 30):.1f}",
+        }
 
     def _report_to_lab(self, sample: str | None) -> None:
         facts = self._delivery.facts

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from nirmill.cli.broker_options import with_broker
+from nirmill.cli.hub.access import with_access
 from nirmill.cli.hub.location import with_location
 from nirmill_agent.hub.alerts.config import HubConfig, load_config
 from nirmill_agent.hub.service import Collecting, run_hub
@@ -28,6 +29,7 @@ for _library in (
     "jinja2",
     "python_multipart",
     "starlette",
+    "tomlkit",
     "uvicorn",
     "xlsxwriter",
 ):
@@ -37,21 +39,11 @@ for _library in (
 
 @with_broker
 @with_location
+@with_access
 def hub(
     broker: BrokerSettings,
     location: Location,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="The dashboard's port.")] = 8080,
-    host: Annotated[
-        str, typer.Option(help="Where it listens. Beyond loopback it needs accounts and TLS.")
-    ] = "127.0.0.1",
-    hostname: Annotated[
-        list[str] | None, typer.Option(help="A name under which browsers reach it; repeatable.")
-    ] = None,
-    tls_cert: Annotated[Path | None, typer.Option(help="Its certificate.")] = None,
-    tls_key: Annotated[Path | None, typer.Option(help="That certificate's key.")] = None,
-    behind_tls_proxy: Annotated[
-        bool, typer.Option("--behind-tls-proxy", help="A proxy in front of it provides TLS.")
-    ] = False,
+    access: Access,
     stale_minutes: Annotated[
         float, typer.Option(min=0, help="The age at which a station's last result is marked stale.")
     ] = 30,
@@ -68,12 +60,13 @@ def hub(
         list[str] | None, typer.Option(help="Collect only from this site; repeatable.")
     ] = None,
     key: Annotated[
-        Path | None, typer.Option(help="A key from nirmill keygen, to push models from the pages.")
+        Path | None, typer.Option(help="A key from nirmill keygen, to push from the pages.")
     ] = None,
     no_pages: Annotated[bool, typer.Option("--no-pages", help="Only collect.")] = False,
     no_collect: Annotated[
         bool, typer.Option("--no-collect", help="Only serve the pages and the API.")
     ] = False,
+    station_file: Annotated[Path | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Store every station's results once, fetch what is missing, and serve the dashboard.
 
@@ -100,10 +93,9 @@ def hub(
                 "NIRMILL_DASHBOARD_PASSWORD protects nothing; "
                 "unset it, and add accounts with: nirmill user add",
             )
-        access = Access(host, port, tuple(hostname or ()), tls_cert, tls_key, behind_tls_proxy)
         if key:
             read_private_key(key)
-        setup = Setup(location, broker, access, 60 * stale_minutes, key)
+        setup = Setup(location, broker, access, 60 * stale_minutes, key, station_file)
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     stop = threading.Event()
     for ending in (signal.SIGINT, signal.SIGTERM):

@@ -39,6 +39,9 @@ def _result_facts(trace: Trace) -> _Facts:
     if earlier := result.get("corrects"):
         yield "replaces", "journal {journal}, seq {seq} ({by}: {why})".format_map(earlier)
     yield "product", result["product"] or "none"
+    if version := result.get("product_version"):
+        change = trace.get("definition")
+        yield "version", f"{change['time']}: {change['message']}" if change else version
     if "harvest" in result:
         yield (
             "harvest",
@@ -63,7 +66,7 @@ def _lot_facts(lot: Lot, newest_revision: int, agreement: Agreement) -> _Facts:
     yield "lot", f"{lot['sample']}{' (SIMULATED)' if lot['simulated'] else ''}, id {lot['id']}"
     yield "revision", f"{lot['revision']}, {standing}; {lot.get('revised', '')}".rstrip("; ")
     yield "time", f"opened {lot['opened']}; {lot['time']}: {lot['closed_by'] or 'still running'}"
-    yield "product", lot["product"]
+    yield "product", ", version ".join(filter(None, (lot["product"], lot.get("product_version"))))
     yield from ((name, str(lot.get(name))) for name in ("retests", "merged_into") if name in lot)
     yield from (("tag", f"{name} = {value}") for name, value in lot["tags"].items())
     yield "scans", _seqs(lot["scans"]) + ("" if lot["complete"] else "; incomplete")

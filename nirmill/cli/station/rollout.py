@@ -1,25 +1,31 @@
-"""The commands that sign models and send them to stations."""
+"""The commands that sign products and models, and send them to stations."""
 
+import getpass
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextvars import copy_context
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from nirmill.cli.broker_options import with_broker
-from nirmill.cli.options import ModelFile
 from nirmill.cli.output import print_table
+from nirmill_agent.codes import plain_text, product_named
 from nirmill_agent.model import Model
 from nirmill_agent.model.runtime import read_model_file
 from nirmill_agent.mqtt import BrokerSettings
 from nirmill_agent.mqtt.command_client import Address
-from nirmill_agent.mqtt.rollout.delivery import Delivery, Order, Outcome
+from nirmill_agent.mqtt.rollout.delivery import Delivery, Outcome
 from nirmill_agent.mqtt.rollout.fleet import Fleet
+from nirmill_agent.mqtt.rollout.order import Order
 from nirmill_agent.protocol.signatures.signing import create_key, read_private_key
+from nirmill_agent.station.config.settings import read_products
 from nirmill_drivers.audience import note
-from nirmill_drivers.errors import NirmillError
+from nirmill_drivers.errors import InputError, NirmillError
+from nirmill_drivers.problems import Problem
 
 _AT_ONCE = 32
 
@@ -37,8 +43,9 @@ Yes = Annotated[
         "--yes", help="Agree to replace a unit's own model, or one that answers otherwise."
     ),
 ]
+Why = Annotated[str, typer.Option(help="The reason, for the stations' records.")]
 Wait = Annotated[
-    float, typer.Option(min=0, max=86400, help="Seconds to wait for a station that drops out.")
+    float, typer.Option(min=0, max=86400, help="Seconds to wait for a station that is away.")
 ]
 
 
@@ -58,24 +65,33 @@ def keygen(
 
 @with_broker
 def push(
-    file: ModelFile,
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="A model, or a .toml file of products.")
+    ],
     to: To,
     broker: BrokerSettings,
     key: Key = Path("rollout.key"),
     product: Product = None,
     slot: Slot = None,
+    why: Why = "",
+    keep_models: Annotated[
+        bool, typer.Option("--keep-models", help="Send only the rules of the file's products.")
+    ] = False,
     yes: Yes = False,
     wait: Wait = 30,
 ) -> None:
-    """Sign a model and send it to stations, in place of the one with the same targets.
+    """Sign the products of a file, or one model, and send that to stations.
 
-    Each station verifies and tests it, and keeps its old model on any failure.
+    A model takes the place of the one with the same targets. Each station verifies and tests what
+    it gets, and keeps what it had on any failure.
     """
-    content = read_model_file(file)
-    outputs = frozenset(Model(content, str(file)).outputs)
-    _roll_out(
-        Order(read_private_key(key), content, outputs, product, slot, yes, yes, wait), to, broker
-    )
+    order = _order(key, product, slot, why, yes, wait)
+    if file.suffix.casefold() == ".toml":
+        _roll_out(list(_of_products(order, file, keep_models)), to, broker)
+    else:
+        content = read_model_file(file)
+        outputs = frozenset(Model(content, str(file)).outputs)
+        _roll_out([replace(order, content=content, outputs=outputs)], to, broker)
 
 
 @with_broker
@@ -85,35 +101,71 @@ def rollback(
     key: Key = Path("rollout.key"),
     product: Product = None,
     slot: Slot = None,
+    why: Why = "",
     yes: Yes = False,
     wait: Wait = 30,
 ) -> None:
-    """Return stations to the model that they had before the last push. This too is signed."""
-    _roll_out(
-        Order(read_private_key(key), None, frozenset(), product, slot, yes, yes, wait), to, broker
-    )
+    """Return stations to what they had before a product's last push. This too is signed."""
+    _roll_out([_order(key, product, slot, why, yes, wait)], to, broker)
 
 
-def _roll_out(order: Order, to: list[str], broker: BrokerSettings) -> None:
+def _order(
+    key: Path, product: str | None, slot: str | None, why: str, yes: bool, wait_s: float
+) -> Order:
+    why = why and plain_text(why, "--why")
+    order = Order(read_private_key(key), product=product, slot=slot, by=getpass.getuser(), why=why)
+    return replace(order, replace_own=yes, accept_change=yes, wait_s=wait_s)
+
+
+def _of_products(order: Order, file: Path, keep_models: bool) -> Iterator[Order]:
+    """Whatever no station could run is refused here, before any of them has changed."""
+    tables = read_products(file)
+    if not order.why or order.slot:
+        raise InputError("push_needs_why", "a push of products takes --why, and no --slot")
+    for name in [product_named(order.product, tables)] if order.product else tables:
+        table, models = tables[name], None
+        if not keep_models:
+            models = {slot: read_model_file(path) for slot, path in table.files.items()}
+            loaded = [Model(models[slot], str(path)) for slot, path in table.files.items()]
+            try:
+                table.check_with(name, loaded)
+            except InputError as error:
+                raise InputError(Problem.at(file, error)) from None
+        yield replace(order, product=name, rules=table.table, models=models)
+
+
+def _roll_out(orders: list[Order], to: list[str], broker: BrokerSettings) -> None:
     addresses = list(dict.fromkeys(Address.parse(name) for each in to for name in each.split(",")))
     # The fleet closes first, which ends the deliveries' waits after Ctrl-C.
     with ThreadPoolExecutor(_AT_ONCE) as pool, Fleet(broker, addresses) as fleet:
         fleet.link.wait_connected()
-        deliveries = [Delivery(fleet, address, order) for address in addresses]
-        # Each thread gets this one's context, and so spells options as flags.
-        running = [pool.submit(copy_context().run, delivery.run) for delivery in deliveries]
-        outcomes = [each.result() for each in running]
-        for index, delivery in enumerate(deliveries):
-            while delivery.agreed and _is_confirmed(outcomes[index]):
-                delivery = Delivery(fleet, addresses[index], delivery.agreed)
-                outcomes[index] = delivery.run()
-    print_table(Outcome._fields, outcomes)
-    if failed := [outcome for outcome in outcomes if outcome.outcome != "active"]:
+        rows = [(it, order) for order in orders for it in _deliver(pool, fleet, addresses, order)]
+    if orders[0].rules is None:
+        print_table(Outcome._fields[:-1], [outcome[:-1] for outcome, _ in rows])
+    else:
+        header = ("station", "product", "outcome", "version", "detail")
+        print_table(
+            header, [(it.station, of.product, it.outcome, it.version, it.detail) for it, of in rows]
+        )
+    if failed := [outcome for outcome, _ in rows if outcome.outcome != "active"]:
+        count = len({outcome.station for outcome in failed})
         raise NirmillError(
-            f"{len(failed)} of {len(outcomes)} stations did not switch; "
+            f"{count} of {len(addresses)} stations did not switch; "
             f"{failed[0].station}: {failed[0].detail}"
             + (" (--yes)" if failed[0].outcome == "unconfirmed" else "")
         )
+
+
+def _deliver(pool: Executor, fleet: Fleet, addresses: list[Address], order: Order) -> list[Outcome]:
+    deliveries = [Delivery(fleet, address, order) for address in addresses]
+    # Each thread gets this one's context, and so spells options as flags.
+    running = [pool.submit(copy_context().run, delivery.run) for delivery in deliveries]
+    outcomes = [each.result() for each in running]
+    for index, delivery in enumerate(deliveries):
+        while delivery.agreed and _is_confirmed(outcomes[index]):
+            delivery = Delivery(fleet, addresses[index], delivery.agreed)
+            outcomes[index] = delivery.run()
+    return outcomes
 
 
 def _is_confirmed(outcome: Outcome) -> bool:

@@ -61,6 +61,10 @@ def _product_facts(health: Health) -> Iterator[tuple[str, str]]:
     if model := health.get("identify"):
         yield "model", f"identify: {model['id']}"
     for name, product in health["products"].items():
+        if in_force := product.get("definition"):
+            yield "in force", f"{name}: version {in_force['version']}, {in_force['how']}"
+        if not product["models"]:
+            yield "model", f"{name}: none, so it collects scans"
         for model in product["models"]:
             yield "model", f"{name}: {model['id']} ({', '.join(model['targets'])})"
         for target, bounds in product["limits"].items():

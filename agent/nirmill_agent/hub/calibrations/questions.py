@@ -56,7 +56,7 @@ USE = {
 _TRAINING = TARGETS | CLASSES | SCAN_FILES | LAB_FILE | METHOD | SAME_BASIS | USE
 #: What each kind of job can be told.
 OF_JOB: dict[str, dict[str, Question]] = {
-    "select": SELECTION,
+    "select": SELECTION | {"targets": TARGETS["targets"]},
     "lab": TARGETS | LAB_VALUES,
     "check": SAME_BASIS,
     "adjust": ADJUSTMENT | {"use_all": USE["use_all"]},

@@ -6,7 +6,7 @@ from nirmill_agent.hub.store import stations
 from nirmill_agent.hub.store.calibrations import jobs
 from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.protocol.health import IDENTIFY, ActiveModel
+from nirmill_agent.protocol.health import FIRST_SLOT, IDENTIFY, ActiveModel
 
 
 class Standing(NamedTuple):
@@ -19,6 +19,9 @@ class Standing(NamedTuple):
     harvest: str | None = None
     due: str | None = None
     simulated: bool = False
+    #: Whether its product has no model yet.
+    collects: bool = False
+    has_limits: bool = True
 
     @property
     def active(self) -> str | None:
@@ -65,9 +68,15 @@ def _of_station(state: stations.StationRecord) -> list[Standing]:
                 Place(state.site, state.name, name, model["slot"]),
                 *(model, state.online, serial, harvest, product.get("check_due")),
                 health["simulated"] or model["simulated"],
+                has_limits="definition" not in product
+                or not {"limits", "grades"}.isdisjoint(product["definition"]["rules"]),
             )
             for model in product["models"]
         ]
+        if not own:
+            first = Place(state.site, state.name, name, FIRST_SLOT)
+            facts = None, state.online, serial, harvest, None, health["simulated"]
+            own = [Standing(first, *facts, collects=True)]
         # The product's reason may be about another of its models.
         unchecked = [it for it in own if it.is_checked is False] or own
         found += [it if it in unchecked else it._replace(due=None) for it in own]

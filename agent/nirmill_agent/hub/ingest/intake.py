@@ -8,15 +8,19 @@ from functools import partial
 from operator import itemgetter
 from typing import Any, get_args
 
+from nirmill_agent.codes import indexable
 from nirmill_agent.hub.ingest import messages
 from nirmill_agent.hub.ingest.station_sync import Consumer, Notice, StationSync
 from nirmill_agent.hub.store import delivery, processes, stations
 from nirmill_agent.hub.store.database import Address, Store, View
+from nirmill_agent.hub.store.people import audit
 from nirmill_agent.hub.store.records.adding import PackedSpectrum, Writer, changing
 from nirmill_agent.mqtt import Message
+from nirmill_agent.protocol.events import DEFINITION
 from nirmill_agent.protocol.wire import Origin, Stream, Topic, decode, encode
 from nirmill_agent.records.rows import NUMBER, Numbered, place_of
 from nirmill_agent.records.sealed import label
+from nirmill_drivers.text import one_line
 
 log = logging.getLogger(__name__)
 
@@ -85,6 +89,7 @@ class Intake:
         with changing(self._store) as writer:
             writer.add_spectra(work.spectra)
             conflicts = {stream: writer.add(stream, new) for stream, new in work.records.items()}
+            _audit_pushes(writer)
             whole = self._hold(writer, work)
             delivery.note_damage(writer.connection, found, self._damaged.intersection(whole))
             self._damaged.difference_update(whole)
@@ -200,3 +205,11 @@ class Intake:
         for address, sync in work.touched.items():
             for journal, receipt in sync.receipts(first_time).items():
                 work.answers.receipts[address, journal] = receipt
+
+
+def _audit_pushes(writer: Writer) -> None:
+    """Only the station knows when a push took effect, and of those from a terminal."""
+    for event in writer.events:
+        if event["code"] == DEFINITION and (by := event["data"].get("by")):
+            who, detail = one_line(indexable(str(by))), f"{event['station']}: {event['message']}"
+            audit.record(writer.connection, who, "station switched", detail, event["site"])

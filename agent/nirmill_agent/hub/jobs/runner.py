@@ -7,12 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+from nirmill_agent.hub.calibrations import first_model, standing
 from nirmill_agent.hub.calibrations.questions import spell
 from nirmill_agent.hub.jobs import child, station_work
+from nirmill_agent.hub.store import stations
 from nirmill_agent.hub.store.calibrations import files, jobs
 from nirmill_agent.hub.store.calibrations.jobs import Job, Kind, Outcome, Request
 from nirmill_agent.hub.store.calibrations.place import Place
-from nirmill_agent.hub.store.database import Store, StoreError
+from nirmill_agent.hub.store.database import Store, StoreError, View
 from nirmill_agent.hub.store.people import audit
 from nirmill_agent.mqtt import BrokerSettings
 from nirmill_drivers.audience import Audience, addressing
@@ -21,6 +23,7 @@ from nirmill_drivers.errors import InputError, NirmillError
 log = logging.getLogger(__name__)
 
 _TOUCH_S = 3.0
+_DISPATCH_S = 1.0
 _SWEEP_S = 3600.0
 _MAX_UNDER_WAY = 50
 
@@ -38,6 +41,10 @@ class Runner:
         self._long = ThreadPoolExecutor(1, "long-job")
         threading.Thread(target=self._keep_touching, name="jobs", daemon=True).start()
         threading.Thread(target=self._keep_sweeping, name="files", daemon=True).start()
+        #: Set it when a change has been queued.
+        self.has_queued = threading.Event()
+        if key:
+            threading.Thread(target=self._keep_dispatching, name="queue", daemon=True).start()
 
     def start(self, place: Place, kind: Kind, request: Request, by: str) -> int:
         """Return the id of the new job."""
@@ -84,7 +91,7 @@ class Runner:
             self._under_way.discard(job_id)
 
     def _work(self, job: Job) -> None:
-        if job.kind in jobs.SWITCHES:
+        if job.kind in (*jobs.SWITCHES, *jobs.OF_PRODUCTS):
             self._stations.switch(job)
             return
         try:
@@ -95,10 +102,25 @@ class Runner:
                 raise
         if job.kind != "fetch":
             child.run(self._store, job)
+            self._train_if_first(job)
             return
         with self._store.writing() as connection:
             outcome = Outcome("The hub has the station's model", model=job.request.active)
             jobs.finish(connection, job.id, "done", outcome)
+
+    def _train_if_first(self, job: Job) -> None:
+        """Only a model can say what the error is so far, so new lab values make one."""
+        with self._store.reading() as view:
+            ended = jobs.load(view, job.place, job.id)
+            is_wanted = job.kind == "lab" and ended and ended.state == "done"
+            if not (is_wanted and standing.of(view, job.place).collects):
+                return
+            has_enough = first_model.trainable(view, job.place)
+        if has_enough:
+            request = Request(
+                None, job.request.instrument, job.request.harvest, why=f"job {job.id}"
+            )
+            self.start(job.place, "train", request, job.started_by)
 
     def _fail(self, job_id: int, error: NirmillError) -> None:
         # Without a database, the job soon shows as interrupted.
@@ -112,8 +134,26 @@ class Runner:
                 with suppress(StoreError), self._store.writing() as connection:
                     jobs.touch(connection, ids)
 
+    def _keep_dispatching(self) -> None:
+        while True:
+            self.has_queued.wait(_DISPATCH_S)
+            self.has_queued.clear()
+            with suppress(StoreError):
+                with self._store.reading() as view:
+                    due = [job for job in jobs.due(view) if _is_online(view, job.place)]
+                for job in due:
+                    with self._store.writing() as connection:
+                        is_ours = jobs.take(connection, job.id)
+                    if is_ours:
+                        self._under_way.add(job.id)
+                        self._with_stations.submit(self._run, job.place, job.id)
+
     def _keep_sweeping(self) -> None:
         while True:
             with suppress(StoreError):
                 files.sweep(self._store)
             time.sleep(_SWEEP_S)
+
+
+def _is_online(view: View, place: Place) -> bool:
+    return any(state.online for state in stations.states(view, (place.site, place.station)))

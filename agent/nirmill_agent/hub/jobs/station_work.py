@@ -1,4 +1,4 @@
-"""The part of a job that needs a station: fetching its model, a push and a rollback."""
+"""The part of a job that needs a station: fetching its model, and changing what it runs."""
 
 from pathlib import Path
 
@@ -8,12 +8,13 @@ from nirmill_agent.hub.store.calibrations.jobs import Job, Outcome
 from nirmill_agent.hub.store.database import Store
 from nirmill_agent.hub.store.people import audit
 from nirmill_agent.model import Model
-from nirmill_agent.mqtt import BrokerSettings
+from nirmill_agent.mqtt import BrokerError, BrokerSettings
 from nirmill_agent.mqtt.command_client import Address
-from nirmill_agent.mqtt.rollout.delivery import Delivery, Order
+from nirmill_agent.mqtt.rollout.delivery import Delivery
 from nirmill_agent.mqtt.rollout.fetching import fetch_model
-from nirmill_agent.mqtt.rollout.fleet import Fleet
-from nirmill_agent.protocol.health import IDENTIFY, ActiveModel, Health
+from nirmill_agent.mqtt.rollout.fleet import Fleet, NoAnswerError
+from nirmill_agent.mqtt.rollout.order import Order
+from nirmill_agent.protocol.health import IDENTIFY, Health
 from nirmill_agent.protocol.signatures.signing import read_private_key
 from nirmill_drivers.errors import InputError, NirmillError
 
@@ -61,7 +62,9 @@ class StationWork:
         try:
             self._switch(job)
         except NirmillError as error:
-            self._finish(job, "failed", Outcome(error.problem))
+            is_away = isinstance(error, NoAnswerError | BrokerError)
+            is_kept = is_away and job.kind in jobs.OF_PRODUCTS
+            self._finish(job, "queued" if is_kept else "failed", Outcome(error.problem))
 
     def _switch(self, job: Job) -> None:
         place, address = job.place, Address(job.place.site, job.place.station)
@@ -69,8 +72,8 @@ class StationWork:
         self._advance(job, "Waiting for the station")
         with self._fleet(job, address) as fleet:
             fleet.link.wait_connected()
-            slot = _slot(fleet.health(address, _FIRST_SIGHT_S), job)
-            dropped = sorted(set(slot["targets"]) - order.outputs) if order.content else []
+            given = _outputs_at_stake(fleet.health(address, _FIRST_SIGHT_S), job)
+            dropped = sorted(set(given) - order.outputs) if order.content else []
             if dropped and "fewer_values" not in job.request.agreed:
                 question = f"the station would no longer give {', '.join(dropped)}"
                 self._finish(job, "asks", Outcome(question, asks=["fewer_values"]))
@@ -84,10 +87,11 @@ class StationWork:
         elif result.outcome == "active":
             self._finish(job, "done", Outcome(result.detail, model=result.model))
         else:
-            advice = "it keeps its model"
+            advice, kind = "it keeps what it had", NirmillError
             if result.outcome == "unreachable":
+                kind = NoAnswerError
                 advice = "it may or may not have switched, as its page will show when it is back"
-            raise NirmillError(
+            raise kind(
                 "not_switched",
                 "{station}: {detail}; {advice}",
                 station=place.station,
@@ -110,7 +114,12 @@ class StationWork:
             content,
             frozenset(outputs),
             job.place.product,
-            job.place.slot,
+            job.place.slot or None,
+            rules=job.request.rules,
+            models_of=job.request.models_of,
+            by=job.started_by,
+            why=job.request.why,
+            wait_s=_FIRST_SIGHT_S,
             replace_own="replace_own" in job.request.agreed,
             accept_change="accept_change" in job.request.agreed,
         )
@@ -126,26 +135,34 @@ class StationWork:
     def _finish(self, job: Job, state: jobs.State, outcome: Outcome) -> None:
         with self._store.writing() as connection:
             jobs.finish(connection, job.id, state, outcome)
+            # The station's own event tells the audit log of a product's new version.
+            if state == "queued" or (state == "done" and job.kind in jobs.OF_PRODUCTS):
+                return
             action = "pushed" if job.kind == "push" else "rolled back"
-            detail = f"from model {job.request.active} to {outcome.model}"
+            detail = f"from model {job.request.active or 'none'} to {outcome.model}"
             if state != "done":
-                action = f"{job.kind} {'failed' if state == 'failed' else 'needs agreement'}"
+                what = "rollback" if job.kind in ("rollback", "revert") else "push"
+                action = f"{what} {'failed' if state == 'failed' else 'needs agreement'}"
                 detail = f"job {job.id}: {outcome.message}"
             detail = f"{job.place.title}: {detail}"
             audit.record(connection, job.started_by, action, detail, job.place.site)
 
 
-def _slot(health: Health, job: Job) -> ActiveModel:
-    product = health["products"].get(job.place.product)
+def _outputs_at_stake(health: Health, job: Job) -> list[str]:
+    """Return those of the model that is to go. Refuse a job for what the station no longer runs."""
+    product, active = health["products"].get(job.place.product), job.request.active
     slots = product["models"] if product else []
     if job.place.product == IDENTIFY and "identify" in health:
         slots = [health["identify"]]
     for slot in slots:
-        if (slot["slot"], slot["id"]) == (job.place.slot, job.request.active):
-            return slot
+        if (slot["slot"], slot["id"]) == (job.place.slot, active):
+            return slot["targets"]
+    version = product["definition"]["version"] if product and "definition" in product else None
+    is_first = job.kind == "push" and product and not (slots or active)
+    if job.kind == "define" or is_first or (job.kind == "revert" and version == active):
+        return []
     raise InputError(
-        "model_changed",
-        "the station no longer runs model {active}, so nothing was sent; "
-        "look at the calibration's page again",
-        active=job.request.active,
+        "station_changed",
+        "the station no longer runs {active}, so nothing was sent; look at the page again",
+        active=f"{'version' if job.kind == 'revert' else 'model'} {active or 'none'}",
     )

@@ -28,7 +28,7 @@ from nirmill_agent.hub.web.framework.pages import PageServer
 from nirmill_agent.hub.web.framework.rendering import render
 from nirmill_agent.hub.web.framework.streams import Changes
 from nirmill_agent.hub.web.framework.visit import Services
-from nirmill_agent.hub.web.pages import MODULES
+from nirmill_agent.hub.web.pages import MODULES, first_day
 from nirmill_agent.hub.web.process import Setup
 from nirmill_agent.hub.web.sign_in import SignIn
 from nirmill_agent.mqtt.command_client import CommandClient
@@ -72,9 +72,12 @@ def application(services: Services) -> ASGIApp:
     access, store = services.setup.access, services.store
     with store.reading() as view:
         secret = salt(view).hex()
-    pages = [page for module in MODULES for page in module.routes.pages]
+    # A mill's own first page comes before the fleet's.
+    own = [first_day.routes] if services.setup.station_file else []
+    pages = [page for routes in (*(it.routes for it in MODULES), *own) for page in routes.pages]
     app = Starlette(
         routes=[
+            *(route for routes in own for route in routes.others),
             *PageServer(pages, Changes(store)).routes(),
             *(route for module in MODULES for route in module.routes.others),
             *SignIn(services).routes(),

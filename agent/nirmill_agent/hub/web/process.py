@@ -29,8 +29,10 @@ class Setup:
     broker: BrokerSettings
     access: Access
     stale_after_s: float
-    #: Signs the models that the pages push.
+    #: Signs what the pages push.
     key: Path | None = None
+    #: Under `nirmill start`, that of the mill's own station, which the first page fills in.
+    station_file: Path | None = None
 
     def encode(self) -> bytes:
         return msgspec.json.encode(self, enc_hook=str) + b"\n"

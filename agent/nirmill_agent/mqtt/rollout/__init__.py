@@ -1,1 +1,1 @@
-"""The workstation's side of pushing a model to stations."""
+"""The workstation's side of pushing products and models to stations."""

@@ -47,6 +47,11 @@ class Fleet:
             self._changed.notify_all()
         self.link.__exit__()
 
+    def knows(self, address: Address, timeout_s: float) -> bool:
+        with self._changed:
+            self._wait(lambda: address in self._online, timeout_s)
+            return address in self._online
+
     def health(self, address: Address, timeout_s: float) -> Health:
         """Return the state of a station as soon as it is online."""
         with self._changed:

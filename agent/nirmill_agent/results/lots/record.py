@@ -21,6 +21,7 @@ from nirmill_agent.protocol.results import (
     stated,
 )
 from nirmill_agent.protocol.wire import builtins_of, parse_time, timestamp
+from nirmill_agent.results.definition import Definition
 from nirmill_agent.results.lots.probes import ProbedLot
 from nirmill_agent.results.lots.stream import StreamLot, StreamSums
 from nirmill_agent.results.rules import LotRule, Rules
@@ -42,7 +43,7 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
     Attributes
     ----------
     opened, last_scan : until the first scan, when the id was entered
-    product, rules : those of its first scan whose product is known
+    product, product_version, rules : those of its first scan whose product is known
     scans : of a stream that runs, only the newest scan that ``sums`` cover
     summary : the findings with which it last closed
     is_changed : whether its scans have changed since then, or since its id was entered
@@ -55,7 +56,8 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
     opened: str = msgspec.field(default_factory=timestamp)
     last_scan: str = msgspec.field(default_factory=timestamp)
     product: str = ""
-    rules: Rules | None = None
+    product_version: str | None = None
+    rules: Definition | None = None
     scans_journal: str = ""
     scans: list[int] = []
     sums: StreamSums | None = None
@@ -188,7 +190,7 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
         kept = ("id", "revision", "sample", "tags", "former_ids", "former_tags", "merged")
         return LotRecord(**{name: getattr(self, name) for name in kept}, retests=self.retests + 1)
 
-    def can_take(self, result: Result, rules: Rules) -> bool:
+    def can_take(self, result: Result, rules: Definition) -> bool:
         """A probe of another product is flagged. A stream ends where anything is changed."""
         if not self.scans or result["product"] is None:
             return True
@@ -220,6 +222,8 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
             self.last_scan, self.history = time, is_old and not is_corrected
             self.instrument, self.harvest = result["instrument"], result.get("harvest")
         self.opened = min(self.opened, time) if is_late else self.opened if self.scans else time
+        if result["product"] == self.product:
+            self.product_version = self.product_version or result.get("product_version")
         self.simulated |= result["simulated"]
         self.check_due |= result.get("check_due", False)
         self.scans_journal, self.is_changed = result["journal"], True

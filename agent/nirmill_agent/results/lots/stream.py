@@ -11,7 +11,14 @@ from nirmill_agent.results.lots.pool import Contribution, Pool, scales_of
 from nirmill_agent.results.rules import Rules
 from nirmill_drivers.problems import Problem
 
-_BEST_FIRST: tuple[Decision, ...] = ("measured", "pass", "inconclusive", "fail", "outlier")
+_BEST_FIRST: tuple[Decision, ...] = (
+    "measured",
+    "pass",
+    "collected",
+    "inconclusive",
+    "fail",
+    "outlier",
+)
 #: Keeps a day's lot within the message size of any broker.
 MOST_SCANS_LISTED = 2000
 _STOPPED = Problem(

@@ -1,233 +1,232 @@
-"""Which model serves each slot of each product, and the checks that a model must pass."""
+"""The products in force with their models loaded, and what a definition must pass to be one."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Literal
 
-import msgspec
+from msgspec.structs import replace
 
-from nirmill_agent.files import replacing
 from nirmill_agent.model import Model, ModelError
 from nirmill_agent.model.archive import ModelFiles, sha256
-from nirmill_agent.model.card import Source
 from nirmill_agent.model.checks import last_checked
-from nirmill_agent.model.harvest import When
 from nirmill_agent.model.runtime import read_model_file
-from nirmill_agent.protocol.health import IDENTIFY, ActiveModel
+from nirmill_agent.protocol.health import IDENTIFY
 from nirmill_agent.protocol.results import Findings
-from nirmill_agent.protocol.wire import encode
+from nirmill_agent.results.definition import Definition, ProductTable
 from nirmill_agent.results.findings import answers_of
-from nirmill_agent.results.limits import Limit
 from nirmill_agent.station.analysis.recognition.recogniser import Recogniser, require_identifier
+from nirmill_agent.station.analysis.versions import History, PushState
 from nirmill_agent.station.config.settings import StationConfig
 from nirmill_drivers.driver import Context, Identity
-from nirmill_drivers.errors import InputError
+from nirmill_drivers.errors import InputError, NirmillError
 from nirmill_drivers.problems import Problem
 from nirmill_drivers.spectra import AxisUnit, Quantity
 
 
-class Pushed(msgspec.Struct):
-    history: list[str]
-    why: str
-    source: Source
-
-
-class PushState(msgspec.Struct):
-    """Kept apart from the journal, so that damage there cannot reopen old pushes to replay."""
-
-    counter: int = 0
-    slots: dict[str, Pushed] = {}
-
-
-@dataclass(frozen=True)
-class Slot:
-    """``history`` holds the SHA-256 of the configured file, then of each model pushed over it.
-
-    ``source`` is the configured file's. A model retrained from an export knows only absorbance,
-    and pushing it does not change what the instrument saves.
-    """
-
-    model: Model
-    why: str
-    history: list[str]
-    source: Source
-    fault: str | None = None
-
-    def describe(self, name: str, now: When | None = None) -> ActiveModel:
-        described = ActiveModel(
-            slot=name,
-            id=self.model.id,
-            source="pushed" if len(self.history) > 1 and not self.fault else "configured",
-            why=self.why,
-            targets=self.model.outputs,
-            simulated=self.model.card["simulated"],
-            previous=self.history[-2] if len(self.history) > 1 else None,
-        )
-        if now and "harvests" in self.model.card:
-            described["harvests"] = self.model.card["harvests"]
-            described["checked"] = len(self.model.cover(now).checked) == len(self.model.targets)
-        return described
-
-
 class Catalog:
-    """Loads and checks all models. Only `keep_copies`, `spend` and `switch` write to the disk."""
+    """Only `keep_copies`, `spend` and `switch` write to the disk.
+
+    Attributes
+    ----------
+    definitions : those in force, with one for the model that recognises products
+    products : the same without that one; others hold this mapping, and so see each switch
+    faults : by product, why its last push is not in force
+    check_dates : by model id, when each was last checked against the lab, if its card says
+    """
 
     def __init__(self, config: StationConfig) -> None:
         self.files = ModelFiles(config.data_dir)
-        self._config = config
-        self._state_path = config.data_dir / "pushed.json"
-        self.state = self._read_state()
+        self._config, self._state_path = config, config.data_dir / "pushed.json"
+        self.state = PushState.read(self._state_path)
+        self._paths: dict[str, Path] = {}
         self._loaded: dict[str, Model] = {}
-        self.slots = {
-            name: {slot: self._load_slot(name, slot, path) for slot, path in paths.items()}
-            for name, paths in config.slots.items()
+        self.definitions: dict[str, Definition] = {}
+        self.products: dict[str, Definition] = {}
+        self.faults: dict[str, Problem] = {}
+        self.check_dates: dict[str, str] = {}
+        own = {name: self._define(table, table.files) for name, table in config.products.items()}
+        if config.identify:
+            own[IDENTIFY] = self._define(ProductTable(), {IDENTIFY: config.identify})
+        self.histories = {
+            name: self.state.history_of(name, own.get(name)) for name in own | self.state.products
         }
-        del self._loaded
-        for name in self.slots:
-            self._check_product(name, self.models(name))
-        self._check_registers()
-        self.recogniser = self._new_recogniser()
+        for name, history in self.histories.items():
+            if history.present:
+                self.definitions[name] = self._runnable(name, history, history.present)
+        try:
+            self._check_together(self.definitions, self._loaded)
+        except InputError as error:
+            raise InputError(Problem.at(config.path, error)) from None
+        unknown = self._paths.keys() - self.state.sources.keys()
+        self.state.sources |= {it: self.load(it).card["source"] for it in unknown}
+        self._refresh(self._loaded)
 
-    @property
-    def identify(self) -> Slot | None:
-        """The model that recognises the product."""
-        return self.slots[IDENTIFY][IDENTIFY] if self._config.identify else None
+    def is_identifier(self, name: str) -> bool:
+        return name == IDENTIFY and self._config.identify is not None
+
+    def source(self, name: str) -> Literal["configured", "pushed"]:
+        is_own = self.definitions.get(name) == self.histories[name].own
+        return "configured" if is_own else "pushed"
+
+    def how(self, name: str) -> str:
+        """Say how the version in force came to be so."""
+        if name in self.faults:
+            return "in place of a pushed version that cannot run"
+        return self.histories[name].how
+
+    def is_loaded(self, digest: str) -> bool:
+        return digest in self._loaded
+
+    def load(self, digest: str) -> Model:
+        if digest in self._loaded:
+            return self._loaded[digest]
+        path = self._paths.get(digest)
+        content = read_model_file(path) if path and path.exists() else b""
+        return Model(content, str(path)) if sha256(content) == digest else self.files.load(digest)
+
+    def slots(self, name: str) -> dict[str, Model]:
+        return {slot: self._loaded[it] for slot, it in self.definitions[name].digests.items()}
 
     def models(self, product: str) -> list[Model]:
-        return [slot.model for slot in self.slots[product].values()]
+        return list(self.slots(product).values())
 
     def all_models(self) -> list[Model]:
-        return [model for product in self.slots for model in self.models(product)]
-
-    def check_dates(self) -> dict[str, str]:
-        """By model id, when each was last checked against the lab, if its card says."""
-        return {it.id: day for it in self.all_models() if (day := last_checked(it.card))}
+        return list(self._loaded.values())
 
     def example(self, product: str) -> Findings:
         """Return findings without numbers, which show the parts of this product's results."""
-        return self._config.products[product].derive(answers_of(self.models(product))[0])
+        return self.products[product].derive(answers_of(self.models(product))[0])
 
     def driver_context(self) -> Context:
-        """Have files read as `predict` reads them, as far as the models agree on how."""
-        sources = [slot.source for slots in self.slots.values() for slot in slots.values()]
+        """Have files read as `predict` reads them, as far as the configured models agree on how.
+
+        A model retrained from stored scans knows only absorbance, and pushing it does not change
+        what the instrument saves.
+        """
+        sources = [self.state.sources[digest] for digest in self._paths]
         quantities = {Quantity(source["quantity"]) for source in sources}
         units = {AxisUnit(source["axis"]) for source in sources}
-        axes = [model.wavelengths_nm for model in self.all_models()]
+        ends = [end for model in self.all_models() for end in model.wavelengths_nm[[0, -1]]]
         return Context(
             self._config.folder,
             usual_quantity=quantities.pop() if len(quantities) == 1 else None,
             usual_unit=units.pop() if len(units) == 1 else None,
-            needed_nm=(min(axis[0] for axis in axes), max(axis[-1] for axis in axes)),
+            needed_nm=(min(ends), max(ends)) if ends else None,
         )
 
-    def limits(self, product: str) -> Mapping[str, Limit]:
-        return self._config.products[product].limits
-
-    def check_replacement(self, product: str, slot: str, model: Model) -> None:
-        models = {name: each.model for name, each in self.slots[product].items()}
-        self._check_product(product, (models | {slot: model}).values())
-
-    def _new_recogniser(self) -> Recogniser:
-        products = {name: self.models(name) for name in self._config.products}
-        identifier = self.identify.model if self.identify else None
-        return Recogniser(products, self._config.grains, identifier)
-
-    def _check_product(self, product: str, models: Iterable[Model]) -> None:
-        if product not in self._config.products:
-            require_identifier(next(iter(models)), self._config.grains)
-            return
-        try:
-            self._config.products[product].check(*answers_of(list(models)))
-        except InputError as error:
-            raise InputError(
-                "product_misconfigured",
-                "{path}: products.{product}.{error}",
-                path=self._config.path,
-                product=product,
-                error=error,
-            ) from None
-
-    def _check_registers(self) -> None:
-        known = {name for it in self._config.products for name in self.example(it)["values"]}
-        for name in self._config.modbus.values if self._config.modbus else ():
-            if name not in known:
-                raise InputError(
-                    "no_modbus_value",
-                    "{path}: modbus.values: no product gives {name}; there are: {known}",
-                    path=self._config.path,
-                    name=name,
-                    known=", ".join(sorted(known)) or "none",
-                )
+    def check(self, name: str, definition: Definition | None, new: Mapping[str, Model]) -> None:
+        """Refuse a change that the station could not run. ``new`` has the models that it lacks."""
+        models = {**self._loaded, **new}
+        if definition:
+            definition.check_with(name, [models[digest] for digest in definition.digests.values()])
+        self._check_together(_with(self.definitions, name, definition), models)
 
     def keep_copies(self) -> None:
         """Keep the configured files, for tracing their results and for rolling back to them."""
-        kept = [
-            (path, self.slots[name][slot])
-            for name, paths in self._config.slots.items()
-            for slot, path in paths.items()
-        ]
-        for path, loaded in kept:
+        for digest, path in self._paths.items():
             content = read_model_file(path)
-            if sha256(content) != loaded.history[0]:
+            if sha256(content) != digest:
                 raise ModelError(
                     "changed_at_start",
                     "{path}: changed while the station started; start again",
                     path=path,
                 )
             self.files.keep(content)
+        # An edit that has taken over stays so, also if it is undone later.
+        edited = {name: self.histories[name] for name in self.state.products}
+        if edited != self.state.products:
+            self._save(replace(self.state, products=edited))
 
     def spend(self, counter: int) -> None:
-        self._write_state(PushState(counter, self.state.slots))
+        self._save(replace(self.state, counter=counter))
 
-    def switch(self, product: str, slot: str, model: Model, history: list[str], why: str) -> None:
-        """Activate the last of ``history``. One rename decides which model a restart finds."""
-        source = self.slots[product][slot].source
-        slots = self.state.slots | {f"{product}/{slot}": Pushed(history, why, source)}
-        self._write_state(PushState(self.state.counter, slots))
-        self.slots[product][slot] = Slot(model, why, history, source)
-        self.recogniser = self._new_recogniser()
+    def switch(self, name: str, history: History, new: Mapping[str, Model]) -> None:
+        """One rename decides which version a restart finds."""
+        self._save(replace(self.state, products=self.state.products | {name: history}))
+        self.histories[name] = history
+        self.definitions = _with(self.definitions, name, history.present)
+        self.faults.pop(name, None)
+        self._refresh({**self._loaded, **new})
 
-    def _load_slot(self, product: str, slot: str, path: Path) -> Slot:
-        content = read_model_file(path)
-        base, why, fault = sha256(content), f"configured as {path.name}", None
-        history = [base]
-        pushed = self.state.slots.get(f"{product}/{slot}")
-        if pushed and pushed.history[0] != base:
-            why += ", which has changed since the last push"
-        elif pushed:
-            history = pushed.history
-            try:
-                return Slot(self.files.load(history[-1]), pushed.why, history, pushed.source)
-            except ModelError as error:
-                why += ", because the pushed model cannot be loaded"
-                fault = Problem(
-                    "pushed_model_unusable",
-                    "{product} uses {name} instead of its pushed model: {error}; push again",
-                    product=product,
-                    name=path.name,
-                    error=error,
-                )
-        if base not in self._loaded:
-            self._loaded[base] = Model(content, str(path))
-        model = self._loaded[base]
-        return Slot(model, why, history, model.card["source"], fault)
-
-    def _read_state(self) -> PushState:
-        try:
-            return msgspec.json.decode(self._state_path.read_bytes(), type=PushState)
-        except (FileNotFoundError, NotADirectoryError):
-            return PushState()
-        except (msgspec.DecodeError, UnicodeError):
-            raise InputError(
-                "slots_damaged",
-                "{state_path}: damaged; delete it to use the configured models, then push again",
-                state_path=self._state_path,
-            ) from None
-
-    def _write_state(self, state: PushState) -> None:
-        with replacing(self._state_path) as scratch:
-            scratch.write_bytes(encode(state))
+    def _save(self, state: PushState) -> None:
+        state.write(self._state_path)
         self.state = state
+
+    def _define(self, table: ProductTable, files: Mapping[str, Path]) -> Definition:
+        digests = {slot: sha256(read_model_file(path)) for slot, path in files.items()}
+        self._paths |= {digests[slot]: path for slot, path in files.items()}
+        return Definition.of(table, digests)
+
+    def _runnable(self, name: str, history: History, wanted: Definition) -> Definition:
+        """Without its pushed models a product collects, unless its own were made for its rules."""
+        own = history.own
+        try:
+            self._loaded |= {digest: self.load(digest) for digest in wanted.digests.values()}
+            wanted.check_with(name, list(map(self.load, wanted.digests.values())))
+            return wanted
+        except NirmillError as error:
+            if wanted is own and isinstance(error, ModelError):
+                raise
+            if wanted is own:
+                raise InputError(Problem.at(self._config.path, error)) from None
+            self.faults[name] = Problem(
+                "push_unusable",
+                "{product} cannot run what was pushed: {error}; push again",
+                product=name,
+                error=error,
+            )
+        if own and own.table == wanted.table:
+            return self._runnable(name, history, own)
+        return Definition.of(wanted, {})
+
+    def _check_together(
+        self, definitions: Mapping[str, Definition], models: Mapping[str, Model]
+    ) -> None:
+        products = dict(self._products_among(definitions))
+        if self._config.identify and products:
+            require_identifier(models[definitions[IDENTIFY].digests[IDENTIFY]], _grains(products))
+        if not (self._config.modbus and products) or any(it.collects for it in products.values()):
+            return
+        known = {name for it in products.values() for name in it.derived}
+        known |= {
+            name
+            for it in products.values()
+            for own in it.digests.values()
+            for name in models[own].targets
+        }
+        for name in sorted(set(self._config.modbus.values) - known):
+            raise InputError(
+                "no_modbus_value",
+                "modbus.values: no product gives {name}; there are: {known}",
+                name=name,
+                known=", ".join(sorted(known)) or "none",
+            )
+
+    def _products_among(
+        self, definitions: Mapping[str, Definition]
+    ) -> Iterator[tuple[str, Definition]]:
+        return (each for each in definitions.items() if not self.is_identifier(each[0]))
+
+    def _refresh(self, models: Mapping[str, Model]) -> None:
+        digests = (it for each in self.definitions.values() for it in each.digests.values())
+        self._loaded = {digest: models[digest] for digest in digests}
+        self.check_dates |= {it.id: day for it in models.values() if (day := last_checked(it.card))}
+        self.products.clear()
+        self.products.update(self._products_among(self.definitions))
+        identifier = self.slots(IDENTIFY)[IDENTIFY] if self._config.identify else None
+        by_product = {name: self.models(name) for name in self.products}
+        self.recogniser = Recogniser(by_product, _grains(self.products), identifier)
+
+
+def _with(
+    definitions: Mapping[str, Definition], name: str, definition: Definition | None
+) -> dict[str, Definition]:
+    return {key: it for key, it in {**definitions, name: definition}.items() if it}
+
+
+def _grains(products: Mapping[str, Definition]) -> dict[str, str]:
+    """What each product is made of: its own name, unless it says otherwise."""
+    return {name: product.grain or name for name, product in products.items()}
 
 
 def require_fit(model: Model, identity: Identity | None) -> None:

@@ -7,30 +7,32 @@ from nirmill_agent.model import Model, Prediction
 from nirmill_agent.model.checks import SAMPLES_TO_CHECK
 from nirmill_agent.model.drift import DriftWatch
 from nirmill_agent.model.harvest import When, harvest_columns, stated_harvest
+from nirmill_agent.results.rules import Rules
 from nirmill_agent.station.acquisition.sample import Sample
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.analysis.catalog import Catalog
-from nirmill_agent.station.config.settings import StationConfig
 from nirmill_drivers.problems import Problem
 
 
 class LabChecks:
-    def __init__(self, config: StationConfig, catalog: Catalog, alarms: Alarms) -> None:
-        self._config = config
+    def __init__(self, catalog: Catalog, alarms: Alarms) -> None:
         self._catalog = catalog
         self._alarms = alarms
         self._scanned: dict[str, str] = {}
         #: By product and model id, so that a new model starts afresh.
         self._watches: dict[tuple[str, str], DriftWatch] = {}
 
-    def when(self, sample: Sample, product: str | None) -> When:
+    def when(self, sample: Sample, product: str | None, rules: Rules | None) -> When:
         columns, day = sample.reading.columns, sample.time.astimezone().date()
         stated = stated_harvest(columns[name] for name in harvest_columns(columns))
-        return self._when(product, day, stated) if product else When(stated, day)
+        return (
+            self._when(product, rules.when(day, stated)) if product and rules else When(stated, day)
+        )
 
     def now(self, product: str) -> When:
         """Place a scan of what the station is taking in, as if it were made now."""
-        return self._when(product, date.today(), self._scanned.get(product, ""))
+        rules = self._catalog.products[product]
+        return self._when(product, rules.when(date.today(), self._scanned.get(product, "")))
 
     def add(
         self,
@@ -50,7 +52,9 @@ class LabChecks:
 
     def review(self) -> None:
         """Bring the alarm up to date, as after a model was replaced."""
-        drifts = ((name, self._drift(name)) for name in self._config.products)
+        in_force = {model.id for model in self._catalog.all_models()}
+        self._watches = {key: it for key, it in self._watches.items() if key[1] in in_force}
+        drifts = ((name, self._drift(name)) for name in self._catalog.products)
         self._alarms.set(
             "drift", next((Problem.at(name, why) for name, why in drifts if why), None)
         )
@@ -75,8 +79,7 @@ class LabChecks:
                 )
         return self._drift(product)
 
-    def _when(self, product: str, day: date, stated: str) -> When:
-        when = self._config.products[product].when(day, stated)
+    def _when(self, product: str, when: When) -> When:
         return when._replace(is_drifting=bool(self._drift(product)))
 
     def _drift(self, product: str) -> str | None:

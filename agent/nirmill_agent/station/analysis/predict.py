@@ -1,6 +1,6 @@
 """Runs a product's models on the scans of one sample. No I/O."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -12,15 +12,21 @@ from nirmill_agent.station.acquisition.sample import Scans
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.problems import Problem
 
+_LEAST_SPAN_AU = 1e-9
+
 
 def predict(scans: Scans, models: Iterable[Model], when: When) -> list[tuple[Model, Prediction]]:
     return [(model, _prediction(model, scans, when)) for model in models]
 
 
-def findings_of(scans: Scans, answers: Iterable[tuple[Model, Prediction]]) -> Findings:
+def findings_of(scans: Scans, answers: Sequence[tuple[Model, Prediction]]) -> Findings:
     """Join the models' answers with what is known against the scans, whose reasons come first."""
-    status: Status = "invalid" if scans.faults else "outlier" if scans.doubts else "ok"
-    return gather(answers, status, scans.faults or scans.doubts)
+    faults = scans.faults
+    # A model says this of its own range. A scan that is only collected must be whole.
+    if not (faults or answers or _LEAST_SPAN_AU < np.ptp(scans.mean) < np.inf):
+        faults = [Problem("scan_not_whole", "the scan is flat or has gaps; scan again")]
+    status: Status = "invalid" if faults else "outlier" if scans.doubts else "ok"
+    return gather(answers, status, faults or scans.doubts)
 
 
 def misfit(model: Model, scans: Scans) -> str | None:

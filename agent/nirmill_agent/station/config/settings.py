@@ -1,7 +1,6 @@
 """The station's configuration, checked whole before anything starts."""
 
 import hashlib
-from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,12 +8,11 @@ import msgspec
 from msgspec import Struct, field
 from msgspec.structs import asdict
 
-from nirmill_agent.model.harvest import When, harvest_name, last_start
 from nirmill_agent.mqtt.settings import BrokerTable
 from nirmill_agent.protocol.health import IDENTIFY
 from nirmill_agent.protocol.signatures.verification import read_public_key
 from nirmill_agent.protocol.wire import is_name
-from nirmill_agent.results.rules import Rules
+from nirmill_agent.results.definition import ProductTable
 from nirmill_agent.station.config.file import read_toml
 from nirmill_agent.station.config.modbus import ModbusConfig
 from nirmill_drivers.driver import Context, Driver
@@ -22,37 +20,6 @@ from nirmill_drivers.errors import InputError
 from nirmill_drivers.instruments import create_driver
 from nirmill_drivers.options import Between, parse_options
 from nirmill_drivers.problems import Problem
-
-
-class ProductConfig(Rules, frozen=True, kw_only=True):
-    models: list[Path]
-    harvest: int | str | None = None
-    harvest_starts: str | None = None
-    grain: str | None = None
-
-    def __post_init__(self) -> None:
-        if not self.models:
-            raise InputError("no_models", "models is empty; list at least one .onnx file")
-        if len(self.slots) < len(self.models):
-            raise InputError(
-                "models_named_alike", "models holds two files of one name; drop or rename one"
-            )
-        try:
-            self.when(date.today())
-        except ValueError:
-            raise InputError(
-                "bad_harvest_start", 'harvest_starts needs a month and a day, such as "07-01"'
-            ) from None
-
-    def when(self, day: date, stated: str = "") -> When:
-        """Place a scan of this product. The harvest that its file states comes first."""
-        start = None if self.harvest_starts is None else last_start(self.harvest_starts, day)
-        return When(stated or harvest_name(self.harvest), day, start)
-
-    @property
-    def slots(self) -> dict[str, Path]:
-        """A push names the model that it replaces by its file's name, without the ending."""
-        return {path.stem: path for path in self.models}
 
 
 class ScanConfig(Struct, frozen=True):
@@ -117,12 +84,16 @@ class BarcodeConfig(Struct, frozen=True):
     baud: Annotated[int, Between(300, 4_000_000)] = 9600
 
 
+class _Products(Struct, frozen=True):
+    products: dict[str, ProductTable]
+
+
 class _File(Struct, frozen=True):
     site: str
     station: str
     data_dir: Path
-    products: dict[str, ProductConfig]
     instrument: dict[str, Any]
+    products: dict[str, ProductTable] = {}
     identify: Path | None = None
     remote_commands: bool = False
     home_assistant: bool = False
@@ -145,7 +116,7 @@ class StationConfig(_File, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         _require_name("site", self.site)
         _require_name("station", self.station)
-        if not self.products:
+        if not (self.products or self.rollout.public_keys):
             raise InputError(
                 "no_products", "products is empty; add a table such as [products.wheat]"
             )
@@ -163,17 +134,6 @@ class StationConfig(_File, frozen=True, kw_only=True):
     @property
     def driver(self) -> str:
         return str(self.instrument["driver"])
-
-    @property
-    def grains(self) -> dict[str, str]:
-        """What each product is made of: its own name, unless it says otherwise."""
-        return {name: product.grain or name for name, product in self.products.items()}
-
-    @property
-    def slots(self) -> dict[str, dict[str, Path]]:
-        """Each model file, by the product and slot under which a push replaces it."""
-        slots = {name: product.slots for name, product in self.products.items()}
-        return slots | {IDENTIFY: {IDENTIFY: self.identify}} if self.identify else slots
 
     @property
     def folder(self) -> Path:
@@ -198,6 +158,17 @@ def load_config(path: Path) -> StationConfig:
         file = parse_options(_File, table, "", path.absolute().parent)
         digest = hashlib.sha256(msgspec.json.encode(table, order="sorted")).hexdigest()
         return StationConfig(**asdict(file), path=path, digest=digest)
+    except InputError as error:
+        raise InputError(Problem.at(path, error)) from None
+
+
+def read_products(path: Path) -> dict[str, ProductTable]:
+    """Return the ``[products.NAME]`` tables of a file, which may be a whole station's."""
+    table = read_toml(path)
+    wanted = {key: it for key, it in table.items() if key not in _File.__struct_fields__}
+    try:
+        wanted["products"] = table.get("products") or None
+        return parse_options(_Products, wanted, "", path.absolute().parent).products
     except InputError as error:
         raise InputError(Problem.at(path, error)) from None
 

@@ -51,7 +51,7 @@ class _Mend(NamedTuple):
 
 
 async def correct(parts: Parts, command: CorrectCommand) -> Answer:
-    ledger, products = parts.pit.ledger, parts.config.products
+    ledger, products = parts.pit.ledger, parts.pit.products
     code = read_code(command["sample"], products) if "sample" in command else {}
     product = command.get("product", code.get("product"))
     right = code.get("sample"), product and product_named(product, products)
@@ -233,7 +233,7 @@ def _stored_sample(parts: Parts, row: Row, mend: _Mend) -> Sample:
 
 def _stated_harvest(parts: Parts, result: Result, time: datetime) -> str:
     """Return the result's harvest, unless that only followed from the wrong product."""
-    wrong = parts.config.products.get(result["product"] or "")
+    wrong = parts.pit.products.get(result["product"] or "")
     harvest = result.get("harvest", "")
     day = time.astimezone().date()
     return "" if harvest == (wrong.when(day) if wrong else When(day=day)).name else harvest

@@ -1,4 +1,4 @@
-"""Receives a pushed model: verifies, then fetches, then tests, and only then switches."""
+"""Receives a push: verifies, then fetches, then tests, and only then switches."""
 
 import asyncio
 import os
@@ -9,55 +9,47 @@ from dataclasses import dataclass, field
 
 from nirmill_agent.model import Model, ModelError
 from nirmill_agent.model.archive import sha256
-from nirmill_agent.model.runtime import MAX_MODEL_BYTES
 from nirmill_agent.protocol.push import ChunkCommand, FetchCommand, Manifest, Piece, PushCommand
 from nirmill_agent.protocol.signatures.verification import find_signer
-from nirmill_agent.protocol.wire import decode, timestamp
-from nirmill_agent.station.acquisition.optics import Optics
-from nirmill_agent.station.alarms import Alarms
-from nirmill_agent.station.analysis.catalog import Catalog, Slot, require_fit
-from nirmill_agent.station.analysis.succession import changes_of_terms, disagreements
-from nirmill_agent.station.config.settings import StationConfig
+from nirmill_agent.protocol.wire import decode
+from nirmill_agent.station.analysis.catalog import require_fit
+from nirmill_agent.station.analysis.changes import record_changes
+from nirmill_agent.station.analysis.versions import History, version_of
+from nirmill_agent.station.control import agreement, proposal
 from nirmill_agent.station.control.answers import Answer, RefusalError
 from nirmill_agent.station.journal.copying import ASIDE_PATTERN
-from nirmill_agent.station.journal.journal import Journal
 from nirmill_agent.station.journal.store import StorageError
+from nirmill_agent.station.parts import Parts
 from nirmill_drivers.errors import InputError, NirmillError
 from nirmill_drivers.problems import Problem
 
 _ABANDONED_S = 120.0
-_SCANS_COMPARED = 50
 
 
 @dataclass
 class _Transfer:
+    """``awaited`` has the size of each file that is yet to come, by its SHA-256."""
+
     manifest: Manifest
-    signer: str
+    history: History
+    awaited: dict[str, int]
+    files: dict[str, bytes] = field(default_factory=dict)
     received: int = 0
     heard_at: float = field(default_factory=time.monotonic)
 
 
 class Installer:
-    def __init__(
-        self,
-        config: StationConfig,
-        catalog: Catalog,
-        optics: Optics,
-        journal: Journal,
-        alarms: Alarms,
-    ) -> None:
-        self._journal = journal
-        self._config = config
-        self._keys = config.rollout.read_keys()
-        self._catalog = catalog
-        self._optics = optics
-        self._alarms = alarms
-        self._part = config.data_dir / "incoming.part"
+    def __init__(self, parts: Parts) -> None:
+        self._parts, self._config, self._catalog = parts, parts.config, parts.catalog
+        self._journal, self._alarms = parts.journal, parts.alarms
+        self._keys = parts.config.rollout.read_keys()
+        self._part = parts.config.data_dir / "incoming.part"
         self._transfer: _Transfer | None = None
         self._turn = asyncio.Lock()
         self._end_transfer()
-        for leftover in (*config.data_dir.glob(".*.part"), *catalog.files.folder.glob(".*.part")):
-            leftover.unlink()
+        for folder in (parts.config.data_dir, parts.catalog.files.folder):
+            for leftover in folder.glob(".*.part"):
+                leftover.unlink()
         self._restore_counter()
 
     def _restore_counter(self) -> None:
@@ -75,19 +67,17 @@ class Installer:
             with self._refusals():
                 content, signature = command["manifest"], command["signature"]
                 signer = await asyncio.to_thread(find_signer, content, signature, self._keys)
-                manifest = decode(content, Manifest)
-                slot = self._admit(manifest)
-                if manifest["sha256"] == slot.history[-1] and not slot.fault:
-                    return f"model {slot.model.id} was already active", {"model": slot.model.id}
-                self._require_consent(manifest, slot)
+                self._admit(manifest := decode(content, Manifest))
+                name, catalog = manifest["product"], self._catalog
+                history = proposal.history_after(catalog, manifest, signer)
+                is_same = version_of(history.present) == version_of(catalog.definitions.get(name))
+                if is_same and name not in catalog.faults:
+                    return self._report(manifest, "was already active")
+                agreement.require_consent(catalog, manifest, history.present)
                 self._end_transfer()
-                if manifest["rollback"]:
-                    model = await asyncio.to_thread(self._catalog.files.load, manifest["sha256"])
-                    self._require_usable(manifest, model)
-                    await self._require_agreement(manifest, model)
-                    return self._activate(manifest, signer, model)
-                self._transfer = _Transfer(manifest, signer)
-                return "send the file", {"received": 0}
+                files = proposal.files_of(manifest)
+                awaited = {it: size for it, size in files.items() if not catalog.is_loaded(it)}
+                return await self._proceed(_Transfer(manifest, history, awaited))
 
     async def chunk(self, command: ChunkCommand) -> Answer:
         async with self._turn:
@@ -99,7 +89,7 @@ class Installer:
                 )
             transfer.heard_at = time.monotonic()
             if command["offset"] != transfer.received:
-                return "continue from here", {"received": transfer.received}
+                return _asking_for_more(transfer)
             with self._refusals():
                 try:
                     return await self._receive(transfer, command)
@@ -117,9 +107,8 @@ class Installer:
                 "upload the model's file instead",
             )
         wanted = command["model"]
-        active = (slot for slots in self._catalog.slots.values() for slot in slots.values())
-        slot = next((slot for slot in active if slot.model.id == wanted), None)
-        digest = next((it for it in slot.history if it.startswith(wanted)), None) if slot else None
+        active = (it for each in self._catalog.definitions.values() for it in each.digests.values())
+        digest = next((it for it in active if self._catalog.load(it).id == wanted), None)
         if digest is None:
             raise InputError(
                 "model_not_running", "the station runs no model {wanted}", wanted=wanted
@@ -130,25 +119,8 @@ class Installer:
             return "a piece of the file", {**Piece(data=file.read(command["length"]), size=size)}
 
     def record_changes(self) -> None:
-        """Journal each slot whose model is not the one last journalled, whatever changed it."""
-        slots = self._catalog.slots
-        active = {f"{p}/{name}": slot for p in slots for name, slot in slots[p].items()}
-        self._alarms.set("model", next(filter(None, (s.fault for s in active.values())), None))
-        with suppress(StorageError):
-            for place, slot in active.items():
-                known: dict[str, str] = self._journal.store.recall("models", {})
-                if known.get(place) != slot.model.id:
-                    product, _, name = place.rpartition("/")
-                    event = self._journal.draft_event(
-                        "model",
-                        "model_changed",
-                        f"{place} now uses model {slot.model.id}, {slot.why}",
-                        product=product,
-                        slot=name,
-                        model=slot.model.id,
-                        previous=known.get(place),
-                    )
-                    self._journal.add_events([event], models=known | {place: slot.model.id})
+        self._alarms.set("model", next(iter(self._catalog.faults.values()), None))
+        record_changes(self._catalog, self._journal)
 
     def drop_abandoned(self) -> None:
         transfer = self._transfer
@@ -157,12 +129,12 @@ class Installer:
             self._end_transfer()
             self._alarms.notice(
                 "push_refused",
-                Problem("push_broke_off", "a push broke off; the models are unchanged"),
+                Problem("push_broke_off", "a push broke off; the products are unchanged"),
             )
 
-    def _admit(self, manifest: Manifest) -> Slot:
+    def _admit(self, manifest: Manifest) -> None:
         """Check a manifest whose signature holds, and use up its counter."""
-        config, product = self._config, manifest["product"]
+        config = self._config
         if (manifest["site"], manifest["station"]) != (config.site, config.station):
             raise InputError(
                 "push_for_another",
@@ -179,127 +151,90 @@ class Installer:
         self._journal.store.remember("push_counter", manifest["counter"])
         with suppress(StorageError):
             self._journal.store.save()
-        slot = self._catalog.slots.get(product, {}).get(manifest["slot"])
-        if slot is None:
-            raise InputError(
-                "no_such_slot",
-                "the station has no slot {slot} in a product {product}",
-                slot=manifest["slot"],
-                product=product,
-            )
-        if manifest["size"] > MAX_MODEL_BYTES:
-            raise InputError(
-                "push_too_large",
-                "the model is larger than {most_mib} MiB",
-                most_mib=MAX_MODEL_BYTES >> 20,
-            )
-        if manifest["rollback"] and manifest["sha256"] not in slot.history[-2:]:
-            raise InputError(
-                "not_the_previous_model",
-                "that model is not the one before the active one; roll back again",
-            )
-        return slot
-
-    def _require_consent(self, manifest: Manifest, slot: Slot) -> None:
-        if (steps := slot.model.card["provenance"]) and not manifest["replace_own"]:
-            raise RefusalError(
-                Problem(
-                    "own_model",
-                    "model {id} is this unit's own (made by {step}); "
-                    "replacing it needs your agreement",
-                    id=slot.model.id,
-                    step=steps[-1].get("kind"),
-                ),
-                needs_confirmation=True,
-            )
 
     async def _receive(self, transfer: _Transfer, command: ChunkCommand) -> Answer:
-        manifest = transfer.manifest
+        digest, size = next(iter(transfer.awaited.items()))
         transfer.received += len(command["data"])
-        if transfer.received <= manifest["size"]:
+        if transfer.received <= size:
             with self._part.open("ab") as part:
                 part.write(command["data"])
             if not command["last"]:
-                return "continue", {"received": transfer.received}
-        if transfer.received != manifest["size"]:
+                return _asking_for_more(transfer)
+        if transfer.received != size:
             raise InputError(
                 "push_truncated",
                 "the file is truncated or padded: {received} bytes came, but {size} were signed",
                 received=transfer.received,
-                size=manifest["size"],
+                size=size,
             )
-        content = self._part.read_bytes()
-        if sha256(content) != manifest["sha256"]:
+        transfer.files[digest], transfer.received = self._part.read_bytes(), 0
+        if sha256(transfer.files[digest]) != digest:
             raise ModelError(
                 "push_altered", "the file is not the one that was signed: its SHA-256 differs"
             )
-        model = await asyncio.to_thread(Model, content, f"model {manifest['sha256'][:8]}")
-        self._require_usable(manifest, model)
-        await self._require_agreement(manifest, model)
+        del transfer.awaited[digest]
         self._end_transfer()
-        await asyncio.to_thread(self._catalog.files.keep, content)
-        return self._activate(manifest, transfer.signer, model)
+        return await self._proceed(transfer)
 
-    def _require_usable(self, manifest: Manifest, model: Model) -> None:
-        if (identity := self._optics.instrument.identity) is None:
+    async def _proceed(self, transfer: _Transfer) -> Answer:
+        """Ask for the next file or, once all are here, test the new version and switch to it."""
+        if transfer.awaited:
+            self._transfer = transfer
+            return _asking_for_more(transfer)
+        manifest, definition, catalog = transfer.manifest, transfer.history.present, self._catalog
+        name, models = manifest["product"], await asyncio.to_thread(self._load, transfer)
+        for digest, model in models.items():
+            if not catalog.is_loaded(digest):
+                self._require_usable(model)
+        catalog.check(name, definition, models)
+        if definition:
+            await agreement.require_agreement(self._parts, manifest, definition, models)
+        for content in transfer.files.values():
+            await asyncio.to_thread(catalog.files.keep, content)
+        self._parts.pit.prepare_for(name, is_removed=definition is None)
+        catalog.switch(name, transfer.history, models)
+        self.record_changes()
+        return self._report(manifest, "is active")
+
+    def _load(self, transfer: _Transfer) -> dict[str, Model]:
+        definition, files = transfer.history.present, transfer.files
+        return {
+            it: Model(files[it], f"model {it[:8]}") if it in files else self._catalog.load(it)
+            for it in (definition.digests.values() if definition else ())
+        }
+
+    def _require_usable(self, model: Model) -> None:
+        optics = self._parts.optics
+        if (identity := optics.instrument.identity) is None:
             raise InputError(
                 "push_without_instrument",
                 "the instrument is not connected, so the model cannot be checked",
             )
         require_fit(model, identity)
-        if (range_nm := self._optics.seen_range_nm) is not None:
+        if (range_nm := optics.seen_range_nm) is not None:
             model.require_cover(range_nm)
-        elif identity.wavelengths_nm is None and not self._optics.instrument.recorded:
+        elif identity.wavelengths_nm is None and not optics.instrument.recorded:
             raise InputError(
                 "push_without_range",
                 "the instrument's range is not known yet; take a reference first",
             )
-        self._catalog.check_replacement(manifest["product"], manifest["slot"], model)
 
-    async def _require_agreement(self, manifest: Manifest, model: Model) -> None:
-        """Refuse a model that would change the meaning of results, unless that was agreed to."""
-        product = manifest["product"]
-        old = self._catalog.slots[product][manifest["slot"]].model
-        # The model that recognises products serves them all, and has no limits.
-        served = [product] if product in self._config.products else list(self._config.products)
-        changes = list(changes_of_terms(old, model, self._config.products[served[0]].inputs))
-        for change in changes:
-            if change.was_stated and not manifest["rollback"]:
-                raise InputError(
-                    "push_changes_terms",
-                    "{text}; train it with the same, or change model and limit together in the "
-                    "station's configuration",
-                    text=change.text,
-                )
-        if manifest.get("accept_change", manifest["replace_own"]):
-            return
-        doubts = [change.text for change in changes]
-        # A rollback is the way out of a bad push, whose answers are meant to change.
-        if not manifest["rollback"]:
-            scans = [s for it in served for s in self._journal.recent_scans(it, _SCANS_COMPARED)]
-            doubts += await asyncio.to_thread(disagreements, old, model, scans)
-        if doubts:
-            raise RefusalError(
-                Problem(
-                    "push_in_doubt",
-                    "{doubts}; switching even so needs your agreement",
-                    doubts="; ".join(doubts),
-                ),
-                needs_confirmation="accept_change",
-            )
-
-    def _activate(self, manifest: Manifest, signer: str, model: Model) -> Answer:
-        product, name, digest = manifest["product"], manifest["slot"], manifest["sha256"]
-        history = self._catalog.slots[product][name].history
-        if history[-1] != digest:
-            history = history[:-1] if manifest["rollback"] else [*history, digest]
-        verb = "rolled back" if manifest["rollback"] else "pushed"
-        why = f"{verb} on {timestamp()} with key {signer}"
-        self._catalog.switch(product, name, model, history, why)
-        self.record_changes()
-        foreign = model.foreign_instrument(self._optics.instrument.serial)
+    def _report(self, manifest: Manifest, state: str) -> Answer:
+        name, serial = manifest["product"], self._parts.optics.instrument.serial
+        if (definition := self._catalog.definitions.get(name)) is None:
+            return f"{name} is removed", {"version": None}
+        slots = self._catalog.slots(name)
+        model = slots.get(manifest.get("slot", "")) or next(iter(slots.values()), None)
+        what = (
+            f"model {model.id}" if model and "slot" in manifest else f"version {definition.version}"
+        )
+        foreign = next(filter(None, (it.foreign_instrument(serial) for it in slots.values())), None)
         caveat = f", but gives no pass here: {foreign}" if foreign else ""
-        return f"model {model.id} is active{caveat}", {"model": model.id}
+        caveat = caveat if slots else ", and collects scans until it has a model"
+        return f"{what} {state}{caveat}", {
+            "model": model and model.id,
+            "version": definition.version,
+        }
 
     def _end_transfer(self) -> None:
         self._transfer = None
@@ -315,3 +250,7 @@ class Installer:
                 "push_refused", Problem("push_refused", "a push was refused: {error}", error=error)
             )
             raise
+
+
+def _asking_for_more(transfer: _Transfer) -> Answer:
+    return "send the file", {"received": transfer.received, "sha256": next(iter(transfer.awaited))}

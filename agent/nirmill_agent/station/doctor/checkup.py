@@ -118,12 +118,16 @@ def _models(config: StationConfig, identity: Identity | None) -> Iterator[Findin
     except NirmillError as error:
         yield Finding("FAILED", "models", str(error))
         return
-    for product, slots in catalog.slots.items():
-        for name, slot in slots.items():
-            yield _model(f"{product}/{name}", slot.model, slot.fault, identity)
+    yield from (Finding("FAILED", "models", fault) for fault in catalog.faults.values())
+    for product, definition in catalog.definitions.items():
+        if definition.collects:
+            yield Finding("ok", "models", f"{product} has none, so it collects scans")
+        for name, model in catalog.slots(product).items():
+            yield _model(f"{product}/{name}", model, identity)
 
 
-def _model(name: str, model: Model, fault: str | None, identity: Identity | None) -> Finding:
+def _model(name: str, model: Model, identity: Identity | None) -> Finding:
+    fault = None
     try:
         if identity is not None:
             require_fit(model, identity)

@@ -8,7 +8,7 @@ from itertools import chain, pairwise
 from typing import Any, NamedTuple, cast
 
 from nirmill_agent.codes import fold
-from nirmill_agent.protocol.events import Event
+from nirmill_agent.protocol.events import DEFINITION, Event
 from nirmill_agent.protocol.results import Result, Spectrum
 from nirmill_agent.protocol.wire import Origin, Stream, timestamp
 from nirmill_agent.ranges import Ranges
@@ -179,9 +179,11 @@ class Journal:
         """Return the revision that holds."""
         return next(self._rows("lots", "about = ? AND holds", subject_key(self.origin, key)), None)
 
-    def notices_since(self, code: str, time: str) -> Iterator[Event]:
-        clause = "kind = 'notice' AND time > ? AND json_extract(message, '$.code') = ? ORDER BY id"
-        return (row.message for row in self._rows("events", clause, time, code))
+    def changes_since(self, time: str) -> Iterator[Event]:
+        """Yield the events about products' definitions. Release 0.2.0 told only of limits."""
+        is_old = "kind = 'notice' AND json_extract(message, '$.code') = 'limits'"
+        clause = f"time > ? AND (kind = '{DEFINITION}' OR {is_old}) ORDER BY id"
+        return (row.message for row in self._rows("events", clause, time))
 
     def holding(self, name: str, sample: str | None, first_seq: int) -> Iterator[Row]:
         """Yield a journal's results that now have this sample id, except those judged again."""

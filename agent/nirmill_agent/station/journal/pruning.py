@@ -7,11 +7,13 @@ from nirmill_agent.station.journal.tables import Tables
 
 _LARGEST_BATCH = 200
 _END_OF_TIME = "~"
-# A new hub needs the corrections of the results that are still held, and trace their references.
+# A new hub needs the corrections of the results that are still held. Trace needs their references,
+# and the definitions that judged them.
 _DELETE_OTHERS = """
 DELETE FROM {0} WHERE time < :before AND id IN (
     WITH oldest AS (SELECT * FROM results WHERE journal = :journal ORDER BY number LIMIT 1)
-    SELECT id FROM {0} WHERE journal = :journal AND number <= :last AND kind != 'correction' AND (
+    SELECT id FROM {0} WHERE journal = :journal AND number <= :last
+    AND kind NOT IN ('correction', 'definition') AND (
         kind != 'reference' OR time < coalesce((SELECT time FROM oldest), :if_no_results)
         AND NOT EXISTS (
             SELECT 1 FROM oldest

@@ -7,8 +7,8 @@ from nirmill_agent.codes import CHECK_CELL_ID
 from nirmill_agent.protocol.results import LotProgress, Result
 from nirmill_agent.protocol.wire import timestamp
 from nirmill_agent.records.rows import single_key
+from nirmill_agent.results.definition import Definition
 from nirmill_agent.results.lots.record import LotRecord
-from nirmill_agent.results.rules import Rules
 from nirmill_agent.station import clock
 from nirmill_agent.station.lots import visits
 from nirmill_agent.station.lots.matching import Label, Request, during, match_lot, match_product
@@ -26,7 +26,7 @@ def label_scan(pit: Pit, reading: Reading, made: Span, is_history: bool, asked: 
         made = Span(min(pit.ledger.caught_up_at, latest), latest)
     held = during(state.entries, made)
     selected = list(dict.fromkeys(pit.product_or_sole(entry.product) for entry in held))
-    product, product_doubt = match_product(selected, reading.product, pit.config.products)
+    product, product_doubt = match_product(selected, reading.product, pit.products)
     if product is None and not pit.config.identify:
         product = pit.require_product()
         product_doubt = product_doubt or Problem(
@@ -116,21 +116,34 @@ def _join(pit: Pit, result: Result, label: Label) -> None:
         ledger.decide(single, None if pit.is_waiting else result)
 
 
-def _rules_for(pit: Pit, result: Result) -> Rules:
+def definition_for(pit: Pit, label: Label, product: str, time: str, is_old: bool) -> Definition:
+    """Return the one that judges a scan. A lot that is being probed keeps the one it began with."""
+    lot = _open_lot(pit, label.lot, label.sample, label.tags, time, is_old)
+    is_kept = lot and lot.scans and lot.product == product and not lot.is_stream
+    kept = lot.rules if lot and is_kept else None
+    return kept if kept and kept.models is not None else pit.products[product]
+
+
+def _rules_for(pit: Pit, result: Result) -> Definition:
     """While the product is not recognised, the next probe may still tell."""
-    today = pit.ledger.stored.rules
-    probed = (Rules(lot=each.lot) for each in today.values() if each.lot and each.lot.scans)
-    return today[result["product"]] if result["product"] else next(probed, Rules())
+    lots = (it.lot for it in pit.products.values())
+    probed = (Definition(lot=rule) for rule in lots if rule and rule.scans)
+    return pit.products.get(result["product"] or "") or next(probed, Definition())
 
 
-def _lot_for(pit: Pit, result: Result, label: Label, rules: Rules) -> LotRecord | None:
+def _open_lot(
+    pit: Pit, key: str | None, sample: str | None, tags: Mapping[str, str], time: str, is_old: bool
+) -> LotRecord | None:
+    lots = pit.ledger.state.lots
+    scanned = (it for it in lots.values() if it.is_changed and it.is_named(sample))
+    fitting = (it for it in scanned if visits.fits(it, tags, time, is_old))
+    return lots.get(key or "") or next(fitting, None)
+
+
+def _lot_for(pit: Pit, result: Result, label: Label, rules: Definition) -> LotRecord | None:
     """Return the open lot that takes this result, or raise `InputError` with advice."""
     ledger, sample, tags = pit.ledger, result["sample"], result.get("tags", {})
-    facts = tags, result["time"], result.get("history", False)
-    scanned = (it for it in ledger.state.lots.values() if it.is_changed and it.is_named(sample))
-    lot = ledger.state.lots.get(label.lot or "") or next(
-        (it for it in scanned if visits.fits(it, *facts)), None
-    )
+    lot = _open_lot(pit, label.lot, sample, tags, result["time"], result.get("history", False))
     if lot and not lot.can_take(result, rules):
         # The id goes on, but the weight is not counted twice.
         ledger.close(ended := lot, "next_id")
@@ -139,7 +152,7 @@ def _lot_for(pit: Pit, result: Result, label: Label, rules: Rules) -> LotRecord 
         for entry in (each for each in ledger.state.entries if each.lot == ended.id):
             entry.lot = lot.id
     if not (rules.lot or (lot and (lot.scans or lot.retests))):
-        if lot and (result["product"] or not any(it.lot for it in ledger.stored.rules.values())):
+        if lot and (result["product"] or not any(it.lot for it in pit.products.values())):
             ledger.close(lot, "complete")
         return None
     if lot is None and rules.lot and rules.lot.scans:

@@ -1,7 +1,7 @@
 """The open lots and what was entered, and the one transaction in which any lot changes."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -11,9 +11,9 @@ from nirmill_agent.protocol.events import Event
 from nirmill_agent.protocol.lots import Closing
 from nirmill_agent.protocol.results import Findings, LotProgress, Result
 from nirmill_agent.protocol.wire import builtins_of
+from nirmill_agent.results.definition import Definition
 from nirmill_agent.results.lots.record import LotRecord, epoch_s
 from nirmill_agent.results.lots.stream import StreamLot
-from nirmill_agent.results.rules import Rules
 from nirmill_agent.station import clock
 from nirmill_agent.station.journal.journal import Journal
 from nirmill_agent.station.lots.matching import Entry, during
@@ -54,8 +54,9 @@ class Ledger:
     """``progress`` and ``verdict`` are the present load, as every output shows it."""
 
     def __init__(
-        self, products: Mapping[str, Rules], journal: Journal, checked: Callable[[], dict[str, str]]
+        self, products: Mapping[str, Definition], journal: Journal, checked: Mapping[str, str]
     ) -> None:
+        """``products`` and the models' dates in ``checked`` change with each push."""
         self.stored = StoredLots(products, journal)
         self.progress: LotProgress | None = None
         self.verdict: Verdict | None = None
@@ -176,7 +177,7 @@ class Ledger:
         if newest := lot.revision and self._journal.lot(lot.id):
             lot.revision = max(lot.revision, newest.message["revision"])
         remark = {"revised": why, "history": True} if why else {}
-        self._revisions.append(lot.revise(self._checked()) | remark)
+        self._revisions.append(lot.revise(self._checked) | remark)
         self.refresh(lot)
 
     def refresh(self, lot: LotRecord) -> None:

@@ -34,6 +34,7 @@ class Pit:
         self, config: StationConfig, ledger: Ledger, journal: Journal, alarms: Alarms
     ) -> None:
         self.config, self.ledger, self.journal, self._alarms = config, ledger, journal, alarms
+        self.products = ledger.stored.products
         self.lost: LostId | None = None
 
     @property
@@ -78,7 +79,7 @@ class Pit:
 
     def request(self, product: str | None, code: str | None, tags: Mapping[str, str]) -> Request:
         """Check what was entered. ``code`` is a sample id, or a code that names a product."""
-        products = [*self.config.products]
+        products = [*self.products]
         products += [AUTOMATIC] * bool(self.config.identify and AUTOMATIC not in products)
         meaning = read_code(code, products) if code is not None else {}
         product = product and product_named(product, products)
@@ -97,7 +98,8 @@ class Pit:
             message = Problem(
                 "no_product_selected",
                 "no product is selected; choose {products}",
-                products=" or ".join(self.config.products),
+                products=" or ".join(self.products)
+                or Problem("none_yet", "one, once it is pushed"),
             )
             self._alarms.set("product", message)
             raise InputError(message)
@@ -125,6 +127,21 @@ class Pit:
             )
             self._alarms.notice("product", message, product=self.product)
         return entered
+
+    def prepare_for(self, product: str, is_removed: bool) -> None:
+        """Keep what is selected as it is, through a product's coming or going."""
+        in_use = {self.product, *(lot.product for lot in self.ledger.state.lots.values())}
+        if is_removed and product in in_use:
+            raise InputError(
+                "product_in_use",
+                "{product} is in use, so it cannot be removed; select another one first",
+                product=product,
+            )
+        if product not in self.products:
+            with self.ledger.changing():
+                for entry in self.ledger.state.entries:
+                    entry.product = self.product_or_sole(entry.product)
+            self._alarms.set("product", None)
 
     def catch_up(self, at: float) -> None:
         """Hear that every scan from before ``at`` has its result."""
@@ -176,7 +193,7 @@ class Pit:
         self._alarms.notice(code, message, sample=sample)
 
     def product_or_sole(self, chosen: str | None) -> str | None:
-        products = self.config.products
+        products = self.products
         return (
             next(iter(products)) if len(products) == 1 else chosen if chosen in products else None
         )

@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 
 from nirmill_agent.records.rows import Row, single_place
+from nirmill_agent.results.definition import Definition
 from nirmill_agent.results.lots.record import LotRecord
 from nirmill_agent.results.lots.stream import MOST_SCANS_LISTED
-from nirmill_agent.results.rules import Rules
 from nirmill_agent.station.journal.journal import Journal
 from nirmill_drivers.errors import InputError
 
@@ -20,13 +20,9 @@ _MOST_VISITS = 50
 
 
 class StoredLots:
-    def __init__(self, products: Mapping[str, Rules], journal: Journal) -> None:
-        fields = Rules.__struct_fields__
-        #: Today's, by product.
-        self.rules = {
-            name: Rules(**{key: getattr(product, key) for key in fields})
-            for name, product in products.items()
-        }
+    def __init__(self, products: Mapping[str, Definition], journal: Journal) -> None:
+        #: Today's.
+        self.products = products
         self._journal = journal
 
     def with_key(self, key: str) -> LotRecord | None:
@@ -48,14 +44,17 @@ class StoredLots:
         rows = merge(stored, unstored, key=lambda row: row.message["opened"], reverse=True)
         return (self._record(row) for row in rows if row.message["closed_by"])
 
-    def rules_at(self, product: str, time: str) -> Rules:
-        """Return a product's rules as they were, by the events that tell of their changes."""
-        for event in self._journal.notices_since("limits", time):
-            if event["data"]["product"] == product:
-                return msgspec.convert(event["data"]["previous"], Rules)
-        # Until a start has recorded its changes, these are the rules of the run before.
-        recorded = self._journal.store.recall("rules", {}).get(product)
-        return msgspec.convert(recorded, Rules) if recorded else self.rules.get(product, Rules())
+    def rules_at(self, product: str, time: str) -> Definition:
+        """Return a product's definition as it was, by the events that tell of its changes."""
+        changes = (event["data"] for event in self._journal.changes_since(time))
+        earlier = (data["previous"] for data in changes if data["product"] == product)
+        # Until a start has recorded its changes, the journal has those of the run before.
+        known = next(filter(None, earlier), self._journal.store.recall("rules", {}).get(product))
+        return (
+            msgspec.convert(known, Definition)
+            if known
+            else self.products.get(product, Definition())
+        )
 
     def results(self, lot: LotRecord, seqs: Iterable[int]) -> list[Row]:
         """Return those that the journal still has."""

@@ -14,13 +14,30 @@ from nirmill_agent.hub.store.schema import jobs
 from nirmill_agent.hub.store.statements import upsert
 from nirmill_agent.protocol.wire import encode, timestamp
 
-Kind = Literal["select", "lab", "check", "compare", "adjust", "train", "fetch", "push", "rollback"]
-State = Literal["waiting", "running", "done", "asks", "failed", "cancelled", "interrupted"]
+Kind = Literal[
+    "select",
+    "lab",
+    "check",
+    "compare",
+    "adjust",
+    "train",
+    "fetch",
+    "push",
+    "rollback",
+    "define",
+    "revert",
+]
+State = Literal[
+    "queued", "waiting", "running", "done", "asks", "failed", "cancelled", "interrupted"
+]
 
 #: After this long without a touch, the job's process counts as lost.
 LOST_S = 30.0
 #: These change a station. Only one may be under way, and it cannot be cancelled.
 SWITCHES: tuple[Kind, ...] = ("push", "rollback")
+#: These send a product's rules, or undo its last push. They stay queued while the station is away.
+OF_PRODUCTS: tuple[Kind, ...] = ("define", "revert")
+_IS_DUE = jobs.c.kind.in_(OF_PRODUCTS) & jobs.c.state.in_(["queued", "waiting", "running"])
 
 
 class Upload(msgspec.Struct, frozen=True):
@@ -29,7 +46,7 @@ class Upload(msgspec.Struct, frozen=True):
 
 
 class Request(msgspec.Struct, omit_defaults=True):
-    """``active`` is the id of the station's model when the job was asked for.
+    """``active`` is the station's model, or its product's version, when the job was asked for.
 
     ``model`` is the one to compare or push. ``answers`` are the form's fields, by option.
     """
@@ -42,6 +59,9 @@ class Request(msgspec.Struct, omit_defaults=True):
     lab: Upload | None = None
     answers: dict[str, str] = {}
     agreed: list[str] = []
+    rules: dict[str, Any] | None = None
+    models_of: str | None = None
+    why: str = ""
 
 
 class Outcome(msgspec.Struct, omit_defaults=True):
@@ -78,20 +98,51 @@ def add(
     connection: sa.Connection, place: Place, kind: Kind, request: Request, by: str
 ) -> int | None:
     """Return the new job's id, or None if the same work is under way."""
-    text = encode(request).decode()
-    work = "switch" if kind in SWITCHES else f"{kind} {text}"
+    work = "switch" if kind in SWITCHES else f"{kind} {encode(request).decode()}"
     claim = hashlib.sha256(f"{place.site} {place.key} {work}".encode()).hexdigest()
     lost = jobs.update().where(jobs.c.claim == claim, ~_is_live())
     connection.execute(lost.values(claim=None))
-    row = {"site": place.site, "place": place.key, "kind": kind, "request": text}
-    row |= {"started": timestamp(), "started_by": by, "state": "waiting", "stage": ""}
+    row = _row(place, kind, request, by, "waiting")
     # A check that is under way may have read the lab values before their last change.
-    insert = upsert(connection, jobs).values(
-        **row, touched=time.time(), claim=None if kind == "check" else claim
-    )
+    insert = upsert(connection, jobs).values(**row, claim=None if kind == "check" else claim)
     insert = insert.on_conflict_do_nothing()
     job_id: int | None = connection.scalar(insert.returning(jobs.c.id))
     return job_id
+
+
+def queue(connection: sa.Connection, place: Place, kind: Kind, request: Request, by: str) -> None:
+    """It takes the place of any change of that product that has not arrived."""
+    cancel_queued(connection, place, "A later change has taken its place")
+    connection.execute(jobs.insert(), _row(place, kind, request, by, "queued"))
+
+
+def cancel_queued(connection: sa.Connection, place: Place, why: str) -> bool:
+    query = jobs.update().filter_by(site=place.site, place=place.key)
+    query = query.where(jobs.c.kind.in_(OF_PRODUCTS), jobs.c.state.not_in(["done", "cancelled"]))
+    query = query.where(~_is_live())
+    ended = {"state": "cancelled", "outcome": encode(Outcome(why)).decode()}
+    return connection.execute(query, ended).rowcount > 0
+
+
+def due(view: View) -> list[Job]:
+    """Each station's next change of a product, unless one is on its way there."""
+    rows = view.connection.execute(jobs.select().where(_IS_DUE).order_by(jobs.c.id.desc()))
+    found = (_job(Place.parse(row.site, row.place), row) for row in rows)
+    return [job for job in {job.place[:2]: job for job in found}.values() if not job.is_live]
+
+
+def take(connection: sa.Connection, job_id: int) -> bool:
+    """Return whether this process has got the queued job, and no other."""
+    query = jobs.update().where(jobs.c.id == job_id, _IS_DUE, ~_is_live())
+    return connection.execute(query, {"state": "waiting", "touched": time.time()}).rowcount > 0
+
+
+def last_changes(view: View) -> dict[Place, Job]:
+    """The newest of `OF_PRODUCTS` for each product on each station."""
+    newest = sa.select(sa.func.max(jobs.c.id)).where(jobs.c.kind.in_(OF_PRODUCTS))
+    newest = newest.where(view.shows(jobs.c.site)).group_by(jobs.c.site, jobs.c.place)
+    rows = view.connection.execute(jobs.select().where(jobs.c.id.in_(newest.correlate(None))))
+    return {(place := Place.parse(row.site, row.place)): _job(place, row) for row in rows}
 
 
 def touch(connection: sa.Connection, ids: Collection[int]) -> None:
@@ -120,14 +171,27 @@ def load(view: View, place: Place, job_id: int) -> Job | None:
 
 def newest(view: View, place: Place, limit: int, **equal: object) -> list[Job]:
     query = jobs.select().filter_by(site=place.site, place=place.key, **equal)
+    query = query if equal else query.where(jobs.c.kind.not_in(OF_PRODUCTS))
     query = query.where(view.shows(jobs.c.site)).order_by(jobs.c.id.desc()).limit(limit)
     return [_job(place, row) for row in view.connection.execute(query)]
 
 
 def places(view: View) -> list[Place]:
-    """Each place for which something has been done."""
+    """Each calibration for which something has been done."""
     query = sa.select(jobs.c.site, jobs.c.place).distinct().where(view.shows(jobs.c.site))
+    query = query.where(jobs.c.kind.not_in(OF_PRODUCTS))
     return sorted(Place.parse(*row) for row in view.connection.execute(query))
+
+
+def _row(place: Place, kind: Kind, request: Request, by: str, state: State) -> dict[str, object]:
+    row = {
+        "site": place.site,
+        "place": place.key,
+        "kind": kind,
+        "request": encode(request).decode(),
+    }
+    row |= {"started": timestamp(), "started_by": by, "state": state, "stage": ""}
+    return {**row, "touched": time.time()}
 
 
 def _is_live() -> sa.ColumnElement[bool]:
@@ -145,4 +209,5 @@ def _job(place: Place, row: Any) -> Job:
     facts = (row.kind, row.started, row.started_by, row.state, row.stage, row.share)
     job = Job(row.id, place, *facts, request, outcome)
     is_lost = job.is_live and row.touched <= time.time() - LOST_S
-    return job._replace(state="interrupted") if is_lost else job
+    lost: State = "queued" if job.kind in OF_PRODUCTS else "interrupted"
+    return job._replace(state=lost) if is_lost else job

@@ -62,6 +62,8 @@ class Facts(msgspec.Struct):
     report: str | None = None
     recipe: Recipe | None = None
     classes: list[str] = []
+    #: For a first model, by target: the error from half of its samples, over that from all.
+    with_half: dict[str, float] = {}
 
     @property
     def fitted(self) -> dict[str, Target]:

@@ -55,6 +55,8 @@ class Writer:
     def __init__(self, connection: Connection) -> None:
         self.connection, self.view = connection, View(connection)
         self.counters = lock_hub(connection)
+        #: The events that were new to the hub.
+        self.events: list[Any] = []
 
     def save_counters(self) -> None:
         self.connection.execute(hub.update(), self.counters)
@@ -80,6 +82,7 @@ class Writer:
             new[row.id] = row
         self.insert(stream, [(row, None) for row in new.values()])
         self.amend(stream, [row.message for row in new.values()])
+        self.events += [row.message for row in new.values() if stream == "events"]
         for message in (row.message for row in new.values()):
             if stream == "results" and "was" in message:
                 self._drop_moved(message, message["was"])

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
+from urllib.parse import urlencode
 
 from nirmill_agent.hub.store.records.failures import Failure
 from nirmill_agent.hub.store.stations import StationRecord
@@ -186,3 +187,7 @@ class Station:
         if not (health and result and result["journal"] == health["journal"]):
             return True
         return bool(health["seq"] >= result["seq"])
+
+
+def editor_url(site: str, station: str, product: str) -> str:
+    return f"/products/edit?{urlencode({'product': product, 'like': f'{site}/{station}'})}"

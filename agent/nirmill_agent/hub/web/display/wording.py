@@ -24,6 +24,7 @@ WORDS: dict[Decision, str] = {
     "outlier": "Outlier",
     "invalid": "No reading",
     "measured": "Measured",
+    "collected": "Collected",
 }
 _VERDICT_TONES: dict[str | None, Decision] = {
     "genuine": "pass",
@@ -124,6 +125,8 @@ def reasons(findings: Findings) -> Reasons:
         leading = [*remedies, *stated, "The scan was unusable; scan again."]
     elif decision == "outlier":
         leading = [*remedies, "The values are not reliable; scan again, or ask the lab."]
+    elif decision == "collected":
+        leading = [*remedies, "Stored for a first model. Keep a bag of it for the lab."]
     elif decision == "fail":
         leading = [*limits, *stated]
     else:
@@ -211,7 +214,7 @@ def _measurement(name: str, part: Measurement) -> Reading:
         ),
     }
     spread = ""
-    if "least" in part and "most" in part:
+    if "least" in part and "most" in part and part.get("spread") != 0:
         spread = f"{_digits(part['least'], decimals)} to {_digits(part['most'], decimals)}"
     return Reading(
         name,

@@ -60,6 +60,7 @@ class PageServer:
                 each for each in self._pages.values() if each.menu and visit.account.may(each.role)
             ],
             "here": page.path,
+            "is_own_mill": visit.services.setup.station_file is not None,
             "outcome": outcome,
             "live_url": f"/live/{page.name}?{query}",
         }

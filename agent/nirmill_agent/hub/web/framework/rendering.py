@@ -39,7 +39,7 @@ _templates.filters.update(
     words=text.title,
 )
 _templates.globals.update(path=text.path, lot_path=stations.lot_path, zone=text.zone)
-_templates.globals.update(is_unstored=is_unstored)
+_templates.globals.update(is_unstored=is_unstored, zip=zip)
 _templates.globals["ui"] = _templates.get_template("parts.html").module
 
 

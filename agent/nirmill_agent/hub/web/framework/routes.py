@@ -5,6 +5,7 @@ must name a role. A function runs only for an account with that role, which may 
 its address if there is one, and it reads through `Visit.reading`, which leaves out other sites.
 """
 
+import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
@@ -31,6 +32,8 @@ Handler: TypeAlias = Callable[[Visit], Awaitable[Response]]
 #: Where the session holds what became of a form, until a page has shown it.
 OUTCOME = "outcome"
 MAX_FORM_BYTES = 16 << 10
+#: The browser checks this too, so that a slip loses nothing typed. 1,250 could mean either.
+NUMBER = r"(?!\s*-?[1-9]\d{0,2},\d{3}\s*$)\s*-?\d{0,9}[.,]?\d{1,18}\s*"
 _MAX_OUTCOME_LENGTH = 300
 
 
@@ -120,6 +123,17 @@ async def admit(request: Request, role: Role) -> Visit:
 def text_of(form: FormData, name: str) -> str:
     value = form.get(name, "")
     return value if isinstance(value, str) else ""
+
+
+def typed_number(text: str, what: str) -> float:
+    if not re.fullmatch(NUMBER, text):
+        raise InputError(
+            "not_a_typed_number",
+            "{what}: write {text} as a number such as 12.5, 12,5 or 1250",
+            what=what,
+            text=text[:20],
+        )
+    return float(text.replace(",", "."))
 
 
 def _filled(pattern: str, params: Mapping[str, str]) -> str:

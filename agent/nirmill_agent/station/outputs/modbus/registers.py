@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from nirmill_agent.protocol.results import Findings
 
-DECISIONS = ("none", "pass", "fail", "inconclusive", "outlier", "invalid", "measured")
+DECISIONS = ("none", "pass", "fail", "inconclusive", "outlier", "invalid", "measured", "collected")
 COILS = ("scan now", "acknowledge the decision, which then reads 0")
 _SAMPLE_AT = 10
 _SAMPLE_BYTES = 128

@@ -87,7 +87,7 @@ class Uplink:
     def _send_discovery(self) -> None:
         config, catalog = self._config, self._parts.catalog
         is_simulated = any(model.card["simulated"] for model in catalog.all_models())
-        products = [(rules, catalog.example(name)) for name, rules in config.products.items()]
+        products = [(rules, catalog.example(name)) for name, rules in catalog.products.items()]
         wanted = home_assistant.discovery(config.site, config.station, is_simulated, products)
         if wanted != self._discovery:
             for topic, payload in (dict.fromkeys(self._discovery, b"") | wanted).items():

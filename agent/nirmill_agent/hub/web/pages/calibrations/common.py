@@ -16,6 +16,7 @@ from nirmill_agent.hub.store.calibrations import files
 from nirmill_agent.hub.store.calibrations.jobs import Kind, Request, Upload
 from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.web.display.stations import editor_url
 from nirmill_agent.hub.web.display.text import path
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.visit import Visit
@@ -51,6 +52,7 @@ def context_of(visit: Visit, view: View) -> Context:
         "place": place,
         "it": standing.of(view, place),
         "home": url_of(place),
+        "editor": editor_url(*place[:3]),
         "manages": visit.account.may("manager"),
         "lack": missing_extra(),
         "can_sign": visit.services.setup.key is not None,

@@ -1,7 +1,6 @@
 """The samples to send to the lab, and the values that come back."""
 
 import io
-import re
 from collections.abc import Collection, Sequence
 
 from starlette.datastructures import FormData
@@ -9,6 +8,8 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from nirmill_agent.csv_table import Cell, write_csv
+from nirmill_agent.hub.calibrations import first_model
+from nirmill_agent.hub.calibrations.standing import Standing
 from nirmill_agent.hub.jobs.child import missing_extra
 from nirmill_agent.hub.store.calibrations import files, jobs, lab_values, models
 from nirmill_agent.hub.store.calibrations.jobs import Upload
@@ -18,7 +19,7 @@ from nirmill_agent.hub.store.people import audit
 from nirmill_agent.hub.web.display.text import local_time
 from nirmill_agent.hub.web.framework.downloads import download
 from nirmill_agent.hub.web.framework.rendering import Context
-from nirmill_agent.hub.web.framework.routes import Routes
+from nirmill_agent.hub.web.framework.routes import NUMBER, Routes, typed_number
 from nirmill_agent.hub.web.framework.visit import Visit
 from nirmill_agent.hub.web.pages.calibrations import common
 from nirmill_agent.records.export import Table
@@ -32,8 +33,6 @@ _VALUES_SHOWN = 200
 # A form holds at most 1,000 fields.
 _MAX_TYPED_CELLS = 900
 _BLANK_ROWS = 5
-# The browser checks this too, so that a slip loses nothing typed. 1,250 could mean either.
-_NUMBER = r"(?!\s*-?[1-9]\d{0,2},\d{3}\s*$)\s*-?\d{0,9}[.,]?\d{1,9}\s*"
 
 
 @routes.page(_LAB, "calibration_lab", role="viewer")
@@ -41,7 +40,7 @@ def calibration_lab_page(visit: Visit, view: View) -> Context:
     context = common.context_of(visit, view)
     place, it = context["place"], context["it"]
     record = models.load(view, place, it.active)
-    targets, lists = _fitted(record), jobs.newest(view, place, 1, kind="select", state="done")
+    targets, lists = _fitted(view, it), jobs.newest(view, place, 1, kind="select", state="done")
     awaited = _awaited(view, place, lists, targets)[
         : _MAX_TYPED_CELLS // (len(targets) + 3) - _BLANK_ROWS
     ]
@@ -49,7 +48,7 @@ def calibration_lab_page(visit: Visit, view: View) -> Context:
         "record": record,
         "targets": targets,
         "awaited": awaited,
-        "number": _NUMBER,
+        "number": NUMBER,
         "blank_rows": _BLANK_ROWS,
         "entered": lab_values.newest(view, place, _VALUES_SHOWN, with_withdrawn=True),
     }
@@ -61,7 +60,7 @@ async def sample_list(visit: Visit) -> Response:
     place = common.place_of(visit)
 
     def tabulate(view: View) -> Table:
-        targets = _fitted(models.load(view, place, common.present(visit).active))
+        targets = _fitted(view, common.present(visit))
         headers = [target.header(name) for name, target in targets.items()]
         lists = jobs.newest(view, place, 1, kind="select", state="done")
         if "list" in visit.params:
@@ -103,7 +102,7 @@ def typed(visit: Visit, form: FormData) -> Response:
     """Typed values take the same way as a file, so that both give the same result."""
     request = common.request_of(visit, "lab", form)
     with visit.reading() as view:
-        targets = _fitted(models.load(view, common.place_of(visit), request.active))
+        targets = _fitted(view, common.present(visit))
     fields = ["sample", "date", *(f"value:{name}" for name in targets)]
     columns = [[str(cell).strip() for cell in form.getlist(field)] for field in fields]
     columns.insert(2, list(map(str, form.getlist("lot"))) or [""] * len(columns[0]))
@@ -135,8 +134,10 @@ def withdraw(visit: Visit, form: FormData) -> str:
     return f"Withdrew {gone[0]}. A model that has learnt it keeps it"
 
 
-def _fitted(record: models.Record | None) -> dict[str, models.Target]:
-    return record.facts.fitted if record else {}
+def _fitted(view: View, it: Standing) -> dict[str, models.Target]:
+    if record := models.load(view, it.place, it.active):
+        return record.facts.fitted
+    return first_model.targets(view, it.place) if it.collects else {}
 
 
 def _awaited(
@@ -153,12 +154,4 @@ def _awaited(
 
 
 def _typed_row(sample: str, day: str, lot: str, *cells: str) -> Sequence[Cell]:
-    for cell in filter(None, cells):
-        if not re.fullmatch(_NUMBER, cell):
-            raise InputError(
-                "not_a_lab_value",
-                "{sample}: write {cell} as a number such as 12.5, 12,5 or 1250",
-                sample=sample,
-                cell=cell[:20],
-            )
-    return [sample, day, lot, *(float(cell.replace(",", ".")) if cell else None for cell in cells)]
+    return [sample, day, lot, *(typed_number(cell, sample) if cell else None for cell in cells)]

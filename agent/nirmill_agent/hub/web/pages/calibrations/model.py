@@ -99,7 +99,7 @@ def compare(visit: Visit, form: FormData) -> Response:
 
 
 @routes.form(f"{_MODEL}/approve", role="manager", back=_MODEL)
-def approve(visit: Visit, form: FormData) -> str:
+def approve(visit: Visit, form: FormData) -> str | Response:
     place, by = common.place_of(visit), visit.account.name
     with visit.reading() as view:
         record = _record(visit, view)
@@ -114,6 +114,8 @@ def approve(visit: Visit, form: FormData) -> str:
         models.note(connection, place, record.id, models.Approval(timestamp(), by))
         detail = f"{place.title}: {record.id}" + (f", although {doubt}" if doubt else "")
         audit.record(connection, by, "approved model", detail, place.site)
+    if common.present(visit).collects and visit.services.setup.key:
+        return _switch(visit, "push", record.id)
     return f"Approved model {record.id}"
 
 
@@ -150,8 +152,8 @@ def _switch(visit: Visit, kind: jobs.Kind, model: str | None) -> Response:
         raise InputError(
             "use_push_command", "this hub has no key to sign with; use the command on the page"
         )
-    active = common.present(visit).active
-    if active is None or visit.params.get("active") != active:
+    active, is_first = (it := common.present(visit)).active, it.collects and kind == "push"
+    if not is_first and (active is None or visit.params.get("active") != active):
         raise InputError(
             "model_page_outdated", "the station's model has changed; look at this page again"
         )

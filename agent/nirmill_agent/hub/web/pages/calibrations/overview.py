@@ -4,7 +4,7 @@ from starlette.datastructures import FormData
 from starlette.responses import RedirectResponse, Response
 
 from nirmill_agent.hub.accounts.directory import require_known_sites
-from nirmill_agent.hub.calibrations import standing
+from nirmill_agent.hub.calibrations import first_model, standing
 from nirmill_agent.hub.store.calibrations import jobs, lab_values, models
 from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import View
@@ -14,6 +14,7 @@ from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes, text_of
 from nirmill_agent.hub.web.framework.visit import Visit
 from nirmill_agent.hub.web.pages.calibrations.common import HOME, context_of, url_of
+from nirmill_agent.protocol.health import FIRST_SLOT
 from nirmill_drivers.errors import InputError
 
 routes = Routes()
@@ -23,7 +24,9 @@ _JOBS_SHOWN = 8
 
 @routes.page("/calibrations", "calibrations", role="viewer", menu="Calibrations", live=True)
 def calibrations_page(visit: Visit, view: View) -> Context:
-    found = sorted(standing.every(view), key=lambda it: (not it.due, it.model is None))
+    found = sorted(
+        standing.every(view), key=lambda it: (not (it.due or it.collects), it.model is None)
+    )
     return {
         "calibrations": [(it, url_of(it.place)) for it in found],
         "sites": sites.names(view),
@@ -49,7 +52,9 @@ def begin(visit: Visit, form: FormData) -> Response:
                 station=station,
                 known=" or ".join(known[:20]),
             )
-    return RedirectResponse(url_of(place, "train"), 303)
+    with visit.reading() as view:
+        first = standing.of(view, place._replace(slot=FIRST_SLOT))
+    return RedirectResponse(url_of(first.place if first.collects else place, "train"), 303)
 
 
 @routes.page(HOME, "calibration", role="viewer", live=True)
@@ -59,6 +64,8 @@ def calibration_page(visit: Visit, view: View) -> Context:
     records = models.newest(view, place)
     return context | {
         "records": records,
+        "first": first_model.progress(view, place) if context["it"].collects else None,
+        "asked": ", ".join(first_model.targets(view, place)) if context["it"].collects else "",
         "record": next((record for record in records if record.id == active), None),
         "review": active and models.review_of(view, place, active),
         "samples": lab_values.count_samples(view, place),

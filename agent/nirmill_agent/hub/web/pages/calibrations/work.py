@@ -6,6 +6,7 @@ from starlette.datastructures import FormData
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
+from nirmill_agent.hub.calibrations import first_model
 from nirmill_agent.hub.store.calibrations import jobs, lab_values, models
 from nirmill_agent.hub.store.calibrations.jobs import Job, Kind, Outcome
 from nirmill_agent.hub.store.database import View
@@ -28,7 +29,7 @@ def start(visit: Visit, form: FormData) -> Response:
     if (kind := cast(Kind, visit.params["kind"])) not in ("select", "check", "adjust", "fetch"):
         raise HTTPException(404, Problem("no_such_job", "There is no such job."))
     request = common.request_of(visit, kind, form)
-    if request.active is None:
+    if request.active is None and not (kind == "select" and common.present(visit).collects):
         raise InputError("no_active_model", "no station runs a model for this calibration")
     return common.start(visit, kind, request)
 
@@ -40,6 +41,7 @@ def calibration_train_page(visit: Visit, view: View) -> Context:
         "record": models.load(view, context["place"], context["it"].active),
         "recipe": _recipe(visit, view, context["it"].active),
         "samples": lab_values.count_samples(view, context["place"]),
+        "asked": ", ".join(first_model.trainable(view, context["place"])),
     }
 
 

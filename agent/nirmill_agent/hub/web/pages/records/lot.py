@@ -61,6 +61,8 @@ def why_no_certificate(row: Row) -> str | None:
             "lot_revised",
             "This lot has been revised; only its newest revision can get a certificate.",
         )
+    if row.decision == "collected":
+        return Problem("lot_collected", "Its product had no model, so there is nothing to certify.")
     return {
         "running": Problem("lot_running", "This lot is still running; close it first."),
         "void": Problem("lot_void", "This lot is void: corrections have left it without a scan."),

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 SITE = "demo-mill"
-KEY = "rollout.key"
 LAB_FILE = "simulated-lab.csv"
 # The models are checked on this year's harvest, and the wheat is of the next.
 _NEXT_HARVEST = f"{date.today().year}/{date.today().year + 1}"
@@ -30,6 +29,8 @@ fakes = 0.08
 bad_scans = 0.03
 probes = {line.probes}
 lab_file = "{lab_file}"
+suppliers = 4
+past_samples = 96
 
 [scan]
 trigger = "interval"

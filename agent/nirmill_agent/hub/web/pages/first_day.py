@@ -1,0 +1,179 @@
+"""The first page of `nirmill start`: it fills in the station's file, and guides the references."""
+
+import os
+import re
+import unicodedata
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import FormData
+from starlette.responses import RedirectResponse, Response
+
+from nirmill_agent.codes import plain_text
+from nirmill_agent.files import replacing
+from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.store.documents import sites
+from nirmill_agent.hub.store.people import audit
+from nirmill_agent.hub.web.display.stations import Station
+from nirmill_agent.hub.web.display.text import path
+from nirmill_agent.hub.web.framework.rendering import Context
+from nirmill_agent.hub.web.framework.routes import Routes, text_of
+from nirmill_agent.hub.web.framework.visit import Visit
+from nirmill_agent.hub.web.pages.stations.lookup import known_station
+from nirmill_agent.protocol.wire import is_name
+from nirmill_agent.results.rules import MOST_PROBES
+from nirmill_drivers.driver import Context as DriverContext
+from nirmill_drivers.errors import InputError
+from nirmill_drivers.instruments import create_driver, finding
+from nirmill_drivers.problems import Problem
+from nirmill_drivers.simulator import MATERIALS
+from nirmill_drivers.spectra import Quantity
+
+routes = Routes()
+
+_NAMES = {"nirscan": "NIRscan or InnoSpectra", "nirone": "NIRONE", "ocean": "Ocean Optics"}
+_MAX_NAME_LENGTH = 64
+#: The simulator is a station of its own, so that nothing of it can reach a real one's record.
+_STATIONS = {False: "intake-1", True: "simulator"}
+
+
+@routes.answer("/", role="viewer")
+async def home(visit: Visit) -> Response:
+    def address() -> str:
+        with visit.reading() as view:
+            station = _station(visit, view)
+        if station:
+            return path("stations", station.site, station.name)
+        return "/set-up/instrument" if "instrument" in _read(visit) else "/set-up"
+
+    return RedirectResponse(await run_in_threadpool(address), 303)
+
+
+@routes.page("/set-up", "set_up", role="manager", menu="Set-up")
+def set_up_page(visit: Visit, view: View) -> Context:
+    """The form comes back here with what was typed, if it is refused."""
+    table = _read(visit)
+    typed = {"mill": sites.settings_of(view, table["site"]).mill} if "site" in table else {}
+    typed["material"] = "wheat"
+    instrument = table.get("instrument", {})
+    is_serial = "port" in instrument
+    typed |= {key: str(value) for key, value in instrument.items()}
+    typed["source"] = "serial" if is_serial else instrument.get("driver", "")
+    return {
+        "typed": typed | visit.request.session.pop("set_up", {}),
+        "is_new": "site" not in table,
+        "found": {driver: _NAMES[driver] for driver in finding.usb_drivers()},
+        "ports": finding.serial_ports(),
+        "names": _NAMES,
+        "quantities": [each.value for each in Quantity],
+        "materials": [each.value for each in MATERIALS],
+        "most_probes": MOST_PROBES,
+    }
+
+
+@routes.form("/set-up", role="manager", back="/set-up")
+def set_up(visit: Visit, form: FormData) -> Response:
+    visit.request.session["set_up"] = {name: text_of(form, name)[:200] for name in list(form)[:10]}
+    file, table = _file(visit), _read(visit)
+    mill = plain_text(text_of(form, "mill"), "the mill's name", 120)
+    instrument = _instrument(form, file.parent)
+    site = str(table.get("site") or _site_of(mill))
+    is_simulated = instrument["driver"] == "simulated"
+    station = table.get("station") or _STATIONS[is_simulated]
+    if is_simulated != (station == _STATIONS[True]):
+        station = _STATIONS[is_simulated]
+    if "products" not in table:
+        table["products"] = _first_product(form)
+    if is_simulated:
+        probes = (it.get("lot", {}).get("scans", 1) for it in table["products"].values())
+        instrument["probes"] = next(probes, 1)
+    table.update(site=site, station=station, data_dir=station, remote_commands=True)
+    table["instrument"] = instrument
+    is_watched = instrument["driver"] == "folder"
+    table.setdefault("scan", {})["trigger"] = "interval" if is_watched else "command"
+    with visit.services.store.writing() as connection:
+        settings = sites.settings_of(View(connection), site)
+        sites.save(connection, settings._replace(mill=mill))
+        detail = f"{mill}: {station}, {', '.join(map(str, instrument.values()))}"
+        audit.record(connection, visit.account.name, "set up", detail, site)
+    file.with_name("station.fault").unlink(missing_ok=True)
+    with replacing(file) as scratch:
+        scratch.write_text(tomlkit.dumps(table), encoding="utf-8")
+    del visit.request.session["set_up"]
+    return RedirectResponse("/set-up/instrument", 303)
+
+
+@routes.page("/set-up/instrument", "set_up_instrument", role="operator", live=True)
+def set_up_instrument_page(visit: Visit, view: View) -> Context:
+    station, table, fault = _station(visit, view), _read(visit), None
+    with suppress(OSError):
+        fault = _file(visit).with_name("station.fault").read_text(encoding="utf-8")
+    instrument = table.get("instrument", {})
+    health = station.health if station and station.record.online else None
+    is_current = health and health["instrument"]["driver"] == instrument.get("driver")
+    return {
+        "health": health if is_current else None,
+        "alarms": station.alarms if station and is_current else [],
+        "fault": fault,
+        "instrument": instrument,
+        "folder": _file(visit).absolute().parent,
+        "url": path("stations", table.get("site"), table.get("station")),
+    }
+
+
+def _file(visit: Visit) -> Path:
+    assert visit.services.setup.station_file
+    return visit.services.setup.station_file
+
+
+def _read(visit: Visit) -> Any:
+    """Comments and other keys that someone has added stay as they are."""
+    try:
+        return tomlkit.parse(_file(visit).read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(Problem.at(_file(visit), str(error))) from None
+
+
+def _station(visit: Visit, view: View) -> Station | None:
+    table = _read(visit)
+    return known_station(visit, view, str(table.get("site")), str(table.get("station")))
+
+
+def _site_of(mill: str) -> str:
+    """A site is part of MQTT topics and of addresses, so it is the name in plain letters."""
+    words = re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", mill).casefold())
+    site = "-".join(words)[:_MAX_NAME_LENGTH].strip("-")
+    return site if is_name(site) else "mill"
+
+
+def _first_product(form: FormData) -> dict[str, Any]:
+    name, probes = (
+        plain_text(text_of(form, "product"), "the product", _MAX_NAME_LENGTH),
+        text_of(form, "probes"),
+    )
+    if not (probes.isdecimal() and len(probes) < 4 and 1 <= int(probes) <= MOST_PROBES):
+        raise InputError("bad_probes", "a load takes 1 to {most} scans", most=MOST_PROBES)
+    return {name: {"lot": {"scans": int(probes)}}}
+
+
+def _instrument(form: FormData, folder: Path) -> dict[str, Any]:
+    driver, options = text_of(form, "source"), dict[str, Any]()
+    if driver == "serial":
+        driver, options["port"] = (
+            text_of(form, "driver"),
+            plain_text(text_of(form, "port"), "the port"),
+        )
+    elif driver == "simulated":
+        options = {"material": text_of(form, "material"), "lab_file": "simulated-lab.csv"}
+    elif driver == "folder":
+        options["path"] = plain_text(text_of(form, "path"), "the folder", 1000)
+        options |= {"quantity": quantity} if (quantity := text_of(form, "quantity")) else {}
+        if not os.path.isdir(folder / os.path.expanduser(options["path"])):  # noqa: PTH111, PTH112
+            raise InputError("no_watched_folder", "{path} is no folder here", path=options["path"])
+    if driver not in (*_NAMES, "folder", "simulated"):
+        raise InputError("no_instrument_chosen", "choose where the scans come from")
+    create_driver(driver, options, DriverContext(folder))
+    return {"driver": driver, **options}

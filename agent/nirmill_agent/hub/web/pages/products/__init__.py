@@ -1,0 +1,1 @@
+"""Products: which version each station has, and making, trying and sending another."""

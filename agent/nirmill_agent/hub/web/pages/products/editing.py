@@ -1,0 +1,154 @@
+"""Edits a product, shows what that would have done, and sends it to the chosen stations."""
+
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+import msgspec
+import tomlkit
+from starlette.datastructures import FormData
+
+from nirmill_agent.codes import plain_text
+from nirmill_agent.hub.store import stations
+from nirmill_agent.hub.store.calibrations.jobs import Request
+from nirmill_agent.hub.store.calibrations.place import Place
+from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.store.records.listing import LOADS, Listing
+from nirmill_agent.hub.store.records.reading import load_many
+from nirmill_agent.hub.web.display.text import counted
+from nirmill_agent.hub.web.framework.rendering import Context
+from nirmill_agent.hub.web.framework.routes import NUMBER, Routes, text_of
+from nirmill_agent.hub.web.framework.visit import Visit
+from nirmill_agent.hub.web.pages.products import versions
+from nirmill_agent.hub.web.pages.products.form import Typed
+from nirmill_agent.protocol.wire import encode
+from nirmill_agent.records.rows import Row, place_of, scan_keys
+from nirmill_agent.records.search import Search
+from nirmill_agent.results.lots import trial
+from nirmill_agent.results.rules import Rules
+from nirmill_agent.results.wording import changes_text, outcome_text
+from nirmill_drivers.errors import InputError
+from nirmill_drivers.options import parse_options
+
+routes = Routes()
+
+_LOTS_TRIED = 200
+_MOST_LOTS_SEARCHED = 20_000
+_MAX_NAME_LENGTH = 64
+
+
+@routes.page("/products/edit", "product_edit", role="manager")
+def product_edit_page(visit: Visit, view: View) -> Context:
+    """The form comes back to this page, which then shows its trial too."""
+    params, every = visit.params, versions.holdings(view)
+    name, is_tried = params.get("product", ""), "try" in params
+    source = params.get("models_of") or name
+    own = {_address(it.place): it for it in every if it.place.product == name}
+    known = [f"{state.site}/{state.name}" for state in stations.states(view)]
+    like = own.get(params.get("like", ""))
+    chosen = [it for it in own if like and own[it].place.site == like.place.site] or known[:1]
+    chosen = [it for it in known if f"to:{it}" in params] if is_tried else chosen
+    typed = Typed.of_fields(params) if is_tried else Typed.of_table(_table_of(like))
+    models = [model for it in every if it.product for model in it.product["models"]]
+    modelled = [it for it in every if it.product and it.product["models"]]
+    context = {
+        "name": name,
+        "is_new": not own,
+        "typed": typed,
+        "stations": {it: own.get(it) for it in known},
+        "chosen": chosen,
+        "values": sorted({target for model in models for target in model["targets"]}),
+        "modelled": sorted({it.place.product for it in modelled}),
+        "models_of": params.get("models_of", ""),
+        "number": NUMBER,
+        "problem": None,
+        "trial": None,
+    }
+    try:
+        if is_tried:
+            rules, places = typed.rules(), _places(view, name, chosen)
+            served = [_address(it.place) for it in modelled if it.place.product == source]
+            context["trial"] = _trial(view, source, places, rules) | {
+                "changes": {it: changes_text(_table_of(own.get(it)), rules.table) for it in chosen},
+                "collecting": [it for it in chosen if it not in served],
+                "by_hand": None if visit.services.setup.key else _by_hand(visit, places, rules),
+            }
+    except InputError as error:
+        context["problem"] = error.problem
+    return context
+
+
+@routes.form("/products/send", role="manager", back="/products", max_bytes=1 << 20)
+def send(visit: Visit, form: FormData) -> str:
+    """The form holds the rules that were tried, whatever has been typed since."""
+    try:
+        rules = parse_options(Rules, msgspec.json.decode(text_of(form, "rules")), "rules")
+    except (msgspec.DecodeError, RecursionError):
+        raise InputError("rules_not_tried", "try the rules first") from None
+    with visit.reading() as view:
+        places = _places(view, text_of(form, "product"), list(map(str, form.getlist("to"))))
+    why, models_of = plain_text(text_of(form, "why"), "the reason"), text_of(form, "models_of")
+    request = Request(rules=rules.table, models_of=models_of or None, why=why)
+    versions.queue(visit, places, "define", request, encode(rules.table).decode())
+    return f"Sending {places[0].product} to {counted(len(places), 'station')}"
+
+
+def _address(place: Place) -> str:
+    return f"{place.site}/{place.station}"
+
+
+def _table_of(holding: versions.Holding | None) -> dict[str, Any]:
+    """The rules that wait for a station, or else those that it has."""
+    job, product = (holding.job, holding.product) if holding else (None, None)
+    if job and job.request.rules is not None and (job.state == "queued" or not product):
+        return job.request.rules
+    return product["definition"]["rules"] if product and "definition" in product else {}
+
+
+def _places(view: View, name: str, chosen: Sequence[str]) -> list[Place]:
+    name = plain_text(name, "the product's name", _MAX_NAME_LENGTH)
+    every = (Place(*state.address, name, "") for state in stations.states(view))
+    if not (places := [place for place in every if _address(place) in chosen]):
+        raise InputError("no_station_chosen", "choose at least one station")
+    return places
+
+
+def _trial(view: View, product: str, places: Sequence[Place], rules: Rules) -> Context:
+    addresses = {place[:2] for place in places}
+    site, station = places[0][:2] if len(places) == 1 else (None, None)
+    wanted = Search(
+        site, station, product, kind="closed", only_holding=True, only_loads=True, only_single=True
+    )
+    rows = islice(Listing(view, LOADS, wanted).rows(), _MOST_LOTS_SEARCHED)
+    own = (it for it in rows if (it.message["site"], it.message["station"]) in addresses)
+    lots = [row for row in islice(own, _LOTS_TRIED) if trial.has_findings(row.message)]
+    keys = {id(row): _probe_keys(row) for row in lots}
+    found = load_many(view, "results", (key for own in keys.values() for key in own), by="place")
+    scans = {place_of("results", row.message): row.shown for row in found}
+    tried = [
+        (row, trial.judged(row.shown, [scans[it] for it in keys[id(row)] if it in scans], rules))
+        for row in lots
+    ]
+    outcomes = [(row, outcome_text(row.shown), outcome_text(new), new) for row, new in tried]
+    changed = [each for each in outcomes if each[1] != each[2]]
+    return {
+        "rules": encode(rules.table).decode(),
+        "lots": len(lots),
+        "changed": changed,
+        "moves": Counter(each[1:3] for each in changed).most_common(),
+        "misfit": trial.misfit(lots[0].shown, rules) if lots else None,
+    }
+
+
+def _probe_keys(lot: Row) -> list[str]:
+    return [] if lot.message["stream"] else scan_keys(lot.message, lot.message["scans"])
+
+
+def _by_hand(visit: Visit, places: Sequence[Place], rules: Rules) -> tuple[str, str]:
+    """The file and the command for where the key is, if the hub has none."""
+    to = (word for place in places for word in ("--to", _address(place)))
+    words = ["nirmill", "push", "products.toml", "--keep-models", *to, "--why", "TEXT"]
+    command = shlex.join([*words, "--mqtt", visit.services.setup.broker.url])
+    return tomlkit.dumps({"products": {places[0].product: rules.table}}), command

@@ -1,0 +1,151 @@
+"""What is to change on stations, and the manifest that this comes to on each."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from nirmill_agent.model.archive import sha256
+from nirmill_agent.mqtt.command_client import Address
+from nirmill_agent.protocol.health import FIRST_SLOT, IDENTIFY, ActiveModel, Health
+from nirmill_agent.protocol.push import Manifest, ModelFile
+from nirmill_drivers.audience import option
+from nirmill_drivers.errors import InputError
+
+
+@dataclass(frozen=True)
+class Order:
+    """One model's file in ``content``, with the names of its outputs; or a product's ``rules``,
+    perhaps with all its ``models`` by slot, or the ``models_of`` another; or else a rollback.
+    """
+
+    key: Ed25519PrivateKey
+    content: bytes | None = None
+    outputs: frozenset[str] = frozenset()
+    product: str | None = None
+    slot: str | None = None
+    rules: dict[str, Any] | None = None
+    models: Mapping[str, bytes] | None = None
+    models_of: str | None = None
+    replace_own: bool = False
+    accept_change: bool = False
+    wait_s: float = 30.0
+    by: str = ""
+    why: str = ""
+
+    @property
+    def is_rollback(self) -> bool:
+        return self.content is None and self.rules is None
+
+    @property
+    def files(self) -> dict[str, bytes]:
+        contents = (self.content, *(self.models or {}).values())
+        return {sha256(content): content for content in contents if content is not None}
+
+
+def manifest_for(address: Address, order: Order, health: Health) -> Manifest:
+    manifest = Manifest(
+        site=address.site,
+        station=address.station,
+        product=order.product or "",
+        counter=0,
+        rollback=order.is_rollback,
+        replace_own=order.replace_own,
+        accept_change=order.accept_change,
+    )
+    if order.by:
+        manifest["by"] = order.by
+    if order.why:
+        manifest["why"] = order.why
+    if order.rules is not None:
+        if not takes_definitions(health):
+            raise InputError("push_needs_upgrade", "to take a product's rules, upgrade the station")
+        manifest["rules"] = order.rules
+        if order.models_of:
+            manifest["models_of"] = order.models_of
+        if order.models is not None:
+            manifest["models"] = {slot: _described(it) for slot, it in order.models.items()}
+    elif order.content is not None:
+        manifest["product"], manifest["slot"] = _slot_for(order, health)
+        manifest["sha256"], manifest["size"] = sha256(order.content), len(order.content)
+    else:
+        _aim_rollback(manifest, order, health)
+    return manifest
+
+
+def takes_definitions(health: Health) -> bool:
+    """Release 0.2.0 takes only models."""
+    return all("definition" in product for product in health["products"].values())
+
+
+def _described(content: bytes) -> ModelFile:
+    return ModelFile(sha256=sha256(content), size=len(content))
+
+
+def _slots(order: Order, health: Health) -> dict[tuple[str, str], ActiveModel]:
+    """Those that the order leaves open, by product and slot."""
+    models = {name: it["models"] for name, it in health["products"].items()}
+    models |= {IDENTIFY: [health["identify"]]} if "identify" in health else {}
+    return {
+        (name, model["slot"]): model
+        for name, own in models.items()
+        for model in own
+        if order.product in (None, name) and order.slot in (None, model["slot"])
+    }
+
+
+def _slot_for(order: Order, health: Health) -> tuple[str, str]:
+    """Take the one slot that fits what was asked for; never guess among several."""
+    slots = _slots(order, health)
+    fitting = [key for key, it in slots.items() if order.slot or order.outputs & set(it["targets"])]
+    fitting += [
+        (name, order.slot or FIRST_SLOT)
+        for name, product in health["products"].items()
+        if not product["models"] and order.product in (None, name)
+    ]
+    chosen = _only(fitting, list(_slots(Order(order.key), health)))
+    dropped = set(slots[chosen]["targets"]) - order.outputs if chosen in slots else ()
+    if dropped and order.slot is None:
+        raise InputError(
+            "values_dropped",
+            "the station would no longer give {dropped}; "
+            "train the model with every target, or agree with {slot_option}",
+            dropped=", ".join(sorted(dropped)),
+            slot_option=option("slot", chosen[1]),
+        )
+    return chosen
+
+
+def _aim_rollback(manifest: Manifest, order: Order, health: Health) -> None:
+    """Undo a product's last push or, where a slot is named, that slot's."""
+    whole = {
+        name: it["definition"]
+        for name, it in health["products"].items()
+        if "definition" in it and order.product in (None, name) and order.slot is None
+    }
+    slots = {key: it for key, it in _slots(order, health).items() if key[0] not in whole}
+    fitting = [(name, "") for name, it in whole.items() if "previous" in it]
+    fitting += [key for key, it in slots.items() if it.get("previous")]
+    if not fitting and (whole or slots):
+        raise InputError("no_earlier_version", "there is no earlier model or version to go back to")
+    manifest["product"], slot = chosen = _only(fitting, list(_slots(Order(order.key), health)))
+    if chosen in slots:
+        manifest["slot"], manifest["size"] = slot, 0
+        manifest["sha256"] = str(slots[chosen]["previous"])
+    else:
+        manifest["version"] = whole[chosen[0]]["previous"]
+
+
+def _only(fitting: list[tuple[str, str]], every: list[tuple[str, str]]) -> tuple[str, str]:
+    if len(fitting) != 1:
+        choices = (
+            option("product", name) + (f" {option('slot', slot)}" if slot else "")
+            for name, slot in fitting or every
+        )
+        raise InputError(
+            "slot_needed",
+            "say which model to replace: {choices}",
+            choices=", or ".join(choices) or "there is none; push a product first",
+        )
+    return fitting[0]

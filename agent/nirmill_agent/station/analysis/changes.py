@@ -1,0 +1,57 @@
+"""Makes the events that tell of a product's new version, whatever brought it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from nirmill_agent.protocol.events import DEFINITION, Event
+from nirmill_agent.protocol.wire import builtins_of
+from nirmill_agent.results.definition import Definition
+from nirmill_agent.results.wording import changes_text
+from nirmill_agent.station.analysis.catalog import Catalog
+from nirmill_agent.station.journal.journal import Journal
+from nirmill_agent.station.journal.store import StorageError
+
+
+def record_changes(catalog: Catalog, journal: Journal) -> None:
+    """Compare with what the journal was last told."""
+    recall = journal.store.recall
+    for name, history in catalog.histories.items():
+        told = recall("rules", {}).get(name)
+        old, new = told and msgspec.convert(told, Definition), catalog.definitions.get(name)
+        if old == new:
+            continue
+        how, models = catalog.how(name), dict(recall("models", {}))
+        events = [] if catalog.is_identifier(name) else list(_events(journal, name, old, new, how))
+        for event in events[:1]:
+            event["data"] |= {} if name in catalog.faults else history.author
+        for slot, model in catalog.slots(name).items() if new else ():
+            if (previous := models.get(place := f"{name}/{slot}")) != model.id:
+                message, models[place] = f"{place} now uses model {model.id}, {how}", model.id
+                data = {"product": name, "slot": slot, "model": model.id, "previous": previous}
+                events.append(journal.draft_event("model", "model_changed", message, **data))
+        with suppress(StorageError):
+            rules = recall("rules", {}) | {name: builtins_of(new)}
+            journal.add_events(events, rules=rules, models=models)
+
+
+def _events(
+    journal: Journal, name: str, old: Definition | None, new: Definition | None, how: str
+) -> Iterator[Event]:
+    """The rules that a product starts with are no change of its limits."""
+    data: dict[str, Any] = builtins_of({"product": name, "rules": new, "previous": old})
+    state = f"is now version {new.version}" if new else "is removed"
+    version = new.version if new else None
+    yield journal.draft_event(
+        "notice", DEFINITION, f"{name} {state}, {how}", version=version, **data
+    )
+    if old and new and (changes := changes_text(_judging(old), _judging(new))):
+        message = f"the rules of {name} have changed: {'; '.join(changes)}"
+        yield journal.draft_event("notice", "limits", message, **data)
+
+
+def _judging(definition: Definition) -> dict[str, Any]:
+    keys = ("limits", "derived", "grades", "lot")
+    return {key: rule for key, rule in definition.table.items() if key in keys}

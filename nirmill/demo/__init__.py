@@ -1,1 +1,0 @@
-"""A simulated mill, made of the real commands."""

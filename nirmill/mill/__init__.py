@@ -1,0 +1,1 @@
+"""A whole mill on one computer: broker, hub and stations under one supervisor."""
