@@ -11,7 +11,8 @@ CHECKOUT=$(dirname "$(dirname "$(readlink -f "$0")")")
 RELEASES=/opt/nirmill/releases
 CURRENT=/opt/nirmill/current
 WANTS_TRAINING=/opt/nirmill/training
-SERVICES=(nirmill nirmill-hub)
+SERVICES=(nirmill nirmill-hub nirmill-mill)
+SCREEN=nirmill-screen
 # Less than RestartSec, so that a service that has crashed is still down when it is looked at.
 SETTLE_S=6
 
@@ -28,10 +29,12 @@ was_working() { [[ " ${working[*]} " == *" $1 "* ]]; }
 usage() {
     cat <<EOF
 Usage: sudo $0 [--training] [FOLDER]
+       sudo $0 --mill [--no-screen]
 
 Installs nirmill from this checkout, or upgrades to it, keeping data and configuration.
 FOLDER holds a new station's station.toml, with the models and other files that it names.
 With --training, this and later releases can train, as a hub's calibration pages need.
+With --mill, this computer runs a whole mill, and its screen shows the station's page from boot.
 EOF
 }
 
@@ -140,8 +143,9 @@ station.create_driver(Catalog(station).driver_context())'
 
 activate() {
     local name
-    for name in "${SERVICES[@]}"; do
-        put "$1/deploy/$name.service" "/etc/systemd/system/$name.service"
+    for name in "${SERVICES[@]}" "$SCREEN"; do
+        # An earlier release has fewer.
+        [[ ! -e $1/deploy/$name.service ]] || put "$1/deploy/$name.service" "/etc/systemd/system/$name.service"
     done
     put "$1/deploy/70-nirmill.rules" /etc/udev/rules.d/70-nirmill.rules
     sync --file-system "$1"
@@ -174,7 +178,7 @@ show_log() {
 
 # A migration puts a new file in the old one's place. A second name keeps the old one.
 keep_databases() {
-    local file files=(/var/lib/nirmill-hub/hub.db)
+    local file files=(/var/lib/nirmill-hub/hub.db /var/lib/nirmill-mill/*/{hub,journal}.db)
     if was_working nirmill; then
         files+=("$("$release/bin/python" -I -c '
 import pathlib
@@ -302,16 +306,35 @@ start_if_configured() {
     fi
 }
 
+# It takes the place of a desktop from the next boot on, so that this terminal stays open.
+install_screen() {
+    if ! command -v cage chromium chvt | wc -l | grep -qx 3; then
+        apt-get update
+        apt-get install --yes --no-install-recommends cage chromium kbd libpam-systemd fonts-noto-core
+    fi
+    id "$SCREEN" &>/dev/null || useradd --system --user-group --create-home \
+        --home-dir "/var/lib/$SCREEN" --shell /usr/sbin/nologin "$SCREEN"
+    systemctl enable --quiet "$SCREEN"
+    say "restart the computer, and its screen shows the mill's first page"
+}
+
 main() {
-    local training=
+    local training='' mill='' screen=''
     case ${1:-} in
     --training) training=yes && shift ;;
+    --mill)
+        training=yes mill=yes screen=yes && shift
+        [[ ${1:-} != --no-screen ]] || { screen= && shift; }
+        (($# == 0)) || { usage >&2 && exit 2; }
+        ;;
     -h | --help) usage && exit ;;
     -*) usage >&2 && exit 2 ;;
     esac
     (($# <= 1)) || { usage >&2 && exit 2; }
     require_system
     (($# == 0)) || require_new_configuration "$1"
+    [[ -z $mill || ! (-e /etc/nirmill/station.toml || -e /etc/nirmill-hub/hub.env) ]] ||
+        fail "this computer runs a station or a hub already, and a mill brings its own"
     mkdir -p "$RELEASES"
     exec 9>>"$RELEASES/../lock"
     flock --nonblock 9 || fail "another installation is running; wait for it to end"
@@ -319,14 +342,17 @@ main() {
     [[ -z $training ]] || touch "$WANTS_TRAINING"
     install_release
     (($# == 0)) || copy_configuration "$1"
+    [[ -z $mill || -e /etc/nirmill-mill/mill.env ]] || put "$CHECKOUT/deploy/mill.env" /etc/nirmill-mill/mill.env
     systemctl enable --quiet "${SERVICES[@]}"
     start_if_configured nirmill /etc/nirmill/station.toml
     start_if_configured nirmill-hub /etc/nirmill-hub/hub.env
+    start_if_configured nirmill-mill /etc/nirmill-mill/mill.env
+    [[ -z $screen ]] || install_screen
 
     say "version $("$CURRENT/bin/nirmill" --version) is installed"
     if [[ -e /etc/nirmill/station.toml ]]; then
         say "check the station with: sudo nirmill doctor"
-    elif [[ ! -e /etc/nirmill-hub/hub.env ]]; then
+    elif [[ ! -e /etc/nirmill-hub/hub.env && ! -e /etc/nirmill-mill/mill.env ]]; then
         say "nothing is configured yet; docs/install.md says how to set up a station or a hub"
     fi
 }

@@ -66,9 +66,8 @@ def run_demo(
 def _set_up(mill: Mill, folder: Path, url: str) -> None:
     supervisor = mill.supervisor
     # Settings of a real installation have no place in the demo.
-    kept = {k: v for k, v in supervisor.environment.items() if not k.startswith("NIRMILL_")}
-    # Side by side on small tables, the trainings only lose by each starting workers.
-    supervisor.environment = kept | {"LOKY_MAX_CPU_COUNT": "1"}
+    given = supervisor.environment.items()
+    supervisor.environment = {name: it for name, it in given if not name.startswith("NIRMILL_")}
     create_key(folder / KEY)
     mill.start_hub(["--mqtt", url])
     note("All data are simulated: they show how nirmill works, not how accurate it is.")

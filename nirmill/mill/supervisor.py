@@ -21,6 +21,8 @@ _STOP_S = 10.0
 _LONGEST_REST_S = 30.0
 #: As systemd does, it replaces a part that has stopped saying that it is alive.
 _WATCHDOG_S = 120.0
+# Each worker of a training takes 200 MiB, and each thread's own heap some more. A Pi has 2 GB.
+_SPARING = {"LOKY_MAX_CPU_COUNT": "1", "MALLOC_ARENA_MAX": "2"}
 
 
 @dataclass
@@ -46,7 +48,7 @@ class Supervisor:
     def __init__(self, folder: Path, rest_s: float, log: IO[bytes] | None = None) -> None:
         self._folder, self._rest_s, self._log = folder, rest_s, log
         self.parts: dict[str, Part] = {}
-        self.environment = dict(os.environ)
+        self.environment = _SPARING | dict(os.environ)
         self._sockets = TemporaryDirectory(prefix="nirmill-")
 
     def __enter__(self) -> Self:

@@ -65,9 +65,7 @@ def main():
             for _ in range(20):
                 peak = max(peak, memory_mib(mill))
                 time.sleep(0.05)
-        print(
-            f"training on {SAMPLES} samples: at most {peak:.0f} MiB, {time.monotonic() - began:.0f} s"
-        )
+        print(f"training on {SAMPLES} samples: {peak:.0f} MiB, {time.monotonic() - began:.0f} s")
         model = visitor.get(HOME).text.split(f'href="{HOME}/models/')[1][:8]
         visitor.submit(f"{HOME}/models/{model}/approve")
         wait_until(lambda: f"model {model}" in visitor.read("/products"), "the push")

@@ -36,6 +36,8 @@ def test_one_command_installs_a_running_station(pi):
     assert pi.sh(f"stat -c %U /proc/{pi.unit('MainPID')}").stdout == "nirmill\n"
     assert pi.unit("ActiveState", "nirmill-hub") == "inactive"
     assert pi.sh("runuser -u nobody -- cat /etc/nirmill/station.toml", check=False).returncode
+    # The container has no screen, so these only stand in.
+    pi.sh("for name in cage chromium chvt; do ln -s true /usr/bin/$name; done")
     pi.sh("systemd-analyze verify --recursive-errors=no /etc/systemd/system/nirmill*.service")
 
 
@@ -140,3 +142,27 @@ def test_an_upgrade_keeps_data_and_configuration_and_can_add_training(pi):
     assert len(installed) == 2
     for name in ("nirmill", "nirmill-hub"):
         assert current in pi.sh(f"cat /proc/{pi.unit('MainPID', name)}/cmdline").stdout
+
+
+def test_a_whole_mill_is_installed_as_a_service_with_its_screen(pi):
+    assert "brings its own" in pi.install("--mill", check=False).stderr
+    pi.sh("systemctl stop nirmill nirmill-hub; rm /etc/nirmill/station.toml /etc/nirmill-hub/*")
+    pi.install("--mill")
+    assert [pi.unit("UnitFileState", f"nirmill-{it}") for it in ("mill", "screen")] == [
+        "enabled"
+    ] * 2
+
+    def page(path, data=None):
+        call = f"Request('http://127.0.0.1:8080{path}', {data!r}, {{'Origin': 'http://127.0.0.1:8080'}})"
+        script = f"from urllib.request import *; print(urlopen({call}).read())"
+        return pi.sh(f'python3 -c "{script}"', check=False).stdout
+
+    assert "Welcome" in page("/")
+    page("/set-up", b"mill=North&source=simulated&material=rice&product=paddy&probes=1")
+    wait_until(
+        lambda: "completes the lot" in page("/stations/north/simulator/scan", b"{}"), "a scan"
+    )
+    pi.sh("systemctl restart nirmill-mill")
+    wait_until(lambda: "Collected" in page("/"), "the station's page")
+    pi.sh("systemctl stop nirmill-mill")
+    assert pi.unit("Result", "nirmill-mill") == "success"

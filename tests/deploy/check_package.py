@@ -18,6 +18,7 @@ NEEDS = {
     "convert scans.mat": "formats",
     "hub --help": "hub",
     "demo --help": "all",
+    "start --help": "all",
     "run station.toml": "ocean",
 }
 

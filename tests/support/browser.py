@@ -1,5 +1,6 @@
 """The Chromium on PATH, headless. A test fails if its page reports an error or looks outside."""
 
+import os
 import re
 from contextlib import ExitStack, contextmanager
 
@@ -73,6 +74,12 @@ def live(page, url):
     page.goto(url)
     page.get_by_text("Live", exact=True).wait_for()
     return page
+
+
+def look(page, name):
+    """Save a picture for a person to look at, if a folder is named for that."""
+    if folder := os.environ.get("NIRMILL_SCREENSHOTS"):
+        page.screenshot(path=f"{folder}/{name}.png", full_page=page.viewport_size["height"] > 500)
 
 
 def verdict(page):

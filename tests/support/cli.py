@@ -60,3 +60,10 @@ def rows(done):
 def _run(arguments, options):
     command = [*NIRMILL, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=230, **options)
+
+
+def failed(command, **options):
+    """Return the table of a command that prints one and fails."""
+    done = subprocess.run([*NIRMILL, *map(str, command)], capture_output=True, text=True, **options)
+    assert (done.returncode, "Traceback" in done.stderr) == (1, False), done.stderr
+    return rows(done)

@@ -31,7 +31,7 @@ def wanted():
     """Return what pyproject.toml asks for, of all that the install script installs."""
     settings = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
     texts = settings["project"]["dependencies"] + settings["build-system"]["requires"]
-    for extra in ("formats", "hub", "postgresql", "ocean", "training"):
+    for extra in ("formats", "hub", "postgresql", "ocean", "training", "all"):
         texts += settings["project"]["optional-dependencies"][extra]
     return [each for each in map(Requirement, texts) if each.name != "nirmill"]
 

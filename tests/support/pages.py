@@ -32,7 +32,7 @@ class Visitor(httpx.Client):
     def read(self, path):
         return text_of(self.get(path).raise_for_status())
 
-    def submit(self, path, files=None, **fields):
+    def submit(self, path, /, files=None, **fields):
         """Return the text of the page to which the form leads."""
         return text_of(self.post(path, data=fields, files=files, follow_redirects=True))
 

@@ -1,7 +1,6 @@
 """From an empty folder to a graded truck, with no terminal and no file but the lab's sheet."""
 
 import csv
-import os
 import re
 
 import numpy as np
@@ -9,14 +8,9 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import JOB_MS, boxes, job_ends, live, press, verdict
+from tests.support.browser import JOB_MS, boxes, job_ends, live, look, press, verdict
 from tests.support.mill import TOUCH
 from tests.support.nirscan_emulator import UartNirscan
-
-
-def look(page, name):
-    if folder := os.environ.get("NIRMILL_SCREENSHOTS"):
-        page.screenshot(path=f"{folder}/{name}.png", full_page=page.viewport_size["height"] > 500)
 
 
 def tap_in(page, field, text):

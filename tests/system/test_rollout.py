@@ -15,7 +15,7 @@ from nirmill_agent.mqtt.command_client import Address
 from nirmill_agent.mqtt.rollout.fleet import Fleet
 from nirmill_agent.protocol.signatures.signing import create_key, read_private_key, sign
 from tests.support.bench_driver import AXIS_NM, absorbance_of
-from tests.support.cli import NIRMILL, nirmill, refused, rows
+from tests.support.cli import NIRMILL, failed, nirmill, refused, rows
 from tests.support.station import toy_model, use_pls_model
 from tests.support.tools import wait_until
 
@@ -43,12 +43,6 @@ def arguments(command, key, url, content=None, to=(ADDRESS,)):
     addresses = [part for address in to for part in ("--to", str(address))]
     options = ["--key", key, "--mqtt", url, *addresses]
     return [command, *[file] * bool(content), *options]
-
-
-def failed(command, **options):
-    done = subprocess.run([*NIRMILL, *command], capture_output=True, text=True, **options)
-    assert (done.returncode, "Traceback" in done.stderr) == (1, False), done.stderr
-    return rows(done)
 
 
 def active(station):
