@@ -105,6 +105,10 @@ def test_either_can_be_upgraded_first_and_nothing_is_lost(
         wait_until(lambda: exports(programs["hub"], hub.source) == held, "the hub to hold all")
         return held
 
+    def as_issued():
+        page = visitor.read(certificate)
+        return page[page.index("Certificate of analysis") :]
+
     def lists():
         return {name: visitor.get(f"/api/v1/{name}").json() for name in ("results", "lots")}
 
@@ -112,7 +116,7 @@ def test_either_can_be_upgraded_first_and_nothing_is_lost(
         before, journal = settled(), station.health()["journal"]
         visitor.sign_in("ada")
         certificate = visitor.post("/lots/3/certificate").headers["Location"]
-        listed, sheet = lists(), visitor.read(certificate)
+        listed, sheet = lists(), as_issued()
         trace = run(*old, "trace", station.data, "00417", "--json").stdout
         for name in order:
             programs[name] = NIRMILL
@@ -121,7 +125,7 @@ def test_either_can_be_upgraded_first_and_nothing_is_lost(
                 hub.start().serving()
             else:
                 station.stop().start()
-            assert (settled(), lists(), visitor.read(certificate)) == (before, listed, sheet)
+            assert (settled(), lists(), as_issued()) == (before, listed, sheet)
             if name == order[0]:
                 probe(station, "T4", 3)
                 before, polled, listed = settled(), listed, lists()

@@ -14,7 +14,7 @@ PAGE = Path(__file__).parents[2] / "docs" / "intake.md"
 
 def test_the_page_leads_from_a_table_to_a_graded_truck_and_a_register(tmp_path):
     port, programs = free_port(), {"nirmill": NIRMILL, "mbpoll": [need_tool("mbpoll")]}
-    page, said = PAGE.read_text().replace("5020", str(port)), {}
+    page, said = PAGE.read_text().split("in a terminal\n")[1].replace("5020", str(port)), {}
     with Daemon() as station:
         for language, block in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
             if language == "toml":

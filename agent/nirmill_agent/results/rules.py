@@ -72,6 +72,12 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         rules = Rules(**{name: getattr(self, name) for name in Rules.__struct_fields__})
         return msgspec.json.decode(msgspec.json.encode(rules), type=dict[str, Any])
 
+    @property
+    def judging(self) -> dict[str, Any]:
+        """Those that turn values into a decision. Release 0.2.0 recorded no others."""
+        keys = ("limits", "derived", "grades", "lot")
+        return {key: rule for key, rule in self.table.items() if key in keys}
+
     def when(self, day: date, stated: str = "") -> When:
         """Place a scan of this product. The harvest that its file states comes first."""
         start = None if self.harvest_starts is None else last_start(self.harvest_starts, day)

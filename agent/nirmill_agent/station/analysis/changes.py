@@ -24,7 +24,10 @@ def record_changes(catalog: Catalog, journal: Journal) -> None:
         if old == new:
             continue
         how, models = catalog.how(name), dict(recall("models", {}))
-        events = [] if catalog.is_identifier(name) else list(_events(journal, name, old, new, how))
+        # An upgrade changes no product, and the installer can undo one that has stored nothing.
+        is_upgrade = old and new and old.models is None and old.judging == new.judging
+        is_news = not (is_upgrade or catalog.is_identifier(name))
+        events = list(_events(journal, name, old, new, how)) if is_news else []
         for event in events[:1]:
             event["data"] |= {} if name in catalog.faults else history.author
         for slot, model in catalog.slots(name).items() if new else ():
@@ -47,11 +50,6 @@ def _events(
     yield journal.draft_event(
         "notice", DEFINITION, f"{name} {state}, {how}", version=version, **data
     )
-    if old and new and (changes := changes_text(_judging(old), _judging(new))):
+    if old and new and (changes := changes_text(old.judging, new.judging)):
         message = f"the rules of {name} have changed: {'; '.join(changes)}"
         yield journal.draft_event("notice", "limits", message, **data)
-
-
-def _judging(definition: Definition) -> dict[str, Any]:
-    keys = ("limits", "derived", "grades", "lot")
-    return {key: rule for key, rule in definition.table.items() if key in keys}

@@ -96,8 +96,12 @@ class StoredLots:
             return {"entries": [entry]}
         lot = old | old["facts"] | {"scans_journal": old["journal"], "scans": old["seqs"]}
         lot |= {"last_scan": old["touched"], "is_changed": True}
-        lot["rules"] = msgspec.to_builtins(self.rules_at(old["product"], old["opened"]))
-        lot["rules"]["lot"] = old["rule"]
+        rules, today = (
+            self.rules_at(old["product"], old["opened"]),
+            self.products.get(old["product"]),
+        )
+        rules = today if today and today.judging == rules.judging else rules
+        lot["rules"] = msgspec.to_builtins(rules) | {"lot": old["rule"]}
         if old["sums"]:
             lot["scans"] = [old["seqs"][0] - 1]
             for sums in old["sums"][0]["pool"]["values"].values():
