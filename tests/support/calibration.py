@@ -47,6 +47,9 @@ def mill(folder, old, new, *hub_options):
         station.configure(products=products, rollout={"public_keys": [str(public)]}).start()
         results = [station.scan() for _ in range(len(new))]
         hub.wait_for_log("collecting from").serving().wait_for(len(new))
+        # The pages learn from the station's health which harvest is coming in.
+        reported = f'"harvest":"{results[-1]["harvest"]}"'
+        wait_until(lambda: reported in str(hub.query("SELECT health FROM stations")), "its health")
         lab = dict(zip(new["sample"], new["protein"], strict=True))
         yield SimpleNamespace(
             broker=broker, hub=hub, station=station, model=model, results=results, lab=lab, key=key

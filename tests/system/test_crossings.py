@@ -250,7 +250,7 @@ def test_a_lot_is_not_added_up_again_without_its_pruned_scans(new_station):
     assert lots(station, "scans") == [([1, 2, 3],)]
 
 
-def test_a_lot_during_a_push_says_so(new_station, mosquitto, tmp_path):
+def test_a_lot_keeps_its_model_through_a_push(new_station, mosquitto, tmp_path):
     create_key(key := tmp_path / "rollout.key")
     trusted = {"public_keys": [str(key.with_suffix(".pub"))]}
     station = intake(new_station(mosquitto.url, rollout=trusted), [14])
@@ -258,8 +258,9 @@ def test_a_lot_during_a_push_says_so(new_station, mosquitto, tmp_path):
     (new := tmp_path / "new.onnx").write_bytes(toy_model(bias=0.09))
     nirmill("push", new, "--key", key, "--mqtt", mosquitto.url, "--to", "north-mill/intake-1")
     lot = station.scan()["lot"]["average"]
-    assert lot["values"]["protein"]["value"] == pytest.approx(14.03)
-    assert lot["reasons"] == ["a model was replaced between the probes"]
+    assert lot["values"]["protein"]["value"] == pytest.approx(14)
+    assert lot["reasons"] == []
+    assert probe(station, "T8", 3)[-1]["lot"]["average"]["values"]["protein"]["value"] > 14.08
     assert nirmill("trace", station.data, "T7").stdout.count("agrees") == 4, (
         "three scans and their lot"
     )

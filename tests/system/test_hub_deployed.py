@@ -80,7 +80,7 @@ def test_a_manager_pushes_and_rolls_back_and_sends_a_refused_webhook_again(
 
             page.goto(f"{proxy.url}/audit?q=grain")
             actions = page.locator("tbody td:nth-child(3)").all_inner_texts()
-            outcomes = [each for each in actions if not each.startswith("started")]
+            outcomes = [each for each in actions if not each.startswith(("started", "station"))]
             assert outcomes[:3] == ["rolled back", "pushed", "push needs agreement"]
         station.wait_for(lambda health: health["receipts"] == {"hub": 13})
         assert station.alarms() == {}

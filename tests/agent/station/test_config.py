@@ -34,7 +34,6 @@ def check_everything(path):
         ({"instrument": {"driver": "replay", "path": "scans.csv", "x": 1}}, "instrument.x"),
         ({"storage": {"consumers": []}}, "consumers is empty"),
         ({"mqtt": {"host": "x"}}, "mqtt.host"),
-        (wheat(models=[]), "products.wheat: models is empty"),
         (wheat(models=["protein.onnx", "twin.onnx"]), "both give protein"),
         (wheat(limits={"protien": {"min": 1}}), "products.wheat.limits.protien"),
         (wheat(limits={"protein": {"min": 2, "max": 1}}), "products.wheat.limits.protein"),

@@ -5,7 +5,7 @@ import { axis, colour, number, padding, rem, valueAxis } from "./drawing.js";
 const [MINUTE, HOUR, DAY] = [60, 3600, 86400];
 const TICKS_S = [10, 30, MINUTE, 2 * MINUTE, 5 * MINUTE, 10 * MINUTE, 15 * MINUTE, 30 * MINUTE, HOUR, 2 * HOUR, 3 * HOUR,
   6 * HOUR, 12 * HOUR, DAY, 2 * DAY, 5 * DAY, 10 * DAY, 30 * DAY, 180 * DAY, 730 * DAY, 7300 * DAY];
-const COLOURS = { pass: "accent", measured: "accent", fail: "danger", inconclusive: "warning", outlier: "odd", invalid: "quiet" };
+const COLOURS = { pass: "accent", measured: "accent", collected: "accent", fail: "danger", inconclusive: "warning", outlier: "odd", invalid: "quiet" };
 const WORDS = { fail: "fail", inconclusive: "inconclusive", outlier: "not reliable", invalid: "no reading" };
 const REACH_REM = 1.5;
 
