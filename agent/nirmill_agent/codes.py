@@ -6,20 +6,23 @@ from collections.abc import Iterable, Mapping
 from typing import TypedDict
 
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.problems import Problem
 from nirmill_drivers.text import CONTROL, tidied
 
 PRODUCT_PREFIX = "product:"
 #: A scan under this sample id is one of the check cell.
 CHECK_CELL_ID = "check-cell"
+SAMPLE_ID = Problem("a_sample_id", "a sample id")
+REASON = Problem("the_reason", "the reason")
 MAX_TAGS = 32
 # This also fits an index of PostgreSQL, which takes no entry beyond 2,704 bytes.
 _MAX_LENGTH = 256
 #: The tags that nirmill itself reads, in any case of letters.
 KNOWN_TAGS = ("supplier", "ticket", "tonnes")
 # A barge or a train stays below this. A truck's weight in kilograms, or a barcode, does not.
-_MAX_TONNES = 10_000
+MAX_TONNES = 10_000
 # A comma before exactly three digits may be a decimal mark or a thousands mark, so it is neither.
-_TONNES = re.compile(r"([0-9]{1,9}(?:\.[0-9]*|,(?![0-9]{3}(?![0-9]))[0-9]+)?) ?[tT]?")
+_NUMBER = re.compile(r"-?[0-9]{1,9}(?:\.[0-9]*|,(?![0-9]{3}(?![0-9]))[0-9]+)?")
 
 
 class Code(TypedDict, total=False):
@@ -29,7 +32,7 @@ class Code(TypedDict, total=False):
 
 def read_code(text: str, products: Iterable[str]) -> Code:
     """Read ``product:NAME``, or else a sample id. Case is free, as Code 39 has only capitals."""
-    code = plain_text(text, "a sample id")
+    code = plain_text(text, SAMPLE_ID)
     if code.casefold().startswith(PRODUCT_PREFIX):
         return Code(product=product_named(code[len(PRODUCT_PREFIX) :], products))
     return Code(sample=CHECK_CELL_ID if code.casefold() == CHECK_CELL_ID else code)
@@ -94,7 +97,7 @@ def plain_tags(tags: Mapping[str, str]) -> dict[str, str]:
             n_tags=len(tags),
         )
     plain = {
-        tag_name(name): plain_text(value, f"the tag {tag_name(name)}")
+        tag_name(name): plain_text(value, Problem("the_tag", "the tag {name}", name=tag_name(name)))
         for name, value in tags.items()
         if tidied(value)
     }
@@ -104,20 +107,21 @@ def plain_tags(tags: Mapping[str, str]) -> dict[str, str]:
                 "not_a_weight",
                 "{tonnes} is not a weight; write tonnes as in 27.5, up to {max_tonnes}",
                 tonnes=plain["tonnes"],
-                max_tonnes=_MAX_TONNES,
+                max_tonnes=MAX_TONNES,
             )
         plain["tonnes"] = weight
     return plain
 
 
 def tag_name(text: str) -> str:
-    name = plain_text(text, "a tag's name")
+    name = plain_text(text, Problem("a_tag_name", "a tag's name"))
     return name.lower() if name.lower() in KNOWN_TAGS else name
 
 
 def tag_of(tags: Mapping[str, str], name: str) -> str:
-    """Return one of the `KNOWN_TAGS`, or nothing."""
-    return next((text for key, text in tags.items() if key.lower() == name), "").strip()
+    """Return a tag, in whichever case of letters its name was written, or nothing."""
+    alike = (text for key, text in tags.items() if key.lower() == name.lower())
+    return (tags.get(name) or next(alike, "")).strip()
 
 
 def tonnes_of(tags: Mapping[str, str]) -> float | None:
@@ -126,7 +130,12 @@ def tonnes_of(tags: Mapping[str, str]) -> float | None:
     return float(weight) if weight else None
 
 
+def plain_number(text: str, unit: str | None = None) -> str | None:
+    """Rewrite 27.5, 27,5 or 27.5 with its unit as 27.5. Anything else is no number."""
+    digits = folded(text).replace("−", "-").removesuffix(folded(unit or "")).rstrip()
+    return digits.replace(",", ".") if _NUMBER.fullmatch(digits) else None
+
+
 def _plain_weight(text: str) -> str | None:
-    match = _TONNES.fullmatch(unicodedata.normalize("NFKC", text))
-    number = match[1].replace(",", ".") if match else "0"
-    return number if 0 < float(number) <= _MAX_TONNES else None
+    number = plain_number(text, "t") or "0"
+    return number if 0 < float(number) <= MAX_TONNES else None

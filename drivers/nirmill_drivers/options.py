@@ -27,6 +27,7 @@ _KINDS: dict[type, str] = {
     inspect.CustomType: "a path in quotes",
     inspect.ListType: "a list in [brackets]",
     inspect.VarTupleType: "a list in [brackets]",
+    inspect.TupleType: "a pair of numbers in [brackets]",
 }
 
 

@@ -64,6 +64,11 @@ class Problem(str):
         }
         return cls._made(stated["code"], stated["message"], arguments)
 
+    @classmethod
+    def within(cls, message: Any, words: str = "message", coded: str = "problem") -> "Problem":
+        """Take it from two fields of a message. One of an earlier release has only the words."""
+        return cls.read(message[coded]) if coded in message else cls.of(message[words])
+
     @property
     def stated(self) -> StatedProblem:
         arguments = {

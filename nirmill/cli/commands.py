@@ -49,6 +49,7 @@ COMMANDS: dict[str, Command | Group] = {
     "label": Command("station.control:label", "Set the product or the next sample id"),
     "tag": Command("station.control:tag", "Add or change a lot's tags, such as its weight"),
     "close": Command("station.control:close", "Close the open lot"),
+    "settle": Command("station.control:settle", "Accept, reject or regrade a lot"),
     "correct": Command("station.control:correct", "Correct the id or product of a result or lot"),
     "hub": Command("hub.hub:hub", "Collect from all stations; serve the dashboard", "hub"),
     "user": Group(

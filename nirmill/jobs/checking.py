@@ -12,9 +12,10 @@ from nirmill_agent.hub.calibrations import questions
 from nirmill_agent.hub.store.calibrations.jobs import Outcome
 from nirmill_agent.hub.store.calibrations.models import Chart, Comparison, Review
 from nirmill_agent.protocol.wire import timestamp
-from nirmill_drivers.audience import Audience, addressing
+from nirmill_drivers.audience import Audience, addressing, note
 from nirmill_drivers.errors import InputError
 from nirmill_training.maintenance.review import Finding, contests
+from nirmill_training.wording import listing
 
 # A check is of the model as it reads now, and old samples would hide a recent drift.
 _NEWEST_SAMPLES = 100
@@ -36,8 +37,10 @@ def compare(work: Work) -> Outcome:
 def review(work: Work, model: Model, known: Sequence[Sample]) -> None:
     """Renew a model's advice and control charts."""
     work.stage(f"Checking model {model.id}")
+    if doubts := [sample.id for sample in known if sample.is_in_doubt]:
+        note(f"Sent to settle a doubt, so they teach but check nothing: {listing(doubts)}")
     try:
-        found = _validate(work, model, known[-_NEWEST_SAMPLES:])
+        found = _validate(work, model, _fair(known)[-_NEWEST_SAMPLES:])
     except InputError as error:
         work.note_on(model, Review(timestamp(), remark=str(error)))
         return
@@ -53,11 +56,15 @@ def judge(work: Work, old: Model | None, new: Model, known: Sequence[Sample]) ->
     work.stage("Comparing old and new")
     comparison = Comparison(timestamp(), old.id)
     try:
-        comparison.contests = contests(_validate(work, old, known, new).findings)
+        comparison.contests = contests(_validate(work, old, _fair(known), new).findings)
         comparison.remark = "" if comparison.contests else "too few of the lab values are sound"
     except InputError as error:
         comparison.remark = str(error)
     work.note_on(new, comparison)
+
+
+def _fair(known: Sequence[Sample]) -> list[Sample]:
+    return [sample for sample in known if not sample.is_in_doubt]
 
 
 def _validate(

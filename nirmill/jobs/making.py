@@ -163,7 +163,7 @@ def _to_learn(work: Work, known: Sequence[Sample]) -> list[Sample]:
     model = work.present
     if model is None or not model.targets or "use_all" in work.request.answers:
         return list(known)
-    unseen = _unseen(work, model, known)
+    unseen = [sample for sample in _unseen(work, model, known) if not sample.is_in_doubt]
     left = Counter((sample.harvest, target) for sample in unseen for target in sample.values)
     held: list[Sample] = []
     # An order that has nothing to do with the values, and is the same at every attempt.

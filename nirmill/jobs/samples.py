@@ -10,13 +10,15 @@ import numpy as np
 from nirmill.api.models import Model
 from nirmill.jobs.work import Work
 from nirmill_agent.codes import fold
-from nirmill_agent.hub.store.calibrations import lab_values
+from nirmill_agent.hub.store import schema
+from nirmill_agent.hub.store.calibrations import jobs, lab_values
 from nirmill_agent.hub.store.calibrations.lab_values import LabValue
 from nirmill_agent.hub.store.records.reading import load_many, spectrum_of
 from nirmill_agent.protocol.results import parts_of
 from nirmill_agent.protocol.wire import parse_time
-from nirmill_agent.records.rows import Row, single_key
+from nirmill_agent.records.rows import Row, single_key, subject_key
 from nirmill_agent.records.search import Search
+from nirmill_agent.results.decision import decision_of
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
@@ -32,14 +34,19 @@ _ORIGIN = "the stored scans"
 _LONGEST_PAUSE = timedelta(minutes=15)
 # A stream may scan one id for hours.
 _MAX_SCANS = 20
+_MOST_LISTS = 1000
 
 
 @dataclass(eq=False)
 class Sample:
-    """``values`` are the lab's, by target."""
+    """``values`` are the lab's, by target.
+
+    One that ``is_in_doubt`` went to the lab to be settled, so it is no fair test of a model.
+    """
 
     scans: list[Row]
     values: dict[str, LabValue] = field(default_factory=dict)
+    is_in_doubt: bool = False
 
     @property
     def key(self) -> str:
@@ -92,7 +99,9 @@ def with_lab_values(work: Work, fresh: Sequence[LabValue] = ()) -> list[Sample]:
         own = (stored[scan] for scan in value.scans if scan in stored)
         sample = Sample([row for row in own if fold(row.sample or "") == fold(value.sample)])
         if len({row.lot_key for row in sample.scans}) == 1:
-            found.setdefault(sample.key, sample).values.setdefault(value.target, value)
+            sample = found.setdefault(sample.key, sample)
+            sample.values.setdefault(value.target, value)
+            sample.is_in_doubt |= value.source == lab_values.SETTLEMENT
         else:
             lost.append(value.sample)
     if lost:
@@ -100,6 +109,7 @@ def with_lab_values(work: Work, fresh: Sequence[LabValue] = ()) -> list[Sample]:
             f"Left out {len(set(lost))} samples whose scans are of another instrument or of "
             f"several loads, or have had their id or product corrected: {listing(lost)}"
         )
+    _mark_doubts(work, list(found.values()))
     return sorted(found.values(), key=lambda sample: sample.time)
 
 
@@ -160,6 +170,21 @@ def mean_spectra(work: Work, samples: Sequence[Sample]) -> tuple[list[str], Floa
     return keys.tolist(), group_means(spectra.absorbance(spectra.wavelengths_nm), groups)
 
 
+def _mark_doubts(work: Work, known: Sequence[Sample]) -> None:
+    """An inconclusive load is taken to have been sent for that, unless the hub had chosen it."""
+    with work.store.reading() as view:
+        keys = (subject_key(it.scans[0].message, it.key) for it in known)
+        stored = load_many(view, "lots", keys, schema.lots.c.holds, by="about")
+        lists = jobs.newest(view, work.place, _MOST_LISTS, kind="select", state="done")
+    lots = {row.message["id"]: row.message for row in stored}
+    chosen = {result for job in lists for _, _, _, result, *_ in job.outcome.rows}
+    for sample in known:
+        load = lots.get(sample.key, sample.scans[-1].message)
+        measured = load["settled"]["was"] if "settled" in load else decision_of(load)
+        sample.is_in_doubt |= measured == "inconclusive"
+        sample.is_in_doubt &= chosen.isdisjoint(row.id for row in sample.scans)
+
+
 def _facts(sample: Sample, row: Row) -> Mapping[str, str]:
     message, time = row.message, parse_time(row.message["time"]).astimezone()
     return {
@@ -171,6 +196,7 @@ def _facts(sample: Sample, row: Row) -> Mapping[str, str]:
         "harvest": "" if sample.harvest == str(time.year) else sample.harvest,
         "instrument": message["instrument"]["serial"] or "",
         "simulated": str(message["simulated"]).lower(),
+        "in_doubt": "true" if sample.is_in_doubt else "",
     }
 
 

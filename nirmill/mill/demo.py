@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from nirmill.mill.broker import embedded_broker
-from nirmill.mill.demo_lines import LAB_FILE, LINES, SITE
+from nirmill.mill.demo_lines import LAB_FILE, LINES, PADDY_LAB_FILE, SITE
 from nirmill.mill.folder import KEY
 from nirmill.mill.running import Mill, Stopped
 from nirmill.mill.supervisor import Supervisor
@@ -46,6 +46,10 @@ def run_demo(
             "The wheat is of a new harvest. Open Calibrations, upload the simulated lab values in "
             f"{folder / LAB_FILE}, then adjust, approve and push."
         )
+        note(
+            "Loads of paddy wait to be settled. Open Waiting, and type in a missing head rice; "
+            f"or first upload {folder / PADDY_LAB_FILE} as the paddy's lab values."
+        )
         parts = mill.supervisor.parts.items()
         running = ", ".join(f"{name} {part.process.pid}" for name, part in parts if part.process)
         note(f"To see an outage, kill one of these processes: {running}")
@@ -71,7 +75,7 @@ def _set_up(mill: Mill, folder: Path, url: str) -> None:
     create_key(folder / KEY)
     mill.start_hub(["--mqtt", url])
     note("All data are simulated: they show how nirmill works, not how accurate it is.")
-    note("Training models for wheat, rice pasting, black rice and durum...")
+    note("Training models for wheat, paddy, rice pasting, black rice and durum...")
     for commands in zip(*(line.model_commands() for line in LINES), strict=True):
         for line, command in zip(LINES, commands, strict=True):
             supervisor.start(line.station, command, is_service=False)
@@ -86,5 +90,5 @@ def _line(result: Result) -> str:
         f"{r.name} {r.value} {r.unit}".strip() for r in readings if r.unit or r.interval
     )
     sample, word = result["sample"] or "", wording.look_of(result).word
-    when = text.local_time(result["time"])[-8:]
+    when = text.local_time(result["time"], "clock with seconds")
     return f"{when}  simulated  {result['station']:<13}{sample:<12}{word:<14}{values}".rstrip()

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 SITE = "demo-mill"
 LAB_FILE = "simulated-lab.csv"
+PADDY_LAB_FILE = "simulated-paddy-lab.csv"
 # The models are checked on this year's harvest, and the wheat is of the next.
 _NEXT_HARVEST = f"{date.today().year}/{date.today().year + 1}"
 # One recipe and few folds: a real calibration deserves the full search, which takes longer.
@@ -28,7 +29,7 @@ seed = {line.seed}
 fakes = 0.08
 bad_scans = 0.03
 probes = {line.probes}
-lab_file = "{lab_file}"
+lab_file = "{line.lab_file}"
 suppliers = 4
 past_samples = 96
 
@@ -51,6 +52,14 @@ grades = [
     { name = "B", bin = 2, limits = { protein_12 = { min = 11.5 } } },
     { name = "Feed", bin = 3 },
 ]"""
+_PADDY = """\
+limits = { moisture = { max = 17 } }
+lot = { scans = 2 }
+entered = { head_rice = { unit = "%", range = [20, 75] } }
+derived.dry_tonnes = { from = "tonnes", moisture = "moisture", shrink_to = 14 }
+derived.premium = { from = "head_rice", steps = [[0, -10], [50, 0], [55, 6]], unit = "EUR/t" }
+grades = [{ name = "A", bin = 4, limits = { head_rice = { min = 55 } } }, { name = "B", bin = 5 }]
+"""
 
 
 class Line(NamedTuple):
@@ -62,6 +71,7 @@ class Line(NamedTuple):
     seed: int
     every_s: float
     probes: int = 1
+    lab_file: str = LAB_FILE
 
     def model_commands(self) -> list[list[str]]:
         """The arguments of the ``nirmill`` commands that make the model."""
@@ -74,7 +84,7 @@ class Line(NamedTuple):
 
     def write_config(self, folder: Path, broker_url: str) -> Path:
         file = folder / f"{self.station}.toml"
-        text = _CONFIG.format(site=SITE, line=self, url=broker_url, lab_file=LAB_FILE)
+        text = _CONFIG.format(site=SITE, line=self, url=broker_url)
         file.write_text(text, encoding="utf-8")
         return file
 
@@ -89,6 +99,17 @@ LINES = (
         seed=5,
         every_s=3.0,
         probes=3,
+    ),
+    Line(
+        station="paddy-intake",
+        material="paddy",
+        product="paddy",
+        training=f"train --target moisture --unit % {_QUICK}",
+        rules=_PADDY,
+        seed=6,
+        every_s=20.0,
+        probes=2,
+        lab_file=PADDY_LAB_FILE,
     ),
     Line(
         station="rice-flour",

@@ -13,7 +13,7 @@ from nirmill_drivers.instruments import create_driver
 from nirmill_drivers.simulator import MaterialName, simulate_table
 from tests.support.cli import nirmill
 
-RICE, BLACK_RICE, DURUM, WHEAT = MaterialName
+RICE, BLACK_RICE, DURUM, WHEAT, PADDY = MaterialName
 
 
 def snv(absorbance):

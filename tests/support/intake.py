@@ -13,6 +13,20 @@ WHEAT = {
         {"name": "B", "bin": 2},
     ],
 }
+PADDY = {
+    "models": ["moisture.onnx"],
+    "limits": {"moisture": {"max": 14.5}},
+    "lot": {"scans": 3},
+    "entered": {"head_rice": {"unit": "%", "range": [20, 75]}},
+    "derived": {
+        "dry_tonnes": {"from": "tonnes", "moisture": "moisture", "shrink_to": 14},
+        "premium": {"from": "head_rice", "steps": [[0, -10], [50, 0], [55, 6]], "unit": "EUR/t"},
+    },
+    "grades": [
+        {"name": "A", "bin": 1, "limits": {"head_rice": {"min": 55}}},
+        {"name": "B", "bin": 2},
+    ],
+}
 
 
 def intake(station, proteins, others=(), **rules):

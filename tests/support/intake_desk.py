@@ -42,8 +42,8 @@ class _Window(Driver):
 class Desk(Station):
     """Its one product is `WHEAT`, with the keys in ``rules`` replaced; None leaves one out."""
 
-    def __init__(self, folder, **rules):
-        super().__init__(folder, modbus={"values": ["protein"]})
+    def __init__(self, folder, for_plc="protein", **rules):
+        super().__init__(folder, modbus={"values": [for_plc]})
         self._loop, self.parts = asyncio.new_event_loop(), None
         self.restart(**rules)
 

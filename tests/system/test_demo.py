@@ -12,7 +12,7 @@ import pytest
 from tests.support.cli import NIRMILL
 from tests.support.tools import wait_until
 
-STATIONS = ("wheat-intake", "rice-flour", "black-rice", "durum-intake")
+STATIONS = ("wheat-intake", "rice-flour", "black-rice", "durum-intake", "paddy-intake")
 
 
 @pytest.fixture
@@ -53,11 +53,15 @@ def test_results_reach_the_terminal_and_the_dashboard_until_ctrl_c(demo, tmp_pat
     url = wait_until(lambda: (tmp_path / "opened").exists() and (tmp_path / "opened").read_text())
     assert re.fullmatch(r"http://127.0.0.1:\d+/", url)
     for name, text in zip(
-        STATIONS, ("Protein 12", "Pasting sketch", "brand-A", "Durum"), strict=True
+        STATIONS,
+        ("Protein 12", "Pasting sketch", "brand-A", "Durum", "Head rice (entered)"),
+        strict=True,
     ):
         page = f"{url}stations/demo-mill/{name}"
         wait_until(lambda page=page, text=text: text in httpx.get(page, trust_env=False).text, text)
     assert httpx.get(url, trust_env=False).text.count("Simulated") == len(STATIONS)
+    waiting = f"{url}waiting?product=paddy"
+    wait_until(lambda: "has not been entered" in httpx.get(waiting, trust_env=False).text)
     listed = httpx.get(f"{url}calibrations", trust_env=False).text
     assert listed.count("Check due</span>") == 1
     lab = Path(re.search(r"lab values in (\S+),", (tmp_path / "err").read_text())[1])

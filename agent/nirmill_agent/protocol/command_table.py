@@ -9,6 +9,7 @@ from nirmill_agent.protocol.commands import (
     ReferenceCommand,
     ReplayCommand,
     ScanCommand,
+    SettleCommand,
     TagCommand,
 )
 from nirmill_agent.protocol.push import ChunkCommand, FetchCommand, PushCommand
@@ -32,6 +33,7 @@ COMMANDS = {
     "close": CommandKind(CloseCommand, is_operators=True),
     "reference": CommandKind(ReferenceCommand, is_operators=True),
     "correct": CommandKind(CorrectCommand, is_operators=True),
+    "settle": CommandKind(SettleCommand, is_operators=True),
     "push": CommandKind(PushCommand, is_operators=False),
     "chunk": CommandKind(ChunkCommand, is_operators=False),
     "fetch": CommandKind(FetchCommand, is_operators=False),

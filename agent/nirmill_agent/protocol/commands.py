@@ -6,7 +6,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from nirmill_agent.protocol.health import Health
 from nirmill_agent.protocol.wire import Count, Name, Seq, Stream, Text, Time, parse_time, timestamp
-from nirmill_drivers.problems import Problem, StatedProblem
+from nirmill_drivers.problems import StatedProblem
 
 #: A backlog runs at full speed while it is less than this many results ahead of a receipt.
 RECEIPT_WINDOW = 400
@@ -112,17 +112,33 @@ class CorrectCommand(Command):
     why: Text
 
 
+class Ruling(TypedDict):
+    """A person's "decision" on the lot whose key or id is "sample". A "grade" implies a pass.
+
+    Without a grade, an accepted lot gets that of its values, with the "lab"'s in place of its own.
+    """
+
+    sample: Text
+    decision: NotRequired[Literal["pass", "fail"]]
+    grade: NotRequired[Text]
+    lab: NotRequired[dict[str, float]]
+    why: Text
+
+
+class SettleCommand(Command, Ruling):
+    """Settle a lot. Only with "overrule" can it be any but an inconclusive one."""
+
+    by: Text
+    overrule: NotRequired[bool]
+
+
 class Reply(Identified):
-    """The answer to one command; the message is for the operator. A refusal has a "problem"."""
+    """The answer to one command. The message is for the operator, and "problem" has its code."""
 
     ok: bool
     message: str
     problem: NotRequired[StatedProblem]
     data: dict[str, Any]
-
-
-def refusal_of(reply: Reply) -> Problem:
-    return Problem.read(reply["problem"]) if "problem" in reply else Problem.of(reply["message"])
 
 
 def new_command(health: Health | None, ttl_s: float = 60, **arguments: Any) -> dict[str, Any]:

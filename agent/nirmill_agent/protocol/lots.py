@@ -4,6 +4,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from nirmill_agent.protocol.results import Findings, Instrument
 from nirmill_agent.protocol.wire import Count, Name, Origin, Seq, Time
+from nirmill_drivers.problems import StatedProblem
 
 Closing = Literal["complete", "next_id", "command", "timeout", "correction"]
 
@@ -59,8 +60,11 @@ class Lot(Origin, LotSummary):
     check_due: NotRequired[bool]
     scans_journal: NotRequired[Name]
     revised: NotRequired[str]
+    revised_problem: NotRequired[StatedProblem]
     history: NotRequired[bool]
     last_scan: NotRequired[Time]
+    #: When it got a bin, if it had closed without one.
+    binned: NotRequired[Time]
     rules: NotRequired[dict[str, Any]]
     #: How often a new set of probes has replaced the one before.
     retests: NotRequired[Count]

@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from typing import Literal, NotRequired, TypedDict, TypeVar
 
-from nirmill_agent.protocol.wire import Count, Name, Origin, Place
+from nirmill_agent.protocol.wire import Count, Name, Origin, Place, Time
 from nirmill_drivers.problems import Problem, StatedProblem
 
 ScanStatus = Literal["ok", "outlier", "invalid"]
 Outcome = Literal["pass", "fail", "inconclusive"]
 Decision = Literal["pass", "fail", "inconclusive", "outlier", "invalid", "measured", "collected"]
 Scan = list[float | None]
+#: The "model" of a value that rests on no scan.
+ENTERED = "entered"
 _Findings = TypeVar("_Findings", bound="Findings")
 
 
@@ -34,6 +36,9 @@ class Measurement(TypedDict):
     standard deviation between scans of one calibration sample. A derived value names its inputs in
     "derived_from". In a lot, "spread" is the standard deviation between the scans, and "least" and
     "most" are their extremes. "grades" has each grade's limit on this value.
+
+    A value "of_load" is no mean of scans: it was "entered" as a tag, or is derived for the load as
+    a whole. Where it rests on no scan, its "model" is "entered" and its interval has no width.
     """
 
     value: float | None
@@ -48,6 +53,8 @@ class Measurement(TypedDict):
     share: NotRequired[bool]
     repeatability: NotRequired[float]
     derived_from: NotRequired[list[str]]
+    of_load: NotRequired[bool]
+    entered: NotRequired[bool]
     spread: NotRequired[float]
     least: NotRequired[float]
     most: NotRequired[float]
@@ -76,12 +83,29 @@ class Identification(TypedDict):
 Part = Measurement | Verdict | Identification
 
 
+class Settlement(TypedDict):
+    """A person's "decision", with the "grade" if they named one, and the "lab"'s values by name.
+
+    "was" and "was_grade" are what the measured and entered values give.
+    """
+
+    decision: Literal["pass", "fail"]
+    grade: str | None
+    lab: dict[str, float]
+    by: str
+    why: str
+    time: Time
+    was: Decision
+    was_grade: str | None
+
+
 class Findings(TypedDict):
     """What the models say of a sample, and what the station decided.
 
     Results from release 0.1.0 lack "decision". A product with grades has "grade", which goes by
     the values, and the "possible_grades" that the intervals allow. Only a pass has a "bin". Where
     the product has lots, only the lot has these. "problems" gives the codes of the "reasons".
+    The decision, grade and bin of a lot that is "settled" are a person's.
     """
 
     status: ScanStatus
@@ -94,6 +118,7 @@ class Findings(TypedDict):
     grade: NotRequired[str | None]
     possible_grades: NotRequired[list[str]]
     bin: NotRequired[int | None]
+    settled: NotRequired[Settlement]
 
 
 class Instrument(TypedDict):
@@ -102,7 +127,7 @@ class Instrument(TypedDict):
 
 
 class LotProgress(TypedDict):
-    """How a lot stands. "advice" is for the operator, such as "probe 2 of 3".
+    """How a lot stands. "advice" is for the operator, such as "probe 2 of 3"; see "problem".
 
     "scans" counts the usable ones so far, and "needed" those that the product asks for, which is
     null for a stream. "average" is a stream's moving average, or the mean of a closed lot. A
@@ -116,6 +141,7 @@ class LotProgress(TypedDict):
     needed: Count | None
     closed: bool
     advice: str
+    problem: NotRequired[StatedProblem]
     average: NotRequired[Findings]
 
 
@@ -181,6 +207,11 @@ def stated(findings: _Findings) -> _Findings:
     """Return a copy for a message: the reasons as plain words, with their codes beside them."""
     copy, reasons = findings.copy(), reasons_of(findings)
     copy["reasons"] = list(map(str, reasons))
-    if reasons:
+    if reasons or "problems" in copy:
         copy["problems"] = [reason.stated for reason in reasons]
     return copy
+
+
+def scanned_values(findings: Findings) -> dict[str, Measurement]:
+    """Those that each scan has, and that a lot averages."""
+    return {name: part for name, part in findings["values"].items() if "of_load" not in part}

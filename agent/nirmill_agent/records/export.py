@@ -27,6 +27,7 @@ _PER_IDENTITY = ("identity", "probability", "candidates")
 _OF_A_LOT = ("spread", "least", "most")
 #: These get a column if any record has them.
 _OPTIONAL = ("grade", "possible_grades", "bin", "harvest", "check_due", "history")
+_SETTLED = ("was", "was_grade", "by", "why", "time")
 _STREAM_TOTALS = ("skipped", "duration_s", "out_of_limits_s")
 # Units of one instrument type differ by a few nm at the ends; less overlap means another type.
 _MIN_SHARED_RANGE = 0.9
@@ -110,6 +111,9 @@ def lots_table(records: Records, search: Search) -> Table:
         lots += (row.as_lot().message for _, row in _sound(records("results", search), damaged))
     columns = _Columns(lots)
     totals = _STREAM_TOTALS if any(lot.get("stream") for lot in lots) else ()
+    settlements = [lot["settled"] for lot in lots if "settled" in lot]
+    settled = _SETTLED if settlements else ()
+    analysed = sorted({name for each in settlements for name in each["lab"]})
     leading = ("station", "journal", "number", "time", "sample", "status", "product", "decision")
     closing = ("scans", "flagged", "complete", "layered", "closed_by", "opened", "revision")
     header = [
@@ -119,12 +123,13 @@ def lots_table(records: Records, search: Search) -> Table:
         *columns.detail_names,
         *("n_scans", *closing, *totals, "revised", "lot"),
         *("site", "instrument", "simulated", "reasons", "local_time"),
+        *(f"settled_{name}" for name in (*settled, *(f"lab_{it}" for it in analysed))),
     ]
 
     def rows() -> Iterator[list[Cell]]:
         for lot in lots:
             values = [lot["values"].get(target, {}) for target in columns.targets]
-            stream = lot.get("stream") or {}
+            stream, settlement = lot.get("stream") or {}, lot.get("settled", {})
             yield [
                 *map(lot.get, leading),
                 *map(rounded, columns.answers(lot)),
@@ -135,6 +140,8 @@ def lots_table(records: Records, search: Search) -> Table:
                 *(rounded(stream.get(name)) for name in totals),
                 *(lot.get("revised"), lot["id"], lot["site"], lot["instrument"]["serial"]),
                 *(_cell(lot["simulated"]), "; ".join(lot["reasons"]), _local(lot["time"])),
+                *map(settlement.get, settled),
+                *map(settlement.get("lab", {}).get, analysed),
             ]
         _require_none(damaged)
 
@@ -168,10 +175,15 @@ class _Columns:
     def __init__(self, messages: Iterable[Any]) -> None:
         self.fields: set[str] = set()
         names = {field: set[str]() for field in ("values", "authenticity", "identity", "tags")}
+        entered = set[str]()
         for message in messages:
             self.fields.update(message)
             for field, found in names.items():
                 found.update(message.get(field, ()))
+            entered.update(name for name, part in message["values"].items() if "entered" in part)
+        # No header may call an entered value NIR's.
+        names["values"] -= entered
+        self._entered = sorted(entered)
         self.targets, self._checks, self._identities, self._tags = map(sorted, names.values())
         self._optional = [name for name in _OPTIONAL if name in self.fields]
         self.answer_names = [
@@ -184,6 +196,7 @@ class _Columns:
             *self._optional,
             *(["new_harvest"] if "harvest" in self.fields else []),
             *(f"tag_{name}" for name in self._tags),
+            *(f"{name}_entered" for name in self._entered),
         ]
 
     def answers(self, message: Any) -> list[Cell]:
@@ -208,7 +221,8 @@ class _Columns:
         row += (_cell(message.get(name)) for name in self._optional)
         if "harvest" in self.fields:
             row.append(_cell(any(part.get("new_harvest") for part in message["values"].values())))
-        return row + [message.get("tags", {}).get(name) for name in self._tags]
+        row += (message.get("tags", {}).get(name) for name in self._tags)
+        return row + [message["values"].get(name, {}).get("value") for name in self._entered]
 
 
 def _cell(value: Cell | list[Any]) -> Cell:

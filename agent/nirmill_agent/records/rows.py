@@ -12,6 +12,7 @@ from nirmill_agent.protocol.results import Decision
 from nirmill_agent.protocol.wire import Place, Stream, encode, parse_time
 from nirmill_agent.records.search import milliseconds
 from nirmill_agent.results.decision import decision_of
+from nirmill_drivers.problems import Problem
 
 #: The field by which each stream counts within a journal.
 NUMBER: dict[Stream, str] = {"results": "seq", "events": "number", "lots": "number"}
@@ -19,6 +20,8 @@ NUMBER: dict[Stream, str] = {"results": "seq", "events": "number", "lots": "numb
 AMENDS: dict[Stream, str] = {"events": "correction", "results": "corrects"}
 #: A record's site, station, journal, stream and number.
 Numbered = tuple[str, str, str, Stream, int]
+_WHY = Problem("product_corrected", "its product was corrected")
+_REJUDGED = {"revised": str(_WHY), "revised_problem": _WHY.stated}
 
 
 class Row(NamedTuple):
@@ -73,7 +76,7 @@ class Row(NamedTuple):
         result = self.shown
         lot = {
             **{name: part for name, part in result.items() if name in Lot.__annotations__},
-            **({"revised": "its product was corrected"} if "corrects" in result else {}),
+            **(_REJUDGED if "corrects" in result else {}),
             "id": single_key(result),
             "number": result["seq"],
             "revision": len(self.corrections) + 1,

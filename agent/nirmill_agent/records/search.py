@@ -15,6 +15,14 @@ class Period(NamedTuple):
     spans: Sequence[Sequence[datetime | None]]
 
 
+class Bin(NamedTuple):
+    """``emptied_ms`` is 0 if it never was."""
+
+    site: str
+    number: int
+    emptied_ms: int
+
+
 @dataclass(frozen=True)
 class Search:
     """``until`` is the first moment that is too late. A lot's time is that of its first scan.
@@ -27,7 +35,7 @@ class Search:
     ``only_loads`` leaves out void lots, and takes the single results that have not become a lot:
     those with an id or, with ``only_single`` too, all. ``supplier`` and ``ticket`` compare as ids
     do; an empty one finds the loads without it, and with ``tags_in_part`` a part is enough.
-    A record must lie in one of the ``periods``.
+    A record must lie in one of the ``periods``, and be in one of the ``bins`` now.
     """
 
     site: str | None = None
@@ -47,6 +55,7 @@ class Search:
     tags_in_part: bool = False
     simulated: bool | None = None
     periods: tuple[Period, ...] | None = None
+    bins: tuple[Bin, ...] | None = None
 
     @property
     def equal(self) -> dict[str, str | bool]:

@@ -14,7 +14,7 @@ from nirmill_agent.model.archive import ModelFiles
 from nirmill_agent.model.harvest import When
 from nirmill_agent.protocol.events import DEFINITION, Event
 from nirmill_agent.protocol.lots import Lot
-from nirmill_agent.protocol.results import Findings, Result, Spectrum
+from nirmill_agent.protocol.results import Findings, Result, Spectrum, scanned_values
 from nirmill_agent.protocol.wire import Place, Stream, parse_time
 from nirmill_agent.records.rows import Row, about, place_of, scan_keys, subject_key
 from nirmill_agent.records.sealed import Records, Sealed
@@ -196,11 +196,11 @@ def _recompute_lot(lot: Lot, results: Mapping[str, Result]) -> Agreement:
         return "not recomputed"
     pool = Pool()
     for place in places:
-        pool.add(Contribution.of(results[place]))
-    again = pool.mean(results[places[-1]])["values"]
-    agrees = again.keys() == lot["values"].keys() and all(
+        pool.add(Contribution.of(scan := results[place]))
+    again, recorded = pool.mean(scan)["values"], scanned_values(lot)
+    agrees = again.keys() == recorded.keys() and all(
         _close(part[key], again[name][key])
-        for name, part in lot["values"].items()
+        for name, part in recorded.items()
         for key in ("value", "low", "high")
     )
     return "agrees" if agrees else "differs"
@@ -222,9 +222,9 @@ def _lots_by_scan(revisions: list[Lot]) -> dict[str, list[Lot]]:
 
 
 def _outputs_by_model(findings: Findings) -> dict[str, Outputs]:
-    """Derived values are left out: the station computes them, not a model."""
+    """Derived and entered values are left out, since no model gives them."""
     by_model: dict[str, Outputs] = {}
-    for target, part in findings["values"].items():
+    for target, part in scanned_values(findings).items():
         if "derived_from" not in part:
             outputs = by_model.setdefault(part["model"], {})
             outputs[target] = [part["value"], part["low"], part["high"]]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from nirmill_agent.protocol.results import Decision, Findings, Outcome
+from nirmill_agent.protocol.results import ENTERED, Decision, Findings, Outcome
 from nirmill_agent.results.limits import Limit
 
 GENUINE = Limit(classes=("genuine",))
@@ -16,7 +16,7 @@ def decide(findings: Findings, limits: Iterable[tuple[str, Limit]] = ()) -> Find
     """
     if findings["status"] != "ok":
         for value in findings["values"].values():
-            if value["status"] == "ok":
+            if value["status"] == "ok" and value["model"] != ENTERED:
                 value["status"] = "outlier"
         for check in findings["authenticity"].values():
             if check["verdict"] == "genuine":

@@ -34,7 +34,7 @@ class ProductTable(Rules, frozen=True, kw_only=True):
         return {path.stem: path for path in self.models}
 
 
-class Definition(Rules, frozen=True, kw_only=True, dict=True):
+class Definition(Rules, frozen=True, kw_only=True):
     """``models`` has the SHA-256 of each by name. Earlier releases recorded the rules alone."""
 
     models: dict[str, str] | None = None
@@ -61,15 +61,17 @@ class Definition(Rules, frozen=True, kw_only=True, dict=True):
     def with_model(self, name: str, digest: str) -> Self:
         return self.of(self, self.digests | {name: digest})
 
-    def apply(self, findings: Findings) -> Findings:
-        return self.decide(findings) if self.collects else super().apply(findings)
+    def apply(self, findings: Findings, tags: Mapping[str, str] | None = None) -> Findings:
+        return self.decide(findings, {}) if self.collects else super().apply(findings, tags)
 
     def derive(self, findings: Findings) -> Findings:
         return findings if self.collects else super().derive(findings)
 
-    def decide(self, findings: Findings, may_pass: bool = True) -> Findings:
+    def decide(
+        self, findings: Findings, tags: Mapping[str, str], may_pass: bool = True
+    ) -> Findings:
         if not self.collects:
-            return super().decide(findings, may_pass)
+            return super().decide(findings, tags, may_pass)
         if decide(findings)["status"] == "ok":
             findings["decision"] = "collected"
         return findings

@@ -16,6 +16,7 @@ from nirmill_drivers.problems import Problem
 _Region: TypeAlias = Mapping[tuple[str, bool], frozenset[float | str]]
 _Limits: TypeAlias = Iterable[tuple[str, Limit]]
 _ANY_OTHER_CLASS = ""
+NO_GRADE = Problem("no_grade", "the values reach no grade")
 
 
 class Grade(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -38,18 +39,26 @@ def assign_grade(findings: Findings, grades: Sequence[Grade]) -> Grade | None:
     if findings["decision"] in ("fail", "outlier", "invalid"):
         return None
     findings["possible_grades"] = [each.name for each in reachable(grades, _doubt(findings))]
-    is_unknown = False
+    grade, is_unknown = grade_by_values(findings, grades)
+    if grade:
+        findings["grade"] = grade.name
+        if findings["decision"] == "measured":
+            findings["decision"] = "pass"
+    elif is_unknown:
+        findings["decision"] = "inconclusive"
+    else:
+        findings["decision"] = "fail"
+        findings["reasons"].append(NO_GRADE)
+    return grade
+
+
+def grade_by_values(findings: Findings, grades: Sequence[Grade]) -> tuple[Grade | None, bool]:
+    """Also say whether a value is lacking that could have given it the best of those left."""
     for grade in grades:
         outcomes = {limit.judge(findings, name, True) for name, limit in grade.limits.items()}
-        if outcomes <= {"pass"}:
-            findings["grade"] = grade.name
-            if findings["decision"] == "measured":
-                findings["decision"] = "pass"
-            return grade
-        is_unknown |= "fail" not in outcomes
-    findings["decision"] = "inconclusive" if is_unknown else "fail"
-    findings["reasons"].append(Problem("no_grade", "the values reach no grade"))
-    return None
+        if "fail" not in outcomes:
+            return (None, True) if "inconclusive" in outcomes else (grade, False)
+    return None, False
 
 
 def reachable(grades: Sequence[Grade], within: _Limits) -> list[Grade]:

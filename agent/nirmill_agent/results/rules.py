@@ -3,23 +3,28 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import date
+from functools import cached_property
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
 
+from nirmill_agent.codes import plain_number, tag_of
 from nirmill_agent.model import Model
 from nirmill_agent.model.harvest import When, harvest_name, last_start
-from nirmill_agent.protocol.results import Findings, parts_of
+from nirmill_agent.protocol.results import Findings, parts_of, reasons_of, scanned_values
 from nirmill_agent.results.decision import GENUINE, decide
 from nirmill_agent.results.derived import Derived
+from nirmill_agent.results.entered import TONNES, Entered
 from nirmill_agent.results.findings import answers_of
-from nirmill_agent.results.grades import Grade, assign_grade, reachable
+from nirmill_agent.results.grades import NO_GRADE, Grade, assign_grade, reachable
 from nirmill_agent.results.limits import Limit
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.problems import Problem
 
 MOST_PROBES = 100
+#: The codes of the reasons that an entered value gives.
+_LACKS = ("not_entered", "entered_no_number", "implausible")
 _Probes = Annotated[int, Meta(ge=1, le=MOST_PROBES)]
 
 
@@ -49,8 +54,9 @@ class LotRule(msgspec.Struct, frozen=True, omit_defaults=True):
             )
 
 
-class Rules(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+class Rules(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, dict=True):
     limits: dict[str, Limit] = {}
+    entered: dict[str, Entered] = {}
     derived: dict[str, Derived] = {}
     grades: list[Grade] = []
     lot: LotRule | None = None
@@ -65,6 +71,8 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             raise InputError(
                 "bad_harvest_start", 'harvest_starts needs a month and a day, such as "07-01"'
             ) from None
+        if self.entered.get("tonnes", TONNES).unit not in (None, "t"):
+            raise InputError("tonnes_in_other_unit", "entered.tonnes is always in the unit t")
 
     @property
     def table(self) -> dict[str, Any]:
@@ -74,8 +82,8 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def judging(self) -> dict[str, Any]:
-        """Those that turn values into a decision. Release 0.2.0 recorded no others."""
-        keys = ("limits", "derived", "grades", "lot")
+        """Those that turn values into a decision. Release 0.2.0 recorded only such."""
+        keys = ("limits", "entered", "derived", "grades", "lot")
         return {key: rule for key, rule in self.table.items() if key in keys}
 
     def when(self, day: date, stated: str = "") -> When:
@@ -83,15 +91,56 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         start = None if self.harvest_starts is None else last_start(self.harvest_starts, day)
         return When(stated or harvest_name(self.harvest), day, start)
 
-    def apply(self, findings: Findings) -> Findings:
-        """Derive and decide for one scan. A probe has no grade, since its lot gets one."""
+    @cached_property
+    def entries(self) -> dict[str, Entered]:
+        """The entered values, with the weight if a rule names it."""
+        entries = dict(self.entered)
+        if "tonnes" in self.inputs or "tonnes" in entries:
+            entries["tonnes"] = Entered("t", entries.get("tonnes", TONNES).range or TONNES.range)
+        return entries
+
+    @cached_property
+    def of_load(self) -> set[str]:
+        """The names of the values that only a whole load has."""
+        names = set(self.entries)
+        for name, rule in self.derived.items():
+            if rule.is_of_load or rule.sources & names:
+                names.add(name)
+        return names
+
+    @property
+    def subjects(self) -> set[str]:
+        """The names that have a limit, the product's or a grade's."""
+        return {*self.limits, *(name for grade in self.grades for name in grade.limits)}
+
+    @property
+    def inputs(self) -> set[str]:
+        """The names on whose unit and basis some limit, grade or derived value depends."""
+        return self.subjects.union(*(rule.sources for rule in self.derived.values()))
+
+    def plain_tags(self, tags: Mapping[str, str]) -> dict[str, str]:
+        """Spell the entered values among tags as the rules do, and refuse any that is a slip."""
+        known, plain = {name.lower(): name for name in self.entries}, {}
+        for tag, text in tags.items():
+            name = known.get(tag.lower(), tag)
+            if text and (entered := self.entries.get(name)):
+                entered.read(name, text)
+                text = plain_number(text, entered.unit) or text
+            plain[name] = text
+        return plain
+
+    def apply(self, findings: Findings, tags: Mapping[str, str] | None = None) -> Findings:
+        """Derive and decide for one scan. A probe has no grade, nor any value of its load."""
         self.derive(findings)
-        return (
-            self.decide(findings) if self.lot is None else decide(findings, self._limits(findings))
-        )
+        if self.lot is None:
+            return self.decide(findings, tags or {})
+        return decide(findings, (it for it in self._limits(findings) if it[0] not in self.of_load))
 
     def derive(self, findings: Findings) -> Findings:
+        """Add the derived values that each scan has."""
         for name, rule in self.derived.items():
+            if name in self.of_load:
+                continue
             part = findings["values"][name] = rule.compute(findings["values"])
             if part["status"] == "invalid" != findings["status"]:
                 findings["status"] = "invalid"
@@ -105,14 +154,38 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
                 )
         return findings
 
-    def decide(self, findings: Findings, may_pass: bool = True) -> Findings:
-        """Decide and grade; only a pass has a bin. Without ``may_pass``, there is none."""
+    def complete(self, findings: Findings, tags: Mapping[str, str]) -> dict[str, Problem]:
+        """Work out the values of the load afresh, and return why each entered one is lacking."""
+        values, lacks = scanned_values(findings), {}
+        for name, entered in self.entries.items():
+            values[name], lacks[name] = entered.measure(name, tag_of(tags, name))
+        for name, rule in self.derived.items():
+            # Where no scan was usable, a lot may not even have the names of its models' values.
+            if name in self.of_load and rule.sources <= values.keys():
+                values[name] = rule.compute(values) | {"of_load": True}
+        findings["values"] = values
+        return {name: lack for name, lack in lacks.items() if lack}
+
+    def decide(
+        self, findings: Findings, tags: Mapping[str, str], may_pass: bool = True
+    ) -> Findings:
+        """Decide and grade a load, or do so again. Only a pass has a bin.
+
+        Without ``may_pass``, there is no pass.
+        """
+        earlier = (it for it in reasons_of(findings) if it.code not in _LACKS and it != NO_GRADE)
+        findings["reasons"] = list(earlier)
+        lacks = self.complete(findings, tags) if self.of_load else {}
         decide(findings, self._limits(findings))
         if not may_pass and findings["decision"] in ("pass", "measured"):
             findings["decision"] = "inconclusive"
         grade = assign_grade(findings, self.grades) if self.grades else None
         if grade and findings["decision"] == "pass":
             findings["bin"] = grade.bin
+        # A weight that only a price needs comes after unloading, so it cannot hold up the truck.
+        needed = self._needed if findings["decision"] == "inconclusive" else set()
+        told = (it for name, it in lacks.items() if name in needed or it.code != "not_entered")
+        findings["reasons"][:0] = told
         return findings
 
     def breaks_a_limit(self, findings: Findings) -> bool:
@@ -136,14 +209,13 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         ``blank`` is what the models give for an invalid scan, and ``classes`` what each
         authenticity or identity model can answer.
         """
+        for name, entered in self.entries.items():
+            with _at(f"entered.{name}"):
+                _require_new(name, blank)
+                blank["values"][name], _ = entered.measure(name, "")
         for name, rule in self.derived.items():
             with _at(f"derived.{name}"):
-                if name in dict(parts_of(blank)):
-                    raise InputError(
-                        "derived_name_taken",
-                        "a model gives {name} already; choose another name",
-                        name=name,
-                    )
+                _require_new(name, blank)
                 blank["values"][name] = rule.compute(blank["values"])
         graded = {f"grades.{grade.name}.limits": grade.limits for grade in self.grades}
         for key, limits in {"limits": self.limits, **graded}.items():
@@ -162,12 +234,13 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
                 grade=lost[0],
             )
 
-    @property
-    def inputs(self) -> set[str]:
-        """The names on whose unit and basis some limit, grade or derived value depends."""
-        graded = (name for grade in self.grades for name in grade.limits)
-        sources = (name for rule in self.derived.values() for name in (rule.source, rule.moisture))
-        return {*self.limits, *graded, *filter(None, sources)}
+    @cached_property
+    def _needed(self) -> set[str]:
+        """The names on which the decision or the grade depends."""
+        names = self.subjects
+        for name, rule in reversed(self.derived.items()):
+            names |= rule.sources if name in names else set()
+        return names
 
     def _limits(self, findings: Findings) -> list[tuple[str, Limit]]:
         """A sample must be genuine, unless a limit or a grade says what to make of its verdict."""
@@ -175,6 +248,15 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         named = {name for limits in stated for name, limit in limits.items() if limit.classes}
         implied = [(name, GENUINE) for name in findings["authenticity"] if name not in named]
         return [*self.limits.items(), *implied]
+
+
+def _require_new(name: str, findings: Findings) -> None:
+    if name in dict(parts_of(findings)):
+        raise InputError(
+            "derived_name_taken",
+            "a model gives {name} already, or it is entered; choose another name",
+            name=name,
+        )
 
 
 def _require_subject(

@@ -58,6 +58,7 @@ def lot_cells(lot: LotSummary) -> dict[str, Cell]:
 def _terms(part: Measurement) -> dict[str, Cell]:
     """Return what a value is measured in, and judged by."""
     terms: dict[str, Cell] = {"unit": part["unit"], "moisture_basis": part.get("moisture_basis")}
+    terms["entered"] = "true" if "entered" in part else None
     if "limit" in part:
         terms |= {"min": part["limit"].get("min"), "max": part["limit"].get("max")}
     return terms

@@ -3,22 +3,64 @@
 from collections.abc import Mapping
 from typing import Any
 
-from nirmill_agent.protocol.results import Bounds, Findings, LotProgress
+from nirmill_agent.protocol.results import (
+    Bounds,
+    Decision,
+    Findings,
+    LotProgress,
+    Settlement,
+    reasons_of,
+)
+from nirmill_drivers.problems import Problem
+
+OUTCOMES: dict[Decision, Problem] = {
+    "pass": Problem("is_pass", "pass"),
+    "fail": Problem("is_fail", "fail"),
+    "inconclusive": Problem("is_inconclusive", "inconclusive"),
+    "outlier": Problem("is_outlier", "outlier"),
+    "invalid": Problem("is_invalid", "invalid"),
+    "measured": Problem("is_measured", "measured"),
+    "collected": Problem("is_collected", "collected"),
+}
+NO_ID = Problem("without_id", "without id")
 
 
-def lot_text(lot: LotProgress) -> str:
-    name = f"lot {lot['sample']}" if lot["sample"] else "lot"
+def lot_text(lot: LotProgress) -> Problem:
+    sample = lot["sample"]
+    name = Problem("lot_named", "lot {id}", id=sample) if sample else Problem("a_lot", "lot")
     if "average" not in lot:
-        return f"{name}: {lot['advice']}"
-    state = "is closed" if lot["closed"] else "is flowing"
-    return "; ".join(
-        [f"{name} {state}: {outcome_text(lot['average'])}", *lot["average"]["reasons"]]
+        return Problem.at(name, Problem.within(lot, "advice"))
+    outcome = outcome_text(lot["average"])
+    state = (
+        Problem("lot_is_closed", "{lot} is closed: {outcome}", lot=name, outcome=outcome)
+        if lot["closed"]
+        else Problem("lot_is_flowing", "{lot} is flowing: {outcome}", lot=name, outcome=outcome)
     )
+    return Problem.joined("; ", [state, *reasons_of(lot["average"])])
 
 
-def outcome_text(findings: Findings) -> str:
-    routing = (f"{key} {findings.get(key)}" for key in ("grade", "bin") if findings.get(key))
-    return ", ".join([findings["decision"], *routing])
+def outcome_text(findings: Findings) -> Problem:
+    return _outcome(findings["decision"], findings.get("grade"), findings.get("bin"))
+
+
+def settlement_text(settlement: Settlement) -> Problem:
+    """Who decided, why, and what was measured."""
+    lab = (
+        Problem("lab_gave", "the lab's {name} is {number:g}", name=name, number=number)
+        for name, number in settlement["lab"].items()
+    )
+    settled = Problem(
+        "settled_by", "settled by {by}: {why}", by=settlement["by"], why=settlement["why"]
+    )
+    was = _outcome(settlement["was"], settlement["was_grade"])
+    return Problem.joined("; ", [settled, *lab, Problem("was", "as measured: {was}", was=was)])
+
+
+def _outcome(decision: Decision, grade: str | None, bin_: int | None = None) -> Problem:
+    parts = [OUTCOMES[decision]]
+    parts += [Problem("of_grade", "grade {grade}", grade=grade)] if grade else []
+    parts += [Problem("to_bin", "bin {bin}", bin=bin_)] if bin_ else []
+    return Problem.joined(", ", parts)
 
 
 def bounds_text(bounds: Bounds) -> str:

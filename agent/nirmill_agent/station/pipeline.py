@@ -181,7 +181,7 @@ class Pipeline:
         if rules is None or is_check or (rules.models and not models):
             decide(findings)
         else:
-            rules.apply(findings)
+            rules.apply(findings, label.tags)
         self.alarms.set(
             "model_misfit", next(filter(None, (misfit(it, scans) for it in models)), None)
         )

@@ -15,6 +15,8 @@ from nirmill_drivers.options import Between, parse_options
 from nirmill_drivers.simulator import MATERIALS, MaterialName
 from nirmill_drivers.simulator.optics import EMPTY_REFLECTANCE, WHITE_REFLECTANCE, Spectrometer
 
+_LEFT_TO_ENTER = 48
+
 
 @dataclass(frozen=True)
 class Options:
@@ -104,6 +106,8 @@ class SimulatedDriver(Driver):
             "supplier": supplier,
             "ticket": str(self._samples),
             "tonnes": f"{rng.uniform(18, 30):.1f}",
+            # Every so often, one is left for a person to type in.
+            **(self._delivery.entered if self._samples % _LEFT_TO_ENTER else {}),
         }
 
     def _report_to_lab(self, sample: str | None) -> None:

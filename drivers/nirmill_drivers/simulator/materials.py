@@ -1,4 +1,4 @@
-"""Wheat, and the materials of three published studies: rice flour, black rice and durum blends."""
+"""Wheat, paddy, and the materials of three published studies: rice flour, black rice and durum."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -16,14 +16,16 @@ class MaterialName(StrEnum):
     BLACK_RICE = "black-rice"
     DURUM = "durum"
     WHEAT = "wheat"
+    PADDY = "paddy"
 
 
 @dataclass(frozen=True)
 class Sample:
-    """A powder, and what the lab or the label says of it."""
+    """A powder, what the lab or the label says of it, and what an operator would type in."""
 
     powder: Powder
     facts: Mapping[str, str] = field(default_factory=dict)
+    entered: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +36,7 @@ class Material:
     ----------
     samples, scans : the size of the study
     study : draws a calibration set of a given size
-    delivery : draws what a mill receives, a fake if asked; only wheat comes with lab values
+    delivery : draws what a mill receives, a fake if asked; only grain comes with lab values
     """
 
     wavelengths_nm: Floats
@@ -186,6 +188,22 @@ def _wheat_delivery(fake: bool, rng: Generator) -> Sample:
     return Sample(_with_talc(sample.powder, rng)) if fake else sample
 
 
+def _paddy(scores: Floats, rng: Generator) -> Sample:
+    water, size_um = 14.6 + 1.5 * scores[0], 450 * np.exp(0.08 * scores[1])
+    powder = _flour(size_um, amylose=21, protein=7.5 + 0.9 * scores[2], fat=2.2, water=water)
+    lab = {"moisture": f"{rng.normal(water, 0.15):.2f}"}
+    return Sample(powder, lab, {"head_rice": f"{54 + 4 * scores[3]:.1f}"})
+
+
+def _paddy_study(count: int, rng: Generator) -> list[Sample]:
+    return [_paddy(scores, rng) for scores in _scores(count, 4, rng)]
+
+
+def _paddy_delivery(fake: bool, rng: Generator) -> Sample:
+    [sample] = _paddy_study(1, rng)
+    return Sample(_with_talc(sample.powder, rng), entered=sample.entered) if fake else sample
+
+
 def _from_wavenumbers(high: float, low: float, points: int) -> Floats:
     return (1e7 / np.linspace(high, low, points)).round(3)
 
@@ -202,5 +220,8 @@ MATERIALS = {
     ),
     MaterialName.WHEAT: Material(
         np.linspace(950, 1650, 141), 8.0, 80, 160, _wheat_study, _wheat_delivery
+    ),
+    MaterialName.PADDY: Material(
+        np.linspace(950, 1650, 141), 8.0, 80, 160, _paddy_study, _paddy_delivery
     ),
 }

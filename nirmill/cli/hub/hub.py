@@ -25,6 +25,7 @@ from nirmill_drivers.errors import InputError
 
 # Only the dashboard's process imports these, and by then it is too late to name the extra.
 for _library in (
+    "babel",
     "itsdangerous",
     "jinja2",
     "python_multipart",
@@ -62,6 +63,14 @@ def hub(
     key: Annotated[
         Path | None, typer.Option(help="A key from nirmill keygen, to push from the pages.")
     ] = None,
+    languages: Annotated[
+        Path | None,
+        typer.Option(
+            exists=True,
+            file_okay=False,
+            help="A folder with your own catalogues; default: languages in the data folder.",
+        ),
+    ] = None,
     no_pages: Annotated[bool, typer.Option("--no-pages", help="Only collect.")] = False,
     no_collect: Annotated[
         bool, typer.Option("--no-collect", help="Only serve the pages and the API.")
@@ -95,7 +104,8 @@ def hub(
             )
         if key:
             read_private_key(key)
-        setup = Setup(location, broker, access, 60 * stale_minutes, key, station_file)
+        languages = languages or (location.folder and location.folder / "languages")
+        setup = Setup(location, broker, access, 60 * stale_minutes, key, station_file, languages)
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     stop = threading.Event()
     for ending in (signal.SIGINT, signal.SIGTERM):

@@ -7,7 +7,7 @@ from nirmill_agent.protocol.lots import Lot
 from nirmill_agent.protocol.results import Findings, Measurement
 from nirmill_agent.records.trace import Agreement, Trace, brief
 from nirmill_agent.results.decision import decision_of
-from nirmill_agent.results.wording import bounds_text
+from nirmill_agent.results.wording import bounds_text, settlement_text
 
 _Facts = Iterator[tuple[str, str]]
 _SCANS_LISTED = 12
@@ -87,7 +87,7 @@ def _findings_facts(findings: Findings) -> _Facts:
     for target, part in findings["values"].items():
         inputs = " and ".join(part.get("derived_from", []))
         source = f"derived from {inputs}" if inputs else f"model {part['model']}"
-        yield target, f"{_measurement_text(part)}; {source}"
+        yield target, f"{_measurement_text(part)}; {'entered' if 'entered' in part else source}"
     for name, check in findings["authenticity"].items():
         score = brief(check["score"])
         yield name, f"{check['verdict'] or 'no verdict'}, score {score}; model {check['model']}"
@@ -96,6 +96,8 @@ def _findings_facts(findings: Findings) -> _Facts:
         candidates = ", ".join(found["candidates"]) or "none"
         yield name, f"{likeliest}; candidates {candidates}; model {found['model']}"
     yield "decision", decision_of(findings)
+    if settled := findings.get("settled"):
+        yield "settled", f"{settled['time']}: {settlement_text(settled)}"
     if "grade" in findings:
         possible = ", ".join(findings.get("possible_grades", [])) or "none"
         place = findings.get("bin") or "none"
@@ -107,7 +109,9 @@ def _measurement_text(part: Measurement) -> str:
         return "no value"
     unit = f" {part['unit']}" if part["unit"] else ""
     basis = f" at {part['moisture_basis']:g}% moisture" if "moisture_basis" in part else ""
-    text = f"{part['value']:.5g}{unit}{basis} ({part['low'] or 0:.5g} to {part['high'] or 0:.5g})"
+    text = f"{part['value']:.5g}{unit}{basis}"
+    if part["low"] != part["high"]:
+        text += f" ({part['low'] or 0:.5g} to {part['high'] or 0:.5g})"
     text += f", {part['status']}"
     if "limit" in part:
         text += f"; limit {bounds_text(part['limit'])}: {part['limit']['outcome']}"

@@ -9,6 +9,7 @@ import typer
 from nirmill.cli.output import print_table
 from nirmill_agent.protocol.commands import Reply
 from nirmill_agent.protocol.wire import encode
+from nirmill_agent.results.entered import Entered
 from nirmill_agent.results.table import cells_of
 from nirmill_agent.station.config.file import data_dir_of
 from nirmill_agent.station.control.client import ask
@@ -94,7 +95,7 @@ def tag(
         str, typer.Option("--sample", "--lot", help="The lot's sample id, or its key.")
     ],
 ) -> None:
-    """Add to or change the tags of an id's newest lot, such as its net weight.
+    """Add to or change the tags of an id's newest lot, such as its net weight or head rice.
 
     It works at any time, and never names the next load.
     """
@@ -137,13 +138,42 @@ def correct(
     print(ask_station(file, "correct", _SCAN_S, why=why, by=who, **which, **right)["message"])
 
 
+def settle(
+    file: StationFile = INSTALLED,
+    *,
+    sample: Annotated[
+        str, typer.Option("--sample", "--lot", help="The lot's sample id, or its key.")
+    ],
+    accept: Annotated[
+        bool, typer.Option("--accept", help="Pass it, with the grade that its values give.")
+    ] = False,
+    reject: Annotated[bool, typer.Option("--reject", help="Fail it.")] = False,
+    grade: Annotated[str | None, typer.Option(help="Pass it with this grade.")] = None,
+    lab: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=NUMBER", help="What the lab has found; may be repeated."),
+    ] = None,
+    why: Annotated[str, typer.Option(help="The reason, for the record.")],
+    by: Annotated[str | None, typer.Option(help="Who settles it; default: this user.")] = None,
+) -> None:
+    """Accept, reject or regrade a lot. The measured decision stays on record beside yours.
+
+    A truck that is still at the pit gets the new decision.
+    """
+    if reject == (accept or grade is not None):
+        raise InputError("settle_how", "give either --accept, --reject or --grade")
+    values = {name: Entered().read(name, text) for name, text in (_named(lab) or {}).items()}
+    ruling = {"decision": "fail" if reject else "pass", "grade": grade, "lab": values}
+    who = getpass.getuser() if by is None else by
+    reply = ask_station(file, "settle", sample=sample, why=why, by=who, overrule=True, **ruling)
+    print(reply["message"])
+
+
 def _named(tags: list[str] | None) -> dict[str, str] | None:
     pairs = [tag.partition("=") for tag in tags or []]
     for name, equals, _ in pairs:
         if not equals:
-            raise InputError(
-                "bad_tag", "the tag {name}: write NAME=VALUE, as in supplier=Acme", name=name
-            )
+            raise InputError("bad_tag", "{name}: write NAME=VALUE, as in supplier=Acme", name=name)
     return {name: value for name, _, value in pairs} or None
 
 

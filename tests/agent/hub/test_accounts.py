@@ -26,7 +26,7 @@ ADDRESSES = [
 ]
 PARAMS = SOUTH | {"id": 2, "number": 1, "digest": "0", "format": "csv", "command": "scan"}
 PARAMS |= {"place": "0", "value": 1, "job": 1, "kind": "check", "model": "0", "which": "0"}
-PARAMS["key"] = "lot-T1"
+PARAMS |= {"key": "lot-T1", "bin": 4}
 
 
 on_sqlite_only = pytest.mark.parametrize("hub", ["sqlite"], indirect=True)
@@ -104,6 +104,7 @@ def test_each_role_reaches_only_its_own(signed_in):
         "/stations/{site}/{station}/{command}",
         "/stations/{site}/{station}/failures/seen",
         "/failures/{site}/{station}",
+        "/bins/{site}/{bin}/emptied",
     }
     assert refused("manager") == set()
 

@@ -111,9 +111,9 @@ def test_a_webhook_marks_a_backlog_as_replayed_and_no_live_lot_of_a_slow_clock(s
 class Watch:
     """An alert channel on a clock that the test moves. It is started afresh for every step."""
 
-    def __init__(self, store, receiver, monkeypatch):
+    def __init__(self, store, receiver, monkeypatch, **settings):
         self._store, self._receiver, self._clock = store, receiver, Clock(monkeypatch)
-        self._alert = Alert(name="chat", url=f"json://{receiver.address}/")
+        self._alert = Alert(name="chat", url=f"json://{receiver.address}/", **settings)
         Delivery(store, channels.AlertSender(self._alert), "one")
 
     def after(self, seconds, *messages, broker_fault=None, **state):
@@ -191,6 +191,23 @@ def test_a_failed_lot_is_told_at_once_and_again_only_if_it_no_longer_fails(watch
     suspect = {"durum": {"verdict": "suspect", "score": 2.0, "model": "m"}}
     assert "is suspect as durum" in watch.after(60, failed(5, "T5", authenticity=suspect))[0]
     assert watch.after(2 * 86_400) == watch.after(400) == []
+
+
+def test_a_lot_that_waits_too_long_is_told_until_it_is_settled(store, chat, monkeypatch):
+    watch = Watch(store, chat, monkeypatch, about=frozenset({"lot"}), waiting_s=1800, clear_s=0)
+
+    def doubtful(number, sample, minutes, **changes):
+        opened = timestamp(datetime.now(UTC) - timedelta(minutes=minutes))
+        state = {"decision": "inconclusive", "opened": opened, "time": timestamp()}
+        return lot(number, sample=sample, **state | changes)
+
+    [line] = watch.after(0, doubtful(1, "T1", 31), doubtful(2, "T2", 5))
+    assert "lot T1 (wheat) is inconclusive, and has waited to be settled since" in line
+    ruling = {"decision": "fail", "grade": None, "lab": {}, "by": "Ada", "why": "musty"}
+    ruling |= {"time": timestamp(), "was": "inconclusive", "was_grade": None}
+    lines = watch.after(60, doubtful(3, "T1", 31, revision=2, decision="fail", settled=ruling))
+    assert "was rejected (settled by Ada: musty; as measured: inconclusive)" in lines[0]
+    assert lines[1:] + watch.after(60) == [f"No longer so: {line}"]
 
 
 def test_a_stream_that_fails_and_recovers_while_the_receiver_is_down_is_told(watch, chat):

@@ -123,4 +123,4 @@ def test_rounding_never_moves_a_value_onto_or_across_its_limit(distance, side):
 )
 def test_local_time_names_its_zone(time_zone, zone, shown):
     time_zone(zone)
-    assert text.local_time("2027-07-01T09:00:00.000Z", with_zone=True) == f"2027-07-01 {shown}"
+    assert text.local_time("2027-07-01T09:00:00.000Z", "zoned") == f"2027-07-01 {shown}"

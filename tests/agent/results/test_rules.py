@@ -143,7 +143,7 @@ def test_the_grade_goes_by_the_value(protein, moisture, expected):
 )
 def test_a_grade_passes_none_fails_and_only_a_pass_has_a_bin(protein, may_pass, expected):
     only_grades = rules("grades = [{ name = 'A', bin = 1, limits.protein.min = 13 }]")
-    decided = only_grades.decide(findings(protein=protein), may_pass)
+    decided = only_grades.decide(findings(protein=protein), {}, may_pass)
     assert (decided["decision"], decided["grade"], decided["bin"]) == expected
 
 

@@ -109,6 +109,12 @@ class Dataset:
         return any(cell.casefold() == "true" for cell in self.scans.columns.get("simulated", ()))
 
     @property
+    def may_check(self) -> Mask:
+        """A sample that went to the lab for lying near a limit only teaches."""
+        marks = self.scans.columns.get("in_doubt", [""] * len(self))
+        return np.array([cell.casefold() != "true" for cell in marks], dtype=bool)
+
+    @property
     def instruments(self) -> list[str]:
         """The instruments of the scans; none unless every scan names one."""
         return [] if "" in self.serials else sorted(set(self.serials))

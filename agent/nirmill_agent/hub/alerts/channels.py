@@ -121,6 +121,8 @@ class AlertSender(Sender):
                 del state.lots[key], state.episodes[key]
         wanted = (fault for fault in found if fault.subject in self._alert.about)
         present = {fault.key: (fault.text, self._alert.delay_s) for fault in wanted}
+        if (after_s := self._alert.waiting_s) is not None:
+            present |= {it.key: (it.text, 0) for it in faults.of_waiting(view, fleet, after_s)}
         return present | {key: (text, 0) for key, (text, _) in state.lots.items()}
 
     def _read_lots(

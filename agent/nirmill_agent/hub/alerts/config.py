@@ -50,13 +50,21 @@ class Webhook(Outlet, frozen=True, kw_only=True):
 
 
 class Alert(Outlet, frozen=True, kw_only=True):
-    """A fault is told once it has lasted ``delay_s``, and its end after ``clear_s`` without it."""
+    """A fault is told once it has lasted ``delay_s``, and its end after ``clear_s`` without it.
+
+    With ``waiting_s``, a lot that has waited so long to be settled is a fault too.
+    """
 
     password: str | None = None
-    about: Annotated[frozenset[Subject], Meta(min_length=1)] = frozenset(get_args(Subject))
+    about: frozenset[Subject] = frozenset(get_args(Subject))
     delay_s: Seconds = 60
     clear_s: Seconds = 300
     min_interval_s: Seconds = 30
+    waiting_s: Seconds | None = None
+
+    def __post_init__(self) -> None:
+        if not self.about and self.waiting_s is None:
+            raise ValueError("about needs a subject, unless there is waiting_s")
 
 
 class HubConfig(Struct, frozen=True, forbid_unknown_fields=True):

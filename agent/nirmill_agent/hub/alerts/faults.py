@@ -1,6 +1,7 @@
 """What is wrong at this moment, in words for the people who are alerted."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -8,15 +9,20 @@ from nirmill_agent.hub.alerts.config import Subject
 from nirmill_agent.hub.store import outbox
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.processes import hub_state
-from nirmill_agent.hub.store.stations import StationRecord
+from nirmill_agent.hub.store.records import waiting
+from nirmill_agent.hub.store.stations import StationRecord, hub_time
 from nirmill_agent.protocol.health import Disk
 from nirmill_agent.protocol.lots import Lot, state_of
 from nirmill_agent.protocol.results import parts_of
+from nirmill_agent.protocol.wire import parse_time
 from nirmill_agent.records.rows import single_place
+from nirmill_agent.records.search import Search
 from nirmill_agent.results.decision import decision_of
+from nirmill_agent.results.wording import settlement_text
 
 _LOW_DISK_BYTES = 200 << 20
 _LOW_DISK_DAYS = 3
+_MOST_WAITING = 1000
 
 
 class Fault(NamedTuple):
@@ -66,6 +72,15 @@ def of_station(station: StationRecord) -> Iterator[Fault]:
         yield Fault("alarm", f"{name}/alarm/{code}", f"{name}: {message}")
 
 
+def of_waiting(view: View, fleet: Sequence[StationRecord], after_s: float) -> Iterator[Fault]:
+    for row in waiting.oldest(view, Search(), _MOST_WAITING)[0]:
+        lot = row.message
+        if time.time() - hub_time(fleet, lot | {"time": lot["opened"]}) >= after_s:
+            since = f"{parse_time(lot['opened']).astimezone():%Y-%m-%d %H:%M}"
+            text = f"{_lot_name(lot)} is {row.decision}, and has waited to be settled since {since}"
+            yield Fault("lot", f"{lot_key(lot)}/waiting", text)
+
+
 def lot_key(lot: Lot) -> str:
     """A line that scans without ids has one fault, for as long as its scans fail."""
     is_line = lot["sample"] is None and single_place(lot["id"])
@@ -74,11 +89,13 @@ def lot_key(lot: Lot) -> str:
 
 def of_lot(lot: Lot) -> str | None:
     """Say what is wrong with a lot that failed, is suspect, or is unlike its calibration."""
-    if state_of(lot) == "void":
+    if state_of(lot) == "void" or ("settled" in lot and lot["decision"] == "pass"):
         return None
     failed = [n for n, part in parts_of(lot) if part.get("limit", {}).get("outcome") == "fail"]
     suspect = [name for name, check in lot["authenticity"].items() if check["verdict"] == "suspect"]
-    if suspect:
+    if "settled" in lot:
+        verdict = f"was rejected ({settlement_text(lot['settled'])})"
+    elif suspect:
         verdict = f"is suspect as {', '.join(suspect)}"
     elif decision_of(lot) == "fail":
         verdict = f"failed on {', '.join(failed)}" if failed else "failed"
@@ -86,9 +103,13 @@ def of_lot(lot: Lot) -> str | None:
         verdict = "is unlike the calibration, so its values are not reliable"
     else:
         return None
+    return f"{_lot_name(lot)} {verdict}"
+
+
+def _lot_name(lot: Lot) -> str:
     supplier = f", from {lot['tags']['supplier']}" if "supplier" in lot["tags"] else ""
     what = f"{lot['product']}{supplier}{', simulated' if lot['simulated'] else ''}"
-    return f"{lot['site']}/{lot['station']}: lot {lot['sample'] or 'without id'} ({what}) {verdict}"
+    return f"{lot['site']}/{lot['station']}: lot {lot['sample'] or 'without id'} ({what})"
 
 
 def _why_filling(disk: Disk) -> str | None:

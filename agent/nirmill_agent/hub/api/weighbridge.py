@@ -21,7 +21,7 @@ from nirmill_agent.hub.store.records.reading import is_lot_damaged, present_lot
 from nirmill_agent.hub.store.stations import StationRecord
 from nirmill_agent.mqtt import BrokerError
 from nirmill_agent.mqtt.command_client import Address
-from nirmill_agent.protocol.commands import refusal_of
+from nirmill_agent.protocol.commands import Ruling
 from nirmill_agent.protocol.lots import state_of
 from nirmill_agent.protocol.wire import parse_time, timestamp
 from nirmill_agent.records.rows import Row
@@ -53,6 +53,11 @@ async def _correct(call: Call) -> Answer:
     return await _send(call, "correct", call.body | {"by": call.account.name})
 
 
+async def _settle(call: Call) -> Answer:
+    who = {"by": call.account.name, "overrule": call.account.may("manager")}
+    return await _send(call, "settle", call.body | who)
+
+
 async def _send(call: Call, name: str, fields: dict[str, Any]) -> Answer:
     station = await run_in_threadpool(_prepare, call, name)
     asked_at, address = _station_time(station), Address(station.site, station.name)
@@ -66,7 +71,8 @@ async def _send(call: Call, name: str, fields: dict[str, Any]) -> Answer:
     except BrokerError as error:
         raise HTTPException(503, error.problem) from None
     if not reply["ok"]:
-        raise HTTPException(409, refusal_of(reply))
+        refusal = Problem.within(reply)
+        raise HTTPException(403 if refusal.code == "needs_manager" else 409, refusal)
     data = reply["data"]
     is_repeat, key = bool(data.get("repeat")), data.get("lot")
     # A station of release 0.2.0 gives no key, so the time must keep out the id's earlier visits.
@@ -181,8 +187,21 @@ ENDPOINTS = [
         _set_next,
         items.NextLoad,
     ),
-    _command("POST", "tag", "Set tags of a lot, such as its net weight", _tag, items.NewTags),
+    _command(
+        "POST",
+        "tag",
+        "Set tags of a lot, such as its net weight or an entered value",
+        _tag,
+        items.NewTags,
+    ),
     _command("POST", "correct", "Correct a lot's id or product", _correct, items.LotCorrection),
+    _command(
+        "POST",
+        "settle",
+        "Accept, reject or regrade a lot; any but an inconclusive one takes a manager",
+        _settle,
+        Ruling,
+    ),
     Endpoint(
         "GET",
         "/stations/{site}/{station}/lot",

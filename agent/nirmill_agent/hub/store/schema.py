@@ -46,6 +46,12 @@ def _key(*names: str, kind: Any = _Word) -> list[Column[Any]]:
     return _required(*names, kind=kind, primary_key=True, autoincrement=False)
 
 
+def _where_set(table: str, *columns: str) -> Index:
+    """An index of the few rows that have its first column."""
+    is_set = text(f"{columns[0]} IS NOT NULL")
+    return Index(f"{table}_by_{columns[0]}", *columns, sqlite_where=is_set, postgresql_where=is_set)
+
+
 def _records(name: Stream, *own: Column[Any]) -> Table:
     """A row holds a message whole, and what `rows.columns_of` says of it.
 
@@ -55,10 +61,6 @@ def _records(name: Stream, *own: Column[Any]) -> Table:
     filters = ("product", "decision", "kind", "holds", *_OWN_FILTERS.get(name, ()))
     names = ("folded", "former", *(("supplier", "ticket") if name == "results" else ()))
     charted = [column.name for column in own if column.name in CHARTED]
-    is_set: Any = {
-        column: dict.fromkeys(("sqlite_where", "postgresql_where"), text(f"{column} IS NOT NULL"))
-        for column in ("former", "about")
-    }
     return Table(
         name,
         metadata,
@@ -79,14 +81,20 @@ def _records(name: Stream, *own: Column[Any]) -> Table:
             f"{name}_by_station", "station", "site", "time_ms", "id", "position", *filters, *charted
         ),
         Index(f"{name}_by_sample", "folded", "time_ms", "id", "position"),
-        *(Index(f"{name}_by_{column}", column, **where) for column, where in is_set.items()),
+        *(_where_set(name, column) for column in ("former", "about")),
+        *([] if name == "events" else [_where_set(name, "bin", "site", "binned_ms")]),
+        *([_where_set(name, "analysed", "site", "station", "product")] if name == "lots" else []),
     )
 
 
 def _load() -> list[Column[Any]]:
     """The supplier and the ticket are folded, and empty where there is none."""
-    tags = _optional("supplier", "ticket")
-    return [*tags, *_optional("tonnes", kind=Double), *_optional("simulated", kind=Boolean)]
+    return [
+        *_optional("supplier", "ticket"),
+        *_optional("tonnes", kind=Double),
+        *_optional("simulated", kind=Boolean),
+        *_optional("bin", "binned_ms", kind=_Whole),
+    ]
 
 
 results = _records(
@@ -114,6 +122,7 @@ lots = _records(
     "lots",
     *_optional("lot"),
     *_optional("revision", kind=_Whole),
+    *_optional("analysed", kind=Boolean),  # Set only if it was settled with lab values.
     *_load(),
 )
 RECORDS: dict[Stream, Table] = {"results": results, "events": events, "lots": lots}
@@ -156,6 +165,14 @@ outages = Table(
 )
 #: The failures that someone has seen, each by its lot's ``about`` and ``time_ms``.
 acknowledged = Table("acknowledged", metadata, *_key("about"), *_key("time_ms", kind=_Whole))
+#: When each bin was last emptied.
+emptied = Table(
+    "emptied",
+    metadata,
+    *_key("site"),
+    *_key("bin", kind=_Whole),
+    *_required("time_ms", kind=_Whole),
+)
 #: Which numbers of each stream are held or gone, as JSON: [[first, last], ...]
 ledgers = Table(
     "ledgers",
@@ -252,6 +269,7 @@ site_settings = Table(
     *_required("mill", "address", kind=Text),
     *_optional("logo", kind=Text),
     *_required("shifts", kind=Text),
+    *_required("language", kind=Text, server_default="en"),
 )
 #: A logo that was replaced stays, since certificates that were issued show it.
 logos = Table(

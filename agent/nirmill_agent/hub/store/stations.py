@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
 from sqlalchemy import Connection, Select, select
 
 from nirmill_agent.hub.store import schema
@@ -18,9 +19,11 @@ from nirmill_agent.hub.store.records.reading import load_many
 from nirmill_agent.hub.store.schema import RECORDS, outages, results
 from nirmill_agent.hub.store.statements import put
 from nirmill_agent.protocol.health import Health
+from nirmill_agent.protocol.lots import Lot
 from nirmill_agent.protocol.wire import MessageError, Stream, decode, parse_time
 from nirmill_agent.ranges import Ranges
 from nirmill_agent.records.rows import Row
+from nirmill_agent.results.rules import Rules
 from nirmill_drivers.problems import Problem
 
 
@@ -48,11 +51,22 @@ class StationRecord:
     def address(self) -> Address:
         return self.site, self.name
 
+    def rules_of(self, lot: Lot) -> Rules | None:
+        """A single result does not carry its rules, but they may still be in force."""
+        product: Any = self.health["products"].get(lot["product"], {}) if self.health else {}
+        in_force = product.get("definition", {})
+        is_same = in_force and in_force["version"] == lot.get("product_version")
+        with suppress(msgspec.ValidationError):
+            return msgspec.convert(lot.get("rules") or (is_same and in_force["rules"]), Rules)
+        return None
+
     @property
     def why_no_lot_commands(self) -> str | None:
         """A station of release 0.2.0 would take a retest for a new load."""
         is_old = self.health and "open_lots" not in self.health
-        upgrade = Problem("station_too_old", "To tag, rename or retest a lot, upgrade the station.")
+        upgrade = Problem(
+            "station_too_old", "To tag, settle, rename or retest a lot, upgrade the station."
+        )
         return upgrade if is_old else None
 
 

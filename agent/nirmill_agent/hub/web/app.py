@@ -23,11 +23,12 @@ from nirmill_agent.hub.api.routes import api_problem, api_routes, status_of
 from nirmill_agent.hub.jobs.runner import Runner
 from nirmill_agent.hub.store.database import Store
 from nirmill_agent.hub.store.processes import salt
+from nirmill_agent.hub.web.display.language import ENGLISH, speaking
 from nirmill_agent.hub.web.framework.guard import API_PATH, Guard
 from nirmill_agent.hub.web.framework.pages import PageServer
 from nirmill_agent.hub.web.framework.rendering import render
 from nirmill_agent.hub.web.framework.streams import Changes
-from nirmill_agent.hub.web.framework.visit import Services
+from nirmill_agent.hub.web.framework.visit import LANGUAGE_COOKIE, Services
 from nirmill_agent.hub.web.pages import MODULES, first_day
 from nirmill_agent.hub.web.process import Setup
 from nirmill_agent.hub.web.sign_in import SignIn
@@ -37,6 +38,8 @@ from nirmill_drivers.errors import NirmillError
 
 log = logging.getLogger(__name__)
 
+#: Like the API, these are the same in every language.
+_FILES = (".csv", ".xlsx")
 #: On a page, an option is a field of a form.
 _BROWSER = Audience(spell=lambda name, _value: f"“{name.replace('_', ' ')}”")
 
@@ -108,17 +111,23 @@ class _Server(uvicorn.Server):
 
 
 class _Caller:
-    """Words errors for a browser, and gives the API its caller as ``request.state.account``."""
+    """Speaks the browser's language, and gives the API its caller as ``request.state.account``."""
 
     def __init__(self, app: ASGIApp, services: Services) -> None:
         self._app = app
         self._services = services
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request, language = Request(scope), ENGLISH
         if scope["path"].startswith(API_PATH):
-            request = Request(scope)
             request.state.account = await run_in_threadpool(self._services.caller, request)
-        with addressing(_BROWSER):
+        elif not scope["path"].endswith(_FILES):
+            chosen, accepted = (
+                request.cookies.get(LANGUAGE_COOKIE),
+                request.headers.get("accept-language", ""),
+            )
+            language = self._services.languages.preferred(chosen, accepted)
+        with addressing(_BROWSER), speaking(language):
             await self._app(scope, receive, send)
 
 

@@ -33,6 +33,8 @@ class Setup:
     key: Path | None = None
     #: Under `nirmill start`, that of the mill's own station, which the first page fills in.
     station_file: Path | None = None
+    #: The folder of the mill's own catalogues.
+    languages: Path | None = None
 
     def encode(self) -> bytes:
         return msgspec.json.encode(self, enc_hook=str) + b"\n"

@@ -1,4 +1,4 @@
-"""Signing in and out: the only pages that need no account."""
+"""Signing in and out, and choosing a language: the only pages that need no account."""
 
 import re
 import secrets
@@ -15,12 +15,14 @@ from nirmill_agent.hub.accounts.throttle import TooManyTriesError
 from nirmill_agent.hub.web.display.text import sentence
 from nirmill_agent.hub.web.framework.rendering import render
 from nirmill_agent.hub.web.framework.routes import MAX_FORM_BYTES, OUTCOME, text_of
-from nirmill_agent.hub.web.framework.visit import SESSION_KEY, Services
+from nirmill_agent.hub.web.framework.visit import LANGUAGE_COOKIE, SESSION_KEY, Services
 from nirmill_drivers.problems import Problem
 
 _OWN_PATH = re.compile(r"/(?![/\\])[^\s\\]*")
 # The name that last signed in with this browser, and a mark for the browser.
 _KNOWN = "known"
+# No browser keeps a cookie for longer.
+_CHOICE_LASTS_S = 400 * 86_400
 
 
 class SignIn:
@@ -35,6 +37,7 @@ class SignIn:
             Route("/login", self._sign_in, methods=["POST"], max_body_size=MAX_FORM_BYTES),
             Route("/logout", self._sign_out, methods=["POST"]),
             Route("/display", self._display),
+            Route("/language/{code}", self._choose_language),
         ]
 
     def _form(self, request: Request) -> Response:
@@ -54,7 +57,7 @@ class SignIn:
                 partial(self._sessions.note_guessing, name, address),
             )
         except TooManyTriesError as error:
-            return await run_in_threadpool(self._page, request, name, sentence(str(error)), 429)
+            return await run_in_threadpool(self._page, request, name, sentence(error.problem), 429)
         if key is None:
             wrong = Problem("wrong_sign_in", "Wrong password or name.")
             return await run_in_threadpool(self._page, request, name, wrong, 401)
@@ -69,6 +72,12 @@ class SignIn:
             unknown = Problem("no_display_token", "This is no viewer's token, or it was removed.")
             return self._page(request, "", unknown, 401)
         return self._begin(request, key)
+
+    def _choose_language(self, request: Request) -> Response:
+        response, code = _onward(request), request.path_params["code"]
+        if code in self._services.languages.names:
+            response.set_cookie(LANGUAGE_COOKIE, code, max_age=_CHOICE_LASTS_S, httponly=True)
+        return response
 
     def _sign_out(self, request: Request) -> Response:
         self._end(request)
@@ -94,6 +103,7 @@ class SignIn:
             "name": name,
             "problem": sentence(restored) if restored else problem,
             "has_people": self._sessions.has_people(),
+            "languages": self._services.language_menu(request),
         }
         return HTMLResponse(render("login", context), status)
 

@@ -5,9 +5,9 @@ import msgspec
 from nirmill_agent.model.runtime import MAX_MODEL_BYTES, model_id
 from nirmill_agent.mqtt.command_client import Address
 from nirmill_agent.mqtt.rollout.fleet import Fleet, NoAnswerError
-from nirmill_agent.protocol.commands import refusal_of
 from nirmill_agent.protocol.push import MAX_FETCH_BYTES, Piece
 from nirmill_drivers.errors import NirmillError
+from nirmill_drivers.problems import Problem
 
 _PIECE_S = 15.0
 _SMALLEST_PIECE = 4 << 10
@@ -28,7 +28,7 @@ def fetch_model(fleet: Fleet, address: Address, wanted: str) -> bytes:
             length //= 8
             continue
         if not reply["ok"]:
-            raise NirmillError(refusal_of(reply))
+            raise NirmillError(Problem.within(reply))
         piece = msgspec.convert(reply["data"], Piece)
         content += piece["data"]
         if len(content) >= piece["size"] or not piece["data"]:

@@ -12,6 +12,7 @@ from nirmill_agent.protocol.results import (
     Measurement,
     Verdict,
     parts_of,
+    scanned_values,
 )
 from nirmill_agent.results.findings import as_share
 
@@ -36,7 +37,7 @@ class Contribution(NamedTuple):
     @classmethod
     def of(cls, findings: Findings) -> "Contribution":
         values = {}
-        for name, part in findings["values"].items():
+        for name, part in scanned_values(findings).items():
             value, low, high = (
                 number or 0.0 for number in (part["value"], part["low"], part["high"])
             )
@@ -136,7 +137,7 @@ class Pool:
             reasons=[],
             values={
                 name: self._value(name, part, with_extremes)
-                for name, part in like["values"].items()
+                for name, part in scanned_values(like).items()
             },
             authenticity={
                 name: self._verdict(name, part) for name, part in like["authenticity"].items()

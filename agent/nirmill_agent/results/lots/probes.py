@@ -1,10 +1,10 @@
 """A lot of a few probes, such as a truck's."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from nirmill_agent.protocol.lots import LotSummary
-from nirmill_agent.protocol.results import Findings
+from nirmill_agent.protocol.results import Findings, parts_of
 from nirmill_agent.results.lots.pool import Contribution, Pool, scales_of
 from nirmill_agent.results.rules import Rules
 from nirmill_drivers.problems import Problem
@@ -16,9 +16,11 @@ _PROBES_PER_OUTLIER = 4
 class ProbedLot:
     """Takes probes until there are ``needed`` usable ones, and more where they could decide."""
 
-    def __init__(self, rules: Rules, needed: int, most: int) -> None:
+    def __init__(
+        self, rules: Rules, needed: int, most: int, tags: Callable[[], Mapping[str, str]] = dict
+    ) -> None:
         self.needed = needed
-        self._rules = rules
+        self._rules, self._tags = rules, tags
         self._most = most
         self.probes: dict[int, Findings] = {}
 
@@ -51,7 +53,7 @@ class ProbedLot:
         remarks = list(self._remarks())
         findings["reasons"] = objections + remarks if usable else remarks
         return {
-            **self._rules.decide(findings, may_pass=not objections),
+            **self._rules.decide(findings, self._tags(), may_pass=not objections),
             "scans": list(self.probes),
             "flagged": [seq for seq in self.probes if seq not in usable],
             "complete": len(usable) >= self.needed,
@@ -59,18 +61,26 @@ class ProbedLot:
             "stream": None,
         }
 
-    def advice(self) -> str | None:
+    def advice(self) -> Problem | None:
         """Say what the operator should do next, or nothing once the lot can close."""
         taken, usable = len(self.probes), len(self.usable)
         spare = self._most - taken
         wanted = max(self.needed - usable, self._outliers * _PROBES_PER_OUTLIER - self._judged)
         if taken < self.needed or 0 < wanted <= spare:
             if taken == usable:
-                return f"probe {usable + 1} of {self.needed}"
-            flagged = "a probe was" if taken - usable == 1 else f"{taken - usable} probes were"
-            return f"probe again: {flagged} flagged"
+                return Problem(
+                    "next_probe",
+                    "probe {number} of {needed}",
+                    number=usable + 1,
+                    needed=self.needed,
+                )
+            if taken - usable == 1:
+                return Problem("probe_flagged", "probe again: a probe was flagged")
+            return Problem(
+                "probes_flagged", "probe again: {n} probes were flagged", n=taken - usable
+            )
         if wanted <= 0 < spare and self._could_settle(usable + spare):
-            return "probe again: that could settle the decision"
+            return Problem("probe_could_settle", "probe again: that could settle the decision")
         return None
 
     @property
@@ -141,7 +151,7 @@ class ProbedLot:
     def _could_settle(self, n_scans: int) -> bool:
         """Decide as if all probes were in, and had moved the mean one standard error our way."""
         summary = self.summary()
-        if summary["decision"] != "inconclusive" or summary["layered"]:
+        if not _is_in_doubt(summary) or summary["layered"]:
             return False
         pool = self._pool()
         hoped = self._mean(pool)
@@ -150,4 +160,11 @@ class ProbedLot:
             shift = sums.sampling_sd * math.sqrt(1 / sums.count - 1 / n_scans)
             half = max(sums.half_width(n_scans) - shift, 0)
             part["low"], part["high"] = sums.mean - half, sums.mean + half
-        return self._rules.decide(hoped)["decision"] != "inconclusive"
+        return not _is_in_doubt(self._rules.decide(hoped, self._tags()))
+
+
+def _is_in_doubt(findings: Findings) -> bool:
+    """No probe makes up for a value that has not been entered."""
+    known = (part for _, part in parts_of(findings) if part.get("status") != "invalid")
+    outcomes = [part["limit"]["outcome"] for part in known if "limit" in part]
+    return findings["decision"] == "inconclusive" and "inconclusive" in outcomes

@@ -16,15 +16,19 @@ from nirmill_agent.protocol.results import (
     Instrument,
     LotProgress,
     Result,
+    Settlement,
     parts_of,
     reasons_of,
+    scanned_values,
     stated,
 )
 from nirmill_agent.protocol.wire import builtins_of, parse_time, timestamp
 from nirmill_agent.results.definition import Definition
+from nirmill_agent.results.lots import settling
 from nirmill_agent.results.lots.probes import ProbedLot
 from nirmill_agent.results.lots.stream import StreamLot, StreamSums
 from nirmill_agent.results.rules import LotRule, Rules
+from nirmill_agent.results.wording import NO_ID
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.problems import Problem
 
@@ -45,7 +49,7 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
     opened, last_scan : until the first scan, when the id was entered
     product, product_version, rules : those of its first scan whose product is known
     scans : of a stream that runs, only the newest scan that ``sums`` cover
-    summary : the findings with which it last closed
+    summary : the findings of its last revision as a closed lot
     is_changed : whether its scans have changed since then, or since its id was entered
     """
 
@@ -74,6 +78,8 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
     moved_out: list[int] = []
     merged: list[str] = []
     merged_into: str | None = None
+    settled: Settlement | None = None
+    binned: str | None = None
     summary: LotSummary | None = None
     is_changed: bool = False
 
@@ -86,12 +92,27 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
         return msgspec.convert({**unstated, **lot, "summary": lot}, cls)
 
     def __str__(self) -> str:
+        return self.problem
+
+    @property
+    def problem(self) -> Problem:
+        """How a reply or a refusal names it."""
         ticket = tag_of(self.tags, "ticket")
-        details = [f"ticket {ticket}"] * bool(ticket) + [
+        details = [Problem("with_ticket", "ticket {id}", id=ticket)] * bool(ticket) + [
             f"{parse_time(self.opened).astimezone():%Y-%m-%d %H:%M}",
-            f"key {self.id}",
+            Problem("with_key", "key {id}", id=self.id),
         ]
-        return f"lot {self.sample or 'without id'} ({', '.join(details)})"
+        return Problem(
+            "the_lot",
+            "lot {id} ({details})",
+            id=self.sample or NO_ID,
+            details=Problem.joined(", ", details),
+        )
+
+    @property
+    def routing(self) -> object:
+        """What the PLC acts on."""
+        return self.summary and (self.summary.get("decision"), self.summary.get("bin"))
 
     @property
     def rule(self) -> LotRule:
@@ -133,9 +154,9 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
         """Empty until `restore` or `add` fills it."""
         rules, rule = self.rules or Rules(), self.rule
         if not rule.window_s:
-            return ProbedLot(rules, rule.scans or 1, self.most_probes)
+            return ProbedLot(rules, rule.scans or 1, self.most_probes, lambda: self.tags)
         hold_s = _HOLD_SHARE_OF_WINDOW * rule.window_s if rule.hold_s is None else rule.hold_s
-        return StreamLot(rules, rule.window_s, hold_s)
+        return StreamLot(rules, rule.window_s, hold_s, lambda: self.tags)
 
     def is_named(self, sample: str | None) -> bool:
         return fold(sample or "") == fold(self.sample or "")
@@ -163,6 +184,7 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
     def tag(self, tags: Mapping[str, str], is_repeat: bool = False) -> bool:
         """Return whether anything changed. A repeat brings back no value that was replaced."""
         before, former = self.tags, self.former_tags
+        tags = self.rules.plain_tags(tags) if self.rules else tags
         given = {
             name: value
             for name, value in tags.items()
@@ -251,24 +273,30 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
             "product": self.product,
             "needed": self.rule.scans,
         }
+        state: dict[str, object]
         if self.closed_by and self.summary:
             usable = len(self.summary["scans"]) - len(self.summary["flagged"])
-            state = {"scans": usable, "advice": "the lot is closed", "average": self.summary}
+            state = {"scans": usable, "average": self.summary}
+            advice = Problem("lot_closed", "the lot is closed")
         elif isinstance(self.tally, StreamLot):
-            average = stated(self.tally.average)
-            state = {"scans": self.tally.usable, "advice": "flowing", "average": average}
+            state = {"scans": self.tally.usable, "average": stated(self.tally.average)}
+            advice = Problem("flowing", "flowing")
         else:
-            state = {"scans": len(self.tally.usable), "advice": self.tally.advice() or "close it"}
-        return msgspec.convert(head | state | {"closed": bool(self.closed_by)}, LotProgress)
+            state = {"scans": len(self.tally.usable)}
+            advice = self.tally.advice() or Problem("close_it", "close it")
+        state |= {"closed": bool(self.closed_by), "advice": str(advice), "problem": advice.stated}
+        return msgspec.convert(head | state, LotProgress)
 
     def revise(self, checked: Mapping[str, str]) -> dict[str, Any]:
-        """Return its next revision, for the journal to number. Only a change of scans regrades."""
+        """Return its next revision, for the journal to number."""
         if isinstance(self.tally, StreamLot) and not self.closed_by:
             summary = stated(self.tally.running_summary())
         else:
-            kept = None if self.is_changed else self.summary
-            summary = kept or stated(self.tally.summary())
+            summary = self._closed_summary()
+            if self.summary and summary.get("bin") and not self.summary.get("bin"):
+                self.binned = timestamp()
             self.summary, self.scans, self.is_changed = summary, list(summary["scans"]), False
+            self.settled = summary.get("settled")
         dates = {**checked, **self.checked}
         models = {part["model"] for _, part in parts_of(summary)}
         self.checked = {model: date for model, date in dates.items() if model in models}
@@ -282,6 +310,15 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
             "simulated": False,
         }
         return {"time": timestamp(), **always, **fields, **summary}
+
+    def _closed_summary(self) -> LotSummary:
+        """Its scans may be pruned, so they are added up again only if they have changed."""
+        rules = self.rules or Rules()
+        if self.summary and not self.is_changed:
+            own = settling.measured(self.summary, rules, self.tags)
+        else:
+            own = stated(self.tally.summary())
+        return settling.settled(own, rules, self.tags, self.settled) if self.settled else own
 
     def _count(self, result: Result, is_late: bool) -> None:
         findings = self._under_own_rules(result)
@@ -298,7 +335,9 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
                 Problem("judged_as_other", "it was judged as {product}", product=result["product"])
             ] * bool(result["product"])
         elif result["status"] == "ok" and self.rules:
-            values = {name: it for name, it in result["values"].items() if "derived_from" not in it}
+            values = {
+                name: it for name, it in scanned_values(result).items() if "derived_from" not in it
+            }
             try:
                 return self.rules.derive(result | {"values": values, "reasons": reasons})
             except InputError as error:

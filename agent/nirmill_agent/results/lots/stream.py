@@ -1,7 +1,7 @@
 """A lot that flows past the window, such as flour on a belt or in a pipe."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -87,8 +87,14 @@ class StreamLot:
     ``hold_s``. So they do not flicker at a limit, and never pass what the average does not.
     """
 
-    def __init__(self, rules: Rules, window_s: float, hold_s: float) -> None:
-        self._rules, self._window_s, self._hold_s = rules, window_s, hold_s
+    def __init__(
+        self,
+        rules: Rules,
+        window_s: float,
+        hold_s: float,
+        tags: Callable[[], Mapping[str, str]] = dict,
+    ) -> None:
+        self._rules, self._window_s, self._hold_s, self._tags = rules, window_s, hold_s, tags
         self._window: deque[_Scan] = deque()
         self._listed: deque[tuple[int, bool]] = deque(maxlen=MOST_SCANS_LISTED)
         self._recent, self._whole = _Tally(), _Tally()
@@ -182,7 +188,7 @@ class StreamLot:
                     outliers=outliers,
                 )
             )
-        return self._summary(self._rules.decide(findings), list(self._listed))
+        return self._summary(self._rules.decide(findings, self._tags()), list(self._listed))
 
     def _summary(self, findings: Findings, listed: list[tuple[int, bool]]) -> LotSummary:
         return {
@@ -207,7 +213,7 @@ class StreamLot:
         # A gap is skipped only while the scans before it outweigh it.
         has_stopped = self._unusable_in_a_row > self.usable > 0
         average["reasons"] += [_STOPPED] * has_stopped
-        self._rules.decide(average, may_pass=not has_stopped)
+        self._rules.decide(average, self._tags(), may_pass=not has_stopped)
         self._is_out_of_limits = self._rules.breaks_a_limit(average)
         self.average = self._held(average)
 
@@ -246,7 +252,8 @@ class StreamLot:
                 hold_s=self._hold_s,
             )
         ]
-        restated = self._rules.decide(average | {"status": held["status"], "reasons": waiting})
+        restated = average | {"status": held["status"], "reasons": waiting}
+        self._rules.decide(restated, self._tags())
         restated["decision"] = held["decision"]
         if "grade" in held:
             restated |= {"grade": held["grade"], "bin": held["bin"]}

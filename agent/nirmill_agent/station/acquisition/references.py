@@ -165,13 +165,18 @@ class References:
                 temperature_c=temperature_c,
             )
         }
-        lamp, message = self._stored["lamp"], f"the {subject} reference was taken"
+        lamp, message = (
+            self._stored["lamp"],
+            Problem("reference_taken", "the {subject} reference was taken", subject=subject),
+        )
         if subject == "white":
             level = float(np.mean(reading.values - self._dark))
             if lamp is None or new_lamp:
                 lamp = _Lamp(first=level, last=level, since=timestamp())
             lamp = {**lamp, "last": level}
-            message += f"; the lamp is at {level / lamp['first']:.0%} of its first level"
+            share = level / lamp["first"]
+            left = Problem("lamp_at", "the lamp is at {share:.0%} of its first level", share=share)
+            message = Problem.joined("; ", [message, left])
         elif new_lamp:
             # The way out when the old pair is itself wrong: forget the white too.
             scans, lamp = {subject: scans[subject]}, None

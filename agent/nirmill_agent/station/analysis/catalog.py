@@ -95,7 +95,9 @@ class Catalog:
 
     def example(self, product: str) -> Findings:
         """Return findings without numbers, which show the parts of this product's results."""
-        return self.products[product].derive(answers_of(self.models(product))[0])
+        rules = self.products[product]
+        rules.complete(findings := rules.derive(answers_of(self.models(product))[0]), {})
+        return findings
 
     def driver_context(self) -> Context:
         """Have files read as `predict` reads them, as far as the configured models agree on how.
@@ -187,7 +189,7 @@ class Catalog:
             require_identifier(models[definitions[IDENTIFY].digests[IDENTIFY]], _grains(products))
         if not (self._config.modbus and products) or any(it.collects for it in products.values()):
             return
-        known = {name for it in products.values() for name in it.derived}
+        known = {name for it in products.values() for name in (*it.derived, *it.entries)}
         known |= {
             name
             for it in products.values()

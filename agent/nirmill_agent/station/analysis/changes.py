@@ -13,6 +13,7 @@ from nirmill_agent.results.wording import changes_text
 from nirmill_agent.station.analysis.catalog import Catalog
 from nirmill_agent.station.journal.journal import Journal
 from nirmill_agent.station.journal.store import StorageError
+from nirmill_drivers.problems import Problem
 
 
 def record_changes(catalog: Catalog, journal: Journal) -> None:
@@ -32,7 +33,14 @@ def record_changes(catalog: Catalog, journal: Journal) -> None:
             event["data"] |= {} if name in catalog.faults else history.author
         for slot, model in catalog.slots(name).items() if new else ():
             if (previous := models.get(place := f"{name}/{slot}")) != model.id:
-                message, models[place] = f"{place} now uses model {model.id}, {how}", model.id
+                models[place] = model.id
+                message = Problem(
+                    "uses_model",
+                    "{place} now uses model {id}, {how}",
+                    place=place,
+                    id=model.id,
+                    how=how,
+                )
                 data = {"product": name, "slot": slot, "model": model.id, "previous": previous}
                 events.append(journal.draft_event("model", "model_changed", message, **data))
         with suppress(StorageError):
@@ -45,11 +53,20 @@ def _events(
 ) -> Iterator[Event]:
     """The rules that a product starts with are no change of its limits."""
     data: dict[str, Any] = builtins_of({"product": name, "rules": new, "previous": old})
-    state = f"is now version {new.version}" if new else "is removed"
     version = new.version if new else None
-    yield journal.draft_event(
-        "notice", DEFINITION, f"{name} {state}, {how}", version=version, **data
+    message = (
+        Problem(
+            "new_version", "{product} is now version {id}, {how}", product=name, id=version, how=how
+        )
+        if new
+        else Problem("product_removed", "{product} is removed, {how}", product=name, how=how)
     )
+    yield journal.draft_event("notice", DEFINITION, message, version=version, **data)
     if old and new and (changes := changes_text(old.judging, new.judging)):
-        message = f"the rules of {name} have changed: {'; '.join(changes)}"
+        message = Problem(
+            "rules_changed",
+            "the rules of {product} have changed: {changes}",
+            product=name,
+            changes="; ".join(changes),
+        )
         yield journal.draft_event("notice", "limits", message, **data)

@@ -7,7 +7,7 @@ import numpy as np
 
 from nirmill_agent.model import Model
 from nirmill_agent.protocol.health import CheckCell
-from nirmill_agent.protocol.results import Result
+from nirmill_agent.protocol.results import Result, reasons_of
 from nirmill_agent.station.acquisition.presence import distance_au
 from nirmill_agent.station.acquisition.sample import Scans
 from nirmill_agent.station.alarms import Alarms
@@ -42,18 +42,29 @@ class CheckChart:
     def add(self, result: Result, scans: Scans, models: Iterable[Model]) -> str:
         """Chart a check scan, and say how it stands."""
         if result["status"] == "invalid" or scans.doubts:
-            return f"the check scan was not charted: {'; '.join(result['reasons'])}"
+            why = Problem.joined("; ", reasons_of(result))
+            return Problem("not_charted", "the check scan was not charted: {why}", why=why)
         stored, setup = self._stored(), [scans.serial, scans.wavelengths_nm.round(3).tolist()]
         stored = stored if stored.get("setup") == setup else {}
         baseline, count = stored.get("baseline", []), stored.get("count", 0) + 1
         deviations: dict[str, float] = {}
         if len(baseline) < BASELINE_SCANS:
             baseline = [*baseline, scans.mean.tolist()]
-            message = f"check scan {count} of the {BASELINE_SCANS} that make the baseline"
+            message = Problem(
+                "baseline_scan",
+                "check scan {number} of the {needed} that make the baseline",
+                number=count,
+                needed=BASELINE_SCANS,
+            )
         else:
             deviations = _deviations(np.array(baseline, dtype=np.float64), scans, models)
             name = max(deviations, key=deviations.__getitem__)
-            message = f"the check cell's {name} is at {deviations[name]:.0%} of its action limit"
+            message = Problem(
+                "check_cell_at",
+                "the check cell's {name} is at {share:.0%} of its action limit",
+                name=name,
+                share=deviations[name],
+            )
         deviation = max(deviations.values(), default=None)
         state = CheckCell(time=result["time"], scans=count, deviation=deviation)
         event = self._journal.draft_event(

@@ -12,8 +12,9 @@ from nirmill_agent.model.card import Source
 from nirmill_agent.protocol.wire import encode
 from nirmill_agent.results.definition import Definition
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.problems import Problem
 
-_CONFIGURED = "configured in the station's file"
+_CONFIGURED = Problem("configured", "configured in the station's file")
 
 
 class History(Struct, frozen=True):

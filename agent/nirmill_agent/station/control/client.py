@@ -8,9 +8,10 @@ from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
-from nirmill_agent.protocol.commands import Reply, new_command, refusal_of
+from nirmill_agent.protocol.commands import Reply, new_command
 from nirmill_agent.protocol.wire import decode, encode
 from nirmill_drivers.errors import NirmillError
+from nirmill_drivers.problems import Problem
 
 SOCKET_FILE = "control.sock"
 _MAX_SOCKET_PATH_BYTES = 100
@@ -59,7 +60,7 @@ def ask(data_dir: Path, name: str, timeout_s: float, **arguments: Any) -> Reply:
         )
     reply = decode(answer, Reply)
     if not reply["ok"]:
-        raise NirmillError(refusal_of(reply))
+        raise NirmillError(Problem.within(reply))
     return reply
 
 

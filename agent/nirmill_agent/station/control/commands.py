@@ -4,7 +4,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from nirmill_agent.codes import CHECK_CELL_ID, plain_tags, plain_text, tag_name
+from nirmill_agent.codes import CHECK_CELL_ID, REASON, SAMPLE_ID, plain_tags, plain_text, tag_name
 from nirmill_agent.protocol.command_table import COMMANDS
 from nirmill_agent.protocol.commands import (
     CloseCommand,
@@ -16,12 +16,14 @@ from nirmill_agent.protocol.commands import (
     ReplayCommand,
     Reply,
     ScanCommand,
+    SettleCommand,
     TagCommand,
 )
 from nirmill_agent.protocol.push import ChunkCommand, FetchCommand, PushCommand
+from nirmill_agent.protocol.results import reasons_of
 from nirmill_agent.protocol.wire import decode
 from nirmill_agent.results.lots.record import LotRecord
-from nirmill_agent.results.wording import lot_text
+from nirmill_agent.results.wording import OUTCOMES, lot_text, outcome_text
 from nirmill_agent.station.control.answers import Answer, RefusalError
 from nirmill_agent.station.control.corrections import correct
 from nirmill_agent.station.control.gate import Gate, RepeatError
@@ -48,6 +50,7 @@ class Commands:
             CloseCommand: self._close,
             ReferenceCommand: self._reference,
             CorrectCommand: self._correct,
+            SettleCommand: self._settle,
             PushCommand: installer.offer,
             ChunkCommand: installer.chunk,
             FetchCommand: installer.fetch,
@@ -66,7 +69,8 @@ class Commands:
             data = error.data if isinstance(error, RefusalError) else {}
             why = Problem.of(error)
             return Reply(id=command_id, ok=False, message=why, problem=why.stated, data=data)
-        return Reply(id=command_id, ok=True, message=message, data=data)
+        said = Problem.of(message)
+        return Reply(id=command_id, ok=True, message=said, problem=said.stated, data=data)
 
     async def _run(self, name: str, payload: bytes, is_remote: bool) -> Answer:
         if name == "status" and not is_remote:
@@ -115,10 +119,16 @@ class Commands:
         if command.get("check"):
             request = request._replace(sample=CHECK_CELL_ID)
         result, chart = await self._parts.pipeline.scan(request)
-        said = "; ".join([f"result {result['seq']} is {result['status']}", *result["reasons"]])
-        if "lot" in result:
-            said += f"; {lot_text(result['lot'])}"
-        return chart or said, {"result": result}
+        status = Problem(
+            "result_is",
+            "result {seq} is {status}",
+            seq=result["seq"],
+            status=OUTCOMES.get(result["status"], "ok"),
+        )
+        lot = [lot_text(result["lot"])] if "lot" in result else []
+        return chart or Problem.joined("; ", [status, *reasons_of(result), *lot]), {
+            "result": result
+        }
 
     async def _label(self, command: LabelCommand) -> Answer:
         request = self._request(command)
@@ -131,10 +141,15 @@ class Commands:
         is_aside = lot is not None and lot is not self._parts.pit.entered
         message, data = self._next_load(lot, once and bool(lot and (lot.scans or is_aside)))
         if lot and is_aside:
-            message = f"{_tags_text(lot)}; it is not entered again, which takes a retest"
-            return message, data | {"tags": lot.tags}
+            aside = Problem("not_entered_again", "it is not entered again, which takes a retest")
+            return Problem.joined("; ", [_tags_text(lot), aside]), data | {"tags": lot.tags}
         if lot and request.sample and lot.revision and not lot.is_changed:
-            message += f"; {'a retest of' if retest else 'further probes for'} {lot}"
+            again = (
+                Problem("retest_of", "a retest of {lot}", lot=lot)
+                if retest
+                else Problem("further_probes_for", "further probes for {lot}", lot=lot)
+            )
+            message = Problem.joined("; ", [message, again])
         return message, data
 
     async def _tag(self, command: TagCommand) -> Answer:
@@ -143,9 +158,21 @@ class Commands:
             raise InputError("no_tags", "give at least one tag")
         ledger = self._parts.pit.ledger
         with ledger.changing():
-            lot = amending.find(ledger, plain_text(command["sample"], "a sample id"), tags)
+            lot = amending.find(ledger, plain_text(command["sample"], SAMPLE_ID), tags)
             amending.tag(ledger, lot, tags)
         return _tags_text(lot), ledger.reference(lot) | {"tags": lot.tags}
+
+    async def _settle(self, command: SettleCommand) -> Answer:
+        ledger = self._parts.pit.ledger
+        command["sample"] = plain_text(command["sample"], SAMPLE_ID)
+        command["by"] = plain_text(command["by"], Problem("your_name", "your name"))
+        command["why"] = plain_text(command["why"], REASON)
+        with ledger.changing():
+            lot = amending.settle(ledger, command)
+        assert lot.summary
+        outcome = outcome_text(lot.summary)
+        message = Problem("lot_settled", "{lot} is settled: {outcome}", lot=lot, outcome=outcome)
+        return message, ledger.reference(lot)
 
     def _request(self, command: LabelCommand | ScanCommand) -> Request:
         return self._parts.pit.request(
@@ -159,10 +186,16 @@ class Commands:
             pit.next_sample,
             pit.entered.tags if pit.entered else {},
         )
-        message = f"product: {product or 'none'}; next sample: {sample or 'no id'}"
+        message = Problem(
+            "next_load",
+            "product: {product}; next sample: {id}",
+            product=product or Problem("none", "none"),
+            id=sample or Problem("no_id", "no id"),
+        )
         data = {"product": product, "sample": sample, "tags": tags, "repeat": is_repeat}
         data |= pit.ledger.reference(lot) if lot else {}
-        return f"already done; {message}" if is_repeat else message, data
+        repeat = Problem("already_done", "already done; {problem}", problem=message)
+        return repeat if is_repeat else message, data
 
     async def _close(self, command: CloseCommand) -> Answer:
         progress = self._parts.pit.close(command.get("sample"))
@@ -177,6 +210,14 @@ class Commands:
         return await correct(self._parts, command)
 
 
-def _tags_text(lot: LotRecord) -> str:
+def _tags_text(lot: LotRecord) -> Problem:
+    """Where entered values bear on the lot, this also says how it stands now."""
     listed = ", ".join(f"{name}={value}" for name, value in lot.tags.items())
-    return f"{lot} has {listed or 'no tags'}"
+    said = [
+        Problem(
+            "has_tags", "{lot} has {tags}", lot=lot, tags=listed or Problem("untagged", "no tags")
+        )
+    ]
+    if lot.closed_by and lot.summary and lot.rules and lot.rules.of_load:
+        said += [outcome_text(lot.summary), *reasons_of(lot.summary)[:1]]
+    return Problem.joined("; ", said)

@@ -16,6 +16,7 @@ from nirmill_agent.protocol.results import Rejudgement, Result, reasons_of
 from nirmill_agent.protocol.wire import parse_time
 from nirmill_agent.records.rows import Row, single_key
 from nirmill_agent.results.lots.record import LotRecord
+from nirmill_agent.results.wording import OUTCOMES
 from nirmill_agent.station.acquisition.sample import Sample, Scans
 from nirmill_agent.station.control.answers import Answer
 from nirmill_agent.station.journal.journal import Journal
@@ -24,6 +25,7 @@ from nirmill_agent.station.lots.matching import Label
 from nirmill_agent.station.parts import Parts
 from nirmill_drivers.driver import Reading
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.problems import Problem
 
 # Results of 0.1.0 do not set apart the reasons that lie in the scan. These are how they begin.
 _OLD_SCAN_REASONS = (
@@ -38,6 +40,7 @@ _OLD_SCAN_REASONS = (
 # All the probes of a truck, and so few of a stream's scans that the next scan need not wait.
 _RENAMED_AT_ONCE = 100
 _BETWEEN_BATCHES_S = 0.005
+_UNNAMED = Problem("unnamed", "unnamed")
 
 
 class _Mend(NamedTuple):
@@ -46,8 +49,8 @@ class _Mend(NamedTuple):
     by: str
     why: str
 
-    def __str__(self) -> str:
-        return f"({self.by}: {self.why})"
+    def signed(self, change: Problem) -> Problem:
+        return Problem("signed", "{change} ({by}: {why})", change=change, by=self.by, why=self.why)
 
 
 async def correct(parts: Parts, command: CorrectCommand) -> Answer:
@@ -64,7 +67,7 @@ async def correct(parts: Parts, command: CorrectCommand) -> Answer:
             "a sample cannot become a scan of the check cell; scan the cell again",
         )
     ledger.restore()
-    name = plain_text(command["lot"], "a lot") if "lot" in command else None
+    name = plain_text(command["lot"], Problem("a_lot", "lot")) if "lot" in command else None
     lot = amending.only(amending.called(ledger, name), name) if name else None
     if lot and "seq" in command:
         if mend.sample and not lot.is_named(mend.sample):
@@ -132,13 +135,17 @@ async def _rename_lot(parts: Parts, lot: LotRecord, mend: _Mend) -> Answer:
         rows = islice(ledger.stored.scans(former, seq), _RENAMED_AT_ONCE) if former.scans else ()
         return [_id_event(parts.journal, row, mend, lot=lot.id) for row in rows]
 
-    why = f"the lot is now sample {mend.sample}, not {former.sample or 'unnamed'} {mend}"
+    old = former.sample or _UNNAMED
+    why = mend.signed(
+        Problem("lot_renamed", "the lot is now sample {id}, not {old}", id=mend.sample, old=old)
+    )
     with ledger.changing(events := events_from(1)):
         amending.rename(ledger, lot, str(mend.sample), why)
     while events and (events := events_from(events[-1]["correction"]["seq"] + 1)):
         parts.journal.add_events(events)
         await asyncio.sleep(_BETWEEN_BATCHES_S)
-    return f"{former} is now sample {mend.sample} {mend}", ledger.reference(lot)
+    said = Problem("renamed", "{lot} is now sample {id}", lot=former, id=mend.sample)
+    return mend.signed(said), ledger.reference(lot)
 
 
 def _correct_scan(
@@ -147,28 +154,47 @@ def _correct_scan(
     ledger, old = parts.pit.ledger, row.shown
     new = _judged_again(parts, old, rescan, mend) if rescan else old | {"sample": mend.sample}
     events = [_id_event(parts.journal, row, mend)] if mend.sample else []
-    judged = f"result {old['seq']} was {mend.product}, not {old['product'] or 'unknown'} {mend}"
-    said = [event["message"] for event in events] + [judged] * bool(rescan)
+    judged = Problem(
+        "was_other_product",
+        "result {seq} was {product}, not {old}",
+        seq=old["seq"],
+        product=mend.product,
+        old=old["product"] or Problem("unknown", "unknown"),
+    )
+    said = [*map(Problem.within, events)] + [mend.signed(judged)] * bool(rescan)
     with ledger.changing(events, commits=not rescan):
         ledger.withdraw(single_key(old))
-        if lot := amending.move(ledger, row, new, "; ".join(said), into):
+        if lot := amending.move(ledger, row, new, Problem.joined("; ", said), into):
             new["lot"] = lot.progress()
             for event in events:
                 event["correction"]["lot"] = lot.id
         new = ledger.add_result(new, rescan.scans.spectrum) if rescan else new
     data = ledger.reference(lot) if lot else {}
     if rescan:
-        said[-1] += f"; result {new['seq']} holds in its place: {new['decision']}"
+        holds = Problem(
+            "holds_instead",
+            "result {seq} holds in its place: {decision}",
+            seq=new["seq"],
+            decision=OUTCOMES[new["decision"]],
+        )
+        said[-1] = Problem.joined("; ", [said[-1], holds])
         parts.alarms.notice("rejudged", said[-1], corrects=new["corrects"], seq=new["seq"])
-        said, data = said + new["reasons"][:1], data | {"result": new}
-    return "; ".join(said + [f"it is in {lot}"] * bool(lot)), data
+        said, data = said + reasons_of(new)[:1], data | {"result": new}
+    said += [Problem("now_in_lot", "it is in {lot}", lot=lot)] if lot else []
+    return Problem.joined("; ", said), data
 
 
 def _id_event(journal: Journal, row: Row, mend: _Mend, lot: str | None = None) -> Event:
     result, old = row.message, row.sample
     revision = max((event["correction"]["revision"] for event in row.corrections), default=0)
-    message = f"result {result['seq']} is now sample {mend.sample}, not {old or 'unnamed'} {mend}"
-    event = journal.draft_event("correction", "sample_id", message)
+    message = Problem(
+        "result_renamed",
+        "result {seq} is now sample {id}, not {old}",
+        seq=result["seq"],
+        id=mend.sample,
+        old=old or _UNNAMED,
+    )
+    event = journal.draft_event("correction", "sample_id", mend.signed(message))
     event["correction"] = Correction(
         journal=result["journal"],
         seq=result["seq"],

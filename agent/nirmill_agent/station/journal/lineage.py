@@ -19,6 +19,7 @@ from nirmill_agent.records.rows import Row
 from nirmill_agent.records.sealed import seal_spectrum
 from nirmill_agent.station.journal.journal import Journal
 from nirmill_agent.station.journal.tables import Tables
+from nirmill_drivers.problems import Problem
 
 _BOARD_SERIAL = Path("/sys/firmware/devicetree/base/serial-number")
 _RESTORED = (
@@ -139,8 +140,9 @@ def _scans_in(lot: Lot, name: str) -> list[int]:
 
 
 def _moved(lot: Lot, old: str, shared_seq: int) -> Any:
-    why = "renumbered after the card was restored"
+    why = Problem("renumbered", "renumbered after the card was restored")
     moved: Lot = {**lot, "revision": lot["revision"] + 1, "revised": why, "history": True}
+    moved["revised_problem"] = why.stated
     if max(_scans_in(lot, old), default=0) <= shared_seq:
         return {"scans_journal": old, **moved}
     moved.pop("scans_journal", None)

@@ -1,4 +1,4 @@
-"""What people change in a lot afterwards: its tags, its id, and which scans it has.
+"""What people change in a lot afterwards: its tags, its decision, its id, and its scans.
 
 Each of these runs within `Ledger.changing`.
 """
@@ -8,12 +8,16 @@ from itertools import chain
 
 from msgspec.structs import replace
 
+from nirmill_agent.protocol.commands import SettleCommand
 from nirmill_agent.protocol.results import Result
 from nirmill_agent.protocol.wire import timestamp
 from nirmill_agent.records.rows import Row
+from nirmill_agent.results.lots import settling
 from nirmill_agent.results.lots.record import LotRecord, epoch_s
+from nirmill_agent.results.wording import settlement_text
 from nirmill_agent.station.lots.ledger import Ledger
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.problems import Problem
 
 # Ids such as a truck's plate come back, so a corrected scan joins only a lot of about its time.
 _SAME_DELIVERY_S = 2 * 3600.0
@@ -38,7 +42,7 @@ def only(lots: Sequence[LotRecord], name: str | None) -> LotRecord:
     if not lots:
         raise InputError("lot_not_held", "the station has no lot {name}", name=name)
     if (count := len({lot.id for lot in lots})) > 1:
-        listed = "; ".join(map(str, lots[:_MOST_LISTED]))
+        listed = Problem.joined("; ", (lot.problem for lot in lots[:_MOST_LISTED]))
         raise InputError(
             "lot_ambiguous",
             "{count} lots fit {name}; give one's key as the lot: {listed}",
@@ -58,19 +62,39 @@ def versions(ledger: Ledger, lot: LotRecord) -> list[LotRecord]:
 
 def tag(ledger: Ledger, lot: LotRecord, tags: Mapping[str, str], is_repeat: bool = False) -> None:
     for each in versions(ledger, lot):
-        is_published = not ledger.is_open(each) or each.is_stream
+        is_published, before = not ledger.is_open(each) or each.is_stream, each.tags
         if each.tag(tags, is_repeat) and is_published:
-            ledger.publish(each, "its tags were changed")
+            ledger.decide_again(each, _tags_changed(each, before))
 
 
-def rename(ledger: Ledger, lot: LotRecord, sample: str, why: str) -> None:
+def settle(ledger: Ledger, command: SettleCommand) -> LotRecord:
+    """An id means its newest lot. If an earlier one still waits, either may be meant."""
+    scanned = [lot for lot in called(ledger, command["sample"]) if lot.scans]
+    waiting = (it for it in scanned if it.summary and it.summary.get("decision") == "inconclusive")
+    lot = versions(ledger, only([*scanned[:1], *waiting], command["sample"]))[-1]
+    if opened := ledger.state.lots.get(lot.id):
+        if opened.is_stream:
+            raise InputError("settle_running", "{lot} is still running; close it first", lot=lot)
+        is_at_pit = opened.is_changed and opened.id == ledger.at_pit
+        (ledger.finish if is_at_pit else ledger.close)(opened, "command")
+    assert lot.summary
+    assert lot.rules
+    earlier = lot.settled
+    if earlier and all(earlier.get(key) == it for key, it in _terms(command).items()):
+        return lot
+    lot.settled = settling.ruling(lot.summary, lot.rules, lot.tags, command)
+    ledger.decide_again(lot, settlement_text(lot.settled))
+    return lot
+
+
+def rename(ledger: Ledger, lot: LotRecord, sample: str, why: Problem) -> None:
     for each in versions(ledger, lot):
         each.rename(sample)
         _save(ledger, each, why)
 
 
 def move(
-    ledger: Ledger, row: Row, new: Result, why: str, into: LotRecord | None
+    ledger: Ledger, row: Row, new: Result, why: Problem, into: LotRecord | None
 ) -> LotRecord | None:
     """Move a scan, and return the lot that has it now.
 
@@ -106,6 +130,30 @@ def move(
     if receiver:
         _save(ledger, receiver, why)
     return receiver
+
+
+def _terms(command: SettleCommand) -> dict[str, object]:
+    """What makes a settlement the same one, if its sender repeats it."""
+    usual: dict[str, object] = {"decision": "pass", "grade": None, "lab": {}, "by": "", "why": ""}
+    return {key: command.get(key, default) for key, default in usual.items()}
+
+
+def _tags_changed(lot: LotRecord, before: Mapping[str, str]) -> Problem:
+    """An entered value can change the grade and the price, so its change is spelt out."""
+    changes = [
+        Problem(
+            "entered_changed",
+            "{name} was changed from {old} to {new}",
+            name=name,
+            old=before[name],
+            new=lot.tags.get(name, "–"),
+        )
+        if name in before
+        else Problem("entered_now", "{name} was entered as {new}", name=name, new=lot.tags[name])
+        for name in (lot.rules.entries if lot.rules else ())
+        if before.get(name) != lot.tags.get(name)
+    ]
+    return Problem.joined("; ", changes or [Problem("tags_changed", "its tags were changed")])
 
 
 def _holder(ledger: Ledger, row: Row) -> LotRecord | None:
@@ -154,7 +202,12 @@ def _receiver(
 
 
 def _succeed(
-    ledger: Ledger, void: LotRecord, receiver: LotRecord, fresh: LotRecord, last: Result, why: str
+    ledger: Ledger,
+    void: LotRecord,
+    receiver: LotRecord,
+    fresh: LotRecord,
+    last: Result,
+    why: Problem,
 ) -> LotRecord:
     """If all scans of a lot went one way, it was the same load, and its tags follow them."""
     if not (receiver.is_stream or set(void.moved_out) <= set(receiver.scans)):
@@ -178,7 +231,7 @@ def _succeed(
     return receiver
 
 
-def _save(ledger: Ledger, lot: LotRecord, why: str) -> None:
+def _save(ledger: Ledger, lot: LotRecord, why: Problem) -> None:
     """Record a correction. The PLC never gets a decision that one has touched."""
     ledger.withdraw(lot.id)
     if not ledger.is_open(lot):

@@ -87,11 +87,11 @@ def _join(pit: Pit, result: Result, label: Label) -> None:
     try:
         lot = _lot_for(pit, result, label, rules)
     except InputError as refusal:
-        needed, advice = rules.lot.scans if rules.lot else None, str(refusal)
-        lot = None
+        lot, needed = None, rules.lot.scans if rules.lot else None
         result["lot"] = LotProgress(
-            id=None, sample=None, scans=0, needed=needed, closed=False, advice=advice
+            id=None, sample=None, scans=0, needed=needed, closed=False, advice=str(refusal)
         )
+        result["lot"]["problem"] = refusal.problem.stated
 
     before = ledger.state.lots.get((entry := held[0]).lot or "")
     # A load that only its file names takes the place of one that has been scanned.
@@ -100,6 +100,10 @@ def _join(pit: Pit, result: Result, label: Label) -> None:
         entry.lot, entry.is_entered = lot.id if lot else None, False
     is_present = is_live and (entry is pit.entry or (lot is not None and lot is pit.lot))
     ledger.catch_up(label.made.earliest if is_live else ledger.caught_up_at, but_for=lot)
+    if is_present:
+        ledger.at_pit = (
+            None if pit.is_waiting and not lot else lot.id if lot else single_key(result)
+        )
     if lot:
         _add(pit, lot, result, is_present)
     elif is_present and "lot" in result:

@@ -10,7 +10,7 @@ import msgspec
 from nirmill_agent.protocol.events import Event
 from nirmill_agent.protocol.lots import Closing
 from nirmill_agent.protocol.results import Findings, LotProgress, Result
-from nirmill_agent.protocol.wire import builtins_of
+from nirmill_agent.protocol.wire import builtins_of, timestamp
 from nirmill_agent.results.definition import Definition
 from nirmill_agent.results.lots.record import LotRecord, epoch_s
 from nirmill_agent.results.lots.stream import StreamLot
@@ -19,11 +19,15 @@ from nirmill_agent.station.journal.journal import Journal
 from nirmill_agent.station.lots.matching import Entry, during
 from nirmill_agent.station.lots.stored import StoredLots
 from nirmill_drivers.driver import Span
+from nirmill_drivers.problems import Problem
 
 # Stands for infinity, which JSON cannot hold.
 _FOREVER = 1e15
 # A stream's scans are added up again after a restart, so its sums need not be stored with each.
 _STREAM_SAVED_EVERY_S = 10.0
+# No scan shows that a truck has left. One that waits longer than this is moved off the pit.
+_LONGEST_WAIT_S = 3600.0
+_FURTHER_PROBE = Problem("further_probe", "a further probe was taken")
 
 
 class State(msgspec.Struct):
@@ -60,6 +64,8 @@ class Ledger:
         self.stored = StoredLots(products, journal)
         self.progress: LotProgress | None = None
         self.verdict: Verdict | None = None
+        #: The key of the load that was last scanned, until another is entered or the station stops.
+        self.at_pit: str | None = None
         # Each verdict comes with a record, so no number of an earlier run is used again.
         self.verdicts = journal.current.seq + journal.current.newest["lots"]
         #: Every scan that was made before this time has its result.
@@ -112,7 +118,7 @@ class Ledger:
         """
         self.restore()
         before = builtins_of(self.state)
-        unstored = self.progress, self.verdict, self.caught_up_at
+        unstored = self.progress, self.verdict, self.at_pit, self.caught_up_at
         self._events, self._revisions = list(events), []
         try:
             yield
@@ -121,7 +127,7 @@ class Ledger:
         except BaseException:
             if builtins_of(self.state) != before:
                 self.state, self._is_restored = msgspec.convert(before, State), False
-            self.progress, self.verdict, self.caught_up_at = unstored
+            self.progress, self.verdict, self.at_pit, self.caught_up_at = unstored
             raise
 
     def add_result(
@@ -164,7 +170,7 @@ class Ledger:
         del self.state.lots[lot.id]
         if lot.is_changed:
             lot.closed_by = why
-            self.publish(lot, "a further probe was taken" if lot.was_complete else None)
+            self.publish(lot, _FURTHER_PROBE if lot.was_complete else None)
 
     def finish(self, lot: LotRecord, why: Closing) -> None:
         """Close the lot at the pit. A run's mean says nothing of what is on the belt now."""
@@ -172,13 +178,24 @@ class Ledger:
         self.close(lot, why)
         self.decide(lot, lot.summary if is_news else None)
 
-    def publish(self, lot: LotRecord, why: str | None = None) -> None:
+    def publish(self, lot: LotRecord, why: Problem | None = None) -> None:
         """Add its next revision. One that says ``why`` must not work a gate again."""
         if newest := lot.revision and self._journal.lot(lot.id):
             lot.revision = max(lot.revision, newest.message["revision"])
-        remark = {"revised": why, "history": True} if why else {}
+        remark = {"revised": why, "revised_problem": why.stated, "history": True} if why else {}
         self._revisions.append(lot.revise(self._checked) | remark)
         self.refresh(lot)
+
+    def decide_again(self, lot: LotRecord, why: Problem) -> None:
+        """Publish a lot that people have told more of. A truck that waits gets a new decision."""
+        before = lot.routing
+        self.publish(lot, why)
+        if lot.summary and lot.routing != before:
+            self.withdraw(lot.id)
+            is_waiting = lot.id == self.at_pit and lot.pause_s(timestamp()) <= _LONGEST_WAIT_S
+            if is_waiting and not (lot.is_stream or lot.id in self.state.lots):
+                self._revisions[-1]["history"] = False
+                self._show(lot, lot.summary, age_s=0)
 
     def refresh(self, lot: LotRecord) -> None:
         if lot.id == self.state.shown:
@@ -190,12 +207,15 @@ class Ledger:
         if findings:
             age_s = max(time.time() - epoch_s(lot.last_scan), 0)
             age_s += lot.tally.age_s if isinstance(lot.tally, StreamLot) else 0
-            self.verdict = Verdict(findings, lot, time.monotonic() - age_s)
-            self.verdicts += 1
+            self._show(lot, findings, age_s)
 
     def withdraw(self, key: str) -> None:
         if self.verdict and self.verdict.lot.id == key:
             self.verdict = None
+
+    def _show(self, lot: LotRecord, findings: Findings, age_s: float) -> None:
+        self.verdict = Verdict(findings, lot, time.monotonic() - age_s)
+        self.verdicts += 1
 
     @property
     def _unsettled(self) -> list[Entry]:

@@ -81,7 +81,7 @@ def match_product(
     if stated is None:
         if len(selected) == 1:
             return selected[0], None
-        names = " or ".join(name or "no product" for name in selected)
+        names = " or ".join(name or Problem("no_product", "no product") for name in selected)
         doubt = Problem(
             "product_unknown_at_scan",
             "it is unknown whether {names} was selected when the scan was made; scan again",

@@ -13,6 +13,7 @@ from nirmill_agent.protocol.health import LostId
 from nirmill_agent.protocol.results import LotProgress
 from nirmill_agent.protocol.wire import timestamp
 from nirmill_agent.results.lots.record import LotRecord
+from nirmill_agent.results.rules import Rules
 from nirmill_agent.station import clock
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.config.settings import StationConfig
@@ -90,7 +91,9 @@ class Pit:
                 code=code,
                 product=product,
             )
-        return Request(meaning.get("product", product), meaning.get("sample"), plain_tags(tags))
+        product = meaning.get("product", product)
+        rules = self.products.get(product or self.product or "") or Rules()
+        return Request(product, meaning.get("sample"), rules.plain_tags(plain_tags(tags)))
 
     def require_product(self) -> str | None:
         """Return the selected product; None if the station is to recognise it."""
@@ -123,7 +126,7 @@ class Pit:
             message = Problem(
                 "product_selected",
                 "the product is now {product}",
-                product=self.product or "recognised from each scan",
+                product=self.product or Problem("each_recognised", "recognised from each scan"),
             )
             self._alarms.notice("product", message, product=self.product)
         return entered
@@ -228,6 +231,7 @@ class Pit:
             )
         if (new.lot, new.product) != (old.lot, old.product) or lot is not present:
             self.ledger.verdict = None
+            self.ledger.at_pit = new.lot if new.lot == self.ledger.at_pit else None
         if new != old or lot is not present:
             self._append(replace(new, at=at))
         if request.sample:

@@ -45,7 +45,7 @@ def is_probed_on(lot: LotRecord, tags: Mapping[str, str], time: str, is_last: bo
     is_same_visit = lot.has_ticket(tags) or (is_soon and not lot.contradicts(tags))
     if not (is_same_visit and _has_probes(lot)):
         return False
-    has_room = len(lot.scans) < lot.most_probes
+    has_room = len(lot.scans) < lot.most_probes and not lot.settled
     # As a new lot, the same truck would be counted and paid for twice.
     if not has_room and (lot.has_ticket(tags) or tag_of(tags, "tonnes")):
         raise InputError(

@@ -158,7 +158,7 @@ def _note_mistyped(evidence: Evidence) -> None:
 
 def _checks(evidence: Evidence, labels: Sequence[Label]) -> Iterator[tuple[str, Check]]:
     """A sample that states neither a harvest nor a date checks nothing."""
-    is_placed = np.array([it.when != When() for it in labels])
+    is_placed = np.array([it.may_check and it.when != When() for it in labels])
     for name in dict.fromkeys(evidence.harvests.tolist()):
         is_own, days = evidence.harvests == name, {}
         for column, target in enumerate(evidence.card["targets"]):

@@ -40,6 +40,7 @@ class Label(NamedTuple):
     scanned: str
     learnt: str
     revision: int
+    may_check: bool = True
 
     @property
     def when(self) -> When:
@@ -71,10 +72,11 @@ class LabScans(NamedTuple):
         features = stored.model.run(data.absorbance, ["features"])[0].astype(np.float32)
         hashes, keys = list(map(spectrum_hash, data.absorbance)), dict[int, str]()
         arrival = str(today()), len(stored.card["provenance"])
+        may_check = data.may_check.tolist()
         for row, (spectrum, when) in enumerate(zip(hashes, data.whens, strict=True)):
             key, values = keys.setdefault(data.repeats[row], spectrum), data.lab[row]
             facts = data.samples[row], when.harvest, data.serials[row], key, str(when.day or "")
-            label = Label(spectrum, *facts, *arrival)
+            label = Label(spectrum, *facts, *arrival, may_check[row])
             if spectrum in rows:
                 before, _, earlier = rows[spectrum]
                 values = np.where(np.isnan(values), earlier, values)

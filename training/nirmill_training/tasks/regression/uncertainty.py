@@ -52,6 +52,7 @@ class TrainingHarvests(NamedTuple):
 
     def checks(self, data: Dataset, targets: Sequence[Target]) -> dict[str, Check]:
         checks, known = {}, np.isfinite(reported(targets, data.lab))
+        known &= data.may_check[:, None]
         for name in sorted(set(self.names) - {""}):
             rows, days = np.flatnonzero(np.array(self.names) == name), {}
             for target, has_value in zip(targets, known[rows].T, strict=True):

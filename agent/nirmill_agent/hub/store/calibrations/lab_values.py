@@ -1,17 +1,23 @@
 """The lab's values, with who entered them and when. None is ever deleted."""
 
-from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from nirmill_agent.codes import fold
+from nirmill_agent.codes import fold, indexable
 from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.schema import lab_values
+from nirmill_agent.hub.store.records.reading import load_many
+from nirmill_agent.hub.store.schema import lab_values, lots, results
+from nirmill_agent.protocol.results import scanned_values
 from nirmill_agent.protocol.wire import timestamp
+from nirmill_agent.records.rows import Row, scan_keys
 
 _IDS_AT_ONCE = 5000
+_IS_IN_USE = lab_values.c.withdrawn.is_(None)
+#: The ``source`` of a value that a lot was settled with. It is kept in that lot alone.
+SETTLEMENT = "a settlement"
 
 
 class LabValue(NamedTuple):
@@ -41,7 +47,7 @@ def add(connection: sa.Connection, place: Place, values: Sequence[LabValue]) -> 
         targets.setdefault((value.sample, value.target), set()).update(value.scans)
     replaced = [
         old.id
-        for old in newest(View(connection), place)
+        for old in _entered(View(connection), place, _IS_IN_USE)
         if (scans := targets.get((old.sample, old.target))) is not None
         and (not old.scans or scans.intersection(old.scans))
     ]
@@ -67,9 +73,25 @@ def withdraw(connection: sa.Connection, place: Place, ids: Sequence[int], by: st
 def newest(
     view: View, place: Place, limit: int | None = None, with_withdrawn: bool = False
 ) -> list[LabValue]:
-    query = _in_use(sa.select(*lab_values.c[LabValue._fields]), view, place, with_withdrawn)
-    found = view.connection.execute(query.order_by(lab_values.c.id.desc()).limit(limit))
-    return [LabValue(*row)._replace(scans=tuple(map(int, row.scans.split()))) for row in found]
+    conditions = () if with_withdrawn else (_IS_IN_USE,)
+    found = [*_entered(view, place, *conditions, limit=limit), *_of_settlements(view, place)]
+    return sorted(found, key=lambda value: value.entered, reverse=True)[:limit]
+
+
+def of_lot(view: View, row: Row) -> dict[str, float]:
+    """What has been entered for a lot's scans, in the units and on the bases of its own values."""
+    lot = row.message
+    place = Place(lot["site"], lot["station"], lot["product"], "")
+    named = _entered(view, place, _IS_IN_USE, lab_values.c.sample == indexable(row.sample or ""))
+    scans, parts = set(_scan_ids(view, row) if named else ()), scanned_values(lot)
+    return {
+        it.target: it.value
+        for it in reversed(named)
+        if scans.intersection(it.scans)
+        and (part := parts.get(it.target))
+        and it.unit in (None, part["unit"] or it.unit)
+        and it.moisture_basis == part.get("moisture_basis")
+    }
 
 
 def analysed(view: View, place: Place, targets: Collection[str]) -> Callable[[int, str], bool]:
@@ -85,16 +107,35 @@ def analysed(view: View, place: Place, targets: Collection[str]) -> Callable[[in
 
 def count_samples(view: View, place: Place) -> int:
     """How many scanned samples have a value."""
-    query = sa.select(sa.func.count(lab_values.c.scans.distinct())).where(lab_values.c.scans != "")
-    return int(view.connection.scalar(_in_use(query, view, place)) or 0)
+    return len({min(value.scans) for value in newest(view, place) if value.scans})
 
 
-def _in_use(
-    query: sa.Select[*tuple[Any, ...]], view: View, place: Place, with_withdrawn: bool = False
-) -> sa.Select[*tuple[Any, ...]]:
-    equal = (lab_values.c[name] == wanted for name, wanted in _product(place).items())
-    query = query.where(view.shows(lab_values.c.site), *equal)
-    return query if with_withdrawn else query.where(lab_values.c.withdrawn.is_(None))
+def _entered(
+    view: View, place: Place, *conditions: sa.ColumnElement[bool], limit: int | None = None
+) -> list[LabValue]:
+    query = sa.select(*lab_values.c[LabValue._fields]).filter_by(**_product(place))
+    query = query.where(view.shows(lab_values.c.site), *conditions)
+    found = view.connection.execute(query.order_by(lab_values.c.id.desc()).limit(limit))
+    return [LabValue(*row)._replace(scans=tuple(map(int, row.scans.split()))) for row in found]
+
+
+def _of_settlements(view: View, place: Place) -> Iterator[LabValue]:
+    """They follow their lot through each correction, and end with its settlement."""
+    query = sa.select(lots.c.id).filter_by(**_product(place), analysed=True, holds=True)
+    ids = view.connection.scalars(query.where(lots.c.analysed.is_not(None))).all()
+    for row in load_many(view, "lots", ids):
+        settled, scans = row.message["settled"], _scan_ids(view, row)
+        origin = SETTLEMENT, settled["time"], settled["by"]
+        for name, part in scanned_values(row.message).items():
+            if scans and name in settled["lab"] and "derived_from" not in part:
+                found = name, settled["lab"][name], part["unit"], part.get("moisture_basis")
+                yield LabValue(row.sample or "", *found, scans, None, *origin)
+
+
+def _scan_ids(view: View, lot: Row) -> tuple[int, ...]:
+    keys = scan_keys(lot.message, lot.message["scans"])
+    query = sa.select(results.c.id).where(results.c.place.in_(keys)).order_by(results.c.id)
+    return tuple(view.connection.scalars(query))
 
 
 def _product(place: Place) -> dict[str, str]:

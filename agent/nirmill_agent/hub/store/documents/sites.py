@@ -1,4 +1,4 @@
-"""What a manager has set for each site: the head of its certificates, and its shifts."""
+"""What a manager has set for each site: its certificates' head and language, and its shifts."""
 
 import hashlib
 from typing import NamedTuple
@@ -19,6 +19,7 @@ class SiteSettings(NamedTuple):
     address: str = ""
     logo: str | None = None
     shifts: str = "06:00 14:00 22:00"
+    language: str = "en"
 
 
 class Logo(NamedTuple):

@@ -22,9 +22,10 @@ from nirmill_agent.hub.store.schema import (
     spectra,
 )
 from nirmill_agent.hub.store.statements import insert_new, put
-from nirmill_agent.protocol.wire import Stream
+from nirmill_agent.protocol.wire import Stream, parse_time
 from nirmill_agent.records.rows import AMENDS, Numbered, Row, about, columns_of, place_key, place_of
 from nirmill_agent.records.sealed import SealedSpectrum
+from nirmill_agent.records.search import milliseconds
 
 
 class PackedSpectrum(NamedTuple):
@@ -192,10 +193,15 @@ def _columns(stream: Stream, row: Row) -> dict[str, Any]:
         columns["single"] = row.is_single
     elif stream == "lots":
         columns |= {"lot": message["id"], "revision": message["revision"]}
+        columns["analysed"] = bool(message.get("settled", {}).get("lab")) or None
     if stream != "events":
         tags = message.get("tags", {})
         columns |= {name: fold(tag_of(tags, name)) for name in ("supplier", "ticket")}
         columns |= {"tonnes": tonnes_of(tags), "simulated": message["simulated"]}
+        is_load = row.holds and (stream == "lots" or row.sample)
+        columns["bin"] = message.get("bin") if is_load else None
+        binned = message.get("binned")
+        columns["binned_ms"] = milliseconds(parse_time(binned)) if binned else columns["time_ms"]
     return columns
 
 

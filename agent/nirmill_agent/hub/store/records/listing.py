@@ -51,17 +51,19 @@ class Listing(NamedTuple):
             for rank in range(len(self.streams))
         )
         marks = list(islice(heapq.merge(*found, reverse=True), limit + 1))
-        loaded = {
-            (row.id, rank): row.as_lot() if rank else row
-            for rank, stream in enumerate(self.streams)
-            for row in load_many(
-                self.view, stream, (it.id for it in marks[:limit] if it.rank == rank)
-            )
-        }
-        rows = [loaded[it[1:]] for it in marks if it[1:] in loaded]
+        rows = self.at(marks[:limit])
         return Page(
             rows, len(marks[:limit]) - len(rows), marks[limit - 1] if marks[limit:] else None
         )
+
+    def at(self, marks: Sequence[Mark]) -> list[Row]:
+        """Load these, but for the damaged ones."""
+        loaded = {
+            (row.id, rank): row.as_lot() if rank else row
+            for rank, stream in enumerate(self.streams)
+            for row in load_many(self.view, stream, (it.id for it in marks if it.rank == rank))
+        }
+        return [loaded[it[1:]] for it in marks if it[1:] in loaded]
 
     def pages(self) -> Iterator[Page]:
         """All of it, in little memory."""

@@ -32,8 +32,8 @@ from nirmill_agent.hub.store.statements import chunks
 from nirmill_agent.protocol.wire import Stream
 from nirmill_agent.records.rows import Row
 from nirmill_agent.records.sealed import DamagedRecordError, Sealed
+from nirmill_agent.records.search import Bin, milliseconds
 from nirmill_agent.records.search import Search as Search
-from nirmill_agent.records.search import milliseconds
 
 #: A record's ``time_ms`` and ``id``, by which lists are ordered.
 Moment = tuple[int, int]
@@ -199,6 +199,8 @@ def _matches(view: View, table: FromClause, search: Search) -> ColumnElement[boo
             if spans
         )
         conditions.append(or_(False, *periods))
+    if search.bins is not None:
+        conditions.append(_is_in(table, search.bins))
     if search.only_loads and "single" in table.c:
         conditions += [IS_NO_LOT] if search.only_single else [table.c.folded != "", IS_NO_LOT]
     elif search.only_loads:
@@ -211,6 +213,17 @@ def _matches(view: View, table: FromClause, search: Search) -> ColumnElement[boo
         elif text is not None:
             conditions.append(table.c[name] == fold(text))
     return and_(view.shows(table.c.site), *conditions)
+
+
+def _is_in(table: FromClause, bins: Sequence[Bin]) -> ColumnElement[bool]:
+    """The ids come from the bins' own index, whatever order is asked for."""
+    contents = (
+        (table.c.bin == it.number)
+        & (table.c.site == it.site)
+        & (table.c.binned_ms >= it.emptied_ms)
+        for it in bins
+    )
+    return table.c.id.in_(select(table.c.id).where(or_(False, *contents)).correlate(None))
 
 
 def _within(

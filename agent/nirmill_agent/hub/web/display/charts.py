@@ -3,6 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
+from nirmill_agent.hub.web.display.language import _
 from nirmill_agent.protocol.results import Result, Spectrum
 
 # Typical times of a rice flour run in a rapid visco analyser. The models predict only viscosities.
@@ -22,13 +23,13 @@ class Chart(NamedTuple):
 
 def spectrum(scan: Spectrum | None) -> list[Chart]:
     if scan is None or all(value is None or math.isnan(value) for value in scan["absorbance"]):
-        return [Chart("Spectrum", "absorbance", {})]
+        return [Chart(_("Spectrum"), _("absorbance"), {})]
     spec = {
         "kind": "spectrum",
         "x": [round(nm, 2) for nm in scan["wavelengths_nm"]],
         "value": [None if value is None else round(value, 5) for value in scan["absorbance"]],
     }
-    return [Chart("Spectrum", "absorbance", spec)]
+    return [Chart(_("Spectrum"), _("absorbance"), spec)]
 
 
 def pasting(result: Result | None) -> list[Chart]:
@@ -36,7 +37,9 @@ def pasting(result: Result | None) -> list[Chart]:
     if result is None or not all(name in result["values"] for name in _PASTING):
         return []
     parts = [result["values"][name] for name in _PASTING]
-    note = f"{parts[0]['unit'] or ''}; drawn through three predicted values, not measured"
+    note = "; ".join(
+        [parts[0]["unit"] or "", _("drawn through three predicted values, not measured")]
+    )
     spec: dict[str, Any] = {}
     if result["status"] == "ok":
         spec = {"kind": "pasting", "x": _RUN_MINUTES}
@@ -44,4 +47,4 @@ def pasting(result: Result | None) -> list[Chart]:
             peak, trough, final = (part[line] or 0 for part in parts)
             spec[line] = [0, 0, peak * _ONSET_OF_PEAK, peak, trough, final * _LATE_OF_FINAL, final]
         spec["marks"] = [None, None, None, peak, trough, None, final]
-    return [Chart("Pasting sketch", note.removeprefix("; "), spec)]
+    return [Chart(_("Pasting sketch"), note.removeprefix("; "), spec)]

@@ -5,6 +5,7 @@ from datetime import date, datetime, time, timedelta
 from itertools import pairwise
 from typing import NamedTuple
 
+from nirmill_agent.hub.web.display.language import _
 from nirmill_drivers.errors import InputError
 
 _MAX_SHIFTS = 8
@@ -17,6 +18,11 @@ class Shift(NamedTuple):
     name: str
     since: datetime
     until: datetime
+
+    @property
+    def label(self) -> str:
+        low, high = self.name.split(" to ")
+        return _("{low} to {high}", low=low, high=high)
 
 
 def parse_shifts(text: str) -> tuple[time, ...]:

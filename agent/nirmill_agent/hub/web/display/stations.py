@@ -9,6 +9,7 @@ from urllib.parse import urlencode
 
 from nirmill_agent.hub.store.records.failures import Failure
 from nirmill_agent.hub.store.stations import StationRecord
+from nirmill_agent.hub.web.display.language import _
 from nirmill_agent.hub.web.display.text import duration, path
 from nirmill_agent.protocol.health import Health
 from nirmill_agent.protocol.results import Findings, LotProgress
@@ -20,7 +21,10 @@ CLOCK_TOLERANCE_S = 120.0
 
 
 class Lead(NamedTuple):
-    """A result, a closed lot or a stream's average. While a lot is ``probing``, the last probe."""
+    """A result, a closed lot or a stream's average. While a lot is ``probing``, the last probe.
+
+    A closed lot has its ``key``.
+    """
 
     findings: Findings
     sample: str | None
@@ -28,6 +32,7 @@ class Lead(NamedTuple):
     url: str
     what: str = ""
     probing: LotProgress | None = None
+    key: str | None = None
 
     @classmethod
     def of_result(cls, row: Row) -> "Lead":
@@ -35,7 +40,8 @@ class Lead(NamedTuple):
 
     @classmethod
     def of_lot(cls, row: Row) -> "Lead":
-        return cls(row.message, row.sample, row.message["product"], lot_path(row), "Lot")
+        lot = row.message
+        return cls(lot, row.sample, lot["product"], lot_path(row), _("lot"), key=lot["id"])
 
 
 def lot_path(row: Row) -> str:
@@ -55,9 +61,12 @@ class Trouble(NamedTuple):
 
 @dataclass(frozen=True)
 class Station:
+    """``single`` is the latest result as a lot, if it is a load by itself and has an id."""
+
     record: StationRecord
     stale_after_s: float
     failures: Sequence[Failure] = ()
+    single: Row | None = None
 
     @property
     def site(self) -> str:
@@ -99,18 +108,23 @@ class Station:
 
     @property
     def alarms(self) -> list[str]:
-        raised = [alarm["message"] for alarm in self.health["alarms"]] if self.health else []
+        raised = list(map(Problem.within, self.health["alarms"])) if self.health else []
         return [*self.record.warnings.values(), *raised]
 
     @property
     def trouble(self) -> Trouble | None:
         if not self.record.online:
-            since = f" for {duration(self.silent_s)}" if self.silent_s else ""
-            return Trouble("Offline", f"Not heard from{since}; check its power and network.")
+            why = _("Not heard from; check its power and network.")
+            since = _(
+                "Not heard from for {time}; check its power and network.",
+                time=duration(self.silent_s),
+            )
+            return Trouble(_("Offline"), since if self.silent_s else why)
         if self.health and not self.health["instrument"]["connected"]:
-            return Trouble("Instrument down", "The instrument does not answer; check its cable.")
+            why = _("The instrument does not answer; check its cable.")
+            return Trouble(_("Instrument down"), why)
         if self.health and not self.health["scanning"]:
-            return Trouble("Not scanning", next(iter(self.alarms), ""))
+            return Trouble(_("Not scanning"), next(iter(self.alarms), ""))
         return None
 
     @property
@@ -118,14 +132,14 @@ class Station:
         if self.record.latest is None:
             return None
         if not self.record.online:
-            return "the station is offline"
+            return _("the station is offline")
         if self.trouble:
-            return "the station is not scanning"
+            return _("the station is not scanning")
         if self.record.lacks_newest:
-            return "a newer result has not arrived yet"
+            return _("a newer result has not arrived yet")
         if self.age_s is None:
-            return "the station's clock has changed since"
-        return "no recent scan" if self.age_s > self.stale_after_s else None
+            return _("the station's clock has changed since")
+        return _("no recent scan") if self.age_s > self.stale_after_s else None
 
     @property
     def is_stale(self) -> bool:
@@ -155,13 +169,18 @@ class Station:
         lead = Lead.of_result(latest)
         if lot and lot["closed"] and "average" in lot:
             url = path("stations", self.site, self.name, "lots", lot["id"])
-            return Lead(lot["average"], lot["sample"], lot.get("product", lead.product), url, "Lot")
+            product = lot.get("product", lead.product)
+            return Lead(lot["average"], lot["sample"], product, url, _("lot"), key=lot["id"])
+        if self.single:
+            # Entered values and a settlement change the load, and never the result.
+            url = lead.url if is_unstored(self.single.message) else lot_path(self.single)
+            return Lead.of_lot(self.single)._replace(url=url, what="")
         if lot and "average" in lot:
             return lead._replace(
-                findings=lot["average"], sample=lot["sample"], what="Moving average"
+                findings=lot["average"], sample=lot["sample"], what=_("moving average")
             )
         # One probe's decision is not the load's.
-        return lead._replace(probing=lot, what="Last probe") if lot else lead
+        return lead._replace(probing=lot, what=_("last probe")) if lot else lead
 
     @property
     def is_check_due(self) -> bool:

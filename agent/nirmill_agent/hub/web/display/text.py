@@ -1,10 +1,21 @@
 """Times, amounts, sentences and addresses for the pages."""
 
-from datetime import datetime
+from datetime import date, datetime
 from urllib.parse import quote
 
+from nirmill_agent.hub.web.display.language import _, ngettext, spoken
 from nirmill_agent.protocol.wire import MessageError, parse_time
+from nirmill_drivers.problems import Problem
 from nirmill_drivers.text import isolated
+
+_LAYOUTS = {
+    "full": "{day} {moment:%H:%M:%S}",
+    "zoned": "{day} {moment:%H:%M:%S} {zone}",
+    "to the minute": "{day} {moment:%H:%M}",
+    "without year": "{day} {moment:%H:%M}",
+    "clock": "{moment:%H:%M}",
+    "clock with seconds": "{moment:%H:%M:%S}",
+}
 
 
 def path(*levels: object) -> str:
@@ -12,36 +23,65 @@ def path(*levels: object) -> str:
 
 
 def title(name: str) -> str:
+    if usual := spoken().name(name):
+        return usual[:1].upper() + usual[1:]
     spaced = name.replace("_", " ")
     return spaced[:1].upper() + spaced[1:] if spaced.islower() else spaced
 
 
+def term(name: str) -> str:
+    return spoken().name(name) or name
+
+
+def said(text: str) -> str:
+    return spoken().said(text)
+
+
 def sentence(text: str) -> str:
-    return isolated(text[:1].upper() + text[1:] + ("" if text.endswith((".", "?")) else "."))
+    name = str(text.arguments.get("name")) if isinstance(text, Problem) else ""
+    text = said(text)
+    if name.isidentifier() and text.startswith(f"{name} "):
+        text = title(name) + text.removeprefix(name)
+    text = text if text.endswith((".", "?", "。", "\uff1f")) else _("{sentence}.", sentence=text)
+    return isolated(text[:1].upper() + text[1:])
+
+
+def figure(number: float, layout: str = ",") -> str:
+    return spoken().format_field(number, layout).replace("-", "−")
 
 
 def counted(count: int, noun: str) -> str:
+    """For the pages that are only in English."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def duration(seconds: float) -> str:
-    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds // length:.0f} {unit}"
-    return f"{max(seconds, 0):.0f} s"
+    if seconds >= 2 * 86400:
+        return ngettext("{n} day", "{n} days", int(seconds // 86400))
+    if seconds >= 2 * 3600:
+        return _("{n:.0f} h", n=seconds // 3600)
+    return (
+        _("{n:.0f} min", n=seconds // 60) if seconds >= 120 else _("{n:.0f} s", n=max(seconds, 0))
+    )
 
 
-def local_time(text: str, with_zone: bool = False) -> str:
-    """In the hub's time zone, which is also that of searches and shifts."""
+def local_time(time: str | float, layout: str = "full") -> str:
+    """Show a message's or a Unix time in the hub's zone, which is also that of searches."""
     try:
-        moment = parse_time(text).astimezone()
+        moment = parse_time(time) if isinstance(time, str) else datetime.fromtimestamp(time)
+        moment = moment.astimezone()
     except (MessageError, ValueError, OverflowError, OSError):
+        return str(time)
+    day = spoken().day(moment.date(), with_year=layout != "without year")
+    return _LAYOUTS[layout].format(day=day, moment=moment, zone=zone(moment))
+
+
+def day(text: str) -> str:
+    """Show a date that stands in a message. It is of no time zone."""
+    try:
+        return spoken().day(date.fromisoformat(text[:10]))
+    except ValueError:
         return text
-    return f"{moment:%Y-%m-%d %H:%M:%S}" + (f" {zone(moment)}" if with_zone else "")
-
-
-def unix_time(seconds: float) -> str:
-    return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"
 
 
 def zone(moment: datetime | None = None) -> str:

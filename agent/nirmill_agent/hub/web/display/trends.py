@@ -8,9 +8,10 @@ from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 from nirmill_agent.hub.web.display.charts import Chart
-from nirmill_agent.hub.web.display.text import title
+from nirmill_agent.hub.web.display.language import _
+from nirmill_agent.hub.web.display.text import figure, title
 from nirmill_agent.hub.web.display.wording import basis_of, bounds_of, verdict_tone
-from nirmill_agent.protocol.results import Bounds, Decision, Measurement, Result
+from nirmill_agent.protocol.results import Bounds, Decision, Measurement, Result, scanned_values
 from nirmill_agent.protocol.wire import parse_time
 from nirmill_agent.records.rows import Row
 
@@ -51,7 +52,7 @@ def trends(
 ) -> list[Chart]:
     """A chart of ``rows`` for each value and authenticity score of the ``latest`` result."""
     timed = sorted(((unix_time(row.message), row) for row in rows), key=lambda pair: pair[0])
-    times = [time for time, _ in timed]
+    times = [time for time, _row in timed]
     usual_s = statistics.median([later - earlier for earlier, later in pairwise(times)] or [0])
     step_s = (window.end - window.start) / _STEPS if len(rows) > 2 * _STEPS else 0
     shared = {
@@ -63,7 +64,7 @@ def trends(
     }
     charts = []
     for name, note, point_of in _series(latest)[:at_most]:
-        points = [point_of(row.message) for _, row in timed]
+        points = [point_of(row.message) for _time, row in timed]
         kept = _extremes(times, points, step_s) if step_s else range(len(points))
         spec = shared | {
             "x": [times[index] for index in kept],
@@ -74,7 +75,7 @@ def trends(
         spec["grades"] = _grade_lines(times, points, window)
         for field in ("value", "low", "high", "least", "most"):
             spec[field] = [_short(getattr(points[index], field)) for index in kept]
-        charts.append(Chart(f"{name} trend", note, spec if points else {}))
+        charts.append(Chart(_("{name} trend", name=name), note, spec if points else {}))
     return charts
 
 
@@ -82,10 +83,14 @@ def _grade_lines(times: list[float], points: list[_Point], window: Window) -> li
     """Each grade's limits, over the stretches of time in which they held."""
     graded = ((time, it.grades) for time, it in zip(times, points, strict=True) if it.grades)
     stretches = [(next(run)[0], grades) for grades, run in groupby(graded, lambda pair: pair[1])]
-    edges = [*times[:1], *(time for time, _ in stretches[1:]), window.end]
+    edges = [*times[:1], *(time for time, _grades in stretches[1:]), window.end]
     return [
-        {"name": f"{name} {'≥' if end == 'min' else '≤'} {bound:g}", "value": bound, "range": span}
-        for (_, grades), span in zip(stretches, pairwise(edges), strict=False)
+        {
+            "name": f"{name} {'≥' if end == 'min' else '≤'} {figure(bound, 'g')}",
+            "value": bound,
+            "range": span,
+        }
+        for (_time, grades), span in zip(stretches, pairwise(edges), strict=False)
         for name, limit in grades.items()
         for end, bound in bounds_of(limit).items()
     ]
@@ -102,7 +107,7 @@ def _extremes(times: list[float], points: list[_Point], step_s: float) -> list[i
 
 def _series(latest: Result) -> list[tuple[str, str, Callable[[Result], _Point]]]:
     scores: list[Any] = [
-        (name, "score; above 1 is suspect", partial(_score, name))
+        (name, _("score; above 1 is suspect"), partial(_score, name))
         for name in latest["authenticity"]
     ]
     values = [
@@ -111,7 +116,7 @@ def _series(latest: Result) -> list[tuple[str, str, Callable[[Result], _Point]]]
             ", ".join(filter(None, (part["unit"], basis_of(part)))),
             partial(_value, name, _scale(part)),
         )
-        for name, part in latest["values"].items()
+        for name, part in scanned_values(latest).items()
     ]
     return scores + values
 

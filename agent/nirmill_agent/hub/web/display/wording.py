@@ -1,10 +1,14 @@
 """A result's or lot's findings in the words and digits that an operator reads."""
 
 import math
+from collections.abc import Iterable, Mapping
+from functools import reduce
 from typing import NamedTuple
 
-from nirmill_agent.hub.web.display.text import sentence, title
+from nirmill_agent.hub.web.display.language import _, spoken
+from nirmill_agent.hub.web.display.text import figure, sentence, title
 from nirmill_agent.protocol.results import (
+    ENTERED,
     Bounds,
     Decision,
     Findings,
@@ -13,19 +17,12 @@ from nirmill_agent.protocol.results import (
     Measurement,
     Verdict,
     reasons_of,
+    scanned_values,
 )
 from nirmill_agent.results.decision import decision_of
+from nirmill_agent.results.wording import settlement_text
 from nirmill_drivers.problems import OTHER, Problem
 
-WORDS: dict[Decision, str] = {
-    "pass": "Pass",
-    "fail": "Fail",
-    "inconclusive": "Inconclusive",
-    "outlier": "Outlier",
-    "invalid": "No reading",
-    "measured": "Measured",
-    "collected": "Collected",
-}
 _VERDICT_TONES: dict[str | None, Decision] = {
     "genuine": "pass",
     "suspect": "fail",
@@ -41,6 +38,18 @@ _MAX_DECIMALS = 6
 _NO_VALUE = "–"
 
 
+def words() -> dict[Decision, str]:
+    return {
+        "pass": _("Pass"),
+        "fail": _("Fail"),
+        "inconclusive": _("Inconclusive"),
+        "outlier": _("Outlier"),
+        "invalid": _("No reading"),
+        "measured": _("Measured"),
+        "collected": _("Collected"),
+    }
+
+
 class Look(NamedTuple):
     """Each tone has its own symbol and pattern, so that none depends on colour."""
 
@@ -49,7 +58,7 @@ class Look(NamedTuple):
 
     @classmethod
     def of(cls, decision: Decision) -> "Look":
-        return cls(decision, WORDS[decision])
+        return cls(decision, words()[decision])
 
 
 class Reading(NamedTuple):
@@ -84,8 +93,10 @@ class Reasons(NamedTuple):
 def look_of(findings: Findings) -> Look:
     """The station's decision. Where only authenticity led to it, it has that verdict's word."""
     decision = decision_of(findings)
+    if "settled" in findings:
+        return Look(decision, _("Accepted") if decision == "pass" else _("Rejected"))
     if findings.get("kind") == "check" and decision == "measured":
-        return Look(decision, "Check cell")
+        return Look(decision, _("Check cell"))
     deciding = [reading.look for reading in readings(findings) if reading.look.tone == decision]
     is_one_word = decision in ("pass", "fail") and len(set(deciding)) == 1
     return deciding[0] if is_one_word else Look.of(decision)
@@ -93,23 +104,26 @@ def look_of(findings: Findings) -> Look:
 
 def readings(findings: Findings) -> list[Reading]:
     """No part of a doubtful scan is trusted, even one whose own model had no doubt."""
+    lab = findings["settled"]["lab"] if "settled" in findings else {}
     found = [
         *(_identification(name, part) for name, part in findings.get("identity", {}).items()),
         *(_verdict(name, part) for name, part in findings["authenticity"].items()),
-        *(_measurement(name, part) for name, part in findings["values"].items()),
+        *(_measurement(name, part, lab) for name, part in findings["values"].items()),
     ]
     if findings["status"] == "ok":
         return found
-    doubt = Look("outlier", "Not reliable")
+    doubt = Look("outlier", _("Not reliable"))
     return [
-        each if each.look.tone == "invalid" else each._replace(look=doubt, why="", note="")
+        each
+        if each.look.tone == "invalid" or each.model == ENTERED
+        else each._replace(look=doubt, why="", note="")
         for each in found
     ]
 
 
-def foremost(findings: Findings, room: int) -> list[Reading]:
+def foremost(findings: Findings, room: int, of_scans: bool = False) -> list[Reading]:
     """As many readings as there is room for, in their order, and never without the worst."""
-    every = readings(findings)
+    every = readings(findings | {"values": scanned_values(findings)} if of_scans else findings)
     urgency = {"fail": 0, "inconclusive": 1, "pass": 2}
     kept = sorted(every, key=lambda reading: urgency.get(reading.look.tone, 3))[:room]
     return [reading for reading in every if reading in kept]
@@ -117,16 +131,18 @@ def foremost(findings: Findings, room: int) -> list[Reading]:
 
 def reasons(findings: Findings) -> Reasons:
     decision = decision_of(findings)
-    stated = [sentence(reason) for reason in findings["reasons"]]
+    stated = list(map(sentence, reasons_of(findings)))
     remedies = [sentence(it) for it in reasons_of(findings) if _has_remedy(it)]
     missed = [each for each in readings(findings) if each.why]
     limits = [each.why for each in sorted(missed, key=lambda each: each.look.tone != decision)]
-    if decision == "invalid":
-        leading = [*remedies, *stated, "The scan was unusable; scan again."]
+    if "settled" in findings:
+        leading = [sentence(settlement_text(findings["settled"]))]
+    elif decision == "invalid":
+        leading = [*remedies, *stated, _("The scan was unusable; scan again.")]
     elif decision == "outlier":
-        leading = [*remedies, "The values are not reliable; scan again, or ask the lab."]
+        leading = [*remedies, _("The values are not reliable; scan again, or ask the lab.")]
     elif decision == "collected":
-        leading = [*remedies, "Stored for a first model. Keep a bag of it for the lab."]
+        leading = [*remedies, _("Stored for a first model. Keep a bag of it for the lab.")]
     elif decision == "fail":
         leading = [*limits, *stated]
     else:
@@ -138,7 +154,12 @@ def reasons(findings: Findings) -> Reasons:
 def basis_of(part: Measurement) -> str:
     if "moisture_basis" not in part:
         return ""
-    return f"{part['moisture_basis']:g}% moisture" if part["moisture_basis"] else "dry matter"
+    basis = part["moisture_basis"]
+    return _("{basis:g}% moisture", basis=basis) if basis else _("dry matter")
+
+
+def name_of(name: str, part: Measurement) -> str:
+    return _("{name} (entered)", name=title(name)) if "entered" in part else title(name)
 
 
 def bounds_of(limit: Bounds) -> dict[str, float]:
@@ -161,24 +182,31 @@ def _has_remedy(reason: Problem) -> bool:
 
 def _identification(name: str, part: Identification) -> Reading:
     limit, identity, probability = part.get("limit"), part["identity"], part["probability"]
-    rule = " or ".join(limit.get("classes", [])) if limit else ""
+    name, rule = title(name), _either(limit.get("classes", [])) if limit else ""
     look = _look_at_limit(limit) if identity is not None else Look.of("invalid")
-    others = [each for each in part["candidates"] if each != identity]
+    others = _either(each for each in part["candidates"] if each != identity)
     why = {
-        "fail": f"{title(name)} must be {rule}, but it looks like {identity}.",
-        "inconclusive": f"{title(name)} may not be {rule}; scan again, or ask the lab.",
+        "fail": _(
+            "{name} must be {rule}, but it looks like {found}.",
+            name=name,
+            rule=rule,
+            found=identity,
+        ),
+        "inconclusive": _(
+            "{name} may not be {rule}; scan again, or ask the lab.", name=name, rule=rule
+        ),
     }
     # No model is certain, so rounding stops short of 100%.
-    sure = "" if probability is None else f"{min(probability, 0.99):.0%} likely"
+    sure = "" if probability is None else _("{share:.0%} likely", share=min(probability, 0.99))
     return Reading(
-        title(name),
+        name,
         identity or _NO_VALUE,
         sure,
         look,
         part["model"],
         limit=rule,
         why=why.get(look.tone, ""),
-        note=f"Could also be {' or '.join(others)}." if others else "",
+        note=_("Could also be {others}.", others=others) if others else "",
         is_number=False,
     )
 
@@ -187,59 +215,91 @@ def _verdict(name: str, part: Verdict) -> Reading:
     verdict, score = part["verdict"], part["score"]
     if score is None:
         return Reading(name, _NO_VALUE, "", Look.of("invalid"), part["model"])
-    look = Look(verdict_tone(part), title(verdict or "not confirmed"))
-    why = f"The sample does not match genuine {name}." if look == ("fail", "Suspect") else ""
+    word = {"genuine": _("Genuine"), "suspect": _("Suspect"), None: _("Not confirmed")}[verdict]
+    look, rule = Look(verdict_tone(part), word), _("genuine up to 1")
+    is_false = (look.tone, verdict) == ("fail", "suspect")
+    why = _("The sample does not match genuine {name}.", name=name) if is_false else ""
     shown = _digits(score, _enough_decimals(2, [score], [1.0]))
-    return Reading(name, shown, "score", look, part["model"], limit="genuine up to 1", why=why)
+    return Reading(name, shown, _("score"), look, part["model"], limit=rule, why=why)
 
 
-def _measurement(name: str, part: Measurement) -> Reading:
+def _measurement(key: str, part: Measurement, lab: Mapping[str, float]) -> Reading:
     value, low, high, unit = part["value"], part["low"], part["high"], part["unit"] or ""
-    name, limit = title(name), part.get("limit")
+    name, limit, graded = title(key), part.get("limit"), part.get("grades", {})
     rule = _rule(limit, unit) if limit else ""
+    lacking = _("Not entered") if "entered" in part else _("Not known")
+    blank = Reading(
+        name_of(key, part),
+        _NO_VALUE,
+        "",
+        Look("invalid", lacking) if "of_load" in part else Look.of("invalid"),
+        part["model"],
+        limit=rule,
+        basis=basis_of(part),
+    )
     if part["status"] == "invalid" or value is None or low is None or high is None:
-        look = Look.of("invalid")
-        return Reading(name, _NO_VALUE, "", look, part["model"], limit=rule, basis=basis_of(part))
-    graded = part.get("grades", {})
+        return blank
     bounds = [end for it in (limit, *graded.values()) if it for end in bounds_of(it).values()]
-    # Two digits of the interval's width, and the one decimal that is customary for percentages.
-    width = min(max(high - low, 1e-4), 1e3)
-    decimals = max(int(abs(value) < 200 and width < 50), 1 - math.floor(math.log10(width)))
-    decimals = _enough_decimals(decimals, [value, low, high], bounds)
+    decimals = _enough_decimals(_decimals(part, value, high - low), [value, low, high], bounds)
     look = _look_at_limit(limit) if part["status"] == "ok" else Look.of("outlier")
     why = {
-        "fail": f"{name} must be {rule}.",
-        "inconclusive": (
-            f"{name} could be on either side of its limit ({rule}); scan again, or ask the lab."
+        "fail": _("{name} must be {rule}.", name=name, rule=rule),
+        "inconclusive": _(
+            "{name} could be on either side of its limit ({rule}); scan again, or ask the lab.",
+            name=name,
+            rule=rule,
         ),
     }
     spread = ""
     if "least" in part and "most" in part and part.get("spread") != 0:
-        spread = f"{_digits(part['least'], decimals)} to {_digits(part['most'], decimals)}"
-    return Reading(
-        name,
-        _digits(value, decimals),
-        unit,
-        look,
-        part["model"],
-        interval=f"{_digits(low, decimals)} to {_digits(high, decimals)}",
-        limit=rule,
+        spread = _span(_digits(part["least"], decimals), _digits(part["most"], decimals))
+    return blank._replace(
+        value=_digits(value, decimals),
+        unit=unit,
+        look=look,
+        interval=_span(_digits(low, decimals), _digits(high, decimals)) if low < high else "",
         grades="; ".join(f"{grade}: {_rule(each, unit)}" for grade, each in graded.items()),
-        basis=basis_of(part),
         why=why.get(look.tone, ""),
-        note=_note(part, value, unit),
+        note=_note(key, part, value, lab),
         spread=spread,
     )
 
 
-def _note(part: Measurement, value: float, unit: str) -> str:
-    if unit.startswith("%") and not 0 <= value <= 100:
-        return f"Estimates scatter, so they can read {'under 0' if value < 0 else 'over 100'}%."
-    if part.get("new_harvest"):
-        return "No lab check covers this, so the interval is wider."
-    if "derived_from" in part:
-        return f"From {' and '.join(part['derived_from']).replace('_', ' ')}."
-    return ""
+def _decimals(part: Measurement, value: float, width: float) -> int:
+    if not width and "of_load" in part:
+        most = _MAX_DECIMALS if "entered" in part else 2
+        return next((each for each in range(most) if round(value, each) == value), most)
+    # Two digits of the interval's width, and the one decimal that is customary for percentages.
+    width = min(max(width, 1e-4), 1e3)
+    return max(int(abs(value) < 200 and width < 50), 1 - math.floor(math.log10(width)))
+
+
+def _note(name: str, part: Measurement, value: float, lab: Mapping[str, float]) -> str:
+    if name in lab:
+        return _("The lab found {number:g}.", number=lab[name])
+    if (part["unit"] or "").startswith("%") and not 0 <= value <= 100:
+        if value < 0:
+            return _("Estimates scatter, so they can read under 0%.")
+        return _("Estimates scatter, so they can read over 100%.")
+    if part.get("new_harvest") and part["model"] != ENTERED:
+        return _("No lab check covers this, so the interval is wider.")
+    sources = []
+    for source in part.get("derived_from", ()):
+        named = spoken().name(source) or source.replace("_", " ")
+        is_labs = source in lab and "of_load" in part
+        sources.append(_("the lab's {name}", name=named) if is_labs else named)
+    if sources[1:]:
+        return _("From {one} and {other}.", one=sources[0], other=sources[1])
+    return _("From {one}.", one=sources[0]) if sources else ""
+
+
+def _either(names: Iterable[str]) -> str:
+    first, *rest = list(names) or [""]
+    return reduce(lambda one, other: _("{one} or {other}", one=one, other=other), rest, first)
+
+
+def _span(low: str, high: str) -> str:
+    return _("{low} to {high}", low=low, high=high)
 
 
 def _look_at_limit(limit: LimitCheck | None) -> Look:
@@ -247,9 +307,13 @@ def _look_at_limit(limit: LimitCheck | None) -> Look:
 
 
 def _rule(limit: Bounds, unit: str) -> str:
-    ends = [f"{bound:.10g}".replace("-", "−") for bound in bounds_of(limit).values()]
-    opening = "" if len(ends) == 2 else "at least " if "min" in limit else "at most "
-    return f"{opening}{' to '.join(ends)} {unit}".strip()
+    ends = [figure(bound, ".10g") for bound in bounds_of(limit).values()]
+    amount = f"{_span(*ends) if ends[1:] else ''.join(ends)} {unit}".strip()
+    if ends[1:]:
+        return amount
+    if "min" in limit:
+        return _("at least {amount}", amount=amount)
+    return _("at most {amount}", amount=amount)
 
 
 def _enough_decimals(decimals: int, numbers: list[float], bounds: list[float]) -> int:
@@ -266,4 +330,4 @@ def _enough_decimals(decimals: int, numbers: list[float], bounds: list[float]) -
 def _digits(number: float, decimals: int) -> str:
     # Only a wild outlier is this large, and all its digits would break the page.
     layout = ".1e" if abs(number) >= 1e7 else f"z.{decimals}f"
-    return format(number, layout).replace("-", "−")
+    return figure(number, layout)

@@ -14,7 +14,6 @@ from starlette.routing import Route
 from nirmill_agent.hub.store import outbox
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.processes import hub_state
-from nirmill_agent.hub.web.display.text import unix_time
 from nirmill_agent.hub.web.framework import streams
 from nirmill_agent.hub.web.framework.rendering import VERSION, Context, live_parts, render
 from nirmill_agent.hub.web.framework.routes import OUTCOME, Page, admit
@@ -55,7 +54,8 @@ class PageServer:
         query = urlencode({**visit.params, **context.get("pinned", {}), "version": VERSION})
         frame = {
             "is_live": page.is_live,
-            "made": unix_time(time.time()),
+            "made": time.time(),
+            "languages": visit.services.language_menu(visit.request),
             "menu": [
                 each for each in self._pages.values() if each.menu and visit.account.may(each.role)
             ],

@@ -6,8 +6,9 @@ from typing import Any, TypeAlias
 import jinja2
 import msgspec
 
-from nirmill_agent.hub.web.display import stations, text, wording
+from nirmill_agent.hub.web.display import language, stations, text, wording
 from nirmill_agent.records.rows import is_unstored
+from nirmill_drivers.problems import Problem
 from nirmill_drivers.text import isolated
 
 Context: TypeAlias = dict[str, Any]
@@ -26,20 +27,29 @@ _templates = jinja2.Environment(
 )
 _templates.policies["json.dumps_function"] = lambda spec, **_: msgspec.json.encode(spec).decode()
 _templates.filters.update(
+    basis=wording.basis_of,
     look=wording.look_of,
     readings=wording.readings,
     foremost=wording.foremost,
     reasons=wording.reasons,
     counted=text.counted,
+    digits=lambda number: language.spoken().digits(number),
+    day=text.day,
     duration=text.duration,
     isolated=isolated,
     local_time=text.local_time,
     sentence=text.sentence,
-    unix_time=text.unix_time,
+    said=text.said,
+    figure=text.figure,
+    problem=Problem.within,
+    term=text.term,
     words=text.title,
 )
 _templates.globals.update(path=text.path, lot_path=stations.lot_path, zone=text.zone)
 _templates.globals.update(is_unstored=is_unstored, zip=zip)
+_templates.globals.update(_=language._, ngettext=language.ngettext, spoken=language.spoken)
+# A filter on a literal is worked out once, in whichever language compiles the template.
+_templates.globals["named"] = text.title
 _templates.globals["ui"] = _templates.get_template("parts.html").module
 
 

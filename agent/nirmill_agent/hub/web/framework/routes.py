@@ -19,7 +19,7 @@ from starlette.routing import Route
 
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.people.accounts import Role
-from nirmill_agent.hub.web.display.text import path, sentence
+from nirmill_agent.hub.web.display.text import path, said, sentence
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.visit import Services, Visit
 from nirmill_drivers.errors import InputError
@@ -41,7 +41,7 @@ class Page(NamedTuple):
     path: str
     template: str
     role: Role
-    menu: str | None
+    menu: Callable[[], str] | None
     is_live: bool
     gather: PageFunction
 
@@ -56,7 +56,13 @@ class Routes:
     others: list[Route] = field(default_factory=list)
 
     def page(
-        self, path: str, template: str, *, role: Role, menu: str | None = None, live: bool = False
+        self,
+        path: str,
+        template: str,
+        *,
+        role: Role,
+        menu: Callable[[], str] | None = None,
+        live: bool = False,
     ) -> Callable[[PageFunction], PageFunction]:
         """The function returns the template's values. ``live`` updates its ``live_x`` blocks."""
 
@@ -77,7 +83,7 @@ class Routes:
                     async with visit.request.form() as form:
                         outcome, is_done = await run_in_threadpool(take, visit, form), True
                 except InputError as error:
-                    outcome, is_done = str(error), False
+                    outcome, is_done = said(error.problem), False
                 if isinstance(outcome, Response):
                     return outcome
                 visit.request.session[OUTCOME] = [is_done, sentence(outcome[:_MAX_OUTCOME_LENGTH])]

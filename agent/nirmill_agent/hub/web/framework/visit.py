@@ -5,7 +5,9 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeVar, cast
+from urllib.parse import urlencode
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -16,12 +18,15 @@ from nirmill_agent.hub.jobs.runner import Runner
 from nirmill_agent.hub.store.database import Store, View
 from nirmill_agent.hub.store.people import audit
 from nirmill_agent.hub.store.people.accounts import Account
+from nirmill_agent.hub.web.display.language import Languages
 from nirmill_agent.hub.web.process import Setup
 from nirmill_agent.mqtt.command_client import CommandClient
 from nirmill_drivers.problems import Problem
 
 #: Where the framework's session holds the key of the hub's own, which can be ended.
 SESSION_KEY = "key"
+#: It outlasts the session, since the sign-in page needs it too.
+LANGUAGE_COOKIE = "nirmill_language"
 _NUMBER = r"([0-9]{1,18})"
 # What is costly to work out takes at most this share of the time that a page is open.
 _WORKING_SHARE = 0.05
@@ -38,6 +43,15 @@ class Services:
     commands: CommandClient
     runner: Runner
     throttle: Throttle = field(default_factory=Throttle)
+
+    @cached_property
+    def languages(self) -> Languages:
+        return Languages(self.setup.languages)
+
+    def language_menu(self, request: Request) -> dict[str, str]:
+        """By each language's name, the address that chooses it and comes back here."""
+        here = urlencode({"next": f"{request.url.path}?{request.url.query}".removesuffix("?")})
+        return {name: f"/language/{code}?{here}" for code, name in self.languages.names.items()}
 
     def caller(self, request: Request) -> Account | None:
         """The account of a bearer token, else that of the browser's session."""

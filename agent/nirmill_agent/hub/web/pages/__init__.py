@@ -3,13 +3,21 @@
 from nirmill_agent.hub.web.pages.calibrations import lab, model, overview, work
 from nirmill_agent.hub.web.pages.people import audit, deliveries, own_account, sites, users
 from nirmill_agent.hub.web.pages.products import editing, versions
-from nirmill_agent.hub.web.pages.records import certificates, history, lot, result, summaries
+from nirmill_agent.hub.web.pages.records import (
+    certificates,
+    history,
+    lot,
+    result,
+    summaries,
+    waiting,
+)
 from nirmill_agent.hub.web.pages.stations import commands, fleet, station
 
 MODULES = (
     fleet,
     station,
     commands,
+    waiting,
     history,
     result,
     lot,

@@ -17,6 +17,7 @@ from nirmill_agent.files import replacing
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.documents import sites
 from nirmill_agent.hub.store.people import audit
+from nirmill_agent.hub.web.display.language import _
 from nirmill_agent.hub.web.display.stations import Station
 from nirmill_agent.hub.web.display.text import path
 from nirmill_agent.hub.web.framework.rendering import Context
@@ -34,7 +35,7 @@ from nirmill_drivers.spectra import Quantity
 
 routes = Routes()
 
-_NAMES = {"nirscan": "NIRscan or InnoSpectra", "nirone": "NIRONE", "ocean": "Ocean Optics"}
+_NAMES = {"nirscan": "NIRscan / InnoSpectra", "nirone": "NIRONE", "ocean": "Ocean Optics"}
 _MAX_NAME_LENGTH = 64
 #: The simulator is a station of its own, so that nothing of it can reach a real one's record.
 _STATIONS = {False: "intake-1", True: "simulator"}
@@ -52,7 +53,7 @@ async def home(visit: Visit) -> Response:
     return RedirectResponse(await run_in_threadpool(address), 303)
 
 
-@routes.page("/set-up", "set_up", role="manager", menu="Set-up")
+@routes.page("/set-up", "set_up", role="manager", menu=lambda: _("Set-up"))
 def set_up_page(visit: Visit, view: View) -> Context:
     """The form comes back here with what was typed, if it is refused."""
     table = _read(visit)
@@ -78,7 +79,7 @@ def set_up_page(visit: Visit, view: View) -> Context:
 def set_up(visit: Visit, form: FormData) -> Response:
     visit.request.session["set_up"] = {name: text_of(form, name)[:200] for name in list(form)[:10]}
     file, table = _file(visit), _read(visit)
-    mill = plain_text(text_of(form, "mill"), "the mill's name", 120)
+    mill = plain_text(text_of(form, "mill"), Problem("mills_name", "the mill's name"), 120)
     instrument = _instrument(form, file.parent)
     site = str(table.get("site") or _site_of(mill))
     is_simulated = instrument["driver"] == "simulated"
@@ -151,7 +152,9 @@ def _site_of(mill: str) -> str:
 
 def _first_product(form: FormData) -> dict[str, Any]:
     name, probes = (
-        plain_text(text_of(form, "product"), "the product", _MAX_NAME_LENGTH),
+        plain_text(
+            text_of(form, "product"), Problem("the_product", "the product"), _MAX_NAME_LENGTH
+        ),
         text_of(form, "probes"),
     )
     if not (probes.isdecimal() and len(probes) < 4 and 1 <= int(probes) <= MOST_PROBES):
@@ -164,12 +167,14 @@ def _instrument(form: FormData, folder: Path) -> dict[str, Any]:
     if driver == "serial":
         driver, options["port"] = (
             text_of(form, "driver"),
-            plain_text(text_of(form, "port"), "the port"),
+            plain_text(text_of(form, "port"), Problem("the_port", "the port")),
         )
     elif driver == "simulated":
         options = {"material": text_of(form, "material"), "lab_file": "simulated-lab.csv"}
     elif driver == "folder":
-        options["path"] = plain_text(text_of(form, "path"), "the folder", 1000)
+        options["path"] = plain_text(
+            text_of(form, "path"), Problem("the_folder", "the folder"), 1000
+        )
         options |= {"quantity": quantity} if (quantity := text_of(form, "quantity")) else {}
         if not os.path.isdir(folder / os.path.expanduser(options["path"])):  # noqa: PTH111, PTH112
             raise InputError("no_watched_folder", "{path} is no folder here", path=options["path"])

@@ -28,7 +28,7 @@ export function curve(spec) {
     pointAt(chart, left) {
       const index = chart.posToIdx(left);
       const value = spec.value[index];
-      return isSketch || value === null ? null : { text: `${spec.x[index]} nm: ${number(value)}` };
+      return isSketch || value === null ? null : { text: `${number(spec.x[index])} nm: ${number(value)}` };
     },
   };
 }

@@ -1,8 +1,10 @@
 // What all charts share: sizes, colours and axes.
 
+import { language } from "./words.js";
+
 export const rem = () => parseFloat(getComputedStyle(document.documentElement).fontSize);
 export const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`);
-export const number = (value) => value.toLocaleString("en", { maximumSignificantDigits: 5, useGrouping: false });
+export const number = (value) => value.toLocaleString(language, { maximumSignificantDigits: 5, useGrouping: false });
 export const padding = () => [0.5 * rem(), 1.5 * rem(), 0, 0];
 
 export function axis(extra) {

@@ -2,6 +2,7 @@
 
 import { drawCharts } from "./charts.js";
 import { reloadWhen, statusNow } from "./recover.js";
+import { words } from "./words.js";
 
 // The hub sends something every second.
 const SILENCE_MS = 5000;
@@ -14,7 +15,7 @@ let source, watchdog, isLeaving;
 export const news = new EventTarget();
 
 function show(isLive) {
-  pulse.textContent = isLive ? pulse.dataset.word : "Not live";
+  pulse.textContent = isLive ? words.live : words.lost;
   document.body.classList.toggle("is-live", isLive);
   document.body.classList.toggle("is-cut-off", !isLive);
   document.getElementById("cut-off").hidden = isLive;

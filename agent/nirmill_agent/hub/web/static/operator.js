@@ -1,6 +1,7 @@
 // Sends the operator's forms to the station as commands, one after the other, and shows what became of each.
 
 import { news } from "./live.js";
+import { words } from "./words.js";
 
 const ANSWER_SHOWN_MS = 20000;
 const DOUBLE_CLICK_MS = 1000;
@@ -8,9 +9,9 @@ const DOUBLE_CLICK_MS = 1000;
 const PATIENCE_MS = { scan: 15000, reference: 30000, other: 6000 };
 // A reply follows its result at once, unless it was lost.
 const REPLY_AFTER_RESULT_MS = 1500;
-const NO_ANSWER = { outcome: "unknown", message: "No answer yet. It may have been done: look at this page before you try again." };
-const HUB_LOST = { outcome: "unknown", message: "The hub did not answer. It may have been done: look at this page once it is live." };
-const NOT_SENT = { outcome: "refused", message: "This page has lost the hub, so nothing was sent." };
+const NO_ANSWER = { outcome: "unknown", message: words.noAnswer };
+const HUB_LOST = { outcome: "unknown", message: words.hubLost };
+const NOT_SENT = { outcome: "refused", message: words.notSent };
 
 const panel = document.querySelector("[data-commands]");
 const output = panel?.querySelector("output");
@@ -37,16 +38,16 @@ function argumentsOf(form, button) {
   return values;
 }
 
-async function post({ command, values }, signal) {
+async function post({ commands, command, values }, signal) {
   try {
-    const response = await fetch(`${panel.dataset.commands}/${command}?seen=${news.hubTime ?? ""}`, {
+    const response = await fetch(`${commands ?? panel.dataset.commands}/${command}?seen=${news.hubTime ?? ""}`, {
       method: "POST",
       headers: { "Content-Type": "application/json" },
       body: JSON.stringify(values),
       signal,
     });
     if (response.ok) return await response.json();
-    if (response.status < 500) return { outcome: "refused", message: `The hub refused it (${response.status}). Reload this page.` };
+    if (response.status < 500) return { outcome: "refused", message: `${words.refused} (${response.status})` };
   } catch {}
   return HUB_LOST;
 }
@@ -75,7 +76,7 @@ function takeBack({ form, values }) {
 }
 
 function report(order, { outcome, message }) {
-  say(outcome === "refused" ? `Not done. ${message}` : message, outcome);
+  say(outcome === "refused" ? `${words.notDone} ${message}` : message, outcome);
   if (outcome === "refused") takeBack(order);
 }
 
@@ -116,7 +117,7 @@ async function work() {
     unlockAfter(queue.shift());
     // A scan that waited for its id or product must not go ahead without it.
     if (outcome !== "done" && queue.length) {
-      output.append(" What you entered after it was not sent.");
+      output.append(` ${words.restNotSent}`);
       queue.splice(0).forEach(unlockAfter);
     }
   }

@@ -1,17 +1,19 @@
 // A value over time. uPlot gives the axes; the points are drawn here, each with its own mark and limits.
 
 import { axis, colour, number, padding, rem, valueAxis } from "./drawing.js";
+import { language, words } from "./words.js";
 
 const [MINUTE, HOUR, DAY] = [60, 3600, 86400];
 const TICKS_S = [10, 30, MINUTE, 2 * MINUTE, 5 * MINUTE, 10 * MINUTE, 15 * MINUTE, 30 * MINUTE, HOUR, 2 * HOUR, 3 * HOUR,
   6 * HOUR, 12 * HOUR, DAY, 2 * DAY, 5 * DAY, 10 * DAY, 30 * DAY, 180 * DAY, 730 * DAY, 7300 * DAY];
 const COLOURS = { pass: "accent", measured: "accent", collected: "accent", fail: "danger", inconclusive: "warning", outlier: "odd", invalid: "quiet" };
-const WORDS = { fail: "fail", inconclusive: "inconclusive", outlier: "not reliable", invalid: "no reading" };
 const REACH_REM = 1.5;
 
 // Times are shown in the hub's zone, like all others on the page.
 const offsetAt = (spec, time) => (spec.offset_s.findLast(([from]) => from <= time) ?? spec.offset_s[0])[1];
 const localTime = (spec, time) => new Date((time + offsetAt(spec, time)) * 1000).toISOString().replace("T", " ");
+const MONTH_AND_DAY = new Intl.DateTimeFormat(language, { month: "short", day: "numeric", timeZone: "UTC" });
+const dayOf = (local) => (language === "en" ? local.slice(5, 10) : MONTH_AND_DAY.format(new Date(local.slice(0, 10))));
 
 function timeAxis(spec) {
   const splits = (_, __, start, end, step) => {
@@ -21,7 +23,7 @@ function timeAxis(spec) {
   };
   const values = (_, ticks, __, ___, step) => {
     // Days are named by their noon, which no change of the clocks moves to another date.
-    if (step >= DAY) return ticks.map((tick) => localTime(spec, tick + DAY / 2).slice(5, 10));
+    if (step >= DAY) return ticks.map((tick) => dayOf(localTime(spec, tick + DAY / 2)));
     return ticks.map((tick) => localTime(spec, tick).slice(11, step < MINUTE ? 19 : 16));
   };
   return axis({ space: 4.2 * rem(), incrs: TICKS_S, splits, values });
@@ -158,9 +160,9 @@ function pointAt(spec, chart, left, top) {
   const near = places(spec, chart, false).filter((point) => distance(point) < REACH_REM * rem());
   if (!near.length) return null;
   const { index, mark } = near.reduce((best, point) => (distance(point) < distance(best) ? point : best));
-  const said = [spec.value[index] === null ? "" : number(spec.value[index]), WORDS[mark]].filter(Boolean).join(", ");
-  const when = localTime(spec, spec.x[index]).slice(5, 19);
-  return { text: `${spec.samples[index] ?? "No id"} at ${when}: ${said}`, url: `/results/${spec.ids[index]}` };
+  const said = [spec.value[index] === null ? "" : number(spec.value[index]), words[mark]].filter(Boolean).join(", ");
+  const when = localTime(spec, spec.x[index]);
+  return { text: `${spec.samples[index] ?? words.noId}, ${dayOf(when)} ${when.slice(11, 19)}: ${said}`, url: `/results/${spec.ids[index]}` };
 }
 
 export function trend(spec, height) {

@@ -59,7 +59,10 @@ def registers(now: Snapshot, values: Sequence[str]) -> list[int]:
     words += [0] * (_VALUES_AT - len(words))
     for name in values:
         part = findings["values"].get(name) if findings and findings["status"] == "ok" else None
-        numbers = (part["value"], part["low"], part["high"]) if part else (math.nan,) * 3
+        is_known = part and part["status"] == "ok"
+        numbers = (
+            (part["value"], part["low"], part["high"]) if part and is_known else [math.nan] * 3
+        )
         words += _words(struct.pack(">3f", *numbers))
     return words
 

@@ -16,12 +16,12 @@ from nirmill_agent.hub.store.calibrations.jobs import Upload
 from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.people import audit
-from nirmill_agent.hub.web.display.text import local_time
 from nirmill_agent.hub.web.framework.downloads import download
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import NUMBER, Routes, typed_number
 from nirmill_agent.hub.web.framework.visit import Visit
 from nirmill_agent.hub.web.pages.calibrations import common
+from nirmill_agent.protocol.wire import parse_time
 from nirmill_agent.records.export import Table
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.problems import Problem
@@ -146,7 +146,7 @@ def _awaited(
     """The id, day and lot of each listed sample that lacks a value of these targets."""
     is_analysed = lab_values.analysed(view, place, targets)
     return [
-        (str(sample), local_time(str(scanned))[:10], "".join(map(str, lot)))
+        (str(sample), str(parse_time(str(scanned)).astimezone().date()), "".join(map(str, lot)))
         for job in lists
         for sample, _, scanned, result, *lot in job.outcome.rows
         if not is_analysed(int(result or 0), str(sample))

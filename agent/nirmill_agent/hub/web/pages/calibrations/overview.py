@@ -10,6 +10,7 @@ from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.documents import sites
 from nirmill_agent.hub.store.records.search import origins
+from nirmill_agent.hub.web.display.language import _
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes, text_of
 from nirmill_agent.hub.web.framework.visit import Visit
@@ -22,7 +23,9 @@ routes = Routes()
 _JOBS_SHOWN = 8
 
 
-@routes.page("/calibrations", "calibrations", role="viewer", menu="Calibrations", live=True)
+@routes.page(
+    "/calibrations", "calibrations", role="viewer", menu=lambda: _("Calibrations"), live=True
+)
 def calibrations_page(visit: Visit, view: View) -> Context:
     found = sorted(
         standing.every(view), key=lambda it: (not (it.due or it.collects), it.model is None)

@@ -8,6 +8,7 @@ from starlette.datastructures import FormData
 from nirmill_agent.codes import fold
 from nirmill_agent.hub.accounts.directory import Directory
 from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.web.display.language import _
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes, text_of
 from nirmill_agent.hub.web.framework.visit import SESSION_KEY, Visit
@@ -39,7 +40,7 @@ def change_password(visit: Visit, form: FormData) -> str:
         raise InputError("wrong_password", "your present password was wrong; nothing was changed")
     Directory(visit.services.store, visit.account).set_password(name, password)
     visit.request.session[SESSION_KEY] = sessions.sign_in(name, password)
-    return "Your password is changed, and your other sessions have ended"
+    return _("Your password is changed, and your other sessions have ended")
 
 
 def new_password(form: FormData) -> str:

@@ -1,4 +1,4 @@
-"""Each site's name, address and logo for certificates, and its shifts for summaries."""
+"""Each site's name, address, logo and language for certificates, and its shifts for summaries."""
 
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import FormData, UploadFile
@@ -27,8 +27,9 @@ _IMAGE_SIGNATURES = {b"\x89PNG\r\n\x1a\n": "image/png", b"\xff\xd8\xff": "image/
 
 
 @routes.page("/sites", "sites", role="manager")
-def site_list(_visit: Visit, view: View) -> Context:
-    return {"sites": [sites.settings_of(view, name) for name in sites.names(view)]}
+def site_list(visit: Visit, view: View) -> Context:
+    every = [sites.settings_of(view, name) for name in sites.names(view)]
+    return {"sites": every, "language_names": visit.services.languages.names}
 
 
 @routes.form("/sites/{site}", role="manager", back="/sites", max_bytes=_MAX_FORM_BYTES)
@@ -40,7 +41,9 @@ def save(visit: Visit, form: FormData) -> str:
                 404, Problem("site_unknown", "No station of this site has reported.")
             )
         settings = sites.settings_of(view, site)
+    language = text_of(form, "language")
     settings = settings._replace(
+        language=language if language in visit.services.languages.names else settings.language,
         mill=_line(form, "mill") or site,
         address=_line(form, "address"),
         shifts=" ".join(f"{start:%H:%M}" for start in parse_shifts(text_of(form, "shifts"))),
@@ -51,7 +54,8 @@ def save(visit: Visit, form: FormData) -> str:
         if logo:
             settings = settings._replace(logo=sites.add_logo(connection, site, logo))
         sites.save(connection, settings)
-        detail = f"{settings.mill}; shifts {settings.shifts}{'; new logo' if logo else ''}"
+        detail = f"{settings.mill}; shifts {settings.shifts}; language {settings.language}"
+        detail += "; new logo" if logo else ""
         audit.record(connection, visit.account.name, "changed site", detail, site)
     return f"Saved {site}"
 

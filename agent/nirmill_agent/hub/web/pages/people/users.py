@@ -8,6 +8,7 @@ from nirmill_agent.hub.accounts.directory import LOCAL, Directory, describe, req
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.documents import sites
 from nirmill_agent.hub.store.people.accounts import ROLES
+from nirmill_agent.hub.web.display.language import _
 from nirmill_agent.hub.web.framework.rendering import Context, render
 from nirmill_agent.hub.web.framework.routes import Routes, text_of
 from nirmill_agent.hub.web.framework.visit import Visit
@@ -18,7 +19,7 @@ from nirmill_drivers.problems import Problem
 routes = Routes()
 
 
-@routes.page("/users", "users", role="manager", menu="Manage")
+@routes.page("/users", "users", role="manager", menu=lambda: _("Manage"))
 def users(visit: Visit, view: View) -> Context:
     return {"accounts": _directory(visit).listed(), "roles": ROLES, "sites": sites.names(view)}
 

@@ -16,6 +16,7 @@ from nirmill_drivers.text import tidied
 Row = dict[str, str]
 _OWN = ("harvest", "harvest_starts", "grain")
 _WORDS = {"from", "moisture", "unit", "decide", "harvest_starts", "grain"}
+_TABLES = ("limits", "entered", "derived")
 _MOST_ROWS = 50
 
 
@@ -24,6 +25,7 @@ class Typed(NamedTuple):
 
     plain: Row
     limits: list[Row]
+    entered: list[Row]
     derived: list[Row]
     grades: list[tuple[Row, list[Row]]]
 
@@ -34,8 +36,8 @@ class Typed(NamedTuple):
             (_texts({**grade, "limits": ""}), _named_rows(grade.get("limits", {})))
             for grade in table.get("grades", ())
         ]
-        limits, derived = (_named_rows(table.get(key, {})) for key in ("limits", "derived"))
-        return cls(_texts(plain), limits, derived, grades)
+        limits, entered, derived = (_named_rows(table.get(key, {})) for key in _TABLES)
+        return cls(_texts(plain), limits, entered, derived, grades)
 
     @classmethod
     def of_fields(cls, fields: Mapping[str, str]) -> Self:
@@ -46,13 +48,14 @@ class Typed(NamedTuple):
             ({key: text for key, text in row.items() if "." not in key}, _rows(row, "limits"))
             for row in _rows(filled, "grades")
         ]
-        return cls(plain, _rows(filled, "limits"), _rows(filled, "derived"), grades)
+        limits, entered, derived = (_rows(filled, key) for key in _TABLES)
+        return cls(plain, limits, entered, derived, grades)
 
     def rules(self) -> Rules:
         plain = _values(self.plain, "the product")
         table = {key: plain.pop(key) for key in _OWN if key in plain}
         table |= {"lot": plain} if plain else {}
-        table["limits"], table["derived"] = _by_name(self.limits), _by_name(self.derived)
+        table |= {key: _by_name(getattr(self, key)) for key in _TABLES}
         table["grades"] = [
             {"name": _name(row), **_values(row, _name(row)), "limits": _by_name(limits)}
             for row, limits in self.grades
@@ -73,10 +76,12 @@ def _named_rows(tables: Mapping[str, Mapping[str, Any]]) -> list[Row]:
 
 
 def _texts(table: Mapping[str, Any]) -> Row:
-    def text(value: Any) -> str:
+    def text(value: Any, separator: str = "; ") -> str:
         if isinstance(value, float):
             return np.format_float_positional(value, trim="-")
-        return "; ".join(value) if isinstance(value, list) else str(value)
+        if isinstance(value, list):
+            return separator.join(text(each, ": ") for each in value)
+        return str(value)
 
     return {key: text(value) for key, value in table.items() if value != ""}
 
@@ -103,6 +108,14 @@ def _values(row: Row, what: str) -> dict[str, Any]:
     def value(key: str, text: str) -> object:
         if key == "classes":
             return list(filter(None, map(str.strip, text.split(";"))))
+        if key in ("range", "steps"):
+            parts = filter(str.strip, text.split(";"))
+            return [
+                [typed_number(it, what) for it in part.split(":")]
+                if key == "steps"
+                else typed_number(part, what)
+                for part in parts
+            ]
         if key in _WORDS or text == "as-is" or (key == "harvest" and not text.isdecimal()):
             return plain_text(text, key)
         number = typed_number(text, what)

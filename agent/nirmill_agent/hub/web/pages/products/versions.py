@@ -12,6 +12,7 @@ from nirmill_agent.hub.store.calibrations.jobs import Job, Kind, Request
 from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.people import audit
+from nirmill_agent.hub.web.display.language import _
 from nirmill_agent.hub.web.display.stations import editor_url
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes, text_of
@@ -60,7 +61,7 @@ def queue(visit: Visit, places: list[Place], kind: Kind, request: Request, what:
     visit.services.runner.has_queued.set()
 
 
-@routes.page("/products", "products", role="viewer", menu="Products", live=True)
+@routes.page("/products", "products", role="viewer", menu=lambda: _("Products"), live=True)
 def products_page(visit: Visit, view: View) -> Context:
     return {
         "holdings": holdings(view),

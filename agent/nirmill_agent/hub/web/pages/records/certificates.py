@@ -14,6 +14,7 @@ from nirmill_agent.hub.store.documents.certificates import Certificate
 from nirmill_agent.hub.store.people import audit
 from nirmill_agent.hub.store.records import search
 from nirmill_agent.hub.store.records.reading import present_lot, revisions_of, scans_of
+from nirmill_agent.hub.web.display.language import _, speaking
 from nirmill_agent.hub.web.display.text import local_time, path
 from nirmill_agent.hub.web.framework.rendering import Context, render
 from nirmill_agent.hub.web.framework.routes import Routes
@@ -21,6 +22,7 @@ from nirmill_agent.hub.web.framework.visit import Visit
 from nirmill_agent.hub.web.pages.records.lot import BY_KEY, addressed_lot, why_no_certificate
 from nirmill_agent.protocol.wire import parse_time, timestamp
 from nirmill_agent.records.rows import Row, is_unstored
+from nirmill_agent.results.wording import OUTCOMES
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.problems import Problem
 
@@ -38,10 +40,13 @@ def issue(visit: Visit, _form: FormData) -> Response:
         row = addressed_lot(visit, view)
         if refusal := why_no_certificate(row):
             raise InputError(refusal)
-        facts = _facts(view, row)
+        site = sites.settings_of(view, row.message["site"])
+        with speaking(language := visit.services.languages.named(site.language)):
+            facts = _facts(view, row) | {"site": site}
 
     def write(certificate: Certificate, earlier: list[Certificate]) -> str:
-        return render("sheet", facts | {"certificate": certificate, "superseded": earlier})
+        with speaking(language):
+            return render("sheet", facts | {"certificate": certificate, "superseded": earlier})
 
     name = visit.account.name
     with visit.services.store.writing() as connection:
@@ -85,11 +90,14 @@ def _facts(view: View, row: Row) -> Context:
     check = next(iter(search.find(view, "results", checks, limit=1).rows), None)
     return {
         "lot": lot,
-        "site": sites.settings_of(view, lot["site"]),
         "probes": {probe.message["seq"]: probe for probe in probes},
         "is_listed": is_listed,
-        "tags": {name: tag_of(lot["tags"], name) or "not given" for name in _USUAL_TAGS}
-        | {name: text for name, text in lot["tags"].items() if name.lower() not in _USUAL_TAGS},
+        "tags": {name: tag_of(lot["tags"], name) or _("not given") for name in _USUAL_TAGS}
+        | {
+            name: text
+            for name, text in lot["tags"].items()
+            if name.lower() not in _USUAL_TAGS and "entered" not in lot["values"].get(name, ())
+        },
         "corrections": _corrections(view, row, probes),
         "check": check and check.message,
     }
@@ -100,22 +108,36 @@ def _corrections(view: View, row: Row, probes: Sequence[Row]) -> list[str]:
     revisions: list[Any] = [it.message for it in revisions_of(view, row.message, row.message["id"])]
     said = []
     for before, lot in zip([None, *revisions], revisions, strict=False):
-        changes = [lot["revised"]] if "revised" in lot else []
+        changes = [Problem.within(lot, "revised", "revised_problem")] if "revised" in lot else []
         if before and lot.get("retests") != before.get("retests"):
-            changes.append(f"a retest replaced the earlier result, {before['decision']}")
-        if changes and lot["revision"] <= row.message["revision"]:
-            said.append(
-                f"revision {lot['revision']}, {local_time(lot['time'])}: {'; '.join(changes)}"
+            was = OUTCOMES[before["decision"]]
+            changes.append(
+                Problem("retested", "a retest replaced the earlier result, {was}", was=was)
             )
+        elif before and "settled" in before and "settled" not in lot:
+            changes.append(Problem("settlement_lapsed", "its settlement no longer holds"))
+        if changes and lot["revision"] <= row.message["revision"]:
+            when = {"number": lot["revision"], "time": local_time(lot["time"])}
+            change = Problem.joined("; ", changes)
+            said.append(_("revision {number}, {time}: {change}", change=change, **when))
+    # A revision's reason repeats who made the correction, and why.
+    so_far = (lot for lot in revisions if lot["revision"] <= row.message["revision"])
+    told = " ".join(lot.get("revised", "") for lot in so_far)
     for probe in probes:
-        scan = f"the scan of {local_time(probe.message['time'])}"
+        time = local_time(probe.message["time"])
         made = [
-            (f"{scan} had the id {change['old_sample'] or 'none'}", change["by"], change["why"])
-            for change in (event["correction"] for event in probe.corrections)
+            (
+                _(
+                    "the scan of {time} had the id {id}",
+                    time=time,
+                    id=it["old_sample"] or _("none"),
+                ),
+                it,
+            )
+            for it in (event["correction"] for event in probe.corrections)
         ]
         if corrects := probe.message.get("corrects"):
-            made.append((f"{scan} had another product", corrects["by"], corrects["why"]))
-        # A revision's reason repeats who made the correction, and why.
-        told = " ".join(said)
-        said += [f"{what} ({by}: {why})" for what, by, why in made if f"{by}: {why}" not in told]
+            made.append((_("the scan of {time} had another product", time=time), corrects))
+        signed = ((what, f"{it['by']}: {it['why']}") for what, it in made)
+        said += [f"{what} ({signature})" for what, signature in signed if signature not in told]
     return said

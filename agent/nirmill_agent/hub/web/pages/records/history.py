@@ -9,6 +9,7 @@ from starlette.responses import Response
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.records import search
 from nirmill_agent.hub.store.records.listing import LOADS, Listing, Mark
+from nirmill_agent.hub.web.display.language import _
 from nirmill_agent.hub.web.framework.downloads import download
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes
@@ -25,7 +26,7 @@ _MOST_COUNTED = 100_000
 _MARK = r"(-?[0-9]{1,18})_([0-9]{1,18})_([01])"
 
 
-@routes.page("/history", "history", role="viewer", menu="History")
+@routes.page("/history", "history", role="viewer", menu=lambda: _("History"))
 def results(visit: Visit, view: View) -> Context:
     return _found(visit, view, "results")
 

@@ -2,6 +2,8 @@
 
 from starlette.exceptions import HTTPException
 
+from nirmill_agent.hub.store import stations
+from nirmill_agent.hub.store.calibrations import lab_values
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.documents import certificates
 from nirmill_agent.hub.store.records.reading import load, present_lot, revisions_of, scans_of
@@ -29,13 +31,19 @@ def present_lot_page(visit: Visit, view: View) -> Context:
 @routes.page("/lots/{id}", "lot", role="viewer", live=True)
 def lot_page(visit: Visit, view: View) -> Context:
     row = addressed_lot(visit, view)
+    present = present_lot(view, row.message, row.message["id"])
+    lot = (present or row).message
+    found = (it.rules_of(lot) for it in stations.states(view, (lot["site"], lot["station"])))
+    rules = next(found, None)
     return {
+        "lab": lab_values.of_lot(view, present or row) | lot.get("settled", {}).get("lab", {}),
+        "grades": [it.name for it in rules.grades] if rules else lot.get("possible_grades", []),
         "row": row,
         "lead": Lead.of_lot(row),
         "probes": scans_of(view, row, _MOST_SCANS_SHOWN),
         "revisions": revisions_of(view, row.message, row.message["id"]),
         "certificates": certificates.of_lot(view, row.message),
-        "present": present_lot(view, row.message, row.message["id"]),
+        "present": present,
         "why_no_commands": why_no_commands(visit, view, row),
         "why_no_certificate": why_no_certificate(row),
     }

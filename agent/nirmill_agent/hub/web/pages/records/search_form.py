@@ -6,21 +6,23 @@ from urllib.parse import urlencode
 
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.documents import sites
-from nirmill_agent.hub.store.records import search
+from nirmill_agent.hub.store.records import bins, search
 from nirmill_agent.hub.web.display.shifts import parse_shifts, shifts_on
 from nirmill_agent.hub.web.display.summaries import NO_SUPPLIER
-from nirmill_agent.hub.web.display.wording import WORDS
+from nirmill_agent.hub.web.display.wording import words
 from nirmill_agent.hub.web.framework.rendering import Context
-from nirmill_agent.records.search import Period, day_span
+from nirmill_agent.records.search import Bin, Period, day_span
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.text import tidied
 
 FIELDS = (
     *("sample", "supplier", "ticket", "site", "station", "product", "decision", "shift"),
-    *("since", "until", "simulated", "state"),
+    *("since", "until", "simulated", "state", "bin"),
 )
 #: As a ``shift``: each that began on the chosen days.
 WHOLE_SHIFTS = "whole shifts"
+#: As a ``bin``: whatever is in any of them now.
+ALL_BINS = "all"
 _MOST_SHIFT_DAYS = 366
 
 
@@ -31,12 +33,12 @@ def parse(params: Mapping[str, str], view: View) -> search.Search:
     if since and until and since >= until:
         raise InputError("days_reversed", "The first day is after the last. Swap the two dates.")
     decision = params.get("decision") or None
-    if decision and decision not in WORDS:
+    if decision and decision not in words():
         raise InputError(
             "not_a_decision",
             "'{decision}' is not a decision. Choose one of {words}.",
             decision=decision,
-            words=", ".join(WORDS),
+            words=", ".join(words()),
         )
     supplier, shift = tidied(params.get("supplier", "")) or None, params.get("shift")
     return search.Search(
@@ -53,6 +55,7 @@ def parse(params: Mapping[str, str], view: View) -> search.Search:
         # A night shift runs on into the next day.
         until=until + timedelta(2) if shift and until else until,
         periods=_periods(shifts_by_site(view), shift, since, until) if shift else None,
+        bins=_bins(view, params["bin"]) if params.get("bin") else None,
     )
 
 
@@ -65,18 +68,24 @@ def context(params: Mapping[str, str], view: View) -> Context:
     form = {name: params.get(name, "") for name in FIELDS}
     stations = ["/".join(origin) for origin in search.origins(view)]
     shifts = shifts_by_site(view)
-    names = {it.name for starts in shifts.values() for it in shifts_on(date.today(), starts)}
+    names = {
+        it.name: it.label for starts in shifts.values() for it in shifts_on(date.today(), starts)
+    }
     return {
         "form": form,
         "search_query": urlencode({name: text for name, text in form.items() if text}),
         "choices": {
             "site": {name: name for name in shifts},
-            "shift": {name: name for name in sorted(names)},
+            "shift": dict(sorted(names.items())),
             "station": {name: name for name in stations},
             "product": {name: name for name in search.products(view)},
-            "decision": WORDS,
+            "decision": words(),
         },
     }
+
+
+def _bins(view: View, number: str) -> tuple[Bin, ...]:
+    return tuple(it for it in bins.every(view) if number.lstrip("0") in (ALL_BINS, str(it.number)))
 
 
 def _periods(

@@ -1,19 +1,22 @@
-"""Lots summed up by supplier or by shift, as a page and as a download."""
+"""Lots summed up by supplier, by shift or by bin, as a page and as a download."""
 
 from collections.abc import Iterator, Mapping
 from datetime import date, timedelta
 from functools import partial
 from urllib.parse import urlencode
 
-from starlette.responses import Response
+from starlette.datastructures import FormData
+from starlette.responses import RedirectResponse, Response
 
 from nirmill_agent.csv_table import Cell, rounded
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.records import search
+from nirmill_agent.hub.store.people import audit
+from nirmill_agent.hub.store.records import bins, search
 from nirmill_agent.hub.store.records.listing import Listing
 from nirmill_agent.hub.web.display import summaries
+from nirmill_agent.hub.web.display.language import _
 from nirmill_agent.hub.web.display.summaries import Summary
-from nirmill_agent.hub.web.display.wording import WORDS
+from nirmill_agent.hub.web.display.wording import words
 from nirmill_agent.hub.web.framework.downloads import download
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes
@@ -30,7 +33,7 @@ MAX_LOTS = 50_000
 _DEFAULT_DAYS = 7
 
 
-@routes.page("/summaries", "summaries", role="viewer", menu="Summaries", live=True)
+@routes.page("/summaries", "summaries", role="viewer", menu=lambda: _("Summaries"), live=True)
 def summary_page(visit: Visit, view: View) -> Context:
     def sum_up() -> Context:
         try:
@@ -38,9 +41,26 @@ def summary_page(visit: Visit, view: View) -> Context:
         except InputError as error:
             return {"problem": error.problem}
 
-    form = search_form.context({"since": _params(visit)["since"], **visit.params}, view)
-    sums = visit.remembered("sums", search.last_position(view), sum_up)
-    return form | sums | {"by": _by(visit), "pinned": {"since": form["form"]["since"]}}
+    form = search_form.context({"since": _usual_since(), **visit.params}, view)
+    every = bins.every(view) if _by(visit) == "bin" else []
+    sums = visit.remembered("sums", (search.last_position(view), every), sum_up)
+    shown = [it for it in every if visit.params.get("site", "") in ("", it.site)]
+    pinned = {"since": form["form"]["since"]}
+    return form | sums | {"by": _by(visit), "bins": shown, "pinned": pinned}
+
+
+@routes.form("/bins/{site}/{bin}/emptied", role="operator", back="/bins")
+def empty_bin(visit: Visit, _form: FormData) -> str:
+    site, number = visit.params["site"], visit.number("bin")
+    with visit.services.store.writing() as connection:
+        bins.empty(connection, site, number)
+        audit.record(connection, visit.account.name, "emptied bin", str(number), site)
+    return _("Bin {bin} counts as empty from now on", bin=number)
+
+
+@routes.answer("/bins", role="viewer")
+async def bin_summary(_visit: Visit) -> Response:
+    return RedirectResponse("/summaries?by=bin", 303)
 
 
 @routes.answer("/summaries.{format}", role="viewer")
@@ -52,16 +72,25 @@ async def summary_download(visit: Visit) -> Response:
 
 
 def _by(visit: Visit) -> str:
-    return "shift" if visit.params.get("by") == "shift" else "supplier"
+    return by if (by := visit.params.get("by")) in ("shift", "bin") else "supplier"
+
+
+def _usual_since() -> str:
+    return str(date.today() - timedelta(_DEFAULT_DAYS - 1))
 
 
 def _params(visit: Visit) -> dict[str, str]:
     """The search, as the history takes it too."""
-    usual = {"since": str(date.today() - timedelta(_DEFAULT_DAYS - 1))}
+    if _by(visit) == "bin":
+        return {
+            "site": visit.params.get("site", ""),
+            "bin": search_form.ALL_BINS,
+            "state": "closed",
+        }
     given = {name: visit.params[name] for name in search_form.FIELDS if name in visit.params}
     if _by(visit) == "shift" and not given.get("shift"):
         given["shift"] = search_form.WHOLE_SHIFTS
-    return usual | given | {"state": "closed"}
+    return {"since": _usual_since()} | given | {"state": "closed"}
 
 
 def _link(params: Mapping[str, str], summary: Summary, group: summaries.Group) -> str:
@@ -74,6 +103,8 @@ def _summaries(visit: Visit, view: View) -> list[Summary]:
     lots = _lots(listing_of(_params(visit), view, "lots"))
     if _by(visit) == "supplier":
         return summaries.summarise(lots, summaries.by_supplier)
+    if _by(visit) == "bin":
+        return summaries.summarise(lots, summaries.by_bin)
     shifts = search_form.shifts_by_site(view)
     return summaries.summarise(lots, lambda lot: summaries.by_shift(lot, shifts[lot["site"]]))
 
@@ -96,6 +127,7 @@ def _lots(listing: Listing) -> Iterator[Lot]:
 
 def _table(by: str, found: list[Summary]) -> Table:
     columns = list(dict.fromkeys(column for summary in found for column in summary.columns))
+    sums = list(dict.fromkeys(column for summary in found for column in summary.sum_columns))
     grades = sorted({grade for summary in found for grade in summary.total.grades})
 
     def rows() -> Iterator[list[Cell]]:
@@ -107,12 +139,18 @@ def _table(by: str, found: list[Summary]) -> Table:
                     *(group.name, summary.product, group.lots, rounded(group.tonnes)),
                     group.without_tonnes,
                     *(rounded(mean.value) if mean else None for mean in means),
-                    *(group.decisions[decision] for decision in WORDS),
+                    *(group.decisions[decision] for decision in words()),
                     *(group.grades[grade] for grade in grades),
                     *(str(flag).lower() for flag in (is_weighted, summary.simulated)),
+                    *(cell for column in sums for cell in _cells(group.sums.get(column))),
                 ]
 
     header = [by, "product", "lots", "tonnes", "lots_without_tonnes"]
-    header += [" ".join(filter(None, column)) for column in columns]
-    header += [*WORDS, *(f"grade {grade}" for grade in grades), "weighted", "simulated"]
+    header += [column.header for column in columns]
+    header += [*words(), *(f"grade {grade}" for grade in grades), "weighted", "simulated"]
+    header += [f"{what} {it.header}" for it in sums for what in ("passed", "passed lots without")]
     return Table(header, rows())
+
+
+def _cells(added: summaries.Sum | None) -> tuple[Cell, Cell]:
+    return (round(added.total, 3), added.without) if added else (None, None)

@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response
 
 from nirmill_agent.codes import plain_tags
+from nirmill_agent.hub.web.display.language import _
 from nirmill_agent.hub.web.display.stations import Station
 from nirmill_agent.hub.web.display.text import sentence
 from nirmill_agent.hub.web.display.wording import look_of
@@ -22,6 +23,7 @@ from nirmill_agent.protocol.command_table import COMMANDS
 from nirmill_agent.protocol.commands import Reply, new_command
 from nirmill_agent.protocol.results import Result
 from nirmill_agent.protocol.wire import MessageError, decode, encode
+from nirmill_agent.results.entered import Entered
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.problems import Problem
 
@@ -30,7 +32,7 @@ routes = Routes()
 # A scan that starts long after the button was pressed may meet another sample.
 _EXPIRY_S = 25.0
 _REPLY_S = 90.0
-_TAG = "tag:"
+_TAG, _LAB, _GRADE = "tag:", "lab:", "grade:"
 
 
 class Answer(NamedTuple):
@@ -54,18 +56,19 @@ async def command(visit: Visit) -> Response:
     try:
         answer = await _ask(visit, name, fields)
     except (InputError, BrokerError) as error:
-        answer = Answer("refused", sentence(str(error)))
+        answer = Answer("refused", sentence(error.problem))
     return JSONResponse({"ok": answer.outcome == "done", **answer._asdict()})
 
 
 def scan_message(result: Result) -> str:
     """The station calls any usable scan "ok", and a probe's own decision is not its load's."""
-    sample, lot = result["sample"] or "the sample", result.get("lot")
+    sample, lot = result["sample"] or _("the sample"), result.get("lot")
     if lot is None:
-        return f"Scanned {sample}: {look_of(result).word}."
+        return _("Scanned {id}: {decision}.", id=sample, decision=look_of(result).word)
     if lot["closed"]:
-        return f"Scanned {sample}, which completes the lot."
-    return f"Scanned {sample}." + (f" Next, {lot['advice']}." if lot["needed"] else "")
+        return _("Scanned {id}, which completes the lot.", id=sample)
+    advice = _("Next, {advice}.", advice=Problem.within(lot, "advice")) if lot["needed"] else ""
+    return " ".join([_("Scanned {id}.", id=sample), advice]).rstrip()
 
 
 async def _ask(visit: Visit, name: str, fields: dict[str, Any]) -> Answer:
@@ -75,7 +78,7 @@ async def _ask(visit: Visit, name: str, fields: dict[str, Any]) -> Answer:
     try:
         return _answer(name, await asyncio.wait_for(asyncio.wrap_future(reply), _REPLY_S))
     except TimeoutError:
-        return Answer("unknown", "The station did not answer. Look at its latest result.")
+        return Answer("unknown", _("The station did not answer. Look at its latest result."))
 
 
 def _prepare(visit: Visit, name: str, fields: dict[str, Any]) -> tuple[Station, dict[str, Any]]:
@@ -92,11 +95,15 @@ def _prepare(visit: Visit, name: str, fields: dict[str, Any]) -> tuple[Station, 
             "tags_without_id",
             "supplier, ticket and tonnes belong to a load; enter its id with them",
         )
-    if name == "correct":
+    if name in ("correct", "settle"):
         fields["by"] = _author(visit, fields.get("by"))
+    if name == "settle":
+        fields = _as_settlement(visit, fields)
     arguments = _checked(name, fields)
     told = [*arguments.items(), *arguments.get("tags", {}).items()]
-    detail = "; ".join(f"{key} {value}" for key, value in told if key not in ("by", "tags"))
+    detail = "; ".join(
+        f"{key} {value}" for key, value in told if key not in ("by", "tags", "overrule")
+    )
     visit.audit(f"sent {name}", f"{station.name}: {detail}".removesuffix(": "), station.site)
     return station, arguments
 
@@ -105,6 +112,19 @@ def _with_tags(fields: dict[str, Any]) -> dict[str, Any]:
     tags = {key.removeprefix(_TAG): text for key, text in fields.items() if key.startswith(_TAG)}
     plain = plain_tags({name: str(text) for name, text in tags.items()})
     return fields | ({"tags": plain} if plain else {})
+
+
+def _as_settlement(visit: Visit, fields: dict[str, Any]) -> dict[str, Any]:
+    """The form's one choice is a decision, or a grade after its prefix."""
+    ruling = str(fields.get("ruling", ""))
+    if ruling.startswith(_GRADE):
+        fields["grade"] = ruling.removeprefix(_GRADE)
+    elif ruling:
+        fields["decision"] = ruling
+    typed = {key.removeprefix(_LAB): it for key, it in fields.items() if key.startswith(_LAB)}
+    lab = {name: Entered().read(name, str(text)) for name, text in typed.items()}
+    may_overrule = bool(fields.get("overrule")) and visit.account.may("manager")
+    return fields | {"overrule": may_overrule} | ({"lab": lab} if lab else {})
 
 
 def _author(visit: Visit, typed: object) -> str:
@@ -129,4 +149,4 @@ def _answer(name: str, reply: Reply) -> Answer:
         result = decode(encode(reply["data"]["result"]), Result)
         if result.get("kind") != "check":
             return Answer("done", scan_message(result))
-    return Answer("done" if reply["ok"] else "refused", sentence(reply["message"]))
+    return Answer("done" if reply["ok"] else "refused", sentence(Problem.within(reply)))

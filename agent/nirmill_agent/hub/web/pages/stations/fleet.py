@@ -15,8 +15,8 @@ from nirmill_agent.hub.store.records import failures
 from nirmill_agent.hub.store.records.failures import Failure
 from nirmill_agent.hub.web.display import trends
 from nirmill_agent.hub.web.display.charts import Chart
+from nirmill_agent.hub.web.display.language import _, ngettext
 from nirmill_agent.hub.web.display.stations import Station
-from nirmill_agent.hub.web.display.text import counted
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes
 from nirmill_agent.hub.web.framework.visit import Visit
@@ -50,7 +50,7 @@ class Card(NamedTuple):
     trend: list[Chart]
 
 
-@routes.page("/", "fleet", role="viewer", menu="Fleet", live=True)
+@routes.page("/", "fleet", role="viewer", menu=lambda: _("Fleet"), live=True)
 def fleet(visit: Visit, view: View) -> Context:
     records = stations.stations(view)
     site = visit.params.get("site")
@@ -89,7 +89,12 @@ def acknowledge(visit: Visit, form: FormData) -> str:
         for lot in failures.lots_of(view, seen).values():
             detail = f"{name}: {lot.sample or 'a lot without id'}"
             audit.record(connection, visit.account.name, "acknowledged failure", detail, site)
-    return f"Acknowledged {counted(len(seen), 'failure')} at {name}"
+    return ngettext(
+        "Acknowledged {n:,} failure at {name}",
+        "Acknowledged {n:,} failures at {name}",
+        len(seen),
+        name=name,
+    )
 
 
 def _standing(station: Station) -> Standing:

@@ -8,10 +8,10 @@ from starlette.exceptions import HTTPException
 from nirmill_agent.hub.store import stations
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.records import failures
-from nirmill_agent.hub.store.records.reading import result_at
+from nirmill_agent.hub.store.records.reading import present_lot, result_at
 from nirmill_agent.hub.web.display.stations import Station
 from nirmill_agent.hub.web.framework.visit import Visit
-from nirmill_agent.records.rows import Row
+from nirmill_agent.records.rows import Row, single_key
 from nirmill_drivers.problems import Problem
 
 STATION = "/stations/{site}/{station}"
@@ -20,9 +20,10 @@ STATION = "/stations/{site}/{station}"
 def as_shown(visit: Visit, view: View, records: Sequence[stations.StationRecord]) -> list[Station]:
     failed = failures.unacknowledged(view, records[0].address if len(records) == 1 else None)
     stale_after_s = visit.services.setup.stale_after_s
+    holding = (_holding(view, record) for record in records)
     return [
-        Station(_holding(view, record), stale_after_s, failed.get(record.address, []))
-        for record in records
+        Station(it, stale_after_s, failed.get(it.address, []), _single(view, it.latest))
+        for it in holding
     ]
 
 
@@ -33,7 +34,7 @@ def known_station(visit: Visit, view: View, site: str, name: str) -> Station | N
 def why_no_commands(visit: Visit, view: View, record: Row) -> str | None:
     station = known_station(visit, view, record.message["site"], record.message["station"])
     if station is None:
-        return "The station has been retired."
+        return Problem("retired", "The station has been retired.")
     is_lot = "scans" in record.message
     return station.why_no_commands or (station.record.why_no_lot_commands if is_lot else None)
 
@@ -51,3 +52,9 @@ def _holding(view: View, record: stations.StationRecord) -> stations.StationReco
         later = result_at(view, record.latest.message, record.latest.replaced_by)
         record = replace(record, latest=later)
     return record
+
+
+def _single(view: View, latest: Row | None) -> Row | None:
+    if not (latest and latest.is_single and latest.sample):
+        return None
+    return present_lot(view, latest.message, single_key(latest.message))
