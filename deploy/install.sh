@@ -310,7 +310,8 @@ start_if_configured() {
 install_screen() {
     if ! command -v cage chromium chvt | wc -l | grep -qx 3; then
         apt-get update
-        apt-get install --yes --no-install-recommends cage xwayland chromium kbd libpam-systemd fonts-noto-core
+        apt-get install --yes --no-install-recommends cage xwayland chromium kbd libpam-systemd \
+            fonts-noto-core fonts-noto-cjk
     fi
     id "$SCREEN" &>/dev/null || useradd --system --user-group --create-home \
         --home-dir "/var/lib/$SCREEN" --shell /usr/sbin/nologin "$SCREEN"

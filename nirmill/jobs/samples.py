@@ -14,7 +14,7 @@ from nirmill_agent.hub.store import schema
 from nirmill_agent.hub.store.calibrations import jobs, lab_values
 from nirmill_agent.hub.store.calibrations.lab_values import LabValue
 from nirmill_agent.hub.store.records.reading import load_many, spectrum_of
-from nirmill_agent.protocol.results import parts_of
+from nirmill_agent.protocol.results import parts_of, scanned_values
 from nirmill_agent.protocol.wire import parse_time
 from nirmill_agent.records.rows import Row, single_key, subject_key
 from nirmill_agent.records.search import Search
@@ -171,7 +171,7 @@ def mean_spectra(work: Work, samples: Sequence[Sample]) -> tuple[list[str], Floa
 
 
 def _mark_doubts(work: Work, known: Sequence[Sample]) -> None:
-    """An inconclusive load is taken to have been sent for that, unless the hub had chosen it."""
+    """A load that was too close to call is taken to have been sent for that, unless the hub had chosen it."""
     with work.store.reading() as view:
         keys = (subject_key(it.scans[0].message, it.key) for it in known)
         stored = load_many(view, "lots", keys, schema.lots.c.holds, by="about")
@@ -180,8 +180,10 @@ def _mark_doubts(work: Work, known: Sequence[Sample]) -> None:
     chosen = {result for job in lists for _, _, _, result, *_ in job.outcome.rows}
     for sample in known:
         load = lots.get(sample.key, sample.scans[-1].message)
+        limits = (part.get("limit", {}) for part in scanned_values(load).values())
+        is_near = any(limit.get("outcome") == "inconclusive" for limit in limits)
         measured = load["settled"]["was"] if "settled" in load else decision_of(load)
-        sample.is_in_doubt |= measured == "inconclusive"
+        sample.is_in_doubt |= is_near and measured == "inconclusive"
         sample.is_in_doubt &= chosen.isdisjoint(row.id for row in sample.scans)
 
 

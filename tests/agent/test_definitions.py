@@ -12,7 +12,7 @@ from nirmill_agent.results.rules import Rules
 from nirmill_agent.results.wording import outcome_text
 from nirmill_agent.station.outputs.modbus.registers import DECISIONS
 from nirmill_drivers.errors import InputError
-from tests.support.intake import WHEAT
+from tests.support.intake import PADDY, WHEAT
 from tests.support.intake_desk import Desk
 
 RULES = {key: rule for key, rule in WHEAT.items() if key != "models"}
@@ -46,6 +46,7 @@ def fields_of(typed):
     return (
         typed.plain
         | flat("limits", typed.limits)
+        | flat("entered", typed.entered)
         | flat("derived", typed.derived)
         | flat("grades", grades)
     )
@@ -60,7 +61,7 @@ def test_a_version_goes_by_content_alone():
     )
 
 
-@pytest.mark.parametrize("table", [{}, RULES, EVERYTHING, {"harvest": 2026}])
+@pytest.mark.parametrize("table", [{}, RULES, EVERYTHING, PADDY, {"harvest": 2026}])
 def test_the_form_gives_back_the_rules_that_it_was_filled_with(table):
     rules = msgspec.convert(table, Rules)
     assert Typed.of_fields(fields_of(Typed.of_table(rules.table))).rules() == rules

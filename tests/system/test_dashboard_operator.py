@@ -139,7 +139,7 @@ def test_a_truck_goes_from_its_ticket_to_its_certificate(page, hub, mosquitto, n
         ("Tonnes", "27,500"),
         ("Sample id", "T7"),
     ):
-        page.get_by_label(label).fill(text)
+        page.get_by_label(label).locator("visible=true").fill(text)
     scan.click()
     expect(answer).to_contain_text("27,500 is not a weight")
     page.get_by_label("Tonnes").fill("27,5")
@@ -206,7 +206,7 @@ def test_a_lots_page_tags_renames_and_retests_it(page, hub, mosquitto, new_stati
     expect(page.locator("#live_load")).to_contain_text("27.5")
     page.get_by_text("Correct the id").click()
     for label, text in (("Right id", "T17"), ("Your name", "Ada"), ("Reason", "misread")):
-        page.get_by_label(label).fill(text)
+        page.get_by_label(label).locator("visible=true").fill(text)
     page.get_by_role("button", name="Record the correction").click()
     expect(page).to_have_title("Lot T17 · nirmill")
     page.get_by_text("Test it again").click()

@@ -189,7 +189,7 @@ def test_each_language_fits_a_phone_and_a_site_chooses_that_of_its_certificates(
             expect(page.locator("body")).to_have_class(re.compile("is-live"))
             look(page, f"{language}-{number}")
             assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"], path
-            english = {"Inconclusive", "Moisture", "Supplier", "Limit", "the", "and", "of"}
+            english = {"Inconclusive", "Moisture", "Supplier", "Limit", "lots", "the", "and", "of"}
             shown = page.locator("main").inner_text()
             assert not english & set(shown.split()), shown
         page.goto(mill.hub.url + STATION)

@@ -121,6 +121,7 @@ def test_every_real_message_fits_its_published_schema(new_station, mosquitto, su
         ("scan", {}),
         ("close", {}),
         ("tag", {"sample": "A", "tags": {"tonnes": "27.5"}}),
+        ("settle", {"sample": "A", "decision": "fail", "by": "me", "why": "wet", "overrule": True}),
         ("scan", {"check": True}),
         ("correct", {"seq": 1, "sample": "B", "by": "me", "why": "typo"}),
         ("replay", {"from_seq": 1}),

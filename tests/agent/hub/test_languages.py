@@ -8,7 +8,7 @@ from babel.numbers import format_decimal
 from markupsafe import Markup
 
 from nirmill_agent.hub.web.display import text
-from nirmill_agent.hub.web.display.language import Languages, _, fields_of, speaking
+from nirmill_agent.hub.web.display.language import Languages, _, fields_of, ngettext, speaking
 from nirmill_agent.protocol.wire import decode, encode
 from nirmill_drivers.problems import Problem
 from tests.support.catalogues import LANGUAGES, WEB, catalogue_of, texts
@@ -41,6 +41,10 @@ def test_a_catalogue_has_every_text_with_its_fields_and_no_other(language, wante
         forms = own.string if entry.pluralizable else [own.string]
         english = entry.id[-1] if entry.pluralizable else entry.id
         assert all(form and fields_of(form) == fields_of(english) for form in forms), entry.id
+    with speaking(Languages().named(language)):
+        said = [ngettext("{n:,} lot", "{n:,} lots", n) for n in (1, 2)]
+    forms = catalogue["{n:,} lot"].string
+    assert said == [forms[0].format(n=1), forms[-1].format(n=2)]
     assert len(catalogue) == len(wanted) > 800
 
 

@@ -1,6 +1,7 @@
 """The lab's values, with who entered them and when. None is ever deleted."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -83,7 +84,7 @@ def of_lot(view: View, row: Row) -> dict[str, float]:
     lot = row.message
     place = Place(lot["site"], lot["station"], lot["product"], "")
     named = _entered(view, place, _IS_IN_USE, lab_values.c.sample == indexable(row.sample or ""))
-    scans, parts = set(_scan_ids(view, row) if named else ()), scanned_values(lot)
+    scans, parts = set(_scan_ids(view, [row])[0] if named else ()), scanned_values(lot)
     return {
         it.target: it.value
         for it in reversed(named)
@@ -107,7 +108,10 @@ def analysed(view: View, place: Place, targets: Collection[str]) -> Callable[[in
 
 def count_samples(view: View, place: Place) -> int:
     """How many scanned samples have a value."""
-    return len({min(value.scans) for value in newest(view, place) if value.scans})
+    query = sa.select(lab_values.c.scans).distinct().filter_by(**_product(place))
+    entered = view.connection.scalars(query.where(view.shows(lab_values.c.site), _IS_IN_USE))
+    firsts = {min(map(int, scans.split())) for scans in entered if scans}
+    return len(firsts.union(min(value.scans) for value in _of_settlements(view, place)))
 
 
 def _entered(
@@ -123,8 +127,9 @@ def _of_settlements(view: View, place: Place) -> Iterator[LabValue]:
     """They follow their lot through each correction, and end with its settlement."""
     query = sa.select(lots.c.id).filter_by(**_product(place), analysed=True, holds=True)
     ids = view.connection.scalars(query.where(lots.c.analysed.is_not(None))).all()
-    for row in load_many(view, "lots", ids):
-        settled, scans = row.message["settled"], _scan_ids(view, row)
+    rows = load_many(view, "lots", ids)
+    for row, scans in zip(rows, _scan_ids(view, rows), strict=True):
+        settled = row.message["settled"]
         origin = SETTLEMENT, settled["time"], settled["by"]
         for name, part in scanned_values(row.message).items():
             if scans and name in settled["lab"] and "derived_from" not in part:
@@ -132,10 +137,15 @@ def _of_settlements(view: View, place: Place) -> Iterator[LabValue]:
                 yield LabValue(row.sample or "", *found, scans, None, *origin)
 
 
-def _scan_ids(view: View, lot: Row) -> tuple[int, ...]:
-    keys = scan_keys(lot.message, lot.message["scans"])
-    query = sa.select(results.c.id).where(results.c.place.in_(keys)).order_by(results.c.id)
-    return tuple(view.connection.scalars(query))
+def _scan_ids(view: View, loads: Sequence[Row]) -> list[tuple[int, ...]]:
+    """For each lot, its results that have arrived."""
+    keys = [scan_keys(lot.message, lot.message["scans"]) for lot in loads]
+    every, found = list(chain(*keys)), dict[str, int]()
+    for start in range(0, len(every), _IDS_AT_ONCE):
+        is_wanted = results.c.place.in_(every[start : start + _IDS_AT_ONCE])
+        query = sa.select(results.c.place, results.c.id).where(is_wanted)
+        found |= {row.place: row.id for row in view.connection.execute(query)}
+    return [tuple(found[key] for key in own if key in found) for own in keys]
 
 
 def _product(place: Place) -> dict[str, str]:

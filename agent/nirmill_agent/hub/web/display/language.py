@@ -3,7 +3,7 @@
 import io
 import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import date
@@ -87,7 +87,7 @@ class Language(Formatter):
 
 
 class _Translated(Language):
-    def __init__(self, code: str, files: Iterable[Path]) -> None:
+    def __init__(self, code: str, files: Sequence[Path]) -> None:
         """An entry of a later file takes the place of an earlier one."""
         from babel import Locale, numbers
         from babel.messages import Catalog, mofile, pofile
@@ -99,7 +99,11 @@ class _Translated(Language):
         merged = Catalog(self._locale, fuzzy=False)
         for file in files:
             text = io.StringIO(file.read_text(encoding="utf-8-sig"))
-            for entry in pofile.read_po(text, self._locale, abort_invalid=True):
+            catalogue = pofile.read_po(text, self._locale, abort_invalid=True)
+            if file == files[0]:
+                # Its header says which plural form each number takes.
+                merged.mime_headers = catalogue.mime_headers
+            for entry in catalogue:
                 if entry.id and not entry.fuzzy and _is_usable(entry, file):
                     merged.delete(entry.id, entry.context)
                     merged[entry.id] = entry

@@ -92,7 +92,9 @@ class Group:
         self.without_tonnes += not tonnes
         self.decisions[decision_of(lot)] += 1
         self.grades.update(filter(None, [lot.get("grade")]))
-        for name, part in lot["values"].items():
+        for name, part in (
+            lot["values"].items() if lot["status"] == "ok" or "settled" in lot else ()
+        ):
             if name in numbers and not _is_weight(part):
                 mean = self.means.setdefault(Column.of(name, part), Mean())
                 mean.weighted_sum += tonnes * numbers[name]

@@ -77,6 +77,7 @@ class Reading(NamedTuple):
     note: str = ""
     spread: str = ""
     is_number: bool = True
+    is_entered: bool = False
 
     @property
     def is_trusted(self) -> bool:
@@ -125,7 +126,11 @@ def foremost(findings: Findings, room: int, of_scans: bool = False) -> list[Read
     """As many readings as there is room for, in their order, and never without the worst."""
     every = readings(findings | {"values": scanned_values(findings)} if of_scans else findings)
     urgency = {"fail": 0, "inconclusive": 1, "pass": 2}
-    kept = sorted(every, key=lambda reading: urgency.get(reading.look.tone, 3))[:room]
+    # The weight shows with the load's tags anyway.
+    kept = sorted(
+        every,
+        key=lambda it: urgency.get(it.look.tone, 4 if it.is_entered and it.unit == "t" else 3),
+    )[:room]
     return [reading for reading in every if reading in kept]
 
 
@@ -236,12 +241,15 @@ def _measurement(key: str, part: Measurement, lab: Mapping[str, float]) -> Readi
         part["model"],
         limit=rule,
         basis=basis_of(part),
+        is_entered="entered" in part,
     )
     if part["status"] == "invalid" or value is None or low is None or high is None:
         return blank
     bounds = [end for it in (limit, *graded.values()) if it for end in bounds_of(it).values()]
     decimals = _enough_decimals(_decimals(part, value, high - low), [value, low, high], bounds)
     look = _look_at_limit(limit) if part["status"] == "ok" else Look.of("outlier")
+    if look.tone == "measured" and "of_load" in part:
+        look = look._replace(word="")
     why = {
         "fail": _("{name} must be {rule}.", name=name, rule=rule),
         "inconclusive": _(
@@ -277,6 +285,8 @@ def _decimals(part: Measurement, value: float, width: float) -> int:
 def _note(name: str, part: Measurement, value: float, lab: Mapping[str, float]) -> str:
     if name in lab:
         return _("The lab found {number:g}.", number=lab[name])
+    if "entered" in part:
+        return _("Entered, not measured by NIR.")
     if (part["unit"] or "").startswith("%") and not 0 <= value <= 100:
         if value < 0:
             return _("Estimates scatter, so they can read under 0%.")

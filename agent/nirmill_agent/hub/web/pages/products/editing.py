@@ -23,6 +23,7 @@ from nirmill_agent.hub.web.framework.routes import NUMBER, Routes, text_of
 from nirmill_agent.hub.web.framework.visit import Visit
 from nirmill_agent.hub.web.pages.products import versions
 from nirmill_agent.hub.web.pages.products.form import Typed
+from nirmill_agent.protocol.results import Findings
 from nirmill_agent.protocol.wire import encode
 from nirmill_agent.records.rows import Row, place_of, scan_keys
 from nirmill_agent.records.search import Search
@@ -131,7 +132,7 @@ def _trial(view: View, product: str, places: Sequence[Place], rules: Rules) -> C
         (row, trial.judged(row.shown, [scans[it] for it in keys[id(row)] if it in scans], rules))
         for row in lots
     ]
-    outcomes = [(row, outcome_text(row.shown), outcome_text(new), new) for row, new in tried]
+    outcomes = [(row, *_measured_outcomes(row.shown, new), new) for row, new in tried]
     changed = [each for each in outcomes if each[1] != each[2]]
     return {
         "rules": encode(rules.table).decode(),
@@ -140,6 +141,14 @@ def _trial(view: View, product: str, places: Sequence[Place], rules: Rules) -> C
         "moves": Counter(each[1:3] for each in changed).most_common(),
         "misfit": trial.misfit(lots[0].shown, rules) if lots else None,
     }
+
+
+def _measured_outcomes(lot: Findings, new: Findings) -> tuple[str, str]:
+    """Rules never change what a person has decided, only what was measured under that."""
+    if settled := lot.get("settled"):
+        lot = lot | {"decision": settled["was"], "grade": settled["was_grade"], "bin": None}
+        new = new | {"bin": None}
+    return outcome_text(lot), outcome_text(new)
 
 
 def _probe_keys(lot: Row) -> list[str]:
