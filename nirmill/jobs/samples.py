@@ -171,7 +171,7 @@ def mean_spectra(work: Work, samples: Sequence[Sample]) -> tuple[list[str], Floa
 
 
 def _mark_doubts(work: Work, known: Sequence[Sample]) -> None:
-    """A load that was too close to call is taken to have been sent for that, unless the hub had chosen it."""
+    """A load that was too close to call counts as sent for that, unless the hub had chosen it."""
     with work.store.reading() as view:
         keys = (subject_key(it.scans[0].message, it.key) for it in known)
         stored = load_many(view, "lots", keys, schema.lots.c.holds, by="about")
