@@ -14,7 +14,7 @@ from nirmill_agent.results.definition import Definition
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.problems import Problem
 
-_CONFIGURED = Problem("configured", "configured in the station's file")
+_CONFIGURED: str = Problem("configured", "configured in the station's file")
 
 
 class History(Struct, frozen=True):

@@ -123,7 +123,7 @@ class Commands:
             "result_is",
             "result {seq} is {status}",
             seq=result["seq"],
-            status=OUTCOMES.get(result["status"], "ok"),
+            status="ok" if result["status"] == "ok" else OUTCOMES[result["status"]],
         )
         lot = [lot_text(result["lot"])] if "lot" in result else []
         return chart or Problem.joined("; ", [status, *reasons_of(result), *lot]), {
