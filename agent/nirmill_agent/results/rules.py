@@ -1,7 +1,7 @@
 """A product's rules: all of its definition but the models."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import date
 from functools import cached_property
 from typing import Annotated, Any
@@ -160,9 +160,10 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, dict=
         for name, entered in self.entries.items():
             values[name], lacks[name] = entered.measure(name, tag_of(tags, name))
         for name, rule in self.derived.items():
-            # Where no scan was usable, a lot may not even have the names of its models' values.
-            if name in self.of_load and rule.sources <= values.keys():
-                values[name] = rule.compute(values) | {"of_load": True}
+            # A lot without a usable scan may have another product's values, or none.
+            with suppress(InputError):
+                if name in self.of_load:
+                    values[name] = rule.compute(values) | {"of_load": True}
         findings["values"] = values
         return {name: lack for name, lack in lacks.items() if lack}
 

@@ -3,12 +3,14 @@
 import math
 import struct
 
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nirmill_agent.results.derived import Derived
 from nirmill_agent.results.entered import exact
+from nirmill_agent.results.rules import Rules
 from nirmill_agent.station.lots import ledger
 from nirmill_drivers.errors import InputError, NirmillError
 from tests.support.intake import PADDY
@@ -250,6 +252,14 @@ def test_settling_ends_the_probing_and_a_retest_ends_the_settlement(desk):
     assert desk.plc()[0] == "none"
     desk.probe(WET, 3)
     assert (outcome(desk, key), "settled" in desk.lots()[key]) == (("fail", None, None), False)
+
+
+@pytest.mark.parametrize("values", [{}, {"moisture": exact(140, "g/kg")}])
+def test_a_lot_whose_scans_misfit_its_rules_is_still_decided(values):
+    rules = msgspec.convert(PADDY, Rules)
+    findings = {"status": "outlier", "reasons": [], "values": values, "authenticity": {}}
+    decided = rules.decide(findings, {"tonnes": "20"})
+    assert (decided["decision"], "dry_tonnes" in decided["values"]) == ("outlier", False)
 
 
 def test_a_price_takes_the_step_of_the_mean(desk):
