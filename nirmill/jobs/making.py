@@ -204,7 +204,7 @@ def _keep(
         )
     work.stage("Writing the report")
     made.runtime.name = f"model {made.id}"
-    facts = facts_of(work.store, made.content, made.runtime, origin, work.job.started_by)
+    facts = facts_of(work.store, made.content, made.runtime.card, origin, work.job.started_by)
     facts.parent, facts.job, facts.recipe = work.request.active, work.job.id, recipe
     facts.report, facts.with_half = work.keep_report(made.report), dict(with_half or {})
     work.writes.append(lambda connection: models.add(connection, work.place, made.id, facts))

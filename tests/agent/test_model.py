@@ -1,6 +1,7 @@
 """Files that are not the model they should be."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -8,7 +9,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nirmill_agent.model import Authenticity, Identity, Model, ModelError, Prediction, Value
+from nirmill_agent.model import (
+    Authenticity,
+    Identity,
+    Model,
+    ModelError,
+    Prediction,
+    Value,
+    isolated,
+)
 from nirmill_agent.results.limits import Limit, parse_limits
 from nirmill_drivers.errors import InputError
 from tests.support.station import toy_model
@@ -48,6 +57,27 @@ def double_the_weights(proto):
 def test_a_bad_file_gets_a_clear_refusal(content, words):
     with pytest.raises(ModelError, match=f"^m.onnx: .*{words}"):
         Model(content, "m.onnx")
+
+
+@pytest.mark.parametrize("name", ["0.1.0/protein", "0.2.0/genuine", "0.2.0-adjusted/adjusted"])
+def test_a_process_of_its_own_gives_the_same_card(name):
+    content = (Path(__file__).parents[1] / "released" / f"{name}.onnx").read_bytes()
+    assert isolated.card_if_sound(content, "m.onnx") == Model(content).card
+
+
+def test_a_process_of_its_own_gives_the_same_refusal():
+    content, name = changed(double_the_weights), "ข้าว\n{1}.onnx"
+    with pytest.raises(ModelError, match="self-test") as here:
+        Model(content, name)
+    with pytest.raises(ModelError) as apart:
+        isolated.card_if_sound(content, name)
+    assert apart.value.problem.stated == here.value.problem.stated
+
+
+def test_a_self_test_that_does_not_end_is_a_refusal(monkeypatch):
+    monkeypatch.setattr(isolated, "_TIMEOUT_S", 0.001)
+    with pytest.raises(ModelError, match=r"^m\.onnx: .* did not end"):
+        isolated.card_if_sound(GOOD, "m.onnx")
 
 
 @given(st.integers(0, len(GOOD) - 1))

@@ -71,6 +71,9 @@ def main():
         wait_until(lambda: f"model {model}" in visitor.read("/products"), "the push")
         visitor.post(f"{STATION}/scan", json={})
         print(f"idle, with that model: {idle(mill, visitor)}")
+        content = visitor.get(f"{HOME}/models/{model}/file").content
+        assert "Not done" not in visitor.submit(f"{HOME}/models", {"model": ("m.onnx", content)})
+        print(f"idle, after an upload of it: {idle(mill, visitor)}")
         print(f"the station's page after a restart: {seconds_to_start(mill.stop()):.1f} s")
         mill.stop()
 

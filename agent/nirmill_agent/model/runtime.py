@@ -54,7 +54,7 @@ class Model:
             self._session = open_session(content)
             metadata = self._session.get_modelmeta().custom_metadata_map
             self.card = parse_card(metadata.get(METADATA_KEY))
-            self.kind = _kind_of(self.card)
+            self.kind = kind_of(self.card)
             self._self_test()
         except ModelError as error:
             raise ModelError(Problem.at(name, error)) from None
@@ -188,7 +188,7 @@ def read_model_file(path: Path) -> bytes:
         ) from None
 
 
-def _kind_of(card: Card) -> Kind:
+def kind_of(card: Card) -> Kind:
     if card["kind"] not in KINDS:
         raise ModelError(
             "unknown_model_kind",

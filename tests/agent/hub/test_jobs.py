@@ -79,7 +79,7 @@ class Bench:
             return jobs.load(view, place, job_id)
 
     def adopt(self, model, place=PLACE):
-        facts = facts_of(self.store, model.content, model.runtime, "uploaded", "ann")
+        facts = facts_of(self.store, model.content, model.runtime.card, "uploaded", "ann")
         with self.store.writing() as connection:
             models.add(connection, place, model.id, facts)
 
@@ -357,7 +357,7 @@ def test_a_pasting_curve_takes_rvu_and_is_adjusted_and_retrained_in_cp(bench):
 def test_only_files_that_a_model_or_a_retry_needs_are_kept(store, model, monkeypatch):
     bench, began = Bench(store, model), time.time()
     uploads = {name: bench.upload(name) for name in ("failed", "cancelled", "done", "trained on")}
-    facts = facts_of(store, b"a model", model.runtime, "trained", "ann")
+    facts = facts_of(store, b"a model", model.runtime.card, "trained", "ann")
     facts.recipe = models.Recipe([uploads["trained on"]], None, {})
     review = models.Review(timestamp(), report=files.keep(store, b"a review"))
     with store.writing() as connection:

@@ -2,14 +2,15 @@
 
 from nirmill_agent.hub.store.calibrations import files, models
 from nirmill_agent.hub.store.database import Store
-from nirmill_agent.model import Model
+from nirmill_agent.model import Card
+from nirmill_agent.model.runtime import kind_of
 
 
 def facts_of(
-    store: Store, content: bytes, model: Model, origin: models.Origin, by: str
+    store: Store, content: bytes, card: Card, origin: models.Origin, by: str
 ) -> models.Facts:
     """Store the file, and return what its record is to say."""
-    card = model.card
+    kind = kind_of(card)
     targets = {
         name: models.Target(
             it["unit"],
@@ -26,11 +27,11 @@ def facts_of(
         by=by,
         kind=card["kind"],
         method=card["method"],
-        outputs=model.outputs,
+        outputs=kind.outputs,
         targets=targets,
         samples=card["training"]["samples"],
         harvests=card.get("harvests"),
         checked=card.get("checked"),
         simulated=card["simulated"],
-        classes=list(model.kind.classes),
+        classes=list(kind.classes),
     )

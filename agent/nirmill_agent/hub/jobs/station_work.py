@@ -7,7 +7,8 @@ from nirmill_agent.hub.store.calibrations import files, jobs, models
 from nirmill_agent.hub.store.calibrations.jobs import Job, Outcome
 from nirmill_agent.hub.store.database import Store
 from nirmill_agent.hub.store.people import audit
-from nirmill_agent.model import Model
+from nirmill_agent.model.isolated import card_if_sound
+from nirmill_agent.model.runtime import model_id
 from nirmill_agent.mqtt import BrokerError, BrokerSettings
 from nirmill_agent.mqtt.command_client import Address
 from nirmill_agent.mqtt.rollout.delivery import Delivery
@@ -44,7 +45,7 @@ class StationWork:
                 fleet.link.wait_connected()
                 fleet.health(address, _FIRST_SIGHT_S)
                 content = fetch_model(fleet, address, wanted)
-            model = Model(content, f"model {wanted}")
+            card = card_if_sound(content, f"model {wanted}")
         except NirmillError as error:
             raise NoModelError(
                 "model_not_fetched",
@@ -53,9 +54,9 @@ class StationWork:
                 wanted=wanted,
                 error=error,
             ) from None
-        facts = facts_of(self._store, content, model, "fetched", job.started_by)
+        facts = facts_of(self._store, content, card, "fetched", job.started_by)
         with self._store.writing() as connection:
-            models.add(connection, place, model.id, facts)
+            models.add(connection, place, model_id(content), facts)
 
     def switch(self, job: Job) -> None:
         """Push or roll back, unless the station's model has changed since it was asked for."""

@@ -14,7 +14,8 @@ from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes
 from nirmill_agent.hub.web.framework.visit import Visit
 from nirmill_agent.hub.web.pages.calibrations import common
-from nirmill_agent.model import Model
+from nirmill_agent.model.isolated import card_if_sound
+from nirmill_agent.model.runtime import model_id
 from nirmill_agent.protocol.wire import timestamp
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.problems import Problem
@@ -78,12 +79,12 @@ def upload(visit: Visit, form: FormData) -> Response:
     if not (chosen := common.chosen_files(form, "model", common.MAX_UPLOAD_MIB)):
         raise InputError("no_model_file", "choose a model's .onnx file")
     place, store, by = common.place_of(visit), visit.services.store, visit.account.name
-    model = Model(content := chosen[0].file.read(), chosen[0].filename or "the file")
-    facts = facts_of(store, content, model, "uploaded", by)
+    card = card_if_sound(content := chosen[0].file.read(), chosen[0].filename or "the file")
+    model, facts = model_id(content), facts_of(store, content, card, "uploaded", by)
     with store.writing() as connection:
-        models.add(connection, place, model.id, facts)
-        audit.record(connection, by, "uploaded model", f"{place.title}: {model.id}", place.site)
-    return RedirectResponse(common.url_of(place, "models", model.id), 303)
+        models.add(connection, place, model, facts)
+        audit.record(connection, by, "uploaded model", f"{place.title}: {model}", place.site)
+    return RedirectResponse(common.url_of(place, "models", model), 303)
 
 
 @routes.form(f"{_MODEL}/compare", role="manager", back=_MODEL)
