@@ -12,7 +12,14 @@ from nirmill_agent.hub.store.schema import RECORDS, axes, events, lots, results,
 from nirmill_agent.protocol.events import Event
 from nirmill_agent.protocol.results import Spectrum
 from nirmill_agent.protocol.wire import Origin, Place, Stream
-from nirmill_agent.records.rows import Row, place_key, scan_keys, single_place, subject_key
+from nirmill_agent.records.rows import (
+    Row,
+    place_key,
+    scan_keys,
+    single_key,
+    single_place,
+    subject_key,
+)
 from nirmill_agent.records.sealed import SEALED_COLUMNS, DamagedRecordError, Sealed
 
 # Each value is a parameter, and SQLite takes 32,766 of those.
@@ -101,6 +108,17 @@ def present_lot(view: View, origin: Any, key: str) -> Row | None:
         if not (newest and (key := newest.message.get("merged_into", ""))):
             break
     return newest
+
+
+def present_singles(view: View, singles: Iterable[Row]) -> Iterator[Row]:
+    """Yield each single result's `present_lot`. Only an amended one costs a query of its own."""
+    rows = {subject_key(row.message, single_key(row.message)): row for row in singles}
+    amended = set(view.connection.scalars(select(lots.c.about).where(lots.c.about.in_(rows))))
+    for about, row in rows.items():
+        if about not in amended:
+            yield row.as_lot()
+        elif lot := present_lot(view, row.message, single_key(row.message)):
+            yield lot
 
 
 def is_lot_damaged(view: View, origin: Any, key: str) -> bool:

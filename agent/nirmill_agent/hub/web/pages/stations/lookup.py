@@ -8,10 +8,10 @@ from starlette.exceptions import HTTPException
 from nirmill_agent.hub.store import stations
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.records import failures
-from nirmill_agent.hub.store.records.reading import present_lot, result_at
+from nirmill_agent.hub.store.records.reading import present_singles, result_at
 from nirmill_agent.hub.web.display.stations import Station
 from nirmill_agent.hub.web.framework.visit import Visit
-from nirmill_agent.records.rows import Row, single_key
+from nirmill_agent.records.rows import Row
 from nirmill_drivers.problems import Problem
 
 STATION = "/stations/{site}/{station}"
@@ -20,9 +20,12 @@ STATION = "/stations/{site}/{station}"
 def as_shown(visit: Visit, view: View, records: Sequence[stations.StationRecord]) -> list[Station]:
     failed = failures.unacknowledged(view, records[0].address if len(records) == 1 else None)
     stale_after_s = visit.services.setup.stale_after_s
-    holding = (_holding(view, record) for record in records)
+    holding = [_holding(view, record) for record in records]
+    latest = (it.latest for it in holding if it.latest)
+    loads = present_singles(view, (row for row in latest if row.is_single and row.sample))
+    singles = {(lot.message["site"], lot.message["station"]): lot for lot in loads}
     return [
-        Station(it, stale_after_s, failed.get(it.address, []), _single(view, it.latest))
+        Station(it, stale_after_s, failed.get(it.address, []), singles.get(it.address))
         for it in holding
     ]
 
@@ -52,9 +55,3 @@ def _holding(view: View, record: stations.StationRecord) -> stations.StationReco
         later = result_at(view, record.latest.message, record.latest.replaced_by)
         record = replace(record, latest=later)
     return record
-
-
-def _single(view: View, latest: Row | None) -> Row | None:
-    if not (latest and latest.is_single and latest.sample):
-        return None
-    return present_lot(view, latest.message, single_key(latest.message))
