@@ -17,6 +17,7 @@ from tests.support.hub import result
 
 ROOT = Path(__file__).parents[2]
 PYTHONS_OWN = {"ValueError", "OSError", "TimeoutError", "AttributeError", "NotImplementedError"}
+WORDS = ast.Constant | ast.JoinedStr | ast.BinOp
 
 
 def calls():
@@ -33,7 +34,7 @@ def calls():
 def test_no_error_is_words_alone_and_each_code_has_one_wording():
     wordings, uncoded = defaultdict(set), []
     for place, name, call in calls():
-        texts = [each for each in call.args if isinstance(each, ast.Constant | ast.JoinedStr)]
+        texts = [each for each in call.args if isinstance(each, WORDS)]
         if name == "HTTPException":
             uncoded += [place] * len(texts[1:])
         elif len(texts) == 2 and all(isinstance(each, ast.Constant) for each in texts):

@@ -148,11 +148,14 @@ def _roll_out(orders: list[Order], to: list[str], broker: BrokerSettings) -> Non
             header, [(it.station, of.product, it.outcome, it.version, it.detail) for it, of in rows]
         )
     if failed := [outcome for outcome, _ in rows if outcome.outcome != "active"]:
-        count = len({outcome.station for outcome in failed})
         raise NirmillError(
-            f"{count} of {len(addresses)} stations did not switch; "
-            f"{failed[0].station}: {failed[0].detail}"
-            + (" (--yes)" if failed[0].outcome == "unconfirmed" else "")
+            "stations_not_switched",
+            "{count} of {total} stations did not switch; {station}: {detail}{hint}",
+            count=len({outcome.station for outcome in failed}),
+            total=len(addresses),
+            station=failed[0].station,
+            detail=failed[0].detail,
+            hint=" (--yes)" if failed[0].outcome == "unconfirmed" else "",
         )
 
 

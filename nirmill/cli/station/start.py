@@ -44,11 +44,11 @@ def demo(
     ] = None,
     browser: Browser = True,
 ) -> None:
-    """Run a simulated mill: a broker, a hub with its dashboard, and four stations.
+    """Run a simulated mill: a broker, a hub with its dashboard, and five stations.
 
-    They measure wheat, the pasting of rice flour, the brand of black rice and the purity of durum,
-    and now and then meet a fake or a bad scan. The wheat's calibration is due for a check, and
-    simulated lab values are at hand. All runs on loopback, in a temporary folder.
+    They measure wheat, paddy, the pasting of rice flour, the brand of black rice and the purity of
+    durum, and now and then meet a fake or a bad scan. The wheat's calibration is due for a check,
+    and simulated lab values are at hand. All runs on loopback, in a temporary folder.
     """
     # A real mill's supervisor is spared what the demo prints its results with.
     from nirmill.mill.demo import run_demo
