@@ -9,6 +9,9 @@ from contextlib import closing
 import psutil
 import pytest
 
+from nirmill_agent.hub.ingest.intake import Intake
+from nirmill_agent.hub.store.processes import hub_state
+from nirmill_agent.mqtt import Message
 from tests.support.cli import NIRMILL, refused
 from tests.support.hub import ORIGIN, TOPIC, health, measurement, result, spectrum
 from tests.support.journal import flip
@@ -128,6 +131,13 @@ def test_malformed_messages_are_counted_and_skipped(any_hub, subscriber):
     receipted(subscriber, 1)
     assert hub.query("SELECT malformed FROM hub") == [(len(faults) + 1,)]
     assert hub.count() == 1
+
+
+def test_receipts_and_commands_that_a_broker_sends_unasked_are_not_malformed(store):
+    unasked = [Message(f"{TOPIC}/{kind}", b"{}") for kind in ("receipt/hub", "cmd/scan", "latest")]
+    Intake(store, "hub").take([*unasked, Message(f"{TOPIC}/result", b"{}")])
+    with store.reading() as view:
+        assert hub_state(view).malformed == 1
 
 
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux to limit file sizes")
