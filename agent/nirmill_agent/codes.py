@@ -15,6 +15,7 @@ CHECK_CELL_ID = "check-cell"
 SAMPLE_ID = Problem("a_sample_id", "a sample id")
 REASON = Problem("the_reason", "the reason")
 MAX_TAGS = 32
+MAX_PRODUCT_LENGTH = 64
 # This also fits an index of PostgreSQL, which takes no entry beyond 2,704 bytes.
 _MAX_LENGTH = 256
 #: The tags that nirmill itself reads, in any case of letters.

@@ -13,6 +13,15 @@ class FolderInUseError(InputError):
     """Another process holds the folder."""
 
 
+def unusable_folder(folder: Path, error: OSError) -> InputError:
+    return InputError(
+        "unusable_data_folder",
+        "{folder}: cannot be the data folder: {cause}",
+        folder=folder,
+        cause=error.strerror,
+    )
+
+
 @contextmanager
 def occupying(folder: Path, owner: str) -> Iterator[None]:
     """Create and lock the data folder of a "station" or "hub". A kill releases the lock."""
@@ -20,12 +29,7 @@ def occupying(folder: Path, owner: str) -> Iterator[None]:
         folder.mkdir(parents=True, exist_ok=True, mode=0o750)
         descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     except OSError as error:
-        raise InputError(
-            "unusable_data_folder",
-            "{folder}: cannot be the data folder: {cause}",
-            folder=folder,
-            cause=error.strerror,
-        ) from None
+        raise unusable_folder(folder, error) from None
     try:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -31,7 +31,7 @@ class Problem(str):
 
     @classmethod
     def _made(cls, code: str, message: str, arguments: dict[str, Any]) -> Self:
-        problem = super().__new__(cls, _encodable(message))
+        problem = super().__new__(cls, encodable(message))
         problem.code, problem.arguments = code, arguments
         return problem
 
@@ -94,10 +94,10 @@ def _plain(value: object) -> object:
         return value
     if isinstance(value, Real):
         return int(value) if isinstance(value, Integral) else float(value)
-    return _encodable(str(value))
+    return encodable(str(value))
 
 
-def _encodable(text: str) -> str:
+def encodable(text: str) -> str:
     """Replace the characters that stand for a file name's stray bytes."""
     return text.encode(errors="replace").decode()
 

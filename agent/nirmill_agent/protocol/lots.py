@@ -85,3 +85,8 @@ def state_of(lot: Lot) -> Literal["closed", "running", "void"]:
     if not lot["scans"]:
         return "void"
     return "closed" if lot["closed_by"] else "running"
+
+
+def may_pass(lot: LotSummary) -> bool:
+    """Whether its scans are enough, and agree well enough, to stand for the load."""
+    return lot["complete"] and not lot["layered"]

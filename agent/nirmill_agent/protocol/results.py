@@ -215,3 +215,8 @@ def stated(findings: _Findings) -> _Findings:
 def scanned_values(findings: Findings) -> dict[str, Measurement]:
     """Those that each scan has, and that a lot averages."""
     return {name: part for name, part in findings["values"].items() if "of_load" not in part}
+
+
+def predicted_values(findings: Findings) -> dict[str, Measurement]:
+    """Those that a model gives: neither derived nor entered."""
+    return {name: it for name, it in scanned_values(findings).items() if "derived_from" not in it}

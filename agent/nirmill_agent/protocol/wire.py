@@ -67,11 +67,6 @@ def is_name(text: str) -> bool:
     return re.fullmatch(NAME_PATTERN, text) is not None
 
 
-def encodable(text: str) -> str:
-    """Replace what JSON cannot hold: the characters that stand for a file name's stray bytes."""
-    return text.encode(errors="replace").decode()
-
-
 def encode(message: object) -> bytes:
     """Return compact JSON, in which NaN and infinity are null."""
     return msgspec.json.encode(message, enc_hook=_words)

@@ -14,7 +14,13 @@ from nirmill_agent.model.archive import ModelFiles
 from nirmill_agent.model.harvest import When
 from nirmill_agent.protocol.events import DEFINITION, Event
 from nirmill_agent.protocol.lots import Lot
-from nirmill_agent.protocol.results import Findings, Result, Spectrum, scanned_values
+from nirmill_agent.protocol.results import (
+    Findings,
+    Result,
+    Spectrum,
+    predicted_values,
+    scanned_values,
+)
 from nirmill_agent.protocol.wire import Place, Stream, parse_time
 from nirmill_agent.records.rows import Row, about, place_of, scan_keys, subject_key
 from nirmill_agent.records.sealed import Records, Sealed
@@ -222,12 +228,10 @@ def _lots_by_scan(revisions: list[Lot]) -> dict[str, list[Lot]]:
 
 
 def _outputs_by_model(findings: Findings) -> dict[str, Outputs]:
-    """Derived and entered values are left out, since no model gives them."""
     by_model: dict[str, Outputs] = {}
-    for target, part in scanned_values(findings).items():
-        if "derived_from" not in part:
-            outputs = by_model.setdefault(part["model"], {})
-            outputs[target] = [part["value"], part["low"], part["high"]]
+    for target, part in predicted_values(findings).items():
+        outputs = by_model.setdefault(part["model"], {})
+        outputs[target] = [part["value"], part["low"], part["high"]]
     for name, check in findings["authenticity"].items():
         by_model[check["model"]] = {name: [check["score"]]}
     for name, found in findings.get("identity", {}).items():

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from nirmill_agent.codes import CHECK_CELL_ID
 from nirmill_agent.model import ModelError
 from nirmill_agent.protocol.results import Result, stated
-from nirmill_agent.protocol.wire import encodable, timestamp
+from nirmill_agent.protocol.wire import timestamp
 from nirmill_agent.results.decision import decide
 from nirmill_agent.results.lots.record import LotRecord
 from nirmill_agent.station import clock
@@ -36,7 +36,7 @@ from nirmill_agent.station.lots.matching import Request
 from nirmill_agent.station.lots.pit import Pit
 from nirmill_drivers.driver import Look, Subject
 from nirmill_drivers.errors import InputError, InstrumentError
-from nirmill_drivers.problems import Problem
+from nirmill_drivers.problems import Problem, encodable
 
 log = logging.getLogger(__name__)
 

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from nirmill_agent.folder_lock import unusable_folder
 from nirmill_agent.hub.store.database import Location, StoreError
 from nirmill_agent.records import JOURNAL_FILE
 from nirmill_drivers.errors import InputError
@@ -52,12 +53,7 @@ def prepare_folder(location: Location) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True, mode=0o750)
     except OSError as error:
-        raise InputError(
-            "unusable_data_folder",
-            "{folder}: cannot be the data folder: {cause}",
-            folder=folder,
-            cause=error.strerror,
-        ) from None
+        raise unusable_folder(folder, error) from None
     file = location.file
     if file and (folder / MARKER_FILE).exists() and not (file.exists() and file.stat().st_size):
         raise StoreError(

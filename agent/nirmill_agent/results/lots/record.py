@@ -18,8 +18,8 @@ from nirmill_agent.protocol.results import (
     Result,
     Settlement,
     parts_of,
+    predicted_values,
     reasons_of,
-    scanned_values,
     stated,
 )
 from nirmill_agent.protocol.wire import builtins_of, parse_time, timestamp
@@ -335,9 +335,7 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
                 Problem("judged_as_other", "it was judged as {product}", product=result["product"])
             ] * bool(result["product"])
         elif result["status"] == "ok" and self.rules:
-            values = {
-                name: it for name, it in scanned_values(result).items() if "derived_from" not in it
-            }
+            values = predicted_values(result)
             try:
                 return self.rules.derive(result | {"values": values, "reasons": reasons})
             except InputError as error:

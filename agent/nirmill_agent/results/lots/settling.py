@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from copy import deepcopy
 
 from nirmill_agent.protocol.commands import SettleCommand
-from nirmill_agent.protocol.lots import LotSummary
+from nirmill_agent.protocol.lots import LotSummary, may_pass
 from nirmill_agent.protocol.results import ENTERED, Settlement, parts_of, scanned_values, stated
 from nirmill_agent.protocol.wire import timestamp
 from nirmill_agent.results.entered import Entered, exact
@@ -25,7 +25,7 @@ def measured(summary: LotSummary, rules: Rules, tags: Mapping[str, str]) -> LotS
         if "grade" in own:
             own["grade"], own["bin"] = earlier["was_grade"], None
     if rules.of_load:
-        rules.decide(own, tags, may_pass=own["complete"] and not own["layered"])
+        rules.decide(own, tags, may_pass(own))
     return stated(own)
 
 
@@ -50,7 +50,7 @@ def by_the_lab(
     judged = rules.subjects | trial["authenticity"].keys()
     limited = (part for name, part in parts_of(trial) if name in judged)
     is_replaced = bool(lab) and all(part["model"] == ENTERED for part in limited)
-    rules.decide(trial, typed, is_replaced or (trial["complete"] and not trial["layered"]))
+    rules.decide(trial, typed, is_replaced or may_pass(trial))
     return trial
 
 

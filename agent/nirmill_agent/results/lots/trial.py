@@ -5,8 +5,8 @@ from copy import deepcopy
 
 import msgspec
 
-from nirmill_agent.protocol.lots import Lot
-from nirmill_agent.protocol.results import Findings, Result, parts_of, scanned_values
+from nirmill_agent.protocol.lots import Lot, may_pass
+from nirmill_agent.protocol.results import Findings, Result, parts_of, predicted_values
 from nirmill_agent.results.definition import Definition
 from nirmill_agent.results.lots.record import LotRecord
 from nirmill_agent.results.rules import Rules
@@ -24,7 +24,7 @@ def judged(lot: Lot, probes: Sequence[Result], rules: Rules) -> Findings:
             mean = rules.derive(_undecided(lot))
         except InputError as error:
             mean = _undecided(lot) | {"status": "outlier", "reasons": [error.problem]}
-        return rules.decide(mean, lot["tags"], may_pass=lot["complete"] and not lot["layered"])
+        return rules.decide(mean, lot["tags"], may_pass(lot))
     needed = len(probes) - len(lot["flagged"]) + (not lot["complete"])
     own = msgspec.convert(rules.table | {"lot": {"scans": needed}}, Definition)
     record = LotRecord(sample=lot["sample"], tags=lot["tags"], product=lot["product"], rules=own)
@@ -50,7 +50,7 @@ def misfit(lot: Lot, rules: Rules) -> str | None:
 
 
 def _undecided(lot: Lot) -> Findings:
-    measured = {name: it for name, it in scanned_values(lot).items() if "derived_from" not in it}
+    measured = predicted_values(lot)
     findings = Findings(
         status=lot["status"], reasons=[], values=measured, authenticity=lot["authenticity"]
     )

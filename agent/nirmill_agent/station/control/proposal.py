@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from nirmill_agent.codes import plain_text, product_named
+from nirmill_agent.codes import MAX_PRODUCT_LENGTH, plain_text, product_named
 from nirmill_agent.model.runtime import MAX_MODEL_BYTES
 from nirmill_agent.protocol.health import IDENTIFY
 from nirmill_agent.protocol.push import Manifest
@@ -14,8 +14,6 @@ from nirmill_agent.station.analysis.versions import History, version_of
 from nirmill_agent.station.lots.pit import AUTOMATIC
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.options import parse_options
-
-_MAX_NAME_LENGTH = 64
 
 
 def history_after(catalog: Catalog, manifest: Manifest, signer: str) -> History:
@@ -68,7 +66,7 @@ def _require_name(name: str, known: Collection[str]) -> None:
     """Operators and barcodes may spell a product in any case."""
     taken = {each.casefold() for each in (*known, AUTOMATIC, IDENTIFY)}
     if name not in known and (
-        name.casefold() in taken or plain_text(name, "a product's name", _MAX_NAME_LENGTH) != name
+        name.casefold() in taken or plain_text(name, "a product's name", MAX_PRODUCT_LENGTH) != name
     ):
         raise InputError(
             "bad_product_name", "{name!r} is taken, or has stray spaces; rename it", name=name

@@ -11,7 +11,7 @@ from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.records.reading import load_many
 from nirmill_agent.hub.store.schema import lab_values, lots, results
-from nirmill_agent.protocol.results import scanned_values
+from nirmill_agent.protocol.results import predicted_values, scanned_values
 from nirmill_agent.protocol.wire import timestamp
 from nirmill_agent.records.rows import Row, scan_keys
 
@@ -131,8 +131,8 @@ def _of_settlements(view: View, place: Place) -> Iterator[LabValue]:
     for row, scans in zip(rows, _scan_ids(view, rows), strict=True):
         settled = row.message["settled"]
         origin = SETTLEMENT, settled["time"], settled["by"]
-        for name, part in scanned_values(row.message).items():
-            if scans and name in settled["lab"] and "derived_from" not in part:
+        for name, part in predicted_values(row.message).items():
+            if scans and name in settled["lab"]:
                 found = name, settled["lab"][name], part["unit"], part.get("moisture_basis")
                 yield LabValue(row.sample or "", *found, scans, None, *origin)
 

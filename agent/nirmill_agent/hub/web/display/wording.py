@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from functools import reduce
+from itertools import compress
 from typing import NamedTuple
 
 from nirmill_agent.hub.web.display.language import _, spoken
@@ -136,8 +137,9 @@ def foremost(findings: Findings, room: int, of_scans: bool = False) -> list[Read
 
 def reasons(findings: Findings) -> Reasons:
     decision = decision_of(findings)
-    stated = list(map(sentence, reasons_of(findings)))
-    remedies = [sentence(it) for it in reasons_of(findings) if _has_remedy(it)]
+    problems = reasons_of(findings)
+    stated = list(map(sentence, problems))
+    remedies = list(compress(stated, map(_has_remedy, problems)))
     missed = [each for each in readings(findings) if each.why]
     limits = [each.why for each in sorted(missed, key=lambda each: each.look.tone != decision)]
     if "settled" in findings:

@@ -12,7 +12,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import FormData
 from starlette.responses import RedirectResponse, Response
 
-from nirmill_agent.codes import plain_text
+from nirmill_agent.codes import MAX_PRODUCT_LENGTH, plain_text
 from nirmill_agent.files import replacing
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.documents import sites
@@ -36,7 +36,7 @@ from nirmill_drivers.spectra import Quantity
 routes = Routes()
 
 _NAMES = {"nirscan": "NIRscan / InnoSpectra", "nirone": "NIRONE", "ocean": "Ocean Optics"}
-_MAX_NAME_LENGTH = 64
+_MAX_SITE_LENGTH = 64
 #: The simulator is a station of its own, so that nothing of it can reach a real one's record.
 _STATIONS = {False: "intake-1", True: "simulator"}
 
@@ -146,14 +146,14 @@ def _station(visit: Visit, view: View) -> Station | None:
 def _site_of(mill: str) -> str:
     """A site is part of MQTT topics and of addresses, so it is the name in plain letters."""
     words = re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", mill).casefold())
-    site = "-".join(words)[:_MAX_NAME_LENGTH].strip("-")
+    site = "-".join(words)[:_MAX_SITE_LENGTH].strip("-")
     return site if is_name(site) else "mill"
 
 
 def _first_product(form: FormData) -> dict[str, Any]:
     name, probes = (
         plain_text(
-            text_of(form, "product"), Problem("the_product", "the product"), _MAX_NAME_LENGTH
+            text_of(form, "product"), Problem("the_product", "the product"), MAX_PRODUCT_LENGTH
         ),
         text_of(form, "probes"),
     )

@@ -10,7 +10,7 @@ import msgspec
 import tomlkit
 from starlette.datastructures import FormData
 
-from nirmill_agent.codes import plain_text
+from nirmill_agent.codes import MAX_PRODUCT_LENGTH, plain_text
 from nirmill_agent.hub.store import stations
 from nirmill_agent.hub.store.calibrations.jobs import Request
 from nirmill_agent.hub.store.calibrations.place import Place
@@ -37,7 +37,6 @@ routes = Routes()
 
 _LOTS_TRIED = 200
 _MOST_LOTS_SEARCHED = 20_000
-_MAX_NAME_LENGTH = 64
 
 
 @routes.page("/products/edit", "product_edit", role="manager")
@@ -109,7 +108,7 @@ def _table_of(holding: versions.Holding | None) -> dict[str, Any]:
 
 
 def _places(view: View, name: str, chosen: Sequence[str]) -> list[Place]:
-    name = plain_text(name, "the product's name", _MAX_NAME_LENGTH)
+    name = plain_text(name, "the product's name", MAX_PRODUCT_LENGTH)
     every = (Place(*state.address, name, "") for state in stations.states(view))
     if not (places := [place for place in every if _address(place) in chosen]):
         raise InputError("no_station_chosen", "choose at least one station")
