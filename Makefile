@@ -6,7 +6,7 @@ DATA ?= ../shared/data
 # The quick ones come first. Choose some with: make bench BENCH="scan_speed chaos"
 BENCH ?= scan_speed interval_search command_times scan_latency plc_latency stream_correction table_loading \
 	fleet_push hub_backlog hub_fleet hub_queries chaos journal_writes export_cost station_memory dashboard \
-	first_day drift lots identity lab_loop harvests crops_left_out accuracy
+	first_day drift lots identity lab_loop fleet harvests crops_left_out accuracy
 
 BIN := .venv/bin
 
@@ -42,8 +42,8 @@ check-deploy: .venv/dev.installed
 
 bench: $(BENCH:%=bench-%)
 
-bench-accuracy bench-crops_left_out bench-drift bench-harvests bench-identity bench-lab_loop \
-		bench-lots: bench-%: .venv/dev.installed
+bench-accuracy bench-crops_left_out bench-drift bench-fleet bench-harvests bench-identity \
+		bench-lab_loop bench-lots: bench-%: .venv/dev.installed
 	@echo "== $*"
 	@if [ -d "$(DATA)" ]; then $(BIN)/python -m tests.benchmarks.$* "$(DATA)"; \
 	else echo "skipped: it needs the data sets, and $(DATA) is absent; set DATA=folder"; fi

@@ -19,6 +19,7 @@ from nirmill_drivers.errors import NirmillError as NirmillError
 if TYPE_CHECKING:
     from nirmill.api.inputs import read as read
     from nirmill.api.maintenance.adjustment import adjust as adjust
+    from nirmill.api.maintenance.ring_test import ring_test as ring_test
     from nirmill.api.maintenance.selection import select as select
     from nirmill.api.maintenance.transfer import transfer as transfer
     from nirmill.api.maintenance.validation import validate as validate
@@ -36,6 +37,7 @@ _MODULES = {
     "adjust": "nirmill.api.maintenance.adjustment",
     "load": "nirmill.api.models",
     "read": "nirmill.api.inputs",
+    "ring_test": "nirmill.api.maintenance.ring_test",
     "select": "nirmill.api.maintenance.selection",
     "train": "nirmill.api.training",
     "train_authenticity": "nirmill.api.training",

@@ -1,7 +1,7 @@
 """Turns whatever a caller gives as DATA into scans."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -61,6 +61,8 @@ def read_parts(data: Data, options: Mapping[str, Any], **usual: Any) -> list[Spe
     parts = [part for item in items for part in _parts_of(item, hints)]
     if not parts:
         raise InputError("no_scans", "there are no scans: the list of files or tables is empty")
+    if "instrument" in options:
+        parts = _of_instrument(parts, options["instrument"])
     if "harvest" not in options:
         return parts
     if not (harvest := harvest_name(options["harvest"])):
@@ -70,6 +72,27 @@ def read_parts(data: Data, options: Mapping[str, Any], **usual: Any) -> list[Spe
             harvest_option=option("harvest"),
         )
     return [with_harvests(part, (it or harvest for it in harvests_of(part))) for part in parts]
+
+
+def _of_instrument(parts: Sequence[Spectra], instrument: str) -> list[Spectra]:
+    kept, present = [], set[str]()
+    for part in parts:
+        present.update(names := part.columns.get("instrument", ()))
+        if not any(names):
+            kept.append(
+                replace(part, columns={**part.columns, "instrument": [instrument] * len(part)})
+            )
+        elif instrument in names:
+            kept.append(part.take([row for row, it in enumerate(names) if it == instrument]))
+    if not kept:
+        raise InputError(
+            "no_such_instrument",
+            "{origin}: no scan is from instrument {instrument}; those here are: {present}",
+            origin=parts[0].origin,
+            instrument=instrument,
+            present=", ".join(sorted(present - {""})[:20]),
+        )
+    return kept
 
 
 def as_path(path: object, wanted: str = "a file's name") -> Path:

@@ -26,8 +26,8 @@ class Judged(NamedTuple):
 def judge_scans(model: Model, scans: Spectra, limits: Mapping[str, Limit]) -> Iterator[Judged]:
     rules = Rules(limits=dict(limits))
     whens = whens_of(scans)
-    predictions = model.predict(scans.absorbance(model.wavelengths_nm), None, whens)
     instruments = scans.columns.get("instrument", [""] * len(scans))
+    predictions = model.predict(scans.absorbance(model.wavelengths_nm), None, whens, instruments)
     for sample, when, prediction, instrument in zip(
         scans.samples, whens, predictions, instruments, strict=True
     ):

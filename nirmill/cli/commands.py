@@ -40,7 +40,10 @@ COMMANDS: dict[str, Command | Group] = {
     "adjust": Command(
         "models.upkeep:adjust", "Teach a model a new harvest's lab values", "training"
     ),
-    "transfer": Command("models.upkeep:transfer", "Move a model to another instrument", "training"),
+    "transfer": Command("models.upkeep:transfer", "Add an instrument to a model", "training"),
+    "ring-test": Command(
+        "models.upkeep:ring_test", "Compare instruments on shared samples", "training"
+    ),
     "run": Command("station.run:run", "Run a station"),
     "doctor": Command("station.doctor:doctor", "Check a station's installation"),
     "status": Command("station.status:status", "Show the state of a running station"),

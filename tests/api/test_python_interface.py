@@ -115,7 +115,7 @@ def test_the_lab_loop_returns_objects_and_prints_nothing(model, capfd):
     assert check.table.bias[0] == pytest.approx(-0.5, abs=0.1)
     assert any("NIR reads" in note for note in check.notes)
     assert nirmill.validate(adjusted, mixtures(30, 2, prefix="M")).table.bias[0] > 0.4
-    assert list(moved.table.chosen).count("yes") == 1
+    assert list(moved.table.target) == ["protein"]
     assert list(nirmill.validate(brand, bare).advice) == ["brand"]
     assert "verdict" in brand.predict(bare)
     assert capfd.readouterr() == ("", "")

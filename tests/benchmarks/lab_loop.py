@@ -1,6 +1,6 @@
-"""Transfer between the corn instruments, and ``select`` against random picks.
+"""``select`` against random picks.
 
-Run as: python -m tests.benchmarks.lab_loop DATA_FOLDER [transfer|selection]
+Run as: python -m tests.benchmarks.lab_loop DATA_FOLDER
 """
 
 import sys
@@ -12,41 +12,9 @@ from threadpoolctl import threadpool_limits
 from nirmill_agent.model import Model
 from nirmill_training.data.dataset import Dataset
 from nirmill_training.maintenance.selection import pick_samples
-from nirmill_training.maintenance.transfer import Transfer, pair_up, sound_scans
-from nirmill_training.model_file.revision import StoredModel
 from nirmill_training.tasks.regression.methods import METHODS
-from tests.benchmarks.real_data import Workbench, errors, flagged, rms, show
+from tests.benchmarks.real_data import Workbench, rms, show
 from tests.support.models import lab, quick_model, with_columns
-
-DRAWS = 25
-
-
-def transfer(bench):
-    master = bench.read("corn_m5", "train")
-    old = Dataset.build(master, master.wavelengths_nm)
-    for method in ("auto", "pls"):
-        content = bench.train("corn_m5", "protein", "--method", method).read_bytes()
-        stored = StoredModel(content, Model(content))
-        for name in ("corn_mp5", "corn_mp6"):
-            scans, test = bench.read(name, "train"), bench.read(name)
-            for source in ("shared scans", "lab values"):
-                rmseps, oks = [], []
-                for draw in range(DRAWS):
-                    shared = scans.take(np.random.default_rng(draw).permutation(len(scans))[:20])
-                    values = lab(shared, "protein")[:, None]
-                    new = sound_scans(
-                        Dataset.build(shared, shared.wavelengths_nm, ["protein"], values)
-                    )
-                    pairs = pair_up(new, old) if source == "shared scans" else (new, None)
-                    model = Model(Transfer(stored, *pairs).model_file())
-                    predictions = model.predict(test.absorbance())
-                    rmseps.append(rms(errors(predictions, test, "protein")))
-                    oks.append(1 - flagged(predictions).mean())
-                show(
-                    f"{method} to {name}, 20 {source}: median, worst, least ok",
-                    f"{np.median(rmseps):.3f}, {max(rmseps):.3f}, {min(oks):.0%}",
-                    "0.16, 0.20, 80%" if source == "shared scans" else "",
-                )
 
 
 def selection(bench):
@@ -89,6 +57,4 @@ def _one_start(train, test, target, seed):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
-        for section in (transfer, selection):
-            if section.__name__ in sys.argv[2:] or not sys.argv[2:]:
-                section(Workbench(sys.argv[1], scratch))
+        selection(Workbench(sys.argv[1], scratch))

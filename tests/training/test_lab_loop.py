@@ -1,4 +1,4 @@
-"""``select``, ``validate``, ``adjust`` and ``transfer``."""
+"""``select``, ``validate`` and ``adjust``."""
 
 from dataclasses import replace
 
@@ -135,52 +135,6 @@ def test_a_slope_correction_keeps_pasting_values_in_agreement(command, table, tm
     np.testing.assert_allclose(derived, [peak - trough, final - peak, final - trough])
 
 
-def on_new_instrument(n, seed, prefix):
-    """Another axis, a wavelength error, another gain and a bent baseline."""
-    axis = np.linspace(930, 1680, 110)
-    scans = mixtures(n, seed, axis_nm=axis + 3, prefix=prefix, lab_noise=0.15)
-    bent = scans.values * 1.1 + 0.05 * np.sin(axis / 90)
-    return with_columns(replace(scans, axis=axis, values=bent), instrument=["new"] * n)
-
-
-@pytest.mark.parametrize("old_one_works", [True, False])
-def test_transfer_moves_values_intervals_and_guards(command, model, table, tmp_path, old_one_works):
-    moved, test = tmp_path / "n.onnx", on_new_instrument(100, 7, "T")
-    old = ("--from", table(NEW.take(np.arange(30)[::-1]), "old")) if old_one_works else ()
-    command("transfer", model, *old, "--to", table(on_new_instrument(30, 3, "N")), "-o", moved)
-    assert rms(values(model, test)[:, 0] - lab(test, "protein")) > 0.6
-    assert rms(values(moved, test)[:, 0] - lab(test, "protein")) < 0.35
-
-    found = rows(command("predict", moved, table(test)))
-    assert np.mean([row["status"] == "ok" for row in found]) > 0.85
-    low, high = (
-        np.array([float(row[f"protein_{end}"]) for row in found]) for end in ("low", "high")
-    )
-    assert np.mean((low < lab(test, "protein")) & (lab(test, "protein") < high)) > 0.88
-    faulty = np.array([test.values[0] + 0.05 * (test.axis > 1300), np.full(110, 0.4)])
-    predictions = Model.load(moved).predict(faulty, test.axis)
-    assert [each.status for each in predictions] == ["outlier", "invalid"]
-    assert Model.load(moved).card["instrument"] == ["new"]
-    assert "itself transferred" in command.refused(
-        "transfer", moved, "--to", table(test), "-o", model
-    )
-
-
-def test_transfer_refuses_what_cannot_work(command, model, table, tmp_path):
-    def refusal(new):
-        arguments = ("--from", table(NEW, "old"), "--to", table(new), "-o", tmp_path / "n.onnx")
-        return command.refused("transfer", model, *arguments)
-
-    assert "retrain with --range 1050-1650" in refusal(mixtures(30, axis_nm=AXIS_NM[10:]))
-    assert "needs 10" in refusal(on_new_instrument(5, 3, "N"))
-    assert "needs 10" in refusal(on_new_instrument(30, 3, "other"))
-    elsewhere = ("--from", table(with_columns(NEW, instrument=["b"] * 30), "b"), "--to", table(NEW))
-    assert "own instrument, old, not from b" in command.refused(
-        "transfer", model, *elsewhere, "-o", tmp_path / "n.onnx"
-    )
-    assert "pair the same samples" in refusal(on_new_instrument(30, 5, "N"))
-
-
 def test_select_picks_each_kind_of_novelty_once(command, model, table):
     scans = mixtures(40, seed=6, prefix="N")
     spectra = scans.values.copy()
@@ -204,38 +158,6 @@ def test_a_slope_or_a_foreign_instrument_is_not_kept(command, model, table):
     assert (advice, "with slope=True" in why) == ("adjust", True)
     elsewhere = table(with_columns(NEW, instrument=["new"] * 30))
     assert rows(command("validate", model, elsewhere))[0]["advice"] == "adjust"
-
-
-def test_adjust_takes_one_instrument(command, model, table, tmp_path):
-    output = ("-o", tmp_path / "n.onnx")
-    two = table(with_columns(NEW, instrument=["b"] * 29 + ["c"]))
-    assert "choose one with --instrument" in command.refused("adjust", model, two, *output)
-    assert "needs 10" in command.refused("adjust", model, two, "--instrument", "c", *output)
-    other_unit = table(with_columns(NEW, protein=PROTEIN * 10))
-    assert "between % and g/kg" in command.refused("adjust", model, other_unit, "--slope", *output)
-    (tmp_path / "any.onnx").write_bytes(quick_model(mixtures(40)))
-    apart = with_columns(NEW, instrument=["a", "b"] * 15, protein=PROTEIN + [0, 0.6] * 15)
-    assert "differs between" in command.refused(
-        "adjust", tmp_path / "any.onnx", table(apart), *output
-    )
-    command("adjust", model, table(with_columns(NEW, instrument=["b"] * 30)), *output)
-    assert Model.load(output[1]).card["instrument"] == ["b"]
-
-
-def test_transfer_names_and_leaves_out_mishaps(command, model, table, tmp_path):
-    new, test = on_new_instrument(30, 3, "N"), on_new_instrument(50, 7, "T")
-    spiked = new.values.copy()
-    spiked[[4, 5], [30, 60]] += 0.05
-    low, high = PROTEIN.argmin(), PROTEIN.argmax()
-    spiked[[low, high]] = spiked[[high, low]]
-    pairs = ("--from", table(NEW, "old"), "--to", table(replace(new, values=spiked)))
-    notes = command("transfer", model, *pairs, "-o", tmp_path / "n.onnx").stderr
-    assert [new.samples[row] for row in (4, 5, low, high) if new.samples[row] not in notes] == []
-    assert rms(values(tmp_path / "n.onnx", test)[:, 0] - lab(test, "protein")) < 0.35
-    faulty = Model.load(tmp_path / "n.onnx").predict(
-        test.values + 0.05 * np.eye(110)[45], test.axis
-    )
-    assert {each.status for each in faulty} == {"outlier"}
 
 
 def test_select_keeps_numbered_trucks_apart(command, model, table):

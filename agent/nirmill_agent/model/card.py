@@ -1,7 +1,8 @@
 """The card in a model file's metadata: all that is known about the model but its graph."""
 
 import hashlib
-from typing import Any, NotRequired, TypedDict
+import math
+from typing import Any, Literal, NotRequired, TypedDict
 
 import msgspec
 import numpy as np
@@ -10,12 +11,16 @@ from nirmill_drivers.arrays import Floats
 from nirmill_drivers.errors import InputError
 
 #: The newest format that this release reads.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 METADATA_KEY = "nirmill"
 #: The optional input of a regression graph that picks a harvest's slot.
 HARVEST_INPUT = "harvest"
 #: Stands for every harvest that has no slot of its own.
 OTHER_HARVESTS = ""
+#: The optional input of a graph for several instruments that picks one's row.
+INSTRUMENT_INPUT = "instrument"
+#: That row corrects nothing.
+PLAIN_ROW = 0
 
 
 class ModelError(InputError):
@@ -56,6 +61,25 @@ class Check(TypedDict):
     #: Whether the harvest's name is only the year of the scans, so that New Year ends nothing.
     is_named_by_date: bool
     is_from_training: bool
+
+
+class InstrumentCard(TypedDict):
+    """One of the instruments that a model tells apart. Each list has an entry for each target."""
+
+    #: The value of the graph's `INSTRUMENT_INPUT`.
+    row: int
+    known_by: Literal["training", "shared scans", "lab values"]
+    samples: int
+    #: The day of its correction, and the model's number of revisions by then.
+    since: str
+    revision: int
+    #: The standard deviation that it adds to the model's error.
+    errors: list[float]
+    #: Names the lab values that its level rests on, with their harvest's unknown bias; or nothing.
+    anchor: str
+    anchor_errors: list[float]
+    #: How far corrections have moved its readings since it was first known.
+    moved: list[float]
 
 
 class IdentityCard(TypedDict):
@@ -106,6 +130,8 @@ class Card(_Versioned):
     source: Source
     #: Serial numbers or names of the instruments that the model is valid for; empty if unknown.
     instrument: list[str]
+    #: By name, where it tells them apart. The empty name is that of scans that state none.
+    fleet: NotRequired[dict[str, InstrumentCard]]
     simulated: bool
     #: In the order of the columns of ``value``; empty for other kinds than regression.
     targets: dict[str, TargetCard]
@@ -166,6 +192,20 @@ def spectrum_hash(absorbance: Floats) -> str:
 
 def slot_of(slots: HarvestSlots, harvest: str) -> int:
     return slots["slot_of"].get(harvest, slots["slot_of"][OTHER_HARVESTS])
+
+
+def instrument_of(card: Card, serial: str | None) -> InstrumentCard | None:
+    """A model that names no instrument takes all for the same one."""
+    return card.get("fleet", {}).get((serial or "") if card["instrument"] else "")
+
+
+def row_of(card: Card, serial: str | None) -> int:
+    return it["row"] if (it := instrument_of(card, serial)) else PLAIN_ROW
+
+
+def usual_error(card: Card, target: str, serial: str | None) -> float:
+    it, column = instrument_of(card, serial), list(card["targets"]).index(target)
+    return math.hypot(card["targets"][target]["rmsecv"], it["errors"][column] if it else 0)
 
 
 def record_checks(card: Card, checks: dict[str, Check]) -> None:

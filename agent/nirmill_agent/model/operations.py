@@ -42,7 +42,11 @@ class Harvest:
 
 @dataclass(frozen=True, kw_only=True)
 class Instrument:
-    instrument: str | None = keyword(None, "Use only this instrument's scans.", metavar="SERIAL")
+    instrument: str | None = keyword(
+        None,
+        "Use only this instrument's scans. A file that names none is taken to be from it.",
+        metavar="SERIAL",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -274,6 +278,9 @@ class Selection(Seeded):
     random: Annotated[int, Meta(ge=0)] = keyword(
         10, "How many to draw at random, to check it.", "Samples at random"
     )
+    shared: Count | None = keyword(
+        None, "Instead, choose this many to scan on several instruments.", metavar="N"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -285,6 +292,18 @@ class Adjustment:
         None, "In place of scans: what to add to every reading.", metavar="TARGET=N", **_LIST
     )
     why: str | None = keyword(None, "The reason for that bias, for the record.", metavar="TEXT")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suspected:
+    correct: Names = keyword(
+        (),
+        "An instrument to bring to the others, such as one that was repaired.",
+        "Instruments that were repaired",
+        "SN-0412",
+        metavar="SERIAL",
+        **_LIST,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -304,11 +323,12 @@ SETTINGS: dict[str, type[Search]] = {
 TRAIN = (Targets, Regression, Harvest, Product, *LAB, Hints)
 TRAIN_AUTHENTICITY = (Authenticity, Product, Hints)
 TRAIN_IDENTITY = (Identity, Product, Hints)
-PREDICT = (Prediction, Harvest, Hints)
-SELECT = (Selection, Harvest, Product, Hints)
-VALIDATE = (Genuine, Label, Harvest, Product, *LAB, Hints)
+PREDICT = (Prediction, Harvest, Instrument, Hints)
+SELECT = (Selection, Harvest, Instrument, Product, Hints)
+VALIDATE = (Genuine, Label, Harvest, Instrument, Product, *LAB, Hints)
 ADJUST = (Adjustment, Harvest, Instrument, Product, *LAB, Hints)
 TRANSFER = (Instrument, Product, *LAB, Hints)
+RING_TEST = (Suspected, Product, Hints)
 
 
 def trained_with(card: Card) -> dict[str, Any]:

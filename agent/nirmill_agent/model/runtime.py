@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,14 @@ from numpy.typing import NDArray
 
 from nirmill_agent.model.card import (
     HARVEST_INPUT,
+    INSTRUMENT_INPUT,
     METADATA_KEY,
     OTHER_HARVESTS,
+    PLAIN_ROW,
     Card,
     ModelError,
     parse_card,
+    row_of,
     slot_of,
 )
 from nirmill_agent.model.checks import Cover, cover_of
@@ -77,38 +81,52 @@ class Model:
 
     def foreign_instrument(self, serial: str | None) -> str | None:
         """Say why a model that records its instruments gives no pass on this one."""
-        own = self.card["instrument"]
-        if not own or not serial or serial in own:
+        own, fleet = self.card["instrument"], self.card.get("fleet", {})
+        if own and serial and serial not in own:
+            return Problem(
+                "foreign_instrument",
+                "model {id} is for instrument {own}, not {serial}; "
+                "adjust the model for this one, or transfer it",
+                id=self.id,
+                own=", ".join(own),
+                serial=serial,
+            )
+        if serial or "" in fleet or all(it["known_by"] == "training" for it in fleet.values()):
             return None
         return Problem(
-            "foreign_instrument",
-            "model {id} is for instrument {own}, not {serial}; "
-            "adjust the model for this one, or transfer it",
+            "instrument_unnamed",
+            "model {id} corrects each instrument in its own way, and the scan names none",
             id=self.id,
-            own=", ".join(own),
-            serial=serial,
         )
 
     def run(
-        self, absorbance: Floats, names: Sequence[str], harvests: Sequence[str] | None = None
+        self,
+        absorbance: Floats,
+        names: Sequence[str],
+        harvests: Sequence[str] | None = None,
+        serials: Sequence[str | None] | None = None,
     ) -> list[NDArray[Any]]:
         """Return the graph's named outputs for (scans, channels) on the model's own axis.
 
         ``harvests`` has that of each scan's `Cover`. Without it, no check covers any.
+        ``serials`` has each scan's instrument. Without it, none is corrected for.
         """
-        known = self.card.get("harvest_slots")
-        if harvests is None or known is None:
-            return self._run_batches(absorbance, names, {})
-        rows_of: dict[int, list[int]] = {}
-        for row, harvest in enumerate(harvests):
-            rows_of.setdefault(slot_of(known, harvest), []).append(row)
+        choices = {}
+        if harvests is not None and (slots := self.card.get("harvest_slots")):
+            choices[HARVEST_INPUT] = [slot_of(slots, it) for it in harvests]
+        if "fleet" in self.card:
+            plain = [PLAIN_ROW] * len(absorbance)
+            choices[INSTRUMENT_INPUT] = [row_of(self.card, it) for it in serials or ()] or plain
+        scans_of: dict[tuple[int, ...], list[int]] = {}
+        for scan, choice in enumerate(zip(*choices.values(), strict=True)):
+            scans_of.setdefault(choice, []).append(scan)
         parts = [
-            self._run_batches(absorbance[rows], names, {HARVEST_INPUT: np.array(slot, np.int64)})
-            for slot, rows in rows_of.items()
+            self._run_batches(absorbance[scans], names, graph_choices(choices, choice))
+            for choice, scans in scans_of.items()
         ]
         if len(parts) <= 1:
             return parts[0] if parts else self._run_batches(absorbance, names, {})
-        order = np.argsort(np.concatenate(list(rows_of.values())))
+        order = np.argsort(np.concatenate(list(scans_of.values())))
         return [np.concatenate(outputs)[order] for outputs in zip(*parts, strict=True)]
 
     def _run_batches(
@@ -130,14 +148,17 @@ class Model:
         absorbance: Floats,
         wavelengths_nm: Floats | None = None,
         whens: Sequence[When] | None = None,
+        serials: Sequence[str | None] | None = None,
     ) -> list[Prediction]:
         """Judge (scans, channels), given on ascending ``wavelengths_nm`` or the model's axis.
 
-        Without ``whens``, the scans are of today.
+        Without ``whens``, the scans are of today. Whether their instruments are foreign is for the
+        caller to ask.
         """
         if wavelengths_nm is not None:
             absorbance = resample(wavelengths_nm, absorbance, self.wavelengths_nm)
-        return self.kind.predict(self.run, absorbance, whens or [When()] * len(absorbance))
+        run = partial(self.run, serials=serials)
+        return self.kind.predict(run, absorbance, whens or [When()] * len(absorbance))
 
     def _self_test(self) -> None:
         try:
@@ -159,6 +180,10 @@ class Model:
                 "the model fails its self-test: it does not reproduce the results stored in it; "
                 "copy the file again, or retrain",
             )
+
+
+def graph_choices(inputs: Iterable[str], numbers: Iterable[int]) -> dict[str, NDArray[Any]]:
+    return {name: np.array(it, np.int64) for name, it in zip(inputs, numbers, strict=True)}
 
 
 def outputs_agree(output: NDArray[Any], expected: NDArray[Any]) -> bool:

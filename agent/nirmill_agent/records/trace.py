@@ -139,9 +139,10 @@ class Tracer:
             return {**answer, "detail": "the scan is not stored here"}
         scan = np.array([spectrum["absorbance"]], dtype=np.float64)
         whens = _possible_whens(result, name)
+        serials = [result["instrument"]["serial"]] * len(whens)
         try:
             axis = np.array(spectrum["wavelengths_nm"])
-            predictions = model.predict(scan.repeat(len(whens), axis=0), axis, whens)
+            predictions = model.predict(scan.repeat(len(whens), axis=0), axis, whens, serials)
         except InputError as error:
             return {**answer, "outcome": "differs", "detail": str(error)}
         found = [_as_recorded(model, prediction, result) for prediction in predictions]

@@ -16,11 +16,12 @@ from nirmill_drivers.spectra import AXIS_TOLERANCE_NM, Spectra
 _STRAYS = ((0.02, 0.1), (0.1, 1 / 3))
 
 
-def join(parts: Sequence[Spectra]) -> Spectra:
+def join(parts: Sequence[Spectra], wavelengths_nm: Floats | None = None) -> Spectra:
     """Stack scans on the first part's axis, within the range that they have in common.
 
     Where the parts differ in axis or quantity, the result is absorbance in nm. A few stray
     scans that are much shorter than the rest do not narrow it: their missing points are NaN.
+    Parts that differ go straight to ``wavelengths_nm``, if given, and are not interpolated twice.
     """
     first = parts[0]
     if len(parts) == 1:
@@ -31,7 +32,7 @@ def join(parts: Sequence[Spectra]) -> Spectra:
     if all(_alike(first, part) for part in parts):
         values = np.concatenate([part.values for part in parts])
         return Spectra(values, first.axis, samples, first.unit, first.quantity, columns, origin)
-    axis = _axis_of_most(parts)
+    axis = _axis_of_most(parts) if wavelengths_nm is None else wavelengths_nm
     values = np.concatenate([_absorbance_where_covered(part, axis) for part in parts])
     return Spectra(values, axis, samples, columns=columns, origin=origin)
 

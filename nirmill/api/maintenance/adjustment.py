@@ -6,7 +6,7 @@ from typing import Any
 from nirmill.api.calls import public
 from nirmill.api.inputs import Data, Sheet
 from nirmill.api.lab import with_lab
-from nirmill.api.maintenance.scans import scans_for
+from nirmill.api.maintenance.scans import require_named, scans_for
 from nirmill.api.models import Model, ModelSource, as_model
 from nirmill_agent.model.operations import ADJUST, Adjustment
 from nirmill_drivers.audience import option
@@ -15,9 +15,10 @@ from nirmill_drivers.keywords import given_for
 from nirmill_training.data.basis_check import unsettled_biases
 from nirmill_training.data.lab.source import LabSource, numbers_per_target
 from nirmill_training.maintenance.adjustment.by_order import adjust_by_order
+from nirmill_training.maintenance.adjustment.memory import predate_corrections
 from nirmill_training.maintenance.adjustment.update import update
 from nirmill_training.maintenance.correction import Correction
-from nirmill_training.maintenance.evidence import Evidence, new_samples, one_instrument
+from nirmill_training.maintenance.evidence import Evidence, new_samples
 from nirmill_training.model_file.revision import StoredModel
 
 
@@ -59,7 +60,8 @@ def adjust(
             name=model.runtime.name,
             kind=model.card["kind"],
         )
-    if (data is None) == (not asked.bias) or (data is None and (lab is not None or asked.slope)):
+    needs_scans = lab is not None or asked.slope or "instrument" in options
+    if (data is None) == (not asked.bias) or (data is None and needs_scans):
         raise InputError(
             "scans_or_bias",
             "give either scans with lab values, or {bias_option} and {why_option} alone",
@@ -87,10 +89,11 @@ def adjust(
             bias_option=option("bias"),
         )
     scans, source = with_lab(scans_for(model, data, options), lab, options)
-    scans = one_instrument(model.runtime, scans, options.get("instrument"))
+    require_named(model, scans)
     source = replace(source, needs_all=False)
     dataset = new_samples(scans, source, model.runtime, replacing=True)
-    evidence, *_ = Evidence.gather(model.runtime, dataset)
-    evidence.require_sense(unsettled_biases(model.runtime, dataset, source))
+    if len(current := dataset.take(~predate_corrections(model.card, dataset))):
+        evidence, *_ = Evidence.gather(model.runtime, current)
+        evidence.require_sense(unsettled_biases(model.runtime, current, source))
     content, corrections = update(stored, dataset, asked.slope)
     return Model(content, summary=(Correction._fields, corrections))

@@ -1,6 +1,6 @@
 """``nirmill.select``"""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -16,15 +16,16 @@ from nirmill_drivers.keywords import given_for
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.dataset import Dataset
 from nirmill_training.maintenance.evidence import independent
-from nirmill_training.maintenance.selection import Pick, pick_samples
+from nirmill_training.maintenance.selection import Pick, pick_samples, pick_to_share
 
 
 class Selection(Outcome):
     """The samples to send to the lab, the most valuable first. ``scans`` has the first of each."""
 
-    def __init__(self, picks: Iterable[Pick], scans: Spectra) -> None:
-        super().__init__(Pick._fields, picks)
-        self.scans, self.samples = scans, list(scans.samples)
+    def __init__(self, picks: Mapping[int, Pick], scans: Spectra) -> None:
+        super().__init__(Pick._fields, picks.values())
+        self.scans = scans.take(np.fromiter(picks, np.intp))
+        self.samples = list(self.scans.samples)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -32,7 +33,7 @@ class Selection(Outcome):
 
 @public(*operations.SELECT)
 def select(model: ModelSource, data: Data, **options: Any) -> Selection:
-    """Choose the samples most worth the price of a lab analysis.
+    """Choose the samples most worth a lab analysis, or a scan on several instruments.
 
     Parameters
     ----------
@@ -55,9 +56,12 @@ def select(model: ModelSource, data: Data, **options: Any) -> Selection:
     everything = Dataset.build(
         scans_for(model, data, options), model.wavelengths_nm, group="sample"
     )
+    if asked.shared:
+        usable = everything.without_unusable()[0]
+        return Selection(pick_to_share(model.runtime, usable, asked.shared), usable.scans)
     candidates, random = independent(everything, model.runtime), asked.random
     if asked.count + random > candidates.n_samples:
         random = candidates.n_samples * random // (asked.count + random)
         note(f"There are only {candidates.n_samples} samples to choose from.")
     picks = pick_samples(model.runtime, candidates, asked.count, random, asked.seed)
-    return Selection(picks.values(), candidates.scans.take(np.fromiter(picks, np.intp)))
+    return Selection(picks, candidates.scans)

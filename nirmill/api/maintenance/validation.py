@@ -22,6 +22,7 @@ from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.basis_check import unsettled_biases
 from nirmill_training.data.lab.source import LabSource
 from nirmill_training.data.targets import targets_of
+from nirmill_training.maintenance.adjustment.memory import predate_corrections
 from nirmill_training.maintenance.evidence import new_samples
 from nirmill_training.maintenance.review import FIGURES, Finding, comparison, contests, review
 from nirmill_training.wording import listing
@@ -130,6 +131,15 @@ def validate(
 def _against_lab(models: Sequence[Model], scans: Spectra, source: LabSource) -> Validation:
     model = models[0]
     dataset = new_samples(scans, source, *models)
+    if (is_former := predate_corrections(model.card, dataset)).all():
+        raise InputError(
+            "all_before_correction",
+            "{origin}: each scan is from before its instrument was last corrected; give newer ones",
+            origin=scans.origin,
+        )
+    if is_former.any():
+        note(f"Left out {is_former.sum()} scans from before their instrument was last corrected.")
+        dataset = dataset.take(~is_former)
     findings = [
         finding
         for each in models

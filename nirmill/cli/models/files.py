@@ -20,6 +20,13 @@ LabOption = Annotated[
 
 def write_model(output: Path, make: Callable[[], Model], original: Path | None = None) -> None:
     """Check the destination before the long work, then save the model and print its figures."""
+    check_output(output, original)
+    model = make()
+    model.save(output)
+    print_table(model.header, model.rows)
+
+
+def check_output(output: Path, original: Path | None) -> None:
     if original is not None and output.resolve() == original.resolve():
         raise InputError(
             "output_is_original",
@@ -27,6 +34,3 @@ def write_model(output: Path, make: Callable[[], Model], original: Path | None =
             output=output,
         )
     model_destination(output)
-    model = make()
-    model.save(output)
-    print_table(model.header, model.rows)

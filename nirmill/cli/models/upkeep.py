@@ -1,4 +1,4 @@
-"""``nirmill select``, ``validate``, ``adjust`` and ``transfer``"""
+"""``nirmill select``, ``validate``, ``adjust``, ``transfer`` and ``ring-test``"""
 
 from functools import partial
 from pathlib import Path
@@ -8,10 +8,11 @@ import typer
 
 import nirmill
 from nirmill.api.outcome import report_destination
-from nirmill.cli.models.files import LabOption, Output, write_model
+from nirmill.cli.models.files import LabOption, Output, check_output, write_model
 from nirmill.cli.options import Data, Keywords, ModelFile, with_options
 from nirmill.cli.output import print_table
-from nirmill_agent.model.operations import ADJUST, SELECT, TRANSFER, VALIDATE
+from nirmill_agent.model.operations import ADJUST, RING_TEST, SELECT, TRANSFER, VALIDATE
+from nirmill_drivers.audience import note
 
 
 @with_options(*SELECT)
@@ -74,13 +75,39 @@ def transfer(
     from_data: Annotated[
         list[Path] | None,
         typer.Option(
-            "--from", metavar="DATA", help="The same samples on the old one; else lab values serve."
+            "--from", metavar="DATA", help="The same samples on a known one; else lab values serve."
         ),
     ] = None,
     lab: LabOption = None,
     *,
     options: Keywords,
 ) -> None:
-    """Write a copy of a model for a new instrument; --quantity and --axis describe that one."""
+    """Write a copy that also serves a new instrument, which --quantity and --axis describe."""
     moving = partial(nirmill.transfer, model_file, to, from_=from_data, lab=lab, **options)
     write_model(output, moving, model_file)
+
+
+@with_options(*RING_TEST)
+def ring_test(
+    model_file: ModelFile,
+    data: Data,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="MODEL.onnx", help="Write a copy with the corrections."
+        ),
+    ] = None,
+    *,
+    options: Keywords,
+) -> None:
+    """Compare instruments on the same samples, without lab values, and offer their corrections."""
+    if output:
+        check_output(output, model_file)
+    test = nirmill.ring_test(model_file, data, **options)
+    print_table(test.header, test.rows)
+    if output and test.to_correct:
+        test.corrected().save(output)
+    elif test.to_correct:
+        note("To write a model with the corrections, give -o NEW.onnx.")
+    elif output:
+        note(f"There is nothing to correct, so {output} was not written.")

@@ -69,7 +69,7 @@ def test_values_may_trickle_in_from_each_instrument_that_the_model_knows():
     checks = with_columns(CHECKS, instrument=["a"] * 6 + ["b"] * 6)
     first = nirmill.adjust(model, checks.take(range(6)))
     both = nirmill.adjust(first, checks.take(range(6, 12)))
-    assert (first.card["instrument"], both.card["instrument"]) == (["a"], ["a", "b"])
+    assert first.card["instrument"] == both.card["instrument"] == ["a", "b"]
     np.testing.assert_allclose(
         read(both, REST), read(nirmill.adjust(model, checks), REST), atol=1e-6
     )

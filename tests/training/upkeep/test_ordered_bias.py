@@ -69,4 +69,4 @@ def test_a_model_of_format_1_takes_a_bias_and_a_transfer_and_learns_by_training_
     np.testing.assert_allclose(
         read(moved, on_new_unit(scans))[0], read(raised, scans)[0], atol=0.05
     )
-    assert (moved.card["format"], "harvests" in moved.card) == (1, False)
+    assert (moved.card["format"], "harvests" in moved.card) == (3, False)

@@ -29,7 +29,8 @@ def unsettled_biases(model: Model, data: Dataset, source: LabSource) -> dict[str
     """
     if source.same_basis:
         return {}
-    predictions = model.predict(data.scans.absorbance(model.wavelengths_nm), None, data.whens)
+    absorbance = data.scans.absorbance(model.wavelengths_nm)
+    predictions = model.predict(absorbance, None, data.whens, data.serials)
     # A harvest that the guards let pass may still look different enough to explain a bias.
     unusual = np.mean([it.status != "ok" or it.is_ordinary is False for it in predictions])
     is_elsewhere = unusual > _MOSTLY or any(map(model.foreign_instrument, data.instruments))

@@ -18,7 +18,7 @@ from nirmill_training.wording import figure
 FEWEST_TO_JUDGE = 5
 #: In robust standard deviations.
 FAR_OFF = 6.0
-_SPREAD_PER_MEDIAN = 1.48
+SPREAD_PER_MEDIAN = 1.48
 _FEWEST_FOR_A_MEDIAN = 3
 # A value is impossible if it lies this share of the calibrated range beyond it, and this many half
 # widths from its reading.
@@ -43,7 +43,7 @@ def far_off(errors: Floats, expected: float) -> Mask:
     if len(sizes) < _FEWEST_FOR_A_MEDIAN:
         return np.zeros(len(errors), dtype=bool)
     return np.asarray(
-        np.abs(errors) > FAR_OFF * max(_SPREAD_PER_MEDIAN * np.median(sizes), expected)
+        np.abs(errors) > FAR_OFF * max(SPREAD_PER_MEDIAN * np.median(sizes), expected)
     )
 
 

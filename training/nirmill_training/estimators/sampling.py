@@ -33,3 +33,16 @@ def farthest_first(points: Floats, gaps: Floats, n: int, first: int | None = Non
         gaps = np.minimum(gaps, np.square(points - points[row]).sum(axis=1))
         gaps[row] = -1
     return np.array(picked, dtype=np.intp)
+
+
+def medoids(points: Floats, n: int) -> Indices:
+    """Pick up to ``n`` rows so that every row is near one: each in turn, then each once more."""
+    rows = np.arange(len(points))[:: len(points) // _CHUNK_ROWS + 1]
+    apart = scipy.spatial.distance.cdist(points[rows], points[rows], "sqeuclidean")
+    picked: list[int] = []
+    for _ in range(2 * (n := min(n, len(rows)))):
+        picked = picked[len(picked) == n :]
+        costs = np.minimum(apart, apart[picked].min(axis=0, initial=np.inf)).sum(axis=1)
+        costs[picked] = np.inf
+        picked.append(int(costs.argmin()))
+    return np.asarray(rows[picked])

@@ -52,7 +52,7 @@ def _error_terms(model: Model, data: Dataset) -> tuple[Floats, Floats]:
     """Return terms whose weighted products are the samples' covariances, in units of the noise."""
     cover = model.cover(mode(data.whens))
     harvest = OTHER_HARVESTS if cover.ended else cover.harvest
-    terms = np.hstack(model.run(data.absorbance, ("features", "projections")))
+    terms = np.hstack(model.run(data.absorbance, ("features", "projections"), None, data.serials))
     (weights,) = model.run(data.absorbance[:1], ["term_weights"], [harvest])
     errors = [target["error_model"] for target in model.card["targets"].values()]
     noise = np.array([(each["reach"] * each["noise"]) ** 2 for each in errors])

@@ -14,7 +14,7 @@ from nirmill_agent.model import Card, Flag, Model
 from nirmill_agent.model.card import spectrum_hash
 from nirmill_agent.model.checks import covers_of, harvests_checked_by
 from nirmill_drivers.arrays import Floats, Indices, Mask
-from nirmill_drivers.audience import note, option
+from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.dataset import Dataset
@@ -27,26 +27,13 @@ from nirmill_training.validation.metrics import group_means
 from nirmill_training.wording import listing
 
 _SPIKE_SHARE = 0.25
+# A scan is odd if it is this many times as far out as both its limit and the median scan.
+_ODD_OF_LIMIT, _ODD_OF_MEDIAN = 5.0, 10.0
 
 
-def one_instrument(model: Model, scans: Spectra, instrument: str | None) -> Spectra:
-    """Keep one instrument's scans, since each has its own bias; the model's own may mix."""
-    names = np.array(scans.columns.get("instrument", [""] * len(scans)))
-    present = sorted(set(names.tolist()) - {""})
-    if instrument is None and (
-        len(present) <= 1 or not any(map(model.foreign_instrument, present))
-    ):
-        return scans
-    if instrument not in present:
-        raise InputError(
-            "several_instruments",
-            "{origin}: a correction is for one instrument, and those here are: {present}; "
-            "choose one with {instrument_option}",
-            origin=scans.origin,
-            present=listing(present) or "not named",
-            instrument_option=option("instrument"),
-        )
-    return scans.take(names == instrument)
+def is_odd(distances: Floats, limits: Floats) -> Mask:
+    bound = np.maximum(_ODD_OF_LIMIT * limits, _ODD_OF_MEDIAN * np.median(distances, axis=0))
+    return np.asarray((distances > bound).any(axis=1))
 
 
 def is_spike(distances: Floats) -> Mask:
@@ -139,8 +126,9 @@ class Evidence:
         """Also return each row's share of flagged scans, and which of its values a check covers."""
         absorbance = data.scans.absorbance(model.wavelengths_nm)
         covers = covers_of(model.kind.checks, data.whens)
-        nir, flags = model.run(absorbance, ("value", "flags"), [it.harvest for it in covers])
-        middle, high = model.run(absorbance, ("value", "high"))
+        harvests = [it.harvest for it in covers]
+        nir, flags = model.run(absorbance, ("value", "flags"), harvests, data.serials)
+        middle, high = model.run(absorbance, ("value", "high"), None, data.serials)
         is_checked = np.array([[name in it.checked for name in model.targets] for it in covers])
         first, (*numbers, flagged) = by_sample(
             data.repeats, data.serials, nir, high - middle, data.lab, np.sign(flags.max(axis=1))

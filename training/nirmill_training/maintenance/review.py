@@ -13,6 +13,7 @@ import scipy
 
 from nirmill_agent.csv_table import Cell
 from nirmill_agent.model import Model
+from nirmill_agent.model.card import usual_error
 from nirmill_agent.model.checks import SAMPLES_TO_CHECK
 from nirmill_agent.model.contest import Contest, Verdict
 from nirmill_drivers.arrays import Floats, Indices, Mask
@@ -114,7 +115,11 @@ def review(model: Model, data: Dataset, unsettled: Mapping[str, str]) -> list[Fi
         for instrument in ["", *separate * (len(separate) > 1)]:
             rows = np.isfinite(lab) & ((instruments == instrument) | (not instrument))
             if (n := n_groups(evidence.keys[kept := rows & is_sound])) >= _MIN_SAMPLES:
-                check = Agreement.of(nir[kept], lab[kept], card, n, float(flagged[kept].mean()))
+                usual = rms(
+                    np.array([usual_error(model.card, target, it) for it in instruments[kept]])
+                )
+                share = float(flagged[kept].mean())
+                check = Agreement.of(nir[kept], lab[kept], card | {"rmsecv": usual}, n, share)
                 needs = _needs(model, evidence, kept, kept & ~is_checked[:, column], check)
                 shown = evidence.samples[rows].tolist(), evidence.keys[rows], nir[rows], lab[rows]
                 judged = ~is_sound[rows], check, doubts, needs

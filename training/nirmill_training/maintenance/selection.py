@@ -14,9 +14,9 @@ from nirmill_agent.model import Model
 from nirmill_drivers.arrays import Floats
 from nirmill_training.data.dataset import Dataset
 from nirmill_training.estimators.decomposition import principal_axes
-from nirmill_training.estimators.sampling import farthest_first
+from nirmill_training.estimators.sampling import farthest_first, medoids
 from nirmill_training.maintenance.error_reduction import most_informative
-from nirmill_training.maintenance.evidence import is_spike
+from nirmill_training.maintenance.evidence import is_odd, is_spike
 from nirmill_training.validation.metrics import group_means
 from nirmill_training.validation.shapes import shapes
 
@@ -35,7 +35,8 @@ def pick_samples(
     model: Model, data: Dataset, n_chosen: int, n_random: int, seed: int
 ) -> dict[int, Pick]:
     """Return, by their first rows, the samples that teach most, then a draw for monitoring."""
-    outputs = model.run(data.absorbance, ("scores", "distances"), data.covered_by(model))
+    choices = data.covered_by(model), data.serials
+    outputs = model.run(data.absorbance, ("scores", "distances"), *choices)
     scores, distances = (group_means(output, data.repeats) for output in outputs)
     first_rows = np.unique(data.repeats, return_index=True)[1]
     # Drawn first and from all: a draw from what the picks left over would look too ordinary.
@@ -60,6 +61,25 @@ def pick_samples(
         )
         for purpose, picks in (("calibration", chosen), ("monitoring", drawn))
         for index in picks
+    }
+
+
+def pick_to_share(model: Model, data: Dataset, count: int) -> dict[int, Pick]:
+    """Return, by their first rows, samples that between them stand for all.
+
+    Extreme ones would span more, but give a worse mean difference between two instruments.
+    """
+    names = ("scores", "distances", *model.kind.stage_inputs)
+    outputs = model.run(data.absorbance, names, data.covered_by(model), data.serials)
+    scores, distances, *answers = (group_means(output, data.repeats) for output in outputs)
+    answers = [(it - it.mean(axis=0)) / (it.std(axis=0) + 1e-300) for it in answers]
+    points = np.hstack([it / np.sqrt(it.shape[1]) for it in (scores, *answers)])
+    kept = np.flatnonzero(~is_odd(distances, np.array(list(model.card["guards"].values()))))
+    chosen = kept[medoids(points[kept], count)]
+    first_rows = np.unique(data.repeats, return_index=True)[1][chosen].tolist()
+    return {
+        row: Pick(data.samples[row], "transfer", *distances[index, :3].tolist())
+        for row, index in zip(first_rows, chosen, strict=True)
     }
 
 

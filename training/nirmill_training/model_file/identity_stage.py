@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -68,12 +68,10 @@ class IdentityStage(OutputStage):
     def verdicts(self, predicted: Floats) -> NDArray[Any]:
         return np.asarray(predicted[:, :-1].argmax(axis=1))
 
-    def transferred(self, predicted: Floats) -> IdentityStage:
-        """Make room for the distance that the new instrument adds, and rule out fewer classes."""
+    def room_for(self, predicted: Floats) -> tuple[float, float]:
+        """Return what another instrument needs, on which known samples give ``predicted``.
+
+        That is a factor on the ``class_limits``, and a ``least_probability`` that rules out less.
+        """
         excess = predicted[:, -1] / self.class_limits[self.verdicts(predicted)]
-        return replace(
-            self,
-            least_probability=np.minimum(self.least_probability, _CAUTIOUS_PROBABILITY),
-            class_limits=self.class_limits
-            * max(1.0, _LIMIT_ROOM * float(np.quantile(excess, 0.9))),
-        )
+        return max(1.0, _LIMIT_ROOM * float(np.quantile(excess, 0.9))), _CAUTIOUS_PROBABILITY

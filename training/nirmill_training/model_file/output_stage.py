@@ -18,6 +18,8 @@ from nirmill_drivers.arrays import Floats
 from nirmill_training.graph.builder import Affine, Graph
 from nirmill_training.validation.guards import DISTANCES
 
+#: In RMSECVs. A sample at the very end of the range must not read as beyond it.
+RANGE_MARGIN = 3.0
 _GUARD_BITS = np.array(list(DISTANCES.values()), dtype=np.float64)
 _LARGEST = np.finfo(np.float64).max
 
@@ -65,10 +67,6 @@ class OutputStage(Stage):
     def verdicts(self, predicted: Floats) -> NDArray[Any]:
         """Return what each scan is said to be."""
         return predicted > 1
-
-    def transferred(self, predicted: Floats) -> OutputStage:
-        """Return the stage for an instrument on which known samples give ``predicted``."""
-        return self
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,8 @@ def seal(
 
     That has the outputs for `OTHER_HARVESTS`, and for each of the `further_harvests`.
     """
-    tested = np.linspace(0, (len(scans) - 1) // 2, _SELF_TEST_SCANS).astype(int)
+    last = max((len(scans) - 1) // 2, _SELF_TEST_SCANS - 1)
+    tested = np.linspace(0, last, _SELF_TEST_SCANS).astype(int)
     stored = {
         harvest: {name: output[tested].tolist() for name, output in outputs.items()}
         for harvest, outputs in expected.items()

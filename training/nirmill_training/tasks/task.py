@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from msgspec import to_builtins
@@ -20,6 +20,7 @@ from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.axis import training_axis
 from nirmill_training.data.dataset import Dataset, Suspect, product_scans
 from nirmill_training.data.training_record import seen_in_training, training_record
+from nirmill_training.model_file.fleet import InstrumentNoise, with_noise
 from nirmill_training.model_file.guarded import WholeModel, export
 from nirmill_training.model_file.writing import base_card
 from nirmill_training.validation.shapes import least_spread, usable
@@ -56,10 +57,11 @@ class Study(Generic[Details]):
     summary: Summary
     details: Details
     notes: Sequence[str] = ()
+    instruments: Mapping[str, InstrumentNoise] = field(default_factory=dict)
 
     def export(self) -> bytes:
         """Return the model file."""
-        return export(self.model, self.card, self.data.absorbance)
+        return with_noise(export(self.model, self.card, self.data.absorbance), self.instruments)
 
 
 @dataclass(frozen=True, kw_only=True)

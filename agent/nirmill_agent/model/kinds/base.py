@@ -17,7 +17,7 @@ class Run(Protocol):
     def __call__(
         self, absorbance: Floats, names: Sequence[str], harvests: Sequence[str] | None = None
     ) -> list[NDArray[Any]]:
-        """Return a graph's named outputs for (scans, channels)."""
+        """Return a graph's named outputs for all of the (scans, channels) that are judged."""
 
 
 class Kind(ABC):

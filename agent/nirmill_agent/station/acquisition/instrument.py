@@ -86,6 +86,13 @@ class Instrument:
         self._failed_reads = 0
 
     @property
+    def own_serial(self) -> str | None:
+        """That of a reading which states none. A file is not from whatever made the one before."""
+        if not self.recorded:
+            return self.serial
+        return self.identity.serial if self.identity else None
+
+    @property
     def is_beyond_help(self) -> bool:
         """Whether so many calls have hung that only a new process can free the device."""
         self._hung = [worker for worker in self._hung if worker.thread.is_alive()]

@@ -116,7 +116,7 @@ class Optics:
         return Scans(
             first.wavelengths_nm,
             np.array(usable),
-            serial=first.serial or (None if self.instrument.recorded else self.instrument.serial),
+            serial=first.serial or self.instrument.own_serial,
             simulated=bool(first.simulated or self.simulated),
             reference=self.references.id,
             faults=faults,

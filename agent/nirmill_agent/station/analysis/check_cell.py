@@ -94,8 +94,9 @@ def _deviations(baseline: Floats, scans: Scans, models: Iterable[Model]) -> dict
     usual_au = float(np.mean([distance_au(scan, centre) for scan in baseline]))
     limit_au = max(_ACTION_SDS * usual_au, _LEAST_LIMIT_AU)
     deviations = {"spectrum": distance_au(scans.mean, centre) / limit_au}
+    rows = np.vstack([baseline, scans.mean])
     for model in models:
-        predictions = model.predict(np.vstack([baseline, scans.mean]), scans.wavelengths_nm)
+        predictions = model.predict(rows, scans.wavelengths_nm, None, [scans.serial] * len(rows))
         for target, card in model.card["targets"].items():
             values = np.array([each.values[target].value for each in predictions], dtype=np.float64)
             if np.isfinite(values).all():

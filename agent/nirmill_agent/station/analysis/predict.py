@@ -42,8 +42,9 @@ def _prediction(model: Model, scans: Scans, when: When) -> Prediction:
     if scans.faults:
         return model.kind.invalid([])
     rows = scans.repeats if len(scans.repeats) == 1 else np.vstack([scans.mean, scans.repeats])
+    whens, serials = [when] * len(rows), [scans.serial] * len(rows)
     try:
-        prediction, *repeats = model.predict(rows, scans.wavelengths_nm, [when] * len(rows))
+        prediction, *repeats = model.predict(rows, scans.wavelengths_nm, whens, serials)
     except InputError as error:
         return model.kind.invalid([error.problem])
     foreign = model.foreign_instrument(scans.serial)

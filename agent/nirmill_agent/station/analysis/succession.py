@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nirmill_agent.model import Model, Prediction
+from nirmill_agent.model.card import usual_error
 from nirmill_agent.protocol.results import Spectrum
 from nirmill_drivers.errors import InputError
 
@@ -36,20 +37,22 @@ def changes_of_terms(old: Model, new: Model, limited: Iterable[str]) -> Iterator
                 yield ChangeOfTerms(text, was is not None)
 
 
-def disagreements(old: Model, new: Model, scans: Sequence[Spectrum]) -> list[str]:
+def disagreements(
+    old: Model, new: Model, scans: Sequence[Spectrum], serial: str | None
+) -> list[str]:
     """Say where two models differ by more than their errors, on scans that the old one accepts."""
     pairs = []
     for scan in scans:
         absorbance, axis = np.array([scan["absorbance"]], float), np.array(scan["wavelengths_nm"])
         with suppress(InputError):
-            [before], [after] = old.predict(absorbance, axis), new.predict(absorbance, axis)
+            [before], [after] = (it.predict(absorbance, axis, None, [serial]) for it in (old, new))
             if before.status == "ok":
                 pairs.append((before, after))
     found = []
     for target in (each for each in old.targets if each in new.targets):
         values = np.array([[each.values[target].value for each in pair] for pair in pairs], float)
         changes = [after - before for before, after in values if math.isfinite(after)]
-        allowed = math.hypot(*(model.card["targets"][target]["rmsecv"] for model in (old, new)))
+        allowed = math.hypot(*(usual_error(model.card, target, serial) for model in (old, new)))
         if changes and (rms := math.sqrt(np.mean(np.square(changes)))) > allowed:
             found.append(
                 f"{target} differs by {rms:.3g} (RMS; {np.mean(changes):+.3g} on average), "

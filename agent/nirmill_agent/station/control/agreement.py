@@ -63,8 +63,9 @@ async def require_agreement(
             doubts.append(f"the station would no longer give {', '.join(sorted(lost))}")
         served = catalog.products if catalog.is_identifier(name) else [name]
         scans = [scan for it in served for scan in parts.journal.recent_scans(it, _SCANS_COMPARED)]
+        serial = parts.optics.instrument.serial
         for pair in pairs:
-            doubts += await asyncio.to_thread(disagreements, *pair, scans)
+            doubts += await asyncio.to_thread(disagreements, *pair, scans, serial)
     if doubts:
         raise RefusalError(
             Problem(

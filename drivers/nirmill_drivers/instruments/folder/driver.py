@@ -32,6 +32,7 @@ _LOSS_ALARM_S = 600.0
 class Options(FileOptions):
     settle_s: Annotated[float, Between(0, 3600)] = 2.0
     ignore: tuple[Literal["sample", "product", "time"], ...] = ()
+    serial: str | None = None
 
 
 class FolderDriver(Driver):
@@ -54,7 +55,7 @@ class FolderDriver(Driver):
 
     def open(self, timeout_s: float) -> Identity:
         self._list()
-        return Identity(serial=None)
+        return Identity(serial=self._options.serial)
 
     def look(self, timeout_s: float) -> Look:
         self._list()

@@ -1,4 +1,4 @@
-"""Learns a harvest's own error from a few lab values.
+"""Learns a harvest's or an instrument's own error from a few samples.
 
 The error is a Gaussian process with the covariance of the target's `ErrorModel`. Ten values say
 little of the sizes of its parts, so each size on a grid counts as far as a prior and the values
@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
+from nirmill_agent.model import TargetCard
 from nirmill_drivers.arrays import Floats
 from nirmill_training.estimators.quadratic import Quadratic
 from nirmill_training.validation.error_model import ErrorModel, Shift
@@ -23,6 +24,7 @@ from nirmill_training.validation.intervals import LEVEL
 _NEW = Shift(leverage=1.2, bias=2.0, slope=0.2)
 _DRIFT = Shift(leverage=1.0, bias=0.3, slope=0.03)
 _NEW_NOISE, _LEAST_NOISE = 1.3, 0.6
+_ANY_BIAS = 100.0
 # Standard deviations of the log variances: of a `Shift`, and of the noise.
 _LOG_SPREADS, _FREE_SLOPE_LOG_SPREAD = (1.0, 2.0, 1.5, 0.8), 5.0
 # In those standard deviations. Biases of any size occur. The slope is bounded, or samples that
@@ -47,6 +49,20 @@ class Prior(NamedTuple):
         is_freed = np.array([False, False, frees_slope, False])
         return cls(np.array(median), np.where(is_freed, _FREE_SLOPE_LOG_SPREAD, _LOG_SPREADS))
 
+    @classmethod
+    def of_instrument(cls, leverage: float, slope: float) -> Prior:
+        """Its bias may have any size."""
+        return cls(
+            np.array([leverage, _ANY_BIAS, slope, 1]), np.multiply(_LOG_SPREADS, [1, 0, 1, 1])
+        )
+
+
+def bias_variance(target: TargetCard, is_new: bool) -> float:
+    """Return that of a harvest's bias, over that of the model's error."""
+    return (
+        _NEW.bias * target.get("error_model", {}).get("harvest_scale", 1) if is_new else _DRIFT.bias
+    )
+
 
 @dataclass(frozen=True, eq=False)
 class Learnt:
@@ -65,17 +81,27 @@ class Learnt:
     rmse: float
 
 
-def learn(model: ErrorModel, prior: Prior, features: Floats, shortfalls: Floats) -> Learnt:
-    """``shortfalls`` are lab minus NIR, one for each sample's row of ``features``."""
+def learn(
+    model: ErrorModel,
+    prior: Prior,
+    features: Floats,
+    shortfalls: Floats,
+    added_errors: Floats | float = 0.0,
+) -> Learnt:
+    """``shortfalls`` are lab minus NIR, one for each sample's row of ``features``.
+
+    ``added_errors`` are the standard deviations that the samples' instruments add to the noise.
+    """
     errors, scores = shortfalls / model.noise, features @ model.value
     leverage = model.leverage.times(features) @ features.T
     parts = np.array(
         [leverage, np.ones_like(leverage), np.outer(scores, scores), np.eye(len(errors))]
     )
-    variances = likely_variances(parts, errors, prior)
+    added = np.eye(len(errors)) * (added_errors / model.noise) ** 2
+    variances = likely_variances(parts, added, errors, prior)
 
     covariance = model.covariance(Shift(*variances[:-1]))
-    whitening = np.linalg.inv(np.linalg.cholesky(np.tensordot(variances, parts, 1)))
+    whitening = np.linalg.inv(np.linalg.cholesky(np.tensordot(variances, parts, 1) + added))
     gains = whitening @ covariance.times(features)
     # Dropping the directions that matter least on these samples only leaves intervals wider.
     seen = gains @ features.T
@@ -95,12 +121,12 @@ def learn(model: ErrorModel, prior: Prior, features: Floats, shortfalls: Floats)
     )
 
 
-def likely_variances(parts: Floats, errors: Floats, prior: Prior) -> Floats:
+def likely_variances(parts: Floats, added: Floats, errors: Floats, prior: Prior) -> Floats:
     """Return the posterior's geometric means. ``parts`` has the kernel that each one scales."""
     rows = np.argsort(errors)[:: len(errors) // (_WEIGHED_SAMPLES + 1) + 1]
     grid = prior.median * np.exp(_GRID * prior.log_spread)
     grid[:, -1] = np.maximum(grid[:, -1], _LEAST_NOISE)
-    matrices = np.tensordot(grid, parts[:, rows][:, :, rows], 1)
+    matrices = np.tensordot(grid, parts[:, rows][:, :, rows], 1) + added[rows][:, rows]
     misfits = np.linalg.solve(matrices, errors[rows]) @ errors[rows]
     costs = misfits + np.linalg.slogdet(matrices)[1] + np.vecdot(_GRID, _GRID)
     weights = np.exp((costs.min() - costs) / 2)

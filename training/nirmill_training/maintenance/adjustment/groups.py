@@ -7,7 +7,7 @@ one group, whatever their harvest. Every other harvest is a group of its own.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from itertools import compress
 
@@ -22,17 +22,19 @@ from nirmill_agent.model.checks import (
     harvests_checked_by,
 )
 from nirmill_agent.model.harvest import When, year_in
+from nirmill_agent.model.prediction import NORMAL_REACH
 from nirmill_drivers.arrays import Floats, Indices
 from nirmill_drivers.audience import note
 from nirmill_training.data.lab_screening import FEWEST_TO_JUDGE
 from nirmill_training.maintenance.adjustment.by_order import ordered_since
 from nirmill_training.maintenance.adjustment.conditioning import Learnt, Prior, learn
+from nirmill_training.maintenance.adjustment.instrument_biases import InstrumentBiases
 from nirmill_training.maintenance.adjustment.memory import Label, LabScans, Unadjusted
 from nirmill_training.maintenance.adjustment.teaching import Taught, odd_scans, teach
 from nirmill_training.maintenance.evidence import Evidence, by_sample, is_spike, with_values
 from nirmill_training.model_file.error_models import error_models
+from nirmill_training.model_file.fleet import Fleet
 from nirmill_training.model_file.output_stage import RegressionStage
-from nirmill_training.model_file.revision import StoredModel
 from nirmill_training.validation.folds import link, n_groups
 from nirmill_training.validation.guards import Guard
 from nirmill_training.wording import listing
@@ -46,11 +48,13 @@ class Group:
     """
     Attributes
     ----------
+    rows : its place among all lab samples
     lessons : of the reported targets with enough values, by column
     checks : for each of its harvests; one may be for no target yet
     """
 
     is_drift: bool
+    rows: Indices
     evidence: Evidence
     features: Floats
     taught: Taught
@@ -64,30 +68,46 @@ def harvests_of(labels: Sequence[Label]) -> list[str]:
 
 
 class GroupLearner:
-    """Its ``evidence`` has the readings from before any adjustment."""
+    """Its ``evidence`` has the readings from before any adjustment, but for the ``biases``."""
 
-    def __init__(self, stored: StoredModel, base: Unadjusted, scans: LabScans) -> None:
-        self._stored, self._base, self._scans = stored, base, scans
+    def __init__(self, fleet: Fleet, base: Unadjusted, scans: LabScans) -> None:
+        self._stored = stored = fleet.stored
+        self._base, self._scans = base, scans
         self._keys = link(it.key for it in scans.labels)
         # An order says that the lab now reads otherwise, so it holds for its earlier values too.
         given = scans.lab + ordered_since(stored.card)[[it.revision for it in scans.labels]]
         instruments = np.array([it.instrument for it in scans.labels])
         first, (self._features, given) = by_sample(self._keys, instruments, scans.features, given)
         self._labels = [scans.labels[row] for row in first]
+        self._rooms = np.array([fleet.row(it).room for it in instruments])
+        self._added = np.array([fleet.card(it)["errors"] for it in instruments[first]])
         self._n_deviations = scans.features.shape[1] - given.shape[1] - 1
         covering = np.array(list(map(self._covering, self._labels)))
         harvests = np.where(covering == OTHER_HARVESTS, harvests_of(self._labels), covering)
         self._is_drift = (covering != OTHER_HARVESTS) | np.isin(harvests, base.first_harvests)
+        self._names = np.where(self._is_drift, OTHER_HARVESTS, harvests)
         names = np.array([it.sample for it in self._labels])
         facts = names, self._keys[first], instruments[first], harvests
-        self.evidence = Evidence(stored.card, *facts, *self._readings(covering), given)
+        evidence = Evidence(stored.card, *facts, *self._readings(covering), given)
+        shortfalls = evidence.lab - evidence.nir
+        self.biases = InstrumentBiases.of(fleet, self._labels, self._periods(), shortfalls)
+        self.evidence = replace(
+            evidence, nir=evidence.nir + self.biases.means[self.biases.state_of]
+        )
 
     def groups(self) -> list[Group]:
         """Return those with enough samples, the latest last."""
-        names = np.where(self._is_drift, OTHER_HARVESTS, self.evidence.harvests)
-        members = (self._freshest(np.flatnonzero(names == name)) for name in np.unique(names))
-        enough = [rows for rows in members if n_groups(self.evidence.keys[rows]) >= FEWEST_TO_JUDGE]
+        teaches = np.array([it.may_teach for it in self._labels])
+        found = (np.flatnonzero(teaches & (self._names == it)) for it in np.unique(self._names))
+        fresh = (self._freshest(rows) for rows in found if len(rows))
+        enough = [rows for rows in fresh if n_groups(self.evidence.keys[rows]) >= FEWEST_TO_JUDGE]
         return list(map(self._group, sorted(enough, key=self._newness)))
+
+    def _periods(self) -> Indices:
+        """Number the samples of one group and one check's time, counted back from its last."""
+        named = list(zip(self._names.tolist(), (it.day for it in self._labels), strict=True))
+        last = dict(sorted(named))
+        return link((name, (last[name] - day) // CHECK_LASTS) for name, day in named)
 
     def _covering(self, label: Label) -> str:
         is_placed = not label.scanned and year_in(label.harvest)
@@ -101,7 +121,8 @@ class GroupLearner:
         rows = zip(self._features, covering, strict=True)
         corrections = [features @ stage.slot(harvest).correction for features, harvest in rows]
         values = head.values(self._features[:, self._n_deviations : -1] + corrections)
-        return values, np.sqrt(stage.slot(OTHER_HARVESTS).widths(self._features) + head.width_floor)
+        floor = head.width_floor + (NORMAL_REACH * self._added) ** 2
+        return values, np.sqrt(stage.slot(OTHER_HARVESTS).widths(self._features) + floor)
 
     def _freshest(self, rows: Indices) -> Indices:
         """Keep the samples of one check's time, or as many older ones as a check needs."""
@@ -126,25 +147,26 @@ class GroupLearner:
             shortfalls = evidence.lab[:, column] - evidence.nir[:, column]
             if n_groups(evidence.keys[known := np.isfinite(shortfalls)]) >= FEWEST_TO_JUDGE:
                 prior = Prior.of(model, is_new, self._base.frees_slope)
-                lessons[column] = learn(model, prior, features[known], shortfalls[known])
+                observed = features[known], shortfalls[known], self._added[rows[known], column]
+                lessons[column] = learn(model, prior, *observed)
         checks = dict(_checks(evidence, [self._labels[row] for row in rows]))
-        return Group(is_drift, evidence, features, taught, lessons, checks)
+        return Group(is_drift, rows, evidence, features, taught, lessons, checks)
 
     def _without_spikes(self, rows: Indices) -> tuple[Indices, Taught]:
         """Also teach the guards, from the scans that are not odd."""
         keys, names = self.evidence.keys[rows], self.evidence.samples[rows]
         scans = np.flatnonzero(np.isin(self._keys, keys))
-        deviations = self._scans.features[scans, : self._n_deviations]
+        deviations, rooms = self._scans.features[scans, : self._n_deviations], self._rooms[scans]
         guard, limits = Guard.from_file(self._stored.constants), self._stored.stage.limits
-        is_odd, distances = odd_scans(guard, limits, deviations)
+        is_odd, distances = odd_scans(guard, limits, deviations, rooms)
         # An odd sample's leverage makes its value count for little, but a spike is no sample.
         is_spiked = np.isin(keys, self._keys[scans[is_odd & is_spike(distances)]])
         if is_spiked.any():
             note(f"Left out for a spike in the scan: {listing(sorted(names[is_spiked]))}")
         if odd := sorted(names[np.isin(keys, self._keys[scans[is_odd]]) & ~is_spiked]):
             note(f"Unlike all other scans, so still flagged: {listing(odd)}")
-        sound = deviations if is_odd.all() else deviations[~is_odd]
-        return rows[~is_spiked], teach(guard, limits, sound)
+        is_sound = ~is_odd | is_odd.all()
+        return rows[~is_spiked], teach(guard, limits, deviations[is_sound], rooms[is_sound])
 
 
 def _note_mistyped(evidence: Evidence) -> None:

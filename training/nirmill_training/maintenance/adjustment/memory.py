@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 from typing import Any, NamedTuple
@@ -10,12 +10,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nirmill_agent.model.card import Check, spectrum_hash, text_hash
+from nirmill_agent.model.card import (
+    Card,
+    Check,
+    InstrumentCard,
+    instrument_of,
+    spectrum_hash,
+    text_hash,
+)
 from nirmill_agent.model.checks import checks_of
 from nirmill_agent.model.harvest import When, today
-from nirmill_drivers.arrays import Floats
+from nirmill_drivers.arrays import Floats, Mask
 from nirmill_drivers.errors import InputError
 from nirmill_training.data.dataset import Dataset
+from nirmill_training.model_file.fleet import Fleet
 from nirmill_training.model_file.harvest_stage import CHECK_CONSTANTS, HarvestStage
 from nirmill_training.model_file.revision import StoredModel
 
@@ -30,6 +38,7 @@ class Label(NamedTuple):
     spectrum, key : the hashes of this scan, and of its sample's first
     harvest, scanned : as its table stated them, or nothing
     learnt, revision : the day on which the model first had it, and its number of revisions by then
+    may_teach : false if it only made its instrument known, and so changes no harvest
     """
 
     spectrum: str
@@ -41,6 +50,7 @@ class Label(NamedTuple):
     learnt: str
     revision: int
     may_check: bool = True
+    may_teach: bool = True
 
     @property
     def when(self) -> When:
@@ -50,13 +60,19 @@ class Label(NamedTuple):
     def day(self) -> date:
         return date.fromisoformat(self.scanned or self.learnt)
 
+    def predates(self, instrument: InstrumentCard) -> bool:
+        """Whether a correction has moved its instrument's readings since it was scanned."""
+        if self.revision + 1 == instrument["revision"] or not any(instrument["moved"]):
+            return False
+        return self.revision < instrument["revision"] or "" < self.scanned < instrument["since"]
+
 
 class LabScans(NamedTuple):
     """One row for each scan, in the order of arrival.
 
     Attributes
     ----------
-    features : the graph's output of that name
+    features : the graph's output of that name, with the instrument's correction of that time
     lab : (scans, fitted targets)
     """
 
@@ -65,29 +81,40 @@ class LabScans(NamedTuple):
     lab: Floats
 
     @classmethod
-    def of(cls, stored: StoredModel, data: Dataset, keeps_earlier: bool) -> LabScans:
+    def in_file(cls, stored: StoredModel) -> LabScans | None:
+        return cls._of_rows(list(_in_file(stored))) if "lab_checks" in stored.card else None
+
+    @classmethod
+    def _of_rows(cls, rows: Iterable[tuple[Label, Floats, Floats]]) -> LabScans:
+        labels, features, lab = zip(*rows, strict=True)
+        return cls(list(labels), np.array(features, dtype=np.float64), np.array(lab))
+
+    @classmethod
+    def of(cls, fleet: Fleet, data: Dataset, may_teach: bool) -> LabScans:
         """Add ``data`` to those in the file. A scan that comes again gets its newer values."""
-        rows = {row[0].spectrum: row for row in _in_file(stored) if keeps_earlier}
-        # Rounded as the file will hold them, so that a later adjustment sees the same numbers.
-        features = stored.model.run(data.absorbance, ["features"])[0].astype(np.float32)
+        stored = fleet.stored
+        rows = {row[0].spectrum: row for row in _in_file(stored)}
+        features = _features(fleet, data)
         hashes, keys = list(map(spectrum_hash, data.absorbance)), dict[int, str]()
         arrival = str(today()), len(stored.card["provenance"])
         may_check = data.may_check.tolist()
         for row, (spectrum, when) in enumerate(zip(hashes, data.whens, strict=True)):
             key, values = keys.setdefault(data.repeats[row], spectrum), data.lab[row]
             facts = data.samples[row], when.harvest, data.serials[row], key, str(when.day or "")
-            label = Label(spectrum, *facts, *arrival, may_check[row])
+            label = Label(spectrum, *facts, *arrival, may_check[row], may_teach)
             if spectrum in rows:
-                before, _, earlier = rows[spectrum]
+                # Its instrument may have been repaired since, so it stays as it was read then.
+                before, features[row], earlier = rows[spectrum]
                 values = np.where(np.isnan(values), earlier, values)
                 label = label._replace(
                     harvest=label.harvest or before.harvest,
                     scanned=label.scanned or before.scanned,
                     learnt=before.learnt,
                     revision=before.revision,
+                    may_teach=may_teach or before.may_teach,
                 )
             rows[spectrum] = label, features[row], values
-        labels, all_features, lab = zip(*rows.values(), strict=True)
+        labels = [label for label, *_ in rows.values()]
         if (n := len({it.key for it in labels})) > MAX_SAMPLES or len(labels) > MAX_SCANS:
             raise InputError(
                 "too_much_to_remember",
@@ -99,10 +126,35 @@ class LabScans(NamedTuple):
                 max_scans=MAX_SCANS,
                 max_samples=MAX_SAMPLES,
             )
-        return cls(list(labels), np.array(all_features, dtype=np.float64), np.array(lab))
+        return cls._of_rows(rows.values())
 
-    def constants(self) -> dict[str, NDArray[Any]]:
+    def record(self, card: Card, base: Unadjusted) -> dict[str, NDArray[Any]]:
+        """Put the labels on the card, and return the constants."""
+        card["lab_checks"] = {"unadjusted": base.record(), "scans": self.labels}
         return dict(zip(CHECK_CONSTANTS, (self.features.astype(np.float32), self.lab), strict=True))
+
+
+def predate_corrections(card: Card, data: Dataset) -> Mask:
+    """Mark the scans that the model may misread, since their instrument has moved after them."""
+    revisions = {it[0]: it[7] for it in card.get("lab_checks", {}).get("scans", ()) if it[4:]}
+    found = np.zeros(len(data), dtype=bool)
+    for row, (serial, when) in enumerate(zip(data.serials, data.whens, strict=True)):
+        if instrument := instrument_of(card, serial):
+            revision = revisions.get(spectrum_hash(data.absorbance[row]), len(card["provenance"]))
+            found[row] = Label("", "", "", "", "", str(when.day or ""), "", revision).predates(
+                instrument
+            )
+    return found
+
+
+def _features(fleet: Fleet, data: Dataset) -> NDArray[np.float32]:
+    model, n_fitted = fleet.stored.model, len(data.targets)
+    rows = list(map(fleet.row, data.serials))
+    reading = fleet.read(data.absorbance, rows, data.covered_by(model))
+    [features] = model.run(reading.standardised, ["features"])
+    features[:, -1 - n_fitted : -1] += reading.corrections[:, :n_fitted]
+    # Rounded as the file will hold them, so that a later adjustment sees the same numbers.
+    return features.astype(np.float32)
 
 
 def _in_file(stored: StoredModel) -> Iterator[tuple[Label, Floats, Floats]]:
@@ -123,31 +175,25 @@ class Unadjusted:
     Attributes
     ----------
     ranges : each target's calibrated one
-    first_harvests : those whose samples made the instrument known, if lab values did
+    first_harvests : those whose samples made the instrument known, in a file of release 0.2.0
     frees_slope : whether any adjustment asked for a slope correction
     """
 
     stage: HarvestStage
     checks: dict[str, Check]
     ranges: list[list[float]]
-    instruments: list[str]
     first_harvests: Sequence[str] = ()
     frees_slope: bool = False
 
     @classmethod
-    def as_it_is(cls, stored: StoredModel) -> Unadjusted:
-        """Take the model with all its corrections as the starting point."""
+    def of(cls, stored: StoredModel) -> Unadjusted:
         card = stored.card
         stage = HarvestStage.from_file(stored.constants, card["harvest_slots"])
-        ranges = [target["range"] for target in card["targets"].values()]
-        return cls(stage, checks_of(card), ranges, card["instrument"])
-
-    @classmethod
-    def of(cls, stored: StoredModel) -> Unadjusted:
-        now = cls.as_it_is(stored)
-        if "lab_checks" not in stored.card:
+        now = cls(stage, checks_of(card), [it["range"] for it in card["targets"].values()])
+        if "lab_checks" not in card:
             return now
-        record = dict(stored.card["lab_checks"]["unadjusted"])
+        record = dict(card["lab_checks"]["unadjusted"])
+        record.pop("instruments", None)
         if "checks" not in record:
             # As release 0.2.0 wrote it.
             known = set().union(*record.pop("harvests"))

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from nirmill_agent.model.card import OTHER_HARVESTS, Check
 from nirmill_agent.model.prediction import NORMAL_REACH
+from nirmill_drivers.arrays import Indices
 from nirmill_training.estimators.quadratic import Quadratic
 from nirmill_training.maintenance.adjustment.groups import Group
 from nirmill_training.maintenance.adjustment.memory import Unadjusted
@@ -13,8 +14,8 @@ from nirmill_training.model_file.harvest_stage import HarvestStage, Slot
 
 def adjusted(
     base: Unadjusted, groups: Sequence[Group], targets: Sequence[str]
-) -> tuple[HarvestStage, dict[str, Check]]:
-    """``groups`` has the latest last.
+) -> tuple[HarvestStage, dict[str, Check], dict[str, Indices]]:
+    """Also return the lab samples behind each harvest's correction. ``groups`` has the latest last.
 
     A harvest that nothing is known of follows the latest group. Its grain may be the same under
     another name, as after New Year, and a drifted instrument stays drifted.
@@ -42,7 +43,8 @@ def adjusted(
         else:
             slot_of[name] = places[key] = len(slots)
             slots.append(_slot(before, teachers, own, checked))
-    return HarvestStage(slots, slot_of), checks
+    taught_by = {name: teachers[0].rows for name, (_, teachers) in lessons.items() if teachers}
+    return HarvestStage(slots, slot_of), checks, taught_by
 
 
 def _renewed(check: Check, later: Check) -> Check:

@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from nirmill_drivers.arrays import Floats, Mask
+from nirmill_training.maintenance.evidence import is_odd
 from nirmill_training.model_file.harvest_stage import Recentring, Slot
 from nirmill_training.validation.guards import Guard, ordinary_from
 
-# A scan is odd if it is this many times as far out as both its limit and the harvest's median scan.
-_ODD_OF_LIMIT, _ODD_OF_MEDIAN = 5.0, 10.0
 # From the 90% point of a few scans to a limit, and to what the drift watch takes as ordinary.
 _LIMIT_ROOM, _ORDINARY_ROOM = 2.5, 1.5
 _MOST_ROOM = 10.0
@@ -34,18 +33,22 @@ class Taught(NamedTuple):
         )
 
 
-def odd_scans(guard: Guard, limits: Floats, deviations: Floats) -> tuple[Mask, Floats]:
-    """Mark the scans that are unlike both the calibration and the others; also give distances."""
+def odd_scans(
+    guard: Guard, limits: Floats, deviations: Floats, rooms: Floats
+) -> tuple[Mask, Floats]:
+    """Mark the scans that are unlike both the calibration and the others; also give distances.
+
+    ``rooms`` has that of each scan's instrument.
+    """
     recentring = _recentring(guard, np.median(deviations, axis=0))
-    distances = guard.distances(recentring.apply(deviations))[0]
-    bound = np.maximum(_ODD_OF_LIMIT * limits, _ODD_OF_MEDIAN * np.median(distances, axis=0))
-    return np.asarray((distances > bound).any(axis=1)), distances
+    distances = guard.distances(recentring.apply(deviations))[0] / rooms
+    return is_odd(distances, limits), distances
 
 
-def teach(guard: Guard, limits: Floats, deviations: Floats) -> Taught:
+def teach(guard: Guard, limits: Floats, deviations: Floats, rooms: Floats) -> Taught:
     """Learn from the ``deviations`` of a harvest's sound scans."""
     recentring = _recentring(guard, deviations.mean(axis=0))
-    return Taught(recentring, guard.distances(recentring.apply(deviations))[0], limits)
+    return Taught(recentring, guard.distances(recentring.apply(deviations))[0] / rooms, limits)
 
 
 def _recentring(guard: Guard, centre: Floats) -> Recentring:

@@ -1,28 +1,35 @@
-"""Teaches a model its lab samples, from the model file alone."""
+"""Teaches a model its lab samples and its instruments, from the model file alone."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from statistics import mode
 
 import numpy as np
-import scipy
 
 from nirmill_agent.model import Card
-from nirmill_agent.model.card import OTHER_HARVESTS, record_checks
+from nirmill_agent.model.card import (
+    OTHER_HARVESTS,
+    HarvestSlots,
+    record_checks,
+    slot_of,
+    usual_error,
+)
 from nirmill_agent.model.checks import CHECK_LASTS, SAMPLES_TO_CHECK, cover_today
 from nirmill_agent.model.harvest import When
-from nirmill_drivers.audience import note, option
-from nirmill_drivers.errors import InputError
+from nirmill_drivers.arrays import Indices
+from nirmill_drivers.audience import Audience, addressing, note, option
 from nirmill_training.data.dataset import Dataset
 from nirmill_training.data.lab_screening import FEWEST_TO_JUDGE
-from nirmill_training.maintenance.adjustment.groups import Group, GroupLearner, harvests_of
+from nirmill_training.maintenance.adjustment.founding import by_lab_values
+from nirmill_training.maintenance.adjustment.groups import Group, GroupLearner
+from nirmill_training.maintenance.adjustment.instrument_biases import InstrumentBiases
 from nirmill_training.maintenance.adjustment.memory import LabScans, Unadjusted
 from nirmill_training.maintenance.adjustment.slots import adjusted
 from nirmill_training.maintenance.correction import Correction, adjustment_entry, rate, revised_card
-from nirmill_training.maintenance.evidence import Evidence
+from nirmill_training.model_file.fleet import Fleet
 from nirmill_training.model_file.harvest_stage import HarvestStage
 from nirmill_training.model_file.output_stage import RegressionStage
 from nirmill_training.model_file.revision import StoredModel
@@ -30,29 +37,28 @@ from nirmill_training.validation.folds import n_groups
 from nirmill_training.validation.metrics import rms
 from nirmill_training.wording import figure, listing
 
-_DIFFERENT_BIAS_P = 0.01
-
 
 def update(stored: StoredModel, data: Dataset, with_slope: bool) -> tuple[bytes, list[Correction]]:
     """Return the adjusted file, which depends on all its lab samples and not on how they came."""
-    base = Unadjusted.of(stored)
-    is_new = any(
-        map(stored.model.foreign_instrument, set(data.instruments) - set(base.instruments))
-    )
-    # Each instrument has its own errors, so another one's samples must not be pooled in.
-    scans = LabScans.of(stored, data, keeps_earlier=not is_new)
-    if is_new:
-        _require_enough_for_instrument(data)
-        first = sorted(set(harvests_of(scans.labels)))
-        base = replace(
-            Unadjusted.as_it_is(stored), instruments=data.instruments, first_harvests=first
-        )
+    fleet, base = Fleet(stored), Unadjusted.of(stored)
     base = replace(base, frees_slope=base.frees_slope or with_slope)
-    learner = GroupLearner(stored, base, scans)
+    fleet.adopt(fleet.names)
+    is_foreign = np.array([bool(stored.model.foreign_instrument(it)) for it in data.serials])
+    for name in dict.fromkeys(it.instrument for it in by_lab_values(fleet, data.take(is_foreign))):
+        note(f"The model now serves instrument {name} too.")
+    scans = LabScans.of(fleet, data, may_teach=True)
+    serials = {it.instrument for it in scans.labels}
+    # Part of a correction may be the instrument's own, so it holds only where it was learnt.
+    if "" not in serials and len({it.key for it in scans.labels}) >= FEWEST_TO_JUDGE:
+        fleet.adopt(sorted(serials))
+    learner = GroupLearner(fleet, base, scans)
     groups, evidence = learner.groups(), learner.evidence
-    for group in groups:
-        _require_one_bias(group.evidence)
-    stage, checks = adjusted(base, groups, stored.model.targets)
+    stage, checks, taught_by = adjusted(base, groups, stored.model.targets)
+    teachers = _by_slot(taught_by, stage.card())
+    fleet.plain = learner.biases.applied_to(fleet.plain, None, teachers)
+    fleet.rows = {
+        it: learner.biases.applied_to(row, it, teachers) for it, row in fleet.rows.items()
+    }
     corrections = [
         correction
         for column, name in enumerate(data.targets)
@@ -62,11 +68,7 @@ def update(stored: StoredModel, data: Dataset, with_slope: bool) -> tuple[bytes,
 
     card = revised_card(stored, data, adjustment_entry(corrections))
     record_checks(card, checks)
-    # Part of a correction may be the instrument's own, so it holds only where it was learnt.
-    is_tied = groups and "" not in evidence.instruments
-    card["instrument"] = np.unique(evidence.instruments).tolist() if is_tied else base.instruments
     card["harvest_slots"] = stage.card()
-    card["lab_checks"] = {"unadjusted": base.record(), "scans": scans.labels}
     head = _with_ranges_extended(stored, card, base, groups)
     if groups:
         slots = map(stage.slot, (cover_today(checks).harvest, OTHER_HARVESTS))
@@ -78,36 +80,68 @@ def update(stored: StoredModel, data: Dataset, with_slope: bool) -> tuple[bytes,
             ),
         )
     _note_progress(card, data, np.unique(evidence.harvests).tolist())
-    constants = {**stage.constants(), **head.constants(), **scans.constants()}
-    return stored.revised(card, constants, data.absorbance), corrections
+    _note_own_biases(fleet)
+    constants = stage.constants() | head.constants() | scans.record(card, base)
+    return stored.revised(card, constants | fleet.record(card)), corrections
 
 
-def _require_enough_for_instrument(data: Dataset) -> None:
-    if min(n_groups(data.repeats[np.isfinite(lab)]) for lab in data.lab.T) < SAMPLES_TO_CHECK:
-        raise InputError(
-            "instrument_needs_values",
-            "a new instrument needs {samples_to_check} lab values for each of the model's "
-            "targets ({targets}); or transfer the model, with samples scanned on both",
-            samples_to_check=SAMPLES_TO_CHECK,
-            targets=listing(data.targets),
-        )
+def with_instruments(fleet: Fleet, data: Dataset, kind: str) -> bytes:
+    """Return the file with the instruments that ``data`` has just corrected.
+
+    No other instrument's values change. Their intervals widen where a corrected one had taught
+    them a harvest, since it may have been wrong by then.
+    """
+    stored, names = fleet.stored, fleet.corrected
+    against = "lab values" if data.targets else "the old instrument"
+    card = revised_card(stored, data, {"kind": kind, "against": against, "instruments": names})
+    if not card["targets"]:
+        return stored.revised(card, fleet.record(card))
+    scans, constants = LabScans.in_file(stored), {}
+    if data.targets and "harvest_slots" in card:
+        scans = LabScans.of(fleet, data, may_teach=False)
+        constants = scans.record(card, Unadjusted.of(stored))
+    biases, teachers = _biases_so_far(fleet, scans)
+    has_moved = any(any(fleet.cards[name]["moved"]) for name in names)
+    is_in_doubt = np.array([[has_moved and rows is not None] for rows in teachers])
+    for name, row in fleet.rows.items():
+        new = biases.applied_to(row, name, teachers)
+        if name in names:
+            # It was learnt from readings that had such a bias in them already.
+            new.correction[-1] -= new.lab_bias
+            fleet.rows[name] = new
+        else:
+            widths = np.maximum(row.lab_widths, new.lab_widths * is_in_doubt)
+            fleet.rows[name] = replace(row, lab_widths=widths)
+    return stored.revised(card, constants | fleet.record(card))
 
 
-def _require_one_bias(evidence: Evidence) -> None:
-    for name, errors in zip(evidence.screenings, (evidence.nir - evidence.lab).T, strict=False):
-        apart = (
-            errors[np.isfinite(errors) & (evidence.instruments == it)]
-            for it in np.unique(evidence.instruments)
-        )
-        judged = [each for each in apart if len(each) >= FEWEST_TO_JUDGE]
-        if len(judged) > 1 and scipy.stats.f_oneway(*judged).pvalue < _DIFFERENT_BIAS_P:
-            raise InputError(
-                "biases_differ",
-                "the bias of '{name}' differs between these instruments; "
-                "adjust the original model for each, with {instrument_option}",
-                name=name,
-                instrument_option=option("instrument"),
-            )
+def _biases_so_far(
+    fleet: Fleet, scans: LabScans | None
+) -> tuple[InstrumentBiases, list[Indices | None]]:
+    stored = fleet.stored
+    if scans is None:
+        nothing = np.zeros(0, np.intp), np.zeros((0, len(stored.model.targets)))
+        return InstrumentBiases.of(fleet, [], *nothing), [None] * len(fleet.plain.lab_widths)
+    # What there is to say of these samples was said when they were learnt.
+    with addressing(Audience()):
+        learner = GroupLearner(fleet, base := Unadjusted.of(stored), scans)
+        *_, taught_by = adjusted(base, learner.groups(), stored.model.targets)
+    return learner.biases, _by_slot(taught_by, stored.card["harvest_slots"])
+
+
+def _by_slot(taught_by: Mapping[str, Indices], slots: HarvestSlots) -> list[Indices | None]:
+    found = {slot_of(slots, harvest): rows for harvest, rows in taught_by.items()}
+    return list(map(found.get, range(len(slots["ordinary"]))))
+
+
+def _note_own_biases(fleet: Fleet) -> None:
+    for name, row in fleet.rows.items():
+        for target, bias in zip(fleet.stored.model.targets, row.lab_bias, strict=True):
+            if abs(bias) > usual_error(fleet.stored.card, target, name) / 2:
+                note(
+                    f"Instrument {name} differs from the others in '{target}', so it gets "
+                    f"{bias:+.3g} of its own. A ring test would confirm that."
+                )
 
 
 def _with_ranges_extended(

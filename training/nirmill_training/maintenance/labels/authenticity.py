@@ -30,7 +30,8 @@ def check(
     advice = []
     for model in models:
         names = ("score", "flags")
-        outputs = model.run(dataset.scans.absorbance(model.wavelengths_nm), names)
+        absorbance = dataset.scans.absorbance(model.wavelengths_nm)
+        outputs = model.run(absorbance, names, serials=dataset.serials)
         outcome = Outcome.of(
             dict(zip(names, outputs, strict=True)), rule.is_genuine(dataset.scans), dataset.repeats
         )

@@ -35,7 +35,9 @@ def check(
         classes = class_numbers(labels, model.kind.classes)
         if new := [name for name, n in zip(labels, classes, strict=True) if n == UNKNOWN]:
             note(f"{model.name} does not know these, so they should be outliers: {listing(new)}")
-        outputs = model.run(data.scans.absorbance(model.wavelengths_nm), _OUTPUTS)
+        outputs = model.run(
+            data.scans.absorbance(model.wavelengths_nm), _OUTPUTS, None, data.serials
+        )
         outcome = Outcome(
             model.kind.classes, classes, data.repeats, dict(zip(_OUTPUTS, outputs, strict=True))
         )

@@ -16,7 +16,7 @@ from nirmill_training.data.dataset import Dataset, Suspect
 from nirmill_training.data.screening import screen_scans
 from nirmill_training.data.targets import Target, mixing, reported
 from nirmill_training.model_file.guarded import RegressionModel
-from nirmill_training.model_file.output_stage import RegressionStage
+from nirmill_training.model_file.output_stage import RANGE_MARGIN, RegressionStage
 from nirmill_training.tasks.regression.methods import Method
 from nirmill_training.tasks.regression.suspects import doubtful_values, screen_lab
 from nirmill_training.tasks.regression.uncertainty import (
@@ -40,9 +40,6 @@ from nirmill_training.validation.nested import (
     side_schemes,
 )
 from nirmill_training.wording import figure
-
-# In RMSECVs. A sample at the very end of the range must not read as beyond it.
-_RANGE_MARGIN = 3.0
 
 
 @dataclass(frozen=True)
@@ -108,7 +105,7 @@ def calibrate(
 
     lab = reported(targets, data.lab)
     errors = reported(targets, held_out) - lab
-    margin = _RANGE_MARGIN * np.array([rms(column) for column in errors.T])
+    margin = RANGE_MARGIN * np.array([rms(column) for column in errors.T])
     stage = RegressionStage(
         limits_from(screened.distances),
         mixing(targets),

@@ -70,7 +70,8 @@ class RegressionTask(Regression, Task):
         model, suspects = calibration.model, calibration.suspects
         notes = ["\n".join(Verdict(each).lines()) for each in assessment.targets]
         notes += assessment.notes
-        return Study(calibration.data, model, card, suspects, summary, assessment, notes)
+        noise = calibration.uncertainty.instruments
+        return Study(calibration.data, model, card, suspects, summary, assessment, notes, noise)
 
     def _demands(self) -> Demands:
         names = [target.name for target in self.targets]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 
 from nirmill_agent.model.card import OTHER_HARVESTS, Check
 from nirmill_agent.model.checks import SAMPLES_TO_CHECK, check_from, harvests_checked_by
@@ -14,6 +15,7 @@ from nirmill_agent.model.harvest import harvest_columns, today
 from nirmill_drivers.arrays import Floats, Indices, Split
 from nirmill_training.data.dataset import Dataset
 from nirmill_training.data.targets import Target, mixing, reported
+from nirmill_training.model_file.fleet import InstrumentNoise
 from nirmill_training.model_file.harvest_stage import (
     CHECKED_SLOT,
     NEW_SLOT,
@@ -28,15 +30,22 @@ from nirmill_training.validation.error_model import (
     new_harvest_variances,
     value_coefficients,
 )
-from nirmill_training.validation.folds import grouped_folds, n_groups
+from nirmill_training.validation.folds import grouped_folds, link, n_groups
 from nirmill_training.validation.guards import Guard, new_harvest_judging
-from nirmill_training.validation.intervals import FEW_SAMPLES, half_width, small_sample_factor
+from nirmill_training.validation.intervals import (
+    FEW_SAMPLES,
+    LEVEL,
+    half_width,
+    small_sample_factor,
+)
 from nirmill_training.validation.leverage import fit_leverages, held_out_leverages
 from nirmill_training.validation.metrics import group_means, rms
 from nirmill_training.validation.nested import GROUPED
 
 #: Validation schemes that learn from half the samples. They only set the intervals.
 HALVES = ("first halves", "second halves")
+# That an instrument errs like the others counts as this many samples of its own.
+_INSTRUMENT_PRIOR = 5
 
 
 class TrainingHarvests(NamedTuple):
@@ -75,6 +84,7 @@ class Uncertainty:
     checked_widths : (rows, reported targets), the half width that each held-out row would get
     new_harvest_widths : the same as a scan of a new harvest
     n_held_out : the harvests that were held out whole
+    instruments : by name, if there are several
     """
 
     models: dict[str, ErrorModel]
@@ -83,6 +93,7 @@ class Uncertainty:
     new_harvest_widths: Floats
     n_held_out: int
     n_fitted: int
+    instruments: dict[str, InstrumentNoise]
 
     def stage(self, limits: Floats, ordinary: Floats) -> HarvestStage:
         """Return a slot for each combination of targets that some harvest is checked on."""
@@ -117,21 +128,21 @@ def estimate_uncertainty(
 ) -> Uncertainty:
     """``held_out`` has the fitted targets' predictions under each of the ``schemes``."""
     lab, deviations = reported(targets, data.lab), guard.deviations(data.absorbance)
-    leverages = held_out_leverages(deviations, lab, data.repeats, schemes[GROUPED])
+    # A mean over several instruments would hide what the calibration has seen of each.
+    repeats = link(zip(data.repeats.tolist(), data.serials, strict=True))
+    leverages = held_out_leverages(deviations, lab, repeats, schemes[GROUPED])
     predicted = unseen = reported(targets, held_out[GROUPED])
     unseen_leverages, n_held_out = leverages, 0
     harvest_of_row = np.unique(harvests.names, return_inverse=True)[1]
     if harvests.column in schemes:
         unseen = reported(targets, held_out[harvests.column])
-        unseen_leverages = held_out_leverages(
-            deviations, lab, data.repeats, schemes[harvests.column]
-        )
+        unseen_leverages = held_out_leverages(deviations, lab, repeats, schemes[harvests.column])
         n_held_out = n_groups(harvest_of_row[np.isfinite(unseen).any(axis=1)])
 
     derive = mixing(targets)
     halves = [reported(targets, held_out[name]) for name in HALVES if name in schemes]
     models, checked_widths, new_widths = [], [], []
-    for column, leverage in enumerate(fit_leverages(deviations, lab, data.repeats)):
+    for column, leverage in enumerate(fit_leverages(deviations, lab, repeats)):
         values = lab[:, column]
         mean, spread = float(np.nanmean(values)), float(np.nanstd(values, ddof=1))
         errors = (predicted[:, column] - values) / np.sqrt(1 + leverages[:, column])
@@ -164,7 +175,25 @@ def estimate_uncertainty(
         np.transpose(new_widths),
         n_held_out,
         len(derive),
+        _instrument_noise(data, predicted - lab, np.transpose(checked_widths), models),
     )
+
+
+def _instrument_noise(
+    data: Dataset, errors: Floats, widths: Floats, models: Sequence[ErrorModel]
+) -> dict[str, InstrumentNoise]:
+    """Compare each instrument's held-out ``errors`` with the ``widths`` that all would share."""
+    found, reaches = {}, np.array([it.reach for it in models])
+    for name in data.instruments if len(data.instruments) > 1 else ():
+        rows = np.array(data.serials) == name
+        squares = np.nan_to_num((errors * reaches / widths)[rows] ** 2, nan=1)
+        n = n_groups(data.repeats[rows])
+        variances = (n * squares.mean(axis=0) + _INSTRUMENT_PRIOR) / (n + _INSTRUMENT_PRIOR)
+        student = scipy.special.stdtrit(n + _INSTRUMENT_PRIOR, (1 + LEVEL) / 2)
+        excess = np.maximum(variances * np.maximum(student / reaches, 1) ** 2 - 1, 0)
+        added = excess * np.nanmean(widths[rows] ** 2, axis=0)
+        found[name] = InstrumentNoise(n, np.sqrt(added) / reaches, added)
+    return found
 
 
 def halves_schemes(data: Dataset, seed: int) -> dict[str, list[Split]]:

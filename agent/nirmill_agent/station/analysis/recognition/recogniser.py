@@ -58,7 +58,7 @@ class Recogniser:
         if product is not None and objection is None and not scans.faults:
             # Between two products that it knows, the identity model has decided.
             decided = self.known if product in self.known else []
-            if rival := self.rivals.lookalike(product, scans.wavelengths_nm, scans.mean, decided):
+            if rival := self.rivals.lookalike(product, scans, decided):
                 objection = _looks_like(rival, product)
         has_a_say = product is None or product in self.known
         identifiers = [self._identifier] if self._identifier and has_a_say else []
@@ -69,7 +69,8 @@ class Recogniser:
         if self._identifier is not None and not scans.faults:
             # The result will give the reason, since the model runs again with the others.
             with suppress(RangeError):
-                [prediction] = self._identifier.predict(scans.mean[None], scans.wavelengths_nm)
+                scan = scans.mean[None], scans.wavelengths_nm
+                [prediction] = self._identifier.predict(*scan, serials=[scans.serial])
                 return prediction.identity if prediction.status == "ok" else None
         return None
 

@@ -12,6 +12,7 @@ from contextlib import suppress
 import numpy as np
 
 from nirmill_agent.model import Model
+from nirmill_agent.station.acquisition.sample import Scans
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.errors import RangeError
 from nirmill_drivers.spectra import resample
@@ -43,19 +44,17 @@ class Rivals:
     def of(self, product: str) -> list[str]:
         return list(self._boundaries[product])
 
-    def lookalike(
-        self, product: str, wavelengths_nm: Floats, scan: Floats, ignored: Collection[str] = ()
-    ) -> str | None:
+    def lookalike(self, product: str, scans: Scans, ignored: Collection[str] = ()) -> str | None:
         """Return the other product that a scan is more like than ``product``, if there is one."""
         rivals = [rival for rival in self.of(product) if rival not in ignored]
         if not rivals:
             return None
-        margins = {}
+        margins, scan = {}, (scans.wavelengths_nm, scans.mean[None], [scans.serial])
         # Rivals have the product's own range, so its own model will report this error.
         with suppress(RangeError):
-            own, is_own_ok = _fit(self._calibrations[product], wavelengths_nm, scan[None])
+            own, is_own_ok = _fit(self._calibrations[product], *scan)
             for rival in rivals:
-                other, is_other_ok = _fit(self._calibrations[rival], wavelengths_nm, scan[None])
+                other, is_other_ok = _fit(self._calibrations[rival], *scan)
                 margin = float(own[0] - other[0]) - self._boundaries[product][rival]
                 # A scan that both reject looks like neither.
                 if margin > 0 and (is_own_ok or is_other_ok):
@@ -67,9 +66,12 @@ def _calibrations(models: Sequence[Model]) -> list[Model]:
     return [model for model in models if model.kind.uses_lab_values]
 
 
-def _fit(model: Model, wavelengths_nm: Floats, scans: Floats) -> tuple[Floats, bool]:
+def _fit(
+    model: Model, wavelengths_nm: Floats, scans: Floats, serials: list[str | None] | None = None
+) -> tuple[Floats, bool]:
     """Return the logarithm of each scan's residual, and whether no guard's limit is exceeded."""
-    [distances] = model.run(resample(wavelengths_nm, scans, model.wavelengths_nm), ["distances"])
+    absorbance = resample(wavelengths_nm, scans, model.wavelengths_nm)
+    [distances] = model.run(absorbance, ["distances"], serials=serials)
     limits = model.card["guards"]
     residuals = distances[:, list(limits).index("residual")]
     return np.log(residuals), bool((distances <= list(limits.values())).all())

@@ -1,0 +1,112 @@
+"""Tells the instruments' biases from the harvests', where lab values come from several.
+
+Each period of lab values has a bias of its own, of any size. So an instrument's bias shows only
+against another's in the same period. What stays unknown of it widens the intervals.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from nirmill_agent.model.prediction import NORMAL_REACH
+from nirmill_drivers.arrays import Floats, Indices
+from nirmill_training.data.targets import mixing, targets_of
+from nirmill_training.maintenance.adjustment.memory import Label
+from nirmill_training.model_file.fleet import Fleet
+from nirmill_training.model_file.instrument_stage import Instrument
+
+# The variances by which instruments may have drifted apart, over that of the model's error. Each
+# is taken to be a third as likely as the one before.
+_DRIFTS = 0.02 * 4.0 ** np.arange(12)
+_LESS_LIKELY = np.log(3)
+
+
+@dataclass(frozen=True)
+class InstrumentBiases:
+    """A state is an instrument now, or as it was before its last correction.
+
+    Attributes
+    ----------
+    names : those of the first states. One more follows, for any instrument without a name.
+    state_of : that of each lab sample
+    means : (states, targets), to add to the readings
+    covariances : (targets, states, states), of what is still unknown
+    """
+
+    names: Sequence[str]
+    state_of: Indices
+    means: Floats
+    covariances: Floats
+
+    @classmethod
+    def of(
+        cls, fleet: Fleet, labels: Sequence[Label], periods: Indices, shortfalls: Floats
+    ) -> InstrumentBiases:
+        """Each row is a sample on an instrument, with its lab values less its readings."""
+        names, targets = list(fleet.cards), fleet.stored.card["targets"]
+        keys = [_state(fleet, label) for label in labels]
+        states = list(dict.fromkeys([*((name, False) for name in (*names, None)), *keys]))
+        state_of = np.array(list(map(states.index, keys)), dtype=np.intp)
+        cards = [fleet.card(name or "") for name, _ in states]
+        anchors = np.array([it["anchor"] for it in cards])
+        of_anchors = np.array([it["anchor_errors"] for it in cards])
+        errors = np.array([it["errors"] for it in cards])
+        own = errors**2 / [[it["samples"]] for it in cards]
+        own += np.square([it["moved"] for it in cards]) * [[is_former] for _, is_former in states]
+        posteriors = []
+        for at, usual in enumerate(it["rmsecv"] ** 2 for it in targets.values()):
+            known = np.outer(*[of_anchors[:, at]] * 2) * (anchors == anchors[:, None])
+            rows = np.isfinite(shortfalls[:, at])
+            noises = usual + errors[state_of[rows], at] ** 2
+            observed = state_of[rows], periods[rows], shortfalls[rows, at], noises
+            posteriors.append(_posterior(known + np.diag(own[:, at]), usual * _DRIFTS, *observed))
+        means, covariances = map(np.array, zip(*posteriors, strict=True))
+        derive = mixing(targets_of(fleet.stored.card))
+        return cls(names, state_of, means[: len(derive)].T @ derive, covariances)
+
+    def applied_to(
+        self, row: Instrument, name: str | None, taught_by: Sequence[Indices | None]
+    ) -> Instrument:
+        """``taught_by`` has, for each harvest slot, the samples behind its correction."""
+        state, unit = [*self.names, None].index(name), np.eye(len(self.means))
+        contrasts = [
+            unit[state] - (0 if rows is None else unit[self.state_of[rows]].mean(axis=0))
+            for rows in taught_by
+        ]
+        variances = np.einsum("si,tij,sj->st", contrasts, self.covariances, contrasts)
+        bias = self.means[state] * (name is not None)
+        return replace(row, lab_bias=bias, lab_widths=NORMAL_REACH**2 * np.maximum(variances, 0))
+
+
+def _state(fleet: Fleet, label: Label) -> tuple[str | None, bool]:
+    """Return its instrument, and whether a correction has moved that since it was scanned."""
+    is_former = label.predates(fleet.card(label.instrument))
+    if len(fleet.cards) < 2:
+        return next(iter(fleet.cards), None), is_former
+    return label.instrument if label.instrument in fleet.cards else None, is_former
+
+
+def _posterior(
+    known: Floats,
+    drifts: Floats,
+    states: Indices,
+    periods: Indices,
+    shortfalls: Floats,
+    noises: Floats,
+) -> tuple[Floats, Floats]:
+    """The prior is ``known``, plus the likeliest of the ``drifts`` on each state."""
+    design = np.column_stack([np.eye(len(known))[states], shortfalls])
+    for rows in (periods == it for it in np.unique(periods)):
+        design[rows] -= np.average(design[rows], axis=0, weights=1 / noises[rows])
+    sums = design.T / noises @ design
+    information, pull, unit = sums[:-1, :-1], sums[:-1, -1], np.eye(len(known))
+    priors = known + drifts[:, None, None] * unit
+    spreads = unit + priors @ information
+    covariances = np.linalg.solve(spreads, priors)
+    means = covariances @ pull
+    support = (means @ pull - np.linalg.slogdet(spreads)[1]) / 2
+    best = (support - _LESS_LIKELY * np.arange(len(drifts))).argmax()
+    return means[best], covariances[best]
