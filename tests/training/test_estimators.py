@@ -16,7 +16,9 @@ from sklearn.utils.estimator_checks import check_estimator
 import nirmill_training as nm
 from nirmill_drivers.errors import InputError
 from nirmill_training.estimators.gaussian_process.member import Member
+from nirmill_training.estimators.preprocessing import Integral
 from nirmill_training.estimators.recipes import Recipe
+from nirmill_training.graph.converters import register
 from tests.support.models import AXIS_NM, lab, mixtures
 
 TRAIN, NEW = mixtures(30), mixtures(7, seed=1).values
@@ -52,6 +54,13 @@ def test_savitzky_golay_equals_scipy(half, derivative):
     window = 2 * half + 1
     ours = nm.SavitzkyGolay(window, derivative).fit_transform(X)
     np.testing.assert_allclose(ours, savgol_filter(X, window, 2, derivative), atol=1e-11)
+
+
+def test_the_integral_undoes_a_difference_but_for_the_mean():
+    register(Integral)
+    step, differences = Integral().fit(X), np.diff(X, prepend=0)
+    for restored in (step.transform(differences), through_onnx(step, differences)):
+        np.testing.assert_allclose(restored, X - X.mean(axis=1, keepdims=True), atol=1e-12)
 
 
 def test_range_cut_includes_both_ends():

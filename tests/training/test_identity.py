@@ -8,6 +8,7 @@ import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.signal import savgol_filter
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
@@ -115,6 +116,21 @@ def test_probabilities_and_candidates_hold_where_classes_overlap():
     assert found.probability.mean() == pytest.approx(accuracy, abs=0.06)
     candidates = found.candidates.fillna("").str.split(";")
     assert 0.92 < np.mean(list(map(list.count, candidates, labels(new)))) < 0.985
+
+
+def recipes(model):
+    return ",".join(each["preprocess"] for each in model.card["identity"]["settings"]["members"])
+
+
+def test_only_spectra_that_are_derivatives_are_integrated():
+    train, new = (
+        replace(scans, values=savgol_filter(scans.values, 7, 2, deriv=2))
+        for scans in (grains(SIZES), grains(SIZES, seed=1))
+    )
+    derived = nirmill.train_identity(train, "label", folds=3)
+    assert "integral" in recipes(derived)
+    assert list(derived.predict(new).identity) == list(labels(new))
+    assert "integral" not in recipes(model())
 
 
 def test_repeats_do_not_make_shuffled_labels_look_learnable():

@@ -18,7 +18,9 @@ Span: TypeAlias = str | tuple[float, float] | None
 Count: TypeAlias = Annotated[int, Meta(ge=1)]
 Folds: TypeAlias = Annotated[int, Meta(ge=3)] | None
 
-STEPS = "raw, snv, msc, detrend, range:LOW-HIGH, and with [:WINDOW] smooth, d1, d2, wd1, wd2"
+STEPS = (
+    "raw, snv, msc, detrend, integral, range:LOW-HIGH, and with [:WINDOW] smooth, d1, d2, wd1, wd2"
+)
 _LIST: Any = {"is_repeatable": True}
 
 

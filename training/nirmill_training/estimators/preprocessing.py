@@ -128,6 +128,17 @@ class Detrend(_LinearStep):
         return graph.op("Gemm", graph.op("MatMul", tensor, self.basis_), -self.basis_.T, tensor)
 
 
+class Integral(_LinearStep):
+    """Undo a derivative: each scan's running sum, less its mean since the constant is lost."""
+
+    def apply(self, X: Floats) -> Floats:
+        sums = X.cumsum(axis=1)
+        return np.asarray(sums - sums.mean(axis=1, keepdims=True))
+
+    def _emit(self, graph: Graph, tensor: str) -> str:
+        return emit_centred(graph, graph.op("CumSum", tensor, np.array(1)))[1]
+
+
 class RangeCut(_LinearStep):
     """Keep the channels from ``low_nm`` to ``high_nm``, both included."""
 

@@ -17,6 +17,7 @@ from nirmill_training.estimators.preprocessing import (
     MSC,
     SNV,
     Detrend,
+    Integral,
     NoiseWeightedDerivative,
     RangeCut,
     SavitzkyGolay,
@@ -125,7 +126,7 @@ def _step(word: str, wavelengths_nm: Floats) -> Any:
     if name in _SAVITZKY_GOLAY and (setting.isdecimal() or not setting):
         kind, derivative = _SAVITZKY_GOLAY[name]
         return kind(int(setting or _DEFAULT_WINDOW), derivative)
-    plain = {"snv": SNV, "msc": MSC, "detrend": Detrend}
+    plain = {"snv": SNV, "msc": MSC, "detrend": Detrend, "integral": Integral}
     if word not in plain:
         raise InputError(
             "no_such_step",

@@ -32,6 +32,8 @@ _INNER_FOLDS = 10
 _MOST_AXES = 60
 #: The recipes that measure how far a scan is from its class, each with its ridge.
 _DISTANCE_RIDGES = {"d1:15": 0.01, "d2:25,snv": 0.01, "snv": 0.001}
+# A mean spectrum that changes sign more often than this is a derivative. SNV alone seldom does.
+_MOST_CROSSINGS = 3
 # Multiples of the factor at which the two likeliest classes' scores typically differ by 1.
 _SHARPNESS = 2.0 ** np.arange(-2, 6.1, 1)
 _FINE_SHARPNESS = 2.0 ** np.arange(-1, 1.6, 0.125)
@@ -84,8 +86,9 @@ class IdentityMethod(ABC):
 
     name: ClassVar[str]
     title: ClassVar[str]
-    #: With windows for 200 channels.
+    #: With windows for 200 channels. The second are for spectra that are already derivatives.
     default_recipes: ClassVar[tuple[str, ...]]
+    derivative_recipes: ClassVar[tuple[str, ...]]
     #: Whether channels are brought to unit variance, and whether scores lack the class sizes.
     autoscales: ClassVar[bool]
     needs_priors: ClassVar[bool]
@@ -100,17 +103,19 @@ class IdentityMethod(ABC):
     def shares(self, losses: Floats, n_groups: int) -> Floats:
         """Return each candidate's share in the model."""
 
-    @property
-    def recipes(self) -> list[Recipe]:
-        texts = self.preprocess or self.default_recipes
+    def recipes(self, absorbance: Floats) -> list[Recipe]:
+        crossings = np.count_nonzero(np.diff(absorbance.mean(axis=0) > 0))
+        defaults = self.derivative_recipes if crossings > _MOST_CROSSINGS else self.default_recipes
+        texts = self.preprocess or defaults
         return [self._recipe(text, not self.preprocess) for text in texts]
 
     def learn(self, examples: Examples) -> Identifier:
         absorbance, classes = examples.absorbance, examples.answers
         splits = class_folds(examples.groups, classes, _INNER_FOLDS, self.seed)
         loss = self._loss(examples, splits)
+        recipes = self.recipes(absorbance)
         candidates = [
-            each for recipe in self.recipes for each in self._tune(recipe, examples, splits, loss)
+            each for recipe in recipes for each in self._tune(recipe, examples, splits, loss)
         ]
         shares = self.shares(np.array([each.loss for each in candidates]), loss.n_groups)
         blend = np.tensordot(shares, [each.held_out for each in candidates], 1)
@@ -185,6 +190,8 @@ class Auto(IdentityMethod):
     name = "auto"
     title = "Blend of ridge discriminants"
     default_recipes = ("raw", "d1:7", "snv,d1:15", "d2:25")
+    # Further derivatives bury the broad bands under noise; integrals bring those bands back.
+    derivative_recipes = ("raw", "d1:7", "integral,snv", "integral,integral")
     autoscales = needs_priors = True
     path = ("ridge", discriminants.RIDGES.tolist())
 
@@ -202,7 +209,7 @@ class Auto(IdentityMethod):
 class PLSDA(IdentityMethod):
     name = "plsda"
     title = "PLS-DA"
-    default_recipes = (*Auto.default_recipes, "snv", "d1:15")
+    default_recipes = derivative_recipes = (*Auto.default_recipes, "snv", "d1:15")
     autoscales = needs_priors = False
     path = ("components", range(1, discriminants.MAX_COMPONENTS + 1))
 
