@@ -5,11 +5,15 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
+from scipy.signal import savgol_filter
 
 import nirmill
 from nirmill_agent.station.acquisition.sample import Scans
 from nirmill_agent.station.analysis.recognition.recogniser import Recogniser
-from tests.benchmarks.real_data import show
+from nirmill_training.estimators.recipes import fitting_windows
+from nirmill_training.tasks.identity.methods import Auto
+from tests.benchmarks.real_data import show, with_values
+from tests.support.models import with_columns
 
 # Sets that have no test file, with their nested accuracy: (files, label, options).
 NESTED = [
@@ -42,6 +46,30 @@ def beside_plsda(data):
         ours, theirs = model.card["identity"]["validation"]["accuracy_by_method"].values()
         n = len(model.card["identity"]["classes"])
         show(f"{name}, {label} ({n} classes): nested accuracy", f"{ours:.1%}, PLS-DA {theirs:.1%}")
+
+
+def second_derivatives(data):
+    for name, label, options in [("sorghum/train", "label", {}), *NESTED]:
+        scans = nirmill.read(data / f"{name}.csv")
+        scans = with_values(scans, savgol_filter(scans.values, 11, 2, deriv=2))
+        usual = [fitting_windows(text, len(scans.axis)) for text in Auto.default_recipes]
+        for title, asked in {"default": {}, "usual recipes": {"preprocess": usual}}.items():
+            model = nirmill.train_identity(scans, label, **options, **asked)
+            rate = model.card["identity"]["validation"]["accuracy"]["rate"]
+            show(f"{name} as second derivatives, {title}", f"{rate:.1%}")
+
+
+def durum(data):
+    scans = nirmill.read([data / "wheat/train.csv", data / "wheat/test.csv"])
+    kinds = np.where(column(scans, "variety") == "Durum", "durum", "common")
+    scans = with_columns(scans, kind=kinds)
+    # All the durum is of this one source, which a model might learn in its place.
+    alike = (column(scans, "country") == "Spain") & (column(scans, "year") == "2007")
+    for title, some in {"all wheat": scans, "wheat of Spain, 2007": scans.take(alike)}.items():
+        figures = nirmill.train_identity(some, "kind").card["identity"]["validation"]
+        for kind, hits in figures["hit_rates"].items():
+            n = hits["samples"]
+            show(f"{title}: {kind} named rightly", f"{hits['rate'] * n:.0f} of {n}")
 
 
 def unseen_years(data):
@@ -95,6 +123,8 @@ if __name__ == "__main__":
     data = Path(sys.argv[1])
     unknown_powders(data)
     beside_plsda(data)
+    second_derivatives(data)
+    durum(data)
     unseen_years(data)
     without_an_identity_model(data)
     on_test_files(data, "wheat", "barley")
