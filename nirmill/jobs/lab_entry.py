@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from math import isfinite
 
@@ -17,6 +18,7 @@ from nirmill_agent.hub.calibrations import first_model, questions, standing
 from nirmill_agent.hub.store.calibrations import lab_values, models
 from nirmill_agent.hub.store.calibrations.jobs import Outcome
 from nirmill_agent.hub.store.calibrations.lab_values import LabValue
+from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.records.listing import Listing
 from nirmill_agent.model.operations import Targets
 from nirmill_agent.protocol.wire import timestamp
@@ -50,7 +52,8 @@ def enter(work: Work) -> Outcome:
             max_rows=MAX_ROWS,
         )
     work.stage("Matching them to the scans")
-    values, analytes = _values(work, replace(source, needs_all=False), table)
+    by_place, analytes = _values(work, replace(source, needs_all=False), table)
+    values = [value for own in by_place.values() for value in own]
     if not values:
         raise InputError(
             "lab_file_without_values",
@@ -71,7 +74,7 @@ def enter(work: Work) -> Outcome:
             lab_id_column_option=option("lab_id_column"),
             lab_date_option=option("lab_date", "none"),
         )
-    work.writes.append(lambda connection: lab_values.add(connection, work.place, values))
+    work.writes += [partial(lab_values.add, place=at, values=own) for at, own in by_place.items()]
     counts = Counter(value.target for value in values if value.scans)
     kept = ", ".join(f"{counts[it.name]} of {it.name}" for it in analytes)
     summary = f"{kept}; {len(found) - len(strays)} of {len(found)} samples match a scan"
@@ -83,8 +86,10 @@ def enter(work: Work) -> Outcome:
     )
 
 
-def _values(work: Work, source: LabSource, table: Table) -> tuple[list[LabValue], list[Analyte]]:
-    """Join, convert and average as the commands do."""
+def _values(
+    work: Work, source: LabSource, table: Table
+) -> tuple[dict[Place, list[LabValue]], list[Analyte]]:
+    """Join, convert and average as the commands do. A value belongs to its scan's station."""
     scanned = _scanned(work, table.samples)
     scans = samples.described([(sample, row) for sample in scanned for row in sample.scans])
     keys = np.repeat(np.arange(len(scanned)), [len(sample.scans) for sample in scanned])
@@ -97,19 +102,30 @@ def _values(work: Work, source: LabSource, table: Table) -> tuple[list[LabValue]
     used = {it.header.text for each in columns for it in each} | {source.lab_date, *_OF_THE_SHEET}
     if unused := [name for name in table.columns if name not in used]:
         note(f"No values were kept from these columns: {listing(unused, 30)}")
-    entered, values = (indexable(table.origin), timestamp(), work.job.started_by), []
+    entered = indexable(table.origin), timestamp(), work.job.started_by
+    values: dict[Place, list[LabValue]] = {}
     for it, own in zip(analytes, columns, strict=True):
         for at, number in sample_values(it, matches, gathered(table, own, it), {}).items():
             name, _, key, why_not = matches[at]
             ids = () if key is None else tuple(row.id for row in scanned[key].scans)
             name = indexable(name) if key is None else scanned[key].id
             measured = it.name, number, it.unit, it.moisture_basis
-            values.append(LabValue(name, *measured, ids, why_not, *entered))
-    return [value for value in values if isfinite(value.value)], analytes
+            station = (
+                work.place.station if key is None else scanned[key].scans[0].message["station"]
+            )
+            if isfinite(number):
+                kept = values.setdefault(work.place._replace(station=station), [])
+                kept.append(LabValue(name, *measured, ids, why_not, *entered))
+    return values, analytes
 
 
 def _scanned(work: Work, ids: Sequence[str]) -> list[Sample]:
-    searches = (replace(samples.search_of(work), sample=it) for it in set(ids) if fold(it))
+    searches = (
+        replace(samples.search_of(place), sample=it)
+        for it in set(ids)
+        if fold(it)
+        for place in work.at_site
+    )
     with work.store.reading() as view:
         found = (
             islice(Listing(view, ["results"], it).rows(), _MAX_SCANS_OF_AN_ID) for it in searches

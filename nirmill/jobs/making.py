@@ -51,9 +51,8 @@ def adjust(work: Work) -> Outcome:
     learnt = _to_learn(work, known)
     spectra, lab = samples.spectra_of(work, learnt), samples.lab_of(learnt, old)
     new = nirmill.adjust(old, spectra, lab=lab, **work.options(questions.ADJUSTMENT))
-    with work.store.reading() as view:
-        parent = models.load(view, work.place, old.id)
-    return _keep(work, new, "adjusted", parent.facts.recipe if parent else None, known)
+    keep(work, new, "adjusted")
+    return _judged(work, new, known)
 
 
 def train(work: Work) -> Outcome:
@@ -94,7 +93,8 @@ def train(work: Work) -> Outcome:
         )
     recipe = models.Recipe(request.scans, request.lab, request.answers)
     with_half = {} if old or request.scans else _with_half(work, learnt, new)
-    return _keep(work, new, "trained", recipe, known, with_half)
+    keep(work, new, "trained", recipe, with_half)
+    return _judged(work, new, known)
 
 
 def _as_reported(work: Work) -> dict[str, Any]:
@@ -190,24 +190,30 @@ def _unseen(work: Work, model: Model, known: Sequence[Sample]) -> list[Sample]:
     return []
 
 
-def _keep(
+def keep(
     work: Work,
     made: Model,
     origin: models.Origin,
-    recipe: models.Recipe | None,
-    known: Sequence[Sample],
+    recipe: models.Recipe | None = None,
     with_half: Mapping[str, float] | None = None,
-) -> Outcome:
+) -> None:
+    """A model that was not trained keeps the recipe of the one that it was made from."""
     if made.id == work.request.active:
         raise InputError(
             "nothing_new", "the result is the present model; it has learnt all of this already"
         )
     work.stage("Writing the report")
+    with work.store.reading() as view:
+        parent = models.load(view, work.place, work.request.active)
     made.runtime.name = f"model {made.id}"
     facts = facts_of(work.store, made.content, made.runtime.card, origin, work.job.started_by)
-    facts.parent, facts.job, facts.recipe = work.request.active, work.job.id, recipe
+    facts.parent, facts.job = work.request.active, work.job.id
+    facts.recipe = recipe or (parent.facts.recipe if parent else None)
     facts.report, facts.with_half = work.keep_report(made.report), dict(with_half or {})
     work.writes.append(lambda connection: models.add(connection, work.place, made.id, facts))
     work.audit(f"{origin} model", made.id)
+
+
+def _judged(work: Work, made: Model, known: Sequence[Sample]) -> Outcome:
     checking.judge(work, work.present, made, known)
     return Outcome(f"Made model {made.id}", model=made.id, header=made.header, rows=made.rows)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from itertools import groupby
+from typing import cast
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from nirmill_agent.codes import fold
 from nirmill_agent.hub.store import schema
 from nirmill_agent.hub.store.calibrations import jobs, lab_values
 from nirmill_agent.hub.store.calibrations.lab_values import LabValue
+from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.records.reading import load_many, spectrum_of
 from nirmill_agent.protocol.results import parts_of, scanned_values
 from nirmill_agent.protocol.wire import parse_time
@@ -42,11 +44,13 @@ class Sample:
     """``values`` are the lab's, by target.
 
     One that ``is_in_doubt`` went to the lab to be settled, so it is no fair test of a model.
+    One that ``is_nameless`` is another site's, whose ids the people here may not see.
     """
 
     scans: list[Row]
     values: dict[str, LabValue] = field(default_factory=dict)
     is_in_doubt: bool = False
+    is_nameless: bool = False
 
     @property
     def key(self) -> str:
@@ -54,7 +58,11 @@ class Sample:
 
     @property
     def id(self) -> str:
-        return self.scans[0].sample or ""
+        return f"result {self.scans[0].id}" if self.is_nameless else self.scans[0].sample or ""
+
+    @property
+    def instrument(self) -> str | None:
+        return cast(str | None, self.scans[0].message["instrument"]["serial"])
 
     @property
     def time(self) -> str:
@@ -65,8 +73,8 @@ class Sample:
         return str(self.scans[0].message.get("harvest", self.time[:4]))
 
 
-def search_of(work: Work) -> Search:
-    return Search(*work.place[:3], kind="sample", only_holding=True)
+def search_of(place: Place) -> Search:
+    return Search(*place[:3], kind="sample", only_holding=True)
 
 
 def samples_among(work: Work, scans: Iterable[Row]) -> list[Sample]:
@@ -91,18 +99,23 @@ def with_lab_values(work: Work, fresh: Sequence[LabValue] = ()) -> list[Sample]:
     found: dict[str, Sample] = {}
     lost = []
     with work.store.reading() as view:
-        values = [it for it in (*fresh, *lab_values.newest(view, work.place)) if it.scans]
-        ids = sorted({scan for value in values for scan in value.scans})
+        values = [(it, False) for it in fresh] + [
+            (it, place not in work.at_site)
+            for place in work.served
+            for it in lab_values.newest(view, place)
+        ]
+        ids = sorted({scan for value, _ in values for scan in value.scans})
         stored = {it.id: it for it in load_many(view, "results", ids) if _is_usable(work, it)}
-    for value in values:
+    for value, is_nameless in values:
         # An id or a product may have been corrected since the value was matched.
         own = (stored[scan] for scan in value.scans if scan in stored)
-        sample = Sample([row for row in own if fold(row.sample or "") == fold(value.sample)])
+        rows = [row for row in own if fold(row.sample or "") == fold(value.sample)]
+        sample = Sample(rows, is_nameless=is_nameless)
         if len({row.lot_key for row in sample.scans}) == 1:
             sample = found.setdefault(sample.key, sample)
             sample.values.setdefault(value.target, value)
             sample.is_in_doubt |= value.source == lab_values.SETTLEMENT
-        else:
+        elif value.scans and not is_nameless:
             lost.append(value.sample)
     if lost:
         note(
@@ -160,7 +173,7 @@ def spectra_of(work: Work, samples: Sequence[Sample]) -> Spectra:
         parts.append(
             Spectra(values, np.array(axis), table.samples, columns=table.columns, origin=_ORIGIN)
         )
-    return join(parts)
+    return join(parts, work.present.wavelengths_nm if work.present else None)
 
 
 def mean_spectra(work: Work, samples: Sequence[Sample]) -> tuple[list[str], Floats]:
@@ -175,7 +188,11 @@ def _mark_doubts(work: Work, known: Sequence[Sample]) -> None:
     with work.store.reading() as view:
         keys = (subject_key(it.scans[0].message, it.key) for it in known)
         stored = load_many(view, "lots", keys, schema.lots.c.holds, by="about")
-        lists = jobs.newest(view, work.place, _MOST_LISTS, kind="select", state="done")
+        lists = [
+            job
+            for place in work.served
+            for job in jobs.newest(view, place, _MOST_LISTS, kind="select", state="done")
+        ]
     lots = {row.message["id"]: row.message for row in stored}
     chosen = {result for job in lists for _, _, _, result, *_ in job.outcome.rows}
     for sample in known:
@@ -203,9 +220,11 @@ def _facts(sample: Sample, row: Row) -> Mapping[str, str]:
 
 
 def _is_usable(work: Work, row: Row) -> bool:
-    """Each instrument has its own bias, so only the station's present one counts."""
-    message = row.message
-    is_own = work.request.instrument in (None, message["instrument"]["serial"])
+    """Each instrument has its own bias, so only its station's present one counts."""
+    message, present = row.message, {work.place[:2]: work.request.instrument}
+    present |= {it.place[:2]: it.instrument for it in work.request.peers}
+    serial = present.get((message["site"], message["station"]))
+    is_own = serial in (None, message["instrument"]["serial"])
     # Before there is a model, only a doubt about the scan itself makes an outlier.
     is_sound = message["status"] == "ok" or (
         message["status"] == "outlier" and any(parts_of(message))

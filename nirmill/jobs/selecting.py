@@ -1,4 +1,4 @@
-"""Chooses, among a station's recent samples, those to send to the lab."""
+"""Chooses, among a site's recent samples, those to send to the lab."""
 
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -34,11 +34,15 @@ def select(work: Work) -> Outcome:
             count_option=option("count"),
         )
     work.stage("Reading the scans")
-    recent = replace(samples.search_of(work), since=datetime.now(UTC) - timedelta(days=days))
+    since = datetime.now(UTC) - timedelta(days=days)
+    searches = [replace(samples.search_of(place), since=since) for place in work.at_site]
     with work.store.reading() as view:
         targets = fitted_names(targets_of(model.card)) if model else ()
-        is_analysed = lab_values.analysed(view, work.place, targets)
-        scans = islice(Listing(view, ["results"], recent).rows(), _MAX_RESULTS)
+        is_analysed = lab_values.analysed(view, work.at_site, targets)
+        most = _MAX_RESULTS // len(searches)
+        scans = (
+            row for it in searches for row in islice(Listing(view, ["results"], it).rows(), most)
+        )
         found = [
             sample
             for sample in samples.samples_among(work, scans)

@@ -11,10 +11,11 @@ from typing import Any
 from sqlalchemy import Connection
 
 from nirmill.api.models import Model
-from nirmill_agent.hub.calibrations import questions
+from nirmill_agent.hub.calibrations import fleet, questions
 from nirmill_agent.hub.jobs.child import Briefing
 from nirmill_agent.hub.store.calibrations import files, jobs, models
 from nirmill_agent.hub.store.calibrations.jobs import Job, Outcome, Upload
+from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import Store
 from nirmill_agent.hub.store.people import audit
 from nirmill_drivers.audience import Audience, addressing, options_in
@@ -35,6 +36,15 @@ class Work:
         self.writes: list[Callable[[Connection], object]] = []
         self._stage = job.stage
         self._reported = 0.0
+
+    @property
+    def served(self) -> list[Place]:
+        """Its own place, and the others whose samples the present model can learn from."""
+        return [self.place, *(it.place for it in self.request.peers if it.is_served)]
+
+    @property
+    def at_site(self) -> list[Place]:
+        return fleet.at_site(self.place, self.request.peers)
 
     def stage(self, text: str, share: float | None = None) -> None:
         self._stage, self._reported = text, time.monotonic()

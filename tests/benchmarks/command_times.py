@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from nirmill.cli.commands import COMMANDS
+from nirmill_drivers.formats import join
 from tests.benchmarks.real_data import show
 from tests.support.cli import NIRMILL
 from tests.support.models import lab, mixtures, with_columns, write_table
@@ -47,6 +48,11 @@ def commands(folder, n):
     scans = mixtures(n, 1, axis_nm=AXIS_NM, prefix="N")
     new = write_table(folder / "new.csv", with_columns(scans, protein=lab(scans, "protein") + 0.3))
     other = write_table(folder / "other.csv", replace(scans, values=1.05 * scans.values))
+    units = (
+        with_columns(replace(scans, values=scans.values + it / 50), instrument=[it] * n)
+        for it in range(3)
+    )
+    ring = write_table(folder / "ring.csv", join(list(units)))
     model, written = folder / "m.onnx", ("-o", folder / "n.onnx")
     return {
         "train": (old, "--target", "protein", "-o", model),
@@ -59,6 +65,7 @@ def commands(folder, n):
         "validate": (model, new),
         "adjust": (model, new, *written),
         "transfer": (model, "--from", new, "--to", other, *written),
+        "ring-test": (model, ring, *written),
         "simulate": ("durum", "--samples", n, "-o", folder / "durum.csv"),
     }
 

@@ -1,17 +1,21 @@
 """A station's start-up time and resident memory, over 100,000 scans.
 
-It has a default model of simulated wheat, with lots, grades, Modbus and MQTT.
+It has a default model of simulated wheat, with lots, grades, Modbus and MQTT. Give the number of scans,
+and then that of the instruments that the model is to serve.
 """
 
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
 
+from nirmill import read, transfer
 from nirmill_agent.protocol.signatures.signing import create_key
 from tests.support.cli import nirmill
+from tests.support.models import with_columns
 from tests.support.mosquitto import Mosquitto, Subscriber
 from tests.support.station import Station
 from tests.support.tools import free_port, wait_until
@@ -38,14 +42,23 @@ def first_result_s(station, url):
         return time.monotonic() - began
 
 
-def train(folder, name, seed):
+def train(folder, name, seed, instruments):
     nirmill("simulate", "wheat", "--seed", seed, "-o", folder / "wheat.csv")
     targets = ("--target", "protein", "--target", "moisture", "--unit", "%")
     nirmill("train", folder / "wheat.csv", *targets, "-o", folder / name)
+    if instruments > 1:
+        own = read(folder / "wheat.csv").take(range(15))
+        others = [
+            with_columns(replace(own, values=own.values * (1 + n / 500)), instrument=[n] * len(own))
+            for n in range(1, instruments)
+        ]
+        transfer(
+            folder / name, others, from_=with_columns(own, instrument=["simulated-wheat"] * 15)
+        ).save(folder / name)
     return folder / name
 
 
-def main(scans=100_000):
+def main(scans=100_000, instruments=1):
     with tempfile.TemporaryDirectory() as scratch, Mosquitto(folder := Path(scratch)) as broker:
         config = {
             "scan": {"every_s": 0},
@@ -55,8 +68,8 @@ def main(scans=100_000):
             "rollout": {"public_keys": [str(create_key(folder / "rollout.key"))]},
         }
         with Station(folder / "station", broker.url, **config) as station:
-            pushed = train(station.folder, "pushed.onnx", 1)
-            model = train(station.folder, "wheat.onnx", 0)
+            pushed = train(station.folder, "pushed.onnx", 1, instruments)
+            model = train(station.folder, "wheat.onnx", 0, instruments)
             print(f"the model has {model.stat().st_size / 1e6:.1f} MB")
             print(f"first result after {first_result_s(station, broker.url):.2f} s (target 1 s)")
             for count in (scans // 100, scans // 10, scans // 2, scans):

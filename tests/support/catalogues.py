@@ -32,7 +32,8 @@ _SPEAKERS = {
 }
 #: Those of other modules, which mostly speak to whoever writes a file.
 _CODES = {
-    *("moisture_needed", "foreign_instrument", "range_not_covered", "gap_in_spectrum"),
+    *("moisture_needed", "foreign_instrument", "instrument_unnamed"),
+    *("range_not_covered", "gap_in_spectrum"),
     *("push_unusable", "push_broke_off", "push_refused", "too_many_tries", "password_length"),
     *("store_unreadable", "hub_fault"),
 }

@@ -270,11 +270,14 @@ def test_roles_and_sites_hold(own_mill):
     outcome(at.visitor, job)
     model = f"{HOME}/models/{at.model.id}"
     pages = [HOME, f"{HOME}/lab", job, model, f"{HOME}/lab-values.csv", f"{HOME}/samples.xlsx"]
+    pages.append(f"{HOME}/ring")
     forms = [f"{HOME}/{it}" for it in ("start/adjust", "train", "models", "rollback", "lab/typed")]
     forms += [
         f"{model}/approve",
         f"{model}/reject",
         f"{model}/push",
+        f"{model}/push-all",
+        f"{HOME}/start/ring",
         f"{job}/cancel",
         f"{job}/again",
     ]

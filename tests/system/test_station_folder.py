@@ -304,3 +304,13 @@ def test_an_unreadable_subfolder_stops_nothing(bench):
     assert station.results(1) == [("zebra", "wheat", 12, "pass")]
     assert station.alarms() == {}
     assert "Passed over" in station.log.read_text()
+
+
+def test_files_that_name_no_instrument_take_the_configured_serial(bench):
+    station = bench(instrument={"driver": "folder", "path": "share/scans", "serial": "B-7"})
+    station.save("one", 12)
+    station.save("two", 12, instrument="C-8")
+    station.results(2)
+    assert [it["instrument"]["serial"] for it in station.messages()] == ["B-7", "C-8"]
+    station.stop().configure(instrument={"driver": "folder", "path": "share/scans"}).start()
+    assert station.health()["instrument"]["serial"] == "C-8"

@@ -199,6 +199,12 @@ def instrument_of(card: Card, serial: str | None) -> InstrumentCard | None:
     return card.get("fleet", {}).get((serial or "") if card["instrument"] else "")
 
 
+def needs_name(card: Card) -> bool:
+    """Whether a scan that names no instrument could be meant for any of several corrections."""
+    fleet = card.get("fleet", {})
+    return "" not in fleet and any(it["known_by"] != "training" for it in fleet.values())
+
+
 def row_of(card: Card, serial: str | None) -> int:
     return it["row"] if (it := instrument_of(card, serial)) else PLAIN_ROW
 

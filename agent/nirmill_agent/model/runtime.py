@@ -20,6 +20,7 @@ from nirmill_agent.model.card import (
     PLAIN_ROW,
     Card,
     ModelError,
+    needs_name,
     parse_card,
     row_of,
     slot_of,
@@ -81,7 +82,7 @@ class Model:
 
     def foreign_instrument(self, serial: str | None) -> str | None:
         """Say why a model that records its instruments gives no pass on this one."""
-        own, fleet = self.card["instrument"], self.card.get("fleet", {})
+        own = self.card["instrument"]
         if own and serial and serial not in own:
             return Problem(
                 "foreign_instrument",
@@ -91,11 +92,12 @@ class Model:
                 own=", ".join(own),
                 serial=serial,
             )
-        if serial or "" in fleet or all(it["known_by"] == "training" for it in fleet.values()):
+        if serial or not needs_name(self.card):
             return None
         return Problem(
             "instrument_unnamed",
-            "model {id} corrects each instrument in its own way, and the scan names none",
+            "model {id} corrects each instrument in its own way, and the scan names none; "
+            "give the instrument's serial number",
             id=self.id,
         )
 

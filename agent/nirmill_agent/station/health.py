@@ -141,6 +141,7 @@ def _news(health: Health) -> object:
         [
             health["open_lots"],
             health["instrument"]["connected"],
+            health["instrument"]["serial"],
             health["instrument"]["lamp_level"],
         ],
         [alarm["code"] for alarm in health["alarms"]],

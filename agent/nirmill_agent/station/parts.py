@@ -51,6 +51,9 @@ def assemble(
     )
     disk = DiskKeeper(journal, receipts, alarms, config.storage, every_s=every_s)
     instrument = Instrument(driver, replace_driver, config.scan.timeout_s, alarms)
+    if driver.recorded and (last := journal.latest()):
+        # Only a file would name it again, and a hub needs the name to choose the station's model.
+        instrument.serial = last.message["instrument"]["serial"]
     references = References(journal, alarms, config.references)
     optics = Optics(instrument, references, journal.store, alarms, config)
     pit = Pit(config, Ledger(catalog.products, journal, catalog.check_dates), journal, alarms)

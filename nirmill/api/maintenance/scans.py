@@ -23,7 +23,7 @@ def require_named(model: Model, scans: Spectra) -> None:
     if is_unnamed and (why := model.runtime.foreign_instrument(None)):
         raise InputError(
             "name_the_instrument",
-            "{origin}: {why}; add a column 'instrument'",
+            "{origin}: {why} in a column 'instrument'",
             origin=scans.origin,
             why=why,
         )

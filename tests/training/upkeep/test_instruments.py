@@ -69,7 +69,7 @@ def test_an_unknown_or_unnamed_instrument_gives_no_pass(fleet):
     nameless = unnamed(on("b", SHARED, **B))
     assert set(fleet.predict(nameless).status) == {"outlier"}
     assert fleet.predict(nameless, instrument="b").equals(fleet.predict(on("b", SHARED, **B)))
-    with pytest.raises(nirmill.NirmillError, match="add a column 'instrument'"):
+    with pytest.raises(nirmill.NirmillError, match="in a column 'instrument'"):
         nirmill.adjust(fleet, CHECKS)
     with pytest.raises(nirmill.NirmillError, match="those here are: a"):
         fleet.predict(on("a", SHARED), instrument="b")

@@ -3,6 +3,7 @@
 from nirmill_agent.hub.store.calibrations import files, models
 from nirmill_agent.hub.store.database import Store
 from nirmill_agent.model import Card
+from nirmill_agent.model.card import needs_name
 from nirmill_agent.model.runtime import kind_of
 
 
@@ -34,4 +35,7 @@ def facts_of(
         checked=card.get("checked"),
         simulated=card["simulated"],
         classes=list(kind.classes),
+        instruments=card["instrument"],
+        needs_name=needs_name(card),
+        forebears=[it["from_model"] for it in card["provenance"] if "from_model" in it],
     )

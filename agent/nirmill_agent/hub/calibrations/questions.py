@@ -48,6 +48,10 @@ METHOD = _asked(operations.Regression)
 SAME_BASIS = _asked(operations.SameBasis)
 ADJUSTMENT = _asked(operations.Adjustment, operations.SameBasis)
 SELECTION = _asked(operations.Selection) | {"days": Question("From the last days", shape="count")}
+RING = {
+    "ids": Question("The samples' ids begin with", "RING", "list"),
+    "days": SELECTION["days"],
+} | _asked(operations.Suspected)
 USE = {
     "use_all": Question("Learn from all samples, and hold none back to compare", shape="tick"),
     "files_only": Question("Leave out the scans stored in the hub", shape="tick"),
@@ -61,8 +65,9 @@ OF_JOB: dict[str, dict[str, Question]] = {
     "check": SAME_BASIS,
     "adjust": ADJUSTMENT | {"use_all": USE["use_all"]},
     "train": _TRAINING,
+    "ring": RING,
 }
-EVERY = _TRAINING | ADJUSTMENT | SELECTION
+EVERY = _TRAINING | ADJUSTMENT | SELECTION | RING
 
 
 def spell(name: str, value: object = None) -> str:

@@ -36,9 +36,12 @@ class Standing(NamedTuple):
 
 
 def every(view: View) -> list[Standing]:
-    reported = {it.place: it for state in stations.states(view) for it in _of_station(state)}
-    others = (Standing(place) for place in jobs.places(view) if place not in reported)
-    return [*reported.values(), *others]
+    known = {it.place: it for it in reported(view)}
+    return [*known.values(), *(Standing(it) for it in jobs.places(view) if it not in known)]
+
+
+def reported(view: View) -> list[Standing]:
+    return [it for state in stations.states(view) for it in _of_station(state)]
 
 
 def of(view: View, place: Place) -> Standing:

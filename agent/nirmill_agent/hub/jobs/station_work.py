@@ -64,7 +64,7 @@ class StationWork:
             self._switch(job)
         except NirmillError as error:
             is_away = isinstance(error, NoAnswerError | BrokerError)
-            is_kept = is_away and job.kind in jobs.OF_PRODUCTS
+            is_kept = is_away and (job.kind in jobs.OF_PRODUCTS or job.request.waits)
             self._finish(job, "queued" if is_kept else "failed", Outcome(error.problem))
 
     def _switch(self, job: Job) -> None:

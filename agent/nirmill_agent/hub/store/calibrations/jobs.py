@@ -21,6 +21,7 @@ Kind = Literal[
     "compare",
     "adjust",
     "train",
+    "ring",
     "fetch",
     "push",
     "rollback",
@@ -37,7 +38,9 @@ LOST_S = 30.0
 SWITCHES: tuple[Kind, ...] = ("push", "rollback")
 #: These send a product's rules, or undo its last push. They stay queued while the station is away.
 OF_PRODUCTS: tuple[Kind, ...] = ("define", "revert")
-_IS_DUE = jobs.c.kind.in_(OF_PRODUCTS) & jobs.c.state.in_(["queued", "waiting", "running"])
+_IS_DUE = (jobs.c.state == "queued") | (
+    jobs.c.kind.in_(OF_PRODUCTS) & jobs.c.state.in_(["waiting", "running"])
+)
 
 
 class Upload(msgspec.Struct, frozen=True):
@@ -45,10 +48,20 @@ class Upload(msgspec.Struct, frozen=True):
     digest: str
 
 
+class Peer(msgspec.Struct, frozen=True):
+    """Another station with the product. If the present model serves it, its samples count too."""
+
+    place: Place
+    instrument: str | None
+    is_served: bool
+
+
 class Request(msgspec.Struct, omit_defaults=True):
     """``active`` is the station's model, or its product's version, when the job was asked for.
 
     ``model`` is the one to compare or push. ``answers`` are the form's fields, by option.
+    ``peers`` are those that whoever asked may see. A push that ``waits`` stays queued while its
+    station is away.
     """
 
     active: str | None = None
@@ -62,6 +75,8 @@ class Request(msgspec.Struct, omit_defaults=True):
     rules: dict[str, Any] | None = None
     models_of: str | None = None
     why: str = ""
+    peers: list[Peer] = []
+    waits: bool = False
 
 
 class Outcome(msgspec.Struct, omit_defaults=True):
@@ -111,21 +126,21 @@ def add(
 
 
 def queue(connection: sa.Connection, place: Place, kind: Kind, request: Request, by: str) -> None:
-    """It takes the place of any change of that product that has not arrived."""
+    """It takes the place of any change of that product or model that has not arrived."""
     cancel_queued(connection, place, "A later change has taken its place")
     connection.execute(jobs.insert(), _row(place, kind, request, by, "queued"))
 
 
 def cancel_queued(connection: sa.Connection, place: Place, why: str) -> bool:
     query = jobs.update().filter_by(site=place.site, place=place.key)
-    query = query.where(jobs.c.kind.in_(OF_PRODUCTS), jobs.c.state.not_in(["done", "cancelled"]))
-    query = query.where(~_is_live())
+    is_open = jobs.c.kind.in_(OF_PRODUCTS) & jobs.c.state.not_in(["done", "cancelled"])
+    query = query.where(is_open | (jobs.c.state == "queued"), ~_is_live())
     ended = {"state": "cancelled", "outcome": encode(Outcome(why)).decode()}
     return connection.execute(query, ended).rowcount > 0
 
 
 def due(view: View) -> list[Job]:
-    """Each station's next change of a product, unless one is on its way there."""
+    """Each station's next queued change, unless one is on its way there."""
     rows = view.connection.execute(jobs.select().where(_IS_DUE).order_by(jobs.c.id.desc()))
     found = (_job(Place.parse(row.site, row.place), row) for row in rows)
     return [job for job in {job.place[:2]: job for job in found}.values() if not job.is_live]

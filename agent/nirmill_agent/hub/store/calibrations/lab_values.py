@@ -95,10 +95,12 @@ def of_lot(view: View, row: Row) -> dict[str, float]:
     }
 
 
-def analysed(view: View, place: Place, targets: Collection[str]) -> Callable[[int, str], bool]:
+def analysed(
+    view: View, places: Sequence[Place], targets: Collection[str]
+) -> Callable[[int, str], bool]:
     """Return a test of whether a result has a value of each target, under this sample id."""
     known: dict[tuple[int, str], set[str]] = {}
-    for value in newest(view, place):
+    for value in chain(*(newest(view, place) for place in places)):
         for scan in value.scans:
             known.setdefault((scan, fold(value.sample)), set()).add(value.target)
     return lambda scan, sample: (

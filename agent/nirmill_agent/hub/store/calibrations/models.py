@@ -13,7 +13,7 @@ from nirmill_agent.hub.store.statements import put
 from nirmill_agent.model.contest import Contest
 from nirmill_agent.protocol.wire import encode, timestamp
 
-Origin = Literal["fetched", "uploaded", "adjusted", "trained"]
+Origin = Literal["fetched", "uploaded", "adjusted", "trained", "ring tested"]
 
 
 class Target(msgspec.Struct):
@@ -64,6 +64,20 @@ class Facts(msgspec.Struct):
     classes: list[str] = []
     #: For a first model, by target: the error from half of its samples, over that from all.
     with_half: dict[str, float] = {}
+    #: Those that it is for, if it names any; and whether each scan must name one of them.
+    instruments: list[str] = []
+    needs_name: bool = False
+    #: The models that it was made from, and whose corrections it keeps.
+    forebears: list[str] = []
+
+    def passes_on(self, instrument: str | None) -> bool:
+        if not instrument:
+            return not self.needs_name
+        return not self.instruments or instrument in self.instruments
+
+    def implied_agreement(self, active: str | None) -> list[str]:
+        """A station need not ask before it gives up its own model for one made from it."""
+        return ["replace_own"] * (active in self.forebears)
 
     @property
     def fitted(self) -> dict[str, Target]:

@@ -1,6 +1,6 @@
 """The pages. To add one, write a module with a `Routes`, and list it here in the menu's order."""
 
-from nirmill_agent.hub.web.pages.calibrations import lab, model, overview, work
+from nirmill_agent.hub.web.pages.calibrations import lab, model, overview, ring, work
 from nirmill_agent.hub.web.pages.people import audit, deliveries, own_account, sites, users
 from nirmill_agent.hub.web.pages.products import editing, versions
 from nirmill_agent.hub.web.pages.records import (
@@ -27,6 +27,7 @@ MODULES = (
     editing,
     overview,
     lab,
+    ring,
     work,
     model,
     users,

@@ -9,7 +9,7 @@ from starlette.datastructures import FormData, UploadFile
 from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse, Response
 
-from nirmill_agent.hub.calibrations import questions, standing
+from nirmill_agent.hub.calibrations import fleet, questions, standing
 from nirmill_agent.hub.calibrations.standing import Standing
 from nirmill_agent.hub.jobs.child import missing_extra
 from nirmill_agent.hub.store.calibrations import files
@@ -76,8 +76,10 @@ def present(visit: Visit) -> Standing:
 
 
 def request_of(visit: Visit, kind: Kind, form: Mapping[str, object]) -> Request:
-    it = present(visit)
-    return Request(it.active, it.instrument, it.harvest, answers=questions.checked(kind, form))
+    it, answers = present(visit), questions.checked(kind, form)
+    with visit.reading() as view:
+        peers = fleet.peers(view, it)
+    return Request(it.active, it.instrument, it.harvest, answers=answers, peers=peers)
 
 
 def start(visit: Visit, kind: Kind, request: Request, **changes: object) -> Response:

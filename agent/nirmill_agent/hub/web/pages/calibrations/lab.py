@@ -8,12 +8,11 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from nirmill_agent.csv_table import Cell, write_csv
-from nirmill_agent.hub.calibrations import first_model
+from nirmill_agent.hub.calibrations import first_model, fleet
 from nirmill_agent.hub.calibrations.standing import Standing
 from nirmill_agent.hub.jobs.child import missing_extra
 from nirmill_agent.hub.store.calibrations import files, jobs, lab_values, models
 from nirmill_agent.hub.store.calibrations.jobs import Upload
-from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.people import audit
 from nirmill_agent.hub.web.framework.downloads import download
@@ -41,7 +40,13 @@ def calibration_lab_page(visit: Visit, view: View) -> Context:
     place, it = context["place"], context["it"]
     record = models.load(view, place, it.active)
     targets, lists = _fitted(view, it), jobs.newest(view, place, 1, kind="select", state="done")
-    awaited = _awaited(view, place, lists, targets)[
+    places = fleet.at_site(place, fleet.peers(view, it))
+    entered = [
+        (value, at)
+        for at in places
+        for value in lab_values.newest(view, at, _VALUES_SHOWN, with_withdrawn=True)
+    ]
+    awaited = _awaited(view, it, lists, targets)[
         : _MAX_TYPED_CELLS // (len(targets) + 3) - _BLANK_ROWS
     ]
     return context | {
@@ -50,7 +55,8 @@ def calibration_lab_page(visit: Visit, view: View) -> Context:
         "awaited": awaited,
         "number": NUMBER,
         "blank_rows": _BLANK_ROWS,
-        "entered": lab_values.newest(view, place, _VALUES_SHOWN, with_withdrawn=True),
+        "entered": sorted(entered, key=lambda it: it[0].entered, reverse=True)[:_VALUES_SHOWN],
+        "url_of": common.url_of,
     }
 
 
@@ -60,7 +66,7 @@ async def sample_list(visit: Visit) -> Response:
     place = common.place_of(visit)
 
     def tabulate(view: View) -> Table:
-        targets = _fitted(view, common.present(visit))
+        targets = _fitted(view, it := common.present(visit))
         headers = [target.header(name) for name, target in targets.items()]
         lists = jobs.newest(view, place, 1, kind="select", state="done")
         if "list" in visit.params:
@@ -71,7 +77,7 @@ async def sample_list(visit: Visit) -> Response:
                 )
         rows: list[list[Cell]] = [
             [sample, day, *[None] * len(headers), lot]
-            for sample, day, lot in _awaited(view, place, lists, targets)
+            for sample, day, lot in _awaited(view, it, lists, targets)
         ]
         return Table(["sample", "date", *headers, "lot"], iter(rows))
 
@@ -83,8 +89,13 @@ async def all_values(visit: Visit) -> Response:
     header = [name for name in lab_values.LabValue._fields if name not in ("scans", "id")]
 
     def tabulate(view: View) -> Table:
-        values = lab_values.newest(view, common.place_of(visit), with_withdrawn=True)
-        return Table(header, ([getattr(value, name) for name in header] for value in values))
+        it = common.present(visit)
+        rows = (
+            [*(getattr(value, name) for name in header), at.station]
+            for at in fleet.at_site(it.place, fleet.peers(view, it))
+            for value in lab_values.newest(view, at, with_withdrawn=True)
+        )
+        return Table([*header, "station"], rows)
 
     return await download(visit, "lab-values", tabulate)
 
@@ -141,10 +152,10 @@ def _fitted(view: View, it: Standing) -> dict[str, models.Target]:
 
 
 def _awaited(
-    view: View, place: Place, lists: Sequence[jobs.Job], targets: Collection[str]
+    view: View, it: Standing, lists: Sequence[jobs.Job], targets: Collection[str]
 ) -> list[tuple[str, str, str]]:
     """The id, day and lot of each listed sample that lacks a value of these targets."""
-    is_analysed = lab_values.analysed(view, place, targets)
+    is_analysed = lab_values.analysed(view, fleet.at_site(it.place, fleet.peers(view, it)), targets)
     return [
         (str(sample), str(parse_time(str(scanned)).astimezone().date()), "".join(map(str, lot)))
         for job in lists

@@ -1,10 +1,13 @@
 """A model's record: its lineage, comparison and reports; approving, pushing and rolling back."""
 
+from collections.abc import Sequence
+
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import FormData
 from starlette.exceptions import HTTPException
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
+from nirmill_agent.hub.calibrations import fleet
 from nirmill_agent.hub.calibrations.keeping import facts_of
 from nirmill_agent.hub.store.calibrations import files, jobs, models
 from nirmill_agent.hub.store.calibrations.models import Record
@@ -13,7 +16,7 @@ from nirmill_agent.hub.store.people import audit
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes
 from nirmill_agent.hub.web.framework.visit import Visit
-from nirmill_agent.hub.web.pages.calibrations import common
+from nirmill_agent.hub.web.pages.calibrations import common, ring
 from nirmill_agent.model.isolated import card_if_sound
 from nirmill_agent.model.runtime import model_id
 from nirmill_agent.protocol.wire import timestamp
@@ -34,12 +37,15 @@ _REPORT_POLICY = (
 def calibration_model_page(visit: Visit, view: View) -> Context:
     context, record = common.context_of(visit, view), _record(visit, view)
     place, made_by = context["place"], record.facts.job
+    job = jobs.load(view, place, made_by) if made_by else None
     return context | {
         "record": record,
         "doubt": _doubt(record, context["it"].active),
         "lineage": _lineage(record, {it.id: it for it in models.newest(view, place)}),
+        "members": fleet.members(view, context["it"], record),
         "review": models.review_of(view, place, record.id),
-        "job": made_by and jobs.load(view, place, made_by),
+        "job": job,
+        "ring": ring.rows_of([job] if job else []),
     }
 
 
@@ -116,8 +122,37 @@ def approve(visit: Visit, form: FormData) -> str | Response:
         detail = f"{place.title}: {record.id}" + (f", although {doubt}" if doubt else "")
         audit.record(connection, by, "approved model", detail, place.site)
     if common.present(visit).collects and visit.services.setup.key:
-        return _switch(visit, "push", record.id)
-    return f"Approved model {record.id}"
+        return _switch(visit, "push", record)
+    n = 0 if "only" in form else _send_to_all(visit)
+    return f"Approved model {record.id}" + f", and sent it to {n} stations" * bool(n)
+
+
+@routes.form(f"{_MODEL}/push-all", role="manager", back=_MODEL)
+def push_all(visit: Visit, form: FormData) -> str:
+    """``agreed`` has the jobs whose questions the page showed."""
+    if not (n := _send_to_all(visit, form.getlist("agreed"))):
+        raise InputError("nothing_to_send", "no station that it serves is without it")
+    return f"Sent it to {n} {'station' if n == 1 else 'stations'}"
+
+
+def _send_to_all(visit: Visit, agreed: Sequence[object] = ()) -> int:
+    own, by = common.present(visit), visit.account.name
+    with visit.reading() as view:
+        record = _record(visit, view)
+        members = fleet.members(view, own, record)
+    if not record.is_approved:
+        raise InputError("not_approved", "approve the model first")
+    if visit.services.setup.key is None or not any(it.is_served for it in members[1:]):
+        return 0
+    due = [it for it in members if it.is_due and (not it.asks or str(it.asks.id) in agreed)]
+    with visit.services.store.writing() as connection:
+        for member in due:
+            fleet.send(connection, record, own.place, member, by)
+            place, terms = member.it.place, ", and agreed to what it asked" * bool(member.asks)
+            detail = f"{place.title}: {record.id}{terms}"
+            audit.record(connection, by, "started push", detail, place.site)
+    visit.services.runner.has_queued.set()
+    return len(due)
 
 
 @routes.form(f"{_MODEL}/reject", role="manager", back=_MODEL)
@@ -125,11 +160,14 @@ def reject(visit: Visit, _form: FormData) -> str:
     place, by = common.place_of(visit), visit.account.name
     with visit.reading() as view:
         record = _record(visit, view)
+        members = fleet.members(view, common.present(visit), record)
     if record.id == common.present(visit).active:
         raise InputError("model_in_use", "the station runs this model; roll back first")
     with visit.services.store.writing() as connection:
         models.note(connection, place, record.id, models.Approval(timestamp(), by, True))
         audit.record(connection, by, "rejected model", f"{place.title}: {record.id}", place.site)
+        for it in (it.it.place for it in members if it.push and it.push.state == "queued"):
+            jobs.cancel_queued(connection, it, f"The model was rejected by {by}")
     return f"Rejected model {record.id}"
 
 
@@ -139,7 +177,7 @@ def push(visit: Visit, _form: FormData) -> Response:
         record = _record(visit, view)
     if not record.is_approved:
         raise InputError("not_approved", "approve the model first")
-    return _switch(visit, "push", record.id)
+    return _switch(visit, "push", record)
 
 
 @routes.form(f"{common.HOME}/rollback", role="manager", back=common.HOME)
@@ -147,7 +185,7 @@ def rollback(visit: Visit, _form: FormData) -> Response:
     return _switch(visit, "rollback", None)
 
 
-def _switch(visit: Visit, kind: jobs.Kind, model: str | None) -> Response:
+def _switch(visit: Visit, kind: jobs.Kind, record: Record | None) -> Response:
     """``active`` is the model that the page showed, so a second click cannot go back twice."""
     if visit.services.setup.key is None:
         raise InputError(
@@ -158,7 +196,10 @@ def _switch(visit: Visit, kind: jobs.Kind, model: str | None) -> Response:
         raise InputError(
             "model_page_outdated", "the station's model has changed; look at this page again"
         )
-    return common.start(visit, kind, jobs.Request(active, model=model))
+    if record is None:
+        return common.start(visit, kind, jobs.Request(active))
+    agreed = record.facts.implied_agreement(active)
+    return common.start(visit, kind, jobs.Request(active, model=record.id, agreed=agreed))
 
 
 def _record(visit: Visit, view: View) -> Record:
@@ -170,7 +211,9 @@ def _record(visit: Visit, view: View) -> Record:
 def _doubt(record: Record, active: str | None) -> str | None:
     """Say why the model is not known to be as good as the station's."""
     comparison = record.comparison
-    if active in (None, record.id):
+    # A ring test changes only the instruments that it found wrong, and needs no lab.
+    is_ring_tested = record.facts.origin == "ring tested" and record.facts.parent == active
+    if active in (None, record.id) or is_ring_tested:
         return None
     if not (comparison and comparison.against == active and comparison.contests):
         return "it has not been compared with the station's model on samples that neither has seen"

@@ -4,8 +4,8 @@ from starlette.datastructures import FormData
 from starlette.responses import RedirectResponse, Response
 
 from nirmill_agent.hub.accounts.directory import require_known_sites
-from nirmill_agent.hub.calibrations import first_model, standing
-from nirmill_agent.hub.store.calibrations import jobs, lab_values, models
+from nirmill_agent.hub.calibrations import first_model, fleet, standing
+from nirmill_agent.hub.store.calibrations import jobs, models
 from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.documents import sites
@@ -71,6 +71,6 @@ def calibration_page(visit: Visit, view: View) -> Context:
         "asked": ", ".join(first_model.targets(view, place)) if context["it"].collects else "",
         "record": next((record for record in records if record.id == active), None),
         "review": active and models.review_of(view, place, active),
-        "samples": lab_values.count_samples(view, place),
+        "samples": fleet.count_samples(view, context["it"]),
         "jobs": jobs.newest(view, place, _JOBS_SHOWN),
     }

@@ -6,15 +6,15 @@ from starlette.datastructures import FormData
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from nirmill_agent.hub.calibrations import first_model
-from nirmill_agent.hub.store.calibrations import jobs, lab_values, models
+from nirmill_agent.hub.calibrations import first_model, fleet
+from nirmill_agent.hub.store.calibrations import jobs, models
 from nirmill_agent.hub.store.calibrations.jobs import Job, Kind, Outcome
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.people import audit
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes
 from nirmill_agent.hub.web.framework.visit import Visit
-from nirmill_agent.hub.web.pages.calibrations import common
+from nirmill_agent.hub.web.pages.calibrations import common, ring
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.problems import Problem
 
@@ -22,11 +22,12 @@ routes = Routes()
 
 _JOB = f"{common.HOME}/jobs/{{job}}"
 _TRAIN = f"{common.HOME}/train"
+_WITHOUT_FILES = ("select", "check", "adjust", "ring", "fetch")
 
 
 @routes.form(f"{common.HOME}/start/{{kind}}", role="manager", back=common.HOME)
 def start(visit: Visit, form: FormData) -> Response:
-    if (kind := cast(Kind, visit.params["kind"])) not in ("select", "check", "adjust", "fetch"):
+    if (kind := cast(Kind, visit.params["kind"])) not in _WITHOUT_FILES:
         raise HTTPException(404, Problem("no_such_job", "There is no such job."))
     request = common.request_of(visit, kind, form)
     if request.active is None and not (kind == "select" and common.present(visit).collects):
@@ -40,7 +41,7 @@ def calibration_train_page(visit: Visit, view: View) -> Context:
     return context | {
         "record": models.load(view, context["place"], context["it"].active),
         "recipe": _recipe(visit, view, context["it"].active),
-        "samples": lab_values.count_samples(view, context["place"]),
+        "samples": fleet.count_samples(view, context["it"]),
         "asked": ", ".join(first_model.trainable(view, context["place"])),
     }
 
@@ -72,6 +73,7 @@ def calibration_job_page(visit: Visit, view: View) -> Context:
     shows_check = is_done and job.kind in ("lab", "check") and job.request.active
     return context | {
         "job": job,
+        "ring": ring.rows_of([job]),
         "made": models.load(view, place, job.outcome.model) if is_done else None,
         "review": shows_check and models.review_of(view, place, job.request.active or ""),
     }
@@ -99,7 +101,7 @@ def again(visit: Visit, form: FormData) -> Response:
     """Repeat a job with the files that it has, and with the form's answers or agreement."""
     with visit.reading() as view:
         job = _job(visit, view)
-    if job.is_live or job.state == "done":
+    if job.is_live or job.state in ("queued", "done"):
         raise InputError("no_second_try", "this job needs no second try")
     if job.kind in jobs.SWITCHES:
         # Agreement holds only for the model that the station had when it asked.
