@@ -1,7 +1,7 @@
 """A station's start-up time and resident memory, over 100,000 scans.
 
-It has a default model of simulated wheat, with lots, grades, Modbus and MQTT. Give the number of scans,
-and then that of the instruments that the model is to serve.
+It has a default model of simulated wheat, with lots, grades, Modbus and MQTT. Give the number of
+scans, and then that of the instruments that the model is to serve.
 """
 
 import sys

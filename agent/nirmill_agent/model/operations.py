@@ -322,9 +322,9 @@ SETTINGS: dict[str, type[Search]] = {
     "authenticity": Authenticity,
     "identity": Identity,
 }
-TRAIN = (Targets, Regression, Harvest, Product, *LAB, Hints)
-TRAIN_AUTHENTICITY = (Authenticity, Product, Hints)
-TRAIN_IDENTITY = (Identity, Product, Hints)
+TRAIN = (Targets, Regression, Harvest, Instrument, Product, *LAB, Hints)
+TRAIN_AUTHENTICITY = (Authenticity, Instrument, Product, Hints)
+TRAIN_IDENTITY = (Identity, Instrument, Product, Hints)
 PREDICT = (Prediction, Harvest, Instrument, Hints)
 SELECT = (Selection, Harvest, Instrument, Product, Hints)
 VALIDATE = (Genuine, Label, Harvest, Instrument, Product, *LAB, Hints)

@@ -117,3 +117,17 @@ def test_unknown_instruments_are_compared_but_not_added(fleet):
     assert found.table.bias.tolist() == pytest.approx([-0.5, 0.5], abs=0.1)
     with pytest.raises(nirmill.NirmillError, match="nothing to correct"):
         found.corrected()
+
+
+def test_among_three_samples_a_mix_up_leaves_none_to_trust(fleet):
+    protein = lab(RING, "protein")
+    three = RING.take(np.argsort(protein)[[0, 3, 5]])
+    swapped = replace(on("b", three), samples=three.samples[::-1])
+    with pytest.raises(nirmill.NirmillError, match=f"mixed up: {', '.join(three.samples)}"):
+        nirmill.ring_test(fleet, [on("a", three), swapped])
+
+
+def test_train_takes_one_instrument_of_a_table():
+    options = {"method": "pls", "preprocess": "snv", "folds": 3, "instrument": "b"}
+    model = nirmill.train(ring(KNOWN), "protein", **options)
+    assert (model.card["instrument"], model.card["training"]["scans"]) == (["b"], 100)

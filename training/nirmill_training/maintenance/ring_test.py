@@ -161,7 +161,8 @@ def _comparable(shared: SharedScans, mixed_up: Collection[str]) -> SharedScans:
         )
         if is_kept.all():
             return shared
-        if few := sorted(it for it, n in of_instrument.items() if n < FEWEST_SAMPLES):
+        few = sorted(it for it, n in of_instrument.items() if n < FEWEST_SAMPLES)
+        if few and is_kept.any():
             note(f"Left out, with under {FEWEST_SAMPLES} of the shared samples: {listing(few)}")
         shared = shared.take(is_kept)
     raise InputError(

@@ -26,6 +26,7 @@ from nirmill_training.wording import listing
 _SCORES_COMPARED, _MOST_FOR_ONE_SAMPLE = 4, 1.5
 # A median of few differences is rough, so an odd one must lie further out.
 _ROUGH_SAMPLES = 4
+_FEWEST_SOUND = 3
 
 
 @dataclass(frozen=True)
@@ -121,8 +122,9 @@ def _misfits(gaps: Floats, expected: Floats, spreads: Floats) -> Mask:
     is_far = excess > np.where(apart > 2 * usual_apart, 1, 2)
     is_gross = (sizes > np.maximum(FAR_OFF * expected, spreads)).any(axis=1) | (not len(expected))
     is_misfit = is_far | (is_gross & (apart > _MOST_FOR_ONE_SAMPLE))
-    # Without a sound majority, the median may itself be a wrong sample's.
-    return np.asarray(is_misfit | (3 * is_misfit.sum() >= 2 * len(gaps)))
+    # Without enough sound ones, the median may itself be a wrong sample's.
+    is_lost = is_misfit.any() and np.sum(~is_misfit) < max(_FEWEST_SOUND, len(gaps) / 3)
+    return np.asarray(is_misfit | is_lost)
 
 
 def levelled(fleet: Fleet, absorbance: Floats, harvests: Sequence[str] | None = None) -> Reading:
