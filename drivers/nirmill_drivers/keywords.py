@@ -13,6 +13,8 @@ class Keyword(NamedTuple):
     metavar : how the command line writes its value
     choices : the values to offer, where they are few
     is_repeatable : whether it takes a list of texts, besides any other form of its ``type``
+    takes_estimators : whether Python may give scikit-learn estimators in place of its texts
+    is_for_studies : whether it serves only to reproduce a study, and so comes last in the help
     """
 
     default: Any
@@ -22,6 +24,8 @@ class Keyword(NamedTuple):
     metavar: str | None = None
     choices: tuple[str, ...] = ()
     is_repeatable: bool = False
+    takes_estimators: bool = False
+    is_for_studies: bool = False
     short_flag: str | None = None
     type: Any = None
 

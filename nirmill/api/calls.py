@@ -4,8 +4,8 @@ import difflib
 import functools
 import inspect
 import textwrap
-from collections.abc import Callable, Collection
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, ParamSpec, TypeVar, cast
 
 import msgspec
 
@@ -13,7 +13,7 @@ from nirmill.api.outcome import Outcome
 from nirmill_agent.model.operations import Names
 from nirmill_drivers.audience import collecting_notes, option
 from nirmill_drivers.errors import InputError
-from nirmill_drivers.keywords import keywords_of
+from nirmill_drivers.keywords import Keyword, keywords_of
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -46,7 +46,7 @@ def public(*groups: type) -> Callable[[Callable[Arguments, Result]], Callable[Ar
                     "bad_call", "{name}(): {error}", name=function.__name__, error=error
                 ) from None
             checked = {
-                name: _checked(name, value, declared[name].type) if name in declared else value
+                name: _checked(name, value, declared[name]) if name in declared else value
                 for name, value in given.items()
                 if value is not None or name not in declared
             }
@@ -89,7 +89,11 @@ def _require_known(function: str, keywords: Collection[str], known: Collection[s
             )
 
 
-def _checked(name: str, value: object, annotation: Any) -> object:
+def _checked(name: str, value: object, keyword: Keyword) -> object:
+    annotation, several = keyword.type, keyword.is_repeatable and isinstance(value, list | tuple)
+    items = cast(Sequence[object], value) if several else [value]
+    if keyword.takes_estimators and any(hasattr(it, "fit") for it in items):
+        return tuple(items) if keyword.is_repeatable else value
     try:
         # The numbers and arrays of NumPy and pandas stand for the plain ones.
         plain = msgspec.to_builtins(value, enc_hook=lambda each: each.tolist())

@@ -13,6 +13,7 @@ from nirmill_agent.files import replacing, require_writable
 from nirmill_agent.model import runtime
 from nirmill_agent.model.operations import PREDICT
 from nirmill_agent.results.limits import parse_limits
+from nirmill_drivers import plugins
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.spectra import AxisUnit, Quantity, Spectra
@@ -48,6 +49,7 @@ class Model(Outcome):
         name: str = "model",
         summary: tuple[Sequence[str], Iterable[Sequence[Cell]]] | None = None,
         make_report: ReportMaker | None = None,
+        held_out: Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(content, bytes):
             raise InputError(
@@ -57,13 +59,25 @@ class Model(Outcome):
         self.runtime = runtime.Model(content, name)
         self.id, self.card = self.runtime.id, self.runtime.card
         self.targets, self.wavelengths_nm = self.runtime.targets, self.runtime.wavelengths_nm
-        self._make_report = make_report
+        self._make_report, self._held_out = make_report, held_out
         super().__init__(*(summary or self._card_summary()))
 
     @property
     def report(self) -> str | None:
         """The training report as a whole HTML page. Only a newly trained model has one."""
         return self._make_report(self.runtime.name) if self._make_report else None
+
+    @property
+    def held_out(self) -> "pandas.DataFrame | None":
+        """Each training scan, as judged by a model whose whole search had not seen its sample.
+
+        It has the scan's ``fold``, its lab value or label, the answer, and the guards' distances.
+        Only a newly trained model has it, since the file keeps no sample's id or lab value.
+        """
+        if self._held_out is None:
+            return None
+        table: pandas.DataFrame = plugins.load("pandas:DataFrame", "training")(self._held_out)
+        return table
 
     @public(*PREDICT)
     def predict(self, data: Data, **options: Any) -> "pandas.DataFrame":
@@ -134,7 +148,7 @@ class Model(Outcome):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A running graph cannot be pickled, and the report needs all of the training data.
-        made = (self.content, self.runtime.name, (self.header, self.rows))
+        made = (self.content, self.runtime.name, (self.header, self.rows), None, self._held_out)
         return Model, made, {"notes": self.notes}
 
     def _card_summary(self) -> tuple[list[str], list[list[Cell]]]:

@@ -23,7 +23,7 @@ from nirmill_training.data.targets import make_targets
 from nirmill_training.tasks.authenticity.task import AuthenticityTask
 from nirmill_training.tasks.identity.task import IdentityTask
 from nirmill_training.tasks.regression.task import RegressionTask
-from nirmill_training.tasks.task import Task
+from nirmill_training.tasks.task import OWN, Task
 
 
 @public(*TRAIN)
@@ -36,6 +36,8 @@ def train(
     **options: Any,
 ) -> Model:
     """Calibrate against lab values, and validate by nested cross-validation.
+
+    ``method``, and each of ``compare``, may also be a scikit-learn regressor or pipeline.
 
     Parameters
     ----------
@@ -56,6 +58,7 @@ def train(
     >>> model = nirmill.train("scans.csv", targets=["protein"], lab="lab.xlsx", harvest=2026)
     >>> model.save("protein.onnx")
     >>> nirmill.train("scans.csv", ["ash"], moisture_basis={"ash": 0}, range=(950, 1650))
+    >>> nirmill.train("scans.csv", ["ash"], method=make_pipeline(SNV(), Ridge())).held_out
     """
     scans, test_scans = _read(data, test, options)
     scans, source = with_lab(scans, lab, options)
@@ -68,7 +71,8 @@ def train(
             lab_moisture_option=option("lab_moisture"),
             moisture_basis_option=option("moisture_basis", 12),
         )
-    task = RegressionTask(targets=wanted, lab=source, **given_for(RegressionTask, options))
+    settings = given_for(RegressionTask, options)
+    task = RegressionTask(targets=wanted, lab=source, **settings | _with_own_named(settings))
     return _run(task, scans, test_scans)
 
 
@@ -128,6 +132,17 @@ def train_identity(
     return _run(task, *_read(data, test, options))
 
 
+def _with_own_named(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Put a name in place of each estimator among the methods."""
+    own: dict[str, Any] = {}
+    names = []
+    for at, method in enumerate([settings.get("method", "auto"), *settings.get("compare", ())]):
+        names.append(method if isinstance(method, str) else f"{OWN} {at}" if at else OWN)
+        if not isinstance(method, str):
+            own[names[-1]] = method
+    return {"method": names[0], "compare": tuple(names[1:]), "own": own}
+
+
 def _read(
     data: Data, test: "Data | None", options: Mapping[str, Any]
 ) -> tuple[Spectra, Spectra | None]:
@@ -148,7 +163,7 @@ def _run(task: Task, scans: Spectra, test_scans: Spectra | None) -> Model:
         render = load("nirmill_training.report.training:training_report", "training")
         return str(render(study, name, content))
 
-    return Model(content, summary=study.summary, make_report=make_report)
+    return Model(content, summary=study.summary, make_report=make_report, held_out=study.held_out)
 
 
 @contextmanager

@@ -19,7 +19,8 @@ Keywords = dict[str, Any]
 
 def with_options(*groups: type) -> Callable[[CommandFunction], CommandFunction]:
     """Replace a command's ``options: Keywords`` with a flag for each that ``groups`` declare."""
-    flags = {name: _flag(name, it) for name, it in keywords_of(*groups).items()}
+    keywords = sorted(keywords_of(*groups).items(), key=lambda it: it[1].is_for_studies)
+    flags = {name: _flag(name, it) for name, it in keywords}
     return option_group("options", flags, dict)
 
 

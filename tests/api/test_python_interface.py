@@ -232,7 +232,7 @@ def test_importing_nirmill_loads_no_library():
     [
         ("predict", {"scipy", "joblib", "matplotlib", "jinja2", "nirmill_training"}),
         ("select", {"scipy.stats", "scipy.linalg", "matplotlib"}),
-        ("validate", {"scipy.stats"}),
+        ("validate", {"scipy.stats", "onnx"}),
         ("adjust", {"scipy.stats", "matplotlib"}),
     ],
 )

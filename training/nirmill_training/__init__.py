@@ -15,3 +15,7 @@ def __getattr__(name: str) -> Any:
     if name[0].isupper() or name == "__all__":
         return getattr(import_module("nirmill_training.public"), name)
     raise AttributeError(name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__getattr__("__all__")})

@@ -22,6 +22,7 @@ STEPS = (
     "raw, snv, msc, detrend, integral, range:LOW-HIGH, and with [:WINDOW] smooth, d1, d2, wd1, wd2"
 )
 _LIST: Any = {"is_repeatable": True}
+_STUDY: Any = {"is_for_studies": True}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -168,8 +169,17 @@ class Targets:
     )
 
 
-def _method(*names: str) -> Any:
-    return keyword("auto", "How to model.", "Method", choices=("auto", *names))
+def _method(other: str = "", *of_studies: str, **more: Any) -> Any:
+    choices, studies = ("auto", other, *of_studies), " docs/studies.md has more." * bool(of_studies)
+    words = f"How to model.{studies}"
+    return keyword("auto", words, "Method", metavar=f"auto|{other}", choices=choices, **more)
+
+
+_COMPARE: Any = {
+    "help": "Another method to validate beside it, for the report.",
+    "metavar": "METHOD|all",
+    **_LIST,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -177,9 +187,7 @@ class Search(Seeded):
     """What every kind of training takes. These and each kind's own go on the model's card."""
 
     method: str = _method()
-    compare: Names = keyword(
-        (), "Another method to validate beside it, for the report.", metavar="METHOD|all", **_LIST
-    )
+    compare: Names = keyword((), **_COMPARE)
     preprocess: Names = keyword(
         (),
         f"Steps in order, such as snv,d2:15; give several recipes to search them. Steps: {STEPS}.",
@@ -236,7 +244,8 @@ class Label:
 
 @dataclass(frozen=True, kw_only=True)
 class Regression(Limited, Folded, Search):
-    method: str = _method("pls", "ipls", "sipls", "ann")
+    method: str = _method("pls", "ipls", "sipls", "ann", takes_estimators=True)
+    compare: Names = keyword((), takes_estimators=True, **_COMPARE)
     tolerance: PerTarget = keyword(
         None,
         "How far from the lab a reading may be, if loads are to be paid by it.",
@@ -246,21 +255,23 @@ class Regression(Limited, Folded, Search):
         **_LIST,
     )
     focus: Span = keyword(None, "Also report the errors for these lab values.", metavar="LOW-HIGH")
-    intervals: Count = keyword(20, "How many intervals ipls and sipls search.")
-    combine: Count = keyword(3, "How many of them sipls combines.")
+    intervals: Count = keyword(
+        20, "How many intervals the methods ipls and sipls search.", **_STUDY
+    )
+    combine: Count = keyword(3, "How many of them sipls combines.", **_STUDY)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Authenticity(Named, Genuine, Search):
-    method: str = _method("svdd", "knndd", "gauss", "simca")
+    method: str = _method("simca", "svdd", "knndd", "gauss")
     false_reject: Annotated[float, Meta(ge=0.001, le=0.5)] = keyword(
         0.05, "The share of genuine samples that may be called suspect."
     )
     components: int | str | None = keyword(
-        None, "Principal components, or all channels. Not for auto.", metavar="N|all"
+        None, "Principal components, or all channels. Not for auto.", metavar="N|all", **_STUDY
     )
     kennard_stone: Count | None = keyword(
-        None, "Train on this many genuine samples, and test on all other rows."
+        None, "Train on this many genuine samples, and test on all other rows.", **_STUDY
     )
 
 

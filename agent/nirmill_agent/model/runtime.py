@@ -35,6 +35,8 @@ from nirmill_drivers.problems import Problem
 from nirmill_drivers.spectra import require_cover, resample
 
 MAX_MODEL_BYTES = 256 << 20
+#: Allows for another processor's rounding.
+ROUNDING = 1e-6
 # Bounds the memory of the graph's intermediate results.
 _BATCH_SCANS = 256
 
@@ -188,12 +190,12 @@ def graph_choices(inputs: Iterable[str], numbers: Iterable[int]) -> dict[str, ND
     return {name: np.array(it, np.int64) for name, it in zip(inputs, numbers, strict=True)}
 
 
-def outputs_agree(output: NDArray[Any], expected: NDArray[Any]) -> bool:
-    """Compare within 1e-6 of each column's size, which allows for another processor's rounding."""
+def outputs_agree(output: NDArray[Any], expected: NDArray[Any], share: float = ROUNDING) -> bool:
+    """Compare within a ``share`` of each column's size."""
     if output.shape != expected.shape:
         return False
     size = np.nan_to_num(np.abs(expected)).max(axis=0)
-    return bool(np.isclose(output, expected, rtol=0, atol=1e-6 * size, equal_nan=True).all())
+    return bool(np.isclose(output, expected, rtol=0, atol=share * size, equal_nan=True).all())
 
 
 def read_model_file(path: Path) -> bytes:

@@ -15,10 +15,9 @@ from nirmill_drivers.keywords import given_for
 from nirmill_training.data.basis_check import unsettled_biases
 from nirmill_training.data.lab.source import LabSource, numbers_per_target
 from nirmill_training.maintenance.adjustment.by_order import adjust_by_order
-from nirmill_training.maintenance.adjustment.memory import predate_corrections
 from nirmill_training.maintenance.adjustment.update import update
 from nirmill_training.maintenance.correction import Correction
-from nirmill_training.maintenance.evidence import Evidence, new_samples
+from nirmill_training.maintenance.evidence import Evidence, new_samples, predate_corrections
 from nirmill_training.model_file.revision import StoredModel
 
 

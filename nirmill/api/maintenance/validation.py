@@ -22,8 +22,7 @@ from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.basis_check import unsettled_biases
 from nirmill_training.data.lab.source import LabSource
 from nirmill_training.data.targets import targets_of
-from nirmill_training.maintenance.adjustment.memory import predate_corrections
-from nirmill_training.maintenance.evidence import new_samples
+from nirmill_training.maintenance.evidence import new_samples, predate_corrections
 from nirmill_training.maintenance.review import FIGURES, Finding, comparison, contests, review
 from nirmill_training.wording import listing
 

@@ -63,6 +63,21 @@ class Graph:
         partial = self.op("Gemm", rows, -2 * points.T, np.vecdot(points, points))
         return self.op("Abs", self.op("Add", partial, self.reduce("ReduceSumSquare", rows)))
 
+    def include(self, model: Any, tensor: str, kind: type, n_columns: int) -> str:
+        """Pass a tensor through another ONNX model, which takes numbers of this ``kind``."""
+        from onnx import TensorProto, compose
+
+        prefix = self._scope.get_unique_variable_name("included") + "."
+        inner = compose.add_prefix(model, prefix).graph
+        given = TensorProto.DOUBLE if kind is np.float64 else TensorProto.FLOAT
+        self._add("Cast", [tensor], inner.input[0].name, {"to": given})
+        self._container.nodes.extend(inner.node)
+        self._container.initializers.extend(inner.initializer)
+        opsets = ((it.domain, it.version) for it in model.opset_import)
+        self._container.node_domain_version_pair_sets.update(opsets)
+        result = self.op("Cast", inner.output[0].name, to=TensorProto.DOUBLE)
+        return self.op("Reshape", result, np.array([-1, n_columns]))
+
     def output(self, tensor: str, name: str) -> None:
         self._add("Identity", [tensor], name, {})
 

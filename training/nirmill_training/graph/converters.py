@@ -20,7 +20,9 @@ def _shape(operator: Any) -> None:
     estimator, given = operator.raw_operator, operator.inputs[0].type
     probe = np.sin(np.arange(1.0, estimator.n_features_in_ + 1))[None]
     apply = estimator.transform if hasattr(estimator, "transform") else estimator.predict
-    operator.outputs[0].type = type(given)([given.shape[0], apply(probe).size])
+    operator.outputs[0].type = type(given)(
+        [given.shape[0], apply(getattr(estimator, "examples", probe)[:1]).size]
+    )
 
 
 def _convert(scope: Any, operator: Any, container: Any) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nirmill_agent.model import Card, Flag, Model
-from nirmill_agent.model.card import spectrum_hash
+from nirmill_agent.model.card import InstrumentCard, instrument_of, spectrum_hash
 from nirmill_agent.model.checks import covers_of, harvests_checked_by
 from nirmill_drivers.arrays import Floats, Indices, Mask
 from nirmill_drivers.audience import note
@@ -80,6 +80,28 @@ def _among_lab_checks(model: Model, data: Dataset) -> Mask:
     kept = {spectrum for spectrum, *_ in model.card.get("lab_checks", {}).get("scans", ())}
     found = np.array([spectrum_hash(scan) in kept for scan in data.absorbance])
     return np.isin(data.repeats, data.repeats[found])
+
+
+def predates(instrument: InstrumentCard, scanned: str, revision: int) -> bool:
+    """Whether a correction has moved an instrument's readings since one of its scans.
+
+    ``scanned`` is its day, if known, and ``revision`` the model's number of them when it came.
+    """
+    if revision + 1 == instrument["revision"] or not any(instrument["moved"]):
+        return False
+    return revision < instrument["revision"] or "" < scanned < instrument["since"]
+
+
+def predate_corrections(card: Card, data: Dataset) -> Mask:
+    """Mark the scans that the model may misread, since their instrument has moved after them."""
+    kept = card.get("lab_checks", {}).get("scans", ())
+    revisions = {spectrum: cells[6] for spectrum, *cells in kept if cells[6:]}
+    found = np.zeros(len(data), dtype=bool)
+    for row, (serial, when) in enumerate(zip(data.serials, data.whens, strict=True)):
+        if (instrument := instrument_of(card, serial)) and any(instrument["moved"]):
+            revision = revisions.get(spectrum_hash(data.absorbance[row]), len(card["provenance"]))
+            found[row] = predates(instrument, str(when.day or ""), revision)
+    return found
 
 
 def with_values(samples: Iterable[str], values: Floats, chosen: Mask) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from sklearn.base import BaseEstimator
 
 from nirmill_agent.model import Card
 from nirmill_agent.model.card import HARVEST_INPUT, OTHER_HARVESTS
+from nirmill_agent.model.runtime import ROUNDING
 from nirmill_drivers.arrays import Floats
 from nirmill_training.graph.builder import (
     INPUT,
@@ -26,7 +28,7 @@ from nirmill_training.graph.builder import (
 )
 from nirmill_training.model_file.harvest_stage import WORKINGS, HarvestStage, features_of
 from nirmill_training.model_file.output_stage import OutputStage, RegressionStage, Stage
-from nirmill_training.model_file.writing import further_harvests, seal, thinned
+from nirmill_training.model_file.writing import seal, thinned
 from nirmill_training.validation.guards import Guard
 
 AnyStage = TypeVar("AnyStage", bound=Stage)
@@ -40,7 +42,7 @@ class WholeModel(BaseEstimator, Generic[AnyStage]):  # type: ignore[misc]
         self.guard = guard
         self.stage = stage
 
-    def outputs(self, absorbance: Floats) -> dict[str, NDArray[Any]]:
+    def outputs(self, absorbance: Floats, harvest: str = OTHER_HARVESTS) -> dict[str, NDArray[Any]]:
         """Return the graph's named outputs for usable scans."""
         raise NotImplementedError
 
@@ -57,7 +59,7 @@ class WholeModel(BaseEstimator, Generic[AnyStage]):  # type: ignore[misc]
 class GuardedModel(WholeModel[OutputStage]):
     """A model that gives a verdict."""
 
-    def outputs(self, absorbance: Floats) -> dict[str, NDArray[Any]]:
+    def outputs(self, absorbance: Floats, harvest: str = OTHER_HARVESTS) -> dict[str, NDArray[Any]]:
         distances, scores = self.guard.measure(absorbance)
         answers = self.stage.apply(self._predict(absorbance), distances)
         return {**answers, "distances": distances, "scores": scores}
@@ -149,8 +151,6 @@ def export(model: WholeModel[Any], card: Card, absorbance: Floats) -> bytes:
     scans = thinned(absorbance)
     # Training scans sit at zero distance from themselves; blends of two test the general case.
     scans = np.vstack([0.8 * scans + 0.2 * np.roll(scans, 1, axis=0), scans])
-    expected = {OTHER_HARVESTS: model.outputs(scans)}
-    if isinstance(model, RegressionModel):
-        expected |= {it: model.outputs(scans, it) for it in further_harvests(card)}
-    graph = to_onnx(model, expected[OTHER_HARVESTS])
-    return seal(graph, card, model.stage.limits, scans, expected)
+    graph = to_onnx(model, model.outputs(scans[:2]))
+    tolerance = max(getattr(it, "TOLERANCE", ROUNDING) for it in model.predictors)
+    return seal(graph, card, model.stage.limits, scans, partial(model.outputs, scans), tolerance)

@@ -15,20 +15,13 @@ from onnx import numpy_helper
 from nirmill_agent.model import Card, Model
 from nirmill_agent.model.card import (
     FORMAT_VERSION,
-    HARVEST_INPUT,
-    INSTRUMENT_INPUT,
-    OTHER_HARVESTS,
-    PLAIN_ROW,
-    slot_of,
 )
-from nirmill_agent.model.runtime import graph_choices, open_session
 from nirmill_drivers.arrays import Floats
-from nirmill_training.graph.builder import INPUT
 from nirmill_training.model_file.constants import read_constants
 from nirmill_training.model_file.identity_stage import IdentityStage
 from nirmill_training.model_file.instrument_stage import wrap
 from nirmill_training.model_file.output_stage import OutputStage, RegressionStage, Stage
-from nirmill_training.model_file.writing import further_harvests, seal
+from nirmill_training.model_file.writing import seal
 from nirmill_training.validation.shapes import least_spread
 
 _STAGES: dict[str, type[Stage]] = {
@@ -65,12 +58,4 @@ class StoredModel:
         graph.ClearField("initializer")
         graph.initializer.extend(kept)
         graph.initializer.extend(numpy_helper.from_array(it, key) for key, it in constants.items())
-        session, names = open_session(proto.SerializeToString()), [*card["self_test"]["outputs"]]
-        expected = {}
-        for harvest in (OTHER_HARVESTS, *further_harvests(card)):
-            choices = {INSTRUMENT_INPUT: PLAIN_ROW} if "fleet" in card else {}
-            if "harvest_slots" in card:
-                choices[HARVEST_INPUT] = slot_of(card["harvest_slots"], harvest)
-            inputs = {INPUT: scans, **graph_choices(choices, choices.values())}
-            expected[harvest] = dict(zip(names, session.run(names, inputs), strict=True))
-        return seal(proto, card, self.stage.limits, scans, expected)
+        return seal(proto, card, self.stage.limits, scans)

@@ -47,7 +47,7 @@ def contents(study: Study[Assessment]) -> dict[str, Any]:
     return {
         "sections": sections,
         "methods": [trial.method for trial in calibration.trials],
-        "n_folds": calibration.n_folds,
+        "n_folds": len(calibration.folds),
         "n_groups": n_groups(data.groups),
         "guards": dict(zip(DISTANCES, calibration.model.stage.limits, strict=True)),
         "spectra": [spectra_figure(data.wavelengths_nm, data.absorbance, each) for each in recipes],
@@ -69,7 +69,8 @@ def _section(assessment: Assessment, column: int, target: TargetAssessment) -> d
     bands: _Bands = []
     if (choice := target.choice) is not None:
         known = np.isfinite(calibration.data.lab[:, column])
-        bands, plots["The bands that matter"] = _reliance(calibration, known, choice)
+        if reliance := _reliance(calibration, known, choice):
+            bands, plots["The bands that matter"] = reliance
         if choice.error_by_components is not None:
             errors = np.asarray(choice.error_by_components)
             plots["Error by component count"] = _components_figure(target, errors)
@@ -90,11 +91,14 @@ def _n_intervals(calibration: Calibration, choice: Choice) -> int:
     return min(n_intervals, n_channels // 2)
 
 
-def _reliance(calibration: Calibration, known: Mask, choice: Choice) -> tuple[_Bands, str]:
+def _reliance(calibration: Calibration, known: Mask, choice: Choice) -> tuple[_Bands, str] | None:
     """Return the chosen or the leading bands, and the figure of every band's share."""
     axis, absorbance = calibration.data.wavelengths_nm, calibration.data.absorbance[known]
     n_intervals = _n_intervals(calibration, choice)
     shares = band_shares(choice.estimator, absorbance[thinned(len(absorbance))], n_intervals)
+    # A model in steps, such as a forest, does not answer to a small change.
+    if not shares.any():
+        return None
     parts = np.array_split(axis, n_intervals)
     leading = [parts[band][[0, -1]].tolist() for band in sorted(np.argsort(shares)[-3:])]
     bands = choice.settings.get("bands_nm", leading)

@@ -13,7 +13,7 @@ from nirmill_agent.csv_table import Cell
 from nirmill_agent.model import Card
 from nirmill_agent.model.operations import SETTINGS, Product, Search
 from nirmill_drivers.arrays import Floats
-from nirmill_drivers.audience import note
+from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.keywords import keywords_of
 from nirmill_drivers.spectra import Spectra
@@ -23,10 +23,13 @@ from nirmill_training.data.training_record import seen_in_training, training_rec
 from nirmill_training.model_file.fleet import InstrumentNoise, with_noise
 from nirmill_training.model_file.guarded import WholeModel, export
 from nirmill_training.model_file.writing import base_card
+from nirmill_training.validation.held_out import Columns
 from nirmill_training.validation.shapes import least_spread, usable
 
 Details = TypeVar("Details")
 
+#: The name of a method that is a user's estimator.
+OWN = "own"
 _MOST_SUSPECTS_NOTED = 12
 
 
@@ -55,6 +58,7 @@ class Study(Generic[Details]):
     card: Card
     suspects: list[Suspect]
     summary: Summary
+    held_out: Columns
     details: Details
     notes: Sequence[str] = ()
     instruments: Mapping[str, InstrumentNoise] = field(default_factory=dict)
@@ -68,13 +72,23 @@ class Study(Generic[Details]):
 class Task(Search, Product, ABC):
     """A kind of model, with the user's options. Creating one checks those that need no data."""
 
+    #: The user's estimators, by the names that stand for them in ``method`` and ``compare``.
+    own: Mapping[str, Any] = field(default_factory=dict)
+
     KIND: ClassVar[str]
     METHODS: ClassVar[Mapping[str, Any]]
     #: The method that is always validated beside the chosen one.
     BASELINE: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
-        if unknown := [name for name in self.method_names if name not in self.METHODS]:
+        if self.method == OWN and not self.own:
+            raise InputError(
+                "own_method_absent",
+                "the model was trained with a method of your own, which only Python can be given; "
+                "train it there, or choose another {method_option}",
+                method_option=option("method"),
+            )
+        if unknown := [it for it in self.method_names if it not in (*self.METHODS, *self.own)]:
             known = ", ".join(self.METHODS)
             raise InputError(
                 "no_such_method",
@@ -86,7 +100,10 @@ class Task(Search, Product, ABC):
     @property
     def asked_methods(self) -> list[str]:
         """The chosen method, then those to compare it with."""
-        return [self.method, *(self.METHODS if "all" in self.compare else self.compare)]
+        return [
+            self.method,
+            *([*self.METHODS, *self.own] if "all" in self.compare else self.compare),
+        ]
 
     @property
     def method_names(self) -> list[str]:
@@ -123,6 +140,9 @@ class Task(Search, Product, ABC):
             for name, it in keywords_of(SETTINGS[self.KIND]).items()
             if getattr(self, name) not in (it.default, None)
         }
+        # No later training could find the estimators that it was only compared with.
+        if compared := [it for it in options.pop("compare", ()) if it not in self.own]:
+            options["compare"] = compared
         card = base_card(self.KIND, data, self.method, suspects)
         card["options"] = options
         return card

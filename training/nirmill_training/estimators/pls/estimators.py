@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from nirmill_drivers.arrays import Floats, Indices
 from nirmill_drivers.errors import InputError
 from nirmill_training.estimators.pls.crossval import fit_pls, pruned_errors, squared_errors
+from nirmill_training.estimators.pls.kernel import fit_components
 from nirmill_training.graph.builder import Affine, Signal
 
 MAX_COMBINATIONS = 1_000_000
@@ -49,7 +50,18 @@ class _LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ig
 
 
 class PLS(_LinearModel):
-    """One PLS1 model per target, on ``channels`` (default: all)."""
+    """One PLS1 model per target, on ``channels`` (default: all).
+
+    The attributes are those of scikit-learn's ``PLSRegression(scale=False)``, with its signs. With
+    several targets, each has a further first axis for the target.
+
+    Attributes
+    ----------
+    x_scores_ : (scans, components), equal to ``(X - x_mean_) @ x_rotations_``
+    x_weights_, x_loadings_, x_rotations_ : (channels, components); zero outside ``channels``
+    y_loadings_ : (1, components)
+    vip_ : (channels,), each one's importance in projection. Their squares average 1.
+    """
 
     def __init__(self, n_components: int = 10, channels: ArrayLike | None = None) -> None:
         self.n_components = n_components
@@ -65,7 +77,41 @@ class PLS(_LinearModel):
             )
         channels = np.arange(spectra.shape[1]) if self.channels is None else self.channels
         plan = (np.asarray(channels, dtype=np.intp), self.n_components)
-        return self._fit_each(spectra, values, [plan] * values[0].size)
+        self.x_mean_ = spectra.mean(axis=0)
+        centred, targets = spectra - self.x_mean_, values.reshape(len(values), -1).T
+        found = zip(*(_latent(centred, it - it.mean(), *plan) for it in targets), strict=True)
+        (
+            self.x_scores_,
+            self.x_weights_,
+            self.x_loadings_,
+            self.x_rotations_,
+            self.y_loadings_,
+            self.vip_,
+        ) = (np.array(it) if len(targets) > 1 else it[0] for it in found)
+        return self._fit_each(spectra, values, [plan] * len(targets))
+
+
+def _latent(X: Floats, y: Floats, channels: Indices, n_components: int) -> tuple[Floats, ...]:
+    """Return the attributes of `PLS` for one target. Both ``X`` and ``y`` are centred."""
+    X = X * np.isin(np.arange(X.shape[1]), channels)
+    weights = fit_components(lambda it: (it @ X.T) @ X, y[None] @ X, n_components).weights[0].T
+    weights = weights[:, : min(len(X) - 1, len(channels))]
+    weights *= np.sign(weights[np.abs(weights).argmax(axis=0), np.arange(weights.shape[1])])
+    # Deflating X makes each score orthogonal to those before it, and nothing else.
+    units, lengths = np.linalg.qr(X @ weights)
+    scores = units * lengths.diagonal()
+    squares = np.vecdot(scores.T, scores.T) + 1e-300
+    loadings, y_loadings = X.T @ scores / squares, y[None] @ scores / squares
+    explained = y_loadings[0] ** 2 * squares + 1e-300
+    vip = np.sqrt(len(channels) * (weights**2 @ explained) / explained.sum())
+    return (
+        scores,
+        weights,
+        loadings,
+        weights @ np.linalg.pinv(loadings.T @ weights),
+        y_loadings,
+        vip,
+    )
 
 
 class SynergyIntervalPLS(_LinearModel):

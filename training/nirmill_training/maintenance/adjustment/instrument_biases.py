@@ -15,6 +15,7 @@ from nirmill_agent.model.prediction import NORMAL_REACH
 from nirmill_drivers.arrays import Floats, Indices
 from nirmill_training.data.targets import mixing, targets_of
 from nirmill_training.maintenance.adjustment.memory import Label
+from nirmill_training.maintenance.evidence import predates
 from nirmill_training.model_file.fleet import Fleet
 from nirmill_training.model_file.instrument_stage import Instrument
 
@@ -83,7 +84,7 @@ class InstrumentBiases:
 
 def _state(fleet: Fleet, label: Label) -> tuple[str | None, bool]:
     """Return its instrument, and whether a correction has moved that since it was scanned."""
-    is_former = label.predates(fleet.card(label.instrument))
+    is_former = predates(fleet.card(label.instrument), label.scanned, label.revision)
     if len(fleet.cards) < 2:
         return next(iter(fleet.cards), None), is_former
     return label.instrument if label.instrument in fleet.cards else None, is_former

@@ -13,14 +13,12 @@ from numpy.typing import NDArray
 from nirmill_agent.model.card import (
     Card,
     Check,
-    InstrumentCard,
-    instrument_of,
     spectrum_hash,
     text_hash,
 )
 from nirmill_agent.model.checks import checks_of
 from nirmill_agent.model.harvest import When, today
-from nirmill_drivers.arrays import Floats, Mask
+from nirmill_drivers.arrays import Floats
 from nirmill_drivers.errors import InputError
 from nirmill_training.data.dataset import Dataset
 from nirmill_training.model_file.fleet import Fleet
@@ -59,12 +57,6 @@ class Label(NamedTuple):
     @property
     def day(self) -> date:
         return date.fromisoformat(self.scanned or self.learnt)
-
-    def predates(self, instrument: InstrumentCard) -> bool:
-        """Whether a correction has moved its instrument's readings since it was scanned."""
-        if self.revision + 1 == instrument["revision"] or not any(instrument["moved"]):
-            return False
-        return self.revision < instrument["revision"] or "" < self.scanned < instrument["since"]
 
 
 class LabScans(NamedTuple):
@@ -132,19 +124,6 @@ class LabScans(NamedTuple):
         """Put the labels on the card, and return the constants."""
         card["lab_checks"] = {"unadjusted": base.record(), "scans": self.labels}
         return dict(zip(CHECK_CONSTANTS, (self.features.astype(np.float32), self.lab), strict=True))
-
-
-def predate_corrections(card: Card, data: Dataset) -> Mask:
-    """Mark the scans that the model may misread, since their instrument has moved after them."""
-    revisions = {it[0]: it[7] for it in card.get("lab_checks", {}).get("scans", ()) if it[4:]}
-    found = np.zeros(len(data), dtype=bool)
-    for row, (serial, when) in enumerate(zip(data.serials, data.whens, strict=True)):
-        if instrument := instrument_of(card, serial):
-            revision = revisions.get(spectrum_hash(data.absorbance[row]), len(card["provenance"]))
-            found[row] = Label("", "", "", "", "", str(when.day or ""), "", revision).predates(
-                instrument
-            )
-    return found
 
 
 def _features(fleet: Fleet, data: Dataset) -> NDArray[np.float32]:

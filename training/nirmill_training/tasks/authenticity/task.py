@@ -27,6 +27,7 @@ from nirmill_training.tasks.authenticity.scorer import Scorer
 from nirmill_training.tasks.task import Study, Summary, Task
 from nirmill_training.validation.folds import grouped_folds, n_groups
 from nirmill_training.validation.guards import limits_from
+from nirmill_training.validation.held_out import held_out_table
 from nirmill_training.validation.intervals import samples_needed
 from nirmill_training.validation.metrics import RATE_COLUMNS, group_means
 from nirmill_training.validation.nested import GROUPED, MIN_SAMPLES, Examples, run_trials
@@ -115,12 +116,17 @@ class AuthenticityTask(Authenticity, Task):
         card["authenticity"] = self._card_entry(chosen)
         sets = {"held out": chosen.held_out, "test": chosen.tested}
         rows = [[name, *row] for name, outcome in sets.items() if outcome for row in outcome.rows()]
+        scores, distances = chosen.held_out.scores, screened.guard.measure(data.absorbance)[0]
+        distances[is_genuine] = screened.distances
+        verdicts = np.where(scores <= 1, "genuine", "suspect")
+        answers = {"is_genuine": is_genuine, "score": scores, "verdict": verdicts}
         return Study(
             data,
             GuardedModel([chosen.scorer], screened.guard, stage),
             card,
             screened.suspects,
             Summary(["set", "figure", *RATE_COLUMNS], rows),
+            held_out_table(data.samples, plan[GROUPED], answers, distances),
             Comparison(rule, test, outcomes),
         )
 

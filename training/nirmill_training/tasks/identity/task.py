@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nirmill_agent.model.card import IdentityCard
 from nirmill_agent.model.operations import Identity
+from nirmill_agent.model.prediction import status_of
 from nirmill_drivers.arrays import Floats, Indices, Split
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.columns import cells
@@ -32,6 +34,7 @@ from nirmill_training.tasks.identity.screening import (
 from nirmill_training.tasks.task import NoSkillError, Study, Summary, Task
 from nirmill_training.validation.folds import link, n_groups
 from nirmill_training.validation.guards import fit_guard
+from nirmill_training.validation.held_out import Columns, held_out_table
 from nirmill_training.validation.nested import (
     GROUPED,
     MIN_GROUPS,
@@ -112,10 +115,11 @@ class IdentityTask(Identity, Task):
             outcomes.append(MethodOutcome(trial.method, model, outcome(model, held_out), tested))
         chosen = outcomes[0]
         self._require_skill(data, chosen.held_out)
-        suspects += _mislabelled(data, names, classes, trials[0].held_out[GROUPED][:, :-1])
+        predicted = trials[0].held_out[GROUPED]
+        suspects += _mislabelled(data, names, classes, predicted[:, :-1])
         schemes = {
-            scheme: outcome(chosen.model, predicted)
-            for scheme, predicted in trials[0].held_out.items()
+            scheme: outcome(chosen.model, found)
+            for scheme, found in trials[0].held_out.items()
             if scheme != GROUPED
         }
         details = Comparison(classes, outcomes, schemes, warnings)
@@ -125,7 +129,9 @@ class IdentityTask(Identity, Task):
         table = [[name, *row] for name, each in sets.items() if each for row in each.rows()]
         summary = Summary(["set", *COLUMNS], table)
         notes = [*warnings, *map(_accuracy_note, outcomes)]
-        return Study(data, chosen.model, card, suspects, summary, details, notes)
+        answers = _answers(names, classes, chosen.model.stage.apply(predicted, distances))
+        by_scan = held_out_table(data.samples, folds[GROUPED], answers, distances)
+        return Study(data, chosen.model, card, suspects, summary, by_scan, details, notes)
 
     def _classes(self, data: Dataset, names: Sequence[str]) -> Indices:
         return class_numbers(cells(data.scans, self.label), names)
@@ -184,6 +190,19 @@ class IdentityTask(Identity, Task):
 def _has_every_class(rows: Indices, classes: Indices, groups: Indices) -> bool:
     sizes = (n_groups(groups[rows][classes[rows] == n]) for n in range(classes.max() + 1))
     return min(sizes) >= MIN_GROUPS - 1
+
+
+def _answers(names: Sequence[str], classes: Indices, outputs: Mapping[str, Any]) -> Columns:
+    probabilities, named = outputs["probabilities"], np.array(names, dtype=object)
+    ranks = np.argsort(-probabilities, axis=1)
+    is_candidate = np.take_along_axis(outputs["candidates"], ranks, axis=1) > 0
+    return {
+        "label": named[classes],
+        "identity": np.where(np.isfinite(probabilities[:, 0]), named[ranks[:, 0]], ""),
+        "probability": probabilities.max(axis=1),
+        "candidates": list(map(";".join, map(compress, named[ranks], is_candidate))),
+        "status": list(map(status_of, outputs["flags"][:, 0].tolist())),
+    }
 
 
 def _mislabelled(

@@ -23,6 +23,7 @@ from nirmill_training.tasks.regression.uncertainty import HALVES
 from nirmill_training.validation.error_model import ErrorModel
 from nirmill_training.validation.folds import n_groups
 from nirmill_training.validation.guards import new_harvest_judging
+from nirmill_training.validation.held_out import Columns, held_out_table
 from nirmill_training.validation.metrics import Figures, figures, group_means
 from nirmill_training.validation.nested import GROUPED, UNGROUPED
 
@@ -179,6 +180,22 @@ class Assessment:
     @cached_property
     def targets(self) -> list[TargetAssessment]:
         return [self._assess(*each) for each in enumerate(self.calibration.targets)]
+
+    def held_out_table(self) -> Columns:
+        """Its intervals are a checked harvest's, since the other folds had the scan's own."""
+        calibration, answers = self.calibration, Columns()
+        noise, values = calibration.uncertainty.instruments, calibration.held_out()
+        none = np.zeros(len(calibration.targets))
+        added = [noise[it].squared_widths if noise else none for it in calibration.data.serials]
+        widths = np.sqrt(calibration.uncertainty.checked_widths**2 + added)
+        for at, name in enumerate(target.name for target in calibration.targets):
+            value, width = values[:, at], widths[:, at]
+            answers |= {f"{name}_lab": calibration.lab[:, at], name: value}
+            answers |= {f"{name}_low": value - width, f"{name}_high": value + width}
+        flags = np.bitwise_or.reduce(self._held_out["flags"], axis=1)
+        answers["status"] = list(map(status_of, flags.tolist()))
+        samples = calibration.data.samples
+        return held_out_table(samples, calibration.folds, answers, calibration.distances)
 
     def _assess(self, column: int, target: Target) -> TargetAssessment:
         calibration = self.calibration

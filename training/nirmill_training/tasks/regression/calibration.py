@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from nirmill_agent.model.harvest import harvest_columns
-from nirmill_drivers.arrays import Floats
+from nirmill_drivers.arrays import Floats, Split
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
 from nirmill_training.data.dataset import Dataset, Suspect
@@ -55,7 +55,7 @@ class Calibration:
     data: Dataset
     targets: Sequence[Target]
     trials: list[Trial[Method]]
-    n_folds: int
+    folds: list[Split]
     model: RegressionModel
     distances: Floats
     uncertainty: Uncertainty
@@ -90,6 +90,7 @@ def calibrate(
     screened = screen_scans(data, seed)
     _require_samples(screened.data, targets)
     data, mistyped = screen_lab(screened.data, seed)
+    methods[0].rehearse(data)
 
     folds = {GROUPED: grouped_folds(data.groups, n_folds or outer_fold_count(data.groups), seed)}
     plans = dict.fromkeys(methods, folds)
@@ -125,9 +126,8 @@ def calibrate(
         uncertainty.stage(stage.limits, ordinary_from(screened.distances)),
     )
     suspects = screened.suspects + mistyped + doubtful_values(data, held_out)
-    n_folds = len(folds[GROUPED])
     return Calibration(
-        data, targets, trials, n_folds, model, screened.distances, uncertainty, suspects
+        data, targets, trials, folds[GROUPED], model, screened.distances, uncertainty, suspects
     )
 
 

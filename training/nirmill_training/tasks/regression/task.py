@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from nirmill_agent.model.card import record_checks
 from nirmill_agent.model.harvest import today
@@ -17,7 +18,7 @@ from nirmill_training.data.targets import Target, labelled
 from nirmill_training.estimators.recipes import parse_range
 from nirmill_training.tasks.regression.assessment import Assessment, Demands
 from nirmill_training.tasks.regression.calibration import calibrate
-from nirmill_training.tasks.regression.methods import METHODS, FullPLS
+from nirmill_training.tasks.regression.methods import METHODS, FullPLS, Method, Own
 from nirmill_training.tasks.regression.verdict import Verdict
 from nirmill_training.tasks.task import Study, Summary, Task
 
@@ -35,16 +36,7 @@ class RegressionTask(Regression, Task):
         return labelled(scans, wavelengths_nm, self.targets, self.lab, group)
 
     def study(self, data: Dataset, test: Dataset | None) -> Study[Assessment]:
-        methods = [
-            METHODS[name](
-                data.wavelengths_nm,
-                self.recipes_for(name),
-                self.seed,
-                self.intervals,
-                self.combine,
-            )
-            for name in self.method_names
-        ]
+        methods = [self._method(name, data.wavelengths_nm) for name in self.method_names]
         for method in methods:
             method.check()
         demands = self._demands()
@@ -71,7 +63,12 @@ class RegressionTask(Regression, Task):
         notes = ["\n".join(Verdict(each).lines()) for each in assessment.targets]
         notes += assessment.notes
         noise = calibration.uncertainty.instruments
-        return Study(calibration.data, model, card, suspects, summary, assessment, notes, noise)
+        made = calibration.data, model, card, suspects, summary, assessment.held_out_table()
+        return Study(*made, assessment, notes, noise)
+
+    def _method(self, name: str, axis: Floats) -> Method:
+        kind = METHODS.get(name) or partial(Own, estimator=self.own[name], name=name)
+        return kind(axis, self.recipes_for(name), self.seed, self.intervals, self.combine)
 
     def _demands(self) -> Demands:
         names = [target.name for target in self.targets]

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from nirmill_drivers.arrays import Floats, Indices
+from nirmill_training.data.dataset import Dataset
 from nirmill_training.estimators.pls.estimators import combinations
 from nirmill_training.estimators.recipes import SEARCHED, Recipe, choose_recipes
 from nirmill_training.validation.folds import n_groups
@@ -65,6 +66,9 @@ class Method(ABC):
         """Refuse settings that cannot work on this axis, before any long work."""
         for recipe in self.recipes:
             combinations(len(recipe.kept(self.wavelengths_nm)), *self.layout())
+
+    def rehearse(self, data: Dataset) -> None:  # noqa: B027
+        """Refuse a method whose model could not be exported, before any long work."""
 
     def learn(self, examples: Examples) -> Choices:
         """Fit every target on the rows that have its value. Equal blanks share one search."""
