@@ -151,3 +151,20 @@ def test_earlier_ring_tests_keep_their_figures_from_before_the_correction():
 
     [row] = rows_of([job("May", 0.1), job("June", 0.4), job("June", 0.0), job("July", 0.05)])
     assert (row["bias"], [it["bias"] for it in row["earlier"]]) == (0.05, [0.1, 0.4])
+
+
+def test_stations_that_name_no_instrument_share_neither_lab_values_nor_corrections(tmp_path):
+    old = OLD.drop(columns="instrument")
+    with ExitStack() as stack:
+        at = stack.enter_context(mill(tmp_path, old, NEW[:10]))
+        other = stack.enter_context(Station(tmp_path / "other", at.broker.url, station="intake-2"))
+        (other.folder / "protein.onnx").write_bytes(at.model.content)
+        NEW[10:].drop(columns="protein").to_csv(other.folder / "scans.csv", index=False)
+        other.configure(products={"grain": {"models": ["protein.onnx"]}}).start().scan()
+        at.hub.wait_for(11)
+        visitor = stack.enter_context(Visitor(at.hub))
+        upload = {"lab": ("lab.csv", NEW[["sample", "protein"]][:11].to_csv(index=False).encode())}
+        assert "10 of 11" in run(visitor, f"{HOME}/lab/upload", upload)
+        made = re.search(r"Made model (\w+)", run(visitor, f"{HOME}/start/adjust"))[1]
+        page = visitor.read(f"{HOME}/models/{made}")
+        assert ("Keeps its own" in page, "and push to" in page) == (True, False)

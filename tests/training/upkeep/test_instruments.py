@@ -293,3 +293,10 @@ def test_the_biases_equal_generalised_least_squares():
     gain = np.linalg.solve(total, design @ prior).T
     np.testing.assert_allclose(means, gain @ shortfalls, atol=1e-5)
     np.testing.assert_allclose(covariance, prior - gain @ design @ prior, atol=1e-5)
+
+
+def test_one_lab_value_does_not_vouch_for_an_instrument_that_nothing_has_compared(model):
+    mix = join([on("a", CHECKS.take(range(11))), on("b", CHECKS.take([11]), high=0.35)])
+    checked = nirmill.adjust(model, mix)
+    assert checked.card["instrument"] == ["a", "b"]
+    assert holds(checked, on("b", REST, high=0.35), 0.45) > 1.1 * holds(checked, on("a", REST), 0.3)

@@ -52,9 +52,17 @@ def others(view: View, own: Standing) -> list[Standing]:
 
 
 def peers(view: View, own: Standing) -> list[Peer]:
+    """Without both instruments' names, no model could tell their biases apart."""
     record = models.load(view, own.place, own.active)
     return [
-        Peer(it.place, it.instrument, it.active == own.active or _knows(record, it))
+        Peer(
+            it.place,
+            it.instrument,
+            _knows(record, it)
+            or bool(
+                it.active == own.active and it.instrument and own.instrument and _is_open(record)
+            ),
+        )
         for it in others(view, own)
     ]
 
@@ -74,9 +82,12 @@ def members(view: View, own: Standing, record: Record) -> list[Member]:
     found = []
     rest = others(view, own)
     for it in [own, *rest] if rest else ():
-        # A model that names no instrument goes only where its forerunner runs.
-        follows = it is own or it.active in (own.active, record.facts.parent, record.id)
-        is_served = _knows(record, it) or (follows and record.facts.passes_on(it.instrument))
+        # One that names no instrument, and has learnt none here, goes where its forerunner runs.
+        is_general = _is_open(record) and record.facts.origin == "uploaded"
+        follows = is_general and it.active in (own.active, record.id)
+        is_served = (
+            record.facts.passes_on(it.instrument) if it is own else follows or _knows(record, it)
+        )
         pushes = jobs.newest(view, it.place, 1, kind="push")
         push = next((job for job in pushes if job.request.model == record.id), None)
         found.append(Member(it, is_served, it.active == record.id, push))
@@ -101,3 +112,8 @@ def send(connection: Connection, record: Record, origin: Place, to: Member, by: 
 
 def _knows(record: Record | None, it: Standing) -> bool:
     return bool(record and it.instrument and it.instrument in record.facts.instruments)
+
+
+def _is_open(record: Record | None) -> bool:
+    """One that the hub has yet to fetch may be."""
+    return not (record and record.facts.instruments)

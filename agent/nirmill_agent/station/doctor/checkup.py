@@ -133,7 +133,9 @@ def _model(name: str, model: Model, identity: Identity | None) -> Finding:
             require_fit(model, identity)
     except NirmillError as error:
         fault = str(error)
-    if fault := fault or model.foreign_instrument(identity.serial if identity else None):
+    serial = identity.serial if identity else None
+    # The files in a folder may yet name their instrument.
+    if fault := fault or (serial and model.foreign_instrument(serial)):
         return Finding("FAILED", "models", f"{name}: {fault}")
     first, last = model.wavelengths_nm[[0, -1]]
     text = f"{name}: {model.id} passes its self-test, and needs {first:.0f}-{last:.0f} nm"

@@ -1,11 +1,11 @@
 """Makes instruments known, or known anew: from samples shared with others, or from lab values."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from statistics import mode
 
 import numpy as np
 
-from nirmill_agent.model.card import OTHER_HARVESTS
+from nirmill_agent.model.card import OTHER_HARVESTS, InstrumentCard
 from nirmill_agent.model.checks import SAMPLES_TO_CHECK
 from nirmill_drivers.arrays import Floats, Mask
 from nirmill_drivers.audience import note
@@ -76,14 +76,27 @@ def by_lab_values(fleet: Fleet, data: Dataset) -> Iterator[Transferred]:
         harvests = own.covered_by(fleet.stored.model)
         lab = _without_typos(fleet, own, harvests)
         _require_values(own, lab, int(_LEAST_KEPT * SAMPLES_TO_CHECK))
-        entry = fleet.card(name)
-        entry["anchor"] = f"{name} at revision {len(card['provenance']) + 1}"
-        entry["anchor_errors"] = [
-            it["rmsecv"] * bias_variance(it, is_new=mode(harvests) == OTHER_HARVESTS) ** 0.5
-            for it in card["targets"].values()
-        ]
+        entry = _unanchored(fleet, name, is_new=mode(harvests) == OTHER_HARVESTS)
         lesson = Lesson(own, reported(targets_of(card), lab), harvests)
         yield from InstrumentLearner(fleet, name, lesson).learn(entry)
+
+
+def adopt_strangers(fleet: Fleet, names: Sequence[str]) -> None:
+    """Tie a model that names no instrument to these. Nothing says that several of them agree."""
+    if not fleet.names:
+        fleet.adopt(names)
+        for name in names if len(names) > 1 else ():
+            fleet.cards[name] = _unanchored(fleet, name, is_new=True)
+
+
+def _unanchored(fleet: Fleet, name: str, is_new: bool) -> InstrumentCard:
+    """Return its card, with a level that is in doubt by as much as a harvest's."""
+    card, entry = fleet.stored.card, fleet.card(name)
+    entry["anchor"] = f"{name} at revision {len(card['provenance']) + 1}"
+    entry["anchor_errors"] = [
+        it["rmsecv"] * bias_variance(it, is_new) ** 0.5 for it in card["targets"].values()
+    ]
+    return entry
 
 
 def _require_values(data: Dataset, lab: Floats, least: int) -> None:

@@ -23,7 +23,7 @@ from nirmill_drivers.arrays import Indices
 from nirmill_drivers.audience import Audience, addressing, note, option
 from nirmill_training.data.dataset import Dataset
 from nirmill_training.data.lab_screening import FEWEST_TO_JUDGE
-from nirmill_training.maintenance.adjustment.founding import by_lab_values
+from nirmill_training.maintenance.adjustment.founding import adopt_strangers, by_lab_values
 from nirmill_training.maintenance.adjustment.groups import Group, GroupLearner
 from nirmill_training.maintenance.adjustment.instrument_biases import InstrumentBiases
 from nirmill_training.maintenance.adjustment.memory import LabScans, Unadjusted
@@ -50,7 +50,7 @@ def update(stored: StoredModel, data: Dataset, with_slope: bool) -> tuple[bytes,
     serials = {it.instrument for it in scans.labels}
     # Part of a correction may be the instrument's own, so it holds only where it was learnt.
     if "" not in serials and len({it.key for it in scans.labels}) >= FEWEST_TO_JUDGE:
-        fleet.adopt(sorted(serials))
+        adopt_strangers(fleet, sorted(serials))
     learner = GroupLearner(fleet, base, scans)
     groups, evidence = learner.groups(), learner.evidence
     stage, checks, taught_by = adjusted(base, groups, stored.model.targets)
