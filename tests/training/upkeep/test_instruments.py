@@ -296,7 +296,11 @@ def test_the_biases_equal_generalised_least_squares():
 
 
 def test_one_lab_value_does_not_vouch_for_an_instrument_that_nothing_has_compared(model):
-    mix = join([on("a", CHECKS.take(range(11))), on("b", CHECKS.take([11]), high=0.35)])
-    checked = nirmill.adjust(model, mix)
-    assert checked.card["instrument"] == ["a", "b"]
-    assert holds(checked, on("b", REST, high=0.35), 0.45) > 1.1 * holds(checked, on("a", REST), 0.3)
+    inside = []
+    for row in range(8):
+        mix = join([on("a", CHECKS), on("b", crop(2022, 1, 60 + row, -0.3, 0.02), high=0.35)])
+        checked = nirmill.adjust(model, mix)
+        errors, half, _ = read(checked, on("b", REST, high=0.35))
+        assert np.median(half) > 1.1 * np.median(read(checked, on("a", REST))[1])
+        inside.append(np.mean(np.abs(errors) < half))
+    assert np.mean(inside) > 0.9
