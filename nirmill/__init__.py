@@ -17,6 +17,7 @@ from nirmill_drivers import plugins as _plugins
 from nirmill_drivers.errors import NirmillError as NirmillError
 
 if TYPE_CHECKING:
+    from nirmill.api.exploration import explore as explore
     from nirmill.api.inputs import read as read
     from nirmill.api.maintenance.adjustment import adjust as adjust
     from nirmill.api.maintenance.ring_test import ring_test as ring_test
@@ -35,6 +36,7 @@ _MODULES = {
     "Model": "nirmill.api.models",
     "Spectra": "nirmill_drivers.spectra",
     "adjust": "nirmill.api.maintenance.adjustment",
+    "explore": "nirmill.api.exploration",
     "load": "nirmill.api.models",
     "read": "nirmill.api.inputs",
     "ring_test": "nirmill.api.maintenance.ring_test",

@@ -34,6 +34,9 @@ class Outcome:
     notes : what the command says on standard error, such as which rows were left out
     """
 
+    #: What the report may do inside a notebook's frame.
+    _SANDBOX = ""
+
     def __init__(self, header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
         self.header = list(header)
         self.rows = [list(row) for row in rows]
@@ -60,5 +63,8 @@ class Outcome:
         if (report := self.report) is None:
             return f"<ul>{notes}</ul>{self.table.to_html(index=False, na_rep='')}"
         # In a frame, the report's style cannot reach the notebook's own page.
-        frame = 'sandbox title="Report" style="width: 100%; height: 45rem; background: white"'
+        frame = (
+            f'sandbox="{self._SANDBOX}" title="Report" '
+            'style="width: 100%; height: 45rem; background: white"'
+        )
         return f'<ul>{notes}</ul><iframe {frame} srcdoc="{html.escape(report)}"></iframe>'

@@ -24,6 +24,7 @@ COMMANDS: dict[str, Command | Group] = {
     "demo": Command("station.start:demo", "Run a simulated mill with its dashboard", "all"),
     "simulate": Command("files.simulate:simulate", "Write a simulated training table"),
     "convert": Command("files.convert:convert", "Print spectra files as one table"),
+    "explore": Command("models.explore:explore", "Look at scans in plots", "training"),
     "train": Command("models.train:train", "Calibrate against lab values", "training"),
     "train-authenticity": Command(
         "models.train:train_authenticity",

@@ -59,6 +59,7 @@ def commands(folder, n):
         "train-authenticity": (old, *written),
         "train-identity": (old, "--label", "grade", *written),
         "convert": (new,),
+        "explore": (new, "--model", model, "-o", folder / "new.html"),
         "inspect": (model,),
         "predict": (model, new),
         "select": (model, new),
@@ -79,6 +80,11 @@ def own_times(scratch):
     one = write_table(scratch / "one.csv", mixtures(1, axis_nm=AXIS_NM))
     wall = seconds(["predict", *usual["inspect"], one], 9)[0]
     show("predict, one scan", f"{wall:.2f} s", "0.5 s")
+    large = write_table(
+        scratch / "large.csv", mixtures(10_000, axis_nm=np.linspace(900, 1700, 700))
+    )
+    wall = seconds(["explore", large, "-o", scratch / "large.html"], 3)[0]
+    show("explore, 10,000 scans of 700 channels", f"{wall:.2f} s", "10 s")
     for name in sorted(COMMANDS.keys() - usual.keys()):
         show(f"{name}: start-up", f"{seconds([name, '--help'])[0]:.2f} s")
 

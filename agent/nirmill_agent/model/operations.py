@@ -320,6 +320,29 @@ class Suspected:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Exploration:
+    preprocess: Names = keyword(
+        (),
+        f"Steps in order, such as snv,d2:15; by default snv. Steps: {STEPS}.",
+        "Preprocessing",
+        "snv,d1:15",
+        metavar="RECIPE",
+        **_LIST,
+    )
+    colour: str | None = keyword(None, "The column to colour by at first.", metavar="COLUMN")
+    components: Annotated[int, Meta(ge=1, le=50)] = keyword(
+        5, "How many principal components to keep."
+    )
+    range: Span = keyword(None, "Use only these nm (or cm-1).", metavar="LOW-HIGH")
+    targets: Names = keyword(
+        (),
+        "A value to take from the lab's file; by default, every column of numbers.",
+        metavar="COLUMN",
+        **_LIST,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class Prediction(Limited):
     by_sample: bool = keyword(
         False, "Join the scans of each sample into one lot, as a station does."
@@ -342,6 +365,7 @@ VALIDATE = (Genuine, Label, Harvest, Instrument, Product, *LAB, Hints)
 ADJUST = (Adjustment, Harvest, Instrument, Product, *LAB, Hints)
 TRANSFER = (Instrument, Product, *LAB, Hints)
 RING_TEST = (Suspected, Product, Hints)
+EXPLORE = (Exploration, Harvest, Instrument, Product, LabTerms, LabHints, Hints)
 
 
 def trained_with(card: Card) -> dict[str, Any]:
