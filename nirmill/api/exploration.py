@@ -1,6 +1,7 @@
 """``nirmill.explore``"""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -106,11 +107,15 @@ def explore(
     """
     asked = operations.Exploration(**given_for(operations.Exploration, options))
     opened = None if model is None else as_model(model)
-    usable, unusable = _dataset(data, opened, lab, options).without_unusable()
+    every = _dataset(data, opened, lab, options)
+    recipe = Recipe.parse(",".join(asked.preprocess or ["snv"]), every.wavelengths_nm)
+    # A scan may be flat only in the range that the recipe keeps.
+    is_sound = every.on_axis(recipe.kept(every.wavelengths_nm)).usable[:, None]
+    every = replace(every, absorbance=np.where(is_sound, every.absorbance, np.nan))
+    usable, unusable = every.without_unusable()
     if left_out := [it.sample for it in unusable]:
         names = listing(left_out, 50)
         note(f"Left out {len(left_out)} scans that are flat or have missing values: {names}")
-    recipe = Recipe.parse(",".join(asked.preprocess or ["snv"]), usable.wavelengths_nm)
     treated = recipe.apply(usable.absorbance)
     if not (components := exploration.principal_components(treated, asked.components)):
         note("Principal components need at least three scans, which must not all be the same.")
@@ -144,9 +149,11 @@ def _dataset(
     scans, source = with_lab(scans, lab, options)
     scans = product_scans(scans, options.get("product"), several=True)
     axis, named = training_axis(scans, span), named_samples(scans)
-    if not (source.table or "targets" in options):
+    if not (names := options.get("targets")) and source.table:
+        names = tuple(measured_columns(source.table))
+        note(f"The lab's columns that hold only numbers are: {listing(names) or 'none'}.")
+    if not names:
         return Dataset.build(scans, axis, named=named)
-    names = options.get("targets") or tuple(measured_columns(source.table or scans))
     targets = make_targets(operations.Targets(targets=names), source, scans)
     # As a group, a column of text is copied from the lab's table to the scans.
     found = source.values(scans, named, targets, options.get("colour"))

@@ -84,6 +84,8 @@ def test_unusable_scans_are_named_and_left_out():
     assert len(seen.scores) == 8
     assert "S002, S005" in seen.notes[-1]
     assert "S002, S005" in seen.report
+    scans.values[0, :30] = 0.3
+    assert "S000, S002" in nirmill.explore(scans, preprocess="range:950-1100,snv").notes[-1]
 
 
 def test_the_labs_table_is_joined_by_id():

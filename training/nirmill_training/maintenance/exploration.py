@@ -105,7 +105,8 @@ class Survey:
             names = (f"{name}_over_limit" for name in placed.model.card["guards"])
             found |= placed.answers | dict(zip(names, placed.excess.T, strict=True))
             found |= numbered("model_PC", placed.scores)
-        given: Columns = {**self.data.scans.columns, **self.lab}
+        given: Columns = {name: it for name, it in self.data.scans.columns.items() if any(it)}
+        given |= self.lab
         return found | {f"{it} (given)" if it in found else it: given[it] for it in given}
 
 
@@ -159,7 +160,9 @@ def repeat_scatter(spectra: Floats, repeats: Indices) -> Floats:
     return np.asarray(np.sqrt(squares * (sizes / freedom)[sample]))
 
 
+@np.errstate(invalid="ignore")
 def place(stored: StoredModel, data: Dataset) -> Placement:
+    """A scan that is unusable on the model's own axis gets NaN, and the status ``invalid``."""
     model, constants, fleet = stored.model, stored.constants, Fleet(stored)
     data = data.on_axis(model.wavelengths_nm)
     harvests, serials = data.covered_by(model), data.serials

@@ -50,7 +50,7 @@ def exploration_page(survey: Survey, colour: str | None) -> str:
     lab = set(map(id, survey.lab.values()))
     return render(
         "explore.html",
-        f"Scans of {PurePath(data.scans.origin).name}",
+        f"Exploration of {PurePath(data.scans.origin).name}",
         placed.model.id if placed else "",
         data=data,
         survey=survey,

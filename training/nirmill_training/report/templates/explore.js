@@ -201,7 +201,8 @@ function draw(figure) {
 function drawScans(pen, figure) {
   const { plot } = figure, { xs, ys, X, Y, width, under } = plot;
   const radius = scans.length > 2000 ? 1.6 : scans.length > 200 ? 2.5 : 3.5;
-  under?.[0].forEach((x, i) => dot(pen, X(x), Y(under[1][i]), 3, GREY));
+  const calibration = (size, fill) => under?.[0].forEach((x, i) => dot(pen, X(x), Y(under[1][i]), size, fill));
+  calibration(3, GREY);
   const drawn = plot.at ? (figure.lines ??= someLines(plot)) : mixed.filter((scan) => xs && xs[scan] !== null && ys[scan] !== null);
   pen.globalAlpha = width ? 1 : plot.at && drawn.length > 30 ? 0.5 : 0.8;
   // Blanks go first, so that they hide nothing.
@@ -215,6 +216,8 @@ function drawScans(pen, figure) {
     }
   }
   pen.globalAlpha = 1;
+  // So many scans would bury the calibration's.
+  if (scans.length > 500) [[3, "white"], [2.2, QUIET]].forEach((ring) => calibration(...ring));
 }
 
 // Pointing
