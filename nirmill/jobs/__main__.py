@@ -19,7 +19,7 @@ def main(folder: str) -> None:
     line = sys.stdin.buffer.readline()
     threading.Thread(target=_end_with_hub, args=(folder,), daemon=True).start()
     # Imported only now, so that the slow imports already give way and can be cancelled.
-    from nirmill.jobs import checking, lab_entry, making, ring, selecting
+    from nirmill.jobs import checking, exploring, lab_entry, making, ring, selecting
     from nirmill.jobs.work import perform
     from nirmill_agent.hub.jobs.child import Briefing
 
@@ -31,6 +31,7 @@ def main(folder: str) -> None:
         "adjust": making.adjust,
         "train": making.train,
         "ring": ring.ring_test,
+        "explore": exploring.explore,
     }
     # Uploads are written here, so that messages call them by their own names.
     os.chdir(folder)

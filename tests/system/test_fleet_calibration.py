@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from nirmill_agent.hub.store.calibrations.jobs import Outcome
 from nirmill_agent.hub.web.pages.calibrations.ring import rows_of
 from tests.support.browser import PHONE, job_ends, live, look, press
-from tests.support.calibration import HOME, mill, run, simulated_wheat
+from tests.support.calibration import HOME, mill, outcome, run, simulated_wheat, start
 from tests.support.cli import nirmill as command
 from tests.support.pages import Visitor
 from tests.support.station import Station
@@ -97,6 +97,10 @@ def check_harvest(page, at):
                 visitor, f"{home}/lab/upload", upload
             )
         seen_in_the_south = visitor.read(SOUTH)
+        outcome(visitor, job := start(visitor, f"{SOUTH}/start/explore"))
+        plots = visitor.get(f"{job}/plots").raise_for_status().text
+    assert [f'"{it}"' in plots for it in sheet["sample"][:12]] == [False] * 8 + [True] * 4
+    assert "north-mill" not in plots
     assert [it in seen_in_the_south for it in sheet["sample"][:12]] == [False] * 8 + [True] * 4
     assert "12 samples: error" in seen_in_the_south
     page.goto(f"{at.hub.url}{HOME}/lab")

@@ -360,14 +360,17 @@ def test_only_files_that_a_model_or_a_retry_needs_are_kept(store, model, monkeyp
     facts = facts_of(store, b"a model", model.runtime.card, "trained", "ann")
     facts.recipe = models.Recipe([uploads["trained on"]], None, {})
     review = models.Review(timestamp(), report=files.keep(store, b"a review"))
+    plots = Outcome(report=files.keep(store, b"plots"))
     with store.writing() as connection:
+        job_id = jobs.add(connection, PLACE, "explore", Request(), "ann")
+        jobs.finish(connection, job_id, "done", plots)
         models.add(connection, PLACE, "trained", facts)
         models.note(connection, PLACE, "trained", review)
         for state in ("failed", "cancelled", "done"):
             job_id = jobs.add(connection, PLACE, "train", Request(scans=[uploads[state]]), "ann")
             jobs.finish(connection, job_id, state, Outcome())
     digests = {name: upload.digest for name, upload in uploads.items()}
-    digests |= {"model": facts.digest, "review": review.report}
+    digests |= {"model": facts.digest, "review": review.report, "plots": plots.report}
     digests["no job yet"] = bench.upload("no job yet").digest
 
     def kept_after(days):
@@ -379,7 +382,7 @@ def test_only_files_that_a_model_or_a_retry_needs_are_kept(store, model, monkeyp
 
     lineage = {"trained on", "model", "review"}
     assert kept_after(0.1) == digests.keys()
-    assert kept_after(29) == lineage | {"failed", "cancelled"}
+    assert kept_after(29) == lineage | {"failed", "cancelled", "plots"}
     assert kept_after(31) == lineage
     with store.reading() as view, pytest.raises(InputError, match="kept for 30 days"):
         files.load(view, digests["failed"])

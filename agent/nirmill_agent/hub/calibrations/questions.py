@@ -66,6 +66,7 @@ OF_JOB: dict[str, dict[str, Question]] = {
     "adjust": ADJUSTMENT | {"use_all": USE["use_all"]},
     "train": _TRAINING,
     "ring": RING,
+    "explore": {"days": SELECTION["days"]} | _asked(operations.Exploration),
 }
 EVERY = _TRAINING | ADJUSTMENT | SELECTION | RING
 

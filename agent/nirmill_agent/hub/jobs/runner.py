@@ -97,8 +97,8 @@ class Runner:
         try:
             self._stations.fetch_active(job)
         except station_work.NoModelError:
-            # A new model does not depend on the old one, which only serves to compare.
-            if job.kind != "train":
+            # For these, the station's model only serves to compare.
+            if job.kind not in ("train", "explore"):
                 raise
         if job.kind != "fetch":
             child.run(self._store, job)

@@ -49,10 +49,12 @@ def load(view: View, digest: str) -> bytes:
 
 
 def sweep(store: Store) -> None:
-    """Delete the files that no model names, nor any job that may still be tried again."""
-    may_retry = (jobs.c.state != "done") & (jobs.c.touched > time.time() - RETRY_DAYS * 86400)
+    """Delete the files that no model names, nor a recent job as its page or to try again."""
+    is_recent = jobs.c.touched > time.time() - RETRY_DAYS * 86400
     naming = sa.union_all(
-        *map(sa.select, models.c["facts", "review"]), sa.select(jobs.c.request).where(may_retry)
+        *map(sa.select, models.c["facts", "review"]),
+        sa.select(jobs.c.request).where(is_recent, jobs.c.state != "done"),
+        sa.select(jobs.c.outcome).where(is_recent, jobs.c.kind == "explore"),
     )
     is_old = file_pieces.c.stored < time.time() - _UNNAMED_S
     with store.reading() as view:

@@ -22,6 +22,7 @@ Kind = Literal[
     "adjust",
     "train",
     "ring",
+    "explore",
     "fetch",
     "push",
     "rollback",
@@ -80,12 +81,16 @@ class Request(msgspec.Struct, omit_defaults=True):
 
 
 class Outcome(msgspec.Struct, omit_defaults=True):
-    """``asks`` names the options that would settle a failure, or what needs agreement."""
+    """``asks`` names the options that would settle a failure, or what needs agreement.
+
+    ``report`` is the digest of a page that the job has made.
+    """
 
     message: str = ""
     notes: list[str] = []
     asks: list[str] = []
     model: str | None = None
+    report: str | None = None
     header: list[str] = []
     rows: list[list[str | float | int | None]] = []
 

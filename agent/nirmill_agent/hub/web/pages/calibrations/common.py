@@ -31,6 +31,11 @@ MAX_UPLOAD_MIB = 256
 MAX_FILES = 999
 #: With room for the form's own fields.
 MAX_FORM_BYTES = (MAX_UPLOAD_MIB + MAX_LAB_MIB + 1) << 20
+#: A report quotes users' files. It may show its own style and pictures, and do nothing else.
+REPORT_POLICY = (
+    "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+)
 
 
 def place_of(visit: Visit) -> Place:

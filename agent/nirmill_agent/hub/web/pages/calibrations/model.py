@@ -26,11 +26,6 @@ from nirmill_drivers.problems import Problem
 routes = Routes()
 
 _MODEL = f"{common.HOME}/models/{{model}}"
-# A report quotes users' files. It may show its own style and pictures, and do nothing else.
-_REPORT_POLICY = (
-    "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
-    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
-)
 
 
 @routes.page(_MODEL, "calibration_model", role="viewer", live=True)
@@ -73,7 +68,7 @@ async def report(visit: Visit) -> Response:
                     404, Problem("no_such_report", "This model has no such report.")
                 )
             page = files.load(view, digest)
-        return HTMLResponse(page, headers={"Content-Security-Policy": _REPORT_POLICY})
+        return HTMLResponse(page, headers={"Content-Security-Policy": common.REPORT_POLICY})
 
     return await run_in_threadpool(load)
 

@@ -1,13 +1,15 @@
 """Starts jobs, shows how they go, cancels them, and tries them again with answers."""
 
+from contextlib import suppress
 from typing import cast
 
+from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import FormData
 from starlette.exceptions import HTTPException
-from starlette.responses import Response
+from starlette.responses import HTMLResponse, Response
 
 from nirmill_agent.hub.calibrations import first_model, fleet
-from nirmill_agent.hub.store.calibrations import jobs, models
+from nirmill_agent.hub.store.calibrations import files, jobs, models
 from nirmill_agent.hub.store.calibrations.jobs import Job, Kind, Outcome
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.people import audit
@@ -22,7 +24,12 @@ routes = Routes()
 
 _JOB = f"{common.HOME}/jobs/{{job}}"
 _TRAIN = f"{common.HOME}/train"
-_WITHOUT_FILES = ("select", "check", "adjust", "ring", "fetch")
+_WITHOUT_FILES = ("select", "check", "adjust", "ring", "explore", "fetch")
+# The plots need their script, which the page's own policy narrows to that one by its hash. Without
+# allow-same-origin, it has neither the visitor's session nor the hub's other pages.
+_PLOTS_POLICY = common.REPORT_POLICY.replace(
+    "sandbox;", "sandbox allow-scripts; script-src 'unsafe-inline';"
+)
 
 
 @routes.form(f"{common.HOME}/start/{{kind}}", role="manager", back=common.HOME)
@@ -30,7 +37,8 @@ def start(visit: Visit, form: FormData) -> Response:
     if (kind := cast(Kind, visit.params["kind"])) not in _WITHOUT_FILES:
         raise HTTPException(404, Problem("no_such_job", "There is no such job."))
     request = common.request_of(visit, kind, form)
-    if request.active is None and not (kind == "select" and common.present(visit).collects):
+    is_first = kind == "select" and common.present(visit).collects
+    if request.active is None and not (is_first or kind == "explore"):
         raise InputError("no_active_model", "no station runs a model for this calibration")
     return common.start(visit, kind, request)
 
@@ -77,6 +85,20 @@ def calibration_job_page(visit: Visit, view: View) -> Context:
         "made": models.load(view, place, job.outcome.model) if is_done else None,
         "review": shows_check and models.review_of(view, place, job.request.active or ""),
     }
+
+
+@routes.answer(f"{_JOB}/plots", role="viewer")
+async def plots(visit: Visit) -> Response:
+    def load() -> Response:
+        with visit.reading() as view, suppress(InputError):
+            if digest := _job(visit, view).outcome.report:
+                page = files.load(view, digest)
+                return HTMLResponse(page, headers={"Content-Security-Policy": _PLOTS_POLICY})
+        raise HTTPException(
+            404, Problem("no_plots", "The hub has no plots of this job; explore the scans again.")
+        )
+
+    return await run_in_threadpool(load)
 
 
 @routes.form(f"{_JOB}/cancel", role="manager", back=_JOB)
