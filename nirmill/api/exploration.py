@@ -54,7 +54,8 @@ class Exploration(Outcome):
         self.loadings = pandas.DataFrame(numbered("PC", pca.loadings) if pca else {}, axis)
         self.explained_variance = shares = pca.explained if pca else np.empty(0)
         blank = np.full(len(survey.data), np.nan)
-        self.t2, self.residuals = (pca.t2, pca.q) if pca else (blank, blank)
+        self.t2 = pca.t2 if pca else blank
+        self.residuals = pca.q if pca else blank
         self.limits = {"t2": pca.t2_limit, "q": pca.q_limit} if pca else {}
         rows = zip(self.loadings.columns, shares.tolist(), shares.cumsum().tolist(), strict=True)
         super().__init__(["component", "explained", "cumulative"], rows)
