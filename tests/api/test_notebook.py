@@ -1,6 +1,6 @@
 """The example notebook, in a real kernel."""
 
-import re
+import csv
 
 import nbformat
 import pytest
@@ -17,5 +17,5 @@ def test_the_notebook_goes_from_a_file_to_a_station(tmp_path):
     model = nirmill.load(tmp_path / "protein.onnx")
     assert model.card["method"] == "own"
     expected = model.predict(tmp_path / "new.csv").protein[0]
-    shown = notebook.cells[-1].outputs[-1].text
-    assert float(re.search(r"protein\W+([\d.]+)", shown)[1]) == pytest.approx(expected, abs=0.06)
+    [shown] = csv.DictReader(notebook.cells[-1].outputs[-1].text.splitlines())
+    assert (float(shown["protein"]), shown["simulated"]) == (pytest.approx(expected), "true")
