@@ -11,7 +11,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from nirmill.api.models import Model
-from nirmill_agent.hub.calibrations import fleet, questions
+from nirmill_agent.hub.calibrations import questions
 from nirmill_agent.hub.jobs.child import Briefing
 from nirmill_agent.hub.store.calibrations import files, jobs, models
 from nirmill_agent.hub.store.calibrations.jobs import Job, Outcome, Upload
@@ -37,14 +37,20 @@ class Work:
         self._stage = job.stage
         self._reported = 0.0
 
-    @property
+    @cached_property
     def served(self) -> list[Place]:
         """Its own place, and the others whose samples the present model can learn from."""
-        return [self.place, *(it.place for it in self.request.peers if it.is_served)]
+        # The hub may have had to guess, before it had the model's list of instruments.
+        model = self.present.runtime if self.present else None
+        return [self.place] + [
+            it.place
+            for it in self.request.peers
+            if it.is_served and model and not model.foreign_instrument(it.instrument)
+        ]
 
     @property
     def at_site(self) -> list[Place]:
-        return fleet.at_site(self.place, self.request.peers)
+        return [place for place in self.served if place.site == self.place.site]
 
     def stage(self, text: str, share: float | None = None) -> None:
         self._stage, self._reported = text, time.monotonic()

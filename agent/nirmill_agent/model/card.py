@@ -75,7 +75,7 @@ class InstrumentCard(TypedDict):
     revision: int
     #: The standard deviation that it adds to the model's error.
     errors: list[float]
-    #: Names the lab values that its level rests on, with their harvest's unknown bias; or nothing.
+    #: Names the unknown bias that its level rests on, if any. Instruments with one name share it.
     anchor: str
     anchor_errors: list[float]
     #: How far corrections have moved its readings since it was first known.

@@ -304,3 +304,31 @@ def test_one_lab_value_does_not_vouch_for_an_instrument_that_nothing_has_compare
         assert np.median(half) > 1.1 * np.median(read(checked, on("a", REST))[1])
         inside.append(np.mean(np.abs(errors) < half))
     assert np.mean(inside) > 0.9
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_in_any_order_of_upkeep_a_transfer_changes_no_other_reading(single, seed):
+    rng, model, highs = np.random.default_rng(seed), single, {"a": 0.0}
+    for step in range(6):
+        known, samples = rng.choice(list(highs)), crop(2022, 10, 100 + 10 * seed + step, bias=0.3)
+        if (way := rng.choice(["check", "shared", "lab"])) == "check":
+            model = nirmill.adjust(model, on(known, samples, highs[known]))
+            continue
+        before, others = model, join([on(it, SHARED, high) for it, high in highs.items()])
+        highs[name := f"u{step}"] = rng.normal(0, 1)
+        old = on(known, samples, highs[known]) if way == "shared" else None
+        model = nirmill.transfer(model, on(name, samples, highs[name]), from_=old)
+        assert same_readings(model, before, others)
+    for name, high in highs.items():
+        holds(model, on(name, crop(2022, 300, 80, bias=0.3), high), 0.45)
+
+
+def test_instruments_that_lab_values_added_in_one_harvest_do_not_confirm_each_other(single):
+    def half_width(*added):
+        model = single
+        for seed, name in enumerate(added, 90):
+            model = nirmill.transfer(model, on(name, crop(2022, 10, seed, bias=0.3)))
+        checked = nirmill.adjust(model, on("b", crop(2022, 12, 99, bias=0.3)))
+        return np.median(read(checked, on("a", crop(2022, 50, 80)))[1])
+
+    assert half_width(*"bcde") == pytest.approx(half_width("b"), rel=0.03)

@@ -10,7 +10,7 @@ import nirmill
 from nirmill_drivers.formats import join
 from tests.support.cli import rows
 from tests.support.crops import OLD, crop, read
-from tests.support.models import lab, quick_model, with_columns, write_table
+from tests.support.models import grains, lab, quick_model, with_columns, write_table
 from tests.support.units import far_off, on, unnamed
 
 RING, KNOWN = crop(2021, 6, 50), crop(2021, 100, 51)
@@ -131,3 +131,14 @@ def test_train_takes_one_instrument_of_a_table():
     options = {"method": "pls", "preprocess": "snv", "folds": 3, "instrument": "b"}
     model = nirmill.train(ring(KNOWN), "protein", **options)
     assert (model.card["instrument"], model.card["training"]["scans"]) == (["b"], 100)
+
+
+def test_an_identity_model_takes_a_new_instrument():
+    sizes = {"wheat": 25, "barley": 25}
+    model = nirmill.train_identity(on("a", grains(sizes)), "label", folds=3, preprocess="snv")
+    shared, test = grains({"wheat": 3, "barley": 3}, 1), grains(sizes, 2)
+    found = nirmill.ring_test(model, [on("a", shared), far_off("b", shared)])
+    assert found.advice == {"a": "keep", "b": "add"}
+    named = found.corrected().predict(far_off("b", test))
+    assert (named.status == "ok").mean() > 0.85
+    assert list(named.identity) == list(test.columns["label"])

@@ -1,6 +1,5 @@
 """The stations that can share a calibration: those that measure the same of the same product."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -67,14 +66,17 @@ def peers(view: View, own: Standing) -> list[Peer]:
     ]
 
 
-def at_site(own: Place, peers: Sequence[Peer]) -> list[Place]:
+def at_site(view: View, own: Standing) -> list[Place]:
     """Return the places whose samples go to the same lab."""
-    return [own, *(it.place for it in peers if it.is_served and it.place.site == own.site)]
+    return [place for place in _served(view, own) if place.site == own.place.site]
 
 
 def count_samples(view: View, own: Standing) -> int:
-    places = own.place, *(it.place for it in peers(view, own) if it.is_served)
-    return sum(lab_values.count_samples(view, place) for place in places)
+    return sum(lab_values.count_samples(view, place) for place in _served(view, own))
+
+
+def _served(view: View, own: Standing) -> list[Place]:
+    return [own.place, *(it.place for it in peers(view, own) if it.is_served)]
 
 
 def members(view: View, own: Standing, record: Record) -> list[Member]:

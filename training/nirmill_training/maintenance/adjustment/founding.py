@@ -5,7 +5,7 @@ from statistics import mode
 
 import numpy as np
 
-from nirmill_agent.model.card import OTHER_HARVESTS, InstrumentCard
+from nirmill_agent.model.card import InstrumentCard
 from nirmill_agent.model.checks import SAMPLES_TO_CHECK
 from nirmill_drivers.arrays import Floats, Mask
 from nirmill_drivers.audience import note
@@ -76,7 +76,10 @@ def by_lab_values(fleet: Fleet, data: Dataset) -> Iterator[Transferred]:
         harvests = own.covered_by(fleet.stored.model)
         lab = _without_typos(fleet, own, harvests)
         _require_values(own, lab, int(_LEAST_KEPT * SAMPLES_TO_CHECK))
-        entry = _unanchored(fleet, name, is_new=mode(harvests) == OTHER_HARVESTS)
+        # Instruments that are added in one harvest all take on the same unknown bias.
+        check = fleet.stored.model.kind.checks.get(mode(harvests))
+        anchor = f"harvest {mode(it.name for it in own.whens)}"
+        entry = _in_doubt(fleet, name, anchor, is_new=not (check and check["is_from_training"]))
         lesson = Lesson(own, reported(targets_of(card), lab), harvests)
         yield from InstrumentLearner(fleet, name, lesson).learn(entry)
 
@@ -86,13 +89,13 @@ def adopt_strangers(fleet: Fleet, names: Sequence[str]) -> None:
     if not fleet.names:
         fleet.adopt(names)
         for name in names if len(names) > 1 else ():
-            fleet.cards[name] = _unanchored(fleet, name, is_new=True)
+            fleet.cards[name] = _in_doubt(fleet, name, f"instrument {name}", is_new=True)
 
 
-def _unanchored(fleet: Fleet, name: str, is_new: bool) -> InstrumentCard:
+def _in_doubt(fleet: Fleet, name: str, anchor: str, is_new: bool) -> InstrumentCard:
     """Return its card, with a level that is in doubt by as much as a harvest's."""
     card, entry = fleet.stored.card, fleet.card(name)
-    entry["anchor"] = f"{name} at revision {len(card['provenance']) + 1}"
+    entry["anchor"] = anchor
     entry["anchor_errors"] = [
         it["rmsecv"] * bias_variance(it, is_new) ** 0.5 for it in card["targets"].values()
     ]

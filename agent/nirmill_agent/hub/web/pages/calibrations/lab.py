@@ -40,7 +40,7 @@ def calibration_lab_page(visit: Visit, view: View) -> Context:
     place, it = context["place"], context["it"]
     record = models.load(view, place, it.active)
     targets, lists = _fitted(view, it), jobs.newest(view, place, 1, kind="select", state="done")
-    places = fleet.at_site(place, fleet.peers(view, it))
+    places = fleet.at_site(view, it)
     entered = [
         (value, at)
         for at in places
@@ -92,7 +92,7 @@ async def all_values(visit: Visit) -> Response:
         it = common.present(visit)
         rows = (
             [*(getattr(value, name) for name in header), at.station]
-            for at in fleet.at_site(it.place, fleet.peers(view, it))
+            for at in fleet.at_site(view, it)
             for value in lab_values.newest(view, at, with_withdrawn=True)
         )
         return Table([*header, "station"], rows)
@@ -155,7 +155,7 @@ def _awaited(
     view: View, it: Standing, lists: Sequence[jobs.Job], targets: Collection[str]
 ) -> list[tuple[str, str, str]]:
     """The id, day and lot of each listed sample that lacks a value of these targets."""
-    is_analysed = lab_values.analysed(view, fleet.at_site(it.place, fleet.peers(view, it)), targets)
+    is_analysed = lab_values.analysed(view, fleet.at_site(view, it), targets)
     return [
         (str(sample), str(parse_time(str(scanned)).astimezone().date()), "".join(map(str, lot)))
         for job in lists
