@@ -1,15 +1,12 @@
 """Draws a calibration's stored scans: the recent ones, and all that have lab values."""
 
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
-from itertools import islice
 
 import nirmill
 from nirmill.jobs import samples
 from nirmill.jobs.work import Work
 from nirmill_agent.hub.calibrations import questions
 from nirmill_agent.hub.store.calibrations.jobs import Outcome
-from nirmill_agent.hub.store.records.listing import Listing
 from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
 
@@ -21,12 +18,11 @@ def explore(work: Work) -> Outcome:
     options = work.options(questions.OF_JOB["explore"])
     days, most = options.pop("days", _DAYS), _MAX_SCANS // len(work.at_site)
     work.stage("Reading the scans")
-    since, rows = datetime.now(UTC) - timedelta(days=days), []
+    rows = []
     # Only this site's samples: whoever may open the page need not be allowed to see another's.
     with work.store.reading() as view:
         for place in work.at_site:
-            search = replace(samples.search_of(place), since=since)
-            rows += (own := list(islice(Listing(view, ["results"], search).rows(), most)))
+            rows += (own := list(samples.recent(view, samples.search_of(place), days, most)))
             if len(own) == most:
                 note(f"Took only the newest {most:,} scans of {place.station}.")
     analysed = [it for it in samples.with_lab_values(work) if not it.is_nameless]

@@ -1,8 +1,6 @@
 """Compares a product's instruments on the samples that were scanned for that."""
 
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
-from itertools import islice
 
 import nirmill
 from nirmill.jobs import checking, making, samples
@@ -12,7 +10,6 @@ from nirmill_agent.codes import fold
 from nirmill_agent.hub.calibrations import questions
 from nirmill_agent.hub.store.calibrations.jobs import Outcome
 from nirmill_agent.hub.store.calibrations.place import Place
-from nirmill_agent.hub.store.records.listing import Listing
 from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
 from nirmill_training.wording import listing
@@ -58,11 +55,11 @@ def ring_test(work: Work) -> Outcome:
 
 def _newest(work: Work, place: Place, beginnings: list[str], days: int) -> list[Sample]:
     """Return each id's last lot, since an earlier one may be from before a repair."""
-    since, newest = datetime.now(UTC) - timedelta(days=days), dict[str, Sample]()
+    newest: dict[str, Sample] = {}
     for beginning in filter(fold, beginnings):
-        search = replace(samples.search_of(place), sample=beginning, match="part", since=since)
+        search = replace(samples.search_of(place), sample=beginning, match="part")
         with work.store.reading() as view:
-            rows = islice(Listing(view, ["results"], search).rows(), _MAX_SCANS_OF_A_STATION)
+            rows = samples.recent(view, search, days, _MAX_SCANS_OF_A_STATION)
             newest |= {
                 fold(it.id): it
                 for it in samples.samples_among(work, rows)

@@ -1,9 +1,9 @@
 """The hub's stored scans as physical samples, each of which is one lot."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from datetime import timedelta
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
+from itertools import groupby, islice
 from typing import cast
 
 import numpy as np
@@ -15,6 +15,8 @@ from nirmill_agent.hub.store import schema
 from nirmill_agent.hub.store.calibrations import jobs, lab_values
 from nirmill_agent.hub.store.calibrations.lab_values import LabValue
 from nirmill_agent.hub.store.calibrations.place import Place
+from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.store.records.listing import Listing
 from nirmill_agent.hub.store.records.reading import load_many, spectrum_of
 from nirmill_agent.protocol.results import parts_of, scanned_values
 from nirmill_agent.protocol.wire import parse_time
@@ -75,6 +77,12 @@ class Sample:
 
 def search_of(place: Place) -> Search:
     return Search(*place[:3], kind="sample", only_holding=True)
+
+
+def recent(view: View, search: Search, days: float, most: int) -> Iterator[Row]:
+    """Yield the scans of the last ``days``, newest first."""
+    since = datetime.now(UTC) - timedelta(days=days)
+    return islice(Listing(view, ["results"], replace(search, since=since)).rows(), most)
 
 
 def samples_among(work: Work, scans: Iterable[Row]) -> list[Sample]:
@@ -221,9 +229,8 @@ def _facts(sample: Sample, row: Row) -> Mapping[str, str]:
 
 def _is_usable(work: Work, row: Row) -> bool:
     """Each instrument has its own bias, so only its station's present one counts."""
-    message, present = row.message, {work.place[:2]: work.request.instrument}
-    present |= {it.place[:2]: it.instrument for it in work.request.peers}
-    serial = present.get((message["site"], message["station"]))
+    message = row.message
+    serial = work.instruments.get((message["site"], message["station"]))
     is_own = serial in (None, message["instrument"]["serial"])
     # Before there is a model, only a doubt about the scan itself makes an outlier.
     is_sound = message["status"] == "ok" or (

@@ -1,9 +1,5 @@
 """Chooses, among a site's recent samples, those to send to the lab."""
 
-from dataclasses import replace
-from datetime import UTC, datetime, timedelta
-from itertools import islice
-
 import numpy as np
 
 import nirmill
@@ -13,7 +9,6 @@ from nirmill.jobs.work import Work
 from nirmill_agent.hub.calibrations import first_model, questions
 from nirmill_agent.hub.store.calibrations import lab_values
 from nirmill_agent.hub.store.calibrations.jobs import Outcome
-from nirmill_agent.hub.store.records.listing import Listing
 from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
 from nirmill_training.data.targets import fitted_names, targets_of
@@ -34,15 +29,12 @@ def select(work: Work) -> Outcome:
             count_option=option("count"),
         )
     work.stage("Reading the scans")
-    since = datetime.now(UTC) - timedelta(days=days)
-    searches = [replace(samples.search_of(place), since=since) for place in work.at_site]
+    searches = [samples.search_of(place) for place in work.at_site]
     with work.store.reading() as view:
         targets = fitted_names(targets_of(model.card)) if model else ()
         is_analysed = lab_values.analysed(view, work.at_site, targets)
         most = _MAX_RESULTS // len(searches)
-        scans = (
-            row for it in searches for row in islice(Listing(view, ["results"], it).rows(), most)
-        )
+        scans = (row for it in searches for row in samples.recent(view, it, days, most))
         found = [
             sample
             for sample in samples.samples_among(work, scans)

@@ -48,7 +48,13 @@ class Work:
             if it.is_served and model and not model.foreign_instrument(it.instrument)
         ]
 
-    @property
+    @cached_property
+    def instruments(self) -> dict[tuple[str, str], str | None]:
+        """Each station's present one, by site and station."""
+        peers = {it.place[:2]: it.instrument for it in self.request.peers}
+        return {self.place[:2]: self.request.instrument} | peers
+
+    @cached_property
     def at_site(self) -> list[Place]:
         return [place for place in self.served if place.site == self.place.site]
 

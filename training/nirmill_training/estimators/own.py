@@ -102,16 +102,17 @@ class OwnModel(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         *_, last = steps = list(steps_of(self.fitted))
         for step in steps:
             apply = partial(_applied, step.predict if step is last else step.transform)
+            outputs = apply(inputs)
             if not hasattr(step, "to_graph") and (linear := _as_linear(apply, inputs)):
                 matrix, constant = linear
                 signal, offset = signal.then(_times(matrix)), offset @ matrix + constant
             else:
                 if offset.any():
                     signal = Signal(graph, graph.op("Add", signal.emit(), offset))
-                emitted = _emit(step, signal, inputs, apply(inputs))
+                emitted = _emit(step, signal, inputs, outputs)
                 signal = Signal(graph, emitted.emit()) if isinstance(emitted, Affine) else emitted
-                offset = np.zeros(apply(inputs).shape[1])
-            inputs = apply(inputs)
+                offset = np.zeros(outputs.shape[1])
+            inputs = outputs
         return signal.project(np.eye(1), offset)
 
 

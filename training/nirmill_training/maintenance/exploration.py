@@ -184,10 +184,7 @@ def place(stored: StoredModel, data: Dataset) -> Placement:
         },
     }
     mean, variation = fleet.calibration
-    standardised = data.absorbance.copy()
-    for serial in set(serials):
-        own = np.equal(serials, serial)
-        standardised[own] = fleet.row(serial).standardised(standardised[own], variation)
+    standardised = fleet.standardised(data.absorbance, list(map(fleet.row, serials)))
     to_snv = np.sqrt(len(mean) - 1)
     spread = np.linalg.norm(constants["guard.loadings"] / constants["guard.weights"], axis=0)
     return Placement(

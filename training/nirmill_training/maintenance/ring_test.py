@@ -87,11 +87,12 @@ class Ring:
                 "the sample that it is elsewhere. Was it mixed up?"
             )
         self.shared = shared = _comparable(shared.take(~shared.has(self.mixed_up)), self.mixed_up)
-        serials, answers = np.array(shared.data.serials), shared.answers()
+        serials, reading = np.array(shared.data.serials), shared.read()
         self._tables = {
-            it: shared.by_sample(answers, serials == it) for it in sorted(set(serials.tolist()))
+            it: shared.by_sample(reading.answers, serials == it)
+            for it in sorted(set(serials.tolist()))
         }
-        is_flagged = (shared.read().distances / shared.fleet.stored.stage.limits).max(axis=1) > 1
+        is_flagged = (reading.distances / shared.fleet.stored.stage.limits).max(axis=1) > 1
         flagged = {it: is_flagged[serials == it].mean() for it in self._tables}
         self._known: list[str] = [
             it for it in self._tables if not self._model.foreign_instrument(it)

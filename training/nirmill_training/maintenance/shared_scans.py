@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations, product
+from statistics import mode
 
 import numpy as np
 
@@ -44,21 +46,17 @@ class SharedScans:
         return replace(self, data=self.data.take(rows))
 
     def read(self) -> Reading:
-        """As the model reads them now, but for each instrument's ``lab_bias``."""
+        """As the model reads them now, with each instrument's ``lab_bias``."""
         rows = list(map(self.fleet.row, self.data.serials))
-        return self.fleet.read(self.data.absorbance, rows, self.harvests)
+        reading = self.fleet.read(self.data.absorbance, rows, self.harvests)
+        biases = np.array([it.lab_bias for it in rows])
+        reading.answers[:, : biases.shape[1]] += biases
+        return reading
 
-    @property
+    @cached_property
     def harvests(self) -> list[str]:
         """One for all, so that a check that ended between two scans is no difference."""
-        [(harvest, _)] = Counter(self.data.covered_by(self.fleet.stored.model)).most_common(1)
-        return [harvest] * len(self.data)
-
-    def answers(self) -> Floats:
-        answers = self.read().answers
-        biases = np.array([self.fleet.row(it).lab_bias for it in self.data.serials])
-        answers[:, : biases.shape[1]] += biases
-        return answers
+        return [mode(self.data.covered_by(self.fleet.stored.model))] * len(self.data)
 
     def by_sample(self, values: Floats, rows: Mask) -> Floats:
         """Average those ``rows`` for each sample's number; NaN for a sample that has none."""

@@ -125,14 +125,19 @@ class Fleet:
         for name, (row, card) in found.items():
             self.put(name, row, card)
 
+    def standardised(self, absorbance: Floats, rows: Sequence[Instrument]) -> Floats:
+        """``rows`` has each scan's instrument."""
+        found = np.empty_like(absorbance)
+        for row in set(rows):
+            is_own = np.array([it is row for it in rows])
+            found[is_own] = row.standardised(absorbance[is_own], self.calibration[1])
+        return found
+
     def read(
         self, absorbance: Floats, rows: Sequence[Instrument], harvests: Sequence[str] | None = None
     ) -> Reading:
         """``rows`` has each scan's instrument. The values lack its ``lab_bias``."""
-        model, standardised = self.stored.model, np.empty_like(absorbance)
-        for row in set(rows):
-            is_own = np.array([it is row for it in rows])
-            standardised[is_own] = row.standardised(absorbance[is_own], self.calibration[1])
+        model, standardised = self.stored.model, self.standardised(absorbance, rows)
         names = (*model.kind.stage_inputs, "distances", "scores")
         *inputs, distances, scores = model.run(standardised, names, harvests)
         answers, n = np.hstack(inputs), len(model.targets)

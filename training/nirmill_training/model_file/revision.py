@@ -13,9 +13,7 @@ from numpy.typing import NDArray
 from onnx import numpy_helper
 
 from nirmill_agent.model import Card, Model
-from nirmill_agent.model.card import (
-    FORMAT_VERSION,
-)
+from nirmill_agent.model.card import FORMAT_VERSION
 from nirmill_drivers.arrays import Floats
 from nirmill_training.model_file.constants import read_constants
 from nirmill_training.model_file.identity_stage import IdentityStage

@@ -83,9 +83,9 @@ def members(view: View, own: Standing, record: Record) -> list[Member]:
     """Return its own station and the others; nothing if there is no other."""
     found = []
     rest = others(view, own)
+    # One that names no instrument, and has learnt none here, goes where its forerunner runs.
+    is_general = _is_open(record) and record.facts.origin == "uploaded"
     for it in [own, *rest] if rest else ():
-        # One that names no instrument, and has learnt none here, goes where its forerunner runs.
-        is_general = _is_open(record) and record.facts.origin == "uploaded"
         follows = is_general and it.active in (own.active, record.id)
         is_served = (
             record.facts.passes_on(it.instrument) if it is own else follows or _knows(record, it)

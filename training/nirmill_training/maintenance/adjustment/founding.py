@@ -33,7 +33,7 @@ def by_shared_scans(shared: SharedScans, is_reference: Mask) -> Iterator[Transfe
     """Make each instrument of the other scans read as those of the references do."""
     fleet, data = shared.fleet, shared.data
     reading = shared.read()
-    found = shared.answers(), reading.standardised, reading.distances
+    found = reading.answers, reading.standardised, reading.distances
     wanted, spectra, distances = (shared.by_sample(it, is_reference)[data.repeats] for it in found)
     serials = np.array(data.serials)
     references = [fleet.card(it) for it in serials[is_reference]]

@@ -13,6 +13,7 @@ from nirmill_agent.hub.calibrations.standing import Standing
 from nirmill_agent.hub.jobs.child import missing_extra
 from nirmill_agent.hub.store.calibrations import files, jobs, lab_values, models
 from nirmill_agent.hub.store.calibrations.jobs import Upload
+from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.people import audit
 from nirmill_agent.hub.web.framework.downloads import download
@@ -46,7 +47,7 @@ def calibration_lab_page(visit: Visit, view: View) -> Context:
         for at in places
         for value in lab_values.newest(view, at, _VALUES_SHOWN, with_withdrawn=True)
     ]
-    awaited = _awaited(view, it, lists, targets)[
+    awaited = _awaited(view, places, lists, targets)[
         : _MAX_TYPED_CELLS // (len(targets) + 3) - _BLANK_ROWS
     ]
     return context | {
@@ -77,7 +78,7 @@ async def sample_list(visit: Visit) -> Response:
                 )
         rows: list[list[Cell]] = [
             [sample, day, *[None] * len(headers), lot]
-            for sample, day, lot in _awaited(view, it, lists, targets)
+            for sample, day, lot in _awaited(view, fleet.at_site(view, it), lists, targets)
         ]
         return Table(["sample", "date", *headers, "lot"], iter(rows))
 
@@ -152,10 +153,10 @@ def _fitted(view: View, it: Standing) -> dict[str, models.Target]:
 
 
 def _awaited(
-    view: View, it: Standing, lists: Sequence[jobs.Job], targets: Collection[str]
+    view: View, places: Sequence[Place], lists: Sequence[jobs.Job], targets: Collection[str]
 ) -> list[tuple[str, str, str]]:
     """The id, day and lot of each listed sample that lacks a value of these targets."""
-    is_analysed = lab_values.analysed(view, fleet.at_site(view, it), targets)
+    is_analysed = lab_values.analysed(view, places, targets)
     return [
         (str(sample), str(parse_time(str(scanned)).astimezone().date()), "".join(map(str, lot)))
         for job in lists

@@ -155,8 +155,8 @@ def reject(visit: Visit, _form: FormData) -> str:
     place, by = common.place_of(visit), visit.account.name
     with visit.reading() as view:
         record = _record(visit, view)
-        members = fleet.members(view, common.present(visit), record)
-    if record.id == common.present(visit).active:
+        members = fleet.members(view, own := common.present(visit), record)
+    if record.id == own.active:
         raise InputError("model_in_use", "the station runs this model; roll back first")
     with visit.services.store.writing() as connection:
         models.note(connection, place, record.id, models.Approval(timestamp(), by, True))
