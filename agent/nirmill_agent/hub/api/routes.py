@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -16,6 +17,7 @@ from nirmill_agent.hub.accounts.sessions import Sessions
 from nirmill_agent.hub.api import listing, openapi, weighbridge
 from nirmill_agent.hub.api.calls import ROOT, Answer, Call, Endpoint
 from nirmill_agent.hub.store.database import Store, StoreError
+from nirmill_agent.hub.store.people.accounts import Account
 from nirmill_agent.hub.store.processes import hub_state
 from nirmill_agent.mqtt.command_client import CommandClient
 from nirmill_agent.protocol.wire import decode, encode
@@ -29,11 +31,14 @@ _MAX_BODY_BYTES = 64 << 10
 _NO_TOKEN = Problem("no_token", "send a token, as in 'Authorization: Bearer TOKEN'")
 
 
-def api_routes(store: Store, commands: CommandClient, sessions: Sessions) -> list[Route]:
-    """The application must put the caller, or None, into ``request.state.account``."""
-
+def api_routes(
+    store: Store,
+    commands: CommandClient,
+    sessions: Sessions,
+    caller: Callable[[Request], Account | None],
+) -> list[Route]:
     async def serve(endpoint: Endpoint, request: Request) -> Response:
-        account = request.state.account
+        account = await run_in_threadpool(caller, request)
         if account is None:
             restored = await run_in_threadpool(sessions.restore_notice)
             raise HTTPException(401, restored or _NO_TOKEN)

@@ -1,1 +1,1 @@
-"""The hub's pages. They run in a process of their own and only read the hub's database."""
+"""The hub's pages. They run in a process of their own, beside the one that collects."""

@@ -83,7 +83,7 @@ class Access:
         return name in map(str.lower, self.names)
 
     def answers_to(self, name: str) -> bool:
-        """Another site can point its own name at us, but it cannot own an address."""
+        """Refuse foreign host names, which another site could point here. IP addresses are safe."""
         if is_loopback(name) or self.is_declared(name):
             return True
         if is_loopback(self.host):

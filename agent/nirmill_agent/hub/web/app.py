@@ -8,7 +8,6 @@ from urllib.parse import urlencode
 
 import uvicorn
 from starlette.applications import Starlette
-from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.middleware.sessions import SessionMiddleware
@@ -23,23 +22,21 @@ from nirmill_agent.hub.api.routes import api_problem, api_routes, status_of
 from nirmill_agent.hub.jobs.runner import Runner
 from nirmill_agent.hub.store.database import Store
 from nirmill_agent.hub.store.processes import salt
-from nirmill_agent.hub.web.display.language import ENGLISH, speaking
+from nirmill_agent.hub.web import sign_in
+from nirmill_agent.hub.web.display.language import ENGLISH, Language, Languages, speaking
 from nirmill_agent.hub.web.framework.guard import API_PATH, Guard
-from nirmill_agent.hub.web.framework.pages import PageServer
+from nirmill_agent.hub.web.framework.pages import page_routes
 from nirmill_agent.hub.web.framework.rendering import render
-from nirmill_agent.hub.web.framework.streams import Changes
+from nirmill_agent.hub.web.framework.routes import Routes
 from nirmill_agent.hub.web.framework.visit import LANGUAGE_COOKIE, Services
 from nirmill_agent.hub.web.pages import MODULES, first_day
 from nirmill_agent.hub.web.process import Setup
-from nirmill_agent.hub.web.sign_in import SignIn
 from nirmill_agent.mqtt.command_client import CommandClient
 from nirmill_drivers.audience import Audience, addressing
 from nirmill_drivers.errors import NirmillError
 
 log = logging.getLogger(__name__)
 
-#: Like the API, these are the same in every language.
-_FILES = (".csv", ".xlsx")
 #: On a page, an option is a field of a form.
 _BROWSER = Audience(spell=lambda name, _value: f"“{name.replace('_', ' ')}”")
 
@@ -75,16 +72,18 @@ def application(services: Services) -> ASGIApp:
     access, store = services.setup.access, services.store
     with store.reading() as view:
         secret = salt(view).hex()
-    # A mill's own first page comes before the fleet's.
-    own = [first_day.routes] if services.setup.station_file else []
-    pages = [page for routes in (*(it.routes for it in MODULES), *own) for page in routes.pages]
+    declared = [module.routes for module in MODULES]
+    routes = [route for each in declared for route in each.others]
+    pages = [page for each in declared for page in each.pages]
+    # A mill's own home page must be found before the fleet's, which has the same address.
+    own = first_day.routes if services.setup.station_file else Routes()
     app = Starlette(
         routes=[
-            *(route for routes in own for route in routes.others),
-            *PageServer(pages, Changes(store)).routes(),
-            *(route for module in MODULES for route in module.routes.others),
-            *SignIn(services).routes(),
-            *api_routes(store, services.commands, services.sessions),
+            *own.others,
+            *page_routes(pages + own.pages, store),
+            *routes,
+            *sign_in.ROUTES,
+            *api_routes(store, services.commands, services.sessions, services.caller),
             Mount("/static", StaticFiles(packages=[(__package__, "static")])),
         ],
         middleware=[
@@ -94,13 +93,17 @@ def application(services: Services) -> ASGIApp:
                 session_cookie="nirmill_session",
                 max_age=LONGEST_SESSION_S,
                 https_only=access.is_encrypted,
-            ),
-            Middleware(_Caller, services),
+            )
         ],
         exception_handlers=dict.fromkeys((HTTPException, NirmillError, Exception), _problem),
     )
     app.state.services = services
-    return Guard(app, access)
+
+    async def in_browsers_language(scope: Scope, receive: Receive, send: Send) -> None:
+        with addressing(_BROWSER), speaking(_language(Request(scope), services.languages)):
+            await app(scope, receive, send)
+
+    return Guard(in_browsers_language, access)
 
 
 class _Server(uvicorn.Server):
@@ -110,25 +113,13 @@ class _Server(uvicorn.Server):
         yield
 
 
-class _Caller:
-    """Speaks the browser's language, and gives the API its caller as ``request.state.account``."""
-
-    def __init__(self, app: ASGIApp, services: Services) -> None:
-        self._app = app
-        self._services = services
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request, language = Request(scope), ENGLISH
-        if scope["path"].startswith(API_PATH):
-            request.state.account = await run_in_threadpool(self._services.caller, request)
-        elif not scope["path"].endswith(_FILES):
-            chosen, accepted = (
-                request.cookies.get(LANGUAGE_COOKIE),
-                request.headers.get("accept-language", ""),
-            )
-            language = self._services.languages.preferred(chosen, accepted)
-        with addressing(_BROWSER), speaking(language):
-            await self._app(scope, receive, send)
+def _language(request: Request, languages: Languages) -> Language:
+    """The API and downloads are the same in every language."""
+    path = request.scope["path"]
+    if path.startswith(API_PATH) or path.endswith((".csv", ".xlsx")):
+        return ENGLISH
+    accepted = request.headers.get("accept-language", "")
+    return languages.preferred(request.cookies.get(LANGUAGE_COOKIE), accepted)
 
 
 def _problem(request: Request, error: Exception) -> Response:

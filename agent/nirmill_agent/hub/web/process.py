@@ -29,15 +29,12 @@ class Setup:
     broker: BrokerSettings
     access: Access
     stale_after_s: float
-    #: Signs what the pages push.
+    #: The private key that signs what the pages push.
     key: Path | None = None
-    #: Under `nirmill start`, that of the mill's own station, which the first page fills in.
+    #: Under `nirmill start`, the configuration of the mill's station, which the set-up page writes.
     station_file: Path | None = None
     #: The folder of the mill's own catalogues.
     languages: Path | None = None
-
-    def encode(self) -> bytes:
-        return msgspec.json.encode(self, enc_hook=str) + b"\n"
 
     @classmethod
     def decode(cls, line: bytes) -> "Setup":
@@ -68,7 +65,7 @@ def _keep_running(setup: Setup, done: threading.Event) -> None:
         with subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0) as pages:
             assert pages.stdin
             with suppress(OSError):
-                pages.stdin.write(setup.encode())
+                pages.stdin.write(msgspec.json.encode(setup, enc_hook=str) + b"\n")
             while pages.poll() is None and not done.wait(_RESTART_S):
                 pass
         if not done.wait(_RESTART_S):

@@ -1,16 +1,17 @@
-"""How a station stands now, and what its page and card lead with."""
+"""How a station stands now, what its page and card lead with, and its recent events."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 from nirmill_agent.hub.store.records.failures import Failure
-from nirmill_agent.hub.store.stations import StationRecord
+from nirmill_agent.hub.store.stations import StationRecord, hub_time
 from nirmill_agent.hub.web.display.language import _
-from nirmill_agent.hub.web.display.text import duration, path
+from nirmill_agent.hub.web.display.text import duration, local_time, path
+from nirmill_agent.protocol.events import Event
 from nirmill_agent.protocol.health import Health
 from nirmill_agent.protocol.results import Findings, LotProgress
 from nirmill_agent.protocol.wire import parse_time
@@ -210,3 +211,47 @@ class Station:
 
 def editor_url(site: str, station: str, product: str) -> str:
     return f"/products/edit?{urlencode({'product': product, 'like': f'{site}/{station}'})}"
+
+
+class Happening(NamedTuple):
+    """``time`` is a Unix time, by the hub's clock."""
+
+    time: float
+    kind: str
+    message: str
+
+
+def happenings(
+    station: Station, events: Iterable[Event], outages: Iterable[tuple[float, float]]
+) -> list[Happening]:
+    """The newest first. An alarm's end can be recorded late, so health says if it stands."""
+    standing = {alarm["code"] for alarm in station.health["alarms"]} if station.health else set()
+    kinds = {
+        "alarm": _("alarm"),
+        "cleared": _("cleared"),
+        "correction": _("correction"),
+        "reference": _("reference"),
+        "check": _("check"),
+        "model": _("model"),
+        "notice": _("notice"),
+    }
+    found = []
+    for event in events:
+        is_over = event["kind"] == "alarm" and event["code"] not in standing
+        kind = _("alarm, now over") if is_over else kinds.get(event["kind"], event["kind"])
+        found.append(Happening(hub_time([station.record], event), kind, Problem.within(event)))
+        if event["kind"] in ("alarm", "cleared"):
+            standing.discard(event["code"])
+    for began, ended in outages:
+        silence = _(
+            "not heard from for {time}, since {start}",
+            time=duration(ended - began),
+            start=local_time(began, "to the minute"),
+        )
+        found.append(Happening(ended, _("back online"), silence))
+    found.sort(key=lambda each: -each.time)
+    if not station.record.online and station.record.heard:
+        found.insert(
+            0, Happening(station.record.heard, _("offline"), _("not heard from since then"))
+        )
+    return found

@@ -45,11 +45,18 @@ _templates.filters.update(
     term=text.term,
     words=text.title,
 )
-_templates.globals.update(path=text.path, lot_path=stations.lot_path, zone=text.zone)
-_templates.globals.update(is_unstored=is_unstored, zip=zip)
-_templates.globals.update(_=language._, ngettext=language.ngettext, spoken=language.spoken)
-# A filter on a literal is worked out once, in whichever language compiles the template.
-_templates.globals["named"] = text.title
+_templates.globals.update(
+    _=language._,
+    ngettext=language.ngettext,
+    spoken=language.spoken,
+    is_unstored=is_unstored,
+    lot_path=stations.lot_path,
+    # For literals. The `words` filter would translate one only once, as the template is compiled.
+    named=text.title,
+    path=text.path,
+    zip=zip,
+    zone=text.zone,
+)
 _templates.globals["ui"] = _templates.get_template("parts.html").module
 
 

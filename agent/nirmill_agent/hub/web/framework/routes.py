@@ -5,6 +5,7 @@ must name a role. A function runs only for an account with that role, which may 
 its address if there is one, and it reads through `Visit.reading`, which leaves out other sites.
 """
 
+import inspect
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
@@ -21,18 +22,19 @@ from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.people.accounts import Role
 from nirmill_agent.hub.web.display.text import path, said, sentence
 from nirmill_agent.hub.web.framework.rendering import Context
-from nirmill_agent.hub.web.framework.visit import Services, Visit
+from nirmill_agent.hub.web.framework.visit import Visit, services_of
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.problems import Problem
 
 PageFunction: TypeAlias = Callable[[Visit, View], Context]
 FormFunction: TypeAlias = Callable[[Visit, FormData], str | Response]
-Handler: TypeAlias = Callable[[Visit], Awaitable[Response]]
+Handler: TypeAlias = Callable[[Visit], Response | Awaitable[Response]]
 
 #: Where the session holds what became of a form, until a page has shown it.
 OUTCOME = "outcome"
 MAX_FORM_BYTES = 16 << 10
-#: The browser checks this too, so that a slip loses nothing typed. 1,250 could mean either.
+#: A typed number. 1,250 is refused, since it could mean 1250 or 1.25. The browser checks this
+#: pattern too, so that a refused form keeps what was typed.
 NUMBER = r"(?!\s*-?[1-9]\d{0,2},\d{3}\s*$)\s*-?\d{0,9}[.,]?\d{1,18}\s*"
 _MAX_OUTCOME_LENGTH = 300
 
@@ -97,11 +99,12 @@ class Routes:
     def answer(
         self, path: str, *, role: Role, method: str = "GET", max_bytes: int = MAX_FORM_BYTES
     ) -> Callable[[Handler], Handler]:
-        """For anything else, such as a download: the coroutine returns the response."""
+        """For anything else, such as a download: a function or coroutine gives the response."""
 
         def register(handler: Handler) -> Handler:
             async def endpoint(request: Request) -> Response:
-                return await handler(await admit(request, role))
+                response = await run_in_threadpool(handler, await admit(request, role))
+                return await response if inspect.isawaitable(response) else response
 
             self.others.append(Route(path, endpoint, methods=[method], max_body_size=max_bytes))
             return handler
@@ -110,7 +113,7 @@ class Routes:
 
 
 async def admit(request: Request, role: Role) -> Visit:
-    services: Services = request.app.state.services
+    services = services_of(request)
     account = await run_in_threadpool(services.caller, request)
     if account is None:
         raise HTTPException(401, Problem("sign_in_first", "Sign in first."))

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, TypeVar, cast
 from urllib.parse import urlencode
 
+from sqlalchemy import Connection
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
@@ -23,14 +24,14 @@ from nirmill_agent.hub.web.process import Setup
 from nirmill_agent.mqtt.command_client import CommandClient
 from nirmill_drivers.problems import Problem
 
-#: Where the framework's session holds the key of the hub's own, which can be ended.
+#: The session cookie holds only this key of a stored session, so that the hub can end that.
 SESSION_KEY = "key"
-#: It outlasts the session, since the sign-in page needs it too.
+#: A cookie of its own, since the sign-in page needs the language before there is a session.
 LANGUAGE_COOKIE = "nirmill_language"
 _NUMBER = r"([0-9]{1,18})"
-# What is costly to work out takes at most this share of the time that a page is open.
+# A remembered part of a live page takes at most this share of the time that the page is open.
 _WORKING_SHARE = 0.05
-_Kept = TypeVar("_Kept")
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -77,17 +78,25 @@ class Visit:
         """One snapshot of the store, which holds only the sites that the account may see."""
         return self.services.store.reading(self.account.sites)
 
-    def audit(self, action: str, detail: str, site: str | None = None) -> None:
-        with self.services.store.writing() as connection:
-            audit.record(connection, self.account.name, action, detail, site)
+    def read(self, gather: Callable[["Visit", View], _T]) -> _T:
+        """Call a function with a snapshot of its own, as a page's function is called."""
+        with self.reading() as view:
+            return gather(self, view)
 
-    def remembered(self, name: str, version: object, work_out: Callable[[], _Kept]) -> _Kept:
+    def writing(self) -> AbstractContextManager[Connection]:
+        return self.services.store.writing()
+
+    def audit(self, connection: Connection, action: str, detail: str, site: str | None) -> None:
+        """Log a change under this account's name, in the transaction that makes it."""
+        audit.record(connection, self.account.name, action, detail, site)
+
+    def remembered(self, name: str, version: object, work_out: Callable[[], _T]) -> _T:
         """Work a part of a live page out again only for a new ``version``, and not too often."""
         began, (known, due, kept) = time.monotonic(), self.memory.get(name, (None, 0, None))
         if name not in self.memory or (known != version and began >= due):
             kept = work_out()
             self.memory[name] = version, began + (time.monotonic() - began) / _WORKING_SHARE, kept
-        return cast(_Kept, kept)
+        return cast(_T, kept)
 
     def is_still_allowed(self) -> bool:
         """A response that lasts asks this before each part that it sends."""
@@ -98,6 +107,16 @@ class Visit:
 
     def numbers(self, name: str, pattern: str) -> list[int]:
         """Read a part of the address that has a number in each group of the pattern."""
-        if not (match := re.fullmatch(pattern, self.params.get(name, ""))):
-            raise HTTPException(404, Problem("incomplete_link", "This link is incomplete."))
-        return list(map(int, match.groups()))
+        match = re.fullmatch(pattern, self.params.get(name, ""))
+        incomplete = Problem("incomplete_link", "This link is incomplete.")
+        return list(map(int, or_404(match, incomplete).groups()))
+
+
+def services_of(request: Request) -> Services:
+    return cast(Services, request.app.state.services)
+
+
+def or_404(found: _T | None, problem: Problem) -> _T:
+    if found is None:
+        raise HTTPException(404, problem)
+    return found

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import tomlkit
-from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import FormData
 from starlette.responses import RedirectResponse, Response
 
@@ -16,7 +15,6 @@ from nirmill_agent.codes import MAX_PRODUCT_LENGTH, plain_text
 from nirmill_agent.files import replacing
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.documents import sites
-from nirmill_agent.hub.store.people import audit
 from nirmill_agent.hub.web.display.language import _
 from nirmill_agent.hub.web.display.stations import Station
 from nirmill_agent.hub.web.display.text import path
@@ -35,40 +33,35 @@ from nirmill_drivers.spectra import Quantity
 
 routes = Routes()
 
-_NAMES = {"nirscan": "NIRscan / InnoSpectra", "nirone": "NIRONE", "ocean": "Ocean Optics"}
+_MAKES = {"nirscan": "NIRscan / InnoSpectra", "nirone": "NIRONE", "ocean": "Ocean Optics"}
 _MAX_SITE_LENGTH = 64
 #: The simulator is a station of its own, so that nothing of it can reach a real one's record.
-_STATIONS = {False: "intake-1", True: "simulator"}
+_SIMULATOR, _FIRST_STATION = "simulator", "intake-1"
 
 
 @routes.answer("/", role="viewer")
-async def home(visit: Visit) -> Response:
-    def address() -> str:
-        with visit.reading() as view:
-            station = _station(visit, view)
-        if station:
-            return path("stations", station.site, station.name)
-        return "/set-up/instrument" if "instrument" in _read(visit) else "/set-up"
-
-    return RedirectResponse(await run_in_threadpool(address), 303)
+def home(visit: Visit) -> Response:
+    if station := visit.read(_station):
+        return RedirectResponse(path("stations", station.site, station.name), 303)
+    is_set_up = "instrument" in _station_table(visit)
+    return RedirectResponse("/set-up/instrument" if is_set_up else "/set-up", 303)
 
 
 @routes.page("/set-up", "set_up", role="manager", menu=lambda: _("Set-up"))
 def set_up_page(visit: Visit, view: View) -> Context:
     """The form comes back here with what was typed, if it is refused."""
-    table = _read(visit)
+    table = _station_table(visit)
     typed = {"mill": sites.settings_of(view, table["site"]).mill} if "site" in table else {}
     typed["material"] = "wheat"
     instrument = table.get("instrument", {})
-    is_serial = "port" in instrument
     typed |= {key: str(value) for key, value in instrument.items()}
-    typed["source"] = "serial" if is_serial else instrument.get("driver", "")
+    typed["source"] = "serial" if "port" in instrument else instrument.get("driver", "")
     return {
         "typed": typed | visit.request.session.pop("set_up", {}),
         "is_new": "site" not in table,
-        "found": {driver: _NAMES[driver] for driver in finding.usb_drivers()},
+        "found": {driver: _MAKES[driver] for driver in finding.usb_drivers()},
         "ports": finding.serial_ports(),
-        "names": _NAMES,
+        "names": _MAKES,
         "quantities": [each.value for each in Quantity],
         "materials": [each.value for each in MATERIALS],
         "most_probes": MOST_PROBES,
@@ -78,14 +71,14 @@ def set_up_page(visit: Visit, view: View) -> Context:
 @routes.form("/set-up", role="manager", back="/set-up")
 def set_up(visit: Visit, form: FormData) -> Response:
     visit.request.session["set_up"] = {name: text_of(form, name)[:200] for name in list(form)[:10]}
-    file, table = _file(visit), _read(visit)
+    file, table = _station_file(visit), _station_table(visit)
     mill = plain_text(text_of(form, "mill"), Problem("mills_name", "the mill's name"), 120)
     instrument = _instrument(form, file.parent)
     site = str(table.get("site") or _site_of(mill))
     is_simulated = instrument["driver"] == "simulated"
-    station = table.get("station") or _STATIONS[is_simulated]
-    if is_simulated != (station == _STATIONS[True]):
-        station = _STATIONS[is_simulated]
+    station = table.get("station") or _SIMULATOR
+    if is_simulated or station == _SIMULATOR:
+        station = _SIMULATOR if is_simulated else _FIRST_STATION
     if "products" not in table:
         table["products"] = _first_product(form)
     if is_simulated:
@@ -95,11 +88,11 @@ def set_up(visit: Visit, form: FormData) -> Response:
     table["instrument"] = instrument
     is_watched = instrument["driver"] == "folder"
     table.setdefault("scan", {})["trigger"] = "interval" if is_watched else "command"
-    with visit.services.store.writing() as connection:
+    with visit.writing() as connection:
         settings = sites.settings_of(View(connection), site)
         sites.save(connection, settings._replace(mill=mill))
         detail = f"{mill}: {station}, {', '.join(map(str, instrument.values()))}"
-        audit.record(connection, visit.account.name, "set up", detail, site)
+        visit.audit(connection, "set up", detail, site)
     file.with_name("station.fault").unlink(missing_ok=True)
     with replacing(file) as scratch:
         scratch.write_text(tomlkit.dumps(table), encoding="utf-8")
@@ -109,9 +102,9 @@ def set_up(visit: Visit, form: FormData) -> Response:
 
 @routes.page("/set-up/instrument", "set_up_instrument", role="operator", live=True)
 def set_up_instrument_page(visit: Visit, view: View) -> Context:
-    station, table, fault = _station(visit, view), _read(visit), None
+    station, table, fault = _station(visit, view), _station_table(visit), None
     with suppress(OSError):
-        fault = _file(visit).with_name("station.fault").read_text(encoding="utf-8")
+        fault = _station_file(visit).with_name("station.fault").read_text(encoding="utf-8")
     instrument = table.get("instrument", {})
     health = station.health if station and station.record.online else None
     is_current = health and health["instrument"]["driver"] == instrument.get("driver")
@@ -120,26 +113,26 @@ def set_up_instrument_page(visit: Visit, view: View) -> Context:
         "alarms": station.alarms if station and is_current else [],
         "fault": fault,
         "instrument": instrument,
-        "folder": _file(visit).absolute().parent,
+        "folder": _station_file(visit).absolute().parent,
         "url": path("stations", table.get("site"), table.get("station")),
     }
 
 
-def _file(visit: Visit) -> Path:
+def _station_file(visit: Visit) -> Path:
     assert visit.services.setup.station_file
     return visit.services.setup.station_file
 
 
-def _read(visit: Visit) -> Any:
-    """Comments and other keys that someone has added stay as they are."""
+def _station_table(visit: Visit) -> Any:
+    """Read with tomlkit, so that writing it back keeps the comments that someone has added."""
     try:
-        return tomlkit.parse(_file(visit).read_text(encoding="utf-8-sig"))
+        return tomlkit.parse(_station_file(visit).read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
-        raise InputError(Problem.at(_file(visit), str(error))) from None
+        raise InputError(Problem.at(_station_file(visit), str(error))) from None
 
 
 def _station(visit: Visit, view: View) -> Station | None:
-    table = _read(visit)
+    table = _station_table(visit)
     return known_station(visit, view, str(table.get("site")), str(table.get("station")))
 
 
@@ -151,12 +144,8 @@ def _site_of(mill: str) -> str:
 
 
 def _first_product(form: FormData) -> dict[str, Any]:
-    name, probes = (
-        plain_text(
-            text_of(form, "product"), Problem("the_product", "the product"), MAX_PRODUCT_LENGTH
-        ),
-        text_of(form, "probes"),
-    )
+    what, probes = Problem("the_product", "the product"), text_of(form, "probes")
+    name = plain_text(text_of(form, "product"), what, MAX_PRODUCT_LENGTH)
     if not (probes.isdecimal() and len(probes) < 4 and 1 <= int(probes) <= MOST_PROBES):
         raise InputError("bad_probes", "a load takes 1 to {most} scans", most=MOST_PROBES)
     return {name: {"lot": {"scans": int(probes)}}}
@@ -165,10 +154,8 @@ def _first_product(form: FormData) -> dict[str, Any]:
 def _instrument(form: FormData, folder: Path) -> dict[str, Any]:
     driver, options = text_of(form, "source"), dict[str, Any]()
     if driver == "serial":
-        driver, options["port"] = (
-            text_of(form, "driver"),
-            plain_text(text_of(form, "port"), Problem("the_port", "the port")),
-        )
+        driver = text_of(form, "driver")
+        options["port"] = plain_text(text_of(form, "port"), Problem("the_port", "the port"))
     elif driver == "simulated":
         options = {"material": text_of(form, "material"), "lab_file": "simulated-lab.csv"}
     elif driver == "folder":
@@ -178,7 +165,7 @@ def _instrument(form: FormData, folder: Path) -> dict[str, Any]:
         options |= {"quantity": quantity} if (quantity := text_of(form, "quantity")) else {}
         if not os.path.isdir(folder / os.path.expanduser(options["path"])):  # noqa: PTH111, PTH112
             raise InputError("no_watched_folder", "{path} is no folder here", path=options["path"])
-    if driver not in (*_NAMES, "folder", "simulated"):
+    if driver not in (*_MAKES, "folder", "simulated"):
         raise InputError("no_instrument_chosen", "choose where the scans come from")
     create_driver(driver, options, DriverContext(folder))
     return {"driver": driver, **options}

@@ -38,7 +38,7 @@ REPORT_POLICY = (
 )
 
 
-def place_of(visit: Visit) -> Place:
+def addressed_place(visit: Visit) -> Place:
     try:
         return Place.parse(visit.params.get("site", ""), visit.params.get("place", ""))
     except InputError:
@@ -52,7 +52,7 @@ def url_of(place: Place, *levels: object) -> str:
 
 
 def context_of(visit: Visit, view: View) -> Context:
-    place = place_of(visit)
+    place = addressed_place(visit)
     return {
         "place": place,
         "it": standing.of(view, place),
@@ -69,27 +69,28 @@ def context_of(visit: Visit, view: View) -> Context:
 
 
 def _command(visit: Visit, place: Place, *words: str) -> str:
-    """What to run where the key is, if the hub has none."""
+    """The command for the computer that has the signing key, if the hub has none."""
     where = ["--to", f"{place.site}/{place.station}", "--product", place.product]
     broker = ["--mqtt", visit.services.setup.broker.url]
     return shlex.join(["nirmill", *words, *where, "--slot", place.slot, *broker])
 
 
-def present(visit: Visit) -> Standing:
-    with visit.reading() as view:
-        return standing.of(view, place_of(visit))
+def present(visit: Visit, view: View) -> Standing:
+    """How the calibration in the address stands on its station."""
+    return standing.of(view, addressed_place(visit))
 
 
 def request_of(visit: Visit, kind: Kind, form: Mapping[str, object]) -> Request:
-    it, answers = present(visit), questions.checked(kind, form)
+    answers = questions.checked(kind, form)
     with visit.reading() as view:
+        it = present(visit, view)
         peers = fleet.peers(view, it)
     return Request(it.active, it.instrument, it.harvest, answers=answers, peers=peers)
 
 
 def start(visit: Visit, kind: Kind, request: Request, **changes: object) -> Response:
     """Start a job, and lead to its page."""
-    place, request = place_of(visit), msgspec.structs.replace(request, **changes)
+    place, request = addressed_place(visit), msgspec.structs.replace(request, **changes)
     job_id = visit.services.runner.start(place, kind, request, visit.account.name)
     return RedirectResponse(url_of(place, "jobs", job_id), 303)
 

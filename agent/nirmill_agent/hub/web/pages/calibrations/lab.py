@@ -13,9 +13,7 @@ from nirmill_agent.hub.calibrations.standing import Standing
 from nirmill_agent.hub.jobs.child import missing_extra
 from nirmill_agent.hub.store.calibrations import files, jobs, lab_values, models
 from nirmill_agent.hub.store.calibrations.jobs import Upload
-from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.people import audit
 from nirmill_agent.hub.web.framework.downloads import download
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import NUMBER, Routes, typed_number
@@ -38,22 +36,17 @@ _BLANK_ROWS = 5
 @routes.page(_LAB, "calibration_lab", role="viewer")
 def calibration_lab_page(visit: Visit, view: View) -> Context:
     context = common.context_of(visit, view)
-    place, it = context["place"], context["it"]
-    record = models.load(view, place, it.active)
-    targets, lists = _fitted(view, it), jobs.newest(view, place, 1, kind="select", state="done")
-    places = fleet.at_site(view, it)
+    own, targets = context["it"], _targets(visit, view)
     entered = [
-        (value, at)
-        for at in places
-        for value in lab_values.newest(view, at, _VALUES_SHOWN, with_withdrawn=True)
+        (value, place)
+        for place in fleet.at_site(view, own)
+        for value in lab_values.newest(view, place, _VALUES_SHOWN, with_withdrawn=True)
     ]
-    awaited = _awaited(view, places, lists, targets)[
-        : _MAX_TYPED_CELLS // (len(targets) + 3) - _BLANK_ROWS
-    ]
+    most_rows = _MAX_TYPED_CELLS // (len(targets) + 3) - _BLANK_ROWS
     return context | {
-        "record": record,
+        "record": models.load(view, own.place, own.active),
         "targets": targets,
-        "awaited": awaited,
+        "awaited": _awaited(view, own, targets)[:most_rows],
         "number": NUMBER,
         "blank_rows": _BLANK_ROWS,
         "entered": sorted(entered, key=lambda it: it[0].entered, reverse=True)[:_VALUES_SHOWN],
@@ -62,43 +55,40 @@ def calibration_lab_page(visit: Visit, view: View) -> Context:
 
 
 @routes.answer(f"{common.HOME}/samples.{{format}}", role="viewer")
-async def sample_list(visit: Visit) -> Response:
+def sample_list(visit: Visit) -> Response:
     """The samples of a ``list``, or of the newest, with empty columns for the lab to fill in."""
-    place = common.place_of(visit)
 
     def tabulate(view: View) -> Table:
-        targets = _fitted(view, it := common.present(visit))
-        headers = [target.header(name) for name, target in targets.items()]
-        lists = jobs.newest(view, place, 1, kind="select", state="done")
+        own, targets, chosen = common.present(visit, view), _targets(visit, view), None
         if "list" in visit.params:
-            lists = list(filter(None, [jobs.load(view, place, visit.number("list"))]))
-            if [job.kind for job in lists] != ["select"]:
+            chosen = jobs.load(view, own.place, visit.number("list"))
+            if chosen is None or chosen.kind != "select":
                 raise HTTPException(
                     404, Problem("no_such_selection", "There is no such list of samples.")
                 )
+        headers = [target.header(name) for name, target in targets.items()]
         rows: list[list[Cell]] = [
             [sample, day, *[None] * len(headers), lot]
-            for sample, day, lot in _awaited(view, fleet.at_site(view, it), lists, targets)
+            for sample, day, lot in _awaited(view, own, targets, chosen)
         ]
         return Table(["sample", "date", *headers, "lot"], iter(rows))
 
-    return await download(visit, "samples", tabulate)
+    return download(visit, "samples", tabulate)
 
 
 @routes.answer(f"{common.HOME}/lab-values.{{format}}", role="viewer")
-async def all_values(visit: Visit) -> Response:
+def all_values(visit: Visit) -> Response:
     header = [name for name in lab_values.LabValue._fields if name not in ("scans", "id")]
 
     def tabulate(view: View) -> Table:
-        it = common.present(visit)
         rows = (
-            [*(getattr(value, name) for name in header), at.station]
-            for at in fleet.at_site(view, it)
-            for value in lab_values.newest(view, at, with_withdrawn=True)
+            [*(getattr(value, name) for name in header), place.station]
+            for place in fleet.at_site(view, common.present(visit, view))
+            for value in lab_values.newest(view, place, with_withdrawn=True)
         )
         return Table([*header, "station"], rows)
 
-    return await download(visit, "lab-values", tabulate)
+    return download(visit, "lab-values", tabulate)
 
 
 @routes.form(f"{_LAB}/upload", role="manager", back=_LAB, max_bytes=common.MAX_FORM_BYTES)
@@ -113,8 +103,7 @@ def upload(visit: Visit, form: FormData) -> Response:
 def typed(visit: Visit, form: FormData) -> Response:
     """Typed values take the same way as a file, so that both give the same result."""
     request = common.request_of(visit, "lab", form)
-    with visit.reading() as view:
-        targets = _fitted(view, common.present(visit))
+    targets = visit.read(_targets)
     fields = ["sample", "date", *(f"value:{name}" for name in targets)]
     columns = [[str(cell).strip() for cell in form.getlist(field)] for field in fields]
     columns.insert(2, list(map(str, form.getlist("lot"))) or [""] * len(columns[0]))
@@ -125,7 +114,7 @@ def typed(visit: Visit, form: FormData) -> Response:
     rows = [_typed_row(*row) for row in zip(*columns, strict=True) if any(row[3:])]
     if not rows:
         raise InputError("no_value_typed", "type at least one value")
-    # Unless the form says what moisture they refer to, they are as its labels say.
+    # The values have the unit and basis of the form's labels, unless it names another moisture.
     is_converted = "lab_moisture" in request.answers
     headers = [name if is_converted else it.header(name) for name, it in targets.items()]
     write_csv(text := io.StringIO(), ["sample", "date", "lot", *headers], rows)
@@ -135,28 +124,31 @@ def typed(visit: Visit, form: FormData) -> Response:
 
 @routes.form(f"{_LAB}/{{value}}/withdraw", role="manager", back=_LAB)
 def withdraw(visit: Visit, form: FormData) -> str:
-    place, by = common.place_of(visit), visit.account.name
-    with visit.services.store.writing() as connection:
+    place, by = common.addressed_place(visit), visit.account.name
+    with visit.writing() as connection:
         if not (gone := lab_values.withdraw(connection, place, [visit.number("value")], by)):
             raise InputError("value_not_in_use", "that value is not in use")
-        audit.record(connection, by, "withdrew lab value", f"{place.title}: {gone[0]}", place.site)
+        visit.audit(connection, "withdrew lab value", f"{place.title}: {gone[0]}", place.site)
     request = common.request_of(visit, "check", form)
     if request.active and not missing_extra():
         common.start(visit, "check", request)
     return f"Withdrew {gone[0]}. A model that has learnt it keeps it"
 
 
-def _fitted(view: View, it: Standing) -> dict[str, models.Target]:
-    if record := models.load(view, it.place, it.active):
+def _targets(visit: Visit, view: View) -> dict[str, models.Target]:
+    """What the lab is to measure: the values of the station's model, or those for a first one."""
+    own = common.present(visit, view)
+    if record := models.load(view, own.place, own.active):
         return record.facts.fitted
-    return first_model.targets(view, it.place) if it.collects else {}
+    return first_model.targets(view, own.place) if own.collects else {}
 
 
 def _awaited(
-    view: View, places: Sequence[Place], lists: Sequence[jobs.Job], targets: Collection[str]
+    view: View, own: Standing, targets: Collection[str], chosen: jobs.Job | None = None
 ) -> list[tuple[str, str, str]]:
-    """The id, day and lot of each listed sample that lacks a value of these targets."""
-    is_analysed = lab_values.analysed(view, places, targets)
+    """The id, day and lot of each sample in the chosen or newest list that lacks a lab value."""
+    lists = [chosen] if chosen else jobs.newest(view, own.place, 1, kind="select", state="done")
+    is_analysed = lab_values.analysed(view, fleet.at_site(view, own), targets)
     return [
         (str(sample), str(parse_time(str(scanned)).astimezone().date()), "".join(map(str, lot)))
         for job in lists

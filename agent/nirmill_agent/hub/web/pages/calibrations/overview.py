@@ -43,19 +43,18 @@ def begin(visit: Visit, form: FormData) -> Response:
     if not visit.account.sees(site):
         raise InputError("foreign_site", "{site} is not among your sites", site=site)
     place = Place.parse(site, Place(site, station, product, "").key)
-    if "new_site" not in form:
-        with visit.reading() as view:
+    with visit.reading() as view:
+        if "new_site" not in form:
             require_known_sites(view, [site])
             known = [name for at, name in origins(view) if at == site]
-        if station and known and station not in known:
-            raise InputError(
-                "station_mistyped",
-                "{site} has no station {station!r}; choose {known}, or leave it empty",
-                site=site,
-                station=station,
-                known=" or ".join(known[:20]),
-            )
-    with visit.reading() as view:
+            if station and known and station not in known:
+                raise InputError(
+                    "station_mistyped",
+                    "{site} has no station {station!r}; choose {known}, or leave it empty",
+                    site=site,
+                    station=station,
+                    known=" or ".join(known[:20]),
+                )
         first = standing.of(view, place._replace(slot=FIRST_SLOT))
     return RedirectResponse(url_of(first.place if first.collects else place, "train"), 303)
 

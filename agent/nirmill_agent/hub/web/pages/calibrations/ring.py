@@ -45,8 +45,7 @@ def rows_of(tests: Sequence[Job]) -> list[dict[str, Any]]:
         rows = [dict(zip(job.outcome.header, row, strict=True)) for row in job.outcome.rows]
         for row in rows:
             own = history.setdefault((row["instrument"], row["target"]), {})
-            row["earlier"] = [it for it in own.values() if it["test"] != row["test"]][
-                -_EARLIER_SHOWN:
-            ]
+            earlier = [it for it in own.values() if it["test"] != row["test"]]
+            row["earlier"] = earlier[-_EARLIER_SHOWN:]
             own.setdefault(row["test"], row)
     return rows

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from typing import cast
 
-from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import FormData
 from starlette.exceptions import HTTPException
 from starlette.responses import HTMLResponse, Response
@@ -12,10 +11,9 @@ from nirmill_agent.hub.calibrations import first_model, fleet
 from nirmill_agent.hub.store.calibrations import files, jobs, models
 from nirmill_agent.hub.store.calibrations.jobs import Job, Kind, Outcome
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.people import audit
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes
-from nirmill_agent.hub.web.framework.visit import Visit
+from nirmill_agent.hub.web.framework.visit import Visit, or_404
 from nirmill_agent.hub.web.pages.calibrations import common, ring
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.problems import Problem
@@ -25,6 +23,7 @@ routes = Routes()
 _JOB = f"{common.HOME}/jobs/{{job}}"
 _TRAIN = f"{common.HOME}/train"
 _WITHOUT_FILES = ("select", "check", "adjust", "ring", "explore", "fetch")
+_NO_JOB = Problem("no_such_job", "There is no such job.")
 # The plots need their script, which the page's own policy narrows to that one by its hash. Without
 # allow-same-origin, it has neither the visitor's session nor the hub's other pages.
 _PLOTS_POLICY = common.REPORT_POLICY.replace(
@@ -35,9 +34,9 @@ _PLOTS_POLICY = common.REPORT_POLICY.replace(
 @routes.form(f"{common.HOME}/start/{{kind}}", role="manager", back=common.HOME)
 def start(visit: Visit, form: FormData) -> Response:
     if (kind := cast(Kind, visit.params["kind"])) not in _WITHOUT_FILES:
-        raise HTTPException(404, Problem("no_such_job", "There is no such job."))
+        raise HTTPException(404, _NO_JOB)
     request = common.request_of(visit, kind, form)
-    is_first = kind == "select" and common.present(visit).collects
+    is_first = kind == "select" and visit.read(common.present).collects
     if request.active is None and not (is_first or kind == "explore"):
         raise InputError("no_active_model", "no station runs a model for this calibration")
     return common.start(visit, kind, request)
@@ -48,7 +47,7 @@ def calibration_train_page(visit: Visit, view: View) -> Context:
     context = common.context_of(visit, view)
     return context | {
         "record": models.load(view, context["place"], context["it"].active),
-        "recipe": _recipe(visit, view, context["it"].active),
+        "recipe": _recipe(visit, view),
         "samples": fleet.count_samples(view, context["it"]),
         "asked": ", ".join(first_model.trainable(view, context["place"])),
     }
@@ -59,8 +58,7 @@ def train(visit: Visit, form: FormData) -> Response:
     request = common.request_of(visit, "train", form)
     labs = common.kept_files(visit, form, "lab", common.MAX_LAB_MIB)
     scans = common.kept_files(visit, form, "scans", common.MAX_UPLOAD_MIB)
-    with visit.reading() as view:
-        recipe = _recipe(visit, view, request.active) if "earlier_files" in form else None
+    recipe = visit.read(_recipe) if "earlier_files" in form else None
     if recipe and recipe.lab and labs:
         raise InputError(
             "second_lab_file",
@@ -88,60 +86,53 @@ def calibration_job_page(visit: Visit, view: View) -> Context:
 
 
 @routes.answer(f"{_JOB}/plots", role="viewer")
-async def plots(visit: Visit) -> Response:
-    def load() -> Response:
-        with visit.reading() as view, suppress(InputError):
-            if digest := _job(visit, view).outcome.report:
-                page = files.load(view, digest)
-                return HTMLResponse(page, headers={"Content-Security-Policy": _PLOTS_POLICY})
-        raise HTTPException(
-            404, Problem("no_plots", "The hub has no plots of this job; explore the scans again.")
-        )
-
-    return await run_in_threadpool(load)
+def plots(visit: Visit) -> Response:
+    with visit.reading() as view, suppress(InputError):
+        if digest := _job(visit, view).outcome.report:
+            page = files.load(view, digest)
+            return HTMLResponse(page, headers={"Content-Security-Policy": _PLOTS_POLICY})
+    raise HTTPException(
+        404, Problem("no_plots", "The hub has no plots of this job; explore the scans again.")
+    )
 
 
 @routes.form(f"{_JOB}/cancel", role="manager", back=_JOB)
 def cancel(visit: Visit, _form: FormData) -> str:
-    with visit.reading() as view:
-        job = _job(visit, view)
+    job = visit.read(_job)
     if job.kind in jobs.SWITCHES:
         raise InputError(
             "switch_under_way", "a station cannot be stopped halfway; wait, and then roll back"
         )
-    by = visit.account.name
-    with visit.services.store.writing() as connection:
-        if not jobs.finish(connection, job.id, "cancelled", Outcome(f"Cancelled by {by}")):
+    with visit.writing() as connection:
+        outcome = Outcome(f"Cancelled by {visit.account.name}")
+        if not jobs.finish(connection, job.id, "cancelled", outcome):
             raise InputError("job_ended_already", "the job had ended already")
         detail = f"{job.place.title}: job {job.id}"
-        audit.record(connection, by, f"cancelled {job.kind}", detail, job.place.site)
+        visit.audit(connection, f"cancelled {job.kind}", detail, job.place.site)
     return "Cancelled"
 
 
 @routes.form(f"{_JOB}/again", role="manager", back=_JOB)
 def again(visit: Visit, form: FormData) -> Response:
     """Repeat a job with the files that it has, and with the form's answers or agreement."""
-    with visit.reading() as view:
-        job = _job(visit, view)
+    job = visit.read(_job)
     if job.is_live or job.state in ("queued", "done"):
         raise InputError("no_second_try", "this job needs no second try")
     if job.kind in jobs.SWITCHES:
         # Agreement holds only for the model that the station had when it asked.
         agreed = job.outcome.asks if job.state == "asks" else []
         return common.start(visit, job.kind, job.request, agreed=[*job.request.agreed, *agreed])
-    now = common.request_of(visit, job.kind, form)
-    old = job.request
-    return common.start(visit, job.kind, now, model=old.model, scans=old.scans, lab=old.lab)
+    old, new = job.request, common.request_of(visit, job.kind, form)
+    return common.start(visit, job.kind, new, model=old.model, scans=old.scans, lab=old.lab)
 
 
 def _job(visit: Visit, view: View) -> Job:
-    if job := jobs.load(view, common.place_of(visit), visit.number("job")):
-        return job
-    raise HTTPException(404, Problem("no_such_job", "There is no such job."))
+    return or_404(jobs.load(view, common.addressed_place(visit), visit.number("job")), _NO_JOB)
 
 
-def _recipe(visit: Visit, view: View, active: str | None) -> models.Recipe | None:
-    """That of the station's model, or of the newest where no station has one."""
-    records = models.newest(view, common.place_of(visit))
-    recipes = (it.facts.recipe for it in records if active in (None, it.id))
+def _recipe(visit: Visit, view: View) -> models.Recipe | None:
+    """How the station's model was trained, or the newest model where no station has one."""
+    own = common.present(visit, view)
+    records = models.newest(view, own.place)
+    recipes = (it.facts.recipe for it in records if own.active in (None, it.id))
     return next((recipe for recipe in recipes if recipe and recipe.scans), None)

@@ -1,1 +1,1 @@
-"""The pages of accounts, sites and the audit log."""
+"""The page of a person's own account."""

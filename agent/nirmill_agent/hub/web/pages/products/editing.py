@@ -1,28 +1,33 @@
-"""Edits a product, shows what that would have done, and sends it to the chosen stations."""
+"""Each station's version of each product; editing, trying and sending one, and rolling it back."""
 
 import shlex
 from collections import Counter
 from collections.abc import Sequence
-from itertools import islice
-from typing import Any
+from itertools import chain, islice
+from typing import Any, NamedTuple
 
 import msgspec
 import tomlkit
+from msgspec.structs import replace
 from starlette.datastructures import FormData
 
 from nirmill_agent.codes import MAX_PRODUCT_LENGTH, plain_text
 from nirmill_agent.hub.store import stations
-from nirmill_agent.hub.store.calibrations.jobs import Request
+from nirmill_agent.hub.store.calibrations import jobs
+from nirmill_agent.hub.store.calibrations.jobs import Job, Kind, Request
 from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.records.listing import LOADS, Listing
 from nirmill_agent.hub.store.records.reading import load_many
+from nirmill_agent.hub.web.display.language import _
+from nirmill_agent.hub.web.display.stations import editor_url
 from nirmill_agent.hub.web.display.text import counted
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import NUMBER, Routes, text_of
 from nirmill_agent.hub.web.framework.visit import Visit
-from nirmill_agent.hub.web.pages.products import versions
+from nirmill_agent.hub.web.pages.calibrations.common import addressed_place
 from nirmill_agent.hub.web.pages.products.form import Typed
+from nirmill_agent.protocol.health import Product
 from nirmill_agent.protocol.results import Findings
 from nirmill_agent.protocol.wire import encode
 from nirmill_agent.records.rows import Row, place_of, scan_keys
@@ -35,14 +40,94 @@ from nirmill_drivers.options import parse_options
 
 routes = Routes()
 
+_ONE = "/products/{site}/{place}"
 _LOTS_TRIED = 200
 _MOST_LOTS_SEARCHED = 20_000
+
+
+class Holding(NamedTuple):
+    """A product on a station. ``job`` is the last change sent to it, until done or withdrawn."""
+
+    place: Place
+    is_online: bool
+    product: Product | None
+    job: Job | None
+
+
+def _holdings(view: View) -> list[Holding]:
+    changes = jobs.last_changes(view)
+    unsettled = {it: job for it, job in changes.items() if job.state not in ("done", "cancelled")}
+    found = []
+    for state in stations.states(view):
+        own = state.health["products"] if state.health else {}
+        coming = (place.product for place in unsettled if place[:2] == state.address)
+        for name in dict.fromkeys([*own, *coming]):
+            place = Place(*state.address, name, "")
+            found.append(Holding(place, state.online, own.get(name), unsettled.get(place)))
+    return sorted(found, key=lambda it: it.place.product)
+
+
+def _queue(visit: Visit, places: list[Place], kind: Kind, request: Request, what: str) -> None:
+    if visit.services.setup.key is None:
+        raise InputError("no_signing_key", "this hub has no key to sign with")
+    action = "sent product" if kind == "define" else "sent rollback"
+    with visit.writing() as connection:
+        for place in places:
+            jobs.queue(connection, place, kind, request, visit.account.name)
+            visit.audit(connection, action, f"{place.title}: {what}; {request.why}", place.site)
+    visit.services.runner.has_queued.set()
+
+
+@routes.page("/products", "products", role="viewer", menu=lambda: _("Products"), live=True)
+def products_page(visit: Visit, view: View) -> Context:
+    return {
+        "holdings": _holdings(view),
+        "editor_url": editor_url,
+        "manages": visit.account.may("manager"),
+        "can_sign": visit.services.setup.key is not None,
+    }
+
+
+@routes.form(f"{_ONE}/rollback", role="manager", back="/products")
+def roll_back(visit: Visit, form: FormData) -> str:
+    """``version`` is the one that the page showed, so a second click cannot go back twice."""
+    place, version = addressed_place(visit), text_of(form, "version")
+    request = Request(
+        plain_text(version, "the version"), why=plain_text(text_of(form, "why"), "the reason")
+    )
+    _queue(visit, [place], "revert", request, f"from version {version}")
+    return f"Rolling back {place.title}"
+
+
+@routes.form(f"{_ONE}/again", role="manager", back="/products")
+def again(visit: Visit, form: FormData) -> str:
+    """Repeat the change that the page showed, agreeing to what the station asked."""
+    with visit.reading() as view:
+        job = jobs.last_changes(view).get(place := addressed_place(visit))
+    if not (job and str(job.id) == text_of(form, "job") and job.state in ("asks", "failed")):
+        raise InputError("no_second_try", "this job needs no second try")
+    agreed = [*job.request.agreed, *job.outcome.asks]
+    what = "; ".join(
+        [f"job {job.id} again", *(f"agreed to {it.replace('_', ' ')}" for it in agreed)]
+    )
+    _queue(visit, [place], job.kind, replace(job.request, agreed=agreed), what)
+    return f"Sending {place.title} again"
+
+
+@routes.form(f"{_ONE}/withdraw", role="manager", back="/products")
+def withdraw(visit: Visit, _form: FormData) -> str:
+    place, by = addressed_place(visit), visit.account.name
+    with visit.writing() as connection:
+        if not jobs.cancel_queued(connection, place, f"Withdrawn by {by}"):
+            raise InputError("change_has_left", "the change has left already; roll it back instead")
+        visit.audit(connection, "withdrew product", place.title, place.site)
+    return f"Withdrew the change of {place.title}"
 
 
 @routes.page("/products/edit", "product_edit", role="manager")
 def product_edit_page(visit: Visit, view: View) -> Context:
     """The form comes back to this page, which then shows its trial too."""
-    params, every = visit.params, versions.holdings(view)
+    params, every = visit.params, _holdings(view)
     name, is_tried = params.get("product", ""), "try" in params
     source = params.get("models_of") or name
     own = {_address(it.place): it for it in every if it.place.product == name}
@@ -91,7 +176,7 @@ def send(visit: Visit, form: FormData) -> str:
         places = _places(view, text_of(form, "product"), list(map(str, form.getlist("to"))))
     why, models_of = plain_text(text_of(form, "why"), "the reason"), text_of(form, "models_of")
     request = Request(rules=rules.table, models_of=models_of or None, why=why)
-    versions.queue(visit, places, "define", request, encode(rules.table).decode())
+    _queue(visit, places, "define", request, encode(rules.table).decode())
     return f"Sending {places[0].product} to {counted(len(places), 'station')}"
 
 
@@ -99,7 +184,7 @@ def _address(place: Place) -> str:
     return f"{place.site}/{place.station}"
 
 
-def _table_of(holding: versions.Holding | None) -> dict[str, Any]:
+def _table_of(holding: Holding | None) -> dict[str, Any]:
     """The rules that wait for a station, or else those that it has."""
     job, product = (holding.job, holding.product) if holding else (None, None)
     if job and job.request.rules is not None and (job.state == "queued" or not product):
@@ -124,12 +209,12 @@ def _trial(view: View, product: str, places: Sequence[Place], rules: Rules) -> C
     rows = islice(Listing(view, LOADS, wanted).rows(), _MOST_LOTS_SEARCHED)
     own = (it for it in rows if (it.message["site"], it.message["station"]) in addresses)
     lots = [row for row in islice(own, _LOTS_TRIED) if trial.has_findings(row.message)]
-    keys = {id(row): _probe_keys(row) for row in lots}
-    found = load_many(view, "results", (key for own in keys.values() for key in own), by="place")
+    keys = [_probe_keys(row) for row in lots]
+    found = load_many(view, "results", chain.from_iterable(keys), by="place")
     scans = {place_of("results", row.message): row.shown for row in found}
     tried = [
-        (row, trial.judged(row.shown, [scans[it] for it in keys[id(row)] if it in scans], rules))
-        for row in lots
+        (row, trial.judged(row.shown, [scans[key] for key in own if key in scans], rules))
+        for row, own in zip(lots, keys, strict=True)
     ]
     outcomes = [(row, *_measured_outcomes(row.shown, new), new) for row, new in tried]
     changed = [each for each in outcomes if each[1] != each[2]]

@@ -4,22 +4,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from starlette.datastructures import FormData
-from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse, Response
 
 from nirmill_agent.codes import tag_of
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.documents import certificates, sites
 from nirmill_agent.hub.store.documents.certificates import Certificate
-from nirmill_agent.hub.store.people import audit
 from nirmill_agent.hub.store.records import search
 from nirmill_agent.hub.store.records.reading import present_lot, revisions_of, scans_of
 from nirmill_agent.hub.web.display.language import _, speaking
 from nirmill_agent.hub.web.display.text import local_time, path
 from nirmill_agent.hub.web.framework.rendering import Context, render
 from nirmill_agent.hub.web.framework.routes import Routes
-from nirmill_agent.hub.web.framework.visit import Visit
-from nirmill_agent.hub.web.pages.records.lot import BY_KEY, addressed_lot, why_no_certificate
+from nirmill_agent.hub.web.framework.visit import Visit, or_404
+from nirmill_agent.hub.web.pages.records.record import BY_KEY, addressed_lot, why_no_certificate
 from nirmill_agent.protocol.wire import parse_time, timestamp
 from nirmill_agent.records.rows import Row, is_unstored
 from nirmill_agent.results.wording import OUTCOMES
@@ -48,22 +46,21 @@ def issue(visit: Visit, _form: FormData) -> Response:
         with speaking(language):
             return render("sheet", facts | {"certificate": certificate, "superseded": earlier})
 
-    name = visit.account.name
-    with visit.services.store.writing() as connection:
-        view = View(connection, visit.account.sites)
-        certificate, is_new = certificates.issue(view, row.message, timestamp(), name, write)
+    with visit.writing() as connection:
+        view, by = View(connection, visit.account.sites), visit.account.name
+        certificate, is_new = certificates.issue(view, row.message, timestamp(), by, write)
         if is_new:
             detail = f"{certificate.label} for {row.sample or 'a lot without id'}"
-            audit.record(connection, name, "issued certificate", detail, certificate.site)
+            visit.audit(connection, "issued certificate", detail, certificate.site)
     return RedirectResponse(path("certificates", certificate.site, certificate.number), 303)
 
 
 @routes.page("/certificates/{site}/{number}", "certificate", role="viewer", live=True)
 def certificate_page(visit: Visit, view: View) -> Context:
     found = certificates.load(view, visit.params.get("site", ""), visit.number("number"))
-    if found is None:
-        raise HTTPException(404, Problem("no_such_certificate", "There is no such certificate."))
-    certificate, sheet = found
+    certificate, sheet = or_404(
+        found, Problem("no_such_certificate", "There is no such certificate.")
+    )
     newest = present_lot(view, certificate._asdict(), certificate.lot)
     issued = certificates.of_lot(view, newest.message) if newest else []
     return {

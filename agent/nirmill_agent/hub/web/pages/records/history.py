@@ -1,20 +1,17 @@
 """Finding past results and lots, and downloading what was found."""
 
-from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 
 from starlette.responses import Response
 
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.records import search
-from nirmill_agent.hub.store.records.listing import LOADS, Listing, Mark
+from nirmill_agent.hub.store.records.listing import Mark
 from nirmill_agent.hub.web.display.language import _
-from nirmill_agent.hub.web.framework.downloads import download
+from nirmill_agent.hub.web.framework.downloads import MAX_WORKBOOK_ROWS, download, too_many_rows
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes
 from nirmill_agent.hub.web.framework.visit import Visit
-from nirmill_agent.hub.web.framework.workbook import MAX_WORKBOOK_ROWS, too_many_rows
 from nirmill_agent.hub.web.pages.records import search_form
 from nirmill_agent.protocol.wire import Stream
 from nirmill_agent.records.export import Table, export_table, lots_table
@@ -37,38 +34,26 @@ def lots(visit: Visit, view: View) -> Context:
 
 
 @routes.answer("/history.{format}", role="viewer")
-async def download_results(visit: Visit) -> Response:
+def download_results(visit: Visit) -> Response:
     def tabulate(view: View) -> Table:
         wanted, spectra = _for_download(visit, view, "results"), "spectra" in visit.params
         return export_table(partial(search.in_order, view), wanted, spectra)
 
-    return await download(visit, "nirmill-results", tabulate)
+    return download(visit, "nirmill-results", tabulate)
 
 
 @routes.answer("/lots.{format}", role="viewer")
-async def download_lots(visit: Visit) -> Response:
+def download_lots(visit: Visit) -> Response:
     def tabulate(view: View) -> Table:
         return lots_table(partial(search.in_order, view), _for_download(visit, view, "lots"))
 
-    return await download(visit, "nirmill-lots", tabulate)
-
-
-def listing_of(params: Mapping[str, str], view: View, stream: Stream) -> Listing:
-    """A result that was replaced is listed and marked, but is no longer a pass or a failure."""
-    wanted, are_lots = search_form.parse(params, view), stream == "lots"
-    only_holding = are_lots or wanted.decision is not None
-    wanted = replace(wanted, only_holding=only_holding, only_loads=are_lots)
-    streams = LOADS if are_lots else [stream]
-    # A summary's row means its very lots.
-    if not (are_lots and wanted.kind):
-        wanted = search.as_typed(view, streams, replace(wanted, kind=None))
-    return Listing(view, streams, wanted)
+    return download(visit, "nirmill-lots", tabulate)
 
 
 def _found(visit: Visit, view: View, stream: Stream) -> Context:
     context = search_form.context(visit.params, view) | {"stream": stream}
     try:
-        listing = listing_of(visit.params, view, stream)
+        listing = search_form.listing_of(visit.params, view, stream)
     except InputError as error:
         return context | {"problem": error.problem}
     after = Mark(*visit.numbers("older_than", _MARK)) if "older_than" in visit.params else None
@@ -84,7 +69,7 @@ def _found(visit: Visit, view: View, stream: Stream) -> Context:
 
 
 def _for_download(visit: Visit, view: View, stream: Stream) -> search.Search:
-    listing, most = listing_of(visit.params, view, stream), MAX_WORKBOOK_ROWS
+    listing, most = search_form.listing_of(visit.params, view, stream), MAX_WORKBOOK_ROWS
     if visit.params["format"] == "xlsx" and listing.total(most) > most:
         raise too_many_rows(most)
     return listing.wanted

@@ -1,16 +1,19 @@
 """The search that the history, its downloads and the summaries read from an address."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from urllib.parse import urlencode
 
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.documents import sites
 from nirmill_agent.hub.store.records import bins, search
+from nirmill_agent.hub.store.records.listing import LOADS, Listing
 from nirmill_agent.hub.web.display.shifts import parse_shifts, shifts_on
 from nirmill_agent.hub.web.display.summaries import NO_SUPPLIER
 from nirmill_agent.hub.web.display.wording import words
 from nirmill_agent.hub.web.framework.rendering import Context
+from nirmill_agent.protocol.wire import Stream
 from nirmill_agent.records.search import Bin, Period, day_span
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.text import tidied
@@ -57,6 +60,18 @@ def parse(params: Mapping[str, str], view: View) -> search.Search:
         periods=_periods(shifts_by_site(view), shift, since, until) if shift else None,
         bins=_bins(view, params["bin"]) if params.get("bin") else None,
     )
+
+
+def listing_of(params: Mapping[str, str], view: View, stream: Stream) -> Listing:
+    """A result that was replaced is listed and marked, but is no longer a pass or a failure."""
+    wanted, are_lots = parse(params, view), stream == "lots"
+    only_holding = are_lots or wanted.decision is not None
+    wanted = replace(wanted, only_holding=only_holding, only_loads=are_lots)
+    streams = LOADS if are_lots else [stream]
+    # A summary's row links to exactly its lots, so its supplier must not match in part.
+    if not (are_lots and wanted.kind):
+        wanted = search.as_typed(view, streams, replace(wanted, kind=None))
+    return Listing(view, streams, wanted)
 
 
 def shifts_by_site(view: View) -> dict[str, Sequence[time]]:

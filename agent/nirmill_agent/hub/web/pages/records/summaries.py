@@ -10,7 +10,6 @@ from starlette.responses import RedirectResponse, Response
 
 from nirmill_agent.csv_table import Cell, rounded
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.people import audit
 from nirmill_agent.hub.store.records import bins, search
 from nirmill_agent.hub.store.records.listing import Listing
 from nirmill_agent.hub.web.display import summaries
@@ -22,7 +21,6 @@ from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes
 from nirmill_agent.hub.web.framework.visit import Visit
 from nirmill_agent.hub.web.pages.records import search_form
-from nirmill_agent.hub.web.pages.records.history import listing_of
 from nirmill_agent.protocol.lots import Lot
 from nirmill_agent.records.export import Table
 from nirmill_drivers.errors import InputError
@@ -52,23 +50,21 @@ def summary_page(visit: Visit, view: View) -> Context:
 @routes.form("/bins/{site}/{bin}/emptied", role="operator", back="/bins")
 def empty_bin(visit: Visit, _form: FormData) -> str:
     site, number = visit.params["site"], visit.number("bin")
-    with visit.services.store.writing() as connection:
+    with visit.writing() as connection:
         bins.empty(connection, site, number)
-        audit.record(connection, visit.account.name, "emptied bin", str(number), site)
+        visit.audit(connection, "emptied bin", str(number), site)
     return _("Bin {bin} counts as empty from now on", bin=number)
 
 
 @routes.answer("/bins", role="viewer")
-async def bin_summary(_visit: Visit) -> Response:
+def bin_summary(_visit: Visit) -> Response:
     return RedirectResponse("/summaries?by=bin", 303)
 
 
 @routes.answer("/summaries.{format}", role="viewer")
-async def summary_download(visit: Visit) -> Response:
+def summary_download(visit: Visit) -> Response:
     by = _by(visit)
-    return await download(
-        visit, f"nirmill-by-{by}", lambda view: _table(by, _summaries(visit, view))
-    )
+    return download(visit, f"nirmill-by-{by}", lambda view: _table(by, _summaries(visit, view)))
 
 
 def _by(visit: Visit) -> str:
@@ -100,7 +96,7 @@ def _link(params: Mapping[str, str], summary: Summary, group: summaries.Group) -
 
 
 def _summaries(visit: Visit, view: View) -> list[Summary]:
-    lots = _lots(listing_of(_params(visit), view, "lots"))
+    lots = _lots(search_form.listing_of(_params(visit), view, "lots"))
     if _by(visit) == "supplier":
         return summaries.summarise(lots, summaries.by_supplier)
     if _by(visit) == "bin":

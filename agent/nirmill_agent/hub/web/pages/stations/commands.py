@@ -82,8 +82,7 @@ async def _ask(visit: Visit, name: str, fields: dict[str, Any]) -> Answer:
 
 
 def _prepare(visit: Visit, name: str, fields: dict[str, Any]) -> tuple[Station, dict[str, Any]]:
-    with visit.reading() as view:
-        station = addressed_station(visit, view)
+    station = visit.read(addressed_station)
     if station.why_no_commands or not station.health:
         raise InputError(station.why_no_commands)
     # The page says when it last heard from the hub, so a request that was held up shows its age.
@@ -104,7 +103,9 @@ def _prepare(visit: Visit, name: str, fields: dict[str, Any]) -> tuple[Station, 
     detail = "; ".join(
         f"{key} {value}" for key, value in told if key not in ("by", "tags", "overrule")
     )
-    visit.audit(f"sent {name}", f"{station.name}: {detail}".removesuffix(": "), station.site)
+    with visit.writing() as connection:
+        detail = f"{station.name}: {detail}".removesuffix(": ")
+        visit.audit(connection, f"sent {name}", detail, station.site)
     return station, arguments
 
 
@@ -128,7 +129,7 @@ def _as_settlement(visit: Visit, fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def _author(visit: Visit, typed: object) -> str:
-    """Only where the hub knows no person does a typed name count."""
+    """A typed name counts only on a hub without accounts."""
     return f"{typed}" if typed and visit.account.kind == "local" else visit.account.name
 
 

@@ -10,7 +10,6 @@ from starlette.datastructures import FormData
 
 from nirmill_agent.hub.store import stations
 from nirmill_agent.hub.store.database import Address, View
-from nirmill_agent.hub.store.people import audit
 from nirmill_agent.hub.store.records import failures
 from nirmill_agent.hub.store.records.failures import Failure
 from nirmill_agent.hub.web.display import trends
@@ -81,14 +80,14 @@ def fleet(visit: Visit, view: View) -> Context:
 def acknowledge(visit: Visit, form: FormData) -> str:
     """The form names those that its page showed, so that a later failure is not missed."""
     site, name = address = visit.params["site"], visit.params["station"]
-    with visit.services.store.writing() as connection:
+    with visit.writing() as connection:
         view = View(connection, visit.account.sites)
         standing = failures.unacknowledged(view, address).get(address, [])
         seen = [it for it in standing if it.key in form.getlist("failure")]
         failures.acknowledge(connection, seen)
         for lot in failures.lots_of(view, seen).values():
             detail = f"{name}: {lot.sample or 'a lot without id'}"
-            audit.record(connection, visit.account.name, "acknowledged failure", detail, site)
+            visit.audit(connection, "acknowledged failure", detail, site)
     return ngettext(
         "Acknowledged {n:,} failure at {name}",
         "Acknowledged {n:,} failures at {name}",

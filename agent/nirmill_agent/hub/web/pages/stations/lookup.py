@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from starlette.exceptions import HTTPException
-
 from nirmill_agent.hub.store import stations
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.records import failures
 from nirmill_agent.hub.store.records.reading import present_singles, result_at
 from nirmill_agent.hub.web.display.stations import Station
-from nirmill_agent.hub.web.framework.visit import Visit
+from nirmill_agent.hub.web.framework.visit import Visit, or_404
 from nirmill_agent.records.rows import Row
 from nirmill_drivers.problems import Problem
 
@@ -44,9 +42,8 @@ def why_no_commands(visit: Visit, view: View, record: Row) -> str | None:
 
 def addressed_station(visit: Visit, view: View) -> Station:
     site, name = visit.params.get("site", ""), visit.params.get("station", "")
-    if station := known_station(visit, view, site, name):
-        return station
-    raise HTTPException(404, Problem("unknown_station", "The hub has not heard from this station."))
+    unknown = Problem("unknown_station", "The hub has not heard from this station.")
+    return or_404(known_station(visit, view, site, name), unknown)
 
 
 def _holding(view: View, record: stations.StationRecord) -> stations.StationRecord:

@@ -2,7 +2,7 @@
 
 import time
 from datetime import UTC, datetime
-from typing import NamedTuple
+from functools import partial
 
 from nirmill_agent.hub.store import stations
 from nirmill_agent.hub.store.database import View
@@ -11,8 +11,7 @@ from nirmill_agent.hub.store.records.listing import LOADS, Listing
 from nirmill_agent.hub.store.records.reading import spectrum_of
 from nirmill_agent.hub.web.display import charts, trends
 from nirmill_agent.hub.web.display.charts import Chart
-from nirmill_agent.hub.web.display.events import Happening, happenings
-from nirmill_agent.hub.web.display.stations import CLOCK_TOLERANCE_S, Station
+from nirmill_agent.hub.web.display.stations import CLOCK_TOLERANCE_S, Happening, Station, happenings
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes
 from nirmill_agent.hub.web.framework.visit import Visit
@@ -26,23 +25,12 @@ _RECENT_SAMPLES = 8
 _EVENTS = 6
 # The axis moves on in this many steps for each span, and stands still between them.
 _AXIS_STEPS = 60
-# A trend of many results is worked out again at most this often, or for this share of the time.
-_MANY_RESULTS = 300
 _REDRAW_S = 5.0
-_REDRAW_SHARE = 0.05
 # Beyond this many results, a trend keeps only the extremes of each of its steps.
 _TREND_RESULTS = 1500
 _TREND_STEPS = 150
 _HOUR_S = trends.SPANS_S["hour"]
 _FIRST_SPANS_S = (300, 900, 1800)
-
-
-class _Drawn(NamedTuple):
-    charts: list[Chart]
-    product: str | None
-    latest: int
-    results: int
-    due: float
 
 
 @routes.page(STATION, "station", role="viewer", live=True)
@@ -94,18 +82,22 @@ def _shortest_span(station: Station, recent: list[Row]) -> str:
 
 
 def _trends(visit: Visit, view: View, station: Station, latest: Row, span: str) -> list[Chart]:
-    last: _Drawn | None = visit.memory.get("trend")
-    product = latest.message["product"]
-    is_recent = last and last.product == product and time.monotonic() < last.due
-    if last and is_recent and (last.latest == latest.id or last.results > _MANY_RESULTS):
-        return last.charts
-    began, now = time.monotonic(), max(station.now, trends.unix_time(latest.message))
+    """Draw them again after a new result, and now and then as their axis moves on."""
+    return visit.remembered(
+        f"trends of {latest.message['product']}",
+        (latest.id, time.monotonic() // _REDRAW_S),
+        partial(_draw_trends, view, station, latest, span),
+    )
+
+
+def _draw_trends(view: View, station: Station, latest: Row, span: str) -> list[Chart]:
+    now = max(station.now, trends.unix_time(latest.message))
     window = _window(now, trends.SPANS_S[span])
     since, until = (datetime.fromtimestamp(moment, UTC) for moment in window[:2])
     wanted = search.Search(
         station.site,
         station.name,
-        product or "",
+        latest.message["product"] or "",
         since=since,
         until=until,
         kind="sample",
@@ -117,22 +109,15 @@ def _trends(visit: Visit, view: View, station: Station, latest: Row, span: str) 
         step_s = trends.SPANS_S[span] // _TREND_STEPS
         charts = len(latest.message["authenticity"]) + len(latest.message["values"])
         rows = search.extremes(view, wanted, step_s, charts)
-    if span == "hour" and rows and not _has_results_before(view, station, since):
-        # A new station's first minutes would be a sliver at the edge.
+    earlier = search.Search(station.site, station.name, until=since)
+    if span == "hour" and rows and not search.total(view, "results", earlier, most=0):
+        # A new station's first minutes would be a sliver at the edge of an hour.
         age_s = now - min(trends.unix_time(row.message) for row in rows)
         window = _window(now, next((s for s in _FIRST_SPANS_S if age_s < 0.95 * s), _HOUR_S))
-    drawn = trends.trends(latest.message, rows, window._replace(step_s=step_s))
-    due = began + max(_REDRAW_S, (time.monotonic() - began) / _REDRAW_SHARE)
-    visit.memory["trend"] = _Drawn(drawn, product, latest.id, len(rows), due)
-    return drawn
+    return trends.trends(latest.message, rows, window._replace(step_s=step_s))
 
 
 def _window(now: float, span_s: float) -> trends.Window:
     step_s = span_s / _AXIS_STEPS
     end = (now // step_s + 1) * step_s
     return trends.Window(end - span_s, end)
-
-
-def _has_results_before(view: View, station: Station, moment: datetime) -> bool:
-    earlier = search.Search(station.site, station.name, until=moment)
-    return bool(search.total(view, "results", earlier, most=0))

@@ -1,17 +1,25 @@
-"""One revision of a lot: its probes, its other revisions, its certificates and its forms."""
-
-from starlette.exceptions import HTTPException
+"""The record of one result, and that of one revision of a lot, each with its forms."""
 
 from nirmill_agent.hub.store import stations
 from nirmill_agent.hub.store.calibrations import lab_values
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.documents import certificates
-from nirmill_agent.hub.store.records.reading import load, present_lot, revisions_of, scans_of
+from nirmill_agent.hub.store.records import search
+from nirmill_agent.hub.store.records.reading import (
+    load,
+    present_lot,
+    reference_of,
+    result_at,
+    revisions_of,
+    scans_of,
+    spectrum_of,
+)
+from nirmill_agent.hub.web.display import charts
 from nirmill_agent.hub.web.display.stations import Lead
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes
-from nirmill_agent.hub.web.framework.visit import Visit
-from nirmill_agent.hub.web.pages.stations.lookup import why_no_commands
+from nirmill_agent.hub.web.framework.visit import Visit, or_404
+from nirmill_agent.hub.web.pages.stations.lookup import known_station, why_no_commands
 from nirmill_agent.protocol.lots import state_of
 from nirmill_agent.records.rows import Row
 from nirmill_drivers.problems import Problem
@@ -19,8 +27,42 @@ from nirmill_drivers.problems import Problem
 routes = Routes()
 
 _MOST_SCANS_SHOWN = 50
-#: Whichever revision holds.
+#: The address of a lot's newest revision.
 BY_KEY = "/stations/{site}/{station}/lots/{key}"
+
+
+@routes.page("/results/{id}", "record", role="viewer", live=True)
+def record_page(visit: Visit, view: View) -> Context:
+    row = or_404(
+        load(view, "results", visit.number("id")),
+        Problem("no_such_result", "There is no such result. Search the history for its sample."),
+    )
+    result = row.message
+    site, name = result["site"], result["station"]
+    station = known_station(visit, view, site, name)
+    spectrum, replaced = spectrum_of(view, row), result.get("corrects")
+    same_id = search.Search(sample=row.sample, match="exact")
+    lots_of_id = search.Search(site, name, sample=row.sample, only_holding=True)
+    lots = search.find(view, "lots", lots_of_id).rows if row.sample else []
+    single = row.as_lot() if row.is_single and row.holds else None
+    return {
+        "row": row,
+        "lead": Lead.of_result(row),
+        "spectrum": spectrum,
+        "reference": reference_of(view, row),
+        "curves": [*charts.pasting(result), *charts.spectrum(spectrum)],
+        "same_sample": search.find(view, "results", same_id).rows if row.sample else [],
+        "lot": next((lot for lot in lots if _has_scan(lot, row)), single),
+        "replacement": row.replaced_by and result_at(view, result, row.replaced_by),
+        "replaced": replaced and result_at(view, result, replaced),
+        "why_no_commands": why_no_commands(visit, view, row),
+        "products": list(station.health["products"]) if station and station.health else [],
+    }
+
+
+def _has_scan(lot: Row, result: Row) -> bool:
+    journal = lot.message.get("scans_journal", lot.message["journal"])
+    return journal == result.message["journal"] and result.message["seq"] in lot.message["scans"]
 
 
 @routes.page(BY_KEY, "lot", role="viewer", live=True)
@@ -50,15 +92,10 @@ def lot_page(visit: Visit, view: View) -> Context:
 
 
 def addressed_lot(visit: Visit, view: View) -> Row:
-    key = "id" not in visit.params and visit.params.get("key")
-    if (
-        row := present_lot(view, visit.params, key)
-        if key
-        else load(view, "lots", visit.number("id"))
-    ):
-        return row
-    raise HTTPException(
-        404,
+    key = None if "id" in visit.params else visit.params.get("key")
+    row = present_lot(view, visit.params, key) if key else load(view, "lots", visit.number("id"))
+    return or_404(
+        row,
         Problem("no_such_lot", "The hub has no such lot yet. Search the history for its sample."),
     )
 
