@@ -13,7 +13,10 @@ Split: TypeAlias = tuple[Indices, Indices]
 
 
 def median(values: ArrayLike, axis: int = 0) -> Any:
-    """As ``np.median``, whose first call imports ``numpy.ma``, a tenth of a short command."""
+    """Return the median, with NaN ranked highest.
+
+    The readers take many small ones. ``np.median`` needs twice as long, and imports ``numpy.ma``.
+    """
     ranked = np.sort(values, axis=axis)
     size = ranked.shape[axis]
     return ranked.take([(size - 1) // 2, size // 2], axis=axis).mean(axis=axis)

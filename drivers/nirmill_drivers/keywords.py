@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 
 class Keyword(NamedTuple):
-    """
+    """One option, with its help text.
+
     Attributes
     ----------
     label, example : of its field on a page. Without a label, no page asks for it.

@@ -48,6 +48,6 @@ def test_an_uncertain_time_still_gives_the_latest_day(cell, day):
     assert facts({"time": cell})[1:3] == (None, day)
 
 
-def test_product_day_and_tags():
+def test_product_and_day():
     found = facts({"Product": "wheat", "Date": "2026-08-03", "Supplier": "Acme", "Note": ""})
-    assert found == ("wheat", None, date(2026, 8, 3), {"Supplier": "Acme"}, None)
+    assert found == ("wheat", None, date(2026, 8, 3), None)

@@ -50,6 +50,12 @@ def test_duplicate_determinations_keep_their_sample_id(read):
     assert table.samples == ["W1", "W1", "W2"]
 
 
+def test_words_above_a_repeated_header_are_not_all_taken_for_its_title(read):
+    table = read("Sample,variety\nW1,Apache\nW2,Cubus\nJune\nSample,variety\nW3,Apache\n")
+    assert table.samples == ["W1", "W2", "W3"]
+    assert table.columns == {"variety": ["Apache", "Cubus", "Apache"]}
+
+
 def test_a_workbook_keeps_its_numbers_and_joins_its_sheets(tmp_path):
     path = write_xlsx(
         tmp_path / "lab.xlsx",

@@ -69,6 +69,11 @@ def test_a_proximate_axis_follows_its_polynomials(read, pixels, expected):
     assert spectra.columns["instrument"] == ["1100023"] * 2
 
 
+def test_a_proximate_lab_value_may_be_marked_as_missing(read):
+    spectra = read(proximate(*((it, it, 0, 7, "0;10;994", SCAN) for it in ("n.d.", "12.5"))))
+    assert spectra.columns["Protein"] == ["", "12.5"]
+
+
 def test_each_proximate_row_keeps_its_own_axis(tmp_path):
     rows = [(name, 1, 0, 7, f"0;10;{start}", SCAN) for name, start in (("a", 994), ("b", 990))]
     (tmp_path / "two.tsv").write_bytes(proximate(*rows))

@@ -8,10 +8,9 @@ import pytest
 from nirmill_drivers.driver import Context
 from nirmill_drivers.errors import InputError, InstrumentError
 from nirmill_drivers.formats import read_spectra
-from nirmill_drivers.formats.vendors.nirscan.tpl import parse_configuration, parse_scan
+from nirmill_drivers.formats.vendors.nirscan_tpl import parse_configuration, parse_scan
 from nirmill_drivers.instruments import create_driver
-from nirmill_drivers.instruments.nirscan.protocol import Command
-from nirmill_drivers.instruments.nirscan.transport import Uart, Usb
+from nirmill_drivers.instruments.nirscan.transport import Command, Uart, Usb
 from nirmill_drivers.ports.deadline import Deadline
 from nirmill_drivers.ports.serial_port import SerialPort
 from tests.support.nirscan_emulator import COLUMN, FORBIDDEN, configuration, frame, scan_file
@@ -199,7 +198,7 @@ def test_uart_frames_are_those_of_the_protocol(tmp_path):
             device.send(b"noise" + frame(b"\xc0\0\x0a\0\x2e\0DCBAABCD"))
 
     with PtyDevice(tmp_path, respond) as device:
-        uart = Uart.open(device.port)
+        uart = Uart(SerialPort(device.port, 115200))
         uart.send(bytes.fromhex("40 00 03 00 18 02 00"))
         assert uart.receive(Deadline(30)).data == b"DCBAABCD"
         uart.close()

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from nirmill_drivers.errors import InputError
-from nirmill_drivers.formats import read_spectra, read_table
+from nirmill_drivers.formats import Hints, Source, read_spectra, read_table
+from nirmill_drivers.formats.reading import read_source
 from tests.support.nirscan_emulator import COLUMN, HADAMARD, scan_file
 from tests.support.spectra_files import (
     isiscan,
@@ -60,6 +61,14 @@ def test_a_format_is_known_by_its_content_and_gives_absorbance(read, kind):
     assert len(spectra) == (2 if kind in ("spc", "jcamp linked") else 1)
     np.testing.assert_allclose(spectra.absorbance()[-1], SCAN, rtol=1e-6)
     assert spectra.samples[0].startswith("scan" if "spc" in kind else "bag 7")
+
+
+def test_an_opus_file_that_is_overwritten_after_loading_gives_the_loaded_scan(tmp_path):
+    (path := tmp_path / "last.0").write_bytes(opus(a=SCAN))
+    loaded = Source.read(path)
+    path.write_bytes(opus(a=SCAN[::-1]))
+    [spectra] = read_source(loaded, Hints())
+    np.testing.assert_allclose(spectra.absorbance(), [SCAN])
 
 
 def test_a_nirscan_file_allows_for_the_gain(read):

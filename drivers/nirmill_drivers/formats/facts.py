@@ -1,7 +1,7 @@
-"""What a file's columns say of each scan: its product, when it was made, and the rest."""
+"""What a file's columns say of each scan: its product, and when it was made."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import date, datetime, time, timedelta
 from typing import NamedTuple
 
@@ -25,21 +25,20 @@ _CLOCK = re.compile(
 
 
 class ScanFacts(NamedTuple):
-    """
+    """The product and date of one scan.
+
     Attributes
     ----------
     time : None unless both day and time of day are certain; without a zone, it is the local time
         of the computer that wrote the file
-    day : the latest that the file can mean, so also without a time of day, or for ``03/04/2026``
+    day : also known without a time of day; of the two that ``03/04/2026`` can mean, the later
     unread_time : a cell that should date the scan, if none does
-    tags : the other cells that hold something, under their headers
     """
 
     product: str | None
     time: datetime | None
     day: date | None
-    tags: Mapping[str, str]
-    unread_time: str | None = None
+    unread_time: str | None
 
 
 def scan_facts(spectra: Spectra) -> list[ScanFacts]:
@@ -47,7 +46,6 @@ def scan_facts(spectra: Spectra) -> list[ScanFacts]:
     products = [name for name in spectra.columns if _PRODUCT.fullmatch(key(name))]
     moments = [name for name in spectra.columns if _MOMENT.fullmatch(key(name))]
     zone = "Z" if any(key(name).endswith("utc") for name in moments) else None
-    used = {*products, *moments, "instrument", "simulated"}
     facts = []
     for row in range(len(spectra)):
         cells = {name: column[row] for name, column in spectra.columns.items() if column[row]}
@@ -55,8 +53,7 @@ def scan_facts(spectra: Spectra) -> list[ScanFacts]:
         day, moment = _moment(stated, zone)
         unread = None if day else next((it for it in stated if not _NO_DATE.fullmatch(it)), None)
         product = next((cells[name] for name in products if name in cells), None)
-        tags = {name: cell for name, cell in cells.items() if name not in used}
-        facts.append(ScanFacts(product, moment, day, tags, unread))
+        facts.append(ScanFacts(product, moment, day, unread))
     return facts
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nirmill_drivers.audience import note
 from nirmill_drivers.formats.registry import formats
-from nirmill_drivers.formats.vendors.nirscan.exports import without_copies
+from nirmill_drivers.formats.vendors.nirscan_exports import without_copies
 
 
 def spectra_files(folder: Path) -> Iterator[Path]:

@@ -1,6 +1,5 @@
 """The options for reading files, the same on the command line, in Python and at a station."""
 
-import codecs
 import math
 import re
 from dataclasses import KW_ONLY, dataclass
@@ -17,12 +16,8 @@ _RANGE = re.compile(r"\s*(\d+\.?\d*)\s*[-–:]\s*(\d+\.?\d*)\s*")
 
 
 @dataclass(frozen=True)
-class Hints:
-    """What the user says of the files, and what a model remembers of its own.
-
-    ``usual_quantity`` and ``usual_unit`` are what a model was trained on, and count
-    only where the file itself leaves the matter open.
-    """
+class ReadingOptions:
+    """What the user says of the files."""
 
     quantity: Quantity | None = keyword(
         None,
@@ -36,8 +31,6 @@ class Hints:
         "Unit of the axis",
         choices=tuple(AxisUnit),
     )
-    usual_quantity: Quantity | None = None
-    usual_unit: AxisUnit | None = None
     _: KW_ONLY
     wavelengths: str | None = keyword(
         None,
@@ -69,6 +62,17 @@ class Hints:
     sheet: str | None = keyword(
         None, "The one sheet of a workbook to read.", "Sheet of the workbook", metavar="NAME"
     )
+
+
+@dataclass(frozen=True)
+class Hints(ReadingOptions):
+    """The user's options, checked, and what a model remembers of its training files.
+
+    ``usual_quantity`` and ``usual_unit`` count only where the file itself leaves the matter open.
+    """
+
+    usual_quantity: Quantity | None = None
+    usual_unit: AxisUnit | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "quantity", _choice(Quantity, "quantity", self.quantity))
@@ -121,8 +125,7 @@ def _choice(choices: type[_Choice], name: str, value: str | None) -> _Choice | N
 
 def _check_encoding(encoding: str) -> None:
     try:
-        codecs.lookup(encoding)
-        "".encode(encoding)
+        "a".encode(encoding)
     except (LookupError, ValueError):
         raise InputError(
             "unknown_encoding",

@@ -1,9 +1,11 @@
 """Reads files and folders, each file with the reader of its format."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
@@ -22,6 +24,8 @@ _COMMON_SUFFIXES = (".dat", ".nir", ".cal", ".mat")
 
 
 class _Part(NamedTuple):
+    """Scans, what was concluded about them, and why the instrument rejected them, if it did."""
+
     spectra: Spectra
     conclusions: str
     fault: str
@@ -47,12 +51,12 @@ def read_spectra(paths: Iterable[Path], hints: Hints = NO_HINTS) -> Spectra:
 
 def read_source(source: Source, hints: Hints) -> list[Spectra]:
     """Read one file's bytes. A scan that its instrument rejected has only NaN."""
-    return _announced(list(_read(source, hints)))
+    return _announced(_read(source, hints))
 
 
 def _read_path(path: Path, hints: Hints) -> list[_Part]:
     if not path.is_dir():
-        return list(_read(Source.read(path), hints))
+        return _read(Source.read(path), hints)
     parts: list[_Part] = []
     try:
         files = list(spectra_files(path))
@@ -66,7 +70,7 @@ def _read_path(path: Path, hints: Hints) -> list[_Part]:
     passed_over = []
     for file in files:
         try:
-            parts += list(_read(Source.read(file), hints))
+            parts += _read(Source.read(file), hints)
         except InputError as error:
             if file.suffix.lower() not in _COMMON_SUFFIXES:
                 raise
@@ -82,17 +86,16 @@ def _read_path(path: Path, hints: Hints) -> list[_Part]:
     return parts
 
 
-def _read(source: Source, hints: Hints) -> Iterator[_Part]:
+def _read(source: Source, hints: Hints) -> list[_Part]:
     source = replace(source, hints=hints)
-    for block in format_of(source).read(source):
-        block = _with_origin_of_ids(block, source)
-        if source.guessed_encoding:
-            block = block.remark(source.guessed_encoding)
-        yield _Part(*settle(block, hints, str(source.path)), block.fault)
+    # A file may hold any bits. Values that are not finite make a scan invalid, with no warning.
+    with np.errstate(all="ignore"):
+        blocks = (_with_ids(block, source) for block in format_of(source).read(source))
+        return [_Part(*settle(block, source), block.fault) for block in blocks]
 
 
-def _with_origin_of_ids(block: Block, source: Source) -> Block:
-    """The ``id_column`` option may choose among the columns of a maker's format too."""
+def _with_ids(block: Block, source: Source) -> Block:
+    """Apply the ``id_column`` option to a maker's format, and remark where the ids are from."""
     if (wanted := source.hints.id_column) and wanted in block.columns:
         block = replace(
             block, samples=source.sample_ids(block.columns[wanted]), ids_from=f"column '{wanted}'"

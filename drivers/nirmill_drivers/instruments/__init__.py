@@ -5,9 +5,7 @@ from typing import Any
 
 from nirmill_drivers.driver import Context, Driver
 from nirmill_drivers.errors import InputError
-from nirmill_drivers.plugins import load
-
-ENTRY_POINT_GROUP = "nirmill.drivers"
+from nirmill_drivers.plugins import load, load_plug_in
 
 #: The class within this package, and the extra that it needs.
 BUILT_IN: dict[str, tuple[str, str | None]] = {
@@ -22,19 +20,15 @@ BUILT_IN: dict[str, tuple[str, str | None]] = {
 
 def create_driver(name: str, options: Mapping[str, Any], context: Context) -> Driver:
     """Check the ``[instrument]`` options (without ``driver``); touch no hardware."""
-    kind: type[Driver]
-    if name in BUILT_IN:
-        target, extra = BUILT_IN[name]
-        kind = load(f"{__name__}.{target}", extra)
-    else:
-        kind = _plugged_in(name)
+    target, extra = BUILT_IN.get(name, (None, None))
+    kind: type[Driver] = load(f"{__name__}.{target}", extra) if target else _plugged_in(name)
     return kind(options, context)
 
 
-def _plugged_in(name: str) -> type[Driver]:
+def _plugged_in(name: str) -> Any:
     from importlib.metadata import entry_points
 
-    offered = entry_points(group=ENTRY_POINT_GROUP)
+    offered = entry_points(group="nirmill.drivers")
     if name not in offered.names:
         known = ", ".join([*BUILT_IN, *sorted(offered.names)])
         raise InputError(
@@ -43,20 +37,8 @@ def _plugged_in(name: str) -> type[Driver]:
             name=name,
             known=known,
         )
-    try:
-        kind = offered[name].load()
-    except (ImportError, AttributeError) as error:
-        raise InputError(
-            "driver_not_loaded",
-            "instrument.driver: {name!r} cannot be loaded ({error}); reinstall its package",
-            name=name,
-            error=error,
-        ) from error
-    if not (isinstance(kind, type) and issubclass(kind, Driver)):
-        raise InputError(
-            "not_a_driver",
-            "instrument.driver: {value} is not a subclass of nirmill_drivers.driver.Driver; "
-            "correct its package's entry point",
-            value=offered[name].value,
-        )
-    return kind
+    return load_plug_in(
+        offered[name],
+        "a subclass of nirmill_drivers.driver.Driver",
+        lambda found: isinstance(found, type) and issubclass(found, Driver),
+    )

@@ -1,15 +1,70 @@
-"""Plays recorded scans under their own sample ids."""
+"""Scans in files as readings, and the driver that plays them under their own sample ids."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from nirmill_drivers.audience import Audience, addressing
 from nirmill_drivers.driver import Context, Driver, Identity, Reading, Subject
 from nirmill_drivers.errors import InputError
-from nirmill_drivers.formats import read_each
-from nirmill_drivers.instruments.recordings import FileOptions, naming_keys, readings
+from nirmill_drivers.formats import Hints, read_each
+from nirmill_drivers.formats.hints import ReadingOptions
+from nirmill_drivers.keywords import given_for
 from nirmill_drivers.options import parse_options
+from nirmill_drivers.spectra import Spectra
+
+_MAX_TAG_LENGTH = 256
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileOptions(ReadingOptions):
+    """The ``[instrument]`` keys of the drivers that read files."""
+
+    path: Path
+    tags: tuple[str, ...] = ("supplier", "ticket", "tonnes")
+
+    def hints(self, context: Context) -> Hints:
+        with naming_keys():
+            return Hints(
+                **given_for(Hints, vars(self)),
+                usual_quantity=context.usual_quantity,
+                usual_unit=context.usual_unit,
+            )
+
+
+def naming_keys() -> AbstractContextManager[None]:
+    """Inside the block, messages spell an option as a station's key: ``instrument.sheet``."""
+    return addressing(Audience(spell=_key))
+
+
+def _key(name: str, value: object) -> str:
+    return f"instrument.{name}" + ("" if value is None else f" = {json.dumps(value, default=str)}")
+
+
+def readings(spectra: Spectra, tags: Sequence[str]) -> Iterator[Reading]:
+    """Yield each scan as absorbance, with its file's other cells; ``tags`` names some of them."""
+    wavelengths_nm = spectra.wavelengths_nm
+    wanted = {name.casefold(): name for name in tags}
+    # A header may end in a unit, as "Tonnes (t)" does.
+    headers = {name: wanted.get(name.partition(" (")[0].casefold()) for name in spectra.columns}
+    for row, absorbance in enumerate(spectra.absorbance()):
+        cells = {name: column[row] for name, column in spectra.columns.items() if column[row]}
+        yield Reading(
+            wavelengths_nm,
+            absorbance,
+            sample=spectra.samples[row],
+            serial=cells.get("instrument"),
+            simulated=cells.get("simulated") == "true",
+            tags={
+                tag: cell[:_MAX_TAG_LENGTH]
+                for name, cell in cells.items()
+                if (tag := headers[name])
+            },
+            columns=cells,
+        )
 
 
 @dataclass(frozen=True)

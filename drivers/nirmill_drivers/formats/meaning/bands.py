@@ -22,7 +22,8 @@ class Shape(IntEnum):
 class _Feature(NamedTuple):
     """A band, or with a negative weight a window between bands. All places are in nm.
 
-    Each side is the best place to compare with, and then the nearest that will do.
+    ``left`` and ``right`` each have two places to compare the centre with: the best one, and the
+    nearest to the centre that will do where the axis is short.
     """
 
     left: tuple[float, float]
@@ -31,6 +32,7 @@ class _Feature(NamedTuple):
     weight: int
 
 
+# The weight of a water band, which also marks a feature as one.
 _WATER = 2
 _FEATURES = (
     _Feature((400, 480), 800, (0, 0), -1),  # pigments absorb blue light; only the slope shows it

@@ -5,6 +5,7 @@ import unicodedata
 from functools import lru_cache
 
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.formats.source import Source
 from nirmill_drivers.spectra import AxisUnit, Quantity
 
 # The first match counts.
@@ -68,16 +69,18 @@ def names_reference(label: str) -> bool:
     return bool(_REFERENCE.fullmatch(words))
 
 
+def names_raw_signal(label: str) -> bool:
+    return names_detector_output(label) or names_reference(label)
+
+
 def names_signal(label: str) -> bool:
     """Whether a label names something that instruments save beside the finished spectrum."""
-    is_raw = names_detector_output(label) or names_reference(label)
-    return (is_raw or bool(_BY_PRODUCT.fullmatch(_words(label)))) and not quantity_named(label)
+    is_extra = names_raw_signal(label) or bool(_BY_PRODUCT.fullmatch(_words(label)))
+    return is_extra and not quantity_named(label)
 
 
-def raman_error(origin: object) -> InputError:
-    return InputError(
-        "raman", "{origin}: this is a Raman spectrum, not absorbance; use a NIR scan", origin=origin
-    )
+def raman_error(source: Source) -> InputError:
+    return source.error("raman", "this is a Raman spectrum, not absorbance; use a NIR scan")
 
 
 def _plain(label: str) -> str:

@@ -25,7 +25,8 @@ _MOST_DIM_FRACTION = 0.05
 # Above this, a file that says "reflectance" or "transmittance" means percent.
 _LEAST_STATED_PERCENT = 2.0
 _PERCENT_RANGE = (10.0, 150.0)
-# Fewer scans with dips than this share are failed ones. Even one with peaks is never converted.
+# A file is mixed if more than this share of scans have dips, and as many have peaks. Fewer with
+# dips are failed scans. Among a majority with dips, one with peaks is enough.
 _LEAST_MIXED_SHARE = 0.1
 _PERCENT_OF = {
     Quantity.REFLECTANCE: Quantity.REFLECTANCE_PERCENT,
@@ -35,8 +36,8 @@ _LIGHT = {*_PERCENT_OF, *_PERCENT_OF.values()}
 _PEAKS, _DIPS = "its bands are peaks", "its bands are dips"
 
 
-class _Values(NamedTuple):
-    """The typical scan's low and high level and its shape, whatever a few bad scans do."""
+class _Typical(NamedTuple):
+    """The low level, high level and shape of the median scan, so that bad scans do not count."""
 
     low: float
     high: float
@@ -59,24 +60,23 @@ class _Values(NamedTuple):
 
 
 def settle_quantity(block: Block, wavelengths_nm: Floats, hints: Hints) -> tuple[Quantity, str]:
-    """Return it with the reason. ``wavelengths_nm`` is in the order of the block's channels."""
-    with np.errstate(all="ignore"):
-        values = _describe(block.values, wavelengths_nm)
-        # A model's guards judge each scan of the absorbance that it expects.
-        if (hints.quantity or hints.usual_quantity) is not Quantity.ABSORBANCE or block.label:
-            _require_one_scale(block)
+    """Return the quantity and the reason. ``wavelengths_nm`` is in the block's own order."""
+    values = _typical_scan(block.values, wavelengths_nm)
+    # Where absorbance is expected, a scan on another scale is left to the model's guards.
+    if (hints.quantity or hints.usual_quantity) is not Quantity.ABSORBANCE or block.label:
+        _require_one_scale(block)
     stated = Clue(block.quantity, "the file") if block.quantity else block.label
-    doubt = _doubt(stated.quantity, values) if stated else ""
+    doubt = _contradiction(stated.quantity, values) if stated else ""
     if stated and not doubt:
-        return _scaled(stated.quantity, values, f"{stated.place} says so")
+        return _in_its_scale(stated.quantity, values, f"{stated.place} says so")
     if hints.quantity:
-        return _scaled(hints.quantity, values, "as given")
+        return _in_its_scale(hints.quantity, values, "as given")
     if stated is None:
-        return _plain_reading(values, block.mention, hints.usual_quantity)
+        return _by_values(values, block.mention, hints.usual_quantity)
     if block.quantity and not values.fit_percent:
         reason = f"the file says so, BUT {doubt}; {option('quantity')} overrides it"
-        return _scaled(stated.quantity, values, reason)
-    raise _question(
+        return _in_its_scale(stated.quantity, values, reason)
+    raise _ask_for_quantity(
         Problem(
             "quantity_contradicted",
             "{place} says {quantity}, but {doubt}",
@@ -87,7 +87,7 @@ def settle_quantity(block: Block, wavelengths_nm: Floats, hints: Hints) -> tuple
     )
 
 
-def _describe(all_values: Floats, wavelengths_nm: Floats) -> _Values:
+def _typical_scan(all_values: Floats, wavelengths_nm: Floats) -> _Typical:
     nm, order = np.unique(wavelengths_nm, return_index=True)
     scans = some_scans(all_values)[:, order]
     is_known = np.isfinite(scans)
@@ -95,7 +95,7 @@ def _describe(all_values: Floats, wavelengths_nm: Floats) -> _Values:
     channels = is_known.sum(axis=0) >= 0.8 * is_known.sum(axis=0).max()
     if not (is_whole := is_known[:, channels].all(axis=1)).any():
         low, high = np.quantile(np.append(scans[is_known], 0), [0.05, 0.95], method="nearest")
-        return _Values(low, high)
+        return _Typical(low, high)
     nm, scans = nm[channels], scans[is_whole][:, channels]
     ranked, margin, typical = np.sort(scans, axis=1), len(nm) // 20, (len(scans) - 1) // 2
     low, high = (float(np.sort(ranked[:, at])[typical]) for at in (margin, -1 - margin))
@@ -103,7 +103,7 @@ def _describe(all_values: Floats, wavelengths_nm: Floats) -> _Values:
     peaks, dips = np.mean(found == Shape.PEAKS), np.mean(found == Shape.DIPS)
     is_mixed = min(peaks, dips) > _LEAST_MIXED_SHARE or (peaks > 0 and dips > 0.5)
     shape = Shape(int(median(found)))
-    return _Values(low, high, shape, shows_water(nm), is_shapeless(scans), bool(is_mixed))
+    return _Typical(low, high, shape, shows_water(nm), is_shapeless(scans), bool(is_mixed))
 
 
 def _require_one_scale(block: Block) -> None:
@@ -131,7 +131,7 @@ def _require_one_scale(block: Block) -> None:
     )
 
 
-def _doubt(stated: Quantity, values: _Values) -> str:
+def _contradiction(stated: Quantity, values: _Typical) -> str:
     """Return what speaks against a file's own statement, if anything does."""
     if stated in _LIGHT:
         if stated is Quantity.REFLECTANCE_PERCENT and values.fit_fractions:
@@ -144,8 +144,8 @@ def _doubt(stated: Quantity, values: _Values) -> str:
     return f"{_DIPS}, as in reflectance" if is_reflectance else ""
 
 
-def _scaled(quantity: Quantity, values: _Values, reason: str) -> tuple[Quantity, str]:
-    """Files and people say "transmittance" for fractions and percentages alike."""
+def _in_its_scale(quantity: Quantity, values: _Typical, reason: str) -> tuple[Quantity, str]:
+    """Choose fractions or percent by size, since "transmittance" is said of both."""
     if quantity in _LIGHT and values.high > 2 * _PERCENT_RANGE[1]:
         raise InputError(
             "values_too_large",
@@ -158,11 +158,12 @@ def _scaled(quantity: Quantity, values: _Values, reason: str) -> tuple[Quantity,
     return _PERCENT_OF.get(quantity, quantity) if is_percent else quantity, reason
 
 
-def _plain_reading(
-    values: _Values, mention: Clue | None, usual: Quantity | None
+def _by_values(
+    values: _Typical, mention: Clue | None, usual: Quantity | None
 ) -> tuple[Quantity, str]:
+    """Infer the quantity of a file that states none, or ask."""
     if values.is_mixed and values.is_positive:
-        raise _question(
+        raise _ask_for_quantity(
             Problem(
                 "peaks_and_dips",
                 "the bands are peaks in some scans and dips in others; split the file",
@@ -172,10 +173,10 @@ def _plain_reading(
         return usual, "as in the model's training"
     if values.fit_fractions:
         # Between 0 and 1, size cannot tell absorbance from reflectance.
-        habit = (
+        trained_on = (
             None if usual is Quantity.REFLECTANCE_PERCENT else clue(usual, "the model's training")
         )
-        return _by_bands(values, mention or habit, is_mentioned=mention is not None)
+        return _by_bands(values, mention or trained_on, is_mentioned=mention is not None)
     light = next((it for it in (mention and mention.quantity, usual) if it in _LIGHT), None)
     size = f"its values run from {values.low:.3g} to {values.high:.3g}"
     # Whole grain lets through about one percent, so a few units could be either.
@@ -186,15 +187,17 @@ def _plain_reading(
         values.high > MOST_ABSORBANCE or values.shape < 0
     )
     if may_be_percent and (values.fit_percent or is_expected):
-        return _scaled(light or Quantity.REFLECTANCE, values._replace(high=_PERCENT_RANGE[0]), size)
-    is_open = values.shape is Shape.DIPS or (
+        return _in_its_scale(
+            light or Quantity.REFLECTANCE, values._replace(high=_PERCENT_RANGE[0]), size
+        )
+    is_unclear = values.shape is Shape.DIPS or (
         usual is Quantity.TRANSMITTANCE_PERCENT and not values.shape
     )
     most = _PERCENT_RANGE[0] if usual is Quantity.ABSORBANCE else MOST_ABSORBANCE
-    if values.high <= most and not (may_be_percent and is_open):
+    if values.high <= most and not (may_be_percent and is_unclear):
         return Quantity.ABSORBANCE, size
     could_be = "raw counts" if values.high > _PERCENT_RANGE[1] else "absorbance or percentages"
-    raise _question(
+    raise _ask_for_quantity(
         Problem(
             "quantity_unstated",
             "it does not say what it holds, and {size}, which could be {could_be}",
@@ -204,7 +207,8 @@ def _plain_reading(
     )
 
 
-def _by_bands(values: _Values, hint: Clue | None, is_mentioned: bool) -> tuple[Quantity, str]:
+def _by_bands(values: _Typical, hint: Clue | None, is_mentioned: bool) -> tuple[Quantity, str]:
+    """Tell absorbance from reflectance where the values lie between 0 and 1."""
     # Little light comes through whole grain, while no sample absorbs so little at all wavelengths.
     is_dim = values.high < _MOST_DIM_FRACTION and values.low > values.high / 4
     has_peaks = values.has_water and values.shape > 0
@@ -215,16 +219,19 @@ def _by_bands(values: _Values, hint: Clue | None, is_mentioned: bool) -> tuple[Q
     if hint is None and values.is_shapeless and values.shape >= 0 and not is_dim:
         return Quantity.ABSORBANCE, "taken as written: there are no bands to judge by"
     if hint is None or (hint.quantity is Quantity.TRANSMITTANCE_PERCENT and values.shape >= 0):
-        raise _question(
+        raise _ask_for_quantity(
             Problem(
                 "no_telling_band",
                 "its values, between 0 and 1, could be reflectance or absorbance, and no water "
                 "band shows which",
             )
         )
-    # One model sees single scans of all kinds, so a slight shape does not outweigh its habit.
-    if (is_mentioned and has_peaks) if hint.quantity in _LIGHT else values.shape is Shape.DIPS:
-        raise _question(
+    # A station reads single scans of any kind, so slight peaks do not overrule a model's training.
+    is_contradicted = (
+        is_mentioned and has_peaks if hint.quantity in _LIGHT else values.shape is Shape.DIPS
+    )
+    if is_contradicted:
+        raise _ask_for_quantity(
             Problem(
                 "quantity_hint_contradicted",
                 "{place} suggests {quantity}, but {bands}",
@@ -236,7 +243,7 @@ def _by_bands(values: _Values, hint: Clue | None, is_mentioned: bool) -> tuple[Q
     return hint.quantity, f"as in {hint.place}"
 
 
-def _question(cause: str) -> InputError:
+def _ask_for_quantity(cause: str) -> InputError:
     return InputError(
         "quantity_unclear",
         "{cause}; say what the values are with {quantity_option} ({quantity})",

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 from nirmill_drivers.cells import Ambiguous, DecimalMark, plain_number
-from nirmill_drivers.formats.tables.sheets.row import Cell, cell_text
+from nirmill_drivers.formats.tables.sheet import Cell, cell_text
 
 
 def stack_columns(parts: Sequence[tuple[int, Mapping[str, Sequence[str]]]]) -> dict[str, list[str]]:

@@ -15,7 +15,7 @@ _SAMPLE = r"(samples?|probe|proben|echantillon|muestra|amostra|campione|specimen
 _LOT = r"(lot|lote|lotto|los|partie|charge|ticket|truck|bag|lims)"
 _NUMBER = r"(id|no|n|nr|num|number|nummer|numero|code|codigo|ref|identifier)"
 _NAME = r"(name|nom|nombre|nome)"
-#: The surest first.
+#: The headers of id columns, the surest first. A column's rank is its place here.
 HEADERS = (
     f"{_SAMPLE}{_NUMBER}|{_NUMBER}(de|da|d)?{_SAMPLE}|样品编号",
     f"{_SAMPLE}{_NAME}?|{_NAME}(de|da|d)?{_SAMPLE}|样品(名称)?",
@@ -23,7 +23,7 @@ HEADERS = (
     f"{_LOT}n?{_NUMBER}?|{_NUMBER}(de)?{_LOT}",
     "name|file|filename|spectrum(id|name)?",
 )
-# After the headers come codes under any other, and last what only counts rows or names products.
+# The rank of lot headers; of codes under any other header; and of row numbers or product names.
 LOTS, _CODES, _LAST_RESORT = 3, len(HEADERS), len(HEADERS) + 1
 _NUMBERING = re.compile(
     r"(^|[\W_])(id|name|no|nr|number|code|batch|plot|entry)\W*$|[a-z](?-i:ID|Id|No)$", re.I
@@ -80,21 +80,24 @@ def choose_ids(
     if best is None or not (ranks[best] and repeats_agree):
         return best
     is_unique = len(set(columns[best])) == len(columns[best])
-    return best if is_unique else _if_repeats(source, names, columns, ranks, best)
+    return best if is_unique else _check_repeating_ids(source, names, columns, ranks, best)
 
 
 def _are_few_words(cells: Sequence[str]) -> bool:
     return 4 * len(set(cells)) <= len(cells) and not re.search(r"\d", "".join(cells))
 
 
-def _if_repeats(
+def _check_repeating_ids(
     source: Source,
     names: Sequence[str],
     columns: Sequence[Sequence[str]],
     ranks: dict[int, int],
     best: int,
 ) -> int:
-    """Repeat scans share an id and their lab values. A product or a day is only shared."""
+    """Return the id column where the ``best`` one repeats, or ask.
+
+    Repeat scans share their lab values. Rows that only share a product or a day do not.
+    """
     ids = columns[best]
     measured = [
         cells
@@ -127,13 +130,14 @@ def _if_repeats(
 
 
 def is_row_number(name: str, cells: Sequence[str]) -> bool:
-    """A table that was shuffled or filtered keeps its old row numbers."""
+    """Whether a column numbers the rows, in any order, as after shuffling or filtering."""
     return bool(_ROW_NUMBER.fullmatch(key(name))) and all(
         re.fullmatch(r"0|[1-9]\d{0,8}", it) for it in cells
     )
 
 
 def _rank(name: str, cells: Sequence[str], is_first: bool) -> int | None:
+    """Return how surely a column holds ids, 0 being the surest; None if it cannot."""
     named, is_unique = header_rank(name), len(set(cells)) == len(cells)
     counts_rows = any(cells == list(map(str, range(at, at + len(cells)))) for at in (0, 1))
     if named is not None:

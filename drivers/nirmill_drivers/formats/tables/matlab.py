@@ -14,8 +14,7 @@ from nirmill_drivers.audience import option
 from nirmill_drivers.formats.hints import listed
 from nirmill_drivers.formats.meaning.block import Block
 from nirmill_drivers.formats.source import Source
-from nirmill_drivers.formats.tables.sheets.row import Row
-from nirmill_drivers.formats.tables.sheets.sheet import Sheet
+from nirmill_drivers.formats.tables.sheet import Row, Sheet
 from nirmill_drivers.formats.tables.spectra.axis import LEAST_SURE_POINTS, find_axis
 from nirmill_drivers.formats.tables.spectra.ends import MOST_LAB_COLUMNS
 from nirmill_drivers.formats.tables.spectra.layout import holds_spectra
@@ -53,17 +52,16 @@ def read(source: Source) -> Iterator[Block]:
         )
     lines = ([*it, *scan.tolist()] for *it, scan in zip(*columns.values(), scans, strict=True))
     sheet = Sheet(source, starmap(Row, enumerate(chain([[*columns, *points]], lines))))
-    return (it.remark(f"the variable {name!r}") for it in read_scans(sheet, 0, axis, []))
+    yield from (it.remark(f"the variable {name!r}") for it in read_scans(sheet, 0, axis, []))
 
 
 def _load(source: Source) -> Arrays:
     if source.data.startswith(b"MATLAB 7.3"):
         raise source.error("matlab_too_new", "this is MATLAB's version 7.3; save it again with -v7")
-    with source.parsing("MATLAB"):
-        size = sum(math.prod(shape) for _, shape, _ in whosmat(io.BytesIO(source.data)))
-        source.check_size(1 + size // 1000, 1000)
-        variables = loadmat(io.BytesIO(source.data)).items()
-        return dict(part for name, it in variables if name[0] != "_" for part in _flat(name, it))
+    size = sum(math.prod(shape) for _, shape, _ in whosmat(io.BytesIO(source.data)))
+    source.check_size(1 + size // 1000, 1000)
+    variables = loadmat(io.BytesIO(source.data)).items()
+    return dict(part for name, it in variables if name[0] != "_" for part in _flat(name, it))
 
 
 def _flat(name: str, value: Any) -> Iterator[tuple[str, NDArray[Any]]]:

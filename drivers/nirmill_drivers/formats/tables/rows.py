@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from nirmill_drivers.cells import is_missing, is_number
 from nirmill_drivers.formats.meaning.labels import key, quantity_named
-from nirmill_drivers.formats.tables.sheets.row import Row
+from nirmill_drivers.formats.tables.sheet import Row
 
 UNIT = re.compile(
     r"[(\[].*[)\]]|%.*|cP|RVU|s|sec|min|ppm|BU|[mkµu]?g/.+|mPa.?s|a\.?u\.?|nm|cm-1|units?|einheit",

@@ -1,5 +1,7 @@
 """Tables without spectra, such as the lab's spreadsheet."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise, takewhile
@@ -10,7 +12,6 @@ from nirmill_drivers.cells import is_missing, is_number
 from nirmill_drivers.formats.hints import NO_HINTS, Hints
 from nirmill_drivers.formats.meaning.labels import key
 from nirmill_drivers.formats.source import Source
-from nirmill_drivers.formats.tables.analyses import by_analysis
 from nirmill_drivers.formats.tables.columns import stack_columns, text_columns
 from nirmill_drivers.formats.tables.ids import HEADERS, NO_IDS, choose_ids, header_rank
 from nirmill_drivers.formats.tables.rows import (
@@ -20,8 +21,14 @@ from nirmill_drivers.formats.tables.rows import (
     is_units,
     statistics_among,
 )
-from nirmill_drivers.formats.tables.sheets.row import Row
-from nirmill_drivers.formats.tables.sheets.sheet import Sheet, sheets_of
+from nirmill_drivers.formats.tables.sheet import Row, Sheet, sheets_of
+
+_RESULT = re.compile(
+    r"(final|reported|numeric|mess|test)?(results?|value|wert|ergebnis|valor|valeur|resultad?[aot]+|结果)"
+)
+_ABOUT_RESULTS = re.compile(r"uncert|unsicher|incert|limit|spec|toler|error|^(mu|u|sd|lo[dq])$")
+_TERMS = re.compile(r"units?|uom|einheit|unite|unidade?|basis|单位")
+_MOST_ANALYSES = 200
 
 
 @dataclass(frozen=True)
@@ -64,11 +71,11 @@ def table_of(source: Source, hints: Hints) -> Table:
     )
     note(f"Read {len(samples):,} rows from {source.path}: {'; '.join(remarks)}.")
     columns = stack_columns([(len(table), table.columns) for table, _ in parts])
-    return Table(samples, {**columns, **by_analysis(samples, columns)}, str(source.path))
+    return Table(samples, {**columns, **_by_analysis(samples, columns)}, str(source.path))
 
 
 def _header(sheet: Sheet) -> tuple[int, int] | None:
-    """Return its place below any lines of titles, and how surely it names the ids."""
+    """Return the header's row, below any titles, and the rank of its id column."""
     widest = max((row.width for row in sheet.head), default=0)
     wanted, found = sheet.source.hints.id_column, []
     for at, row in enumerate(sheet.head):
@@ -91,10 +98,7 @@ def _blocks(sheet: Sheet, header_at: int) -> Iterator[tuple[Row, list[Row]]]:
         texts = row.texts()
         is_repeat = len(names.intersection(texts)) >= min(2, len(names))
         if is_repeat or (row.width >= header.width and _are_headings(texts)):
-            # The lines just above it are its title.
-            while rows and not any(map(is_number, rows[-1].texts()[1:])):
-                rows.pop()
-            yield header, rows
+            yield header, _without_title(rows, header)
             header, rows = row, []
         elif not (
             is_comment(row, header.width) or (row.first in titles and row.width < header.width)
@@ -103,14 +107,31 @@ def _blocks(sheet: Sheet, header_at: int) -> Iterator[tuple[Row, list[Row]]]:
     yield header, rows
 
 
+def _without_title(rows: list[Row], header: Row) -> list[Row]:
+    """Drop the last rows of a block if they are the title of the next one.
+
+    A title holds no numbers. In a table of words, such as varieties, it must also be short.
+    """
+    is_numeric = any(map(_has_numbers, rows))
+    while rows and not _has_numbers(last := rows[-1]):
+        if not is_numeric and last.width >= header.width and not last.first.endswith(":"):
+            break
+        rows.pop()
+    return rows
+
+
+def _has_numbers(row: Row) -> bool:
+    return any(map(is_number, row.texts()[1:]))
+
+
 def _are_headings(texts: Sequence[str]) -> bool:
-    """Whether they are a header, though in other words than the first."""
+    """Whether the cells are a further header, worded differently from the first."""
     is_wordy = not any(is_number(it) or is_missing(it) for it in texts)
     return is_wordy and any(header_rank(name) in (0, 1) for name in texts)
 
 
 def _table(sheet: Sheet, header: Row, rows: list[Row]) -> tuple[Table, str]:
-    """Also say where the ids are from."""
+    """Return the rows under one header, and a remark on where their ids are from."""
     plain, units = header.texts(header.width), list(takewhile(is_units, rows))
     rows = rows[len(units) :]
     for row in rows:
@@ -139,7 +160,7 @@ def _own_or_above(above: str, own: str) -> str:
 
 
 def _first_column(source: Source, columns: Sequence[Sequence[str]]) -> int:
-    """Lab values are of no use without ids, and a first column of whole numbers may be them."""
+    """Take the first filled column for the ids, unless it holds decimals or is the only one."""
     filled = [at for at, cells in enumerate(columns) if any(cells)]
     if len(filled) < 2 or any(is_number(it) and not it.isdigit() for it in columns[filled[0]]):
         raise source.error(
@@ -160,3 +181,40 @@ def _with_unit(name: str, below: Sequence[str]) -> str:
         if not is_missing(it) and (UNIT.fullmatch(it) or not TYPE_OR_ROLE.fullmatch(it))
     )
     return "".join([name, *(f" ({unit})" for unit in units)])
+
+
+def _by_analysis(ids: Sequence[str], columns: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+    """Spread a lab system's export, which has a row for each analysis, over columns.
+
+    Each word that tells a sample's rows apart becomes a column, with the results in its rows.
+    The table's own columns stay, so nothing is lost if the words only name operators.
+    """
+    # Some results are words, or "<0.1".
+    numbers = {name: set(filter(is_number, set(cells))) for name, cells in columns.items()}
+    numeric = {name: it for name, it in numbers.items() if 2 * len(it) > len(set(columns[name]))}
+    # Limits and method numbers repeat, and the system's own numbers are whole.
+    measured = [
+        name
+        for name, it in numeric.items()
+        if not all(map(str.isdigit, it)) and 4 * len(it) > len(set(ids))
+        if not _ABOUT_RESULTS.search(key(name))
+    ]
+    results = [name for name in numeric if _RESULT.fullmatch(key(name))] or measured
+    if len(results) != 1:
+        return {}
+    terms = [
+        cells
+        for name, cells in columns.items()
+        if _TERMS.fullmatch(key(name)) or all(not it or UNIT.fullmatch(it) for it in set(cells))
+    ]
+    is_named, results_cells = _RESULT.fullmatch(key(results[0])), columns[results[0]]
+    added: dict[str, list[str]] = defaultdict(lambda: [""] * len(ids))
+    for name, words in columns.items():
+        is_apart = len(set(zip(ids, words, strict=True))) > len(set(ids))
+        is_few = len(set(words)) <= min(_MOST_ANALYSES, len(ids) / 2 + 1)
+        if (is_apart or is_named) and is_few and name not in numeric and words not in terms:
+            for row, (word, *said) in enumerate(zip(words, *terms, strict=True)):
+                title = word and " ".join([word, *(f"({it})" for it in said if it)])
+                if title and title not in columns and not word[0].isdigit():
+                    added[title][row] = results_cells[row]
+    return dict(added)

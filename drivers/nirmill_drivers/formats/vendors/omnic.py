@@ -30,27 +30,26 @@ _SERIAL = re.compile(rb"(?i)(?:instrument|bench) serial number:[ \t]*([\w-]+)")
 
 
 def read(source: Source) -> Iterator[Block]:
-    with source.parsing("OMNIC"), np.errstate(all="ignore"):
-        blocks = list(_directory(source.data))
-        headers = [block for key, block in blocks if key == _HEADER_KEY]
-        spectra = [block for key, block in blocks if key == _VALUES_KEY]
-        if len(headers) != 1 or len(spectra) != 1:
-            raise ValueError(f"it holds {len(spectra)} spectra, not one")
-        points, x_unit, y_kind, first, last = struct.unpack_from("<4xIB3xB3xff", headers[0])
-        if x_unit == _RAMAN_SHIFT or y_kind == _RAMAN_INTENSITY:
-            raise raman_error(source.path)
-        if x_unit not in _AXES or y_kind not in _QUANTITIES:
-            raise source.error(
-                "omnic_raw_signal",
-                "it holds raw signal (axis type {x_unit}, value type {y_kind}); "
-                "have OMNIC save absorbance or log(1/R)",
-                x_unit=x_unit,
-                y_kind=y_kind,
-            )
-        source.check_size(1, points)
-        values = np.frombuffer(spectra[0], "<f4").astype(np.float64).reshape(1, points)
-        unit, scale = _AXES[x_unit]
-        axis = np.linspace(first, last, points) * scale
+    blocks = list(_directory(source.data))
+    headers = [block for key, block in blocks if key == _HEADER_KEY]
+    spectra = [block for key, block in blocks if key == _VALUES_KEY]
+    if len(headers) != 1 or len(spectra) != 1:
+        raise ValueError(f"it holds {len(spectra)} spectra, not one")
+    points, x_unit, y_kind, first, last = struct.unpack_from("<4xIB3xB3xff", headers[0])
+    if x_unit == _RAMAN_SHIFT or y_kind == _RAMAN_INTENSITY:
+        raise raman_error(source)
+    if x_unit not in _AXES or y_kind not in _QUANTITIES:
+        raise source.error(
+            "omnic_raw_signal",
+            "it holds raw signal (axis type {x_unit}, value type {y_kind}); "
+            "have OMNIC save absorbance or log(1/R)",
+            x_unit=x_unit,
+            y_kind=y_kind,
+        )
+    source.check_size(1, points)
+    values = np.frombuffer(spectra[0], "<f4").astype(np.float64).reshape(1, points)
+    unit, scale = _AXES[x_unit]
+    axis = np.linspace(first, last, points) * scale
     title = tidy(source.data[_TITLE].partition(b"\0")[0].decode("cp1252", errors="replace"))
     samples = source.sample_ids(["" if _AUTOMATIC_TITLE.search(title) else title])
     columns = {"file": [source.path.name], "title": [title]}

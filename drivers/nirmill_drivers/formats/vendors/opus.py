@@ -2,6 +2,8 @@
 
 import struct
 from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -29,17 +31,20 @@ _FLOATS = 1
 
 
 def read(source: Source) -> Iterator[Block]:
-    with source.parsing("OPUS"), np.errstate(all="ignore"):
-        _check_directory(source.data)
-        file = read_opus(str(source.path))
-        data, values, quantity = _result(source, file)
-        if data.dxu not in _AXES or data.dpf != _FLOATS or len(data.x) != values.shape[1]:
-            raise ValueError(f"axis in {data.dxu}, number format {data.dpf}")
-        unit, scale = _AXES[data.dxu]
-        scans = len(values)
-        source.check_size(*values.shape)
-        instrument = tidy(str(file.srn or file.ins or ""))
-        samples = source.sample_ids([tidy(str(file.snm or ""))] * scans)
+    _check_directory(source.data)
+    # The library takes only a path, and the file itself may have been overwritten by now.
+    with TemporaryDirectory() as folder:
+        copy = Path(folder, "scan.0")
+        copy.write_bytes(source.data)
+        file = read_opus(str(copy))
+    data, values, quantity = _result(source, file)
+    if data.dxu not in _AXES or data.dpf != _FLOATS or len(data.x) != values.shape[1]:
+        raise ValueError(f"axis in {data.dxu}, number format {data.dpf}")
+    unit, scale = _AXES[data.dxu]
+    scans = len(values)
+    source.check_size(*values.shape)
+    instrument = tidy(str(file.srn or file.ins or ""))
+    samples = source.sample_ids([tidy(str(file.snm or ""))] * scans)
     columns = {"instrument": [instrument] * scans, "file": [source.path.name] * scans}
     yield Block(values, data.x * scale, samples, unit, quantity, columns)
 
@@ -53,7 +58,7 @@ def _result(source: Source, file: Any) -> tuple[Any, Floats, Quantity]:
                 data = getattr(file, key)
                 return data, np.atleast_2d(data.y).astype(np.float64), quantity
     if any(key.startswith("ra") for key in keys):
-        raise raman_error(source.path)
+        raise raman_error(source)
     if "sm" in keys and "rf" in keys:
         order = np.argsort(file.rf.x)
         white = np.interp(file.sm.x, file.rf.x[order], file.rf.y[order], np.nan, np.nan)
@@ -64,7 +69,7 @@ def _result(source: Source, file: Any) -> tuple[Any, Floats, Quantity]:
 
 
 def _check_directory(data: bytes) -> None:
-    """The library passes over blocks that are cut off, and loops on a negative length."""
+    """Refuse what the library mishandles: it skips cut blocks, and loops on a negative length."""
     start, capacity = struct.unpack_from("<II", data, 12)
     if capacity > _MAX_BLOCKS or start + 12 * capacity > len(data):
         raise ValueError("its directory does not fit in it")

@@ -15,7 +15,7 @@ from nirmill_drivers.arrays import Floats
 from nirmill_drivers.cells import is_missing, is_number, tidy
 from nirmill_drivers.formats.meaning.block import Block
 from nirmill_drivers.formats.source import Source
-from nirmill_drivers.formats.vendors.lab_values import lab_cells
+from nirmill_drivers.formats.vendors import lab_cells
 from nirmill_drivers.spectra import AxisUnit, Quantity
 
 _AXIS_COLUMNS = ("#X1", "#X2", "#X3")
@@ -28,32 +28,29 @@ _VISIBLE_STRIDE = 3
 
 
 def read(source: Source) -> Iterator[Block]:
-    with source.parsing("ProxiMate"), np.errstate(all="ignore"):
-        lines = (line.rstrip("\r\n").split("\t") for line in source.lines() if line.strip())
-        names = [tidy(name).strip('"') for name in next(lines)]
-        while not names[-1]:
-            names.pop()
-        channels = [at for at, name in enumerate(names) if re.fullmatch(r"#\d+", name)]
-        axis_at = [names.index(name) for name in _AXIS_COLUMNS]
-        rows = list(lines)
-        source.check_size(len(rows), len(channels))
-        if short := next((at for at, row in enumerate(rows, 1) if len(row) < len(names)), None):
-            raise ValueError(f"scan {short} has fewer cells than the header")
-        samples = iter(source.sample_ids([tidy(row[names.index("ID")]) for row in rows]))
-        columns = _columns(names, rows)
-        start = 0
-        # Scans from several instruments, each with its own axis, may share a file.
-        for stated, group in groupby(rows, lambda row: [row[at].strip('" ') for at in axis_at]):
-            values = np.array([[_number(row[at]) for at in channels] for row in group])
-            axis = _axis(stated, len(channels))
-            own = {name: cells[start : start + len(values)] for name, cells in columns.items()}
-            ids = [next(samples) for _ in values]
-            yield Block(
-                values, axis, ids, AxisUnit.NM, Quantity.ABSORBANCE, own, ids_from="column 'ID'"
-            )
-            start += len(values)
+    lines = (line.rstrip("\r\n").split("\t") for line in source.lines() if line.strip())
+    names = [tidy(name).strip('"') for name in next(lines)]
+    while not names[-1]:
+        names.pop()
+    channels = [at for at, name in enumerate(names) if re.fullmatch(r"#\d+", name)]
+    axis_at = [names.index(name) for name in _AXIS_COLUMNS]
+    rows = list(lines)
+    source.check_size(len(rows), len(channels))
+    if short := next((at for at, row in enumerate(rows, 1) if len(row) < len(names)), None):
+        raise ValueError(f"scan {short} has fewer cells than the header")
     if not rows:
-        raise source.error("proximate_empty", "there are no spectra in it; export it again")
+        raise source.error("no_spectra", "there are no spectra in it; export it again")
+    values = np.array([[_number(row[at]) for at in channels] for row in rows])
+    samples = source.sample_ids([tidy(row[names.index("ID")]) for row in rows])
+    columns = _columns(names, rows)
+    # Scans from several instruments, each with its own axis, may share a file.
+    stated_axes = [[row[at].strip('" ') for at in axis_at] for row in rows]
+    for stated, group in groupby(range(len(rows)), stated_axes.__getitem__):
+        axis = _axis(stated, len(channels))
+        block = Block(
+            values, axis, samples, AxisUnit.NM, Quantity.ABSORBANCE, columns, ids_from="column 'ID'"
+        )
+        yield block.take(list(group))
 
 
 def _columns(names: Sequence[str], rows: Sequence[Sequence[str]]) -> dict[str, list[str]]:
@@ -63,7 +60,7 @@ def _columns(names: Sequence[str], rows: Sequence[Sequence[str]]) -> dict[str, l
         if name in _UNUSED_COLUMNS or not any(cells):
             continue
         if name not in _TEXT_COLUMNS and all(is_missing(c) or is_number(c) for c in cells):
-            cells = lab_cells(map(_number, cells))
+            cells = lab_cells(_number(cell) if is_number(cell) else 0 for cell in cells)
         columns[_STANDARD_NAMES.get(name, name)] = cells
     return columns
 

@@ -38,35 +38,34 @@ logging.getLogger("spc_io").setLevel(logging.ERROR)
 
 
 def read(source: Source) -> Iterator[Block]:
-    with source.parsing("SPC"), np.errstate(all="ignore"):
-        flags, version, _, exponent, points, first, last, count = struct.unpack_from(
-            "<BBBbIddI", source.data
+    flags, version, _, exponent, points, first, last, count = struct.unpack_from(
+        "<BBBbIddI", source.data
+    )
+    if version != _NEW_FORMAT:
+        raise source.error(
+            "spc_old", "this is SPC in its old or big-endian form; save it as new SPC"
         )
-        if version != _NEW_FORMAT:
-            raise source.error(
-                "spc_old", "this is SPC in its old or big-endian form; save it as new SPC"
-            )
-        unit, scale, quantity = _meaning(source)
-        count = count if flags & _MANY else 1
-        source.check_size(count, 1 if flags & _OWN_AXES else points)
-        # The library fails on log blocks and on scan times, neither of which is needed.
-        data = bytearray(source.data)
-        data[0] &= ~_ANY_ORDER
-        struct.pack_into("<I", data, _COUNT_AT, count)
-        struct.pack_into("<I", data, _LOG_AT, 0)
-        file = SpcRaw.from_bytes_io(io.BytesIO(data))
-        if not flags & _MANY:
-            # In a file with one scan, only the main header's exponent counts.
-            file.subs[0].header.subexp = exponent
-        scans = [np.asarray(scan.yarray, dtype=np.float64) for scan in file.subs]
-        samples = source.sample_ids([""] * count)
-        if flags & _OWN_AXES:
-            for scan, values, sample in zip(file.subs, scans, samples, strict=True):
-                axis = np.asarray(scan.xarray, dtype=np.float64)
-                yield Block(values[None], axis * scale, [sample], unit, quantity)
-            return
-        axis = np.linspace(first, last, points) if file.xarray is None else file.xarray
-        yield Block(np.array(scans), np.asarray(axis, np.float64) * scale, samples, unit, quantity)
+    unit, scale, quantity = _meaning(source)
+    count = count if flags & _MANY else 1
+    source.check_size(count, 1 if flags & _OWN_AXES else points)
+    # The library fails on log blocks and on scan times, neither of which is needed.
+    data = bytearray(source.data)
+    data[0] &= ~_ANY_ORDER
+    struct.pack_into("<I", data, _COUNT_AT, count)
+    struct.pack_into("<I", data, _LOG_AT, 0)
+    file = SpcRaw.from_bytes_io(io.BytesIO(data))
+    if not flags & _MANY:
+        # In a file with one scan, only the main header's exponent counts.
+        file.subs[0].header.subexp = exponent
+    scans = [np.asarray(scan.yarray, dtype=np.float64) for scan in file.subs]
+    samples = source.sample_ids([""] * count)
+    if flags & _OWN_AXES:
+        for scan, values, sample in zip(file.subs, scans, samples, strict=True):
+            axis = np.asarray(scan.xarray, dtype=np.float64)
+            yield Block(values[None], axis * scale, [sample], unit, quantity)
+        return
+    axis = np.linspace(first, last, points) if file.xarray is None else file.xarray
+    yield Block(np.array(scans), np.asarray(axis, np.float64) * scale, samples, unit, quantity)
 
 
 def _meaning(source: Source) -> tuple[AxisUnit | None, float, Quantity | None]:
@@ -75,7 +74,7 @@ def _meaning(source: Source) -> tuple[AxisUnit | None, float, Quantity | None]:
     labels = source.data[_LABELS].decode("latin-1") if flags & _OWN_LABELS else ""
     x_label, y_label = (labels + "\0").split("\0")[:2]
     if x_type == _RAMAN_SHIFT or experiment == _RAMAN_EXPERIMENT or "raman" in labels.lower():
-        raise raman_error(source.path)
+        raise raman_error(source)
     if x_type not in _AXES or y_type not in _QUANTITIES:
         raise source.error(
             "spc_raw_signal",

@@ -17,7 +17,7 @@ from nirmill_drivers.formats.facts import ScanFacts, scan_facts
 from nirmill_drivers.formats.reading import read_source
 from nirmill_drivers.formats.source import Source
 from nirmill_drivers.instruments.folder.endings import as_text, is_open
-from nirmill_drivers.instruments.recordings import naming_keys, readings
+from nirmill_drivers.instruments.replay import naming_keys, readings
 from nirmill_drivers.spectra import Spectra
 
 # Stands for the file's name in sample ids until the scans are keyed. No cell can hold it.

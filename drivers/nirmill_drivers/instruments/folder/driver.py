@@ -16,7 +16,7 @@ from nirmill_drivers.instruments.folder.endings import Ending, ending_of
 from nirmill_drivers.instruments.folder.listing import Lister
 from nirmill_drivers.instruments.folder.timing import when_made
 from nirmill_drivers.instruments.folder.waiting import WaitingScan, WaitingScans, WatchedFile
-from nirmill_drivers.instruments.recordings import FileOptions
+from nirmill_drivers.instruments.replay import FileOptions
 from nirmill_drivers.options import Between, parse_options
 from nirmill_drivers.problems import Problem
 

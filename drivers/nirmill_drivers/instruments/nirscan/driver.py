@@ -7,20 +7,26 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from nirmill_drivers.driver import Context, Driver, Identity, Reading, Subject
-from nirmill_drivers.errors import InstrumentError
-from nirmill_drivers.formats.vendors.nirscan.status import faults_in
-from nirmill_drivers.formats.vendors.nirscan.tpl import (
+from nirmill_drivers.errors import InputError, InstrumentError
+from nirmill_drivers.formats.vendors.nirscan_exports import faults_in
+from nirmill_drivers.formats.vendors.nirscan_tpl import (
     Configuration,
     Scan,
-    TplError,
     parse_configuration,
     parse_scan,
     text,
 )
-from nirmill_drivers.instruments.nirscan.protocol import Command, Link, RefusedError
-from nirmill_drivers.instruments.nirscan.transport import Uart, Usb
+from nirmill_drivers.instruments.nirscan.transport import (
+    BAUD,
+    Command,
+    Link,
+    RefusedError,
+    Uart,
+    Usb,
+)
 from nirmill_drivers.options import Between, parse_options
 from nirmill_drivers.ports.deadline import Deadline
+from nirmill_drivers.ports.serial_port import SerialPort
 
 _LAST_SCAN_FILE = 0
 _POLL_S = 0.05
@@ -50,10 +56,10 @@ class NirscanDriver(Driver):
     def open(self, timeout_s: float) -> Identity:
         self.close()
         deadline, port = Deadline(timeout_s), self._options.port
-        link = self._link = Link(Usb() if port is None else Uart.open(port))
+        link = self._link = Link(Usb() if port is None else Uart(SerialPort(port, BAUD)))
         firmware = link.number(Command.VERSIONS, deadline, "<I")
         serial = text(link.ask(Command.SERIAL_NUMBER, deadline))
-        # Else it powers down after five idle minutes. It forgets this at each restart.
+        # It powers down after five idle minutes unless told not to, after each of its restarts.
         link.offer(Command.SET_HIBERNATION, deadline, b"\0")
         _wait_until_idle(link, deadline)
         # An earlier run may have been killed during a scan that then failed.
@@ -74,7 +80,7 @@ class NirscanDriver(Driver):
         link.offer(Command.SET_AUTOMATIC_LAMP, deadline, b"\1")
         # Even the first scan must be told from the one that the instrument still holds.
         self._counter = None
-        with suppress(TplError, RefusedError):
+        with suppress(InputError, RefusedError):
             self._counter = parse_scan(link.read_file(_LAST_SCAN_FILE, deadline)).header.counter
         sections = "; ".join(
             f"{part.start_nm}-{part.end_nm} nm, {part.points} points, width {part.width}, "
@@ -104,12 +110,10 @@ class NirscanDriver(Driver):
         try:
             errors = self._scan(link, deadline.within(estimate_s + 5))
             reading = self._reading(parse_scan(link.read_file(_LAST_SCAN_FILE, deadline)), errors)
-        except (InstrumentError, TplError) as error:
+        except (InstrumentError, InputError) as error:
             # The firmware leaves the lamp on after a failed scan, and it would heat the sample.
             with suppress(InstrumentError):
                 self._switch_lamp_off(link, deadline.within(_LAMP_OFF_S))
-            if isinstance(error, InstrumentError):
-                raise
             raise InstrumentError(error) from None
         self._lamp_may_be_on = False
         return reading
@@ -171,7 +175,7 @@ class NirscanDriver(Driver):
     def _choose_configuration(self, link: Link, deadline: Deadline) -> Configuration:
         stored = {}
         for index in range(link.number(Command.CONFIGURATION_COUNT, deadline)):
-            with suppress(TplError):
+            with suppress(InputError):
                 reply = link.ask(Command.CONFIGURATION, deadline, bytes([index]))
                 stored[index] = parse_configuration(reply[4:])
         wanted = self._options.configuration

@@ -10,14 +10,13 @@ import numpy as np
 
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.cells import plain_number
-from nirmill_drivers.formats.meaning.axis import AXIS_RANGE, is_counter
 from nirmill_drivers.formats.meaning.labels import (
-    names_detector_output,
-    names_reference,
+    names_raw_signal,
     quantity_named,
     unit_named,
 )
-from nirmill_drivers.formats.tables.sheets.row import Cell, cell_text
+from nirmill_drivers.formats.meaning.settle import AXIS_RANGE, is_counter
+from nirmill_drivers.formats.tables.sheet import Cell, cell_text
 from nirmill_drivers.spectra import Quantity
 
 MIN_CHANNELS = 3
@@ -99,7 +98,7 @@ def axis_point(cell: Cell, scale: float = 1.0) -> Point | None:
     if not (found := _POINT.fullmatch(text)) or found["before"] in ("-", "."):
         return None
     before, unit, after = found["before"], found["unit"] or "", found["after"] or ""
-    if after and not (quantity_named(after) or _is_signal(after) or _SUFFIX.fullmatch(after)):
+    if after and not (quantity_named(after) or names_raw_signal(after) or _SUFFIX.fullmatch(after)):
         return None
     if unit:
         scale = unit_named(unit)[1]
@@ -124,13 +123,13 @@ def find_axis(cells: Sequence[Cell]) -> Axis | None:
         it for it in cells[:40] if isinstance(it, str) and (len(it) < 8 or AXIS_LABEL.search(it))
     )
     scale = max((unit_named(it)[1] for it in labels if not it[:1].isdigit()), default=1.0)
-    found = [axis for axis in _families(cells, lambda cell: axis_point(cell, scale)) if axis]
+    found = list(_axes_by_label(cells, lambda cell: axis_point(cell, scale)))
     best = min(found, key=_preference, default=None)
-    if best is not None and len(best.positions) >= LEAST_SURE_POINTS:
+    is_sure = best is not None and len(best.positions) >= LEAST_SURE_POINTS
+    if best and is_sure:
         twins = [a for a in found if a is not best and np.array_equal(a.values, best.values)]
         best = replace(best, left_out=[at for twin in twins for at in twin.positions])
-    is_sure = best is not None and len(best.positions) >= LEAST_SURE_POINTS
-    # The upper channel numbers lie in the range of wavelengths.
+    # Channel numbers from 150 up look like wavelengths, so see whether they go on below that.
     if best is None or not is_sure or best.is_counter or best.values.min() < 2 * AXIS_RANGE[0]:
         channels = _channels(cells, any_step=is_sure)
         if channels and (best is None or len(channels.positions) > len(best.positions)):
@@ -140,21 +139,20 @@ def find_axis(cells: Sequence[Cell]) -> Axis | None:
 
 def restates_axis(values: Floats, axis: Floats) -> bool:
     """Whether a row or column of numbers is the axis again: in other units, or as channels."""
-    with np.errstate(all="ignore"):
-        # A look at the first value spares nearly all the work.
-        if any(abs(values[0] - first) <= 2e-3 * first for first in _in_all_units(axis[0])):
-            return any(np.allclose(values, form, rtol=2e-3, atol=0) for form in _in_all_units(axis))
-        counts_up = len(values) >= LEAST_SURE_POINTS and values[1] - values[0] == 1
-        return bool(counts_up and (np.diff(values) == 1).all())
+    # A look at the first value spares nearly all the work.
+    if any(abs(values[0] - first) <= 2e-3 * first for first in _in_all_units(axis[0])):
+        return any(np.allclose(values, form, rtol=2e-3, atol=0) for form in _in_all_units(axis))
+    counts_up = len(values) >= LEAST_SURE_POINTS and values[1] - values[0] == 1
+    return bool(counts_up and (np.diff(values) == 1).all())
 
 
 def _in_all_units(axis: Floats) -> list[Floats]:
     return [axis, axis / 1000, 1e7 / axis, 1e4 / axis, _EV_NM / axis]
 
 
-def _families(
+def _axes_by_label(
     cells: Sequence[Cell], read_point: Callable[[Cell], Point | None]
-) -> Iterator[Axis | None]:
+) -> Iterator[Axis]:
     """Yield, for each label, the cells that carry it if their numbers can be an axis."""
     families: dict[str, dict[int, Point]] = {}
     points = enumerate(map(read_point, cells))
@@ -162,15 +160,16 @@ def _families(
         run = {position: point for position, point in group if point}
         # Quantities may alternate, as in 950_Raw, 950_Reflectance, 952_Raw.
         if label is not None and (
-            len(run) >= MIN_CHANNELS or quantity_named(label) or _is_signal(label)
+            len(run) >= MIN_CHANNELS or quantity_named(label) or names_raw_signal(label)
         ):
             families.setdefault(label, {}).update(run)
     for label, run in families.items():
-        if len(run) >= MIN_CHANNELS:
-            yield _believable(label, run)
+        if len(run) >= MIN_CHANNELS and (axis := _as_axis(label, run)):
+            yield axis
 
 
-def _believable(label: str, run: dict[int, Point]) -> Axis | None:
+def _as_axis(label: str, run: dict[int, Point]) -> Axis | None:
+    """Return the points, which are keyed by position, as an axis if they run one way."""
     axis = Axis(np.array([point.value for point in run.values()]), [*run], label)
     steps = np.diff(axis.values)
     one_way = max(np.mean(steps >= 0), np.mean(steps <= 0)) if np.mean(steps == 0) < 0.5 else 0
@@ -187,25 +186,22 @@ def _believable(label: str, run: dict[int, Point]) -> Axis | None:
 
 
 def _channels(cells: Sequence[Cell], any_step: bool) -> Axis | None:
-    # Most rows hold values, and show it at once.
+    """Return the longest run of channel numbers; with ``any_step``, they may skip evenly."""
+    # Most rows hold values, and two cells from the middle show that quickly.
     if not any(map(channel_point, cells[len(cells) // 2 :][:2])):
         return None
     counters = [
         axis
-        for axis in _families(cells, channel_point)
-        if axis and axis.is_regular and axis.values.min() < AXIS_RANGE[0]
+        for axis in _axes_by_label(cells, channel_point)
+        if axis.is_regular and axis.values.min() < AXIS_RANGE[0]
         if axis.is_counter or (any_step and len(set(np.diff(axis.values).tolist())) == 1)
     ]
     longest = max(counters, key=lambda axis: len(axis.positions), default=None)
     return longest and replace(longest, is_channels=True)
 
 
-def _is_signal(label: str) -> bool:
-    return names_detector_output(label) or names_reference(label)
-
-
 def _preference(axis: Axis) -> tuple[bool, int, int]:
-    """Long before short, absorbance before other quantities, raw signal last."""
+    """Sort long axes before short ones, absorbance before other quantities, raw signal last."""
     order = [*Quantity, None].index(quantity_named(axis.label))
-    is_signal = order == len(Quantity) and _is_signal(axis.label)
+    is_signal = order == len(Quantity) and names_raw_signal(axis.label)
     return len(axis.positions) < LEAST_SURE_POINTS, order + is_signal, -len(axis.positions)

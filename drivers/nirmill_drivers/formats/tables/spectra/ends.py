@@ -9,18 +9,18 @@ import numpy as np
 from nirmill_drivers.arrays import Floats, Indices, median
 from nirmill_drivers.audience import option
 from nirmill_drivers.formats.hints import axis_ends, listed
-from nirmill_drivers.formats.meaning.axis import is_channel_numbers, is_counter
 from nirmill_drivers.formats.meaning.block import Block, few, some_scans
+from nirmill_drivers.formats.meaning.settle import is_channel_numbers, is_counter
 from nirmill_drivers.formats.source import Source
+from nirmill_drivers.formats.tables.spectra.axis import LEAST_SURE_POINTS
 
-# So many points in a row, evenly spaced, are no coincidence.
-_LEAST_RUN = 8
 # A step this many times the usual ones is a jump.
 _JUMP_FACTOR = 4
 MOST_LAB_COLUMNS = 30
 
 
 def without_lab_columns(source: Source, block: Block) -> Block:
+    """Move the lab values that were read as channels into the block's columns."""
     axis, stated = block.axis, source.hints.wavelengths
     names = [f"{point:g}" for point in axis]
     ends = sorted(axis_ends(stated)) if stated else []
@@ -47,16 +47,16 @@ def without_lab_columns(source: Source, block: Block) -> Block:
 
 
 def _by_headers(source: Source, block: Block) -> Indices:
-    """Headers such as sieves and years do not continue the axis, nor their values the spectrum."""
+    """Return the spectrum's columns, without those such as sieves whose header and values jump."""
     axis, runs = block.axis, _runs(block.axis)
-    if len(main := max(runs, key=len)) < _LEAST_RUN or len(runs) == 1:
+    if len(main := max(runs, key=len)) < LEAST_SURE_POINTS or len(runs) == 1:
         return np.arange(len(axis))
     levels = median(np.nan_to_num(some_scans(block.values), posinf=0, neginf=0), axis=0)
     is_off = np.abs(levels - median(levels[main])) > 2 * np.ptp(levels[main])
     long = [
         it
         for it in runs
-        if len(it) > MOST_LAB_COLUMNS or (len(it) >= _LEAST_RUN and not is_off[it].all())
+        if len(it) > MOST_LAB_COLUMNS or (len(it) >= LEAST_SURE_POINTS and not is_off[it].all())
     ]
     spectrum = np.arange(long[0][0], long[-1][-1] + 1)
     if doubtful := [f"{it:g}" for it in np.delete(axis, spectrum)[~np.delete(is_off, spectrum)]]:
@@ -73,7 +73,10 @@ def _by_headers(source: Source, block: Block) -> Indices:
 
 
 def _by_values(source: Source, values: Floats, ends: Sequence[float]) -> Indices:
-    """Among channels only a jump shows lab values, with proof if the wavelengths then are round."""
+    """Return the spectrum's columns among numbered channels, where only a jump shows lab values.
+
+    The jump is believed if it makes the step between the wavelengths ``ends`` a round number.
+    """
     n = values.shape[1]
     edge = min(MOST_LAB_COLUMNS, n // 4)
     if not edge:
@@ -107,7 +110,7 @@ def _by_values(source: Source, values: Floats, ends: Sequence[float]) -> Indices
 def _runs(axis: Floats) -> list[Indices]:
     """Split the positions wherever the axis jumps or turns back."""
     steps = np.diff(axis)
-    if len(steps) < _LEAST_RUN:
+    if len(steps) < LEAST_SURE_POINTS:
         return [np.arange(len(axis))]
     sizes = np.pad(np.abs(steps), 1, mode="reflect")
     usual = np.maximum(np.minimum(sizes[:-2], sizes[2:]), median(sizes) / 2)

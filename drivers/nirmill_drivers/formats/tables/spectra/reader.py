@@ -8,16 +8,17 @@ import numpy as np
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats.meaning.block import Block, few, some_scans
-from nirmill_drivers.formats.meaning.labels import names_detector_output, names_reference
+from nirmill_drivers.formats.meaning.labels import (
+    names_raw_signal,
+)
 from nirmill_drivers.formats.source import Source
-from nirmill_drivers.formats.tables.sheets.sheet import Sheet, sheets_of
+from nirmill_drivers.formats.tables.sheet import Sheet, sheets_of
 from nirmill_drivers.formats.tables.spectra.axis import find_axis
-from nirmill_drivers.formats.tables.spectra.layout import Layout, find_layout
-from nirmill_drivers.formats.tables.spectra.reshaping import turned, with_channels
+from nirmill_drivers.formats.tables.spectra.layout import Layout, find_layout, turned, with_channels
 from nirmill_drivers.formats.tables.spectra.scans import read_scans
 from nirmill_drivers.problems import Problem
 
-# Finished spectra of one kind differ by less, in their usual size.
+# Sheets whose mean values differ by this factor do not hold the same kind of spectra.
 _ANOTHER_SCALE = 10
 
 
@@ -28,9 +29,11 @@ def read(source: Source) -> Iterator[Block]:
     found = {sheet: it for sheet, it in found.items() if not it.axis.is_channels} or found
     if not found and source.hints.wavelengths:
         found = {
-            it: layout for it in filter(None, map(with_channels, sheets)) if (layout := _headed(it))
+            it: layout
+            for it in filter(None, map(with_channels, sheets))
+            if (layout := _header_layout(it))
         }
-    chosen = [sheet for sheet in found if not _holds_signal(sheet.name)] or list(found)
+    chosen = [sheet for sheet in found if not names_raw_signal(sheet.name)] or list(found)
     try:
         blocks = {it.name: each for it in chosen if (each := list(_blocks(it, found[it])))}
         _require_alike(source, blocks)
@@ -61,11 +64,8 @@ def read(source: Source) -> Iterator[Block]:
         yield block.remark(f"no scans from the sheets {others}") if others else block
 
 
-def _holds_signal(sheet_name: str) -> bool:
-    return names_detector_output(sheet_name) or names_reference(sheet_name)
-
-
-def _headed(sheet: Sheet) -> Layout | None:
+def _header_layout(sheet: Sheet) -> Layout | None:
+    """Return the layout of a sheet that was rebuilt with its axis in the first row."""
     axis = find_axis(sheet.head[0].cells)
     return Layout(False, 0, axis) if axis else None
 
@@ -74,12 +74,12 @@ def _blocks(sheet: Sheet, layout: Layout) -> Iterator[Block]:
     above = sheet.head[: layout.axis.positions[0] if layout.runs_down else layout.place]
     if layout.runs_down:
         sheet = turned(sheet, layout)
-    if upright := _headed(sheet) if layout.runs_down else layout:
+    if upright := _header_layout(sheet) if layout.runs_down else layout:
         yield from read_scans(sheet, upright.place, upright.axis, above)
 
 
 def _require_alike(source: Source, sheets: Mapping[str, Sequence[Block]]) -> None:
-    """Raw and treated copies of one set must not pass for further scans."""
+    """Refuse sheets that may be raw and treated copies of the same scans."""
     for (one, first), (other, second) in combinations(sheets.items(), 2):
         both = f"the sheets {one!r} and {other!r}"
         scans = (np.abs(some_scans(it[0].values)) for it in (first, second))

@@ -9,14 +9,13 @@ import numpy as np
 
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.cells import is_missing, is_number
-from nirmill_drivers.formats.meaning.axis import AXIS_RANGE
 from nirmill_drivers.formats.meaning.block import Block
 from nirmill_drivers.formats.meaning.labels import key, names_signal, quantity_named
+from nirmill_drivers.formats.meaning.settle import AXIS_RANGE
 from nirmill_drivers.formats.tables.columns import decimal_mark, text_columns
 from nirmill_drivers.formats.tables.ids import LOTS, choose_ids, header_rank, is_row_number
 from nirmill_drivers.formats.tables.rows import is_comment, is_statistic, is_units, statistics_among
-from nirmill_drivers.formats.tables.sheets.row import Cell, Row, cell_text
-from nirmill_drivers.formats.tables.sheets.sheet import Sheet
+from nirmill_drivers.formats.tables.sheet import Cell, Row, Sheet, cell_text
 from nirmill_drivers.formats.tables.spectra.axis import (
     AXIS_LABEL,
     Axis,
@@ -69,10 +68,11 @@ class _Scans:
         elif axis := self.labels and self._other_axis(row):
             return axis
         elif not self._is_remark(row):
-            self._add_with_care(row)
+            self._add_cell_by_cell(row)
         return None
 
     def _other_axis(self, row: Row) -> Axis | None:
+        """Return the axis in a row that is the header of further scans."""
         labels = list(map(row.text, self._others))
         is_titled = any(map(AXIS_LABEL.search, labels)) or row.text(0) == self._header.text(0) != ""
         middle = row.cell(self._axis.positions[len(self._axis.positions) // 2])
@@ -82,6 +82,7 @@ class _Scans:
         return axis if axis and (axis.is_regular or is_titled) else None
 
     def _is_remark(self, row: Row) -> bool:
+        """Whether a row holds no scan. One above the first scan is kept as part of the header."""
         if self._sheet.is_turned or not self.labels:
             cells = [row.text(at) for at in self._axis.positions[:5]]
             is_text = self._sheet.is_turned and not any(
@@ -94,7 +95,7 @@ class _Scans:
         is_short = row.width <= self._axis.positions[-1]
         return is_comment(row, self._header.width) or (is_short and is_statistic(row.first))
 
-    def _add_with_care(self, row: Row) -> None:
+    def _add_cell_by_cell(self, row: Row) -> None:
         positions = self._axis.positions
         if not self._sheet.is_turned:
             self._sheet.require_width(row, positions[-1] + 1, self._header.width)
@@ -117,7 +118,7 @@ class _Scans:
 
     def block(self, above: Sequence[Row]) -> Block:
         sheet, axis = self._sheet, self._axis
-        ids, id_header, columns, statistics = self._described()
+        ids, id_header, columns, statistics = self._ids_and_columns()
         values = np.frombuffer(self._values).reshape(len(ids), -1)
         block = Block(values, axis.values, ids, columns=columns)
         if axis.left_out:
@@ -125,19 +126,19 @@ class _Scans:
         rows = [row for row in range(len(ids)) if row not in statistics]
         block = block.take(rows) if statistics else block
         block = without_signals(sheet.source, block, [self._sections[it] for it in rows])
-        block = without_lab_columns(sheet.source, self._named(block, id_header))
+        block = without_lab_columns(sheet.source, self._with_ids(block, id_header))
         corners = filter(_describes_spectrum, (self._header.text(it) for it in self._others[:3]))
         labels = [axis.label, *corners, *(row.text(axis.positions[0]) for row in self._headers[1:])]
         return with_statements(sheet, block, above, " ".join(filterfalse(is_number, labels)))
 
-    def _described(self) -> tuple[list[str], str | None, dict[str, list[str]], set[int]]:
+    def _ids_and_columns(self) -> tuple[list[str], str | None, dict[str, list[str]], set[int]]:
         """Return the ids, their header, the other columns, and the rows that are statistics."""
         sheet, names = self._sheet, list(map(self._name, self._others))
         cells = list(zip(*self.labels, strict=False))[: len(names)]
         texts = [list(map(cell_text, column)) for column in cells]
         at = choose_ids(sheet.source, names, texts)
         ids, header = ([""] * len(self.labels), None) if at is None else (texts[at], names[at])
-        # A lot or a code may also serve to group by.
+        # A column of lots or codes stays among the columns too, since a user may group by it.
         is_only_id = sheet.is_turned or not header or header_rank(header) not in (None, LOTS)
         kept = [
             it
@@ -152,8 +153,8 @@ class _Scans:
         )
         return ids, header, columns, statistics_among(ids, texts)
 
-    def _named(self, block: Block, column: str | None) -> Block:
-        """A heading such as "Absorbance" or "y" is no id."""
+    def _with_ids(self, block: Block, column: str | None) -> Block:
+        """Name the scans. A heading such as "Absorbance" or "y" gives way to the file's name."""
         ids = block.samples
         is_alone = len(ids) == 1 and (_ANONYMOUS.fullmatch(key(ids[0])) or is_missing(ids[0]))
         is_quantity = len(set(ids)) == 1 and quantity_named(ids[0])
@@ -164,7 +165,7 @@ class _Scans:
         return replace(block, samples=self._sheet.source.sample_ids(ids), ids_from=place)
 
     def _name(self, column: int) -> str:
-        """Return a column's name, which a word about the axis in the table's corner is not."""
+        """Return a column's name. A word about the axis in the table's corner is not a name."""
         texts = (
             row.text(column).rstrip(":")
             for row in self._headers

@@ -20,7 +20,7 @@ from nirmill_drivers.formats.meaning.labels import (
 from nirmill_drivers.formats.source import Source
 from nirmill_drivers.spectra import Quantity
 
-# A sample may be called "White". A white scan is this much higher, lower or flatter than samples.
+# A true dark or white scan is this much higher, lower or flatter than the samples.
 _UNLIKE_FACTOR = 5
 _MOST_KINDS = 8
 _DARK = re.compile(r"dark|black|dunkel|noir|scuro|暗")
@@ -28,7 +28,7 @@ _WORDY = re.compile(r"(\d+ ?% ?)?[^\W\d]{2}\D*\d?\D*")
 
 
 def without_signals(source: Source, block: Block, sections: Sequence[str]) -> Block:
-    """Judge the scans by the titles above them, by a column of kinds, and by their ids."""
+    """Drop the scans that a section's title, a column of kinds or their id marks as signal."""
     if len(set(sections)) > 1:
         block, quantity = _only_spectra(source, block, sections)
         block = replace(block, mention=clue(quantity, "the title of its rows"))
@@ -74,7 +74,7 @@ def _only_spectra(
 def _best_quantity(
     source: Source, ids: Sequence[str], found: Sequence[Quantity | None]
 ) -> Quantity:
-    """Several quantities can only be copies of the same scans, of which one is enough."""
+    """Choose one of several quantities, provided that each holds the same scans."""
     present = [quantity for quantity in Quantity if quantity in found]
     plain = ["" if quantity_named(sample) else sample for sample in ids]
     if len({tuple(sorted(compress(plain, (it is own for it in found)))) for own in present}) > 1:
@@ -89,7 +89,7 @@ def _best_quantity(
 def _unlike_samples(
     source: Source, values: Floats, kinds: Sequence[str], signals: set[str]
 ) -> Mask:
-    """A sample may be called "White", so a scan is a signal only if it looks like one."""
+    """Mark the scans that are named like signals and look so: a sample may be called "White"."""
     is_named = np.array([kind in signals for kind in kinds])
     if not signals or len(set(kinds)) == 1:
         return np.zeros_like(is_named)
@@ -112,8 +112,7 @@ def _unlike_samples(
         )
     if is_named.all():
         return ~is_named
-    with np.errstate(all="ignore"):
-        ratios = [
-            it / median(it[~is_named]) for it in (np.abs(known).mean(axis=1), np.ptp(known, axis=1))
-        ]
-        return np.asarray(is_named & (np.abs(np.log(ratios)) > np.log(_UNLIKE_FACTOR)).any(axis=0))
+    ratios = [
+        it / median(it[~is_named]) for it in (np.abs(known).mean(axis=1), np.ptp(known, axis=1))
+    ]
+    return np.asarray(is_named & (np.abs(np.log(ratios)) > np.log(_UNLIKE_FACTOR)).any(axis=0))

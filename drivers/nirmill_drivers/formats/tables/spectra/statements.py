@@ -7,9 +7,8 @@ from dataclasses import replace
 from nirmill_drivers.formats.meaning.block import Block, clue
 from nirmill_drivers.formats.meaning.labels import key, quantity_named, raman_error, unit_named
 from nirmill_drivers.formats.source import Source
-from nirmill_drivers.formats.tables.sheets.row import Row
-from nirmill_drivers.formats.tables.sheets.sheet import Sheet
-from nirmill_drivers.formats.vendors.nirscan.exports import fault_of
+from nirmill_drivers.formats.tables.sheet import Row, Sheet
+from nirmill_drivers.formats.vendors.nirscan_exports import fault_of
 from nirmill_drivers.spectra import Quantity
 
 _QUANTITY_KEYS = re.compile(r"quantity|yunits?|yaxis(units?)?|ordinate|datatype|dataformat")
@@ -46,7 +45,7 @@ def with_statements(sheet: Sheet, block: Block, above: Sequence[Row], header_tex
         elif reduced == "errorstatus":
             status = value
     if "raman" in header_text.casefold():
-        raise raman_error(sheet.source.path)
+        raise raman_error(sheet.source)
     return replace(
         block,
         unit=unit_named(header_text)[0],

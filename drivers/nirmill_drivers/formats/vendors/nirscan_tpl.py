@@ -1,6 +1,7 @@
-"""The scans and configurations that a NIRscan serialises, and the decoding of Column scans."""
+"""The scans and configurations that a NIRscan serialises, on the wire and in ``.dat`` files."""
 
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,9 +9,13 @@ import numpy as np
 
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.formats.meaning.block import Block
+from nirmill_drivers.formats.source import Source
+from nirmill_drivers.formats.vendors.nirscan_exports import fault_of
 from nirmill_drivers.problems import Problem
+from nirmill_drivers.spectra import AxisUnit, Quantity
 
-SCAN_FILE_BYTES = 3822
+_SCAN_FILE_BYTES = 3822
 
 _WHOLE_SCAN = "S(uc#cccccccjjvvu$(f#f#)c#vccccvc#c#vvcvvi#)"
 _SLEW_SCAN = "S(uc#cccccccjjvvu$(f#f#)c#vccc)"
@@ -26,10 +31,6 @@ _SECTION = struct.Struct("<BBHHHH")
 _COLUMN = 0
 _LAST_MIRROR_COLUMN = 853
 _CLIPPED_COUNTS = 0.99 * 2**23
-
-
-class TplError(InputError):
-    """The bytes are not a usable scan or configuration."""
 
 
 class Section(NamedTuple):
@@ -85,7 +86,7 @@ class Scan:
         """Return ascending wavelengths in nm, and intensities less the dark level, as amplified."""
         header, sections = self.header, self.configuration.sections
         if not self.configuration.is_column:
-            raise TplError(
+            raise InputError(
                 "hadamard_scan",
                 "this is a Hadamard scan, which only the maker's software can decode; "
                 "scan with a Column configuration, or use the maker's CSV export",
@@ -197,7 +198,49 @@ def _unpack(layout: struct.Struct, values: bytes) -> tuple[Any, ...]:
     return layout.unpack_from(values)
 
 
-def _damaged(why: str) -> TplError:
-    return TplError(
+def _damaged(why: str) -> InputError:
+    return InputError(
         "nirscan_data_damaged", "the NIRscan data is damaged ({why}); scan again", why=why
     )
+
+
+def read(source: Source) -> Iterator[Block]:
+    """Read a ``.dat`` file: a scan, then its white reference."""
+    try:
+        sample = parse_scan(source.data[:_SCAN_FILE_BYTES])
+        wavelengths_nm, intensities = sample.decode()
+        if len(source.data) <= _SCAN_FILE_BYTES:
+            raise InputError(
+                "no_white_reference", "it holds a scan but no white reference; use the CSV export"
+            )
+        white = parse_scan(source.data[_SCAN_FILE_BYTES:])
+        if _layout(white) != _layout(sample):
+            raise InputError(
+                "reference_of_other_configuration",
+                "its white reference was taken with another configuration; "
+                "take a new reference, or use the CSV export",
+            )
+        reference = white.decode()[1] / white.header.gain
+        if len(reference) != len(intensities):
+            raise InputError(
+                "reference_of_other_axis",
+                "its white reference has other wavelengths; take a new reference",
+            )
+    except InputError as error:
+        raise source.error(error) from None
+    absorbance = np.log10(reference) - np.log10(intensities / sample.header.gain)
+    if sample.is_clipped or white.is_clipped:
+        absorbance[:] = np.nan
+    yield Block(
+        absorbance[None],
+        wavelengths_nm,
+        source.sample_ids([""]),
+        AxisUnit.NM,
+        Quantity.ABSORBANCE,
+        {"instrument": [text(sample.header.serial)]},
+        fault=fault_of(source.path),
+    )
+
+
+def _layout(scan: Scan) -> list[tuple[int, ...]]:
+    return [section._replace(exposure_code=0) for section in scan.configuration.sections]

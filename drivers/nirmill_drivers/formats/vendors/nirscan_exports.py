@@ -4,14 +4,29 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from nirmill_drivers.formats.vendors.nirscan.status import faults_in
 from nirmill_drivers.problems import Problem
+
+# The other bits (SD card, Bluetooth, UART, climate sensors) leave a scan sound.
+_FAULTS = {
+    0x0001: "scan fault",
+    0x0002: "ADC fault",
+    0x0020: "spectrum library fault",
+    0x0040: "hardware fault",
+    0x0200: "low battery",
+    0x0400: "memory fault",
+    0x1000: "unstable lamp, peak, ADC, gain or repeats",
+}
 
 _FLAGGED_NAME = "_error_detected"
 _COPY_MARK = re.compile(r"_(a|r|i|combined)(?=_|$)")
 _EXPORT = re.compile(rb"tpl\0|.{0,200}(\*\*\*Scan Config Information|Method:[,;])", re.DOTALL)
 # Best first. The CSV with all columns has no mark in its name.
 _PREFERENCE = (".csv", "a.csv", "r.csv", "a.jdx", "r.jdx", ".dat", "i.csv", "i.jdx", "combined.csv")
+
+
+def faults_in(error_status: int) -> str:
+    """Return the faults that spoil a scan; empty if there are none."""
+    return "; ".join(name for bit, name in _FAULTS.items() if error_status & bit)
 
 
 def fault_of(path: Path, error_status: str = "") -> str:

@@ -5,27 +5,39 @@ import re
 import zipfile
 from collections.abc import Iterator
 from typing import IO
+from xml.etree import ElementTree
 
 from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from nirmill_drivers.audience import option
 from nirmill_drivers.formats.source import MAX_FILE_BYTES, Source
-from nirmill_drivers.formats.tables.sheets.percentages import as_shown, hides_percentages
-from nirmill_drivers.formats.tables.sheets.row import Cell, Row
-from nirmill_drivers.formats.tables.sheets.sheet import Sheet
+from nirmill_drivers.formats.tables.sheet import Cell, Row, Sheet
 
 MAX_SHEET_CELLS = 50_000_000
 
 # Cells that are only formatted close themselves, and take no memory.
 _FILLED_CELL = re.compile(rb"""c [^<>]{0,40}?r=["']([A-Za-z]{1,9})(\d{1,12})["'][^<>/]{0,200}>""")
 
+_STYLES = "xl/styles.xml"
+# A percent sign in quotes, or after one of these marks, is only printed.
+_LITERAL = re.compile(r'"[^"]*"|[\\_*].|\[[^]]*]')
+_OPEN_DOCUMENT = rb'<table:table-cell (?=[^<>]*value-type="percentage")[^<>]*?office:value="'
+# A cell of one of the styles that holds a number, up to its value.
+_EXCEL = (
+    rb'<(?:\w+:)?c (?![^<>]*\bt="[^n])[^<>]*?\bs="(?:%s)"[^<>/]*>'
+    rb"(?:<(?:\w+:)?f\b[^<>]*>(?:[^<>]*</(?:\w+:)?f>)?)?<(?:\w+:)?v>"
+)
+# The records of a cell's format with the built-in numbers 9 or 10, and of a format such as 0.0%.
+_XLS = rb"\xe0\0\x14\0..[\t\n]\0[\0-\3]|\x1e\x04.\0[\xa4-\xff]..\0[\0\1][\0#0.,]+[ \0]*%"
+_XLSB = rb"\x2f\x10[^\xff].[\t\n]\0|0\0( \0)?%\0"
+
 
 def read_sheets(source: Source) -> Iterator[Sheet]:
     with source.parsing("Excel"):
         if (data := source.data).startswith(b"PK"):
             _check_unpacked_size(source)
-            data = as_shown(data)
-        if hides_percentages(source.data):
+            data = _with_percentages_as_shown(data)
+        if _has_binary_percentages(source.data):
             raise source.error(
                 "percent_cells", "it has cells that are formatted as percent; save it as xlsx"
             )
@@ -62,7 +74,7 @@ def _cell(value: object) -> Cell:
 
 
 def _check_unpacked_size(source: Source) -> None:
-    """The library lays out a sheet's whole rectangle, and ends the process if that fails."""
+    """Refuse huge sheets first: the library allocates them whole, and aborts if it cannot."""
     with zipfile.ZipFile(io.BytesIO(source.data)) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_FILE_BYTES:
             raise source.error(
@@ -94,3 +106,41 @@ def _area(xml: IO[bytes]) -> int:
 
 def _column_number(letters: bytes) -> int:
     return sum((letter - 64) * 26**place for place, letter in enumerate(letters.upper()[::-1]))
+
+
+def _has_binary_percentages(workbook: bytes) -> bool:
+    """Whether an xls or xlsb workbook has cells formatted as percent, which cannot be rewritten."""
+    if not workbook.startswith(b"PK"):
+        return bool(re.search(_XLS, workbook, re.DOTALL))
+    with zipfile.ZipFile(io.BytesIO(workbook)) as book:
+        styles = book.read("xl/styles.bin") if "xl/styles.bin" in book.namelist() else b""
+    return bool(re.search(_XLSB, styles, re.DOTALL))
+
+
+def _with_percentages_as_shown(workbook: bytes) -> bytes:
+    """Return an xlsx or ods file whose percent cells hold the number that they show.
+
+    A cell that shows 11.77% holds 0.1177, and python-calamine does not report formats.
+    """
+    with (
+        zipfile.ZipFile(io.BytesIO(workbook)) as book,
+        zipfile.ZipFile(copy := io.BytesIO(), "w") as shown,
+    ):
+        styles = _percent_styles(book.read(_STYLES)) if _STYLES in book.namelist() else []
+        if not styles and "content.xml" not in book.namelist():
+            return workbook
+        start = _EXCEL % b"|".join(styles) if styles else _OPEN_DOCUMENT
+        cell = re.compile(rb"(%s)([-+.\deE]+)" % start)
+        for name in book.namelist():
+            shown.writestr(
+                name, cell.sub(lambda it: b"%s%.15g" % (it[1], 100 * float(it[2])), book.read(name))
+            )
+    return copy.getvalue()
+
+
+def _percent_styles(xml: bytes) -> list[bytes]:
+    styles = ElementTree.fromstring(xml)
+    own = {it.get("numFmtId"): it.get("formatCode", "") for it in styles.iterfind("{*}numFmts/*")}
+    codes = {"9": "0%", "10": "0.00%", **own}
+    formats = (codes.get(it.get("numFmtId"), "") for it in styles.iterfind("{*}cellXfs/*"))
+    return [b"%d" % at for at, code in enumerate(formats) if "%" in _LITERAL.sub("", code)]

@@ -1,1 +1,0 @@
-"""Text files and workbooks as rows of cells."""

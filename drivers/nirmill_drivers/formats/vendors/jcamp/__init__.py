@@ -1,1 +1,0 @@
-"""JCAMP-DX, as the standard defines it and as FOSS and InnoSpectra write it."""

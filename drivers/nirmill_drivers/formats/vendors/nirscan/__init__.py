@@ -1,1 +1,0 @@
-"""Files of the TI NIRscan Nano and the InnoSpectra instruments built on it."""
