@@ -27,7 +27,7 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(130)
     finally:
-        # Spares the exit a last search of all modules for garbage: a tenth of a short command.
+        # Skips the garbage collection at exit, which takes a tenth of a short command's time.
         gc.freeze()
 
 
@@ -35,15 +35,13 @@ def _run(arguments: list[str]) -> None:
     try:
         for argument in arguments:
             if url := re.fullmatch(r"(?:--[\w-]+=)?(postgres[\w+]*://.*)", argument):
-                hide = load(
-                    "nirmill.cli.hub.hidden_password:restart_without_password", "postgresql"
-                )
+                hide = load("nirmill.cli.hub.database:restart_without_password", "postgresql")
                 hide(argument, url[1])
         match arguments:
             case ["run", file] if not file.startswith("-"):
-                # With no options to parse, the daemon is spared the parser's 3.6 MiB.
+                # There are no options to parse, so the daemon saves the 3.6 MiB of typer.
                 load("nirmill_agent.station.daemon:launch")(file)
             case _:
-                load("nirmill.cli.parser:run_command")(arguments)
+                load("nirmill.cli.commands:run_command")(arguments)
     finally:
         sys.stdout.flush()

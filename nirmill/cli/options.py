@@ -1,20 +1,49 @@
-"""Arguments and options that several commands share."""
+"""Arguments that several commands share, and groups of options that they take as one object."""
 
-from collections.abc import Callable
+import functools
+import inspect
+from collections.abc import Callable, Mapping
 from inspect import Parameter
 from pathlib import Path
 from typing import Annotated, Any, get_args
 
 import typer
 
-from nirmill.cli.option_groups import CommandFunction, option_group
 from nirmill.cli.terminal import TERMINAL
 from nirmill_drivers.keywords import Keyword, keywords_of
 
+CommandFunction = Callable[..., None]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL.onnx", help="A nirmill model file.")]
 Data = Annotated[list[Path], typer.Argument(metavar="DATA...", help="Files or folders of spectra.")]
 #: Keywords for a function of the Python interface.
 Keywords = dict[str, Any]
+
+
+def option_group(
+    name: str, options: Mapping[str, inspect.Parameter], build: Callable[..., object]
+) -> Callable[[CommandFunction], CommandFunction]:
+    """Return a decorator that shows ``options`` in place of a command's parameter ``name``.
+
+    The command receives what ``build`` makes of their values.
+    """
+
+    def decorate(command: CommandFunction) -> CommandFunction:
+        parameters = [
+            parameter.replace(kind=parameter.KEYWORD_ONLY)
+            for own in inspect.signature(command).parameters.values()
+            for parameter in (options.values() if own.name == name else [own])
+        ]
+
+        @functools.wraps(command)
+        def run(**arguments: Any) -> None:
+            built = build(**{key: arguments.pop(key) for key in options})
+            command(**{name: built}, **arguments)
+
+        run.__dict__["__signature__"] = inspect.Signature(parameters)
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return run
+
+    return decorate
 
 
 def with_options(*groups: type) -> Callable[[CommandFunction], CommandFunction]:

@@ -14,8 +14,8 @@ from amqtt.broker import Broker
 from amqtt.mqtt.connect import ConnectPacket, ConnectPayload
 from amqtt.plugins.base import BaseAuthPlugin
 
-_PATIENCE_S = 5.0
-_FORGOTTEN_AFTER_S = 60
+_STOP_S = 5.0
+_SESSION_EXPIRY_S = 60
 _MQTT_5 = 5
 
 
@@ -32,7 +32,7 @@ class Passwords(BaseAuthPlugin):  # type: ignore[misc]
         return is_right or not self.config.accounts
 
 
-class _Greeting(ConnectPayload):  # type: ignore[misc]
+class _ConnectPayload(ConnectPayload):  # type: ignore[misc]
     """amqtt misreads an MQTT 5 login and waits for more, where it should refuse the version."""
 
     @classmethod
@@ -69,7 +69,7 @@ def embedded_broker(port: int = 0, accounts: Mapping[str, str] | None = None) ->
             yield f"mqtt://{address}"
         finally:
             with suppress(TimeoutError):
-                asyncio.run_coroutine_threadsafe(_stop(broker), loop).result(_PATIENCE_S)
+                asyncio.run_coroutine_threadsafe(_stop(broker), loop).result(_STOP_S)
     finally:
         loop.call_soon_threadsafe(loop.stop)
         thread.join()
@@ -77,11 +77,11 @@ def embedded_broker(port: int = 0, accounts: Mapping[str, str] | None = None) ->
 
 
 async def _start(address: str, accounts: Mapping[str, str]) -> Broker:
-    ConnectPacket.PAYLOAD = _Greeting
+    ConnectPacket.PAYLOAD = _ConnectPayload
     broker = Broker(
         {
             "listeners": {"default": {"type": "tcp", "bind": address}},
-            "session_expiry_interval": _FORGOTTEN_AFTER_S,
+            "session_expiry_interval": _SESSION_EXPIRY_S,
             "plugins": {f"{__name__}.Passwords": {"accounts": dict(accounts)}},
         }
     )

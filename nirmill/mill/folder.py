@@ -16,7 +16,7 @@ from nirmill_drivers.errors import InputError
 
 STATION_FILE = "station.toml"
 KEY = "rollout.key"
-#: On its receipts. A group's hub goes by "hub", and so gets everything too.
+#: The name on its hub's receipts. It differs from "hub", so a group's hub can collect too.
 HUB_NAME = "local"
 _SECRETS = "secrets"
 _OWN_ACCOUNT = {"username": "station", "password_file": f"{_SECRETS}/station"}
@@ -32,7 +32,7 @@ _HUB_FLAGS = {
 
 
 class MillFolder:
-    """Its station's file begins with what only a supervisor knows. The first page adds the rest."""
+    """Begins the station's file with the keys and the broker. The set-up page adds the rest."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.file = path, path / STATION_FILE

@@ -66,7 +66,7 @@ class Mill:
         while not condition():
             if self.stop.wait(poll_s):
                 raise Stopped
-            self.supervisor.look()
+            self.supervisor.restart_failed()
             systemd.still_working()
 
 

@@ -19,10 +19,10 @@ from nirmill_drivers.problems import Problem
 
 _STOP_S = 10.0
 _LONGEST_REST_S = 30.0
-#: As systemd does, it replaces a part that has stopped saying that it is alive.
+#: As under systemd, a part is restarted once it has not reported for this long.
 _WATCHDOG_S = 120.0
 # Each worker of a training takes 200 MiB, and each thread's own heap some more. A Pi has 2 GB.
-_SPARING = {"LOKY_MAX_CPU_COUNT": "1", "MALLOC_ARENA_MAX": "2"}
+_LESS_MEMORY = {"LOKY_MAX_CPU_COUNT": "1", "MALLOC_ARENA_MAX": "2"}
 
 
 @dataclass
@@ -48,7 +48,7 @@ class Supervisor:
     def __init__(self, folder: Path, rest_s: float, log: IO[bytes] | None = None) -> None:
         self._folder, self._rest_s, self._log = folder, rest_s, log
         self.parts: dict[str, Part] = {}
-        self.environment = _SPARING | dict(os.environ)
+        self.environment = _LESS_MEMORY | dict(os.environ)
         self._sockets = TemporaryDirectory(prefix="nirmill-")
 
     def __enter__(self) -> Self:
@@ -78,11 +78,11 @@ class Supervisor:
             _end(part)
             part.channel.close()
 
-    def look(self) -> None:
+    def restart_failed(self) -> None:
         """Bring back each part that has ended, or hangs."""
         now = time.monotonic()
         for name, part in list(self.parts.items()):
-            _listen(part)
+            _read_notifications(part)
             if part.process is None:
                 if now >= part.due:
                     self._launch(part)
@@ -100,21 +100,18 @@ class Supervisor:
                 note(f"{name} has stopped. It starts again in {rest_s:.0f} s.")
 
     def _launch(self, part: Part) -> None:
-        part.is_ready, part.process = (
-            False,
-            subprocess.Popen(
-                [sys.executable, "-P", "-m", "nirmill.cli.supervised", part.fault, *part.arguments],
-                cwd=self._folder,
-                env=self.environment | {"NOTIFY_SOCKET": part.channel.getsockname()},
-                stdin=subprocess.PIPE,
-                stdout=self._log,
-                stderr=self._log,
-                start_new_session=True,
-            ),
+        part.process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "nirmill.cli.supervised", part.fault, *part.arguments],
+            cwd=self._folder,
+            env=self.environment | {"NOTIFY_SOCKET": part.channel.getsockname()},
+            stdin=subprocess.PIPE,
+            stdout=self._log,
+            stderr=self._log,
+            start_new_session=True,
         )
 
 
-def _listen(part: Part) -> None:
+def _read_notifications(part: Part) -> None:
     with suppress(BlockingIOError):
         while said := part.channel.recv(256):
             part.heard = time.monotonic()

@@ -31,7 +31,7 @@ def test_every_command_has_help(command, path):
 
 
 def test_commands_may_stand_in_a_group(command, monkeypatch):
-    write = Command("files.simulate:simulate", "Write one")
+    write = Command("simulate:simulate", "Write one")
     monkeypatch.setitem(COMMANDS, "table", Group("Make tables", {"write": write}))
     assert "write  Write one" in command("table", "-h").stdout
     assert command("table", "write", "durum", "--samples", 2).stdout.startswith("sample,")
@@ -40,7 +40,7 @@ def test_commands_may_stand_in_a_group(command, monkeypatch):
 def test_the_list_of_commands_loads_nothing_heavy():
     code = [sys.executable, "-X", "importtime", "-m", "nirmill", "--help"]
     imported = subprocess.run(code, capture_output=True, text=True, check=True).stderr
-    assert "nirmill.cli.commands" in imported
+    assert "typer.core" in imported
     assert "numpy" not in imported
 
 

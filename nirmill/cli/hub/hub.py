@@ -10,9 +10,8 @@ from typing import Annotated
 
 import typer
 
-from nirmill.cli.broker_options import with_broker
-from nirmill.cli.hub.access import with_access
-from nirmill.cli.hub.location import with_location
+from nirmill.cli.hub.database import with_location
+from nirmill.cli.network_options import with_access, with_broker
 from nirmill_agent.hub.alerts.config import HubConfig, load_config
 from nirmill_agent.hub.service import Collecting, run_hub
 from nirmill_agent.hub.store.database import Location

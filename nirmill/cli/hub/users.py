@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from nirmill.cli.hub.location import with_location
+from nirmill.cli.hub.database import with_location
 from nirmill_agent.csv_table import write_csv
 from nirmill_agent.hub.accounts.directory import (
     COMMAND_LINE,

@@ -3,7 +3,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from nirmill_agent.hub.web.display.trends import Window, trends
+from nirmill_agent.hub.web.display.charts import Window, trends
 from nirmill_agent.protocol.wire import timestamp
 from nirmill_agent.records.rows import Row
 from tests.support.hub import measurement, result

@@ -3,8 +3,16 @@
 from functools import partial
 
 from nirmill_agent.codes import fold
-from nirmill_agent.hub.api import items, queries
-from nirmill_agent.hub.api.calls import Answer, Call, Endpoint
+from nirmill_agent.hub.api import items
+from nirmill_agent.hub.api.calls import (
+    PARAMETERS,
+    Answer,
+    Call,
+    Endpoint,
+    limit_of,
+    position_of,
+    search_of,
+)
 from nirmill_agent.hub.store import stations
 from nirmill_agent.hub.store.records import search
 from nirmill_agent.hub.store.records.adding import clock_position
@@ -13,7 +21,7 @@ from nirmill_drivers.errors import InputError
 
 
 def _records(stream: Stream, call: Call) -> Answer:
-    wanted, after = queries.search_of(call.query), queries.position_of(call.query)
+    wanted, after = search_of(call.query), position_of(call.query)
     with call.reading() as view:
         if after > max(search.last_position(view), clock_position()):
             # Answering that there is nothing new would hide every record until the clock got there.
@@ -22,7 +30,7 @@ def _records(stream: Stream, call: Call) -> Answer:
                 "after is beyond all that this hub has given: it is another hub's, or a clock "
                 "was wrong before a restore. Start again without it, and drop repeats by id",
             )
-        changes = search.changes(view, stream, wanted, after, queries.limit_of(call.query))
+        changes = search.changes(view, stream, wanted, after, limit_of(call.query))
     found = [items.item(stream, row) for _, row in changes if row]
     # The last page has a cursor too. Without one, a poller would read that page twice.
     page = {"items": found, "next": str(changes[-1][0]) if changes else None}
@@ -31,7 +39,7 @@ def _records(stream: Stream, call: Call) -> Answer:
 
 
 def _stations(call: Call) -> Answer:
-    wanted, limit = queries.search_of(call.query), queries.limit_of(call.query)
+    wanted, limit = search_of(call.query), limit_of(call.query)
     after = tuple(call.query.get("after", "").split("/"))
     only = (wanted.site, wanted.station) if wanted.site and wanted.station else None
     with call.reading() as view:
@@ -58,7 +66,7 @@ def _matches(station: stations.StationRecord, wanted: search.Search) -> bool:
     )
 
 
-_ALL = tuple(queries.PARAMETERS)
+_ALL = tuple(PARAMETERS)
 ENDPOINTS = [
     Endpoint(
         "GET",

@@ -1,9 +1,12 @@
-"""Serves the endpoints: checks caller and request, and answers in JSON whatever happens."""
+"""Serves the endpoints in JSON, whatever happens, and describes them in OpenAPI."""
 
 import inspect
 import logging
+import re
 from collections.abc import Callable
 from functools import partial
+from http import HTTPStatus
+from importlib.metadata import version
 from typing import Any
 
 import msgspec
@@ -14,8 +17,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from nirmill_agent.hub.accounts.sessions import Sessions
-from nirmill_agent.hub.api import listing, openapi, weighbridge
-from nirmill_agent.hub.api.calls import ROOT, Answer, Call, Endpoint
+from nirmill_agent.hub.api import items, listing, weighbridge
+from nirmill_agent.hub.api.calls import PARAMETERS, ROOT, Answer, Call, Endpoint
 from nirmill_agent.hub.store.database import Store, StoreError
 from nirmill_agent.hub.store.people.accounts import Account
 from nirmill_agent.hub.store.processes import hub_state
@@ -29,6 +32,13 @@ log = logging.getLogger(__name__)
 ENDPOINTS = [*listing.ENDPOINTS, *weighbridge.ENDPOINTS]
 _MAX_BODY_BYTES = 64 << 10
 _NO_TOKEN = Problem("no_token", "send a token, as in 'Authorization: Bearer TOKEN'")
+_SCHEMAS = "#/components/schemas/{name}"
+_REFUSALS = {
+    400: "A parameter or the body is wrong",
+    401: "The token is missing or has been removed",
+    403: "The token's role does not allow this",
+    503: "The database, the broker or the station is away; try again",
+}
 
 
 def api_routes(
@@ -59,7 +69,7 @@ def api_routes(
 
     return [
         *(Route(ROOT + e.path, partial(serve, e), methods=[e.method]) for e in ENDPOINTS),
-        Route(f"{ROOT}/openapi.json", lambda _: _json((200, openapi.description(ENDPOINTS)))),
+        Route(f"{ROOT}/openapi.json", lambda _: _json((200, _openapi()))),
         Route("/healthz", lambda _: _json(_health(store))),
     ]
 
@@ -102,6 +112,7 @@ def _health(store: Store) -> Answer:
 
 
 def _query(endpoint: Endpoint, request: Request) -> dict[str, str]:
+    """A misspelt filter is refused, since to ignore it would give too much."""
     given = request.query_params
     for name in given:
         if name not in endpoint.parameters:
@@ -145,3 +156,53 @@ async def _body(endpoint: Endpoint, request: Request) -> Any:
 
 def _json(answer: Answer) -> Response:
     return Response(encode(answer[1]), answer[0], media_type="application/json")
+
+
+def _openapi() -> dict[str, Any]:
+    shapes = {shape for each in ENDPOINTS for shape in (*each.answers.values(), each.body) if shape}
+    ordered = sorted({*shapes, items.Problem}, key=lambda shape: shape.__name__)
+    _, schemas = msgspec.json.schema_components(ordered, ref_template=_SCHEMAS)
+    paths: dict[str, Any] = {}
+    for endpoint in ENDPOINTS:
+        paths.setdefault(ROOT + endpoint.path, {})[endpoint.method.lower()] = _operation(endpoint)
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "nirmill hub", "version": version("nirmill")},
+        "paths": paths,
+        "components": {
+            "schemas": schemas,
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+        },
+        "security": [{"token": []}],
+    }
+
+
+def _operation(endpoint: Endpoint) -> dict[str, Any]:
+    in_path = [
+        {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+        for name in re.findall(r"{(\w+)}", endpoint.path)
+    ]
+    in_query = [
+        {"name": name, "in": "query", "required": False} | PARAMETERS[name]._asdict()
+        for name in endpoint.parameters
+    ]
+    answers = [(code, HTTPStatus(code).phrase, shape) for code, shape in endpoint.answers.items()]
+    answers += [
+        (code, why, items.Problem) for code, why in {**_REFUSALS, **endpoint.refusals}.items()
+    ]
+    operation = {
+        "operationId": f"{endpoint.method.lower()}_{endpoint.path.rpartition('/')[2]}",
+        "summary": endpoint.summary,
+        "description": f"Needs the role {endpoint.role}.",
+        "parameters": in_path + in_query,
+        "responses": {
+            str(code): {"description": meaning, "content": _content(shape)}
+            for code, meaning, shape in sorted(answers, key=lambda answer: answer[0])
+        },
+    }
+    body = endpoint.body and {"requestBody": {"required": True, "content": _content(endpoint.body)}}
+    return operation | (body or {})
+
+
+def _content(shape: type) -> dict[str, Any]:
+    return {"application/json": {"schema": {"$ref": _SCHEMAS.format(name=shape.__name__)}}}

@@ -11,8 +11,15 @@ from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
 from nirmill_agent.codes import fold, plain_tags, plain_text
-from nirmill_agent.hub.api import items, queries
-from nirmill_agent.hub.api.calls import ROOT, Answer, Call, Endpoint
+from nirmill_agent.hub.api import items
+from nirmill_agent.hub.api.calls import (
+    ROOT,
+    Answer,
+    Call,
+    Endpoint,
+    revision_of,
+    search_of,
+)
 from nirmill_agent.hub.store import stations
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.people import audit
@@ -113,7 +120,7 @@ def _prepare(call: Call, name: str) -> StationRecord:
 
 
 def _lot(call: Call) -> Answer:
-    wanted, key = queries.search_of(call.query), call.query.get("id")
+    wanted, key = search_of(call.query), call.query.get("id")
     if not (key or wanted.sample):
         raise InputError("lot_not_named", "give the lot's key as id, or else its sample")
     with call.reading() as view:
@@ -136,9 +143,7 @@ def _lot(call: Call) -> Answer:
         wanted.since and health and parse_time(health["time"]) < wanted.since + _REPORTED_WITHIN
     )
     is_outdated = (
-        lot
-        and lot.message["id"] == key
-        and lot.message["revision"] < queries.revision_of(call.query)
+        lot and lot.message["id"] == key and lot.message["revision"] < revision_of(call.query)
     )
     if is_new and (lot is None or is_outdated):
         return 202, items.Pending(pending="the station has yet to report on this load")

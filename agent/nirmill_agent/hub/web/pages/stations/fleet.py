@@ -12,7 +12,7 @@ from nirmill_agent.hub.store import stations
 from nirmill_agent.hub.store.database import Address, View
 from nirmill_agent.hub.store.records import failures
 from nirmill_agent.hub.store.records.failures import Failure
-from nirmill_agent.hub.web.display import trends
+from nirmill_agent.hub.web.display import charts
 from nirmill_agent.hub.web.display.charts import Chart
 from nirmill_agent.hub.web.display.language import _, ngettext
 from nirmill_agent.hub.web.display.stations import Station
@@ -143,7 +143,7 @@ def _trend(visit: Visit, view: View, station: Station) -> list[Chart]:
         recent = stations.recent(view, station.record, _TREND_RESULTS)
         product = latest.message["product"]
         rows = [row for row in recent if row.holds and row.message["product"] == product]
-        times = [trends.unix_time(row.message) for row in (latest, *rows)]
-        window = trends.Window(min(*times, max(times) - 60), max(times))
-        drawn[key] = latest.id, trends.trends(latest.message, rows, window, at_most=1)
+        times = [charts.unix_time(row.message) for row in (latest, *rows)]
+        window = charts.Window(min(*times, max(times) - 60), max(times))
+        drawn[key] = latest.id, charts.trends(latest.message, rows, window, at_most=1)
     return drawn[key][1]

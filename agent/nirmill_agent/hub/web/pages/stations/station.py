@@ -9,7 +9,7 @@ from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.records import failures, search
 from nirmill_agent.hub.store.records.listing import LOADS, Listing
 from nirmill_agent.hub.store.records.reading import spectrum_of
-from nirmill_agent.hub.web.display import charts, trends
+from nirmill_agent.hub.web.display import charts
 from nirmill_agent.hub.web.display.charts import Chart
 from nirmill_agent.hub.web.display.stations import CLOCK_TOLERANCE_S, Happening, Station, happenings
 from nirmill_agent.hub.web.framework.rendering import Context
@@ -29,7 +29,7 @@ _REDRAW_S = 5.0
 # Beyond this many results, a trend keeps only the extremes of each of its steps.
 _TREND_RESULTS = 1500
 _TREND_STEPS = 150
-_HOUR_S = trends.SPANS_S["hour"]
+_HOUR_S = charts.SPANS_S["hour"]
 _FIRST_SPANS_S = (300, 900, 1800)
 
 
@@ -40,7 +40,7 @@ def station_page(visit: Visit, view: View) -> Context:
     result = latest.message if latest else None
     recent = stations.recent(view, station.record, _RECENT_SAMPLES)
     span = visit.params.get("span", "")
-    span = span if span in trends.SPANS_S else _shortest_span(station, recent)
+    span = span if span in charts.SPANS_S else _shortest_span(station, recent)
     return {
         "station": station,
         "failed": failures.lots_of(view, station.failures[:_RECENT_SAMPLES]),
@@ -49,7 +49,7 @@ def station_page(visit: Visit, view: View) -> Context:
         "scanned": scan_message(latest.shown) if latest else "",
         "curves": [*charts.pasting(result), *charts.spectrum(latest and spectrum_of(view, latest))],
         "trends": _trends(visit, view, station, latest, span) if latest else [],
-        "spans": trends.SPANS_S,
+        "spans": charts.SPANS_S,
         "span": span,
         "pinned": {"span": span},
     }
@@ -77,8 +77,8 @@ def _events(view: View, station: Station) -> list[Happening]:
 
 def _shortest_span(station: Station, recent: list[Row]) -> str:
     """The shortest that holds the recent samples."""
-    age_s = station.now - trends.unix_time(recent[-1].message) if recent else 0
-    return next((name for name, span_s in trends.SPANS_S.items() if age_s < 0.95 * span_s), "month")
+    age_s = station.now - charts.unix_time(recent[-1].message) if recent else 0
+    return next((name for name, span_s in charts.SPANS_S.items() if age_s < 0.95 * span_s), "month")
 
 
 def _trends(visit: Visit, view: View, station: Station, latest: Row, span: str) -> list[Chart]:
@@ -91,8 +91,8 @@ def _trends(visit: Visit, view: View, station: Station, latest: Row, span: str) 
 
 
 def _draw_trends(view: View, station: Station, latest: Row, span: str) -> list[Chart]:
-    now = max(station.now, trends.unix_time(latest.message))
-    window = _window(now, trends.SPANS_S[span])
+    now = max(station.now, charts.unix_time(latest.message))
+    window = _window(now, charts.SPANS_S[span])
     since, until = (datetime.fromtimestamp(moment, UTC) for moment in window[:2])
     wanted = search.Search(
         station.site,
@@ -106,18 +106,18 @@ def _draw_trends(view: View, station: Station, latest: Row, span: str) -> list[C
     if search.total(view, "results", wanted, _TREND_RESULTS) <= _TREND_RESULTS:
         rows, step_s = search.find(view, "results", wanted, limit=_TREND_RESULTS).rows, 0
     else:
-        step_s = trends.SPANS_S[span] // _TREND_STEPS
-        charts = len(latest.message["authenticity"]) + len(latest.message["values"])
-        rows = search.extremes(view, wanted, step_s, charts)
+        step_s = charts.SPANS_S[span] // _TREND_STEPS
+        count = len(latest.message["authenticity"]) + len(latest.message["values"])
+        rows = search.extremes(view, wanted, step_s, count)
     earlier = search.Search(station.site, station.name, until=since)
     if span == "hour" and rows and not search.total(view, "results", earlier, most=0):
         # A new station's first minutes would be a sliver at the edge of an hour.
-        age_s = now - min(trends.unix_time(row.message) for row in rows)
+        age_s = now - min(charts.unix_time(row.message) for row in rows)
         window = _window(now, next((s for s in _FIRST_SPANS_S if age_s < 0.95 * s), _HOUR_S))
-    return trends.trends(latest.message, rows, window._replace(step_s=step_s))
+    return charts.trends(latest.message, rows, window._replace(step_s=step_s))
 
 
-def _window(now: float, span_s: float) -> trends.Window:
+def _window(now: float, span_s: float) -> charts.Window:
     step_s = span_s / _AXIS_STEPS
     end = (now // step_s + 1) * step_s
-    return trends.Window(end - span_s, end)
+    return charts.Window(end - span_s, end)

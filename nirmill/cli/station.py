@@ -1,12 +1,18 @@
-"""The commands that talk to a running station through its local socket."""
+"""The commands that run and check a station, and those that steer it through its local socket.
+
+`run` and `doctor` import the station's code themselves, so that the others answer at once.
+"""
 
 import getpass
+import os
+import pwd
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from nirmill.cli.output import print_table
+from nirmill.cli.output import aligned, print_table
 from nirmill_agent.protocol.commands import Reply
 from nirmill_agent.protocol.wire import encode
 from nirmill_agent.results.entered import Entered
@@ -14,11 +20,12 @@ from nirmill_agent.results.table import cells_of
 from nirmill_agent.station.config.file import data_dir_of
 from nirmill_agent.station.control.client import ask
 from nirmill_drivers.audience import note
-from nirmill_drivers.errors import InputError
+from nirmill_drivers.errors import InputError, NirmillError
 
+_SERVICE_USER = "nirmill"
 INSTALLED = Path("/etc/nirmill/station.toml")
 _QUICK_S = 30.0
-# The station gives every call to its instrument a deadline, so this only guards against its death.
+# The station times out its own calls to the instrument. This is for a station that hangs.
 _SCAN_S = 3600.0
 
 StationFile = Annotated[
@@ -30,6 +37,57 @@ Tags = Annotated[
     list[str] | None,
     typer.Option("--tag", metavar="NAME=VALUE", help="A fact about the sample; may be repeated."),
 ]
+
+
+def run(
+    file: Annotated[Path, typer.Argument(metavar="STATION.toml", help="The configuration.")],
+    verbose: Annotated[bool, typer.Option("--verbose", help="Log every result too.")] = False,
+) -> None:
+    """Run a station: scan, record each result in the journal, and publish it over MQTT.
+
+    It keeps going without its broker or its instrument, and stops cleanly on SIGTERM or Ctrl-C.
+    """
+    from nirmill_agent.station.daemon import launch
+
+    launch(file, verbose)
+
+
+def doctor(
+    file: Annotated[
+        Path, typer.Argument(metavar="[STATION.toml]", help="The station's configuration.")
+    ] = INSTALLED,
+) -> None:
+    """Check runtime, configuration, instrument, models, broker, disk and clock.
+
+    Each failure comes with its remedy. A running station is asked about its instrument; for a
+    stopped one, this takes one scan. Nothing is stored or published. With sudo, the installed
+    station is checked with its service's rights.
+    """
+    from nirmill_agent.station.doctor.checkup import examine
+
+    if os.geteuid() == 0 and file.resolve() == INSTALLED:
+        file = INSTALLED
+        _become_service_user()
+    failed: list[str] = []
+    for outcome, topic, text in examine(file):
+        print(f"{outcome:<8}", *aligned([(topic, text)]), flush=True)
+        failed += [topic] * (outcome == "FAILED")
+    if failed:
+        raise NirmillError(
+            "doctor_failed",
+            "the check failed for: {topics}",
+            topics=", ".join(dict.fromkeys(failed)),
+        )
+
+
+def _become_service_user() -> None:
+    """Root may open every file and device, and so would miss what the service may not."""
+    with suppress(KeyError):
+        user = pwd.getpwnam(_SERVICE_USER)
+        os.chdir("/")
+        os.initgroups(user.pw_name, user.pw_gid)
+        os.setgid(user.pw_gid)
+        os.setuid(user.pw_uid)
 
 
 def scan(

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from nirmill.cli.hub.access import with_access
+from nirmill.cli.network_options import with_access
 from nirmill.mill.broker import free_port
 from nirmill.mill.running import run_mill
 from nirmill_agent.hub.web.access import Access

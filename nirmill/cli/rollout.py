@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from nirmill.cli.broker_options import with_broker
+from nirmill.cli.network_options import with_broker
 from nirmill.cli.output import print_table
 from nirmill_agent.codes import plain_text, product_named
 from nirmill_agent.model import Model

@@ -1,4 +1,4 @@
-"""The command-line options that say how to reach the broker."""
+"""The options that say how to reach the broker, and where the dashboard listens."""
 
 import inspect
 from pathlib import Path
@@ -6,12 +6,13 @@ from typing import Annotated
 
 import typer
 
-from nirmill.cli.option_groups import option_group
+from nirmill.cli.options import option_group
+from nirmill_agent.hub.web.access import Access
 from nirmill_agent.mqtt import BrokerSettings, read_secret
 from nirmill_agent.mqtt.settings import PASSWORD_VARIABLE
 
 
-def _settings(
+def _broker(
     mqtt: Annotated[
         str, typer.Option(metavar="URL", help="The broker: mqtt://HOST:PORT, or mqtts:// for TLS.")
     ] = "mqtt://127.0.0.1:1883",
@@ -47,4 +48,25 @@ def _settings(
 
 
 #: Replaces a command's ``broker: BrokerSettings`` parameter with the ``--mqtt`` options.
-with_broker = option_group("broker", inspect.signature(_settings).parameters, _settings)
+with_broker = option_group("broker", inspect.signature(_broker).parameters, _broker)
+
+
+def _access(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The dashboard's port.")] = 8080,
+    host: Annotated[
+        str, typer.Option(help="Where it listens. Beyond loopback it needs accounts and TLS.")
+    ] = "127.0.0.1",
+    hostname: Annotated[
+        list[str] | None, typer.Option(help="A name under which browsers reach it; repeatable.")
+    ] = None,
+    tls_cert: Annotated[Path | None, typer.Option(help="Its certificate.")] = None,
+    tls_key: Annotated[Path | None, typer.Option(help="That certificate's key.")] = None,
+    behind_tls_proxy: Annotated[
+        bool, typer.Option("--behind-tls-proxy", help="A proxy in front of it provides TLS.")
+    ] = False,
+) -> Access:
+    return Access(host, port, tuple(hostname or ()), tls_cert, tls_key, behind_tls_proxy)
+
+
+#: Replaces a command's ``access: Access`` parameter with ``--port`` and the others.
+with_access = option_group("access", inspect.signature(_access).parameters, _access)

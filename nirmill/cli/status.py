@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from nirmill.cli.output import aligned
-from nirmill.cli.station.control import INSTALLED, AsJson, StationFile, ask_station
+from nirmill.cli.station import INSTALLED, AsJson, StationFile, ask_station
 from nirmill_agent.protocol.health import Health, ReferenceState
 from nirmill_agent.protocol.wire import encode
 from nirmill_agent.results.wording import bounds_text, lot_text

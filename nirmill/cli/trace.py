@@ -1,19 +1,62 @@
-"""Traces in plain words, for a terminal."""
+"""``nirmill trace``, and a sample's record in plain words."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from nirmill.cli.output import aligned
+from nirmill.cli.records.source import Source, folder_of, open_records
+from nirmill_agent.model import Model
 from nirmill_agent.protocol.lots import Lot
 from nirmill_agent.protocol.results import Findings, Measurement
-from nirmill_agent.records.trace import Agreement, Trace, brief
+from nirmill_agent.protocol.wire import encode
+from nirmill_agent.records.trace import Agreement, Trace, Tracer, brief, recompute_lots
 from nirmill_agent.results.decision import decision_of
 from nirmill_agent.results.wording import bounds_text, settlement_text
+from nirmill_drivers.errors import InputError, NirmillError
 
 _Facts = Iterator[tuple[str, str]]
 _SCANS_LISTED = 12
 
 
-def trace_text(traces: Sequence[Trace], agreements: Mapping[tuple[str, int], Agreement]) -> str:
+def trace(
+    source: Source,
+    sample: Annotated[str, typer.Argument(metavar="SAMPLE", help="A present or former id.")],
+    model: Annotated[
+        list[Path] | None, typer.Option(help="A model file to recompute with; a hub keeps none.")
+    ] = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print everything, with scans and reference counts.")
+    ] = False,
+) -> None:
+    """Show all that is recorded about a sample, and recompute its values from the stored scans.
+
+    Exits with an error if a recomputed value differs from the recorded one.
+    """
+    models = list(map(Model.load, model or []))
+    with open_records(source) as records:
+        traces = Tracer(records, folder_of(source), models).trace(sample)
+    if not traces:
+        raise InputError(
+            "sample_not_found",
+            "no result there has the sample id {sample!r}; see nirmill export",
+            sample=sample,
+        )
+    agreements = recompute_lots(traces)
+    print(encode(traces).decode() if as_json else _text(traces, agreements))
+    if any(again["outcome"] == "differs" for each in traces for again in each["recomputed"]):
+        raise NirmillError(
+            "value_not_reproduced", "a recorded value does not follow from its scan and model"
+        )
+    if "differs" in agreements.values():
+        raise NirmillError(
+            "lot_not_reproduced", "a lot's recorded value does not follow from its scans"
+        )
+
+
+def _text(traces: Sequence[Trace], agreements: Mapping[tuple[str, int], Agreement]) -> str:
     """Return a paragraph for each result, and then one for each revision of their lots."""
     lots = {(lot["id"], lot["revision"]): lot for trace in traces for lot in trace["lots"]}
     paragraphs = [*map(_result_facts, traces)] + [

@@ -1,3 +1,5 @@
+"""``nirmill export``"""
+
 from datetime import datetime
 from typing import Annotated
 

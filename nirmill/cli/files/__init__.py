@@ -1,1 +1,0 @@
-"""The commands that write tables of spectra."""
