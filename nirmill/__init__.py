@@ -17,15 +17,15 @@ from nirmill_drivers import plugins as _plugins
 from nirmill_drivers.errors import NirmillError as NirmillError
 
 if TYPE_CHECKING:
+    from nirmill.api.correction import adjust as adjust
+    from nirmill.api.correction import ring_test as ring_test
+    from nirmill.api.correction import transfer as transfer
     from nirmill.api.exploration import explore as explore
     from nirmill.api.inputs import read as read
-    from nirmill.api.maintenance.adjustment import adjust as adjust
-    from nirmill.api.maintenance.ring_test import ring_test as ring_test
-    from nirmill.api.maintenance.selection import select as select
-    from nirmill.api.maintenance.transfer import transfer as transfer
     from nirmill.api.maintenance.validation import validate as validate
     from nirmill.api.models import Model as Model
     from nirmill.api.models import load as load
+    from nirmill.api.selection import select as select
     from nirmill.api.training import train as train
     from nirmill.api.training import train_authenticity as train_authenticity
     from nirmill.api.training import train_identity as train_identity
@@ -35,16 +35,16 @@ if TYPE_CHECKING:
 _MODULES = {
     "Model": "nirmill.api.models",
     "Spectra": "nirmill_drivers.spectra",
-    "adjust": "nirmill.api.maintenance.adjustment",
+    "adjust": "nirmill.api.correction",
     "explore": "nirmill.api.exploration",
     "load": "nirmill.api.models",
     "read": "nirmill.api.inputs",
-    "ring_test": "nirmill.api.maintenance.ring_test",
-    "select": "nirmill.api.maintenance.selection",
+    "ring_test": "nirmill.api.correction",
+    "select": "nirmill.api.selection",
     "train": "nirmill.api.training",
     "train_authenticity": "nirmill.api.training",
     "train_identity": "nirmill.api.training",
-    "transfer": "nirmill.api.maintenance.transfer",
+    "transfer": "nirmill.api.correction",
     "validate": "nirmill.api.maintenance.validation",
 }
 

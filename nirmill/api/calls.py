@@ -1,20 +1,30 @@
-"""What every public function does around its work: check arguments, and keep the notes."""
+"""What all public functions share: the checks of their arguments, and the form of their answers."""
 
 import difflib
 import functools
+import html
 import inspect
+import os
 import textwrap
-from collections.abc import Callable, Collection, Sequence
-from typing import Any, ParamSpec, TypeVar, cast
+from collections.abc import Callable, Collection, Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar, cast
 
 import msgspec
 
-from nirmill.api.outcome import Outcome
+from nirmill.api.outcome import report_destination
+from nirmill_agent.csv_table import Cell
+from nirmill_agent.files import replacing
 from nirmill_agent.model.operations import Names
-from nirmill_drivers.audience import collecting_notes, option
+from nirmill_drivers.audience import collecting_notes, note, option
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.keywords import Keyword, keywords_of
+from nirmill_drivers.plugins import load
 
+if TYPE_CHECKING:
+    import pandas
+
+FilePath: TypeAlias = str | os.PathLike[str]
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
@@ -69,10 +79,24 @@ def public(*groups: type) -> Callable[[Callable[Arguments, Result]], Callable[Ar
         call.__doc__ = (inspect.getdoc(function) or "").replace(
             "Examples\n", f"{section}Examples\n"
         )
+        # So that help() and the commands see the declared options.
         call.__dict__["__signature__"] = signature
         return call
 
     return decorate
+
+
+def as_path(path: object, wanted: str = "a file's name") -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(
+            "not_a_path",
+            "{wanted} is needed here, not a {name}",
+            wanted=wanted,
+            name=type(path).__name__,
+        )
+    if "\0" in (name := os.fsdecode(path)) or not name:
+        raise InputError("not_a_file_name", "{name!r} is not the name of a file", name=name)
+    return Path(name).expanduser()
 
 
 def _require_known(function: str, keywords: Collection[str], known: Collection[str]) -> None:
@@ -114,3 +138,90 @@ def _checked(name: str, value: object, keyword: Keyword) -> object:
             option=option(name, value),
             problem=problem,
         ) from None
+
+
+class Outcome:
+    """A function's answer. In a notebook it shows its notes, and its report or else its table.
+
+    Attributes
+    ----------
+    header, rows : the table that the command prints, as plain lists
+    notes : what the command says on standard error, such as which rows were left out
+    """
+
+    #: What the report may do inside a notebook's frame.
+    _SANDBOX = ""
+
+    def __init__(self, header: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+        self.header = list(header)
+        self.rows = [list(row) for row in rows]
+        self.notes: list[str] = []
+
+    @property
+    def table(self) -> "pandas.DataFrame":
+        """The table that the command prints. Its ``attrs["notes"]`` are the notes."""
+        rows = [[float("nan") if cell is None else cell for cell in row] for row in self.rows]
+        table = data_frame(rows, self.header)
+        table.attrs["notes"] = self.notes
+        return table
+
+    @property
+    def report(self) -> str | None:
+        """The report as a whole HTML page, if there is one."""
+        return None
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {len(self.rows)} rows of {', '.join(self.header)}>"
+
+    def _repr_html_(self) -> str:
+        notes = "".join(f"<li>{html.escape(note)}</li>" for note in self.notes)
+        if (report := self.report) is None:
+            return f"<ul>{notes}</ul>{self.table.to_html(index=False, na_rep='')}"
+        # In a frame, the report's style cannot reach the notebook's own page.
+        frame = (
+            f'sandbox="{self._SANDBOX}" title="Report" '
+            'style="width: 100%; height: 45rem; background: white"'
+        )
+        return f'<ul>{notes}</ul><iframe {frame} srcdoc="{html.escape(report)}"></iframe>'
+
+
+class Reported(Outcome):
+    """An outcome whose report is made when it is asked for, and can be saved."""
+
+    def __init__(
+        self,
+        header: Sequence[str],
+        rows: Iterable[Sequence[Cell]],
+        make_report: Callable[[], str] | None,
+    ) -> None:
+        super().__init__(header, rows)
+        self._make_report = make_report
+
+    @property
+    def report(self) -> str | None:
+        """The plots or control charts as a whole HTML page, if there are any."""
+        return self._make_report() if self._make_report else None
+
+    @public()
+    def save(self, path: FilePath) -> Path:
+        """Write the report to ``path``, which ends in ``.html``.
+
+        Examples
+        --------
+        >>> nirmill.explore("scans.csv").save("scans.html")
+        >>> nirmill.validate("protein.onnx", "scans.csv").save("protein.validation.html")
+        """
+        file = report_destination(as_path(path))
+        if (report := self.report) is None:
+            raise InputError(
+                "no_control_chart", "only a model that predicts lab values has a control chart"
+            )
+        with replacing(file) as scratch:
+            scratch.write_text(report, encoding="utf-8", errors="replace")
+        note(f"Wrote {file}.")
+        return file
+
+
+def data_frame(cells: object, columns: Sequence[str] | None = None) -> "pandas.DataFrame":
+    """Import pandas only when a table is asked for, since the base install lacks it."""
+    return cast("pandas.DataFrame", load("pandas:DataFrame", "training")(cells, columns=columns))

@@ -2,18 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas
 
-from nirmill.api.calls import public
-from nirmill.api.inputs import Data, FilePath, Sheet, as_path, read_parts
+from nirmill.api.calls import Reported, public
+from nirmill.api.inputs import Data, Sheet, read_parts
 from nirmill.api.lab import with_lab
 from nirmill.api.models import Model, ModelSource, as_model
-from nirmill.api.outcome import Outcome, report_destination
-from nirmill_agent.files import replacing
 from nirmill_agent.model import operations
 from nirmill_drivers.audience import note
 from nirmill_drivers.formats import Table, join
@@ -31,7 +29,7 @@ from nirmill_training.report.exploration import exploration_page
 from nirmill_training.wording import listing
 
 
-class Exploration(Outcome):
+class Exploration(Reported):
     """Scans, seen without a calibration or beside one.
 
     Attributes
@@ -48,7 +46,7 @@ class Exploration(Outcome):
     _SANDBOX = "allow-scripts"
 
     def __init__(self, survey: Survey, colour: str | None) -> None:
-        self._survey, self._colour, pca = survey, colour, survey.components
+        pca = survey.components
         self.scores = pandas.DataFrame(survey.columns)
         axis = pandas.Index(survey.recipe.kept(survey.data.wavelengths_nm), name="wavelength_nm")
         self.loadings = pandas.DataFrame(numbered("PC", pca.loadings) if pca else {}, axis)
@@ -58,26 +56,11 @@ class Exploration(Outcome):
         self.residuals = pca.q if pca else blank
         self.limits = {"t2": pca.t2_limit, "q": pca.q_limit} if pca else {}
         rows = zip(self.loadings.columns, shares.tolist(), shares.cumsum().tolist(), strict=True)
-        super().__init__(["component", "explained", "cumulative"], rows)
-
-    @property
-    def report(self) -> str:
-        """The plots as a whole HTML page."""
-        return exploration_page(self._survey, self._colour)
-
-    @public()
-    def save(self, path: FilePath) -> Path:
-        """Write the page to ``path``, which ends in ``.html``.
-
-        Examples
-        --------
-        >>> nirmill.explore("scans.csv").save("scans.html")
-        """
-        file = report_destination(as_path(path))
-        with replacing(file) as scratch:
-            scratch.write_text(self.report, encoding="utf-8", errors="replace")
-        note(f"Wrote {file}.")
-        return file
+        super().__init__(
+            ["component", "explained", "cumulative"],
+            rows,
+            partial(exploration_page, survey, colour),
+        )
 
 
 @public(*operations.EXPLORE)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from nirmill.api.calls import public
+from nirmill.api.calls import FilePath, as_path, public
 from nirmill_agent.model.dating import harvests_of, with_harvests
 from nirmill_agent.model.harvest import harvest_name
 from nirmill_drivers.audience import option
@@ -20,7 +20,6 @@ from nirmill_drivers.spectra import Spectra
 if TYPE_CHECKING:
     import pandas
 
-FilePath: TypeAlias = str | os.PathLike[str]
 Sheet: TypeAlias = "FilePath | pandas.DataFrame"
 Data: TypeAlias = "Sheet | Spectra | Iterable[Sheet | Spectra]"
 
@@ -93,19 +92,6 @@ def _of_instrument(parts: Sequence[Spectra], instrument: str) -> list[Spectra]:
             present=", ".join(sorted(present - {""})[:20]),
         )
     return kept
-
-
-def as_path(path: object, wanted: str = "a file's name") -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(
-            "not_a_path",
-            "{wanted} is needed here, not a {name}",
-            wanted=wanted,
-            name=type(path).__name__,
-        )
-    if "\0" in (name := os.fsdecode(path)) or not name:
-        raise InputError("not_a_file_name", "{name!r} is not the name of a file", name=name)
-    return Path(name).expanduser()
 
 
 def _is_single(data: object) -> bool:

@@ -1,23 +1,44 @@
-"""Opens the lab's table, which has reading options of its own."""
+"""Reads what the functions that learn or check need: one product's scans, and the lab's table."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from nirmill.api.inputs import Sheet, as_file, as_path, is_frame
+from nirmill.api.calls import as_path
+from nirmill.api.inputs import Data, Sheet, as_file, is_frame
+from nirmill.api.models import Model
 from nirmill_drivers.audience import note, option, respelling
 from nirmill_drivers.errors import InputError
-from nirmill_drivers.formats import Hints, Table
+from nirmill_drivers.formats import Hints, Table, join
 from nirmill_drivers.formats.source import Source
 from nirmill_drivers.formats.tables.ids import NO_IDS
 from nirmill_drivers.formats.tables.table import table_of
 from nirmill_drivers.keywords import given_for
 from nirmill_drivers.spectra import Spectra
+from nirmill_training.data.dataset import product_scans
 from nirmill_training.data.lab.source import LabSource
 
 
+def scans_for(model: Model, data: Data, options: Mapping[str, Any]) -> Spectra:
+    """Read one product's scans, without a station's invalid and check-cell ones."""
+    scans = join(model.read_parts(data, options), model.wavelengths_nm)
+    return product_scans(scans, options.get("product"), model.runtime.kind.spans_products)
+
+
+def require_named(model: Model, scans: Spectra) -> None:
+    """Refuse scans without an instrument's name, where the model's readings depend on it."""
+    is_unnamed = "" in scans.columns.get("instrument", [""])
+    if is_unnamed and (why := model.runtime.foreign_instrument(None)):
+        raise InputError(
+            "name_the_instrument",
+            "{origin}: {why} in a column 'instrument'",
+            origin=scans.origin,
+            why=why,
+        )
+
+
 def lab_source(lab: "Sheet | LabSource | None", options: Mapping[str, Any]) -> LabSource:
-    """A hub gives a source that is ready, with the values that it keeps."""
+    """Read the lab's table. A hub passes a `LabSource` instead, with the values that it keeps."""
     source = lab if isinstance(lab, LabSource) else LabSource(table=_read_lab(lab, options))
     return replace(source, **given_for(LabSource, options))
 
@@ -25,7 +46,7 @@ def lab_source(lab: "Sheet | LabSource | None", options: Mapping[str, Any]) -> L
 def with_lab(
     scans: Spectra, lab: "Sheet | LabSource | None", options: Mapping[str, Any]
 ) -> tuple[Spectra, LabSource]:
-    """A table that is paired by row becomes columns of the scans."""
+    """Return the scans and the lab's source. A table paired by row becomes the scans' columns."""
     source = lab_source(lab, options)
     if not options.get("lab_by_row"):
         return scans, source

@@ -1,19 +1,17 @@
 """A model in a caller's hands: to apply, to look at and to save."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from nirmill.api.calls import public
-from nirmill.api.inputs import Data, FilePath, as_path, read_parts
-from nirmill.api.outcome import Outcome, ReportMaker
+from nirmill.api.calls import FilePath, Outcome, as_path, data_frame, public
+from nirmill.api.inputs import Data, read_parts
 from nirmill.api.prediction import judge_scans, lots_of, table_of_findings
 from nirmill_agent.csv_table import Cell
 from nirmill_agent.files import replacing, require_writable
 from nirmill_agent.model import runtime
 from nirmill_agent.model.operations import PREDICT
 from nirmill_agent.results.limits import parse_limits
-from nirmill_drivers import plugins
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.spectra import AxisUnit, Quantity, Spectra
@@ -48,7 +46,7 @@ class Model(Outcome):
         content: bytes,
         name: str = "model",
         summary: tuple[Sequence[str], Iterable[Sequence[Cell]]] | None = None,
-        make_report: ReportMaker | None = None,
+        make_report: Callable[[str], str] | None = None,
         held_out: Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(content, bytes):
@@ -74,10 +72,7 @@ class Model(Outcome):
         It has the scan's ``fold``, its lab value or label, the answer, and the guards' distances.
         Only a newly trained model has it, since the file keeps no sample's id or lab value.
         """
-        if self._held_out is None:
-            return None
-        table: pandas.DataFrame = plugins.load("pandas:DataFrame", "training")(self._held_out)
-        return table
+        return None if self._held_out is None else data_frame(self._held_out)
 
     @public(*PREDICT)
     def predict(self, data: Data, **options: Any) -> "pandas.DataFrame":

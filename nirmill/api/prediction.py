@@ -24,15 +24,11 @@ class Judged(NamedTuple):
 
 
 def judge_scans(model: Model, scans: Spectra, limits: Mapping[str, Limit]) -> Iterator[Judged]:
-    rules = Rules(limits=dict(limits))
-    whens = whens_of(scans)
-    instruments = scans.columns.get("instrument", [""] * len(scans))
-    predictions = model.predict(scans.absorbance(model.wavelengths_nm), None, whens, instruments)
-    for sample, when, prediction, instrument in zip(
-        scans.samples, whens, predictions, instruments, strict=True
-    ):
-        answer = prediction.doubted(model.foreign_instrument(instrument))
-        yield Judged(sample, when.name, rules.apply(gather([(model, answer)])))
+    rules, whens = Rules(limits=dict(limits)), whens_of(scans)
+    serials = scans.columns.get("instrument", [""] * len(scans))
+    predictions = model.judge(scans.absorbance(model.wavelengths_nm), whens, serials)
+    for sample, when, prediction in zip(scans.samples, whens, predictions, strict=True):
+        yield Judged(sample, when.name, rules.apply(gather([(model, prediction)])))
 
 
 def lots_of(scans: Sequence[Judged], limits: Mapping[str, Limit]) -> list[Judged]:

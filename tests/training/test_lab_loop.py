@@ -8,7 +8,7 @@ from scipy import stats
 
 from nirmill_agent.model import Model
 from nirmill_drivers.formats import join
-from nirmill_training.maintenance.agreement import Agreement, chart_alarms
+from nirmill_training.maintenance.review import Agreement, chart_alarms
 from nirmill_training.validation.metrics import rms
 from tests.support.cli import rows
 from tests.support.models import AXIS_NM, lab, mixtures, quick_model, with_columns, write_table

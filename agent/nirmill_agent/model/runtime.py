@@ -164,6 +164,13 @@ class Model:
         run = partial(self.run, serials=serials)
         return self.kind.predict(run, absorbance, whens or [When()] * len(absorbance))
 
+    def judge(
+        self, absorbance: Floats, whens: Sequence[When], serials: Sequence[str]
+    ) -> list[Prediction]:
+        """Predict on the model's own axis, and pass no scan of a foreign instrument."""
+        predictions = zip(self.predict(absorbance, None, whens, serials), serials, strict=True)
+        return [it.doubted(self.foreign_instrument(serial)) for it, serial in predictions]
+
     def _self_test(self) -> None:
         try:
             test = self.card["self_test"]

@@ -2,17 +2,13 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from nirmill.api.calls import public
-from nirmill.api.inputs import Data, FilePath, Sheet, as_path
-from nirmill.api.lab import with_lab
-from nirmill.api.maintenance.scans import scans_for
+from nirmill.api.calls import Reported, public
+from nirmill.api.inputs import Data, Sheet
+from nirmill.api.lab import scans_for, with_lab
 from nirmill.api.models import ModelSource, as_model
-from nirmill.api.outcome import Outcome, report_destination
 from nirmill_agent.csv_table import Cell
-from nirmill_agent.files import replacing
 from nirmill_agent.model import Model
 from nirmill_agent.model.operations import VALIDATE
 from nirmill_drivers.audience import note
@@ -26,18 +22,13 @@ from nirmill_training.maintenance.evidence import new_samples, predate_correctio
 from nirmill_training.maintenance.review import FIGURES, Finding, comparison, contests, review
 from nirmill_training.wording import listing
 
-# For each kind of model that has no lab values, what checks it against labelled scans.
-_LABEL_CHECKS = {
-    "authenticity": "nirmill_training.maintenance.labels.authenticity:check",
-    "identity": "nirmill_training.maintenance.labels.identity:check",
-}
 
-
-class Validation(Outcome):
+class Validation(Reported):
     """How a model fares on new samples.
 
     Attributes
     ----------
+    report : the control charts, for a model that predicts lab values
     advice : for each of the model's results, such as ``{"protein": "keep"}``; the notes say why
     findings : the samples and figures behind each row, for a model that predicts lab values
     """
@@ -50,33 +41,8 @@ class Validation(Outcome):
         make_report: Callable[[], str] | None = None,
         findings: Sequence[Finding] = (),
     ) -> None:
-        super().__init__(header, rows)
-        self.advice = dict(advice)
-        self.findings = list(findings)
-        self._make_report = make_report
-
-    @property
-    def report(self) -> str | None:
-        """The control charts as a whole HTML page, for a model that predicts lab values."""
-        return self._make_report() if self._make_report else None
-
-    @public()
-    def save(self, path: FilePath) -> Path:
-        """Write the report to ``path``, which ends in ``.html``.
-
-        Examples
-        --------
-        >>> nirmill.validate("protein.onnx", "scans.csv").save("protein.validation.html")
-        """
-        file = report_destination(as_path(path))
-        if (report := self.report) is None:
-            raise InputError(
-                "no_control_chart", "only a model that predicts lab values has a control chart"
-            )
-        with replacing(file) as scratch:
-            scratch.write_text(report, encoding="utf-8")
-        note(f"The control chart is in {file}.")
-        return file
+        super().__init__(header, rows, make_report)
+        self.advice, self.findings = dict(advice), list(findings)
 
 
 @public(*VALIDATE)
@@ -123,7 +89,7 @@ def validate(
     if model.runtime.kind.uses_lab_values:
         scans, source = with_lab(scans, lab, options)
         return _against_lab(models, scans, replace(source, needs_all=False))
-    check = load(_LABEL_CHECKS[model.card["kind"]], "training")
+    check = load("nirmill_training.maintenance.labels:check_labels", "training")
     return Validation(*check(models, scans, options.get("genuine") or options.get("label")))
 
 
@@ -155,6 +121,7 @@ def _against_lab(models: Sequence[Model], scans: Spectra, source: LabSource) -> 
         note(line)
 
     def make_report() -> str:
+        # Loaded here, so that a caller who never looks does not wait for the plots.
         render = load("nirmill_training.report.validation:validation_report", "training")
         return str(render(model, dataset, findings, verdicts))
 

@@ -108,14 +108,14 @@ def test_the_graph_reads_as_the_python_does_and_runs_without_nirmill(fleet):
     scans, opened = on("c", SHARED, **C), Fleet(StoredModel(fleet.content, fleet.runtime))
     row = opened.row("c")
     assert row.damping > 0
-    reading = opened.read(scans.values, [row] * 5)
+    reading = opened.read(scans.values, row)
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     onnx.checker.check_model(fleet.content)
     session, given = onnxruntime.InferenceSession(fleet.content), {"absorbance": scans.values}
     value, high, distances = session.run(["value", "high", "distances"], given)
-    np.testing.assert_allclose(value, reading.answers + row.lab_bias)
+    np.testing.assert_allclose(value, reading.answers)
     np.testing.assert_allclose(distances, reading.distances)
     middle, plain = fleet.runtime.run(reading.standardised, ["value", "high"])
     added = row.squared_widths(reading.terms) + row.lab_widths[0]

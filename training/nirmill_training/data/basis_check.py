@@ -1,6 +1,10 @@
-"""Checks that lab values share their unit and moisture basis with a model, and with each other."""
+"""Checks that lab values share their unit and moisture basis with a model, and with each other.
 
-from collections.abc import Mapping, Sequence
+Drift adds to every value. A change of unit or basis multiplies it, by one of a few known factors.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,27 +13,61 @@ from nirmill_drivers.arrays import Floats, Mask
 from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.problems import Problem
-from nirmill_training.data.analytes import Analyte
+from nirmill_training.data.analytes import Analyte, is_mass_fraction, words_of
 from nirmill_training.data.dataset import Dataset
-from nirmill_training.data.lab.known_factors import suspect_conversion
+from nirmill_training.data.lab.headers import parse_header
 from nirmill_training.data.lab.source import LabSource
 from nirmill_training.estimators.decomposition import principal_axes
 from nirmill_training.validation.metrics import group_means
 from nirmill_training.validation.shapes import shapes
 
 _MOST_ROWS, _MOST_COMPONENTS = 1000, 20
+# Above this share, scans as a whole count as unusual or as unchecked.
 _MOSTLY = 0.65
+_FEWEST_SAMPLES = 3
+_UNIT_FACTORS = {
+    10: "% and g/kg",
+    100: "a fraction and %",
+    1000: "g and mg",
+    10_000: "% and mg/kg",
+}
+_CP_PER_RVU = 12
+# Nitrogen is multiplied by 5.7 for wheat and by 6.25 for other grain.
+_PROTEIN_PER_NITROGEN = 6.0
+_KG_HL_PER_LB_BU = 1.287
+# Room for a real bias on top of a factor, as a ratio.
+_ROOM_AROUND_UNITS, _ROOM_AROUND_TEST_WEIGHT = 1.25, 1.05
+# From as is to dry basis, at the 9 to 17% moisture of stored grain and flour.
+_TO_DRY_BASIS = (100 / 91, 100 / 83)
+# Natural logarithms of how much likelier one must be than the other. It takes more to dismiss a
+# factor, since a needless question costs less than a model that is corrected to the wrong basis.
+_CLEARLY_A_FACTOR, _CLEARLY_AN_OFFSET = 2.0, 4.0
+
+
+class _Suspicion(NamedTuple):
+    """A known factor that would explain a bias.
+
+    Attributes
+    ----------
+    ratio : the lab's values over what was expected of them
+    is_plain : whether the values rule out an offset of that size, as from a new harvest
+    """
+
+    ratio: float
+    cause: str
+    is_unit: bool
+    is_plain: bool
 
 
 def unsettled_biases(model: Model, data: Dataset, source: LabSource) -> dict[str, str]:
-    """Ask of each target whose bias looks like another unit or basis.
+    """Return, for each target whose bias looks like another unit or basis, what to do about it.
 
-    The one plain reading is a real bias where an unchecked interval allows it, or where a new
-    instrument or harvest explains it as well as the factor does. That is only noted.
+    A bias is taken as real, and only noted, where an unchecked interval allows it, or where a new
+    instrument or harvest explains it as well as the factor does.
     """
     if source.same_basis:
         return {}
-    absorbance = data.scans.absorbance(model.wavelengths_nm)
+    absorbance = data.on_axis(model.wavelengths_nm).absorbance
     predictions = model.predict(absorbance, None, data.whens, data.serials)
     # A harvest that the guards let pass may still look different enough to explain a bias.
     unusual = np.mean([it.status != "ok" or it.is_ordinary is False for it in predictions])
@@ -41,7 +79,7 @@ def unsettled_biases(model: Model, data: Dataset, source: LabSource) -> dict[str
         parts = [(*it.values[name][:3], it.values[name].new_harvest) for it in predictions]
         table = np.column_stack([np.array(parts, float), lab])
         nir, low, high, unchecked, lab = group_means(table, data.repeats).T
-        if (suspicion := suspect_conversion(analyte, nir, lab)) is None:
+        if (suspicion := _suspect_conversion(analyte, nir, lab)) is None:
             continue
         finding = (
             f"the lab's values of '{name}' are {suspicion.ratio:.3g} times the model's, "
@@ -102,7 +140,7 @@ def require_one_scale(
             continue
         expected = _rough_predictions(data.absorbance, values, known & ~others, others)
         for title, rows in columns.items():
-            suspicion = suspect_conversion(analyte, expected[rows], values[rows])
+            suspicion = _suspect_conversion(analyte, expected[rows], values[rows])
             if suspicion is None:
                 continue
             finding = (
@@ -135,3 +173,40 @@ def _rough_predictions(absorbance: Floats, values: Floats, learn: Mask, asked: M
     predicted = np.full(len(values), np.nan)
     predicted[asked] = mean + (new - centre) @ axes @ weights
     return predicted
+
+
+def _suspect_conversion(analyte: Analyte, expected: Floats, values: Floats) -> _Suspicion | None:
+    """Compare lab ``values`` with what a model ``expected``, one of each per sample."""
+    known = np.isfinite(expected) & np.isfinite(values)
+    expected, values = expected[known], values[known]
+    # Near zero a ratio means nothing.
+    if len(values) < _FEWEST_SAMPLES or min(np.quantile([expected, values], 0.1, axis=1)) <= 0:
+        return None
+    ratio = float(np.median(values / np.maximum(expected, 1e-300)))
+    size = max(ratio, 1 / ratio)
+    for factor, room, cause in _unit_changes(analyte):
+        if factor / room <= size <= factor * room:
+            return _Suspicion(ratio, cause, is_unit=True, is_plain=True)
+    has_basis = analyte.moisture_basis is not None and not analyte.is_viscosity
+    is_share = has_basis or is_mass_fraction(parse_header(analyte.name).bare_name, analyte.unit)
+    errors = values - expected
+    after_offset, after_factor = (np.std(it) + 1e-300 for it in (errors, values - ratio * expected))
+    is_biased = abs(np.median(errors)) > 3 * after_offset / np.sqrt(len(errors) - 1)
+    for_factor = float(len(errors) * np.log(after_offset / after_factor))
+    is_possible = is_share and is_biased and _TO_DRY_BASIS[0] <= size <= _TO_DRY_BASIS[1]
+    if not is_possible or for_factor <= -_CLEARLY_AN_OFFSET:
+        return None
+    cause = f"dry basis and {100 - 100 / size:.0f}% moisture"
+    return _Suspicion(ratio, cause, is_unit=False, is_plain=for_factor > _CLEARLY_A_FACTOR)
+
+
+def _unit_changes(analyte: Analyte) -> Iterator[tuple[float, float, str]]:
+    words = set(words_of(analyte.name))
+    if analyte.is_viscosity:
+        yield _CP_PER_RVU, _ROOM_AROUND_UNITS, "RVU and cP"
+    if "protein" in words:
+        yield _PROTEIN_PER_NITROGEN, _ROOM_AROUND_UNITS, "nitrogen and protein"
+    if analyte.unit in ("kg/hl", "lb/bu") or words >= {"test", "weight"}:
+        yield _KG_HL_PER_LB_BU, _ROOM_AROUND_TEST_WEIGHT, "lb/bu and kg/hl"
+    for factor, cause in _UNIT_FACTORS.items():
+        yield factor, _ROOM_AROUND_UNITS, cause

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nirmill_agent.model import Model
 from nirmill_agent.model.checks import covers_of
@@ -110,7 +111,7 @@ class Dataset:
 
     @property
     def may_check(self) -> Mask:
-        """A sample that went to the lab for lying near a limit only teaches."""
+        """A sample that was analysed for lying near a limit is no fair draw, so checks nothing."""
         marks = self.scans.columns.get("in_doubt", [""] * len(self))
         return np.array([cell.casefold() != "true" for cell in marks], dtype=bool)
 
@@ -126,6 +127,11 @@ class Dataset:
     def covered_by(self, model: Model) -> list[str]:
         """Name the harvest whose correction the model gives each scan."""
         return [cover.harvest for cover in covers_of(model.kind.checks, self.whens)]
+
+    def run(self, model: Model, *names: str) -> list[NDArray[Any]]:
+        """Return outputs of a model's graph, with each scan's harvest and instrument."""
+        absorbance = self.on_axis(model.wavelengths_nm).absorbance
+        return model.run(absorbance, names, self.covered_by(model), self.serials)
 
     @property
     def serials(self) -> Sequence[str]:
@@ -157,6 +163,8 @@ class Dataset:
         )
 
     def on_axis(self, wavelengths_nm: Floats) -> Dataset:
+        if np.array_equal(wavelengths_nm, self.wavelengths_nm):
+            return self
         absorbance = np.ascontiguousarray(self.scans.absorbance(wavelengths_nm))
         return replace(self, wavelengths_nm=wavelengths_nm, absorbance=absorbance)
 

@@ -18,6 +18,7 @@ from nirmill_training.wording import figure
 FEWEST_TO_JUDGE = 5
 #: In robust standard deviations.
 FAR_OFF = 6.0
+#: A normal distribution's standard deviation over its median absolute deviation.
 SPREAD_PER_MEDIAN = 1.48
 _FEWEST_FOR_A_MEDIAN = 3
 # A value is impossible if it lies this share of the calibrated range beyond it, and this many half
@@ -38,7 +39,7 @@ class Screening(NamedTuple):
 
 
 def far_off(errors: Floats, expected: float) -> Mask:
-    """Mark the errors, less their bias, that are typos or mix-ups."""
+    """Mark the errors that are typos or mix-ups. Their bias must have been taken off."""
     sizes = np.abs(errors[np.isfinite(errors)])
     if len(sizes) < _FEWEST_FOR_A_MEDIAN:
         return np.zeros(len(errors), dtype=bool)

@@ -35,10 +35,7 @@ def _sample_hashes(data: Dataset) -> list[set[str]]:
 
 def seen_in_training(training: Training, data: Dataset) -> Mask:
     """Mark the scans of every sample that the model has learnt from."""
-    spectra, samples = (
-        set(training["spectrum_hashes"]),
-        set(training["sample_hashes"]),
-    )
+    spectra, samples = set(training["spectrum_hashes"]), set(training["sample_hashes"])
     seen = [
         spectrum_hash(scan) in spectra or not samples.isdisjoint(hashes)
         for scan, hashes in zip(data.absorbance, _sample_hashes(data), strict=True)

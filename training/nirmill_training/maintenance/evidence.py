@@ -32,6 +32,7 @@ _ODD_OF_LIMIT, _ODD_OF_MEDIAN = 5.0, 10.0
 
 
 def is_odd(distances: Floats, limits: Floats) -> Mask:
+    """Mark the scans that are unlike both the calibration and the other scans."""
     bound = np.maximum(_ODD_OF_LIMIT * limits, _ODD_OF_MEDIAN * np.median(distances, axis=0))
     return np.asarray((distances > bound).any(axis=1))
 
@@ -53,7 +54,7 @@ def new_samples(
 def independent(data: Dataset, *models: Model, replacing: bool = False) -> Dataset:
     """Leave out, and say so, the scans that cannot judge these models.
 
-    With ``replacing``, the lab samples of earlier adjustments stay, to take their own places.
+    With ``replacing``, the lab samples of earlier adjustments stay, so that newer values count.
     """
     unusable, seen = np.zeros((2, len(data)), dtype=bool)
     for model in models:
@@ -105,6 +106,7 @@ def predate_corrections(card: Card, data: Dataset) -> Mask:
 
 
 def with_values(samples: Iterable[str], values: Floats, chosen: Mask) -> str:
+    """List the ``chosen`` samples, each with its value."""
     rows = compress(zip(samples, values, strict=True), chosen)
     return listing([f"{sample} ({value:g})" for sample, value in rows])
 
@@ -145,26 +147,34 @@ class Evidence:
 
     @classmethod
     def gather(cls, model: Model, data: Dataset) -> tuple[Evidence, Floats, Mask]:
-        """Also return each row's share of flagged scans, and which of its values a check covers."""
-        absorbance = data.scans.absorbance(model.wavelengths_nm)
-        covers = covers_of(model.kind.checks, data.whens)
-        harvests = [it.harvest for it in covers]
-        nir, flags = model.run(absorbance, ("value", "flags"), harvests, data.serials)
-        middle, high = model.run(absorbance, ("value", "high"), None, data.serials)
-        is_checked = np.array([[name in it.checked for name in model.targets] for it in covers])
-        first, (*numbers, flagged) = by_sample(
+        """Return the evidence, each row's share of flagged scans, and its checked targets."""
+        data = data.on_axis(model.wavelengths_nm)
+        nir, flags = data.run(model, "value", "flags")
+        # Without the scans' harvests, the graph gives the intervals that hold without a check.
+        middle, high = model.run(data.absorbance, ("value", "high"), None, data.serials)
+        first, (nir, widths, given, flagged) = by_sample(
             data.repeats, data.serials, nir, high - middle, data.lab, np.sign(flags.max(axis=1))
         )
-        facts = (data.samples, data.repeats, data.serials, harvests_checked_by(data.whens))
-        evidence = cls(model.card, *(np.array(it)[first] for it in facts), *numbers)
-        return evidence, flagged, is_checked[first]
+        evidence = cls(
+            card=model.card,
+            samples=np.array(data.samples)[first],
+            keys=data.repeats[first],
+            instruments=np.array(data.serials)[first],
+            harvests=np.array(harvests_checked_by(data.whens))[first],
+            nir=nir,
+            widths=widths,
+            given=given,
+        )
+        covers = covers_of(model.kind.checks, [data.whens[row] for row in first])
+        is_checked = np.array([[name in it.checked for name in model.targets] for it in covers])
+        return evidence, flagged, is_checked
 
     def take(self, rows: Indices) -> Evidence:
         return Evidence(self.card, *(getattr(self, it.name)[rows] for it in fields(self)[1:]))
 
     @cached_property
     def screenings(self) -> dict[str, Screening]:
-        """By fitted target."""
+        """What is wrong with the lab's values, by fitted target."""
         cards, kinds = self.card["targets"], link(zip(self.harvests, self.instruments, strict=True))
         columns = zip(self.nir.T, self.given.T, self.widths.T, strict=False)
         names = fitted_names(targets_of(self.card))
@@ -175,12 +185,12 @@ class Evidence:
 
     @cached_property
     def entered(self) -> Floats:
-        """(rows, reported targets)"""
+        """The lab's values and the differences between them, as (rows, reported targets)."""
         return reported(targets_of(self.card), self.given)
 
     @cached_property
     def lab(self) -> Floats:
-        """The same, without the mistyped values and what derives from them."""
+        """Those `entered`, without the mistyped values and what derives from them."""
         is_mistyped = np.column_stack([it.is_mistyped for it in self.screenings.values()])
         return reported(targets_of(self.card), np.where(is_mistyped, np.nan, self.given))
 

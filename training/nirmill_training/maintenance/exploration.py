@@ -171,10 +171,7 @@ def place(stored: StoredModel, data: Dataset) -> Placement:
         # A harvest without a check gets more room than the card's limits say.
         judging = constants["harvest.judging"][[slot_of(slots, it) for it in harvests]]
         distances = np.einsum("ij,ijk->ik", distances, judging)
-    predictions = zip(
-        model.predict(data.absorbance, None, data.whens, serials), serials, strict=True
-    )
-    judged = [it.doubted(model.foreign_instrument(serial)) for it, serial in predictions]
+    judged = model.judge(data.absorbance, data.whens, serials)
     answers: Columns = {
         "status": [it.status for it in judged],
         "reasons": ["; ".join(it.reasons) for it in judged],

@@ -1,4 +1,7 @@
-"""What new lab values say of a model, for each target and instrument."""
+"""What new lab values say of a model: bias, SEP and slope, a control chart's alarms, and advice.
+
+The formulas follow the usual reading of ISO 12099, at the 5% level; no conformity is claimed.
+"""
 
 from __future__ import annotations
 
@@ -7,36 +10,128 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
+from typing import Literal
 
 import numpy as np
 import scipy
+from numpy.lib.stride_tricks import sliding_window_view
 
 from nirmill_agent.csv_table import Cell
-from nirmill_agent.model import Model
+from nirmill_agent.model import Model, TargetCard
 from nirmill_agent.model.card import usual_error
 from nirmill_agent.model.checks import SAMPLES_TO_CHECK
 from nirmill_agent.model.contest import Contest, Verdict
 from nirmill_drivers.arrays import Floats, Indices, Mask
+from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
 from nirmill_training.data.dataset import Dataset
-from nirmill_training.maintenance.agreement import (
-    ALPHA,
-    MIN_FOR_BIAS,
-    Advice,
-    Agreement,
-    chart_alarms,
-)
 from nirmill_training.maintenance.evidence import Evidence, with_values
 from nirmill_training.validation.folds import n_groups
 from nirmill_training.validation.metrics import group_means, rms
 from nirmill_training.wording import figure, listing
 
+ALPHA = 0.05
+MIN_FOR_BIAS = 10
+MIN_FOR_SEP = 20
+_RUN = 9
+
+Advice = Literal["keep", "adjust", "recalibrate", "more samples", "check units", "check values"]
 FIGURES = (
     *("n", "rmsep", "bias", "bias_limit", "bias_p", "sep", "sep_limit", "sep_p"),
     *("slope", "slope_p", "rpd", "flagged"),
 )
 _MIN_SAMPLES = 3
 _URGENCY = ("recalibrate", "adjust", "more samples", "keep")
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """One target on independent samples. Errors are NIR minus lab; the slope is of lab on NIR.
+
+    Attributes
+    ----------
+    n : physical samples, on however many instruments
+    expected : the model's own held-out error
+    bias_limit, sep_limit : what chance alone would stay within
+    """
+
+    n: int
+    expected: float
+    rmsep: float
+    bias: float
+    bias_limit: float
+    bias_p: float
+    sep: float
+    sep_limit: float
+    sep_p: float
+    slope: float
+    slope_p: float
+    rpd: float
+    flagged: float
+
+    @classmethod
+    def of(
+        cls, nir: Floats, lab: Floats, card: TargetCard, n: int, flagged: float = 0.0
+    ) -> Agreement:
+        """Needs three samples or more, none blank."""
+        errors, expected, freedom = nir - lab, card["rmsecv"], (n - 1, card["samples"] - 1)
+        bias, sep = float(errors.mean()), float(errors.std() * np.sqrt(n / (n - 1))) + 1e-300
+        slope = float(np.cov(nir, lab, bias=True)[0, 1] / (nir.var() + 1e-300))
+        slope_t = abs(slope - 1) * nir.std() * np.sqrt(n - 2) / (np.std(lab - slope * nir) + 1e-300)
+        return cls(
+            n=n,
+            expected=expected,
+            rmsep=rms(errors),
+            bias=bias,
+            bias_limit=float(scipy.special.stdtrit(n - 1, 1 - ALPHA / 2) * sep / np.sqrt(n)),
+            bias_p=float(2 * scipy.special.stdtr(n - 1, -abs(bias) * np.sqrt(n) / sep)),
+            sep=sep,
+            sep_limit=float(expected * np.sqrt(scipy.special.fdtri(*freedom, 1 - ALPHA))),
+            sep_p=float(scipy.special.fdtrc(*freedom, (sep / expected) ** 2)),
+            slope=slope,
+            slope_p=float(2 * scipy.special.stdtr(n - 2, -slope_t)),
+            rpd=float(lab.std() * np.sqrt(n / (n - 1)) / sep),
+            flagged=flagged,
+        )
+
+    def findings(self) -> Iterator[tuple[Advice, str]]:
+        """Yield everything that chance does not explain, the gravest first."""
+        scatter = (
+            f"SEP is {figure(self.sep)}, above the {figure(self.sep_limit)} that chance allows"
+        )
+        if self.n < MIN_FOR_BIAS:
+            yield "more samples", f"bias needs {MIN_FOR_BIAS} samples and SEP {MIN_FOR_SEP}"
+            return
+        if self.sep_p < ALPHA and self.n >= MIN_FOR_SEP:
+            yield "recalibrate", f"{scatter}, so train again with these samples added"
+        if self.bias_p < ALPHA:
+            why = f"NIR reads {figure(abs(self.bias))} {'high' if self.bias > 0 else 'low'}"
+            remedy = "rule out lab and instrument faults, and adjust the model"
+            yield "adjust", f"{why}, more than chance allows, so {remedy}"
+        if self.slope_p < ALPHA:
+            freely = f" with {option('slope', True)}" * (self.n >= MIN_FOR_SEP)
+            why = f"the slope is {figure(self.slope)}, further from 1 than chance allows"
+            yield "adjust", f"{why}, so adjust the model{freely}"
+        if self.sep_p < ALPHA and self.n < MIN_FOR_SEP:
+            yield "more samples", f"{scatter}, but it takes {MIN_FOR_SEP} samples to judge it"
+
+
+def chart_alarms(errors: Floats, sep: float) -> dict[int, str]:
+    """Return the alarm raised at each position of a control chart with limits at 2 and 3 SEP."""
+    alarms = {}
+    rules = (
+        (0, _RUN, _RUN, f"{_RUN} in a row on one side of zero"),
+        (2, 2, 3, "two of three beyond the same warning limit"),
+        (3, 1, 1, "beyond the action limit"),
+    )
+    for limit, needed, window, words in rules:
+        for side in (1, -1):
+            beyond = side * errors > limit * sep
+            recent = sliding_window_view(np.pad(beyond, (window - 1, 0)), window).sum(axis=1)
+            alarms.update(
+                dict.fromkeys(np.flatnonzero(beyond & (recent >= needed)).tolist(), words)
+            )
+    return dict(sorted(alarms.items()))
 
 
 @dataclass(frozen=True)
@@ -121,9 +216,21 @@ def review(model: Model, data: Dataset, unsettled: Mapping[str, str]) -> list[Fi
                 share = float(flagged[kept].mean())
                 check = Agreement.of(nir[kept], lab[kept], card | {"rmsecv": usual}, n, share)
                 needs = _needs(model, evidence, kept, kept & ~is_checked[:, column], check)
-                shown = evidence.samples[rows].tolist(), evidence.keys[rows], nir[rows], lab[rows]
-                judged = ~is_sound[rows], check, doubts, needs
-                findings.append(Finding(model, target, instrument, *shown, *judged))
+                findings.append(
+                    Finding(
+                        model=model,
+                        target=target,
+                        instrument=instrument,
+                        samples=evidence.samples[rows].tolist(),
+                        keys=evidence.keys[rows],
+                        nir=nir[rows],
+                        lab=lab[rows],
+                        is_left_out=~is_sound[rows],
+                        check=check,
+                        doubts=doubts,
+                        needs=needs,
+                    )
+                )
     if not findings:
         raise InputError(
             "too_few_new_samples",
@@ -148,6 +255,7 @@ def _doubts(
 def _needs(
     model: Model, evidence: Evidence, rows: Mask, unchecked: Mask, check: Agreement
 ) -> list[tuple[Advice, str]]:
+    """Return the advice that holds whatever the errors are."""
     samples = set(zip(evidence.keys[unchecked], evidence.harvests[unchecked], strict=True))
     counts = Counter(harvest for _, harvest in samples if harvest)
     due = sorted(harvest for harvest, n in counts.items() if n >= SAMPLES_TO_CHECK)
@@ -165,7 +273,7 @@ def contests(findings: Sequence[Finding]) -> list[Contest]:
     """Compare the first model's findings with the second's."""
     found = []
     for old, new in combinations([each for each in findings if not each.instrument], 2):
-        # What only one model finds fault with may be that model's own fault.
+        # A value that only one model doubts still counts, since that model may be the one at fault.
         if old.target == new.target and not (old.doubts and new.doubts):
             kept = ~(old.is_left_out & new.is_left_out)
             before, after = (old.nir - old.lab)[kept], (new.nir - new.lab)[kept]

@@ -16,8 +16,16 @@ from nirmill_drivers.arrays import Floats
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
 from nirmill_training.data.dataset import Dataset
-from nirmill_training.maintenance.agreement import ALPHA
-from nirmill_training.maintenance.shared_scans import SharedScans
+from nirmill_training.maintenance.review import ALPHA
+from nirmill_training.maintenance.shared_scans import (
+    common_harvest,
+    find_mixed_up,
+    has_id,
+    keyed_by_id,
+    sample_means,
+    sound_scans,
+)
+from nirmill_training.model_file.fleet import Fleet
 from nirmill_training.wording import listing
 
 Advice = Literal["keep", "correct", "add"]
@@ -54,7 +62,7 @@ class Standing(NamedTuple):
     advice: Advice | None = None
 
 
-def split_tests(data: Dataset) -> dict[str, Dataset]:
+def _split_tests(data: Dataset) -> dict[str, Dataset]:
     """Return the tests by name, the latest last. A column ``test`` names them, or else dates do."""
     days = [it.day or date.min for it in data.whens]
     order = sorted(range(len(data)), key=days.__getitem__)
@@ -74,39 +82,48 @@ class Ring:
 
     Attributes
     ----------
+    data : the scans that were compared
     mixed_up : the ids that were left out, with the instruments on which each did not fit
     references : the known instruments that agree
     """
 
-    def __init__(self, name: str, shared: SharedScans, suspects: Collection[str] = ()) -> None:
-        self.name, self._model = name, shared.fleet.stored.model
-        self.mixed_up = shared.mixed_up(shared.data.serials)
+    def __init__(
+        self, fleet: Fleet, name: str, data: Dataset, suspects: Collection[str] = ()
+    ) -> None:
+        self.name, self._model = name, fleet.stored.model
+        data = keyed_by_id(sound_scans(fleet, data))
+        self.mixed_up = find_mixed_up(fleet, data, data.serials)
         for sample, sides in self.mixed_up.items():
             note(
                 f"Left out {sample}{name and f' of test {name}'}: on {listing(sides)} it is not "
                 "the sample that it is elsewhere. Was it mixed up?"
             )
-        self.shared = shared = _comparable(shared.take(~shared.has(self.mixed_up)), self.mixed_up)
-        serials, reading = np.array(shared.data.serials), shared.read()
+        self.data = data = _comparable(data.take(~has_id(data, self.mixed_up)), self.mixed_up)
+        serials, reading = (
+            np.array(data.serials),
+            fleet.read_each(data, common_harvest(fleet, data)),
+        )
+        # For each instrument, (samples, targets) with NaN for a sample that it has not scanned.
         self._tables = {
-            it: shared.by_sample(reading.answers, serials == it)
+            it: sample_means(data, reading.answers, serials == it)
             for it in sorted(set(serials.tolist()))
         }
-        is_flagged = (reading.distances / shared.fleet.stored.stage.limits).max(axis=1) > 1
+        is_flagged = (reading.distances / fleet.stored.stage.limits).max(axis=1) > 1
         flagged = {it: is_flagged[serials == it].mean() for it in self._tables}
         self._known: list[str] = [
             it for it in self._tables if not self._model.foreign_instrument(it)
         ]
         least = min((flagged[it] for it in self._known), default=0)
+        # An instrument is no reference if the guards flag far more of its scans than of another's.
         sound = (it for it in self._known if it not in suspects and flagged[it] <= least + 0.5)
         # Where two disagree, the one that has gone longer without a correction is believed.
-        self.references = sorted(sound, key=lambda it: -shared.fleet.card(it)["revision"])
+        self.references = sorted(sound, key=lambda it: -fleet.card(it)["revision"])
         while len(self.references) > 1 and (worst := self._worst()):
             self.references.remove(worst)
 
     @property
     def day(self) -> date | None:
-        return min((it.day for it in self.shared.data.whens if it.day), default=None)
+        return min((it.day for it in self.data.whens if it.day), default=None)
 
     @property
     def advice(self) -> dict[str, Advice]:
@@ -151,9 +168,9 @@ class Ring:
         return n, gaps.mean(axis=0), limit, scatter
 
 
-def _comparable(shared: SharedScans, mixed_up: Collection[str]) -> SharedScans:
-    """Keep the samples that several instruments scanned, and those with enough of them."""
-    while len(data := shared.data):
+def _comparable(data: Dataset, mixed_up: Collection[str]) -> Dataset:
+    """Keep the samples that several instruments scanned, on the instruments with enough of them."""
+    while len(data):
         cells = list(zip(data.repeats.tolist(), data.serials, strict=True))
         of_sample = Counter(key for key, _ in set(cells))
         of_instrument = Counter(name for _, name in set(cells))
@@ -161,11 +178,11 @@ def _comparable(shared: SharedScans, mixed_up: Collection[str]) -> SharedScans:
             [of_sample[key] > 1 and of_instrument[it] >= FEWEST_SAMPLES for key, it in cells]
         )
         if is_kept.all():
-            return shared
+            return data
         few = sorted(it for it, n in of_instrument.items() if n < FEWEST_SAMPLES)
         if few and is_kept.any():
             note(f"Left out, with under {FEWEST_SAMPLES} of the shared samples: {listing(few)}")
-        shared = shared.take(is_kept)
+        data = data.take(is_kept)
     raise InputError(
         "ring_too_small",
         "{origin}: a ring test needs {fewest} samples under the same ids on two instruments or "
@@ -176,22 +193,37 @@ def _comparable(shared: SharedScans, mixed_up: Collection[str]) -> SharedScans:
     )
 
 
+def run_tests(fleet: Fleet, data: Dataset, suspects: Collection[str]) -> list[Ring]:
+    """Return each test in ``data``, the latest last. An earlier one may be too small."""
+    *earlier, latest = _split_tests(data).items()
+    rings, too_small = [], []
+    for name, scans in earlier:
+        try:
+            rings.append(Ring(fleet, name, scans))
+        except InputError:
+            too_small.append(name)
+    if too_small:
+        note(f"These tests have too few shared samples to count: {listing(sorted(too_small))}")
+    return [*rings, Ring(fleet, *latest, suspects)]
+
+
 def with_trends(rings: Sequence[Ring]) -> list[Standing]:
     """Return every test's figures. The last also has the trends and the advice."""
     *earlier, latest = (list(ring.standings()) for ring in rings)
     days = [ring.day for ring in rings]
+    is_dated = len(set(days) - {None}) == len(days)
     times = {
-        ring.name: day.toordinal() / _TREND_DAYS
-        if day and len(set(days) - {None}) == len(days)
-        else at
-        for at, (ring, day) in enumerate(zip(rings, days, strict=True))
+        ring.name: ring.day.toordinal() / _TREND_DAYS if is_dated and ring.day else at
+        for at, ring in enumerate(rings)
     }
     rows, advice = [it for test in earlier for it in test], rings[-1].advice
     return rows + [
-        it._replace(trend=_trend([*rows, it], times), advice=advice[it.instrument]) for it in latest
+        it._replace(trend=_trend(it, [*rows, it], times), advice=advice[it.instrument])
+        for it in latest
     ]
 
 
-def _trend(rows: Sequence[Standing], times: Mapping[str, float]) -> float | None:
-    own = [(times[it.test], it.bias) for it in rows if it[1:3] == rows[-1][1:3]]
+def _trend(latest: Standing, rows: Sequence[Standing], times: Mapping[str, float]) -> float | None:
+    same = latest.instrument, latest.target
+    own = [(times[it.test], it.bias) for it in rows if (it.instrument, it.target) == same]
     return linear_regression(*zip(*own, strict=True)).slope if len(own) > 1 else None

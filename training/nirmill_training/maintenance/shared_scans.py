@@ -1,11 +1,8 @@
 """The same samples on several instruments, and those among them that are not the same."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from itertools import combinations, product
 from statistics import mode
 
@@ -31,79 +28,62 @@ _ROUGH_SAMPLES = 4
 _FEWEST_SOUND = 3
 
 
-@dataclass(frozen=True)
-class SharedScans:
-    """``data`` is on the model's axis. Its ``repeats`` go by id alone, whatever the site or day."""
+def keyed_by_id(data: Dataset) -> Dataset:
+    """Take the scans of one id for one sample, whatever their site or day."""
+    return replace(data, repeats=link(fold(it) or None for it in data.samples))
 
-    fleet: Fleet
-    data: Dataset
 
-    @classmethod
-    def of(cls, fleet: Fleet, data: Dataset) -> SharedScans:
-        return cls(fleet, replace(data, repeats=link(fold(it) or None for it in data.samples)))
+def has_id(data: Dataset, samples: Iterable[str]) -> Mask:
+    return np.isin(list(map(fold, data.samples)), list(map(fold, samples)))
 
-    def take(self, rows: Mask) -> SharedScans:
-        return replace(self, data=self.data.take(rows))
 
-    def read(self) -> Reading:
-        """As the model reads them now, with each instrument's ``lab_bias``."""
-        rows = list(map(self.fleet.row, self.data.serials))
-        reading = self.fleet.read(self.data.absorbance, rows, self.harvests)
-        biases = np.array([it.lab_bias for it in rows])
-        reading.answers[:, : biases.shape[1]] += biases
-        return reading
+def common_harvest(fleet: Fleet, data: Dataset) -> list[str]:
+    """Give all scans the usual cover, so that a check that ended between two is no difference."""
+    return [mode(data.covered_by(fleet.stored.model))] * len(data)
 
-    @cached_property
-    def harvests(self) -> list[str]:
-        """One for all, so that a check that ended between two scans is no difference."""
-        return [mode(self.data.covered_by(self.fleet.stored.model))] * len(self.data)
 
-    def by_sample(self, values: Floats, rows: Mask) -> Floats:
-        """Average those ``rows`` for each sample's number; NaN for a sample that has none."""
-        means = np.full((self.data.repeats.max() + 1, values.shape[1]), np.nan)
-        means[np.unique(self.data.repeats[rows])] = group_means(
-            values[rows], self.data.repeats[rows]
-        )
-        return means
+def sample_means(data: Dataset, values: Floats, rows: Mask) -> Floats:
+    """Average those ``rows`` of the ``values`` for each sample's key; NaN where it has none."""
+    means = np.full((data.repeats.max() + 1, values.shape[1]), np.nan)
+    means[np.unique(data.repeats[rows])] = group_means(values[rows], data.repeats[rows])
+    return means
 
-    def mixed_up(self, sides: Iterable[str]) -> dict[str, list[str]]:
-        """Return, by id, the sides on which a sample is not what it is on most of the others.
 
-        ``sides`` has a name for each scan. Those with one name are from one instrument.
-        """
-        side_of, model = np.array(list(sides)), self.fleet.stored.model
-        # Two instruments are compared at the level of the first, so those that it knows go first.
-        rows = np.argsort([bool(model.foreign_instrument(it)) for it in self.data.serials])
-        spectra = {
-            side: self.by_sample(self.data.absorbance, side_of == side)
-            for side in dict.fromkeys(side_of[rows].tolist())
-        }
-        targets, serials = model.card["targets"], set(self.data.serials)
-        usual = np.array([max(usual_error(model.card, t, it) for it in serials) for t in targets])
-        spreads = np.array([it["validation"]["lab_spread"] for it in targets.values()])
-        odd, compared = Counter[tuple[int, str]](), Counter[tuple[int, str]]()
-        for one, other in combinations(spectra, 2):
-            if len(both := np.flatnonzero(np.isfinite(spectra[one] + spectra[other])[:, 0])):
-                gaps = self._gaps(spectra[one][both], spectra[other][both])
-                compared.update(product(both.tolist(), (one, other)))
-                odd.update(product(both[_misfits(gaps, usual, spreads)].tolist(), (one, other)))
-        names = dict(zip(self.data.repeats.tolist(), self.data.samples, strict=True))
-        found: dict[str, list[str]] = {}
-        for (key, side), count in sorted(odd.items()):
-            if 2 * count > compared[key, side]:
-                found.setdefault(names[key], []).append(side)
-        return found
+def find_mixed_up(fleet: Fleet, data: Dataset, sides: Iterable[str]) -> dict[str, list[str]]:
+    """Return, by id, the sides on which a sample is not what it is on most of the others.
 
-    def has(self, samples: Iterable[str]) -> Mask:
-        return np.isin(list(map(fold, self.data.samples)), list(map(fold, samples)))
+    ``sides`` has a name for each scan. Those with one name are from one instrument.
+    """
+    side_of, model = np.array(list(sides)), fleet.stored.model
+    # Two instruments are compared at the level of the first, so the known ones go first.
+    rows = np.argsort([bool(model.foreign_instrument(it)) for it in data.serials])
+    spectra = {
+        side: sample_means(data, data.absorbance, side_of == side)
+        for side in dict.fromkeys(side_of[rows].tolist())
+    }
+    targets, serials = model.card["targets"], set(data.serials)
+    usual = np.array([max(usual_error(model.card, t, it) for it in serials) for t in targets])
+    spreads = np.array([it["validation"]["lab_spread"] for it in targets.values()])
+    odd, compared = Counter[tuple[int, str]](), Counter[tuple[int, str]]()
+    for one, other in combinations(spectra, 2):
+        if len(both := np.flatnonzero(np.isfinite(spectra[one] + spectra[other])[:, 0])):
+            gaps = _gaps(fleet, spectra[one][both], spectra[other][both])
+            compared.update(product(both.tolist(), (one, other)))
+            odd.update(product(both[_misfits(gaps, usual, spreads)].tolist(), (one, other)))
+    names = dict(zip(data.repeats.tolist(), data.samples, strict=True))
+    found: dict[str, list[str]] = {}
+    for (key, side), count in sorted(odd.items()):
+        if 2 * count > compared[key, side]:
+            found.setdefault(names[key], []).append(side)
+    return found
 
-    def _gaps(self, one: Floats, other: Floats) -> Floats:
-        """Return the differences in values and first scores, less that of the spectra's medians."""
-        both = np.vstack([one, other + np.median(one - other, axis=0)])
-        terms = self.fleet.read(both, [self.fleet.blank] * len(both)).terms
-        n_scores = terms.shape[1] - len(self.fleet.stored.model.targets) - 1
-        kept = np.hstack([terms[:, n_scores:-1], terms[:, : min(n_scores, _SCORES_COMPARED)]])
-        return kept[: len(one)] - kept[len(one) :]
+
+def _gaps(fleet: Fleet, one: Floats, other: Floats) -> Floats:
+    """Return the differences in values and first scores, once the spectra's medians are equal."""
+    terms = fleet.read(np.vstack([one, other + np.median(one - other, axis=0)]), fleet.blank).terms
+    n_scores = terms.shape[1] - len(fleet.stored.model.targets) - 1
+    kept = np.hstack([terms[:, n_scores:-1], terms[:, : min(n_scores, _SCORES_COMPARED)]])
+    return kept[: len(one)] - kept[len(one) :]
 
 
 def _misfits(gaps: Floats, expected: Floats, spreads: Floats) -> Mask:
@@ -121,14 +101,14 @@ def _misfits(gaps: Floats, expected: Floats, spreads: Floats) -> Mask:
     is_gross = (sizes > np.maximum(FAR_OFF * expected, spreads)).any(axis=1) | (not len(expected))
     is_misfit = is_far | (is_gross & (apart > _MOST_FOR_ONE_SAMPLE))
     # Without enough sound ones, the median may itself be a wrong sample's.
-    is_lost = is_misfit.any() and np.sum(~is_misfit) < max(_FEWEST_SOUND, len(gaps) / 3)
-    return np.asarray(is_misfit | is_lost)
+    is_hopeless = is_misfit.any() and np.sum(~is_misfit) < max(_FEWEST_SOUND, len(gaps) / 3)
+    return np.asarray(is_misfit | is_hopeless)
 
 
 def levelled(fleet: Fleet, absorbance: Floats, harvests: Sequence[str] | None = None) -> Reading:
     """Read one instrument's scans, whatever its state, with their median on the calibration's."""
     moved = absorbance + fleet.calibration[0] - np.median(absorbance, axis=0)
-    return fleet.read(moved, [fleet.blank] * len(moved), harvests)
+    return fleet.read(moved, fleet.blank, harvests)
 
 
 def sound_scans(fleet: Fleet, data: Dataset) -> Dataset:

@@ -11,10 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nirmill_agent.model import Card, Model
-from nirmill_agent.model.card import PLAIN_ROW, InstrumentCard
+from nirmill_agent.model.card import INSTRUMENT_INPUT, PLAIN_ROW, InstrumentCard
 from nirmill_agent.model.harvest import today
 from nirmill_drivers.arrays import Floats
-from nirmill_training.model_file.instrument_stage import Instrument, InstrumentStage, terms_of
+from nirmill_training.data.dataset import Dataset
+from nirmill_training.model_file.harvest_stage import features_of
+from nirmill_training.model_file.instrument_stage import Instrument, read_rows, row_constants
 from nirmill_training.model_file.revision import StoredModel
 
 
@@ -45,13 +47,14 @@ class InstrumentNoise(NamedTuple):
 
 
 class Fleet:
-    """It does in numpy what the graph's `InstrumentStage` does, so changes need no new file.
+    """Does in numpy what the graph's instrument stage does, to try a row without a new file.
 
     Attributes
     ----------
     names : the instruments on which the model may pass a sample; if none, it may on all
     cards, rows : by name, those that it tells apart
     plain : the row for any other
+    blank : a row that changes nothing
     """
 
     def __init__(self, stored: StoredModel) -> None:
@@ -59,14 +62,13 @@ class Fleet:
         self.names, self.cards = card["instrument"], card.get("fleet", {})
         slots = card["harvest_slots"]["ordinary"] if "harvest_slots" in card else [()]
         n_scores = len(card["self_test"]["outputs"]["scores"][0])
-        sizes = len(card["wavelengths_nm"]), n_scores, len(card["targets"]), len(slots)
-        self.plain = self.blank = Instrument.plain(*sizes)
-        self.rows: dict[str, Instrument] = {}
-        self._default = PLAIN_ROW
-        if self.cards:
-            stage = InstrumentStage.from_file(stored.constants)
-            self.plain, self._default = stage.rows[PLAIN_ROW], stage.default
-            self.rows = {name: stage.rows[it["row"]] for name, it in self.cards.items()}
+        self.blank = Instrument.plain(
+            len(card["wavelengths_nm"]), n_scores, len(card["targets"]), len(slots)
+        )
+        rows = read_rows(stored.constants) if self.cards else [self.blank]
+        self.plain = rows[PLAIN_ROW]
+        self.rows = {name: rows[it["row"]] for name, it in self.cards.items()}
+        self._default = int(stored.constants.get(INSTRUMENT_INPUT, PLAIN_ROW))
 
     @cached_property
     def calibration(self) -> tuple[Floats, Floats]:
@@ -79,9 +81,6 @@ class Fleet:
         ways = [*(constants["guard.loadings"] / constants["guard.weights"]), shape, shape**0]
         return level + shape * np.exp(log_length), np.linalg.qr(np.transpose(ways))[0]
 
-    def knows(self, name: str) -> bool:
-        return name in self.names or name in self.cards
-
     @property
     def corrected(self) -> list[str]:
         """The instruments that have been corrected in this revision."""
@@ -92,6 +91,7 @@ class Fleet:
         return self.rows.get(name if self.names else "", self.plain)
 
     def card(self, name: str) -> InstrumentCard:
+        """Return a copy of its card, or that of an instrument that needs no correction."""
         n = len(self.stored.model.targets)
         if known := self.cards.get(name if self.names else ""):
             return known.copy()
@@ -111,8 +111,10 @@ class Fleet:
         self.rows[name], self.cards[name] = row, card
         self.names = sorted({*self.names, name} - {""})
 
-    def correct(self, name: str, row: Instrument, card: InstrumentCard) -> None:
-        """Put a new correction in force. The graph's default follows it."""
+    def correct(self, name: str, row: Instrument, card: InstrumentCard, biases: Floats) -> None:
+        """Put in force a correction that removes these ``biases``, and make it the default row."""
+        if card["moved"] and (name in self.names or name in self.cards):
+            card["moved"] = np.hypot(card["moved"], biases).tolist()
         card["since"], card["revision"] = str(today()), len(self.stored.card["provenance"]) + 1
         self.put(name, row, card)
         self._default = list(self.rows).index(name) + 1
@@ -125,6 +127,16 @@ class Fleet:
         for name, (row, card) in found.items():
             self.put(name, row, card)
 
+    def read(
+        self, absorbance: Floats, row: Instrument, harvests: Sequence[str] | None = None
+    ) -> Reading:
+        """Read scans as those of one instrument. ``harvests`` has that of each scan's cover."""
+        return self._read(absorbance, [row] * len(absorbance), harvests)
+
+    def read_each(self, data: Dataset, harvests: Sequence[str]) -> Reading:
+        """Read each scan with the row of its own instrument."""
+        return self._read(data.absorbance, list(map(self.row, data.serials)), harvests)
+
     def standardised(self, absorbance: Floats, rows: Sequence[Instrument]) -> Floats:
         """``rows`` has each scan's instrument."""
         found = np.empty_like(absorbance)
@@ -133,17 +145,16 @@ class Fleet:
             found[is_own] = row.standardised(absorbance[is_own], self.calibration[1])
         return found
 
-    def read(
-        self, absorbance: Floats, rows: Sequence[Instrument], harvests: Sequence[str] | None = None
+    def _read(
+        self, absorbance: Floats, rows: Sequence[Instrument], harvests: Sequence[str] | None
     ) -> Reading:
-        """``rows`` has each scan's instrument. The values lack its ``lab_bias``."""
         model, standardised = self.stored.model, self.standardised(absorbance, rows)
         names = (*model.kind.stage_inputs, "distances", "scores")
         *inputs, distances, scores = model.run(standardised, names, harvests)
         answers, n = np.hstack(inputs), len(model.targets)
-        terms = terms_of(scores, answers[:, :n] - self.stored.constants.get("head.bias", 0))
+        terms = features_of(scores, answers[:, :n] - self.stored.constants.get("head.bias", 0))
         corrections = np.array([it @ row.correction for it, row in zip(terms, rows, strict=True)])
-        answers[:, :n] += corrections
+        answers[:, :n] = answers[:, :n] + corrections + [row.lab_bias for row in rows]
         distances /= [row.room for row in rows]
         return Reading(standardised, answers, distances, terms, corrections)
 
@@ -160,14 +171,14 @@ class Fleet:
         variation = self.calibration[1]
         if not any(row.damping for row in rows):
             variation = np.zeros((len(variation), 1))
-        return InstrumentStage(rows, variation, min(self._default, len(self.rows))).constants()
+        return row_constants(rows, variation, min(self._default, len(self.rows)))
 
 
 def with_noise(content: bytes, instruments: Mapping[str, InstrumentNoise]) -> bytes:
     """Widen a new model's intervals on its noisier instruments, and on any that is not named."""
     if not any(it.errors.any() for it in instruments.values()):
         return content
-    fleet = Fleet(stored := StoredModel(content, Model(content)))
+    fleet = Fleet(StoredModel(content, Model(content)))
 
     def widened(squared_widths: Floats) -> Instrument:
         return replace(fleet.blank, widths=np.vstack([fleet.blank.widths[1:], squared_widths]))
@@ -177,4 +188,5 @@ def with_noise(content: bytes, instruments: Mapping[str, InstrumentNoise]) -> by
         entry = fleet.card(name)
         entry["samples"], entry["errors"] = it.samples, it.errors.tolist()
         fleet.put(name, widened(it.squared_widths), entry)
-    return stored.revised(card := stored.new_card(), fleet.record(card))
+    card = fleet.stored.new_card()
+    return fleet.stored.revised(card, fleet.record(card))

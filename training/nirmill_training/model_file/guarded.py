@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import onnx
 from numpy.typing import NDArray
-from skl2onnx import convert_sklearn, update_registered_converter
+from skl2onnx import convert_sklearn
 from skl2onnx.common.data_types import DoubleTensorType, Int64TensorType
 from sklearn.base import BaseEstimator
 
@@ -28,10 +28,11 @@ from nirmill_training.graph.builder import (
 )
 from nirmill_training.model_file.harvest_stage import WORKINGS, HarvestStage, features_of
 from nirmill_training.model_file.output_stage import OutputStage, RegressionStage, Stage
-from nirmill_training.model_file.writing import seal, thinned
+from nirmill_training.model_file.writing import seal
 from nirmill_training.validation.guards import Guard
 
 AnyStage = TypeVar("AnyStage", bound=Stage)
+_COMPARED_SCANS = 500
 
 
 class WholeModel(BaseEstimator, Generic[AnyStage]):  # type: ignore[misc]
@@ -126,6 +127,8 @@ def to_onnx(model: WholeModel[Any], example: Mapping[str, NDArray[Any]]) -> onnx
         name="nirmill",
         initial_types=[(INPUT, DoubleTensorType([None, len(model.guard.centre)]))],
         custom_parsers={type(model): parse},
+        custom_shape_calculators={type(model): lambda operator: None},
+        custom_conversion_functions={type(model): _convert_whole},
         target_opset=OPSET,
     )
     if isinstance(model, RegressionModel):
@@ -142,13 +145,9 @@ def _convert_whole(scope: Any, operator: Any, container: Any) -> None:
         graph.output(tensors[output.raw_name], output.full_name)
 
 
-for _kind in (GuardedModel, RegressionModel):
-    update_registered_converter(_kind, f"Nirmill{_kind.__name__}", lambda _: None, _convert_whole)
-
-
 def export(model: WholeModel[Any], card: Card, absorbance: Floats) -> bytes:
     """Return the model file, checked on the (usable) scans given."""
-    scans = thinned(absorbance)
+    scans = absorbance[:: len(absorbance) // _COMPARED_SCANS + 1]
     # Training scans sit at zero distance from themselves; blends of two test the general case.
     scans = np.vstack([0.8 * scans + 0.2 * np.roll(scans, 1, axis=0), scans])
     graph = to_onnx(model, model.outputs(scans[:2]))

@@ -156,4 +156,5 @@ class HarvestStage:
 
 
 def features_of(deviations: Floats, predicted: Floats) -> Floats:
+    """Append the predictions and a 1, so that a linear correction has a slope and a bias."""
     return np.column_stack([deviations, predicted, np.ones(len(predicted))])

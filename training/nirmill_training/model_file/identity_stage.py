@@ -16,7 +16,7 @@ from nirmill_training.model_file.output_stage import OutputStage
 
 _CAUTIOUS_PROBABILITY = 0.05
 # From the 90% point of a few samples to a limit that nearly all keep.
-_LIMIT_ROOM = 1.5
+_CLASS_LIMIT_ROOM = 1.5
 
 
 @dataclass(frozen=True)
@@ -74,4 +74,4 @@ class IdentityStage(OutputStage):
         That is a factor on the ``class_limits``, and a ``least_probability`` that rules out less.
         """
         excess = predicted[:, -1] / self.class_limits[self.verdicts(predicted)]
-        return max(1.0, _LIMIT_ROOM * float(np.quantile(excess, 0.9))), _CAUTIOUS_PROBABILITY
+        return max(1.0, _CLASS_LIMIT_ROOM * float(np.quantile(excess, 0.9))), _CAUTIOUS_PROBABILITY

@@ -60,10 +60,21 @@ class Instrument:
 
     @classmethod
     def plain(cls, n_channels: int, n_scores: int, n_targets: int, n_slots: int) -> Instrument:
-        n_terms, one = n_scores + n_targets + 1, np.array(1.0)
-        spectral = SAME_OPTICS, 0 * one, np.zeros(n_channels), np.ones(len(DISTANCES)), one, one
-        sizes = (n_terms, n_targets), (n_terms**2, n_targets), (n_targets,), (n_slots, n_targets)
-        return cls(*spectral, np.zeros(n_targets), *map(np.zeros, sizes))
+        """Return one that changes nothing."""
+        n_terms = n_scores + n_targets + 1
+        return cls(
+            optics=SAME_OPTICS,
+            damping=np.array(0.0),
+            offset=np.zeros(n_channels),
+            room=np.ones(len(DISTANCES)),
+            class_room=np.array(1.0),
+            least_probability=np.array(1.0),
+            margins=np.zeros(n_targets),
+            correction=np.zeros((n_terms, n_targets)),
+            widths=np.zeros((n_terms**2, n_targets)),
+            lab_bias=np.zeros(n_targets),
+            lab_widths=np.zeros((n_slots, n_targets)),
+        )
 
     def standardised(self, absorbance: Floats, variation: Floats) -> Floats:
         """``variation`` has orthonormal columns that span the calibration's spectra."""
@@ -75,10 +86,6 @@ class Instrument:
         return np.asarray(
             (terms[:, :, None] * terms[:, None]).reshape(len(terms), -1) @ self.widths
         )
-
-
-def terms_of(scores: Floats, values: Floats) -> Floats:
-    return np.column_stack([scores, values, np.ones(len(scores))])
 
 
 def optical_terms(absorbance: Floats) -> Floats:
@@ -94,29 +101,25 @@ def _stencil(n_channels: int) -> tuple[NDArray[np.int64], Floats]:
     return np.clip(places, 0, n_channels - 1), trends
 
 
-@dataclass(frozen=True)
-class InstrumentStage:
+def read_rows(constants: Mapping[str, Floats]) -> list[Instrument]:
+    tables = (constants[_PREFIX + field.name] for field in fields(Instrument))
+    return [Instrument(*row) for row in zip(*tables, strict=True)]
+
+
+def row_constants(
+    rows: Sequence[Instrument], variation: Floats, default: int
+) -> dict[str, NDArray[Any]]:
     """``default`` is the row that a program gets if it gives the graph no instrument."""
-
-    rows: Sequence[Instrument]
-    variation: Floats
-    default: int
-
-    @classmethod
-    def from_file(cls, constants: Mapping[str, Floats]) -> InstrumentStage:
-        tables = (constants[_PREFIX + field.name] for field in fields(Instrument))
-        rows = [Instrument(*row) for row in zip(*tables, strict=True)]
-        return cls(rows, constants[_PREFIX + "variation"], int(constants[INSTRUMENT_INPUT]))
-
-    def constants(self) -> dict[str, NDArray[Any]]:
-        names = (field.name for field in fields(Instrument))
-        tables = {_PREFIX + name: np.array([vars(it)[name] for it in self.rows]) for name in names}
-        default = np.array(self.default, dtype=np.int64)
-        return tables | {_PREFIX + "variation": self.variation, INSTRUMENT_INPUT: default}
+    names = (field.name for field in fields(Instrument))
+    tables = {_PREFIX + name: np.array([getattr(it, name) for it in rows]) for name in names}
+    return tables | {
+        _PREFIX + "variation": variation,
+        INSTRUMENT_INPUT: np.array(default, dtype=np.int64),
+    }
 
 
 class _Wrapper:
-    """Adds nodes to a finished graph, and turns its own nodes to their outputs."""
+    """Adds nodes to a finished graph, and makes the original nodes read from them."""
 
     def __init__(self, graph: onnx.GraphProto) -> None:
         self._graph, self._own = graph, list(graph.node)
@@ -131,7 +134,7 @@ class _Wrapper:
         return self.op("Gather", _PREFIX + table, INSTRUMENT_INPUT)
 
     def behind(self, output: str) -> str:
-        """Return the tensor of which a graph's output is the copy."""
+        """Return the inner tensor that the graph copies to this output."""
         return str(next(node.input[0] for node in self._own if node.output[0] == output))
 
     def replace(self, tensor: str, by: str) -> None:

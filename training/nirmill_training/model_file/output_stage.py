@@ -56,7 +56,9 @@ class OutputStage(Stage):
 
     def emit(self, predicted: Affine, distances: str) -> dict[str, str]:
         graph = predicted.graph
-        score = _blank_if_unusable(predicted, distances).emit()
+        # An unusable scan has NaN distances, and zero times NaN is NaN.
+        zeros = np.zeros((len(DISTANCES), len(predicted.bias)))
+        score = (predicted + Affine(graph, {distances: zeros}, zeros[0])).emit()
         bounds = graph.op("Concat", self._named(graph)["limits"], [_LARGEST], axis=0)
         bits = np.append(_GUARD_BITS, Flag.UNUSABLE)[:, None]
         return {
@@ -124,12 +126,6 @@ class RegressionStage(Stage):
         bits = np.vstack([np.outer(_GUARD_BITS, np.ones(n)), *(bit * np.eye(n) for bit in each)])
         flags = _flags(graph, measured, bounds, bits)
         return {"value": value, "low": op("Sub", value, half_width), "high": high, "flags": flags}
-
-
-def _blank_if_unusable(predicted: Affine, distances: str) -> Affine:
-    # An unusable scan has NaN distances, and zero times NaN is NaN.
-    zeros = np.zeros((len(DISTANCES), len(predicted.bias)))
-    return predicted + Affine(predicted.graph, {distances: zeros}, zeros[0])
 
 
 def _flags(graph: Graph, measured: str, bounds: str, bits: Floats) -> str:

@@ -15,7 +15,6 @@ from onnx import numpy_helper
 from nirmill_agent.model import Card, Model
 from nirmill_agent.model.card import FORMAT_VERSION
 from nirmill_drivers.arrays import Floats
-from nirmill_training.model_file.constants import read_constants
 from nirmill_training.model_file.identity_stage import IdentityStage
 from nirmill_training.model_file.instrument_stage import wrap
 from nirmill_training.model_file.output_stage import OutputStage, RegressionStage, Stage
@@ -30,13 +29,12 @@ _STAGES: dict[str, type[Stage]] = {
 
 
 class StoredModel:
-    """A model file, both running and opened up."""
+    """A running model, with the named constants of its graph."""
 
     def __init__(self, content: bytes, model: Model) -> None:
-        self.model = model
-        self.card = self.model.card
-        self._content = content
-        self.constants = read_constants(content)
+        self.model, self.card, self._content = model, model.card, content
+        tensors = onnx.load_model_from_string(content).graph.initializer
+        self.constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in tensors}
         kind = _STAGES[self.card["kind"]]
         self.stage = kind(*(self.constants[f"head.{field.name}"] for field in fields(kind)))
         #: The few ordinary scans of its self-test.

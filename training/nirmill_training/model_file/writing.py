@@ -30,7 +30,6 @@ from nirmill_training.model_file.harvest_stage import WORKINGS
 from nirmill_training.validation.guards import DISTANCES
 
 _SELF_TEST_SCANS = 3
-_COMPARED_SCANS = 500
 
 
 class ExportError(NirmillError):
@@ -53,10 +52,6 @@ def base_card(kind: str, data: Dataset, method: str, suspects: Sequence[Suspect]
         training=training_record(data, suspects),
         self_test={"absorbance": [], "outputs": {}},
     )
-
-
-def thinned(scans: Floats) -> Floats:
-    return scans[:: len(scans) // _COMPARED_SCANS + 1]
 
 
 def _tested_harvests(card: Card) -> list[str]:

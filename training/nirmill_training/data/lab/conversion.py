@@ -98,7 +98,7 @@ def _cannot_be_zero(header: Header, others: Floats) -> bool:
 
 @dataclass(frozen=True)
 class LabColumn:
-    """A column, with what the user says of it. What its header states comes first.
+    """A column, with what the user says of it. Its header overrules the user.
 
     Attributes
     ----------

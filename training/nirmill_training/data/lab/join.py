@@ -11,7 +11,7 @@ from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import Table
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.columns import cells_about
-from nirmill_training.data.samples.occasions import Occasion, by_occasion, occasions
+from nirmill_training.data.samples.numbering import Occasion, by_occasion, occasions
 from nirmill_training.wording import listing
 
 _NO_SCAN = "no scan has that id"
@@ -97,7 +97,7 @@ def account_for_strays(
 
 
 def _marks(table: Spectra | Table, described: Sequence[Occasion]) -> list[set[object]]:
-    """Return what chooses among several samples that fit a row: the one that shares most."""
+    """Return each row's id, lot, ticket and days. A lab row goes to the sample that shares most."""
     columns = table.samples, cells_about(table, "lot"), cells_about(table, "ticket")
     return [
         {*((at, cell) for at, cell in enumerate(row) if cell), *it.days}

@@ -21,8 +21,7 @@ from nirmill_training.data.columns import cells, find_column, no_column
 from nirmill_training.data.lab.conversion import LabColumn, lab_numbers, percentage
 from nirmill_training.data.lab.headers import Header, columns_for, parse_header
 from nirmill_training.data.lab.join import Match, account_for_strays, match_samples
-from nirmill_training.data.samples.duplicates import averaged
-from nirmill_training.data.samples.numbering import one_value_each
+from nirmill_training.data.samples.duplicates import averaged, one_value_each
 from nirmill_training.wording import listing
 
 _FEW_BLANKS = 10
@@ -137,7 +136,7 @@ class LabSource(LabTerms, SameBasis):
             for name in names
         }
         absent = [name for name in names if not found[name]]
-        # Else old values beside the scans would hide that nothing was read from the lab's table.
+        # Old values beside the scans must not hide that nothing was read from the lab's table.
         is_unread = all(it.table is not tables[-1] for name in names for it in found[name])
         if is_unread or (absent and self.needs_all):
             lacking = (absent or names)[0]
@@ -285,7 +284,7 @@ class LabSource(LabTerms, SameBasis):
 
 
 def gathered(table: Spectra | Table, columns: Sequence[LabColumn], analyte: Analyte) -> Floats:
-    """Return one table's converted values. Its columns each fill other rows."""
+    """Return one table's converted values. No two of its columns fill the same row."""
     own = (column.values_of(analyte) for column in columns if column.table is table)
     return np.asarray(np.fmax.reduce([np.full(len(table), np.nan), *own]))
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nirmill_drivers.arrays import Floats
+from nirmill_drivers.arrays import Floats, Indices
 from nirmill_drivers.audience import note
 from nirmill_training.data.analytes import Analyte
 from nirmill_training.wording import figure
@@ -19,6 +19,23 @@ _BEYOND_THE_LABS_ERROR = 5.0
 _HARMLESS, _TOO_LARGE = 0.25, 0.6
 # As a share of the value: about the repeatability limit of the methods for protein and moisture.
 _REPEATABLE = 0.03
+
+
+def one_value_each(named: Indices, target: Analyte, values: Floats) -> Floats:
+    """Average the values that differ within a named sample, if they are duplicate determinations.
+
+    Any others stay as they are, and so make samples of their own.
+    """
+    known = np.isfinite(values)
+    distinct = np.unique(np.column_stack([named, values])[known], axis=0)
+    keys, starts = np.unique(distinct[:, 0], return_index=True)
+    if len(keys) == len(distinct):
+        return values
+    means = np.full(len(values), np.nan)
+    means[keys.astype(int)] = averaged(target, np.split(distinct[:, 1], starts[1:]))
+    if reused := int(np.isnan(means[keys.astype(int)]).sum()):
+        note(f"{reused} ids count as several samples, since their {target.name} differs.")
+    return np.where(known & np.isfinite(means[named]), means[named], values)
 
 
 def averaged(target: Analyte, determinations: Sequence[Floats]) -> Floats:
@@ -55,7 +72,7 @@ def _tolerance(means: Floats, ranges: Floats) -> float:
     usual = float(np.median(ranges))
     if len(ranges) < _FEWEST_DUPLICATES:
         return largest
-    # Rows that usually differ as much as samples do are no duplicates, but of reused ids.
-    return max(_HARMLESS * spread, _BEYOND_THE_LABS_ERROR * usual / _MEDIAN_OF_NORMAL) * (
-        usual <= largest
-    )
+    # Rows that usually differ as much as samples do are no duplicates: their ids were reused.
+    if usual > largest:
+        return 0.0
+    return max(_HARMLESS * spread, _BEYOND_THE_LABS_ERROR * usual / _MEDIAN_OF_NORMAL)

@@ -101,15 +101,15 @@ def _in_space(points: Floats, ties: list[_Tie]) -> Lookalikes:
     to_decoy = np.concatenate(
         [[], *(_distances(points[tie.rows], points[tie.decoys]).min(axis=1) for tie in ties)]
     )
-    if reach := _reach(to_partner, to_decoy, _FALSE_CERTAIN):
+    if radius := _radius(to_partner, to_decoy, _FALSE_CERTAIN):
         # Where repeats are far closer than the decoys, the room between would add only chance.
-        reach = min(reach, 1.5 * float(np.quantile(to_partner[to_partner <= reach], 0.9)))
-    wider = _reach(to_partner, to_decoy, _FALSE_POSSIBLE)
-    return Lookalikes(_pairs_within(reach, points, ties), _pairs_within(wider, points, ties))
+        radius = min(radius, 1.5 * float(np.quantile(to_partner[to_partner <= radius], 0.9)))
+    wider = _radius(to_partner, to_decoy, _FALSE_POSSIBLE)
+    return Lookalikes(_pairs_within(radius, points, ties), _pairs_within(wider, points, ties))
 
 
-def _pairs_within(reach: float, points: Floats, ties: list[_Tie]) -> Indices:
-    pairs = [tie.rows[np.argwhere(np.triu(_apart(points, tie) <= reach))] for tie in ties]
+def _pairs_within(radius: float, points: Floats, ties: list[_Tie]) -> Indices:
+    pairs = [tie.rows[np.argwhere(np.triu(_apart(points, tie) <= radius))] for tie in ties]
     return np.vstack([_NO_PAIRS, *pairs])
 
 
@@ -119,12 +119,12 @@ def _apart(points: Floats, tie: _Tie) -> Floats:
     return distances
 
 
-def _reach(to_partner: Floats, to_decoy: Floats, false_share: float) -> float:
+def _radius(to_partner: Floats, to_decoy: Floats, false_share: float) -> float:
     """Return the largest distance within which decoys are rare beside partners; else 0."""
-    reaches = np.sort(to_partner)
+    radii = np.sort(to_partner)
     # Two more, since each pair counts from both ends and one pair is no evidence.
-    chance = 2 + np.searchsorted(np.sort(to_decoy), reaches, side="right")
-    return float(reaches[chance <= false_share * np.arange(1, len(reaches) + 1)].max(initial=0))
+    chance = 2 + np.searchsorted(np.sort(to_decoy), radii, side="right")
+    return float(radii[chance <= false_share * np.arange(1, len(radii) + 1)].max(initial=0))
 
 
 def _usual_gap(points: Floats, value_of: Indices) -> float:

@@ -1,1 +1,1 @@
-"""Corrects a finished model: from lab values, or by order."""
+"""Corrects a finished model: for a harvest, for an instrument, or by order."""

@@ -51,22 +51,23 @@ class Prior(NamedTuple):
 
     @classmethod
     def of_instrument(cls, leverage: float, slope: float) -> Prior:
-        """Its bias may have any size."""
+        """An instrument's bias may have any size."""
         return cls(
             np.array([leverage, _ANY_BIAS, slope, 1]), np.multiply(_LOG_SPREADS, [1, 0, 1, 1])
         )
 
 
 def bias_variance(target: TargetCard, is_new: bool) -> float:
-    """Return that of a harvest's bias, over that of the model's error."""
+    """Return the prior variance of a harvest's bias, as a multiple of the model's own."""
     return (
         _NEW.bias * target.get("error_model", {}).get("harvest_scale", 1) if is_new else _DRIFT.bias
     )
 
 
 @dataclass(frozen=True, eq=False)
-class Learnt:
-    """
+class TargetFit:
+    """What the samples have shown of one target's error.
+
     Attributes
     ----------
     correction : (features,), in the target's unit
@@ -87,7 +88,7 @@ def learn(
     features: Floats,
     shortfalls: Floats,
     added_errors: Floats | float = 0.0,
-) -> Learnt:
+) -> TargetFit:
     """``shortfalls`` are lab minus NIR, one for each sample's row of ``features``.
 
     ``added_errors`` are the standard deviations that the samples' instruments add to the noise.
@@ -113,7 +114,7 @@ def learn(
     misfit = max(1.0, float(np.mean(left_out**2 * precisions)))
     student = scipy.special.stdtrit(len(errors) + _NOISE_PRIOR_SAMPLES, (1 + LEVEL) / 2)
     scale = misfit * (max(model.reach, student) * model.noise) ** 2
-    return Learnt(
+    return TargetFit(
         correction=model.noise * (whitening @ errors) @ gains,
         squared_width=remaining.plus(variances[-1]) * scale,
         noise_growth=misfit * float(variances[-1]),

@@ -14,7 +14,7 @@ import numpy as np
 from nirmill_agent.model.prediction import NORMAL_REACH
 from nirmill_drivers.arrays import Floats, Indices
 from nirmill_training.data.targets import mixing, targets_of
-from nirmill_training.maintenance.adjustment.memory import Label
+from nirmill_training.maintenance.adjustment.lab_scans import ScanFacts
 from nirmill_training.maintenance.evidence import predates
 from nirmill_training.model_file.fleet import Fleet
 from nirmill_training.model_file.instrument_stage import Instrument
@@ -27,12 +27,12 @@ _LESS_LIKELY = np.log(3)
 
 @dataclass(frozen=True)
 class InstrumentBiases:
-    """A state is an instrument now, or as it was before its last correction.
+    """The bias of each state: an instrument as it is, or as it was before its last correction.
 
     Attributes
     ----------
-    names : those of the first states. One more follows, for any instrument without a name.
-    state_of : that of each lab sample
+    names : the instruments of the first states. The next state is for scans without a name.
+    state_of : the state of each lab sample
     means : (states, targets), to add to the readings
     covariances : (targets, states, states), of what is still unknown
     """
@@ -44,11 +44,11 @@ class InstrumentBiases:
 
     @classmethod
     def of(
-        cls, fleet: Fleet, labels: Sequence[Label], periods: Indices, shortfalls: Floats
+        cls, fleet: Fleet, samples: Sequence[ScanFacts], periods: Indices, shortfalls: Floats
     ) -> InstrumentBiases:
         """Each row is a sample on an instrument, with its lab values less its readings."""
         names, targets = list(fleet.cards), fleet.stored.card["targets"]
-        keys = [_state(fleet, label) for label in labels]
+        keys = [_state(fleet, scan) for scan in samples]
         states = list(dict.fromkeys([*((name, False) for name in (*names, None)), *keys]))
         state_of = np.array(list(map(states.index, keys)), dtype=np.intp)
         cards = [fleet.card(name or "") for name, _ in states]
@@ -59,11 +59,20 @@ class InstrumentBiases:
         own += np.square([it["moved"] for it in cards]) * [[is_former] for _, is_former in states]
         posteriors = []
         for at, usual in enumerate(it["rmsecv"] ** 2 for it in targets.values()):
-            known = np.outer(*[of_anchors[:, at]] * 2) * (anchors == anchors[:, None])
+            shared = np.outer(of_anchors[:, at], of_anchors[:, at]) * (anchors == anchors[:, None])
             rows = np.isfinite(shortfalls[:, at])
             noises = usual + errors[state_of[rows], at] ** 2
-            observed = state_of[rows], periods[rows], shortfalls[rows, at], noises
-            posteriors.append(_posterior(known + np.diag(own[:, at]), usual * _DRIFTS, *observed))
+            prior = shared + np.diag(own[:, at])
+            posteriors.append(
+                _posterior(
+                    prior,
+                    usual * _DRIFTS,
+                    state_of[rows],
+                    periods[rows],
+                    shortfalls[rows, at],
+                    noises,
+                )
+            )
         means, covariances = map(np.array, zip(*posteriors, strict=True))
         derive = mixing(targets_of(fleet.stored.card))
         return cls(names, state_of, means[: len(derive)].T @ derive, covariances)
@@ -82,12 +91,12 @@ class InstrumentBiases:
         return replace(row, lab_bias=bias, lab_widths=NORMAL_REACH**2 * np.maximum(variances, 0))
 
 
-def _state(fleet: Fleet, label: Label) -> tuple[str | None, bool]:
+def _state(fleet: Fleet, scan: ScanFacts) -> tuple[str | None, bool]:
     """Return its instrument, and whether a correction has moved that since it was scanned."""
-    is_former = predates(fleet.card(label.instrument), label.scanned, label.revision)
+    is_former = predates(fleet.card(scan.instrument), scan.scanned, scan.revision)
     if len(fleet.cards) < 2:
         return next(iter(fleet.cards), None), is_former
-    return label.instrument if label.instrument in fleet.cards else None, is_former
+    return scan.instrument if scan.instrument in fleet.cards else None, is_former
 
 
 def _posterior(

@@ -1,4 +1,4 @@
-"""Teaches a model its lab samples and its instruments, from the model file alone."""
+"""Adjusts a model from its file alone: by lab values, or by a bias that someone orders."""
 
 from __future__ import annotations
 
@@ -12,23 +12,26 @@ import numpy as np
 from nirmill_agent.model import Card
 from nirmill_agent.model.card import (
     OTHER_HARVESTS,
-    HarvestSlots,
     record_checks,
-    slot_of,
     usual_error,
 )
 from nirmill_agent.model.checks import CHECK_LASTS, SAMPLES_TO_CHECK, cover_today
 from nirmill_agent.model.harvest import When
-from nirmill_drivers.arrays import Indices
-from nirmill_drivers.audience import Audience, addressing, note, option
+from nirmill_agent.model.rating import use_for
+from nirmill_drivers.arrays import Floats
+from nirmill_drivers.audience import note, option
+from nirmill_drivers.errors import InputError
 from nirmill_training.data.dataset import Dataset
 from nirmill_training.data.lab_screening import FEWEST_TO_JUDGE
-from nirmill_training.maintenance.adjustment.founding import adopt_strangers, by_lab_values
-from nirmill_training.maintenance.adjustment.groups import Group, GroupLearner
-from nirmill_training.maintenance.adjustment.instrument_biases import InstrumentBiases
-from nirmill_training.maintenance.adjustment.memory import LabScans, Unadjusted
-from nirmill_training.maintenance.adjustment.slots import adjusted
-from nirmill_training.maintenance.correction import Correction, adjustment_entry, rate, revised_card
+from nirmill_training.data.targets import fitted_names, mixing, targets_of
+from nirmill_training.maintenance.adjustment.harvests import Group, GroupLearner, adjusted, by_slot
+from nirmill_training.maintenance.adjustment.lab_scans import Unadjusted, lab_scans_with
+from nirmill_training.maintenance.adjustment.provenance import (
+    Correction,
+    adjustment_entry,
+    revised_card,
+)
+from nirmill_training.maintenance.adjustment.transfer import by_lab_values, tie_to
 from nirmill_training.model_file.fleet import Fleet
 from nirmill_training.model_file.harvest_stage import HarvestStage
 from nirmill_training.model_file.output_stage import RegressionStage
@@ -37,8 +40,12 @@ from nirmill_training.validation.folds import n_groups
 from nirmill_training.validation.metrics import rms
 from nirmill_training.wording import figure, listing
 
+_MAX_REASON_CHARACTERS = 500
 
-def update(stored: StoredModel, data: Dataset, with_slope: bool) -> tuple[bytes, list[Correction]]:
+
+def adjust_by_lab_values(
+    stored: StoredModel, data: Dataset, with_slope: bool
+) -> tuple[bytes, list[Correction]]:
     """Return the adjusted file, which depends on all its lab samples and not on how they came."""
     fleet, base = Fleet(stored), Unadjusted.of(stored)
     base = replace(base, frees_slope=base.frees_slope or with_slope)
@@ -46,15 +53,15 @@ def update(stored: StoredModel, data: Dataset, with_slope: bool) -> tuple[bytes,
     is_foreign = np.array([bool(stored.model.foreign_instrument(it)) for it in data.serials])
     for name in dict.fromkeys(it.instrument for it in by_lab_values(fleet, data.take(is_foreign))):
         note(f"The model now serves instrument {name} too.")
-    scans = LabScans.of(fleet, data, may_teach=True)
-    serials = {it.instrument for it in scans.labels}
+    scans = lab_scans_with(fleet, data, may_teach=True)
+    serials, keys = {it.instrument for it in scans.facts}, {it.key for it in scans.facts}
     # Part of a correction may be the instrument's own, so it holds only where it was learnt.
-    if "" not in serials and len({it.key for it in scans.labels}) >= FEWEST_TO_JUDGE:
-        adopt_strangers(fleet, sorted(serials))
+    if not fleet.names and "" not in serials and len(keys) >= FEWEST_TO_JUDGE:
+        tie_to(fleet, sorted(serials))
     learner = GroupLearner(fleet, base, scans)
     groups, evidence = learner.groups(), learner.evidence
     stage, checks, taught_by = adjusted(base, groups, stored.model.targets)
-    teachers = _by_slot(taught_by, stage.card())
+    teachers = by_slot(taught_by, stage.card())
     fleet.plain = learner.biases.applied_to(fleet.plain, None, teachers)
     fleet.rows = {
         it: learner.biases.applied_to(row, it, teachers) for it, row in fleet.rows.items()
@@ -71,67 +78,21 @@ def update(stored: StoredModel, data: Dataset, with_slope: bool) -> tuple[bytes,
     card["harvest_slots"] = stage.card()
     head = _with_ranges_extended(stored, card, base, groups)
     if groups:
-        slots = map(stage.slot, (cover_today(checks).harvest, OTHER_HARVESTS))
-        rate(
-            card,
-            *(
-                np.sqrt(np.median(it.widths(scans.features), axis=0) + head.width_floor)
-                for it in slots
-            ),
-        )
+        _rate(card, stage, scans.features, head.width_floor)
     _note_progress(card, data, np.unique(evidence.harvests).tolist())
     _note_own_biases(fleet)
     constants = stage.constants() | head.constants() | scans.record(card, base)
     return stored.revised(card, constants | fleet.record(card)), corrections
 
 
-def with_instruments(fleet: Fleet, data: Dataset, kind: str) -> bytes:
-    """Return the file with the instruments that ``data`` has just corrected.
-
-    No other instrument's values change. Their intervals widen where a corrected one had taught
-    them a harvest, since it may have been wrong by then.
-    """
-    stored, names = fleet.stored, fleet.corrected
-    against = "lab values" if data.targets else "the old instrument"
-    card = revised_card(stored, data, {"kind": kind, "against": against, "instruments": names})
-    if not card["targets"]:
-        return stored.revised(card, fleet.record(card))
-    scans, constants = LabScans.in_file(stored), {}
-    if data.targets and "harvest_slots" in card:
-        scans = LabScans.of(fleet, data, may_teach=False)
-        constants = scans.record(card, Unadjusted.of(stored))
-    biases, teachers = _biases_so_far(fleet, scans)
-    has_moved = any(any(fleet.cards[name]["moved"]) for name in names)
-    is_in_doubt = np.array([[has_moved and rows is not None] for rows in teachers])
-    for name, row in fleet.rows.items():
-        new = biases.applied_to(row, name, teachers)
-        if name in names:
-            # It was learnt from readings that had such a bias in them already.
-            new.correction[-1] -= new.lab_bias
-            fleet.rows[name] = new
-        else:
-            widths = np.maximum(row.lab_widths, new.lab_widths * is_in_doubt)
-            fleet.rows[name] = replace(row, lab_widths=widths)
-    return stored.revised(card, constants | fleet.record(card))
-
-
-def _biases_so_far(
-    fleet: Fleet, scans: LabScans | None
-) -> tuple[InstrumentBiases, list[Indices | None]]:
-    stored = fleet.stored
-    if scans is None:
-        nothing = np.zeros(0, np.intp), np.zeros((0, len(stored.model.targets)))
-        return InstrumentBiases.of(fleet, [], *nothing), [None] * len(fleet.plain.lab_widths)
-    # What there is to say of these samples was said when they were learnt.
-    with addressing(Audience()):
-        learner = GroupLearner(fleet, base := Unadjusted.of(stored), scans)
-        *_, taught_by = adjusted(base, learner.groups(), stored.model.targets)
-    return learner.biases, _by_slot(taught_by, stored.card["harvest_slots"])
-
-
-def _by_slot(taught_by: Mapping[str, Indices], slots: HarvestSlots) -> list[Indices | None]:
-    found = {slot_of(slots, harvest): rows for harvest, rows in taught_by.items()}
-    return list(map(found.get, range(len(slots["ordinary"]))))
+def _rate(card: Card, stage: HarvestStage, features: Floats, width_floor: Floats) -> None:
+    """Put on the card what each target is fit for today, by a typical scan's interval."""
+    cover = cover_today(card["checks"])
+    for column, (name, target) in enumerate(card["targets"].items()):
+        slot = stage.slot(cover.harvest if name in cover.checked else OTHER_HARVESTS)
+        squared = np.median(slot.squared_widths[column].variances(features)) + width_floor[column]
+        figures = target["validation"]
+        figures["fit_for"] = use_for(figures["lab_spread"], np.sqrt(squared))
 
 
 def _note_own_biases(fleet: Fleet) -> None:
@@ -151,7 +112,7 @@ def _with_ranges_extended(
     head, moves = stored.stage, []
     assert isinstance(head, RegressionStage)
     for column, target in enumerate(card["targets"].values()):
-        learnt = (it.evidence.lab[:, column] for it in groups if column in it.lessons)
+        learnt = (it.evidence.lab[:, column] for it in groups if column in it.fits)
         values = np.concatenate([base.ranges[column], *learnt])
         ends = [float(np.nanmin(values)), float(np.nanmax(values))]
         moves.append(np.subtract(ends, target["range"]))
@@ -163,12 +124,12 @@ def _with_ranges_extended(
 def _corrections(
     name: str, column: int, groups: Sequence[Group], stage: HarvestStage, with_slope: bool
 ) -> Iterator[Correction]:
-    """Describe each lesson by its mean change on its own samples, and its slope if asked for."""
-    for group in (it for it in groups if column in it.lessons):
-        evidence, learnt = group.evidence, group.lessons[column]
+    """Describe each fit by its mean change on its own samples, and its slope if asked for."""
+    for group in (it for it in groups if column in it.fits):
+        evidence, fit = group.evidence, group.fits[column]
         kept = np.isfinite(evidence.lab[:, column])
         features, before = group.features[kept], evidence.nir[kept, column]
-        change, errors = features @ learnt.correction, before - evidence.lab[kept, column]
+        change, errors = features @ fit.correction, before - evidence.lab[kept, column]
         tilt = with_slope * float(np.cov(before, change)[0, 1] / (before.var(ddof=1) + 1e-300))
         widths = stage.slot(mode(evidence.harvests)).squared_widths[column].variances(features)
         side = "high" if errors.mean() > 0 else "low"
@@ -180,7 +141,7 @@ def _corrections(
             reason=f"NIR read {figure(abs(float(errors.mean())))} {side} on average",
             harvest=";".join(sorted(group.checks)),
             rmse_before=rms(errors),
-            rmse_after=learnt.rmse,
+            rmse_after=fit.rmse,
             half_width=float(np.sqrt(np.median(widths))),
         )
 
@@ -207,3 +168,45 @@ def _note_progress(card: Card, data: Dataset, harvests: Sequence[str]) -> None:
         else:
             last = date.fromisoformat(min(card["checks"][harvest]["days"].values())) + CHECK_LASTS
             note(f"The model is checked on harvest {harvest}, for scans made up to {last}.")
+
+
+def adjust_by_order(
+    stored: StoredModel, biases: Mapping[str, float], why: str
+) -> tuple[bytes, list[Correction]]:
+    """Return the file with each bias added to every reading of its target."""
+    why = " ".join(why.split())
+    if not 0 < len(why) <= _MAX_REASON_CHARACTERS:
+        raise InputError(
+            "bias_needs_why",
+            "{bias_option} needs {why_option} with the reason, in up to {max_reason_characters} "
+            "characters; the model keeps it on record",
+            bias_option=option("bias"),
+            why_option=option("why"),
+            max_reason_characters=_MAX_REASON_CHARACTERS,
+        )
+    fitted = fitted_names(targets_of(stored.card))
+    for name, bias in biases.items():
+        asked = option("bias", [f"{name}={bias:g}"])
+        if name not in fitted:
+            raise InputError(
+                "bias_of_derived",
+                "{asked}: it is derived from others; correct {fitted}",
+                asked=asked,
+                fitted=listing(fitted),
+            )
+        low, high = stored.card["targets"][name]["range"]
+        if not 0 < abs(bias) <= high - low:
+            raise InputError(
+                "bad_bias",
+                "{asked}: give a number other than 0, and within the {span} that the whole "
+                "calibration spans",
+                asked=asked,
+                span=figure(high - low),
+            )
+    assert isinstance(stored.stage, RegressionStage)
+    # The differences between the fitted targets move with them.
+    added = np.array([biases.get(name, 0.0) for name in fitted]) @ mixing(targets_of(stored.card))
+    stage = replace(stored.stage, bias=stored.stage.bias + added)
+    corrections = [Correction(name, 0, 1.0, bias, why) for name, bias in biases.items()]
+    card = revised_card(stored, None, adjustment_entry(corrections) | {"why": why})
+    return stored.revised(card, stage.constants()), corrections

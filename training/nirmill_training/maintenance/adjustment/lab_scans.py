@@ -5,17 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nirmill_agent.model.card import (
-    Card,
-    Check,
-    spectrum_hash,
-    text_hash,
-)
+from nirmill_agent.model.card import Card, Check, spectrum_hash, text_hash
 from nirmill_agent.model.checks import checks_of
 from nirmill_agent.model.harvest import When, today
 from nirmill_drivers.arrays import Floats
@@ -29,8 +24,9 @@ MAX_SCANS = 5000
 MAX_SAMPLES = 2000
 
 
-class Label(NamedTuple):
-    """
+class ScanFacts(NamedTuple):
+    """What the card keeps of a scan with lab values. The order of the fields is the file's.
+
     Attributes
     ----------
     spectrum, key : the hashes of this scan, and of its sample's first
@@ -59,6 +55,9 @@ class Label(NamedTuple):
         return date.fromisoformat(self.scanned or self.learnt)
 
 
+_Row: TypeAlias = tuple[ScanFacts, Floats, Floats]
+
+
 class LabScans(NamedTuple):
     """One row for each scan, in the order of arrival.
 
@@ -68,75 +67,77 @@ class LabScans(NamedTuple):
     lab : (scans, fitted targets)
     """
 
-    labels: list[Label]
+    facts: list[ScanFacts]
     features: Floats
     lab: Floats
 
     @classmethod
-    def in_file(cls, stored: StoredModel) -> LabScans | None:
-        return cls._of_rows(list(_in_file(stored))) if "lab_checks" in stored.card else None
-
-    @classmethod
-    def _of_rows(cls, rows: Iterable[tuple[Label, Floats, Floats]]) -> LabScans:
-        labels, features, lab = zip(*rows, strict=True)
-        return cls(list(labels), np.array(features, dtype=np.float64), np.array(lab))
-
-    @classmethod
-    def of(cls, fleet: Fleet, data: Dataset, may_teach: bool) -> LabScans:
-        """Add ``data`` to those in the file. A scan that comes again gets its newer values."""
-        stored = fleet.stored
-        rows = {row[0].spectrum: row for row in _in_file(stored)}
-        features = _features(fleet, data)
-        hashes, keys = list(map(spectrum_hash, data.absorbance)), dict[int, str]()
-        arrival = str(today()), len(stored.card["provenance"])
-        may_check = data.may_check.tolist()
-        for row, (spectrum, when) in enumerate(zip(hashes, data.whens, strict=True)):
-            key, values = keys.setdefault(data.repeats[row], spectrum), data.lab[row]
-            facts = data.samples[row], when.harvest, data.serials[row], key, str(when.day or "")
-            label = Label(spectrum, *facts, *arrival, may_check[row], may_teach)
-            if spectrum in rows:
-                # Its instrument may have been repaired since, so it stays as it was read then.
-                before, features[row], earlier = rows[spectrum]
-                values = np.where(np.isnan(values), earlier, values)
-                label = label._replace(
-                    harvest=label.harvest or before.harvest,
-                    scanned=label.scanned or before.scanned,
-                    learnt=before.learnt,
-                    revision=before.revision,
-                    may_teach=may_teach or before.may_teach,
-                )
-            rows[spectrum] = label, features[row], values
-        labels = [label for label, *_ in rows.values()]
-        if (n := len({it.key for it in labels})) > MAX_SAMPLES or len(labels) > MAX_SCANS:
-            raise InputError(
-                "too_much_to_remember",
-                "{origin}: that makes {n_labels:,} scans of {n:,} samples, and adjustments hold "
-                "up to {max_scans:,} of {max_samples:,}; train a new model",
-                origin=data.scans.origin,
-                n_labels=len(labels),
-                n=n,
-                max_scans=MAX_SCANS,
-                max_samples=MAX_SAMPLES,
-            )
-        return cls._of_rows(rows.values())
+    def of(cls, rows: Iterable[_Row]) -> LabScans:
+        facts, features, lab = zip(*rows, strict=True)
+        return cls(list(facts), np.array(features, dtype=np.float64), np.array(lab))
 
     def record(self, card: Card, base: Unadjusted) -> dict[str, NDArray[Any]]:
-        """Put the labels on the card, and return the constants."""
-        card["lab_checks"] = {"unadjusted": base.record(), "scans": self.labels}
+        """Put the scans' facts on the card, and return the constants."""
+        card["lab_checks"] = {"unadjusted": base.record(), "scans": self.facts}
         return dict(zip(CHECK_CONSTANTS, (self.features.astype(np.float32), self.lab), strict=True))
+
+
+def lab_scans_with(fleet: Fleet, data: Dataset, may_teach: bool) -> LabScans:
+    """Return the file's lab scans, and ``data``. A scan that comes again gets its newer values."""
+    rows = {row[0].spectrum: row for row in stored_rows(fleet.stored)}
+    features, may_check = _features(fleet, data), data.may_check.tolist()
+    first_of_sample: dict[int, str] = {}
+    for row, spectrum in enumerate(map(spectrum_hash, data.absorbance)):
+        values = data.lab[row]
+        facts = ScanFacts(
+            spectrum=spectrum,
+            sample=data.samples[row],
+            harvest=data.whens[row].harvest,
+            instrument=data.serials[row],
+            key=first_of_sample.setdefault(data.repeats[row], spectrum),
+            scanned=str(data.whens[row].day or ""),
+            learnt=str(today()),
+            revision=len(fleet.stored.card["provenance"]),
+            may_check=may_check[row],
+            may_teach=may_teach,
+        )
+        if spectrum in rows:
+            # Its instrument may have been repaired since, so it stays as it was read then.
+            before, features[row], earlier = rows[spectrum]
+            values = np.where(np.isnan(values), earlier, values)
+            facts = facts._replace(
+                harvest=facts.harvest or before.harvest,
+                scanned=facts.scanned or before.scanned,
+                learnt=before.learnt,
+                revision=before.revision,
+                may_teach=may_teach or before.may_teach,
+            )
+        rows[spectrum] = facts, features[row], values
+    n_samples = len({facts.key for facts, *_ in rows.values()})
+    if n_samples > MAX_SAMPLES or len(rows) > MAX_SCANS:
+        raise InputError(
+            "too_much_to_remember",
+            "{origin}: that makes {n_labels:,} scans of {n:,} samples, and adjustments hold "
+            "up to {max_scans:,} of {max_samples:,}; train a new model",
+            origin=data.scans.origin,
+            n_labels=len(rows),
+            n=n_samples,
+            max_scans=MAX_SCANS,
+            max_samples=MAX_SAMPLES,
+        )
+    return LabScans.of(rows.values())
 
 
 def _features(fleet: Fleet, data: Dataset) -> NDArray[np.float32]:
     model, n_fitted = fleet.stored.model, len(data.targets)
-    rows = list(map(fleet.row, data.serials))
-    reading = fleet.read(data.absorbance, rows, data.covered_by(model))
+    reading = fleet.read_each(data, data.covered_by(model))
     [features] = model.run(reading.standardised, ["features"])
     features[:, -1 - n_fitted : -1] += reading.corrections[:, :n_fitted]
     # Rounded as the file will hold them, so that a later adjustment sees the same numbers.
     return features.astype(np.float32)
 
 
-def _in_file(stored: StoredModel) -> Iterator[tuple[Label, Floats, Floats]]:
+def stored_rows(stored: StoredModel) -> Iterator[_Row]:
     card = stored.card
     if "lab_checks" in card:
         last = max(at for at, entry in enumerate(card["provenance"]) if "why" not in entry)
@@ -144,7 +145,7 @@ def _in_file(stored: StoredModel) -> Iterator[tuple[Label, Floats, Floats]]:
         for cells, features, lab in zip(card["lab_checks"]["scans"], *tables, strict=True):
             # Release 0.2.0 kept the first four cells, and learnt all its samples at each revision.
             rest = cells[4:] or (text_hash(f"{cells[1:3]}{lab}"), "", card["checked"], last)
-            yield Label(*cells[:4], *rest), features, lab
+            yield ScanFacts(*cells[:4], *rest), features, lab
 
 
 @dataclass(frozen=True)
@@ -183,6 +184,6 @@ class Unadjusted:
         return cls(HarvestStage(slots, record.pop("slot_of")), **record)
 
     def record(self) -> dict[str, Any]:
-        """Return what `of` needs on the card."""
+        """Return what the card keeps of it, and `of` reads back."""
         plain = {name: value for name, value in vars(self).items() if name != "stage"}
         return {"n_slots": len(self.stage.slots), "slot_of": dict(self.stage.slot_of), **plain}

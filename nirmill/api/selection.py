@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from nirmill.api.calls import public
+from nirmill.api.calls import Outcome, public
 from nirmill.api.inputs import Data
-from nirmill.api.maintenance.scans import scans_for
+from nirmill.api.lab import scans_for
 from nirmill.api.models import ModelSource, as_model
-from nirmill.api.outcome import Outcome
 from nirmill_agent.model import operations
 from nirmill_drivers.audience import note
 from nirmill_drivers.keywords import given_for

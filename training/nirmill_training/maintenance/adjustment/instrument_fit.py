@@ -6,8 +6,9 @@ brought to the calibration's. What is left in the values is learnt as a harvest'
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import scipy
@@ -20,12 +21,12 @@ from nirmill_training.data.dataset import Dataset
 from nirmill_training.data.targets import mixing, targets_of
 from nirmill_training.estimators.quadratic import Quadratic
 from nirmill_training.maintenance.adjustment.conditioning import Prior, learn
+from nirmill_training.maintenance.adjustment.harvests import LIMIT_PER_ORDINARY
 from nirmill_training.model_file.fleet import Fleet, Reading
 from nirmill_training.model_file.identity_stage import IdentityStage
 from nirmill_training.model_file.instrument_stage import SAME_OPTICS, Instrument, optical_terms
 from nirmill_training.model_file.output_stage import RANGE_MARGIN, OutputStage
 from nirmill_training.validation.error_model import ErrorModel, value_coefficients
-from nirmill_training.validation.folds import n_groups
 from nirmill_training.validation.guards import DISTANCES
 from nirmill_training.validation.intervals import LEVEL
 from nirmill_training.validation.metrics import group_means, rms
@@ -45,14 +46,18 @@ _UNSEEN = 2.0
 _CHANCE_GH = 5.0
 # Two instruments differ by at least this share of the model's error, whatever a few scans show.
 _LEAST_SCATTER = 0.25
-# From the mean of a few scans' distances to what nine in ten stay within, and on to a limit.
-_ORDINARY_ROOM, _LIMIT_ROOM = 2.0, 2.5
+# From the mean of a few scans' distances to what nine in ten stay within.
+_ORDINARY_PER_MEAN = 2.0
 _MOST_CHANGED_VERDICTS = 0.15
-# An error this near the samples' own spread, and this far beyond the model's, is of no use.
+# An error is of no use above both this share of the samples' spread and this multiple of RMSECV.
 _MOST_OF_SPREAD, _MOST_OF_RMSECV = 0.8, 1.5
-# Spectra of unrelated samples differ by all of their variation.
+# Paired spectra differ by under this share of their variation, and unrelated ones by all of it.
 _MOST_OF_VARIATION = 0.5
 _REMEDY = "check that the ids pair the same samples, or train anew"
+
+
+#: The last three fields of `Transferred`.
+_Figures: TypeAlias = tuple[float, float | None, str | None]
 
 
 class Transferred(NamedTuple):
@@ -71,103 +76,97 @@ class Transferred(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Lesson:
-    """One instrument's scans, with a row of what is ``wanted`` for each; NaN where that is unknown.
+class InstrumentFit:
+    """The scans of the instrument ``name``, and what each of them should have read.
 
     Attributes
     ----------
-    harvests : of each scan's cover
-    spectra, distances : on the other instruments, if that is where the answers come from
+    wanted : a row of answers for each scan, with NaN where one is unknown
+    harvests : that of each scan's cover
+    spectra, distances : of the same samples on other instruments; None if the lab gave the answers
     """
 
+    fleet: Fleet
+    name: str
     data: Dataset
     wanted: Floats
-    harvests: list[str]
+    harvests: Sequence[str]
     spectra: Floats | None = None
     distances: Floats | None = None
 
-
-class InstrumentLearner:
-    def __init__(self, fleet: Fleet, name: str, lesson: Lesson) -> None:
-        self._fleet, self._name, self._lesson = fleet, name, lesson
-        self._card, self._keys = fleet.stored.card, lesson.data.repeats
-        self._n = n_groups(self._keys)
-        self._is_paired = lesson.spectra is not None
-        usual = [it["rmsecv"] for it in self._card["targets"].values()]
-        self._usual = np.array(usual or [fleet.stored.stage.RESOLUTION])
-
-    def learn(self, card: InstrumentCard) -> list[Transferred]:
+    def apply(self, card: InstrumentCard) -> list[Transferred]:
         """Put the instrument into the fleet, with this ``card`` brought up to date."""
-        before = self._read(self._fleet.row(self._name))
-        before.answers[:, : len(card["errors"])] += self._fleet.row(self._name).lab_bias
-        biases = np.nanmean(before.answers - self._lesson.wanted, axis=0)
+        stored, n = self.fleet.stored, self.data.n_samples
+        biases = np.nanmean(self._read(self.fleet.row(self.name)).answers - self.wanted, axis=0)
         row = self._standardisation()
         reading = self._read(row)
-        row = replace(row, room=self._room(reading.distances))
-        if isinstance(stage := self._fleet.stored.stage, OutputStage):
-            row, added = self._for_verdicts(stage, row, reading.answers), np.zeros((2, 0))
-            scatter = np.std(reading.answers - self._lesson.wanted, axis=0, ddof=1)
-            figures: list[tuple[Any, ...]] = list(zip(scatter.tolist()))
+        row = replace(row, room=self._room(reading))
+        if isinstance(stored.stage, OutputStage):
+            row, figures = self._for_verdicts(stored.stage, row, reading)
         else:
-            row, added = self._for_values(row, reading)
-            figures = self._figures(reading, *added)
-        moved = np.hypot(
-            card["moved"], biases[: len(card["moved"])] * self._fleet.knows(self._name)
-        )
-        card["known_by"] = "shared scans" if self._is_paired else "lab values"
-        card["samples"], card["errors"], card["moved"] = self._n, added[0].tolist(), moved.tolist()
-        self._fleet.correct(self._name, row, card)
-        columns = zip(
-            self._fleet.stored.model.kind.stage_columns, biases.tolist(), figures, strict=True
-        )
-        return [Transferred(self._name, name, self._n, bias, *it) for name, bias, it in columns]
+            row, card["errors"] = self._for_values(row, reading)
+            figures = self._figures(row, reading, card["errors"])
+        card["known_by"], card["samples"] = "shared scans" if self._is_paired else "lab values", n
+        self.fleet.correct(self.name, row, card, biases)
+        columns = zip(stored.model.kind.stage_columns, biases.tolist(), figures, strict=True)
+        return [Transferred(self.name, name, n, bias, *it) for name, bias, it in columns]
+
+    @property
+    def _is_paired(self) -> bool:
+        return self.spectra is not None
 
     def _read(self, row: Instrument) -> Reading:
-        absorbance = self._lesson.data.absorbance
-        return self._fleet.read(absorbance, [row] * len(absorbance), self._lesson.harvests)
+        return self.fleet.read(self.data.absorbance, row, self.harvests)
 
     def _standardisation(self) -> Instrument:
         """Fitted optics count as far as they cut the scatter that a plain offset leaves."""
-        spectra, (centre, variation) = self._lesson.spectra, self._fleet.calibration
-        own = _mean_of_samples(self._lesson.data.absorbance, self._keys)
-        if spectra is None:
-            # As far as chance explains it, their mean differs from the calibration's in truth.
-            gh = self._fleet.read(own, [self._fleet.blank]).distances[0, 0]
-            wanted = (
-                centre
-                + min(1, _CHANCE_GH / self._n / gh) * (own - centre) @ variation @ variation.T
-            )
+        (centre, variation), stored, n = (
+            self.fleet.calibration,
+            self.fleet.stored,
+            self.data.n_samples,
+        )
+        targets = stored.card["targets"]
+        usual = np.array([it["rmsecv"] for it in targets.values()] or [stored.stage.RESOLUTION])
+        own = _mean_of_samples(self.data.absorbance, self.data.repeats)
+        if self.spectra is None:
+            # The part of their mean's distance that chance explains is the samples' own.
+            gh = self.fleet.read(own, self.fleet.blank).distances[0, 0]
+            wanted = centre + min(1, _CHANCE_GH / n / gh) * (own - centre) @ variation @ variation.T
         else:
-            wanted = _mean_of_samples(spectra, self._keys)
+            wanted = _mean_of_samples(self.spectra, self.data.repeats)
 
         def standardisation(optics: Floats, damping: float = 0.0) -> Instrument:
-            row = replace(self._fleet.blank, optics=optics, damping=np.array(damping))
+            row = replace(self.fleet.blank, optics=optics, damping=np.array(damping))
             return replace(row, offset=(wanted - row.standardised(own, variation))[0])
 
         choices = np.array([SAME_OPTICS, _fitted_optics(own, wanted)])
         readings = [self._read(standardisation(it)) for it in choices]
-        variances = np.nanvar([it.answers - self._lesson.wanted for it in readings], axis=1, ddof=1)
+        variances = np.nanvar([it.answers - self.wanted for it in readings], axis=1, ddof=1)
         residuals = [it.distances[:, list(DISTANCES).index("residual")].mean() for it in readings]
-        of_values = np.log(variances + (self._usual / 2) ** 2).mean(axis=1)
-        costs = (self._n - 1) / 2 * (of_values + _RESIDUAL_WEIGHT * np.log(residuals))
+        of_values = np.log(variances + (usual / 2) ** 2).mean(axis=1)
+        costs = (n - 1) / 2 * (of_values + _RESIDUAL_WEIGHT * np.log(residuals))
         weights = scipy.special.softmax(-costs)
         # Two scans of a sample differ by up to twice the model's error variance on any instrument.
-        excess = 1 - (1 + self._is_paired) * self._usual**2 / (weights @ variances + 1e-300)
-        damping = _MOST_DAMPING * float(np.maximum(excess, 0).mean()) * bool(self._card["targets"])
+        excess = 1 - (1 + self._is_paired) * usual**2 / (weights @ variances + 1e-300)
+        damping = _MOST_DAMPING * float(np.maximum(excess, 0).mean()) * bool(targets)
         return standardisation(np.tensordot(weights, choices, 1), damping * bool(variation.any()))
 
-    def _room(self, distances: Floats) -> Floats:
-        """Make the distance that the instrument adds an ordinary one."""
-        added = distances.mean(axis=0) * (self._n + 1) / (self._n - 1)
-        if self._lesson.distances is not None:
-            added -= self._lesson.distances.mean(axis=0)
-        ordinary = self._fleet.stored.stage.limits / _LIMIT_ROOM
-        if slots := self._card.get("harvest_slots"):
+    def _room(self, reading: Reading) -> Floats:
+        """Return the divisors that make the distances that the instrument adds ordinary ones."""
+        stored, n = self.fleet.stored, self.data.n_samples
+        # The offset was fitted on these scans, so later ones will lie further out.
+        added = reading.distances.mean(axis=0) * (n + 1) / (n - 1)
+        if self.distances is not None:
+            added -= self.distances.mean(axis=0)
+        ordinary = stored.stage.limits / LIMIT_PER_ORDINARY
+        if slots := stored.card.get("harvest_slots"):
             ordinary = np.array(slots["ordinary"][slot_of(slots, OTHER_HARVESTS)])
-        return np.asarray(np.hypot(1, _ORDINARY_ROOM * np.maximum(added, 0) / ordinary))
+        return np.asarray(np.hypot(1, _ORDINARY_PER_MEAN * np.maximum(added, 0) / ordinary))
 
-    def _for_verdicts(self, stage: OutputStage, row: Instrument, answers: Floats) -> Instrument:
-        changed = float(np.mean(stage.verdicts(answers) != stage.verdicts(self._lesson.wanted)))
+    def _for_verdicts(
+        self, stage: OutputStage, row: Instrument, reading: Reading
+    ) -> tuple[Instrument, list[_Figures]]:
+        changed = float(np.mean(stage.verdicts(reading.answers) != stage.verdicts(self.wanted)))
         if changed > _MOST_CHANGED_VERDICTS:
             raise InputError(
                 "verdicts_would_change",
@@ -176,14 +175,18 @@ class InstrumentLearner:
                 changed=changed,
                 remedy=_REMEDY,
             )
-        if not isinstance(stage, IdentityStage):
-            return row
-        class_room, least = map(np.array, stage.room_for(answers))
-        return replace(row, class_room=class_room, least_probability=least)
+        if isinstance(stage, IdentityStage):
+            class_room, least = map(np.array, stage.room_for(reading.answers))
+            row = replace(row, class_room=class_room, least_probability=least)
+        scatter = np.std(reading.answers - self.wanted, axis=0, ddof=1)
+        return row, [(it, None, None) for it in scatter.tolist()]
 
-    def _for_values(self, row: Instrument, reading: Reading) -> tuple[Instrument, Floats]:
-        """Also return what it adds to each target's error, and to a typical half width."""
-        shortfalls, derive = self._lesson.wanted - reading.answers, mixing(targets_of(self._card))
+    def _for_values(self, row: Instrument, reading: Reading) -> tuple[Instrument, list[float]]:
+        """Return the row with its correction and widths, and what it adds to each error."""
+        shortfalls, derive = (
+            self.wanted - reading.answers,
+            mixing(targets_of(self.fleet.stored.card)),
+        )
         corrections, forms, errors = zip(
             *(self._learn_target(at, reading.terms, it) for at, it in enumerate(shortfalls.T)),
             strict=True,
@@ -194,46 +197,45 @@ class InstrumentLearner:
             correction=np.transpose(corrections[: len(derive)]) @ derive,
             widths=np.transpose([form.times(np.eye(len(form.diagonal))).ravel() for form in forms]),
         )
-        widths = np.sqrt(np.median(row.squared_widths(reading.terms), axis=0))
-        return row, np.array([errors, widths])
+        return row, list(errors)
 
     def _learn_target(
         self, column: int, terms: Floats, shortfalls: Floats
     ) -> tuple[Floats, Quadratic, float]:
         """Return the correction, and what it adds to the squared half width and to the error."""
-        target, known = list(self._card["targets"].values())[column], np.isfinite(shortfalls)
-        keys, usual, n_targets = self._keys[known], target["rmsecv"], len(self._usual)
+        targets, known = list(self.fleet.stored.card["targets"].values()), np.isfinite(shortfalls)
+        target, n_targets, keys = targets[column], len(targets), self.data.repeats[known]
+        usual, spread = target["rmsecv"], target["validation"]["lab_spread"]
         terms, means = group_means(terms[known], keys), group_means(shortfalls[known], keys)
         n, n_scores = len(means), terms.shape[1] - n_targets - 1
-        least = usual * (_LEAST_SCATTER if self._is_paired else 1)
-        noise, spread = max(float(means.std(ddof=1)), least), target["validation"]["lab_spread"]
+        noise = max(float(means.std(ddof=1)), usual * (_LEAST_SCATTER if self._is_paired else 1))
         leverage = Quadratic.along(np.eye(terms.shape[1], n_scores), 1 / n_scores)
-        place = np.eye(n_targets)[column], float(np.mean(target["range"])), spread
-        reach = float(scipy.special.stdtrit(n - 1, (1 + LEVEL) / 2))
-        model = ErrorModel(leverage, value_coefficients(n_scores, *place), noise, reach)
+        middle = float(np.mean(target["range"]))
+        value = value_coefficients(n_scores, np.eye(n_targets)[column], middle, spread)
+        student = float(scipy.special.stdtrit(n - 1, (1 + LEVEL) / 2))
+        model = ErrorModel(leverage, value, noise, student)
         prior = Prior.of_instrument(_ALONG_SCORES, (_SLOPE_ERROR * spread / noise) ** 2)
-        learnt = learn(model, prior, terms, means - means.mean())
-        learnt.correction[-1] += means.mean()
+        fit = learn(model, prior, terms, means - means.mean())
+        fit.correction[-1] += means.mean()
         # The model's own interval has part of this scatter already: against the lab all of its
         # error, and against another instrument that one's repacking.
-        own = min(usual**2, learnt.noise_growth * noise**2) / (1 + self._is_paired)
+        own = min(usual**2, fit.noise_growth * noise**2) / (1 + self._is_paired)
         of_repeats = max(float(np.var(shortfalls[known]) - np.var(means)), 0)
-        width = learnt.squared_width.plus(reach**2 * (of_repeats - own))
+        width = fit.squared_width.plus(student**2 * (of_repeats - own))
         # Samples that are alike show too little scatter, and nothing of those that are not.
         scores = terms[:, :n_scores]
         unseen = _UNSEEN * max(0.0, 1 - scores.var(axis=0, ddof=1).mean()) / n_scores
         away = np.vstack([np.eye(terms.shape[1] - 1, n_scores), -scores.mean(axis=0)])
-        width += Quadratic.along(away, unseen * (reach * noise) ** 2)
-        added = max(learnt.rmse, noise) ** 2 + of_repeats - own
-        return learnt.correction, width, float(np.sqrt(added))
+        width += Quadratic.along(away, unseen * (student * noise) ** 2)
+        added = max(fit.rmse, noise) ** 2 + of_repeats - own
+        return fit.correction, width, float(np.sqrt(added))
 
-    def _figures(
-        self, reading: Reading, errors: Floats, widths: Floats
-    ) -> list[tuple[float, float, str]]:
-        """Refuse scans that leave nothing of the model, unless their spectra plainly pair."""
-        figures, poor = [], []
+    def _figures(self, row: Instrument, reading: Reading, errors: list[float]) -> list[_Figures]:
+        """Return each target's figures. Refuse if all are useless, unless the spectra pair."""
+        widths = np.sqrt(np.median(row.squared_widths(reading.terms), axis=0))
+        figures, poor = list[_Figures](), []
         for (name, target), *added in zip(
-            self._card["targets"].items(), errors, widths, strict=True
+            self.fleet.stored.card["targets"].items(), errors, widths, strict=True
         ):
             spread, usual = target["validation"]["lab_spread"], target["rmsecv"]
             error, width = np.hypot(added, [usual, target["validation"]["half_width"]]).tolist()
@@ -253,9 +255,9 @@ class InstrumentLearner:
         return figures
 
     def _do_spectra_pair(self, standardised: Floats) -> bool:
-        if self._lesson.spectra is None:
+        if self.spectra is None:
             return False
-        new, old = (np.diff(it - it.mean(axis=0)) for it in (standardised, self._lesson.spectra))
+        new, old = (np.diff(it - it.mean(axis=0)) for it in (standardised, self.spectra))
         return rms(new - old) ** 2 < _MOST_OF_VARIATION * (rms(new) ** 2 + rms(old) ** 2)
 
 

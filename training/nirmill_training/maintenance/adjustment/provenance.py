@@ -1,21 +1,20 @@
-"""What adjustments and transfers share: their entries on the card."""
+"""What a model's card records of each adjustment and transfer."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from nirmill_agent.model import Card
-from nirmill_agent.model.checks import SAMPLES_TO_CHECK, checks_of, cover_today
+from nirmill_agent.model.checks import SAMPLES_TO_CHECK, checks_of
 from nirmill_agent.model.harvest import today
-from nirmill_agent.model.rating import use_for
 from nirmill_drivers.arrays import Floats
 from nirmill_training.data.dataset import Dataset
-from nirmill_training.data.targets import mixing, targets_of
+from nirmill_training.data.targets import fitted_names, targets_of
 from nirmill_training.data.training_record import training_record
-from nirmill_training.model_file.output_stage import RegressionStage
 from nirmill_training.model_file.revision import StoredModel
 
 
@@ -42,27 +41,24 @@ class Correction(NamedTuple):
 
 def adjustment_entry(corrections: Sequence[Correction]) -> dict[str, Any]:
     """Return the entry for the card's provenance. Each target's last correction is its latest."""
-    told = ("slope", "intercept", "harvest", "rmse_before", "rmse_after")
+    recorded = ("slope", "intercept", "harvest", "rmse_before", "rmse_after")
     return {
         "kind": "adjust",
         "corrections": {
-            it.target: {name: getattr(it, name) for name in told if getattr(it, name) is not None}
+            it.target: {
+                name: getattr(it, name) for name in recorded if getattr(it, name) is not None
+            }
             for it in corrections
             if (it.slope, it.intercept) != (1, 0)
         },
     }
 
 
-def shifted_stage(stored: StoredModel, biases: Floats) -> RegressionStage:
-    """Add to the fitted targets' readings, and so to the differences between them."""
-    assert isinstance(stored.stage, RegressionStage)
-    return replace(stored.stage, bias=stored.stage.bias + biases @ mixing(targets_of(stored.card)))
-
-
 def revised_card(stored: StoredModel, data: Dataset | None, entry: Mapping[str, Any]) -> Card:
     """Record a revision, and the ``data`` that it was learnt from."""
     card = stored.new_card()
     if "harvests" in card:
+        # A card of release 0.2.0 implies its checks by fields that this revision may change.
         card["checks"] = checks_of(card)
     n_samples = 0 if data is None else data.n_samples
     made = {"from_model": stored.model.id, "time": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"}
@@ -80,11 +76,11 @@ def revised_card(stored: StoredModel, data: Dataset | None, entry: Mapping[str, 
     return card
 
 
-def rate(card: Card, checked_widths: Floats, unchecked_widths: Floats) -> None:
-    """Say what each target is fit for today, given a typical scan's half widths."""
-    checked = cover_today(checks_of(card)).checked if "harvests" in card else card["targets"]
-    for (name, target), *widths in zip(
-        card["targets"].items(), unchecked_widths, checked_widths, strict=True
-    ):
-        figures = target["validation"]
-        figures["fit_for"] = use_for(figures["lab_spread"], widths[name in checked])
+def ordered_since(card: Card) -> Floats:
+    """Return (revisions + 1, fitted targets): the sum of the biases ordered after each revision."""
+    names = fitted_names(targets_of(card))
+    orders: list[dict[str, Any]] = [
+        it["corrections"] if "why" in it else {} for it in card["provenance"]
+    ] + [{}]
+    biases = [[it[name]["intercept"] if name in it else 0.0 for name in names] for it in orders]
+    return np.cumsum(biases[::-1], axis=0)[::-1]
