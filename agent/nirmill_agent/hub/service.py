@@ -2,7 +2,6 @@
 
 import socket
 import threading
-import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -11,14 +10,12 @@ from nirmill_agent.folder_lock import occupying
 from nirmill_agent.hub.alerts.config import HubConfig
 from nirmill_agent.hub.alerts.senders import senders_of
 from nirmill_agent.hub.alerts.serving import sending
-from nirmill_agent.hub.ingest.collector import Collector
+from nirmill_agent.hub.ingest.collector import WATCHDOG_S, Collector
 from nirmill_agent.hub.store.database import Location
 from nirmill_agent.hub.store.folder import mark_as_used
 from nirmill_agent.hub.store.upkeep.opening import open_store
 from nirmill_agent.hub.web.process import Setup, serving
 from nirmill_agent.mqtt import BrokerSettings
-
-_WATCHDOG_S = 1.0
 
 
 @dataclass(frozen=True)
@@ -43,11 +40,10 @@ def run_hub(
         mark_as_used(location)
         if pages:
             stack.enter_context(serving(pages))
-        feed = _Watchdog().feed
         if collecting is None:
             systemd.notify("READY=1")
-            while not stop.wait(_WATCHDOG_S):
-                feed()
+            while not stop.wait(WATCHDOG_S):
+                systemd.notify("WATCHDOG=1")
             return
         broker, name, sites = collecting.broker, collecting.name, collecting.sites
         collector = Collector(store, broker, name, sites, collecting.take_over)
@@ -55,16 +51,4 @@ def run_hub(
             sending(store, senders, f"{socket.gethostname()} {sorted(sites or ())}")
         )
         systemd.notify("READY=1")
-        collector.run(stop, feed)
-
-
-class _Watchdog:
-    """Is fed from the main loop, so that systemd restarts a hub that is stuck."""
-
-    def __init__(self) -> None:
-        self._due = 0.0
-
-    def feed(self) -> None:
-        if (now := time.monotonic()) >= self._due:
-            self._due = now + _WATCHDOG_S
-            systemd.notify("WATCHDOG=1")
+        collector.run(stop)

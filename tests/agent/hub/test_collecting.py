@@ -11,9 +11,11 @@ import pytest
 
 from nirmill_agent.hub.ingest.intake import Intake
 from nirmill_agent.hub.store.processes import hub_state
+from nirmill_agent.hub.store.records.reading import load_many
 from nirmill_agent.mqtt import Message
 from tests.support.cli import NIRMILL, refused
 from tests.support.hub import ORIGIN, TOPIC, health, measurement, result, spectrum
+from tests.support.hub_records import deliver, lot
 from tests.support.journal import flip
 from tests.support.mosquitto import Subscriber
 from tests.support.tools import free_port, is_listening, wait_until
@@ -131,6 +133,26 @@ def test_malformed_messages_are_counted_and_skipped(any_hub, subscriber):
     receipted(subscriber, 1)
     assert hub.query("SELECT malformed FROM hub") == [(len(faults) + 1,)]
     assert hub.count() == 1
+
+
+@pytest.mark.parametrize(
+    ("odd", "is_kept"),
+    [
+        (lot(binned="2027-13-45T09:30:00Z"), False),
+        (result(2, former_ids=5), False),
+        (result(2, values={"protein": measurement(2**70)}), True),
+        (result(2, binned=[1]), True),
+        (lot(bin=2**70), True),
+    ],
+)
+def test_a_message_that_fits_no_column_does_not_stop_its_batch(store, odd, is_kept):
+    deliver(store, odd, result(1))
+    with store.reading() as view:
+        stored = [
+            it.message for name in ("lots", "results") for it in load_many(view, name, [1, 2])
+        ]
+        assert stored == [odd] * is_kept + [result(1)]
+        assert hub_state(view).malformed == (not is_kept)
 
 
 def test_receipts_and_commands_that_a_broker_sends_unasked_are_not_malformed(store):

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nirmill_agent.hub.ingest.sequence_tracker import MAX_REQUESTS, SequenceTracker
+from nirmill_agent.hub.ingest.station_sync import MAX_REQUESTS, SequenceTracker
 
 numbers = st.integers(1, 80)
 

@@ -5,17 +5,19 @@ import queue
 import shutil
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
+from itertools import takewhile
+from typing import cast
 
-from nirmill_agent.hub.ingest.intake import Answers, Intake
-from nirmill_agent.hub.ingest.messages import subscriptions
-from nirmill_agent.hub.ingest.patrol import Patrol
+from nirmill_agent import systemd
+from nirmill_agent.hub.ingest.intake import Answers, Intake, subscriptions
 from nirmill_agent.hub.ingest.station_sync import Notice
-from nirmill_agent.hub.store import processes
+from nirmill_agent.hub.store import delivery, processes
 from nirmill_agent.hub.store.database import Address, Store, StoreUnavailableError, View
 from nirmill_agent.hub.store.records.adding import changing
+from nirmill_agent.hub.store.schema import RECORDS
 from nirmill_agent.mqtt import (
     Acknowledged,
     BrokerSettings,
@@ -26,19 +28,28 @@ from nirmill_agent.mqtt import (
     Message,
 )
 from nirmill_agent.protocol.commands import RECEIPT_WINDOW
+from nirmill_agent.records.rows import Numbered
 from nirmill_drivers.problems import Problem
 
 log = logging.getLogger(__name__)
 
+WATCHDOG_S = 1.0
 _QUEUE_SIZE = 2000
 _BATCH_SIZE = 1000
-# Each commit waits for the disk, so a busy fleet shares them.
-_BATCH_S = 0.02
+# Each commit waits for the disk, so a few messages first wait for more to share it with.
+_GATHER_S = 0.02
+_ENOUGH_FOR_A_COMMIT = 200
 _ROUND_S = 0.25
 _SIGN_OF_LIFE_S = 10.0
 _STORE_RETRY_S = 1.0
-# More long replays at once would only overflow the broker's queue for us.
+# More long replays at once would only overflow the broker's queue for the hub.
 _LONG_REPLAYS = 3
+# 400 records a second take a hundredth of a core, and cover ten million in seven hours.
+_STEP_RECORDS = 100
+_STEP_S = 0.25
+# After each pass it rests three times as long as that took.
+_SHORTEST_REST_S = 60.0
+_REST_PER_PASS = 3
 
 
 class Collector:
@@ -65,19 +76,18 @@ class Collector:
         self._last_complaint: str | None = None
         self._next_round = self._next_sign_of_life = 0.0
 
-    def run(self, stop: threading.Event, on_round: Callable[[], object] = lambda: None) -> None:
-        """``on_round`` is called for as long as the loop keeps coming round."""
-        self._note_link(Problem("connecting", "connecting to {url}", url=self._link.settings.url))
+    def run(self, stop: threading.Event) -> None:
+        self._report_link(Problem("connecting", "connecting to {url}", url=self._link.settings.url))
         with self._link:
             try:
                 batch: list[Event] = []
-                is_current = True
+                is_current, fed_at = True, 0.0
                 while not stop.is_set():
                     batch = batch or self._next_batch()
                     try:
                         if not is_current:
                             self._intake, is_current = self._load_intake(), True
-                            self._greet()
+                            self._send(self._intake.greetings())
                         self._work_off(batch)
                         self._round()
                     except StoreUnavailableError as error:
@@ -85,19 +95,25 @@ class Collector:
                         is_current = False
                         self._due.clear()
                         stop.wait(_STORE_RETRY_S)
-                    on_round()
+                    # Only this loop feeds the watchdog, so systemd restarts a hub that is stuck.
+                    if time.monotonic() - fed_at >= WATCHDOG_S:
+                        fed_at = time.monotonic()
+                        systemd.notify("WATCHDOG=1")
             finally:
                 self._stopped = True
                 while self._next_batch(wait_s=0):
                     pass
         with suppress(StoreUnavailableError), changing(self._store) as writer:
-            view = View(writer.connection, self._sites)
-            processes.note_link_change(view)
-            processes.note_collector_end(view)
+            processes.note_collector_end(View(writer.connection, self._sites))
 
     def _enqueue(self, event: Event) -> None:
-        # A full queue holds up the link and so the broker, which keeps our memory flat.
-        if not self._stopped:
+        if isinstance(event, Acknowledged):
+            if event.refusal:
+                self._complain(
+                    f"the broker refuses receipts or requests ({event.refusal}); see its ACL"
+                )
+        elif not self._stopped:
+            # A full queue holds up the link and so the broker, which keeps memory flat.
             self._events.put(event)
 
     def _next_batch(self, wait_s: float = _ROUND_S) -> list[Event]:
@@ -105,52 +121,35 @@ class Collector:
             batch = [self._events.get(timeout=wait_s)]
         except queue.Empty:
             return []
-        if self._events.qsize() < _BATCH_SIZE:
-            time.sleep(_BATCH_S)
+        if self._events.qsize() < _ENOUGH_FOR_A_COMMIT:
+            time.sleep(_GATHER_S)
         return batch + [self._events.get() for _ in range(min(self._events.qsize(), _BATCH_SIZE))]
 
     def _work_off(self, batch: list[Event]) -> None:
         """Empty ``batch`` from the front, so that a failure leaves what is still to do."""
-        messages: list[Message] = []
-        for event in list(batch):
-            match event:
-                case Message():
-                    messages.append(event)
-                case Acknowledged(_, refusal) if refusal:
-                    self._complain(
-                        f"the broker refuses receipts or requests ({refusal}); see its ACL"
-                    )
-                case Connected() | Disconnected():
-                    self._take(messages)
-                    self._link_changed(event)
-                    del batch[: next(i for i, each in enumerate(batch) if each is event) + 1]
-                    messages = []
-        self._take(messages)
-        batch.clear()
+        while batch:
+            messages = cast(
+                list[Message], list(takewhile(lambda it: isinstance(it, Message), batch))
+            )
+            if messages:
+                self._answer(self._intake.take(messages))
+            else:
+                self._link_changed(batch[0])
+            del batch[: len(messages) or 1]
 
-    def _take(self, messages: list[Message]) -> None:
-        if messages:
-            self._answer(self._intake.take(messages))
-
-    def _link_changed(self, event: Connected | Disconnected) -> None:
+    def _link_changed(self, event: Event) -> None:
         if isinstance(event, Disconnected):
             self._complain(event.reason)
-            self._note_link(event.reason)
-            return
-        self._note_link(
-            Problem(
-                "reading_forbidden", "the broker forbids reading {topic}", topic=event.refused[0]
+            self._report_link(event.reason)
+        elif isinstance(event, Connected):
+            refusals = (
+                Problem("reading_forbidden", "the broker forbids reading {topic}", topic=topic)
+                for topic in event.refused
             )
-            if event.refused
-            else None
-        )
-        log.info("collecting from %s", self._link.settings.url)
-        self._last_complaint = None
-        self._greet()
-
-    def _greet(self) -> None:
-        for sync in self._intake.syncs.values():
-            self._send(sync.greeting())
+            self._report_link(next(refusals, None))
+            log.info("collecting from %s", self._link.settings.url)
+            self._last_complaint = None
+            self._send(self._intake.greetings())
 
     def _answer(self, answers: Answers) -> None:
         self._send(answers.notices)
@@ -165,38 +164,65 @@ class Collector:
         if damaged := self._patrol.step():
             self._answer(self._intake.take([], damaged))
         if now >= self._next_sign_of_life:
-            with changing(self._store) as writer:
-                self._give_sign_of_life(View(writer.connection, self._sites))
+            self._give_sign_of_life()
 
     def _ask(self, now: float) -> None:
+        """Ask for what is missing. A long replay waits while too many others are under way."""
         syncs = self._intake.syncs.values()
-        idle = [sync for sync in syncs if sync.in_transit(now) <= RECEIPT_WINDOW]
-        busy = [sync for sync in syncs if sync.in_transit(now) > RECEIPT_WINDOW]
-        free = _LONG_REPLAYS - len(busy)
-        for sync in busy:
-            self._send(sync.requests(now, None))
-        for sync in idle:
-            self._send(sync.requests(now, None if free > 0 else RECEIPT_WINDOW))
-            free -= sync.in_transit(now) > RECEIPT_WINDOW
+        busy = {sync for sync in syncs if sync.in_transit(now) > RECEIPT_WINDOW}
+        for sync in syncs:
+            may_be_long = sync in busy or len(busy) < _LONG_REPLAYS
+            self._send(sync.requests(now, None if may_be_long else RECEIPT_WINDOW))
+            if sync.in_transit(now) > RECEIPT_WINDOW:
+                busy.add(sync)
 
     def _send(self, notices: Iterable[Notice]) -> None:
         for topic, payload, retain in notices:
             self._link.publish(topic, payload, retain=retain, tag=topic)
 
-    def _note_link(self, fault: str | None) -> None:
+    def _report_link(self, fault: str | None) -> None:
         self._broker_fault = fault
-        with changing(self._store) as writer:
-            view = View(writer.connection, self._sites)
-            processes.note_link_change(view)
-            self._give_sign_of_life(view)
+        self._give_sign_of_life(link_changed=True)
 
-    def _give_sign_of_life(self, view: View) -> None:
+    def _give_sign_of_life(self, link_changed: bool = False) -> None:
         file = self._store.location.file
         free_bytes = shutil.disk_usage(file.parent).free if file else None
-        processes.note_collector(view, self._broker_fault, free_bytes)
+        with changing(self._store) as writer:
+            view = View(writer.connection, self._sites)
+            if link_changed:
+                processes.mark_stations_offline(view)
+            processes.note_collector(view, self._broker_fault, free_bytes)
         self._next_sign_of_life = time.monotonic() + _SIGN_OF_LIFE_S
 
     def _complain(self, complaint: str) -> None:
         if complaint != self._last_complaint:
             log.warning("%s", complaint)
         self._last_complaint = complaint
+
+
+class Patrol:
+    """Verifies all records again and again, so that damage is found while it can be mended."""
+
+    def __init__(self, store: Store, sites: frozenset[str] | None) -> None:
+        self._store, self._sites = store, sites
+        self._began = self._due = time.monotonic()
+        self._streams = list(RECORDS)
+        self._after = 0
+
+    def step(self) -> list[Numbered]:
+        """Check a few records if it is time to, and return those that are damaged."""
+        if (now := time.monotonic()) < self._due:
+            return []
+        self._due, stream = now + _STEP_S, self._streams[0]
+        with self._store.reading(self._sites) as view:
+            ids = delivery.ids(view, stream)[self._after :][:_STEP_RECORDS]
+            damaged = delivery.find_damage(view, stream, ids)
+        self._after += _STEP_RECORDS
+        if len(ids) < _STEP_RECORDS:
+            self._after = 0
+            del self._streams[0]
+        if not self._streams:
+            self._streams = list(RECORDS)
+            rest_s = max(_SHORTEST_REST_S, _REST_PER_PASS * (now - self._began))
+            self._began = self._due = now + rest_s
+        return damaged

@@ -14,6 +14,7 @@ from nirmill_agent.hub.store.statements import put
 from nirmill_agent.protocol.wire import Stream, encode
 from nirmill_agent.ranges import Ranges
 from nirmill_agent.records.rows import Numbered, place_key
+from nirmill_agent.records.sealed import Sealed
 
 #: Site, station, journal and stream.
 StreamKey = tuple[str, str, str, Stream]
@@ -27,6 +28,11 @@ class Coverage(NamedTuple):
     held: Ranges
     gone: Ranges
     newest: int
+
+    @property
+    def settled(self) -> Ranges:
+        """The numbers that need not be asked for."""
+        return Ranges([*self.held, *self.gone])
 
 
 def coverage(view: View, only: Address | None = None, **equal: str) -> dict[StreamKey, Coverage]:
@@ -50,16 +56,18 @@ def save_coverage(connection: Connection, changed: Mapping[StreamKey, Coverage])
     put(connection, ledgers, [dict(zip(ledgers.c.keys(), row, strict=True)) for row in rows])
 
 
-def first_time(view: View, address: Address, journal: str, seq: int) -> str | None:
-    """The time of the result that came first under this number."""
-    key = place_key({"site": address[0], "station": address[1]}, journal, seq)
-    # A wrong time would make the station think that its card had been restored.
-    first = next(sealed(view, "results", "place", [key]), None)
-    return row.message["time"] if first and (row := first.if_sound()) else None
+def first_times(view: View, places: Iterable[str]) -> dict[str, str]:
+    """For each of these places, the time of the result that was stored there first."""
+    firsts: dict[str, Sealed] = {}
+    for each in sealed(view, "results", "place", places):
+        firsts.setdefault(place_key(each._asdict(), each.journal, each.number), each)
+    # A damaged time would make the station think that its card had been restored.
+    sound = {place: first.if_sound() for place, first in firsts.items()}
+    return {place: row.message["time"] for place, row in sound.items() if row}
 
 
 def ids(view: View, stream: Stream) -> range:
-    """All that a stream's records have been given."""
+    """Every id that has been given to a record of this stream."""
     return range(1, view.connection.execute(select(hub.c[stream])).scalar_one() + 1)
 
 

@@ -82,12 +82,13 @@ def note_collector(view: View, broker_fault: str | None, free_bytes: int | None)
 
 
 def note_collector_end(view: View) -> None:
+    mark_stations_offline(view)
     statement = collectors.update().filter_by(sites=_collector_name(view)).values(heard=0)
     view.connection.execute(statement)
 
 
-def note_link_change(view: View) -> None:
-    """Across a break in a collector's link, none of its stations is known to be online."""
+def mark_stations_offline(view: View) -> None:
+    """After a break in a collector's link, each of its stations must be heard from again."""
     table = schema.stations
     view.connection.execute(table.update().where(view.shows(table.c.site)).values(online=0))
 

@@ -52,7 +52,7 @@ class StationRecord:
         return self.site, self.name
 
     def rules_of(self, lot: Lot) -> Rules | None:
-        """A single result does not carry its rules, but they may still be in force."""
+        """The rules that judged a lot. For a single result, the station's, if still the same."""
         product: Any = self.health["products"].get(lot["product"], {}) if self.health else {}
         in_force = product.get("definition", {})
         is_same = in_force and in_force["version"] == lot.get("product_version")
@@ -115,9 +115,9 @@ def stations(view: View, only: Address | None = None) -> list[StationRecord]:
 
 
 def recent(view: View, station: StationRecord, most: int, stream: Stream = "results") -> list[Row]:
-    """The newest samples or events first. That goes by number, since a clock may jump.
+    """The newest samples or events first, by number, since a clock may jump.
 
-    Old files are left out.
+    Results that were imported from old files are left out.
     """
     ids: list[int] = []
     for holding in reversed(station.health["journals"] if station.health else []):
@@ -134,7 +134,7 @@ def recent(view: View, station: StationRecord, most: int, stream: Stream = "resu
 def lacks_lots(view: View, station: StationRecord) -> bool:
     """Whether the station has reported a lot that has not arrived."""
     covered = coverage(view, station.address, stream="lots")
-    settled = {key[2]: Ranges([*held, *gone]) for key, (held, gone, _) in covered.items()}
+    settled = {key[2]: it.settled for key, it in covered.items()}
     holdings = station.health["journals"] if station.health else ()
     return any(settled.get(it["journal"], Ranges()).gaps(1, it.get("lots", 0)) for it in holdings)
 
@@ -147,6 +147,7 @@ def save_states(
     """Remove the ``retired`` stations, and then write the given columns of each other."""
     for site, station in retired:
         connection.execute(schema.stations.delete().filter_by(site=site, station=station))
+    # One statement can write only rows that have the same columns.
     alike = defaultdict(list)
     for (site, station), columns in changed.items():
         alike[frozenset(columns)].append({"site": site, "station": station, **columns})
@@ -183,8 +184,7 @@ def _count_delivery(station: StationRecord, journal: str, covered: Coverage) -> 
     health, (held, gone, newest) = station.health, covered
     listed = {each["journal"]: each["seq"] for each in health["journals"]} if health else {}
     offered = newest if health is None or journal == health["journal"] else listed.get(journal, 0)
-    settled = Ranges([*held, *gone])
-    station.awaited += settled.gaps(1, offered).size
+    station.awaited += covered.settled.gaps(1, offered).size
     lost = [gap for span in gone for gap in held.gaps(*span)]
-    if gaps := Ranges([*lost, *settled.gaps(offered + 1, newest)]):
+    if gaps := Ranges([*lost, *covered.settled.gaps(offered + 1, newest)]):
         station.known_gaps[journal] = gaps

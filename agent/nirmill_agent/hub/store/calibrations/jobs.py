@@ -124,8 +124,9 @@ def add(
     connection.execute(lost.values(claim=None))
     row = _row(place, kind, request, by, "waiting")
     # A check that is under way may have read the lab values before their last change.
-    insert = upsert(connection, jobs).values(**row, claim=None if kind == "check" else claim)
-    insert = insert.on_conflict_do_nothing()
+    insert = upsert(connection.dialect.name, jobs).values(
+        **row, claim=None if kind == "check" else claim
+    )
     job_id: int | None = connection.scalar(insert.returning(jobs.c.id))
     return job_id
 

@@ -1,12 +1,13 @@
 """Stores a batch of messages, each once and whole, in a few statements."""
 
 import time
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from itertools import islice, zip_longest
+from typing import Any, NamedTuple, Self
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from nirmill_agent.codes import fold, tag_of, tonnes_of
 from nirmill_agent.hub.store.database import Store, View, lock_hub
@@ -27,14 +28,42 @@ from nirmill_agent.records.rows import AMENDS, Numbered, Row, about, columns_of,
 from nirmill_agent.records.sealed import SealedSpectrum
 from nirmill_agent.records.search import milliseconds
 
+_LARGEST_BIN = 2**63 - 1
+_SPECTRA_AT = select(*spectra.c["place", "time"]).where(spectra.c.place.in_(bindparam("places")))
+_WHOLE_AT = (
+    select(*results.c["site", "station", "journal", "number"])
+    .join(spectra, SAME_SCAN)
+    .where(results.c.place.in_(bindparam("places")))
+)
 
-class PackedSpectrum(NamedTuple):
+
+class NewRecord(NamedTuple):
+    """A result, event or lot that has arrived, with the columns of its row."""
+
+    message: Any
+    columns: dict[str, Any]
+
+    @classmethod
+    def of(cls, stream: Stream, message: Any) -> Self:
+        """A message that fits no column fails here, and not in its whole batch's transaction."""
+        live = message | {"replayed": False}
+        return cls(live, _columns(stream, Row(0, live)))
+
+
+class NewSpectrum(NamedTuple):
     """``other_fields`` is the JSON of what a newer station sent besides."""
 
     place: str
     time: str
     sealed: SealedSpectrum
     other_fields: str | None
+
+
+class Added(NamedTuple):
+    """The messages that were ``new``, and those of them that ``reused`` a stored one's number."""
+
+    new: list[Any]
+    reused: list[Any]
 
 
 def clock_position() -> int:
@@ -56,75 +85,66 @@ class Writer:
     def __init__(self, connection: Connection) -> None:
         self.connection, self.view = connection, View(connection)
         self.counters = lock_hub(connection)
-        #: The events that were new to the hub.
-        self.events: list[Any] = []
 
     def save_counters(self) -> None:
         self.connection.execute(hub.update(), self.counters)
 
-    def add(self, stream: Stream, messages: Sequence[Any]) -> list[Any]:
-        """Store those that are new, and return those whose number another record had already."""
+    def add(self, stream: Stream, arrived: Sequence[NewRecord]) -> Added:
+        """Store those that are new. One that is fuller than its stored copy replaces that."""
         known: defaultdict[str, list[Row]] = defaultdict(list)
-        for each in sealed(self.view, stream, "place", (place_of(stream, m) for m in messages)):
-            # Any copy from the moment of a damaged record counts as fuller, and so mends it.
+        for each in sealed(self.view, stream, "place", (it.columns["place"] for it in arrived)):
+            # A damaged record counts as holding only its time, so that any copy replaces it.
             row = each.if_sound() or Row(each.id, {"time": each.time})
             known[place_key(each._asdict(), each.journal, each.number)].append(row)
-        new, conflicts = dict[int, Row](), []
-        for message in (each | {"replayed": False} for each in messages):
-            rivals = known[place_of(stream, message)]
+        new, reused = dict[int, NewRecord](), []
+        for record in arrived:
+            message, rivals = record.message, known[record.columns["place"]]
             if any(_is_part_of(message, rival.message) for rival in rivals):
                 continue
             if poorer := next((row.id for row in rivals if _is_part_of(row.message, message)), 0):
                 self.connection.execute(RECORDS[stream].delete().filter_by(id=poorer))
             else:
                 self.counters[stream] += 1
-                conflicts += [message] if rivals else []
+                reused += [message] if rivals else []
             rivals.append(row := Row(poorer or self.counters[stream], message))
-            new[row.id] = row
-        self.insert(stream, [(row, None) for row in new.values()])
-        self.amend(stream, [row.message for row in new.values()])
-        self.events += [row.message for row in new.values() if stream == "events"]
-        for message in (row.message for row in new.values()):
+            new[row.id] = record
+        self.insert(stream, new)
+        for message in (record.message for record in new.values()):
             if stream == "results" and "was" in message:
                 self._drop_moved(message, message["was"])
-        return conflicts
+        return Added([record.message for record in new.values()], reused)
 
-    def insert(self, stream: Stream, rows: Sequence[tuple[Row, int | None]]) -> None:
-        """Insert records, each at the position given or else at the end."""
-        values = [_columns(stream, row) | {"position": at or self.position()} for row, at in rows]
-        insert_new(self.connection, RECORDS[stream], values)
-        names = sorted({(each["site"], each["product"]) for each in values if each["product"]})
-        put(self.connection, products, [{"site": site, "product": name} for site, name in names])
+    def insert(
+        self,
+        stream: Stream,
+        by_id: Mapping[int, NewRecord],
+        positions: Mapping[int, int] | None = None,
+    ) -> None:
+        """Insert records at the end, and apply their amendments.
 
-    def amend(self, stream: Stream, messages: Sequence[Any], announce: bool = True) -> None:
-        """Apply what new messages amend, and the amendments that came before them.
-
-        To ``announce`` an amended result is to move it to the end, where pollers see it again.
+        An upgrade gives the ``positions`` that they had, and then no amended result is moved.
         """
-        keys = list(filter(None, (about(stream, message) for message in messages)))
+        kept = positions or {}
+        rows: list[dict[str, Any]] = [
+            record.columns | {"id": key, "position": kept.get(key) or self.position()}
+            for key, record in by_id.items()
+        ]
+        insert_new(self.connection, RECORDS[stream], rows)
+        names = sorted({(row["site"], row["product"]) for row in rows if row["product"]})
+        put(self.connection, products, [{"site": site, "product": name} for site, name in names])
+        keys = [row["about"] for row in rows if row["about"]]
         if stream == "lots":
             self._keep_newest_revisions(keys)
-            return
-        keys += [place_of(stream, message) for message in messages if stream == "results"]
-        by_target = defaultdict(list)
-        for kind in AMENDS:
-            for row in load_many(self.view, kind, keys, by="about"):
-                by_target[about(kind, row.message)].append((kind, row.message))
-        for row in load_many(self.view, "results", by_target, by="place"):
-            amended = row
-            for kind, message in by_target[place_of("results", row.message)]:
-                amended = amended.amended_by(kind, message)
-            if amended != row:
-                self._rewrite("results", amended, announce)
+        else:
+            keys += [row["place"] for row in rows if stream == "results"]
+            self._amend_results(keys, announce=positions is None)
 
-    def add_spectra(self, arrived: Sequence[PackedSpectrum]) -> None:
+    def add_spectra(self, arrived: Sequence[NewSpectrum]) -> None:
         """Store those that are new. A copy takes the place of a damaged original."""
         if not (new := {each[:2]: each for each in arrived}):
             return
-        query = select(*spectra.c["place", "time"]).where(
-            spectra.c.place.in_({key[0] for key in new})
-        )
-        for place, moment in new.keys() & map(tuple, self.connection.execute(query)):
+        stored = self.connection.execute(_SPECTRA_AT, {"places": [place for place, _ in new]})
+        for place, moment in new.keys() & map(tuple, stored):
             found = sealed(
                 self.view, "results", "place", [place], results.c.time == moment, scans=True
             )
@@ -140,22 +160,30 @@ class Writer:
         ]
         insert_new(self.connection, spectra, rows)
 
-    def whole(self, places: Iterable[str]) -> dict[Numbered, str | None]:
-        """Those of these results that have their spectrum. A place's only one has its time."""
-        columns = results.c["site", "station", "journal", "number"]
-        query = select(*columns, spectra.c.time).outerjoin(spectra, SAME_SCAN)
-        query = query.where(results.c.place.in_(set(places)))
-        found = self.connection.execute(query).all()
-        uses = Counter(row[:4] for row in found)
-        return {
-            (*row[:3], "results", row[3]): row[4] if uses[row[:4]] == 1 else None
-            for row in found
-            if row[4]
-        }
+    def whole(self, places: Iterable[str]) -> set[Numbered]:
+        """The results at these places that are stored together with their spectrum."""
+        found = self.connection.execute(_WHOLE_AT, {"places": list(set(places))})
+        return {(site, station, journal, "results", seq) for site, station, journal, seq in found}
 
     def position(self) -> int:
         self.counters["position"] = max(self.counters["position"] + 1, clock_position())
         return self.counters["position"]
+
+    def _amend_results(self, keys: list[str], announce: bool) -> None:
+        """Apply every stored correction and replacement to the results at these places.
+
+        To ``announce`` an amended result is to move it to the end, where pollers see it again.
+        """
+        by_target = defaultdict(list)
+        for kind in AMENDS:
+            for row in load_many(self.view, kind, keys, by="about"):
+                by_target[about(kind, row.message)].append((kind, row.message))
+        for row in load_many(self.view, "results", by_target, by="place"):
+            amended = row
+            for kind, message in by_target[place_of("results", row.message)]:
+                amended = amended.amended_by(kind, message)
+            if amended != row:
+                self._rewrite("results", amended, announce)
 
     def _keep_newest_revisions(self, keys: list[str]) -> None:
         holding = load_many(self.view, "lots", keys, lots.c.holds, by="about")
@@ -163,7 +191,7 @@ class Writer:
         newest = {about("lots", row.message): row for row in holding}
         for row in holding:
             if (later := newest[about("lots", row.message)]) is not row:
-                # The new revision tells pollers all that they need.
+                # Pollers get the new revision, so the old one keeps its position.
                 self._rewrite("lots", row.amended_by("lots", later.message), announce=False)
 
     def _rewrite(self, stream: Stream, row: Row, announce: bool) -> None:
@@ -185,11 +213,12 @@ class Writer:
 
 def _columns(stream: Stream, row: Row) -> dict[str, Any]:
     message = row.message
-    columns = columns_of(stream, row) | {"id": row.id, "place": place_of(stream, message)}
+    columns = columns_of(stream, row) | {"place": place_of(stream, message)}
     if stream == "results":
         numbers = [part["score"] for part in message["authenticity"].values()]
         numbers += [part["value"] for part in message["values"].values()]
-        columns |= dict.fromkeys(CHARTED) | dict(zip(CHARTED, numbers, strict=False))
+        charted = (number if number is None else float(number) for number in numbers)
+        columns |= zip_longest(CHARTED, islice(charted, len(CHARTED)))
         columns["single"] = row.is_single
     elif stream == "lots":
         columns |= {"lot": message["id"], "revision": message["revision"]}
@@ -197,16 +226,17 @@ def _columns(stream: Stream, row: Row) -> dict[str, Any]:
     if stream != "events":
         tags = message.get("tags", {})
         columns |= {name: fold(tag_of(tags, name)) for name in ("supplier", "ticket")}
-        columns |= {"tonnes": tonnes_of(tags), "simulated": message["simulated"]}
+        columns |= {"tonnes": tonnes_of(tags) if tags else None, "simulated": message["simulated"]}
         is_load = row.holds and (stream == "lots" or row.sample)
-        columns["bin"] = message.get("bin") if is_load else None
-        binned = message.get("binned")
+        fits = abs(message.get("bin") or 0) <= _LARGEST_BIN
+        columns["bin"] = message.get("bin") if is_load and fits else None
+        binned = stream == "lots" and message.get("binned")
         columns["binned_ms"] = milliseconds(parse_time(binned)) if binned else columns["time_ms"]
     return columns
 
 
 def _is_part_of(part: Any, whole: Any) -> bool:
-    """A hub of format 1 has stored messages without the fields that it did not know."""
+    """Whether ``whole`` has all its fields. Release 0.1.0 dropped those that it did not know."""
     if isinstance(part, dict) and isinstance(whole, dict):
         return all(name in whole and _is_part_of(part[name], whole[name]) for name in part)
     return bool(part == whole)

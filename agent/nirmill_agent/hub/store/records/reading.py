@@ -1,11 +1,12 @@
-"""Reads records. All that a row says comes from a message whose checksum was just verified."""
+"""Reads records. Each one's checksum is verified whenever it is read."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import islice
 from typing import Any
 
-from sqlalchemy import ColumnElement, and_, select
+from sqlalchemy import ColumnElement, Select, and_, bindparam, select
 
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.schema import RECORDS, axes, events, lots, results, spectra
@@ -24,7 +25,7 @@ from nirmill_agent.records.sealed import SEALED_COLUMNS, DamagedRecordError, Sea
 
 # Each value is a parameter, and SQLite takes 32,766 of those.
 _CHUNK = 2000
-# No station sends a ring of lots that went into each other, but a request must end anyway.
+# Ends the search if faulty messages say that lots were merged into each other in a circle.
 _MOST_MERGES = 20
 #: Joins a result to its spectrum.
 SAME_SCAN = and_(spectra.c.place == results.c.place, spectra.c.time == results.c.time)
@@ -39,17 +40,26 @@ def sealed(
     scans: bool = False,
 ) -> Iterator[Sealed]:
     """Yield the records in which an indexed column has one of these values, in their order."""
-    table = RECORDS[stream]
+    query = _select_sealed(stream, column, scans)
+    if conditions or view.sites is not None:
+        query = query.where(view.shows(RECORDS[stream].c.site), *conditions)
     unique = iter(values if isinstance(values, range) else dict.fromkeys(values))
+    while order := {value: index for index, value in enumerate(islice(unique, _CHUNK))}:
+        found = view.connection.execute(query, {"keys": list(order)})
+        for row in sorted(found, key=lambda row: (order[row[0]], row[1])):
+            yield Sealed(stream, *row[1:])
+
+
+@cache
+def _select_sealed(stream: Stream, column: str, scans: bool) -> Select[*tuple[Any, ...]]:
+    """It is built only once, since that takes longer than to run it."""
+    table = RECORDS[stream]
     query = select(table.c[column].label("key"), *table.c[SEALED_COLUMNS])
     if scans:
         query = query.add_columns(axes.c.wavelengths_nm, *spectra.c["scans", "checksum"])
         query = query.outerjoin_from(results, spectra, SAME_SCAN)
         query = query.outerjoin(axes, axes.c.id == spectra.c.axis)
-    while order := {value: index for index, value in enumerate(islice(unique, _CHUNK))}:
-        chosen = query.where(table.c[column].in_(order), view.shows(table.c.site), *conditions)
-        found = sorted(view.connection.execute(chosen), key=lambda row: (order[row[0]], row[1]))
-        yield from (Sealed(stream, *row[1:]) for row in found)
+    return query.where(table.c[column].in_(bindparam("keys")))
 
 
 def load(view: View, stream: Stream, record_id: int) -> Row | None:
@@ -92,7 +102,7 @@ def reference_of(view: View, result: Row) -> Event | None:
 
 
 def revisions_of(view: View, origin: Any, key: str) -> list[Row]:
-    """The revisions of a station's lot, oldest first. A single result is its own only one."""
+    """The revisions of a station's lot, oldest first. An unamended single result has just one."""
     found = load_many(view, "lots", [subject_key(origin, key)], by="about")
     if not found and (place := single_place(key)):
         singles = load_many(view, "results", [place_key(origin, *place)], by="place")
@@ -101,7 +111,7 @@ def revisions_of(view: View, origin: Any, key: str) -> list[Row]:
 
 
 def present_lot(view: View, origin: Any, key: str) -> Row | None:
-    """The newest revision of a lot or, if all its scans have gone to another, of that one."""
+    """The newest revision of a lot, or of the lot that it was merged into."""
     newest = None
     for _ in range(_MOST_MERGES):
         newest = next(reversed(revisions_of(view, origin, key)), None)
@@ -128,6 +138,6 @@ def is_lot_damaged(view: View, origin: Any, key: str) -> bool:
 
 
 def scans_of(view: View, lot: Row, most: int) -> list[Row]:
-    """Those of a lot's last scans that have arrived, in order. A stream's lot lists thousands."""
+    """Those of a lot's last ``most`` scans that have arrived. A stream's lot has thousands."""
     keys = scan_keys(lot.message, lot.message["scans"][-most:])
     return load_many(view, "results", keys, by="place")

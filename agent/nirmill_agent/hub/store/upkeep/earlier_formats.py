@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import Connection, Label, Select, Table, literal, null, select
 
 from nirmill_agent.hub.store.database import Location, StoreError
-from nirmill_agent.hub.store.records.adding import Writer
+from nirmill_agent.hub.store.records.adding import NewRecord, Writer
 from nirmill_agent.hub.store.schema import (
     RECORDS,
     accounts,
@@ -47,7 +47,7 @@ def convert(
     for name in old.keys() & {"hub", "counters"}:
         kept = source.execute(select(*(column for column in old[name].c if column.name in hub.c)))
         target.execute(hub.update(), kept.one()._asdict())
-    # A token now closes the hub, and so does the shared password that is dropped here.
+    # A hub that had only a token or a shared password must stay closed. The latter is dropped.
     since = select(literal(time.time())).where(
         select(accounts).exists(), ~select(sign_in_required).exists()
     )
@@ -63,11 +63,12 @@ def convert(
 
 
 def _add_records(writer: Writer, stream: Stream, rows: Sequence[Any]) -> None:
-    sound = []
+    sound, positions = {}, {}
     for position, *fields in rows:
         sealed = Sealed(stream, *fields)
         try:
-            sound.append((sealed.open(), position))
+            sound[sealed.id] = NewRecord.of(stream, sealed.open().message)
+            positions[sealed.id] = position
         except DamagedRecordError:
             # It stays as it is, so that it is reported and fetched again.
             columns = dict(zip(SEALED_COLUMNS, fields, strict=True), time_ms=0, holds=True)
@@ -75,8 +76,7 @@ def _add_records(writer: Writer, stream: Stream, rows: Sequence[Any]) -> None:
             insert = RECORDS[stream].insert().values(place=place, position=writer.position())
             writer.connection.execute(insert, columns)
         writer.counters[stream] = max(writer.counters[stream], sealed.id)
-    writer.insert(stream, sound)
-    writer.amend(stream, [row.message for row, _ in sound], announce=False)
+    writer.insert(stream, sound, positions)
 
 
 def _select_records(old: dict[str, Table], stream: Stream) -> Select[*tuple[Any, ...]]:
