@@ -45,6 +45,7 @@ class Desk(Station):
     def __init__(self, folder, for_plc="protein", **rules):
         super().__init__(folder, modbus={"values": [for_plc]})
         self._loop, self.parts = asyncio.new_event_loop(), None
+        self._newest, self._revisions_read = {}, 0
         self.restart(**rules)
 
     def restart(self, others=(), **rules):
@@ -117,11 +118,27 @@ class Desk(Station):
     def correct(self, **arguments):
         return self.ask("correct", by="shift lead", why="a slip", **arguments)
 
+    def settle(self, sample, decision="pass", **more):
+        more |= {"decision": decision} if decision else {}
+        return self.ask("settle", sample=sample, **{"by": "Ada", "why": "the oven"} | more)
+
+    def outcome(self, key):
+        lot = self.lots()[key]
+        return lot["decision"], lot["grade"], lot["bin"]
+
+    def value(self, key, name):
+        return self.lots()[key]["values"][name]["value"]
+
     def lots(self):
         """By key, the newest revision of each lot that is not void."""
-        revisions = self.messages("lots")
-        assert all(decode(encode(lot), Lot).keys() == lot.keys() for lot in revisions)
-        return {key: lot for key, lot in {it["id"]: it for it in revisions}.items() if lot["scans"]}
+        with self.parts.journal.store.reading() as tables:
+            new = tables.execute("SELECT message FROM lots WHERE id > ?", (self._revisions_read,))
+            for (message,) in new:
+                lot = decode(message, dict)
+                assert decode(message, Lot).keys() == lot.keys()
+                self._newest[lot["id"]] = lot
+                self._revisions_read += 1
+        return {key: lot for key, lot in self._newest.items() if lot["scans"]}
 
     def loads(self, *fields):
         return [tuple(lot.get(name) for name in fields) for lot in self.lots().values()]

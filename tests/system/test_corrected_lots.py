@@ -58,9 +58,11 @@ def test_the_wall_follows_a_truck_to_a_product_without_lots(mill, mosquitto, new
         new_station(mosquitto.url), [14], others={"feed": {"models": ["protein.onnx"]}}
     )
     station.ask("label", product="wheat")
+    station.ask("label", sample="T7", tags={"supplier": "Acme", "tonnes": "27.5"})
     probe(station, "T7", 3)
     nirmill("correct", station.file, "--lot", "T7", "--product", "feed", "--why", "wrong pick")
-    wait_until(lambda: "Measured T7 feed" in mill.read(STATION_PAGE))
+    wait_until(lambda: "Measured T7 lot · feed" in mill.read(STATION_PAGE))
+    wait_until(lambda: sums(mill) == [("Acme", "1", 27.5)])
 
 
 def test_a_product_without_lots_has_summaries_and_certificates(mill, mosquitto, new_station):

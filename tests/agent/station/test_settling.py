@@ -31,20 +31,6 @@ def restart(desk, **rules):
     return desk.restart(**PADDY | rules)
 
 
-def settle(desk, sample, decision="pass", **more):
-    more |= {"decision": decision} if decision else {}
-    return desk.ask("settle", sample=sample, **{"by": "Ada", "why": "the oven"} | more)
-
-
-def outcome(desk, key):
-    lot = desk.lots()[key]
-    return lot["decision"], lot["grade"], lot["bin"]
-
-
-def value(desk, key, name):
-    return desk.lots()[key]["values"][name]["value"]
-
-
 @pytest.mark.parametrize("rule", [{"scans": 3}, None])
 def test_a_load_waits_for_the_value_that_it_needs_and_the_plc_then_gets_it_once(desk, rule):
     restart(desk, lot=rule).label("T7")
@@ -59,18 +45,18 @@ def test_a_load_waits_for_the_value_that_it_needs_and_the_plc_then_gets_it_once(
     assert reply["message"].endswith("has head_rice=56.5; pass, grade A, bin 1")
     lot = desk.lots()[key]
     assert (lot["reasons"], lot["history"], desk.plc()) == ([], False, ("pass", 1, 0))
-    assert (lot["values"]["head_rice"]["entered"], value(desk, key, "premium")) == (True, 6)
-    assert (lot["revised"], value(desk, key, "dry_tonnes")) == (
+    assert (lot["values"]["head_rice"]["entered"], desk.value(key, "premium")) == (True, 6)
+    assert (lot["revised"], desk.value(key, "dry_tonnes")) == (
         "head_rice was entered as 56.5",
         None,
     )
 
     desk.tag("T7", tonnes="27.5")
-    assert value(desk, key, "dry_tonnes") == pytest.approx(27.5 * 87 / 86)
+    assert desk.value(key, "dry_tonnes") == pytest.approx(27.5 * 87 / 86)
     assert (desk.parts.pit.ledger.verdicts, desk.lots()[key]["history"]) == (number, True)
     desk.label("T8")
     desk.tag("T7", head_rice="49.9")
-    assert (outcome(desk, key), value(desk, key, "premium")) == (("pass", "B", 2), -10)
+    assert (desk.outcome(key), desk.value(key, "premium")) == (("pass", "B", 2), -10)
     assert desk.plc()[0] == "none"
 
 
@@ -82,7 +68,7 @@ def test_a_probe_is_not_judged_by_the_values_of_its_load(desk):
 
 def test_a_lot_that_fails_needs_no_entered_value_and_a_missing_one_asks_for_no_probe(desk):
     restart(desk, lot={"scans": 3, "max_scans": 6})
-    assert outcome(desk, desk.truck("T1", WET)) == ("fail", None, None)
+    assert desk.outcome(desk.truck("T1", WET)) == ("fail", None, None)
     key = desk.truck("T2", DRY)
     assert desk.lots()[key]["closed_by"] == "complete"
 
@@ -114,13 +100,13 @@ def test_a_stream_is_graded_by_its_entered_value_and_the_plc_reads_nan_without_i
     desk.probe(DRY)
     assert (desk.plc()[:2], head_rice()) == (("pass", 1), 60)
     with pytest.raises(NirmillError, match="still running"):
-        settle(desk, "run", overrule=True)
+        desk.settle("run", overrule=True)
 
 
 def test_a_settlement_keeps_what_was_measured_and_prices_by_the_labs_value(desk):
     key = desk.truck("T7", DOUBTFUL, head_rice="52", tonnes="20")
     measured = desk.lots()[key]["values"]["moisture"]
-    reply = settle(desk, "t7", lab={"moisture": 14.47})
+    reply = desk.settle("t7", lab={"moisture": 14.47})
     assert reply["message"].endswith("is settled: pass, grade B, bin 2")
     lot, number = desk.lots()[key], desk.parts.pit.ledger.verdicts
     assert lot["values"]["moisture"] == measured
@@ -134,15 +120,15 @@ def test_a_settlement_keeps_what_was_measured_and_prices_by_the_labs_value(desk)
         "was": "inconclusive",
         "was_grade": "B",
     }
-    assert value(desk, key, "dry_tonnes") == pytest.approx(20 * 85.53 / 86)
+    assert desk.value(key, "dry_tonnes") == pytest.approx(20 * 85.53 / 86)
     assert (desk.plc(), lot["history"], "binned" in lot) == (("pass", 2, 0), False, True)
 
-    settle(desk, "T7", lab={"moisture": 14.47})
+    desk.settle("T7", lab={"moisture": 14.47})
     assert (desk.lots()[key], desk.parts.pit.ledger.verdicts) == (lot, number)
     restart(desk, limits={"moisture": {"max": 10}}).tag("T7", tonnes="30", head_rice="55")
     desk.correct(lot="T7", sample="T17")
-    assert value(desk, key, "dry_tonnes") == pytest.approx(30 * 85.53 / 86)
-    assert (outcome(desk, key), desk.lots()[key]["settled"]["was"]) == (
+    assert desk.value(key, "dry_tonnes") == pytest.approx(30 * 85.53 / 86)
+    assert (desk.outcome(key), desk.lots()[key]["settled"]["was"]) == (
         ("pass", "A", 1),
         "inconclusive",
     )
@@ -157,9 +143,9 @@ def test_a_truck_that_may_have_left_never_reaches_the_plc(desk, since, monkeypat
         "restart": lambda: restart(desk),
         "an hour": lambda: monkeypatch.setattr(ledger, "_LONGEST_WAIT_S", 0),
     }[since]()
-    settle(desk, "T7")
+    desk.settle("T7")
     assert desk.plc()[0] == ("fail" if since == "next truck" else "none")
-    assert (outcome(desk, key), desk.lots()[key]["history"]) == (("pass", "A", 1), True)
+    assert (desk.outcome(key), desk.lots()[key]["history"]) == (("pass", "A", 1), True)
 
 
 def test_only_a_manager_overrules_a_decision_or_the_lab(desk):
@@ -167,18 +153,18 @@ def test_only_a_manager_overrules_a_decision_or_the_lab(desk):
     doubtful = desk.truck("T3", DOUBTFUL, head_rice="56")
     for sample, more in (("T1", {}), ("T2", {"grade": "B"}), ("T3", {"lab": {"moisture": 15}})):
         with pytest.raises(NirmillError, match="only a manager"):
-            settle(desk, sample, **more)
-    settle(desk, "T3", "fail", lab={"moisture": 15})
+            desk.settle(sample, **more)
+    desk.settle("T3", "fail", lab={"moisture": 15})
     with pytest.raises(NirmillError, match="only a manager"):
-        settle(desk, "T3")
-    settle(desk, "T1", overrule=True)
-    settle(desk, "T2", None, grade="b", overrule=True)
-    assert [outcome(desk, key) for key in (wet, dry, doubtful)] == [
+        desk.settle("T3")
+    desk.settle("T1", overrule=True)
+    desk.settle("T2", None, grade="b", overrule=True)
+    assert [desk.outcome(key) for key in (wet, dry, doubtful)] == [
         ("pass", "A", 1),
         ("pass", "B", 2),
         ("fail", None, None),
     ]
-    settle(desk, "T1", "fail", overrule=True)
+    desk.settle("T1", "fail", overrule=True)
     assert [it["settled"]["was"] for it in desk.lots().values()] == ["fail", "pass", "inconclusive"]
 
 
@@ -188,11 +174,11 @@ def test_an_outlier_is_priced_only_by_the_labs_moisture(desk):
         desk.probe(DRY, doubts=("the window is dirty",))
     desk.ask("label", sample="T2")
     assert desk.lots()[key]["values"]["head_rice"]["status"] == "ok"
-    settle(desk, "T1", overrule=True)
+    desk.settle("T1", overrule=True)
     lot = desk.lots()[key]
     assert (lot["decision"], lot["settled"]["was"]) == ("pass", "outlier")
     assert lot["values"]["dry_tonnes"]["status"] != "ok"
-    settle(desk, "T1", overrule=True, lab={"moisture": 14})
+    desk.settle("T1", overrule=True, lab={"moisture": 14})
     part = desk.lots()[key]["values"]["dry_tonnes"]
     assert (part["value"], part["status"]) == (20, "ok")
 
@@ -215,7 +201,7 @@ def test_a_refusal_changes_nothing(desk, more, said):
     desk.truck("T7", DOUBTFUL)
     before = desk.lots(), desk.plc()[:2]
     with pytest.raises(NirmillError, match=said):
-        settle(desk, "T7", **more)
+        desk.settle("T7", **more)
     assert (desk.lots(), desk.plc()[:2]) == before
 
 
@@ -223,35 +209,35 @@ def test_of_two_visits_that_wait_it_asks_which(desk):
     first = desk.truck("T7", DOUBTFUL, ticket="1", head_rice="56")
     second = desk.truck("T7", DOUBTFUL, ticket="2", head_rice="56")
     with pytest.raises(NirmillError, match=f"2 lots fit T7.*{second}.*{first}"):
-        settle(desk, "T7")
-    settle(desk, first)
+        desk.settle("T7")
+    desk.settle(first)
     assert desk.plc()[0] == "inconclusive"
-    assert "ticket 2" in settle(desk, "T7")["message"]
+    assert "ticket 2" in desk.settle("T7")["message"]
 
 
 def test_a_rejection_stands_but_an_acceptance_does_not_cover_a_later_fault(desk):
     restart(desk, limits=PADDY["limits"] | {"head_rice": {"min": 45}})
     accepted, rejected = desk.truck("T1", DOUBTFUL, head_rice="56"), desk.truck("T2", DRY)
-    settle(desk, "T1")
-    settle(desk, "T2", "fail", why="it smells")
+    desk.settle("T1")
+    desk.settle("T2", "fail", why="it smells")
     desk.tag("T1", head_rice="40")
     desk.tag("T2", head_rice="60")
     lots = desk.lots()
-    assert (outcome(desk, accepted), "settled" in lots[accepted]) == (("fail", None, None), False)
+    assert (desk.outcome(accepted), "settled" in lots[accepted]) == (("fail", None, None), False)
     assert (lots[rejected]["settled"]["was"], desk.plc()[0]) == ("pass", "fail")
 
 
 def test_settling_ends_the_probing_and_a_retest_ends_the_settlement(desk):
     key = restart(desk, lot={"scans": 3, "max_scans": 6}).truck("T7", DRY, 2, ticket="1")
-    settle(desk, "T7", grade="B")
-    assert (outcome(desk, key), desk.plc()[:2]) == (("pass", "B", 2), ("pass", 2))
+    desk.settle("T7", grade="B")
+    assert (desk.outcome(key), desk.plc()[:2]) == (("pass", "B", 2), ("pass", 2))
     with pytest.raises(NirmillError, match="as a retest"):
         desk.probe(WET, sample="T7", tags={"ticket": "1"})
     desk.label("T7", retest=True)
     desk.tag("T7", head_rice="56")
     assert desk.plc()[0] == "none"
     desk.probe(WET, 3)
-    assert (outcome(desk, key), "settled" in desk.lots()[key]) == (("fail", None, None), False)
+    assert (desk.outcome(key), "settled" in desk.lots()[key]) == (("fail", None, None), False)
 
 
 @pytest.mark.parametrize("values", [{}, {"moisture": exact(140, "g/kg")}])

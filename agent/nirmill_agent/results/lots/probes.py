@@ -17,11 +17,16 @@ class ProbedLot:
     """Takes probes until there are ``needed`` usable ones, and more where they could decide."""
 
     def __init__(
-        self, rules: Rules, needed: int, most: int, tags: Callable[[], Mapping[str, str]] = dict
+        self,
+        rules: Rules,
+        needed: int,
+        most: int,
+        tags: Callable[[], Mapping[str, str]] = dict,
+        version: str | None = None,
     ) -> None:
-        self.needed = needed
-        self._rules, self._tags = rules, tags
-        self._most = most
+        """``version`` is that of the product's definition which the ``rules`` belong to."""
+        self.needed, self._most = needed, most
+        self._rules, self._tags, self._version = rules, tags, version
         self.probes: dict[int, Findings] = {}
 
     def add(self, seq: int, findings: Findings) -> None:
@@ -32,10 +37,14 @@ class ProbedLot:
 
     @property
     def usable(self) -> dict[int, Findings]:
-        """The unflagged probes. If a change of model altered a unit, only those since."""
+        """The unflagged probes that are in the units which the lot's limits were written for.
+
+        Where no probe states the lot's version, the units of the newest count.
+        """
         passed = {seq: probe for seq, probe in self.probes.items() if probe["status"] == "ok"}
-        newest = scales_of(next(reversed(passed.values()))) if passed else None
-        return {seq: probe for seq, probe in passed.items() if scales_of(probe) == newest}
+        own = [it for it in passed.values() if it.get("product_version") == self._version]
+        scales = scales_of((own or [*passed.values()])[-1]) if passed else None
+        return {seq: probe for seq, probe in passed.items() if scales_of(probe) == scales}
 
     def summary(self) -> LotSummary:
         usable, pool = self.usable, self._pool()

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import msgspec
 from msgspec.structs import replace
@@ -39,6 +39,13 @@ _ONE_SCAN = LotRule(scans=1)
 
 def epoch_s(time: str) -> float:
     return parse_time(time).timestamp()
+
+
+def overlaid(tags: Mapping[str, str], newer: Mapping[str, str]) -> dict[str, str]:
+    """Join tags. A newer one also replaces one whose name differs only in its case of letters."""
+    replaced = {name.lower() for name in newer}
+    kept = (name for name in tags if name in newer or name.lower() not in replaced)
+    return {**{name: tags[name] for name in kept}, **newer}
 
 
 class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict=True):
@@ -152,9 +159,10 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
     @cached_property
     def tally(self) -> ProbedLot | StreamLot:
         """Empty until `restore` or `add` fills it."""
-        rules, rule = self.rules or Rules(), self.rule
+        rules, rule = self.rules or Definition(), self.rule
         if not rule.window_s:
-            return ProbedLot(rules, rule.scans or 1, self.most_probes, lambda: self.tags)
+            needed, most = rule.scans or 1, self.most_probes
+            return ProbedLot(rules, needed, most, lambda: self.tags, rules.version)
         hold_s = _HOLD_SHARE_OF_WINDOW * rule.window_s if rule.hold_s is None else rule.hold_s
         return StreamLot(rules, rule.window_s, hold_s, lambda: self.tags)
 
@@ -184,13 +192,9 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
     def tag(self, tags: Mapping[str, str], is_repeat: bool = False) -> bool:
         """Return whether anything changed. A repeat brings back no value that was replaced."""
         before, former = self.tags, self.former_tags
-        tags = self.rules.plain_tags(tags) if self.rules else tags
-        given = {
-            name: value
-            for name, value in tags.items()
-            if not (is_repeat and value in former.get(name, ()))
-        }
-        after = {name: value for name, value in (before | given).items() if value}
+        given = self.rules.plain_tags(tags) if self.rules else tags
+        given = self._unreplaced(given) if is_repeat else given
+        after = {name: value for name, value in overlaid(before, given).items() if value}
         if len(after) > max(MAX_TAGS, len(before)):
             raise InputError(
                 "too_many_lot_tags",
@@ -202,6 +206,13 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
             former[name] = list(dict.fromkeys([*former.get(name, ()), value]))
         self.tags = after
         return after != before
+
+    def adopt_tags(self, result: Result) -> None:
+        """Add a scan's tags, but put back nothing that a person has changed or removed."""
+        self.tags = overlaid(self._unreplaced(result.get("tags", {})), self.tags)
+
+    def _unreplaced(self, tags: Mapping[str, str]) -> dict[str, str]:
+        return {name: it for name, it in tags.items() if it not in self.former_tags.get(name, ())}
 
     def rename(self, sample: str) -> None:
         self.former_ids += filter(None, [self.sample])
@@ -265,6 +276,12 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
             self.tally.remove(result["seq"], self._under_own_rules(result))
             self.sums = self.tally.sums
             self.scans *= bool(self.sums.totals["scans"] + self.sums.totals["skipped"])
+
+    def stamp(self, result: Result) -> None:
+        """Write into a result how its lot stands. Only the lot is graded."""
+        result["lot"] = self.progress()
+        for name in ("grade", "bin", "possible_grades"):
+            cast(dict[str, Any], result).pop(name, None)
 
     def progress(self) -> LotProgress:
         head = {

@@ -7,6 +7,7 @@ from nirmill_agent.protocol.commands import SettleCommand
 from nirmill_agent.protocol.lots import LotSummary, may_pass
 from nirmill_agent.protocol.results import ENTERED, Settlement, parts_of, scanned_values, stated
 from nirmill_agent.protocol.wire import timestamp
+from nirmill_agent.results.definition import Definition
 from nirmill_agent.results.entered import Entered, exact
 from nirmill_agent.results.grades import Grade, grade_by_values
 from nirmill_agent.results.rules import Rules
@@ -55,15 +56,15 @@ def by_the_lab(
 
 
 def ruling(
-    summary: LotSummary, rules: Rules, tags: Mapping[str, str], command: SettleCommand
+    summary: LotSummary, rules: Definition, tags: Mapping[str, str], command: SettleCommand
 ) -> Settlement:
     """Check what a person has decided of the lot as it stands."""
     decision, lab = command.get("decision", "pass"), command.get("lab", {})
     if (decision == "fail") if "grade" in command else ("decision" not in command):
         raise InputError("no_ruling", "either accept the lot, reject it, or give it a grade")
-    own = measured(summary, rules, tags)
-    if own["decision"] == "collected":
+    if rules.collects:
         raise InputError("nothing_to_settle", "its product had no model, so it has no decision")
+    own = measured(summary, rules, tags)
     for name, number in lab.items():
         _require_plausible(own, rules, name, number)
     trial = by_the_lab(own, rules, tags, lab)

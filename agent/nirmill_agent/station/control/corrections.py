@@ -81,7 +81,7 @@ async def correct(parts: Parts, command: CorrectCommand) -> Answer:
     if "seq" in command:
         row = _holding_result(parts.journal, command.get("journal"), command["seq"])
         rescan = _stored_sample(parts, row, mend) if mend.product else None
-        return _correct_scan(parts, row, rescan, mend, lot)
+        return _correct_scan(parts, row, rescan, mend, into=lot)
     if lot is None:
         raise InputError(
             "nothing_to_correct", "name the result by its seq, or a whole lot by its id"
@@ -99,7 +99,7 @@ async def correct(parts: Parts, command: CorrectCommand) -> Answer:
         )
     # Whatever may be refused comes before anything is recorded.
     rescans = [(row, _stored_sample(parts, row, mend)) for row in rows]
-    return [_correct_scan(parts, *each, mend, None) for each in rescans][-1]
+    return [_correct_scan(parts, *each, mend, is_whole=True) for each in rescans][-1]
 
 
 def _holding_result(journal: Journal, name: str | None, seq: int) -> Row:
@@ -149,7 +149,12 @@ async def _rename_lot(parts: Parts, lot: LotRecord, mend: _Mend) -> Answer:
 
 
 def _correct_scan(
-    parts: Parts, row: Row, rescan: Sample | None, mend: _Mend, into: LotRecord | None
+    parts: Parts,
+    row: Row,
+    rescan: Sample | None,
+    mend: _Mend,
+    into: LotRecord | None = None,
+    is_whole: bool = False,
 ) -> Answer:
     ledger, old = parts.pit.ledger, row.shown
     new = _judged_again(parts, old, rescan, mend) if rescan else old | {"sample": mend.sample}
@@ -164,8 +169,8 @@ def _correct_scan(
     said = [*map(Problem.within, events)] + [mend.signed(judged)] * bool(rescan)
     with ledger.changing(events, commits=not rescan):
         ledger.withdraw(single_key(old))
-        if lot := amending.move(ledger, row, new, Problem.joined("; ", said), into):
-            new["lot"] = lot.progress()
+        if lot := amending.move(ledger, row, new, Problem.joined("; ", said), into, is_whole):
+            lot.stamp(new)
             for event in events:
                 event["correction"]["lot"] = lot.id
         new = ledger.add_result(new, rescan.scans.spectrum) if rescan else new
@@ -247,9 +252,12 @@ def _stored_sample(parts: Parts, row: Row, mend: _Mend) -> Sample:
     )
     time = parse_time(result["time"])
     columns = {"harvest": _stated_harvest(parts, result, time)}
+    lot = amending.holder(parts.pit.ledger, row)
     return Sample(
         scans=scans,
-        label=Label(mend.sample or row.sample, product, result.get("tags", {})),
+        label=Label(
+            mend.sample or row.sample, product, lot.tags if lot else result.get("tags", {})
+        ),
         time=time,
         is_history=True,
         reading=Reading(scans.wavelengths_nm, scans.mean, columns=columns),

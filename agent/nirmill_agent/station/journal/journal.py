@@ -179,6 +179,10 @@ class Journal:
         """Return the revision that holds."""
         return next(self._rows("lots", "about = ? AND holds", subject_key(self.origin, key)), None)
 
+    def revisions(self, key: str) -> Iterator[Row]:
+        """Yield those of a lot, the newest first."""
+        return self._rows("lots", "about = ? ORDER BY id DESC", subject_key(self.origin, key))
+
     def changes_since(self, time: str) -> Iterator[Event]:
         """Yield the events about products' definitions. Release 0.2.0 told only of limits."""
         is_old = "kind = 'notice' AND json_extract(message, '$.code') = 'limits'"

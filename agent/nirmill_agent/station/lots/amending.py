@@ -10,10 +10,9 @@ from msgspec.structs import replace
 
 from nirmill_agent.protocol.commands import SettleCommand
 from nirmill_agent.protocol.results import Result
-from nirmill_agent.protocol.wire import timestamp
-from nirmill_agent.records.rows import Row
+from nirmill_agent.records.rows import Row, single_key
 from nirmill_agent.results.lots import settling
-from nirmill_agent.results.lots.record import LotRecord, epoch_s
+from nirmill_agent.results.lots.record import LotRecord, epoch_s, overlaid
 from nirmill_agent.results.wording import settlement_text
 from nirmill_agent.station.lots.ledger import Ledger
 from nirmill_drivers.errors import InputError
@@ -94,39 +93,44 @@ def rename(ledger: Ledger, lot: LotRecord, sample: str, why: Problem) -> None:
 
 
 def move(
-    ledger: Ledger, row: Row, new: Result, why: Problem, into: LotRecord | None
+    ledger: Ledger, row: Row, new: Result, why: Problem, into: LotRecord | None, is_whole: bool
 ) -> LotRecord | None:
     """Move a scan, and return the lot that has it now.
 
-    ``new`` is its result under the right id, or the replacement of that.
+    ``new`` is its result under the right id, or the replacement of that. ``is_whole`` says that
+    the other scans of its lot go the same way.
     """
-    old, source = row.shown, _holder(ledger, row)
-    fresh = _new_lot(ledger, source, old, new)
-    into = source if into and source and into.id == source.id else into
-    receiver = into or (fresh and _receiver(ledger, source, fresh, new))
+    old, source = row.shown, holder(ledger, row)
+    fresh = _new_lot(ledger, source, row, new)
     if into and not (fresh and _can_hold(into, fresh, new)):
         raise InputError(
             "lot_cannot_take_scan",
             "{into} is of another product or journal, so it cannot take this scan",
             into=into,
         )
+    receiver = into or (fresh and _receiver(ledger, source, fresh, new))
+    receiver = source if receiver and source and receiver.id == source.id else receiver
     if source:
         ledger.ready(source).remove(old)
     if receiver and fresh:
         if receiver is not source:
             ledger.ready(receiver, like=fresh)
         if not (source or row.lot_key):
-            receiver.tags = {**new.get("tags", {}), **receiver.tags}
+            receiver.adopt_tags(new)
         receiver.add(new, is_corrected=True)
     if source and source is not receiver:
         source.moved_out = [*(it for it in source.moved_out if it != new["seq"]), new["seq"]]
-        if not (source.scans or receiver):
-            new["tags"] = source.tags
-        elif not source.scans and receiver and fresh:
+        is_last = old["seq"] > max(source.scans, default=0)
+        if is_last and ledger.at_pit == source.id:
+            # The last scan was of another load, so this truck may have left.
+            ledger.at_pit = None
+        is_same_load = is_whole or (source.is_named(new["sample"]) and not into)
+        earlier = None if source.scans or is_same_load else _undo_retest(ledger, source)
+        if receiver and fresh and not (source.scans or earlier):
             receiver = _succeed(ledger, source, receiver, fresh, new, why)
         if not source.scans and ledger.state.shown == source.id:
             ledger.state.shown, ledger.progress = receiver.id if receiver else None, None
-        _save(ledger, source, why)
+        _save(ledger, earlier or source, why)
     if receiver:
         _save(ledger, receiver, why)
     return receiver
@@ -156,7 +160,8 @@ def _tags_changed(lot: LotRecord, before: Mapping[str, str]) -> Problem:
     return Problem.joined("; ", changes or [Problem("tags_changed", "its tags were changed")])
 
 
-def _holder(ledger: Ledger, row: Row) -> LotRecord | None:
+def holder(ledger: Ledger, row: Row) -> LotRecord | None:
+    """Return the lot that lists a result."""
     seq, journal, key = row.message["seq"], row.message["journal"], row.lot_key
     for lot in chain(filter(None, [ledger.with_key(key)]), ledger.named(row.sample)):
         is_here = lot.is_named(row.sample) and lot.scans_journal == journal
@@ -165,18 +170,17 @@ def _holder(ledger: Ledger, row: Row) -> LotRecord | None:
     return None
 
 
-def _new_lot(
-    ledger: Ledger, source: LotRecord | None, old: Result, new: Result
-) -> LotRecord | None:
+def _new_lot(ledger: Ledger, source: LotRecord | None, row: Row, new: Result) -> LotRecord | None:
     """Return the lot that the scan would begin, under the rules that it was measured by."""
     lot = LotRecord(sample=new["sample"], tags={}, closed_by="correction")
-    is_judged_again = new["seq"] != old["seq"]
+    is_judged_again = single_key(new) != single_key(row.message)
     if source and (source.product == new["product"] or not is_judged_again):
         return replace(lot, product=source.product, rules=source.rules)
     product = new["product"] or ""
-    rules = ledger.stored.rules_at(product, timestamp() if is_judged_again else new["time"])
-    # A result from before its product had lots stays without one.
-    is_wanted = rules.lot and ("lot" in old or is_judged_again)
+    rules = ledger.stored.rules_at(product, new["time"], new.get("product_version"))
+    # A load stays one lot under any product, so that its weight counts once. A result from before
+    # its product had lots stays without one.
+    is_wanted = source or row.lot_key or (rules.lot and ("lot" in row.message or is_judged_again))
     return replace(lot, product=product, rules=rules) if is_wanted else None
 
 
@@ -201,6 +205,14 @@ def _receiver(
     return only(near, fresh.sample) if near else fresh if fresh.sample else None
 
 
+def _undo_retest(ledger: Ledger, void: LotRecord) -> LotRecord | None:
+    """If all probes of a retest were of another load, the result before it holds again."""
+    if earlier := void.retests and ledger.stored.before_retest(void):
+        ledger.state.lots.pop(void.id, None)
+        earlier.tags, earlier.former_tags = void.tags, void.former_tags
+    return earlier or None
+
+
 def _succeed(
     ledger: Ledger,
     void: LotRecord,
@@ -209,7 +221,10 @@ def _succeed(
     last: Result,
     why: Problem,
 ) -> LotRecord:
-    """If all scans of a lot went one way, it was the same load, and its tags follow them."""
+    """If all scans of a lot went one way, it was the same load, and its tags follow them.
+
+    So does a rejection. An acceptance holds only under the rules by which it was given.
+    """
     if not (receiver.is_stream or set(void.moved_out) <= set(receiver.scans)):
         return receiver
     is_overfull = len(receiver.scans) > receiver.most_probes
@@ -226,7 +241,10 @@ def _succeed(
             fresh.add(result, is_corrected=True)
         _save(ledger, receiver, why)
         receiver = fresh
-    receiver.tags = void.tags | receiver.tags
+    receiver.tags = overlaid(void.tags, receiver.tags)
+    if void.settled and not (receiver.settled or receiver.is_stream):
+        is_alike = receiver.closed_by and receiver.rules == void.rules
+        receiver.settled = void.settled if is_alike or void.settled["decision"] == "fail" else None
     receiver.merged, void.merged_into = [*receiver.merged, *void.merged, void.id], receiver.id
     return receiver
 

@@ -151,8 +151,9 @@ def _lot_for(pit: Pit, result: Result, label: Label, rules: Definition) -> LotRe
     if lot and not lot.can_take(result, rules):
         # The id goes on, but the weight is not counted twice.
         ledger.close(ended := lot, "next_id")
-        kept = {name: text for name, text in ended.tags.items() if name != "tonnes"}
-        lot, result["tags"] = ledger.open(LotRecord(sample=sample, tags=kept)), kept
+        lot = ledger.open(LotRecord(sample=sample, tags=ended.tags))
+        lot.tag({"tonnes": ""})
+        result["tags"] = lot.tags
         for entry in (each for each in ledger.state.entries if each.lot == ended.id):
             entry.lot = lot.id
     if not (rules.lot or (lot and (lot.scans or lot.retests))):
@@ -173,8 +174,7 @@ def _lot_for(pit: Pit, result: Result, label: Label, rules: Definition) -> LotRe
 
 def _add(pit: Pit, lot: LotRecord, result: Result, is_present: bool) -> None:
     ledger, standing = pit.ledger, lot.standing
-    # What a person has set is not put back by the next file.
-    lot.tags = {**result.get("tags", {}), **lot.tags}
+    lot.adopt_tags(result)
     lot.add(result)
     if is_present:
         ledger.state.shown, ledger.state.touched = lot.id, clock.now()
@@ -182,11 +182,8 @@ def _add(pit: Pit, lot: LotRecord, result: Result, is_present: bool) -> None:
         (ledger.finish if is_present else ledger.close)(lot, "complete")
     elif lot.standing != standing:
         ledger.publish(lot)
-    result["lot"] = lot.progress()
+    lot.stamp(result)
     if lot.id == ledger.state.shown:
         ledger.progress = result["lot"]
     if is_present and not lot.closed_by:
         ledger.decide(lot, result["lot"].get("average"))
-    for name in ("grade", "bin", "possible_grades"):
-        # The lot is graded, also if its product has had no lots since it opened.
-        cast(dict[str, Any], result).pop(name, None)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from heapq import merge
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import Any
 
 import msgspec
@@ -26,11 +26,21 @@ class StoredLots:
         self._journal = journal
 
     def with_key(self, key: str) -> LotRecord | None:
-        row = self._journal.lot(key)
-        if row is None and (place := single_place(key)):
-            result = self._journal.result_at(*place)
-            row = result.as_lot() if result and result.holds and result.is_single else None
+        row = self._journal.lot(key) or self._single(key)
         return self._record(row) if row and row.message["closed_by"] else None
+
+    def before_retest(self, retest: LotRecord) -> LotRecord | None:
+        """Return the lot as it stood before, unless corrections have taken some of those scans."""
+        rows = filter(None, chain(self._journal.revisions(retest.id), [self._single(retest.id)]))
+        row = next((it for it in rows if it.message.get("retests", 0) < retest.retests), None)
+        if row is None:
+            return None
+        lot = self._record(row)
+        is_intact = all(
+            scan.holds and lot.is_named(scan.sample) and scan.lot_key in (lot.id, "")
+            for scan in self.results(lot, lot.scans)
+        )
+        return lot if is_intact else None
 
     def named(self, sample: str | None, with_singles: bool) -> Iterator[LotRecord]:
         """Yield the closed lots that have this id and are not void, the newest first.
@@ -44,17 +54,15 @@ class StoredLots:
         rows = merge(stored, unstored, key=lambda row: row.message["opened"], reverse=True)
         return (self._record(row) for row in rows if row.message["closed_by"])
 
-    def rules_at(self, product: str, time: str) -> Definition:
-        """Return a product's definition as it was, by the events that tell of its changes."""
-        changes = (event["data"] for event in self._journal.changes_since(time))
-        earlier = (data["previous"] for data in changes if data["product"] == product)
-        # Until a start has recorded its changes, the journal has those of the run before.
-        known = next(filter(None, earlier), self._journal.store.recall("rules", {}).get(product))
-        return (
-            msgspec.convert(known, Definition)
-            if known
-            else self.products.get(product, Definition())
-        )
+    def rules_at(self, product: str, time: str, version: str | None = None) -> Definition:
+        """Return the definition that judged a scan of this time.
+
+        An old file or a corrected scan is judged after its own time, so its ``version`` comes
+        first. Results of earlier releases state none.
+        """
+        since = self._definitions_since(product, time)
+        first = next(since)
+        return next((it for it in chain([first], since) if version in (None, it.version)), first)
 
     def results(self, lot: LotRecord, seqs: Iterable[int]) -> list[Row]:
         """Return those that the journal still has."""
@@ -111,7 +119,22 @@ class StoredLots:
         touched = {"touched": labels["saved"]} if labels else {}
         return {"entries": [entry], "lots": {old["id"]: lot}, "shown": old["id"], **touched}
 
+    def _definitions_since(self, product: str, time: str) -> Iterator[Definition]:
+        """Yield the one that was in force at ``time``, and each that followed."""
+        changes = (event["data"] for event in self._journal.changes_since(time))
+        replaced = (data["previous"] for data in changes if data["product"] == product)
+        # Until a start has recorded its changes, this is the one of the run before.
+        recorded = self._journal.store.recall("rules", {}).get(product)
+        for table in filter(None, chain(replaced, [recorded])):
+            yield msgspec.convert(table, Definition)
+        yield self.products.get(product, Definition())
+
+    def _single(self, key: str) -> Row | None:
+        place = single_place(key)
+        result = self._journal.result_at(*place) if place else None
+        return result.as_lot() if result and result.holds and result.is_single else None
+
     def _record(self, row: Row) -> LotRecord:
         lot = LotRecord.of(row.message)
-        lot.rules = lot.rules or self.rules_at(lot.product, lot.opened)
+        lot.rules = lot.rules or self.rules_at(lot.product, lot.opened, lot.product_version)
         return lot
