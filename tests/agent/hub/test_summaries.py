@@ -10,6 +10,8 @@ from nirmill_drivers.errors import InputError
 from tests.support.hub import measurement
 from tests.support.pages import lot
 
+DRY = {"derived": {"dry": {"from": "protein", "moisture": "moisture", "basis": 0}}}
+
 
 def load(protein, tonnes, supplier="Acme", **changes):
     return lot(protein=protein, tags={"supplier": supplier, "tonnes": str(tonnes)}, **changes)
@@ -50,6 +52,37 @@ def test_only_what_can_be_averaged_is_averaged():
     }
     assert (acme.decisions, acme.grades) == ({"pass": 3, "outlier": 1}, {"A": 3})
     assert simulated.simulated
+
+
+@pytest.mark.parametrize(
+    ("sample", "tonnes", "lots"),
+    [("RING1", "", 1), ("ring-a", "", 1), ("RING1", 27.5, 2), ("RINGWOOD-7", "", 2), (None, "", 2)],
+)
+def test_only_a_ring_test_sample_without_a_weight_is_left_out(sample, tonnes, lots):
+    [summary] = by_supplier(load(12, 10), load(14, tonnes, sample=sample))
+    assert summary.total.lots == lots
+
+
+@pytest.mark.parametrize(
+    ("lab", "rules", "means"),
+    [
+        ({"protein": 12, "moisture": 20}, DRY, {"protein": 12, "moisture": 20, "dry": 15}),
+        ({"protein": 12}, DRY, {"protein": 12}),
+        (
+            {"protein": 12, "moisture": 20},
+            {"of_a_later_release": 1},
+            {"protein": 12, "moisture": 20},
+        ),
+    ],
+)
+def test_a_settled_outlier_gives_only_what_follows_from_the_labs_values(lab, rules, means):
+    doubtful = measurement(99, None, "outlier")
+    derived = doubtful | {"derived_from": ["protein", "moisture"]}
+    values = {"protein": doubtful, "moisture": doubtful, "dry": derived}
+    settled = load(99, 10, status="outlier", values=values, rules=rules, settled={"lab": lab})
+    [summary] = by_supplier(settled)
+    found = {column.name: mean.value for column, mean in summary.total.means.items()}
+    assert found == pytest.approx(means)
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,14 @@
 """Lots summed up by supplier, by shift or by bin."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import time
-from itertools import product
+from itertools import filterfalse, product
 from typing import NamedTuple
+
+import msgspec
 
 from nirmill_agent.codes import fold, tag_of, tonnes_of
 from nirmill_agent.hub.web.display.language import _, spoken
@@ -16,8 +19,12 @@ from nirmill_agent.protocol.lots import Lot
 from nirmill_agent.protocol.results import Decision, Measurement
 from nirmill_agent.protocol.wire import parse_time
 from nirmill_agent.results.decision import decision_of
+from nirmill_agent.results.lots.settling import by_the_lab
+from nirmill_agent.results.rules import Rules
 
 NO_SUPPLIER = "(no supplier)"
+#: Matches folded ids such as RING1 and RING-A, but not RINGWOOD-7.
+_RING_TEST_ID = re.compile(r"ring(?![a-z])")
 
 
 class Column(NamedTuple):
@@ -57,7 +64,7 @@ class Sum:
 
 @dataclass
 class Mean:
-    """Weighted by tonnes only if each of its lots has them: else those few would be the mean."""
+    """Weighted by tonnes only if each lot has them, since the others would count for nothing."""
 
     weighted_sum: float = 0.0
     tonnes: float = 0.0
@@ -92,10 +99,9 @@ class Group:
         self.without_tonnes += not tonnes
         self.decisions[decision_of(lot)] += 1
         self.grades.update(filter(None, [lot.get("grade")]))
-        for name, part in (
-            lot["values"].items() if lot["status"] == "ok" or "settled" in lot else ()
-        ):
-            if name in numbers and not _is_weight(part):
+        is_averaged = lot["status"] == "ok" or "settled" in lot
+        for name, part in lot["values"].items():
+            if is_averaged and name in numbers and not _is_weight(part):
                 mean = self.means.setdefault(Column.of(name, part), Mean())
                 mean.weighted_sum += tonnes * numbers[name]
                 mean.tonnes += tonnes
@@ -131,7 +137,7 @@ def summarise(
     """Names that differ only in case or spaces are one group."""
     groups: dict[tuple[str, bool], dict[str, Group]] = {}
     totals: dict[tuple[str, bool], Group] = {}
-    for lot in lots:
+    for lot in filterfalse(_is_ring_test_sample, lots):
         key, (name, query) = (lot["product"], lot["simulated"]), group_of(lot)
         order = fold(" ".join(query.values()))
         groups.setdefault(key, {}).setdefault(order, Group(name, query)).add(lot)
@@ -157,20 +163,45 @@ def by_shift(lot: Lot, starts: Sequence[time]) -> tuple[str, dict[str, str]]:
 
 
 def by_bin(lot: Lot) -> tuple[str, dict[str, str]]:
-    """The zeros put bin 2 before bin 10."""
+    """Groups are sorted by their query, so its number is padded with zeros."""
     name = _("{site}, bin {bin}", site=lot["site"], bin=lot["bin"])
     return name, {"site": lot["site"], "bin": f"{lot['bin']:05}"}
 
 
 def _numbers(lot: Lot) -> dict[str, float]:
     """The values that can be trusted. The lab's take the place of the scans'."""
+    lab = lot["settled"]["lab"] if "settled" in lot else {}
+    derived = _derived_from_lab(lot, lab) if lab else {}
     own = {
         name: part["value"]
-        for name, part in lot["values"].items()
+        for name, part in (lot["values"] | derived).items()
         if part["value"] is not None
-        and (part["status"] if "of_load" in part else lot["status"]) == "ok"
+        and (part["status"] if "of_load" in part or name in derived else lot["status"]) == "ok"
     }
-    return own | (lot["settled"]["lab"] if "settled" in lot else {})
+    return own | lab
+
+
+def _derived_from_lab(lot: Lot, lab: Mapping[str, float]) -> dict[str, Measurement]:
+    """A settled lot stores a value such as protein at 12% moisture as its scans gave it."""
+    derived = {
+        name: part
+        for name, part in lot["values"].items()
+        if "derived_from" in part and "of_load" not in part
+    }
+    if not derived:
+        return {}
+    try:
+        rules = msgspec.convert(lot.get("rules"), Rules)
+    except msgspec.ValidationError:
+        # A newer station's rules may be unknown here. No value is better than the scans' one.
+        return {name: part | {"value": None} for name, part in derived.items()}
+    values = by_the_lab(lot, rules, lot["tags"], lab)["values"]
+    return {name: values[name] for name in derived}
+
+
+def _is_ring_test_sample(lot: Lot) -> bool:
+    """It is no load. In a mean, its lack of tonnes would take the weights from all the others."""
+    return bool(_RING_TEST_ID.match(fold(lot["sample"] or ""))) and not tonnes_of(lot["tags"])
 
 
 def _is_weight(part: Measurement) -> bool:

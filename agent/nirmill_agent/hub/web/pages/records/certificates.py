@@ -7,6 +7,7 @@ from starlette.datastructures import FormData
 from starlette.responses import RedirectResponse, Response
 
 from nirmill_agent.codes import tag_of
+from nirmill_agent.hub.accounts.directory import LOCAL
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.documents import certificates, sites
 from nirmill_agent.hub.store.documents.certificates import Certificate
@@ -40,7 +41,7 @@ def issue(visit: Visit, _form: FormData) -> Response:
             raise InputError(refusal)
         site = sites.settings_of(view, row.message["site"])
         with speaking(language := visit.services.languages.named(site.language)):
-            facts = _facts(view, row) | {"site": site}
+            facts = _facts(view, row) | {"site": site, "is_issued_locally": visit.account == LOCAL}
 
     def write(certificate: Certificate, earlier: list[Certificate]) -> str:
         with speaking(language):
