@@ -2,7 +2,6 @@
 
 import os
 import socket
-import time
 from contextlib import suppress
 
 
@@ -16,18 +15,3 @@ def notify(state: str) -> None:
 def still_working() -> None:
     """Ask for patience during one long job that is getting somewhere."""
     notify("WATCHDOG=1\nEXTEND_TIMEOUT_USEC=60000000")
-
-
-class Watchdog:
-    """Is fed only while the scan loop keeps coming round, so that systemd restarts a stuck one."""
-
-    def __init__(self, longest_round_s: float) -> None:
-        self._longest_round_s = longest_round_s
-        self._progress_at = time.monotonic()
-
-    def note_progress(self) -> None:
-        self._progress_at = time.monotonic()
-
-    def feed(self) -> None:
-        if time.monotonic() - self._progress_at <= self._longest_round_s:
-            notify("WATCHDOG=1")

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from nirmill_agent.station.config.settings import load_config
-from nirmill_agent.station.doctor import checkup, computer, instrument
+from nirmill_agent.station.doctor import checkup, computer
 from nirmill_agent.station.doctor.findings import check
 from nirmill_drivers.errors import NirmillError
 from tests.support.cli import NIRMILL
@@ -173,7 +173,7 @@ def test_a_silent_broker_cannot_hang_it(new_station, monkeypatch):
 
 
 def test_a_frozen_daemon_keeps_its_instrument(new_station, monkeypatch):
-    monkeypatch.setattr(instrument, "_ANSWER_S", 0.5)
+    monkeypatch.setattr(checkup, "_ANSWER_S", 0.5)
     station = new_station().start()
     station.process.send_signal(signal.SIGSTOP)
     findings = examined(station)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
 from nirmill_agent.mqtt.events import (
+    PACKET_TOO_LARGE,
     Acknowledged,
     BrokerError,
     Event,
@@ -45,10 +46,6 @@ class NotSentError(BrokerError):
     """There is no connection, so the command went nowhere."""
 
 
-class RefusedError(BrokerError):
-    """The broker did not pass the command on."""
-
-
 class CommandClient:
     """Sends over ``link``, whose owner subscribes to the replies and passes its events on."""
 
@@ -75,9 +72,8 @@ class CommandClient:
     ) -> Future[Reply]:
         """Send a command that expires by the clock in the station's newest ``health``.
 
-        Any thread may call this. The future may fail with `NotSentError`, `RefusedError` or
-        `TooLargeError`, and then the command did not run. Cancel it to stop waiting; the command
-        then may or may not have run.
+        Any thread may call this. If the future fails, with a `BrokerError`, the command did not
+        run. Cancel it to stop waiting; the command then may or may not have run.
         """
         command = {**arguments, **new_command(health, ttl_s)}
         reply_topic = str(Topic(*address, "reply", command["id"]))
@@ -99,7 +95,7 @@ class CommandClient:
             if isinstance(event, Message):
                 self._awaited[event.topic].set_result(decode(event.payload, Reply))
             elif isinstance(event, Acknowledged) and event.refusal:
-                kind = TooLargeError if "too large" in event.refusal else RefusedError
+                kind = TooLargeError if event.refusal == PACKET_TOO_LARGE else BrokerError
                 cause = Problem(
                     "topic_refused",
                     "the broker refused {topic} ({refusal})",

@@ -1,6 +1,5 @@
 """One connection to the broker. It is never reused, so nothing in it outlives a disconnect."""
 
-import selectors
 import socket
 import ssl
 import time
@@ -16,6 +15,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from nirmill_agent.mqtt.events import (
+    PACKET_TOO_LARGE,
     Acknowledged,
     Connected,
     Event,
@@ -24,7 +24,7 @@ from nirmill_agent.mqtt.events import (
     TooLargeError,
     Will,
 )
-from nirmill_agent.mqtt.manners import Manners
+from nirmill_agent.mqtt.limits import BrokerLimits
 from nirmill_agent.mqtt.settings import BrokerSettings
 from nirmill_agent.protocol.wire import MAX_MESSAGE_BYTES
 from nirmill_drivers.problems import Problem
@@ -35,10 +35,10 @@ _DEFAULT_WINDOW = 20
 _LARGEST_WINDOW = 100
 _PUBLISH_OVERHEAD_BYTES = 10
 _READ_BATCH = 256
-_PROBE_S = 3.0
 _TICK_S = 0.5
 # AWS IoT Core takes no more.
 _FILTERS_PER_SUBSCRIBE = 8
+# How far a paced connection may catch up after a pause.
 _BURST_S = 0.05
 # A hang-up that follows a message within this time may be the answer to it.
 _REACTION_S = 2.0
@@ -46,7 +46,8 @@ _REACTION_S = 2.0
 _DISCARDED_AFTER_KEEPALIVES = 2.5
 
 # Reason codes of MQTT 5, section 2.4.
-_UNSUPPORTED_VERSION = 132
+UNSUPPORTED_VERSION = 132
+_KEEP_ALIVE_TIMEOUT = 141
 _PACKET_TOO_LARGE = 149
 _RETAIN_NOT_SUPPORTED = 154
 _TOO_FAST = (150, 151)
@@ -60,7 +61,7 @@ _REMEDIES = {
 
 # Mosquitto answers a message over its message_size_limit with this code, which the standard
 # forbids in a PUBACK. Left unknown, it would end the connection and hide the refusal.
-ReasonCode.names[_PACKET_TOO_LARGE]["Packet too large"].append(PacketTypes.PUBACK)
+ReasonCode.names[_PACKET_TOO_LARGE][PACKET_TOO_LARGE].append(PacketTypes.PUBACK)
 
 
 class Outgoing(NamedTuple):
@@ -71,7 +72,14 @@ class Outgoing(NamedTuple):
 
 
 class Connection:
-    """Turns paho's callbacks into a list of events. The caller provides thread and lock."""
+    """Turns paho's callbacks into a list of events. The caller provides thread and lock.
+
+    Attributes
+    ----------
+    accepted : the broker's terms, once it has answered the greeting and every subscription
+    failure : why the connection has ended
+    refusal : the reason code behind that, if the broker gave one
+    """
 
     def __init__(
         self,
@@ -79,14 +87,14 @@ class Connection:
         client_id: str,
         subscriptions: Sequence[Subscription],
         will: Will | None,
-        manners: Manners,
+        limits: BrokerLimits,
         mqtt5: bool,
     ) -> None:
         self.accepted: Connected | None = None
         self.failure: str | None = None
         self.refusal: int | None = None
         self.needs_older_protocol = False
-        self._manners = manners
+        self._limits = limits
         self._settings = settings
         self._subscriptions = subscriptions
         self._offer = Connected(mqtt5, None, _DEFAULT_WINDOW)
@@ -110,7 +118,7 @@ class Connection:
         if settings.username is not None:
             client.username_pw_set(settings.username, settings.password)
         if will:
-            client.will_set(will.topic, will.payload, qos=1, retain=manners.may_retain)
+            client.will_set(will.topic, will.payload, qos=1, retain=limits.may_retain)
         client.on_connect = self._on_connect
         client.on_subscribe = self._on_subscribe
         client.on_disconnect = self._on_disconnect
@@ -121,6 +129,7 @@ class Connection:
                 client.message_callback_add(subscription.topic_filter, self._on_live_message)
 
     def open(self, bare: bool = False) -> socket.socket:
+        """Send the greeting. A ``bare`` one states none of our own limits."""
         properties = None
         if self._offer.mqtt5 and not bare:
             properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
@@ -143,20 +152,23 @@ class Connection:
         return self._client.want_write()
 
     @property
-    def has_buffered_input(self) -> bool:
-        stream = self._client.socket()
-        return isinstance(stream, ssl.SSLSocket) and stream.pending() > 0
-
-    @property
     def wait_s(self) -> float:
-        """How long `exchange` may rest if nothing arrives."""
-        is_paced = self._waiting and self._manners.publishes_per_s
-        return min(max(self._due_at - time.monotonic(), 0.005), _TICK_S) if is_paced else _TICK_S
+        """How long the socket may be watched before `exchange` is due anyway."""
+        stream = self._client.socket()
+        if isinstance(stream, ssl.SSLSocket) and stream.pending():
+            return 0
+        if self._is_paced:
+            return min(max(self._due_at - time.monotonic(), 0.005), _TICK_S)
+        return _TICK_S
 
     @property
     def needs_a_turn(self) -> bool:
-        is_paced = self._waiting and self._manners.publishes_per_s
-        return bool(self.has_unsent_bytes or self.failure or self._events or is_paced)
+        """Whether `send` has left work for `exchange`."""
+        return bool(self.has_unsent_bytes or self.failure or self._events or self._is_paced)
+
+    @property
+    def _is_paced(self) -> bool:
+        return bool(self._waiting and self._limits.publishes_per_s)
 
     def send(self, message: Outgoing) -> None:
         size = len(message.topic.encode()) + len(message.payload) + _PUBLISH_OVERHEAD_BYTES
@@ -194,23 +206,23 @@ class Connection:
         elif self.refusal not in _TOO_FAST and time.monotonic() - self._sent_at < _REACTION_S:
             refused, reason = self._last_refused or (None, None)
             suspects = [refused] if refused else self._in_flight.values()
-            self._manners.hung_up([(each.topic, len(each.payload)) for each in suspects], reason)
+            self._limits.hung_up([(each.topic, len(each.payload)) for each in suspects], reason)
         if stream := self._client.socket():
             stream.close()
 
     def _fill_window(self) -> None:
-        manners, flying = self._manners, self._in_flight
+        limits, flying = self._limits, self._in_flight
         while self._waiting and len(flying) < self._offer.window and self.failure is None:
             message, now = self._waiting[0], time.monotonic()
-            if objection := manners.objection(message.topic, len(message.payload)):
-                self._answer(self._waiting.popleft(), objection)
+            if reason := limits.why_held(message.topic, len(message.payload)):
+                self._answer(self._waiting.popleft(), reason)
                 continue
             if now < self._due_at:
                 return
-            if flying and any(manners.goes_alone(m.topic) for m in (message, *flying.values())):
+            if flying and any(limits.is_suspect(m.topic) for m in (message, *flying.values())):
                 return
-            if manners.publishes_per_s:
-                self._due_at = max(self._due_at, now - _BURST_S) + 1 / manners.publishes_per_s
+            if limits.publishes_per_s:
+                self._due_at = max(self._due_at, now - _BURST_S) + 1 / limits.publishes_per_s
             self._sent_at = now
             self._oldest_since = self._oldest_since if flying else now
             retain = message.retain and self._offer.retains
@@ -220,11 +232,12 @@ class Connection:
     def _watch_for_discarded(self) -> None:
         """A broker may drop what exceeds its rate, and never answer it."""
         now = time.monotonic()
+        # If this process was held up, the answers may only be unread.
         was_held_up, self._watched_at = now - self._watched_at > _REACTION_S, now
         if not self._in_flight or self.has_unsent_bytes or was_held_up or self.failure:
             self._oldest_since = now
         elif now - self._oldest_since > _DISCARDED_AFTER_KEEPALIVES * self._settings.keepalive_s:
-            self._manners.slow_down()
+            self._limits.slow_down()
             self.failure = Problem(
                 "messages_unanswered",
                 "it leaves messages unanswered, so they are now sent more slowly",
@@ -234,20 +247,18 @@ class Connection:
         self, _client: Client, _data: Any, _flags: Any, code: ReasonCode, offer: Properties | None
     ) -> None:
         if code.is_failure:
-            self.needs_older_protocol = self._offer.mqtt5 and code.value == _UNSUPPORTED_VERSION
+            self.needs_older_protocol = self._offer.mqtt5 and code.value == UNSUPPORTED_VERSION
             self._fail(Problem("connection_refused", "it refused the connection"), code)
             return
         self._offer = self._offer._replace(
             max_packet_bytes=getattr(offer, "MaximumPacketSize", None),
             window=min(getattr(offer, "ReceiveMaximum", _DEFAULT_WINDOW), _LARGEST_WINDOW),
-            retains=self._manners.may_retain and bool(getattr(offer, "RetainAvailable", True)),
+            retains=self._limits.may_retain and bool(getattr(offer, "RetainAvailable", True)),
         )
         for start in range(0, len(self._subscriptions), _FILTERS_PER_SUBSCRIBE):
             batch = self._subscriptions[start : start + _FILTERS_PER_SUBSCRIBE]
-            if self._offer.mqtt5:
-                _, mid = self._client.subscribe([(s.topic_filter, _options(s)) for s in batch])
-            else:
-                _, mid = self._client.subscribe([(s.topic_filter, 1) for s in batch])
+            filters: Any = [(s.topic_filter, _options(s, self._offer.mqtt5)) for s in batch]
+            _, mid = self._client.subscribe(filters)
             self._unanswered_filters[mid] = batch
         self._accept_if_subscribed()
 
@@ -266,9 +277,9 @@ class Connection:
     def _fail(self, what: str, code: ReasonCode) -> None:
         self.refusal = code.value
         if code.value == _RETAIN_NOT_SUPPORTED:
-            self._manners.may_retain = False
+            self._limits.may_retain = False
         elif code.value in _TOO_FAST and self.accepted:
-            self._manners.slow_down()
+            self._limits.slow_down()
         remedy = _REMEDIES.get(code.value, "see the broker's log")
         self.failure = Problem(
             "broker_gave_reason", "{what} ({code}); {remedy}", what=what, code=code, remedy=remedy
@@ -279,7 +290,7 @@ class Connection:
     ) -> None:
         if self.failure is not None:
             return
-        if flags.is_disconnect_packet_from_server or code.getName() == "Keep alive timeout":
+        if flags.is_disconnect_packet_from_server or code.value == _KEEP_ALIVE_TIMEOUT:
             self._fail(Problem("connection_ended", "the connection ended"), code)
         elif self.accepted:
             self.failure = Problem("connection_lost", "the connection was lost")
@@ -297,10 +308,10 @@ class Connection:
             self._oldest_since = now
         if (message := self._in_flight.pop(mid, None)) is None:
             return
-        if code.value in _TOO_FAST and self._manners.can_slow_down:
+        if code.value in _TOO_FAST and self._limits.can_slow_down:
             if now - self._throttled_at > _REACTION_S:
                 self._throttled_at = now
-                self._manners.slow_down()
+                self._limits.slow_down()
             self._due_at = now + 1
             self._waiting.appendleft(message)
         elif code.is_failure:
@@ -308,7 +319,7 @@ class Connection:
             self._answer(message, str(code))
         else:
             self._last_refused = None
-            self._manners.accepted(message.topic, len(message.payload))
+            self._limits.accepted(message.topic, len(message.payload))
             self._answer(message, None)
 
     def _answer(self, message: Outgoing, refusal: str | None) -> None:
@@ -323,29 +334,10 @@ class Connection:
             self._on_message(client, data, message)
 
 
-def refuses_mqtt5(settings: BrokerSettings, client_id: str) -> bool:
-    """Ask with an empty greeting: amqtt misreads a full one, and waits for more for ever.
-
-    That greeting has no room for an account, so a broker that wants one is never asked.
-    """
-    if settings.username or settings.client_id or settings.cert_file:
-        return False
-    probe = Connection(settings, f"{client_id}-probe", (), None, Manners(None), mqtt5=True)
-    try:
-        with selectors.DefaultSelector() as selector:
-            selector.register(probe.open(bare=True), selectors.EVENT_READ)
-            while not (probe.accepted or probe.failure) and selector.select(_PROBE_S):
-                probe.exchange()
-    except OSError:
-        return False
-    finally:
-        probe.close(goodbye=True)
-    return probe.refusal == _UNSUPPORTED_VERSION
-
-
-def _options(subscription: Subscription) -> SubscribeOptions:
-    if subscription.retained:
-        return SubscribeOptions(qos=1)
+def _options(subscription: Subscription, mqtt5: bool) -> SubscribeOptions | int:
+    """Ask for QoS 1. Only MQTT 5 can also say what to do with retained messages."""
+    if subscription.retained or not mqtt5:
+        return SubscribeOptions(qos=1) if mqtt5 else 1
     return SubscribeOptions(
         qos=1, retainAsPublished=True, retainHandling=SubscribeOptions.RETAIN_DO_NOT_SEND
     )

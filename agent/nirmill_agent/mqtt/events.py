@@ -4,6 +4,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 from nirmill_drivers.errors import NirmillError
 
+#: The `Acknowledged.refusal` for a message over a limit that the broker did not announce.
+PACKET_TOO_LARGE = "Packet too large"
+
 
 class BrokerError(NirmillError):
     """The broker cannot be reached, or turns us away."""

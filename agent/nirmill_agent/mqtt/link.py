@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
-from nirmill_agent.mqtt.connection import Connection, Outgoing, refuses_mqtt5
+from nirmill_agent.mqtt.connection import UNSUPPORTED_VERSION, Connection, Outgoing
 from nirmill_agent.mqtt.events import (
     BrokerError,
     Connected,
@@ -21,13 +21,14 @@ from nirmill_agent.mqtt.events import (
     Subscription,
     Will,
 )
-from nirmill_agent.mqtt.manners import Manners
+from nirmill_agent.mqtt.limits import BrokerLimits
 from nirmill_agent.mqtt.settings import BrokerSettings
 from nirmill_drivers.problems import Problem
 
 log = logging.getLogger(__name__)
 
 _GREETING_S = 0.25
+_PROBE_S = 3.0
 _HANDSHAKE_S = 10.0
 _FIRST_RETRY_S = 0.1
 _LAST_RETRY_S = 2.0
@@ -54,7 +55,7 @@ class Link:
         self.settings = settings
         self.failure: str | None = None
         self._client_id = settings.client_id or f"{name}-{secrets.token_hex(4)}"
-        self._manners = Manners(settings.publishes_per_s)
+        self._limits = BrokerLimits(settings.publishes_per_s)
         self._on_event = on_event
         self._subscriptions = subscriptions
         self._will = will
@@ -164,19 +165,19 @@ class Link:
 
     def _attempt(self, mqtt5: bool) -> str | None:
         """Connect, serve the connection for as long as it lasts, and say why it ended."""
-        may_retain = self._manners.may_retain
+        may_retain = self._limits.may_retain
         try:
             connection = Connection(
                 self.settings,
                 self._client_id,
                 self._subscriptions,
                 self._will,
-                self._manners,
+                self._limits,
                 mqtt5,
             )
             stream = connection.open()
             try:
-                if mqtt5 and _is_silent(stream) and refuses_mqtt5(self.settings, self._client_id):
+                if mqtt5 and not _is_readable(stream, _GREETING_S) and self._refuses_mqtt5():
                     connection.needs_older_protocol = True
                 else:
                     self._serve(connection, stream, mqtt5)
@@ -199,9 +200,26 @@ class Link:
             )
         if connection.needs_older_protocol:
             return self._attempt(mqtt5=False)
-        if may_retain != self._manners.may_retain:
+        # The broker refused a retained will, so the next one is not retained.
+        if may_retain != self._limits.may_retain:
             return self._attempt(mqtt5)
         return connection.failure
+
+    def _refuses_mqtt5(self) -> bool:
+        """Ask with a bare greeting, since amqtt misreads a full one and waits for more for ever.
+
+        That greeting has no room for an account, so a broker that wants one is never asked.
+        """
+        settings = self.settings
+        if settings.username or settings.client_id or settings.cert_file:
+            return False
+        probe = Connection(settings, f"{self._client_id}-probe", (), None, BrokerLimits(None), True)
+        with suppress(OSError):
+            stream = probe.open(bare=True)
+            while not (probe.accepted or probe.failure) and _is_readable(stream, _PROBE_S):
+                probe.exchange()
+        probe.close(goodbye=True)
+        return probe.refusal == UNSUPPORTED_VERSION
 
     def _serve(self, connection: Connection, stream: socket.socket, mqtt5: bool) -> None:
         deadline = time.monotonic() + _HANDSHAKE_S
@@ -220,7 +238,7 @@ class Link:
                     if connection.failure is None:
                         writing = selectors.EVENT_WRITE * connection.has_unsent_bytes
                         selector.modify(stream, selectors.EVENT_READ | writing)
-                    wait_s = 0 if connection.has_buffered_input else connection.wait_s
+                    wait_s = connection.wait_s
                     self._changed.notify_all()
                 for event in events:
                     self._report(event)
@@ -240,7 +258,7 @@ class Link:
             self._waker.send(b"!")
 
 
-def _is_silent(stream: socket.socket) -> bool:
+def _is_readable(stream: socket.socket, within_s: float) -> bool:
     with selectors.DefaultSelector() as selector:
         selector.register(stream, selectors.EVENT_READ)
-        return not selector.select(_GREETING_S)
+        return bool(selector.select(within_s))

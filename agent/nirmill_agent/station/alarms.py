@@ -49,7 +49,7 @@ class Alarms:
         self._inherited_until = time.monotonic() + _RAISED_AGAIN_S
 
     def set(self, code: str, said: str | Exception | None) -> None:
-        """Raise an alarm or, with nothing said, clear it. Only a change makes an event."""
+        """Raise an alarm or, with None, clear it. Only a change makes an event."""
         known = self.standing.get(code)
         if said is not None:
             problem, since = Problem.of(said), known["since"] if known else timestamp()

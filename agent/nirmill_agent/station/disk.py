@@ -6,6 +6,7 @@ from nirmill_agent.protocol.health import Disk
 from nirmill_agent.protocol.wire import parse_time
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.config.settings import StorageConfig
+from nirmill_agent.station.forecast import TYPICAL_RESULT_BYTES, with_forecast
 from nirmill_agent.station.journal.copying import ASIDE_PATTERN
 from nirmill_agent.station.journal.journal import Journal
 from nirmill_agent.station.journal.pruning import prune
@@ -15,32 +16,9 @@ from nirmill_drivers.problems import Problem
 
 _WARN_AT = 0.8
 _BATCHES_AT_ONCE = 10
-#: The size of a result with a scan of 228 points, until the journal holds enough to measure.
-_TYPICAL_RESULT_BYTES = 3400
 _ENOUGH_TO_MEASURE = 100
 _LONG_ENOUGH_S = 3600
 _RATE_OVER_RESULTS = 5000
-_DAY_S = 86_400
-
-
-def with_forecast(
-    disk: Disk,
-    room_bytes: float,
-    every_s: float | None,
-    silent_consumers: list[str],
-    prune_unreceipted: bool,
-    result_bytes: float = _TYPICAL_RESULT_BYTES,
-) -> Disk:
-    """Add how long the room would last if no further receipt came."""
-    results_left = max(0, int(room_bytes / result_bytes))
-    return {
-        **disk,
-        "results_left": results_left,
-        "days_left": round(results_left * every_s / _DAY_S, 1) if every_s else None,
-        "silent_consumers": silent_consumers,
-        "prune_unreceipted": prune_unreceipted,
-    }
-
 
 _WITHOUT_HUB = Problem(
     "without_hub", "with no hub, storage.prune_unreceipted = true keeps a rolling history"
@@ -140,7 +118,7 @@ class DiskKeeper:
         self._measure()
         held, receipted = self._count()
         used = self.state["used_bytes"]
-        each = used / held if held >= _ENOUGH_TO_MEASURE else _TYPICAL_RESULT_BYTES
+        each = used / held if held >= _ENOUGH_TO_MEASURE else TYPICAL_RESULT_BYTES
         self.state = with_forecast(
             self.state,
             self._capacity_bytes - used + receipted * each,
@@ -171,6 +149,7 @@ class DiskKeeper:
         return used / self._capacity_bytes
 
     def _count(self) -> tuple[int, int]:
+        """Return how many results the journal holds, and how many of them have receipts."""
         held = receipted = 0
         for volume in self._journal.volumes.values():
             held += volume.seq - volume.oldest_seq + 1

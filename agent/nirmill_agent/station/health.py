@@ -26,7 +26,6 @@ _PROGRESS_S = 1.5
 def health_of(parts: Parts) -> Health:
     config, optics, current = parts.config, parts.optics, parts.journal.current
     pit = parts.pit
-    lamp_level, lamp_since = optics.references.lamp
     health = Health(
         site=config.site,
         station=config.station,
@@ -51,11 +50,11 @@ def health_of(parts: Parts) -> Health:
             driver=config.driver,
             serial=optics.instrument.serial,
             connected=optics.instrument.identity is not None,
-            temperature_c=optics.temperature_c,
-            lamp_level=lamp_level,
-            lamp_since=lamp_since,
+            temperature_c=optics.instrument.temperature_c,
+            lamp_level=optics.references.lamp_level,
+            lamp_since=optics.references.lamp_since,
         ),
-        references=optics.references.states(optics.temperature_c),
+        references=optics.references.states(),
         check_cell=parts.pipeline.chart.state,
         push_counter=parts.catalog.state.counter,
         alarms=list(parts.alarms.standing.values()),

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from nirmill_agent.station.acquisition.instrument import Instrument
 from nirmill_agent.station.acquisition.optics import Optics
-from nirmill_agent.station.acquisition.references import References
 from nirmill_agent.station.acquisition.sampler import Sampler
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.analysis.catalog import Catalog
@@ -52,10 +51,9 @@ def assemble(
     disk = DiskKeeper(journal, receipts, alarms, config.storage, every_s=every_s)
     instrument = Instrument(driver, replace_driver, config.scan.timeout_s, alarms)
     if driver.recorded and (last := journal.latest()):
-        # Only a file would name it again, and a hub needs the name to choose the station's model.
+        # No serial is known until the next file comes, but a hub needs one to choose a model.
         instrument.serial = last.message["instrument"]["serial"]
-    references = References(journal, alarms, config.references)
-    optics = Optics(instrument, references, journal.store, alarms, config)
+    optics = Optics(instrument, journal, alarms, config)
     pit = Pit(config, Ledger(catalog.products, journal, catalog.check_dates), journal, alarms)
     sampler = Sampler(config.scan, optics, pit, alarms)
     chart = CheckChart(journal, alarms)

@@ -7,10 +7,9 @@ at all: they subscribe to the journal.
 import asyncio
 import logging
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from nirmill_agent.codes import CHECK_CELL_ID
 from nirmill_agent.model import ModelError
@@ -46,13 +45,6 @@ _RECONNECT_POLL_S = 0.1
 _LOOK_S = 2.0
 
 
-class Recorded(NamedTuple):
-    """A committed result. For the check cell, ``chart`` says how it stands."""
-
-    result: Result
-    chart: str | None
-
-
 @dataclass
 class Pipeline:
     """Takes one sample at a time."""
@@ -66,6 +58,8 @@ class Pipeline:
     disk: DiskKeeper
     alarms: Alarms
     is_scanning: bool = False
+    #: The `time.monotonic` at which the scan loop last came round.
+    last_round_at: float = field(default_factory=time.monotonic)
     _turn: asyncio.Lock = field(default_factory=asyncio.Lock)
     #: A sample and its result, which the journal has not been able to take yet.
     _uncommitted: tuple[Sample, dict[str, Any]] | None = None
@@ -73,16 +67,16 @@ class Pipeline:
     def __post_init__(self) -> None:
         self.checks = LabChecks(self.catalog, self.alarms)
 
-    async def run(self, note_progress: Callable[[], object]) -> None:
+    async def run(self) -> None:
         """Scan whenever the trigger says so."""
         while True:
+            self.last_round_at = time.monotonic()
             async with self._turn:
                 pause_s = await self._round()
-            note_progress()
             await asyncio.sleep(min(pause_s, _LONGEST_SLEEP_S))
 
-    async def scan(self, request: Request) -> Recorded:
-        """Scan now."""
+    async def scan(self, request: Request) -> tuple[Result, str | None]:
+        """Scan now. Return the result and, for the check cell, how its chart stands."""
         async with self._turn:
             self._enter(request, await self.optics.instrument.look(), to_scan=True)
             entered_at = self.pit.entry.at
@@ -92,7 +86,7 @@ class Pipeline:
             return recorded
 
     async def label(self, request: Request) -> LotRecord | None:
-        """Enter a product or an id. Looking first proves which files came before it."""
+        """Enter a product or an id. A look at the folder first tells which files came before it."""
         looking = asyncio.ensure_future(self.optics.instrument.look())
         await asyncio.wait([looking], timeout=_LOOK_S)
         return self._enter(request, looking.result() if looking.done() else None, to_scan=False)
@@ -100,13 +94,13 @@ class Pipeline:
     async def take_reference(self, subject: Subject, new_lamp: bool) -> str:
         async with self._turn:
             message = await self.optics.take_reference(subject, new_lamp)
-            self.optics.references.review(self.optics.temperature_c)
+            self.optics.references.review()
         if new_lamp:
             self.chart.restart()
         return message
 
     def _enter(self, request: Request, look: Look | None, to_scan: bool) -> LotRecord | None:
-        """The last lot closes at once, unless one of its scans may still be on the way."""
+        """Enter a request. The previous lot closes, unless a scan of it may still be on the way."""
         if self.optics.instrument.watches:
             is_caught_up = look is not None and not look.has_scans
         else:
@@ -135,6 +129,7 @@ class Pipeline:
         return self.sampler.wait_s
 
     async def _get_ready(self) -> None:
+        """Raise unless a scan can be taken and stored. A result that waits is stored first."""
         with suppress(StorageError):
             self.disk.make_room()
         if self._uncommitted:
@@ -162,7 +157,7 @@ class Pipeline:
             definition_for(self.pit, label, product, made, sample.is_history) if product else None
         )
         when = self.checks.when(sample, product, rules)
-        # A doubt about the product must not blank the answer that raised it.
+        # Doubts about the product are added afterwards, or they would blank the identity too.
         identified = predict(scans, recognition.identifiers, when)
         scan_reasons = list(scans.faults or scans.doubts)
         product_doubts = filter(None, (label.product_doubt, recognition.objection))
@@ -203,7 +198,7 @@ class Pipeline:
             **stated(findings),
         }
 
-    async def _commit(self, sample: Sample, draft: dict[str, Any]) -> Recorded:
+    async def _commit(self, sample: Sample, draft: dict[str, Any]) -> tuple[Result, str | None]:
         """Journal a result, or keep it for the next round and raise `StorageError`."""
         scans, reading = sample.scans, sample.reading
         keys = list(filter(None, (reading.key, reading.batch_key)))
@@ -223,7 +218,7 @@ class Pipeline:
         log.debug("result %s: %s, %s", result["seq"], result["sample"], result["decision"])
         await self.optics.instrument.committed(reading)
         if result["kind"] == "sample":
-            return Recorded(result, None)
+            return result, None
         product = result["product"]
         models = self.catalog.models(product) if product in self.catalog.products else []
-        return Recorded(result, self.chart.add(result, scans, models))
+        return result, self.chart.add(result, scans, models)

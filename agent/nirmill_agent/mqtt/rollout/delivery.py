@@ -46,30 +46,32 @@ class Delivery:
         self.agreed: Order | None = None
 
     def run(self) -> Outcome:
+        station = str(self._address)
         try:
             reply = self._persist()
         except NoAnswerError as error:
-            return Outcome(str(self._address), "unreachable", None, str(error))
+            return Outcome(station, "unreachable", None, str(error))
         except NirmillError as error:
-            return Outcome(str(self._address), "refused", None, str(error))
+            return Outcome(station, "refused", None, str(error))
         if reply["ok"]:
             model, version = map(reply["data"].get, ("model", "version"))
-            return Outcome(str(self._address), "active", model, reply["message"], version)
-        is_open = reply["data"].get("needs_confirmation")
-        if is_open == "accept_change":
+            return Outcome(station, "active", model, reply["message"], version)
+        if not (question := reply["data"].get("needs_confirmation")):
+            return Outcome(station, "refused", None, reply["message"])
+        if question == "accept_change":
             self.agreed = replace(self._order, accept_change=True)
-        elif is_open:
+        else:
             self.agreed = replace(self._order, replace_own=True)
-        outcome: Literal["unconfirmed", "refused"] = "unconfirmed" if is_open else "refused"
-        return Outcome(str(self._address), outcome, None, reply["message"])
+        return Outcome(station, "unconfirmed", None, reply["message"])
 
     def _persist(self) -> Reply:
         terms = self._fleet.link.connected
+        # Where nothing is retained, a station shows only with its next heartbeat.
         first_sight_s = _FIRST_SIGHT_S + (0 if terms and terms.retains else _HEARTBEAT_S)
         wait_s = min(self._order.wait_s, first_sight_s)
         if self._order.rules is not None:
-            # A contract is for every station, so one that is offline gets the whole wait.
-            wait_s = self._order.wait_s * self._fleet.knows(self._address, wait_s)
+            # New rules are meant for every station, so wait in full for one that is only offline.
+            wait_s = self._order.wait_s if self._fleet.knows(self._address, wait_s) else 0
         health = self._fleet.health(self._address, wait_s)
         for _ in range(_MAX_ATTEMPTS):
             try:
@@ -125,8 +127,8 @@ class Delivery:
 def _next_counter(health: Health, own_last: int) -> int:
     """Count in milliseconds, so that several workstations need no shared state.
 
-    The earlier of the two clocks counts. A counter that a wrong clock left in the future is
-    followed one by one, so that it locks nobody out.
+    The earlier of the two clocks counts. If a wrong clock left the counter in the future, it
+    rises by one with each push, so that nobody is locked out.
     """
     last = max(health["push_counter"], own_last)
     if last > _LARGEST_COUNTER:

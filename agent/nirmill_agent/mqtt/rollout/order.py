@@ -59,13 +59,17 @@ def manifest_for(address: Address, order: Order, health: Health) -> Manifest:
     if order.why:
         manifest["why"] = order.why
     if order.rules is not None:
-        if not takes_definitions(health):
+        # Release 0.2.0 reports no definitions, and takes only models.
+        if not all("definition" in product for product in health["products"].values()):
             raise InputError("push_needs_upgrade", "to take a product's rules, upgrade the station")
         manifest["rules"] = order.rules
         if order.models_of:
             manifest["models_of"] = order.models_of
         if order.models is not None:
-            manifest["models"] = {slot: _described(it) for slot, it in order.models.items()}
+            manifest["models"] = {
+                slot: ModelFile(sha256=sha256(content), size=len(content))
+                for slot, content in order.models.items()
+            }
     elif order.content is not None:
         manifest["product"], manifest["slot"] = _slot_for(order, health)
         manifest["sha256"], manifest["size"] = sha256(order.content), len(order.content)
@@ -74,37 +78,30 @@ def manifest_for(address: Address, order: Order, health: Health) -> Manifest:
     return manifest
 
 
-def takes_definitions(health: Health) -> bool:
-    """Release 0.2.0 takes only models."""
-    return all("definition" in product for product in health["products"].values())
-
-
-def _described(content: bytes) -> ModelFile:
-    return ModelFile(sha256=sha256(content), size=len(content))
-
-
-def _slots(order: Order, health: Health) -> dict[tuple[str, str], ActiveModel]:
-    """Those that the order leaves open, by product and slot."""
+def _slots(
+    health: Health, product: str | None = None, slot: str | None = None
+) -> dict[tuple[str, str], ActiveModel]:
+    """Return a station's models by product and slot: all, or those that are asked for."""
     models = {name: it["models"] for name, it in health["products"].items()}
     models |= {IDENTIFY: [health["identify"]]} if "identify" in health else {}
     return {
         (name, model["slot"]): model
         for name, own in models.items()
         for model in own
-        if order.product in (None, name) and order.slot in (None, model["slot"])
+        if product in (None, name) and slot in (None, model["slot"])
     }
 
 
 def _slot_for(order: Order, health: Health) -> tuple[str, str]:
     """Take the one slot that fits what was asked for; never guess among several."""
-    slots = _slots(order, health)
+    slots = _slots(health, order.product, order.slot)
     fitting = [key for key, it in slots.items() if order.slot or order.outputs & set(it["targets"])]
     fitting += [
         (name, order.slot or FIRST_SLOT)
         for name, product in health["products"].items()
         if not product["models"] and order.product in (None, name)
     ]
-    chosen = _only(fitting, list(_slots(Order(order.key), health)))
+    chosen = _only(fitting, health)
     dropped = set(slots[chosen]["targets"]) - order.outputs if chosen in slots else ()
     if dropped and order.slot is None:
         raise InputError(
@@ -124,12 +121,16 @@ def _aim_rollback(manifest: Manifest, order: Order, health: Health) -> None:
         for name, it in health["products"].items()
         if "definition" in it and order.product in (None, name) and order.slot is None
     }
-    slots = {key: it for key, it in _slots(order, health).items() if key[0] not in whole}
+    slots = {
+        key: it
+        for key, it in _slots(health, order.product, order.slot).items()
+        if key[0] not in whole
+    }
     fitting = [(name, "") for name, it in whole.items() if "previous" in it]
     fitting += [key for key, it in slots.items() if it.get("previous")]
     if not fitting and (whole or slots):
         raise InputError("no_earlier_version", "there is no earlier model or version to go back to")
-    manifest["product"], slot = chosen = _only(fitting, list(_slots(Order(order.key), health)))
+    manifest["product"], slot = chosen = _only(fitting, health)
     if chosen in slots:
         manifest["slot"], manifest["size"] = slot, 0
         manifest["sha256"] = str(slots[chosen]["previous"])
@@ -137,11 +138,11 @@ def _aim_rollback(manifest: Manifest, order: Order, health: Health) -> None:
         manifest["version"] = whole[chosen[0]]["previous"]
 
 
-def _only(fitting: list[tuple[str, str]], every: list[tuple[str, str]]) -> tuple[str, str]:
+def _only(fitting: list[tuple[str, str]], health: Health) -> tuple[str, str]:
     if len(fitting) != 1:
         choices = (
             option("product", name) + (f" {option('slot', slot)}" if slot else "")
-            for name, slot in fitting or every
+            for name, slot in fitting or _slots(health)
         )
         raise InputError(
             "slot_needed",

@@ -86,8 +86,12 @@ class Instrument:
         self._failed_reads = 0
 
     @property
+    def temperature_c(self) -> float | None:
+        return self.diagnostics.get("temperature_c")
+
+    @property
     def own_serial(self) -> str | None:
-        """That of a reading which states none. A file is not from whatever made the one before."""
+        """The serial for a reading that states none. A file never inherits the last file's."""
         if not self.recorded:
             return self.serial
         return self.identity.serial if self.identity else None
@@ -100,7 +104,7 @@ class Instrument:
 
     @property
     def is_resting(self) -> bool:
-        """Whether it failed too recently to be tried again unasked."""
+        """Whether it failed too recently for the scan loop to try again."""
         return self.identity is None and time.monotonic() < self._retry_at
 
     async def connect(self) -> Identity:

@@ -3,14 +3,13 @@
 import numpy as np
 
 from nirmill_agent.station.acquisition.instrument import Instrument
-from nirmill_agent.station.acquisition.presence import classify, distance_au
 from nirmill_agent.station.acquisition.references import References
-from nirmill_agent.station.acquisition.sample import Scans
+from nirmill_agent.station.acquisition.sample import Scans, classify, distance_au
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.config.settings import StationConfig
-from nirmill_agent.station.journal.store import Store
+from nirmill_agent.station.journal.journal import Journal
 from nirmill_drivers.arrays import Floats
-from nirmill_drivers.driver import Identity, Reading, Subject
+from nirmill_drivers.driver import Reading, Subject
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.problems import Problem
 
@@ -26,24 +25,14 @@ _DARK = Problem(
 
 class Optics:
     def __init__(
-        self,
-        instrument: Instrument,
-        references: References,
-        store: Store,
-        alarms: Alarms,
-        config: StationConfig,
+        self, instrument: Instrument, journal: Journal, alarms: Alarms, config: StationConfig
     ) -> None:
         self.instrument = instrument
-        self.references = references
+        self.references = References(instrument, journal, alarms, config.references)
         self.simulated = False
-        self._needs_references = False
-        self._store = store
+        self._store = journal.store
         self._alarms = alarms
         self._config = config
-
-    @property
-    def temperature_c(self) -> float | None:
-        return self.instrument.diagnostics.get("temperature_c")
 
     @property
     def seen_range_nm(self) -> Floats | None:
@@ -58,19 +47,18 @@ class Optics:
         axis = self.seen_range_nm if stated is None else stated
         return None if axis is None else [float(axis[0]), float(axis[-1])]
 
-    async def connect(self) -> Identity:
+    async def connect(self) -> None:
         identity = await self.instrument.connect()
-        self.simulated, self._needs_references = identity.simulated, bool(identity.references)
+        self.simulated = identity.simulated
         self.references.attach(identity)
-        return identity
 
     async def prepare(self) -> None:
         """Connect and review the references. With no operator, a simulation renews its own."""
-        identity = await self.connect()
-        if identity.simulated:
-            for subject in self.references.faults(self.temperature_c):
+        await self.connect()
+        if self.simulated:
+            for subject in self.references.faults():
                 await self.take_reference(subject, new_lamp=False)
-        self.references.review(self.temperature_c)
+        self.references.review()
 
     async def take_reference(self, subject: Subject, new_lamp: bool) -> str:
         await self.connect()
@@ -78,7 +66,7 @@ class Optics:
         reading = await self._read(subject)
         if reading is None:
             raise InputError("no_scan", "the instrument gave no scan; try again")
-        return self.references.accept(subject, reading, self.temperature_c, new_lamp)
+        return self.references.accept(subject, reading, new_lamp)
 
     async def read_sample(self, repeats: int) -> list[Reading]:
         """Return ``repeats`` readings, or none if the source has nothing new."""
@@ -94,7 +82,7 @@ class Optics:
         first = readings[0]
         converted = [self.references.absorbance(reading) for reading in readings]
         usable = [scan for scan in converted if scan is not None]
-        doubts = list(self.references.faults(self.temperature_c).values())
+        doubts = list(self.references.faults().values())
         doubts += dict.fromkeys(doubt for reading in readings for doubt in reading.doubts)
         if len(usable) < len(readings):
             faults = doubts or [
@@ -127,7 +115,7 @@ class Optics:
         fault = None
         if any(reading.saturated for reading in readings):
             fault = _SATURATED
-        elif self._needs_references:
+        elif self.references.needed:
             views = {classify(scan, self._config.scan.empty_absorbance) for scan in scans}
             if "empty" in views:
                 fault = _DARK
@@ -141,19 +129,16 @@ class Optics:
         if reading is not None:
             ends = reading.wavelengths_nm[[0, -1]].tolist()
             self._store.remember("range", [self.references.setup, *ends])
-        allowed, now_c = self._config.temperature, self.temperature_c
-        if now_c is None or allowed.min_c <= now_c <= allowed.max_c:
-            self._alarms.set("temperature", None)
-        else:
-            self._alarms.set(
+        allowed, now_c = self._config.temperature, self.instrument.temperature_c
+        fault = None
+        if now_c is not None and not allowed.min_c <= now_c <= allowed.max_c:
+            fault = Problem(
                 "temperature",
-                Problem(
-                    "temperature",
-                    "the instrument is at {now_c:.0f} °C, outside {min_c:g} to {max_c:g} °C; "
-                    "check its ventilation, or move it",
-                    now_c=now_c,
-                    min_c=allowed.min_c,
-                    max_c=allowed.max_c,
-                ),
+                "the instrument is at {now_c:.0f} °C, outside {min_c:g} to {max_c:g} °C; "
+                "check its ventilation, or move it",
+                now_c=now_c,
+                min_c=allowed.min_c,
+                max_c=allowed.max_c,
             )
+        self._alarms.set("temperature", fault)
         return reading

@@ -8,6 +8,7 @@ import numpy as np
 from nirmill_agent.protocol.health import ReferenceState
 from nirmill_agent.protocol.wire import encode, timestamp
 from nirmill_agent.station import clock
+from nirmill_agent.station.acquisition.instrument import Instrument
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.config.settings import ReferenceConfig
 from nirmill_agent.station.journal.journal import Journal
@@ -52,11 +53,16 @@ class _Stored(TypedDict):
 
 
 class References:
-    def __init__(self, journal: Journal, alarms: Alarms, config: ReferenceConfig) -> None:
+    """``needed`` names those that the instrument takes from the station, the dark one first."""
+
+    def __init__(
+        self, instrument: Instrument, journal: Journal, alarms: Alarms, config: ReferenceConfig
+    ) -> None:
+        self._instrument = instrument
         self._journal = journal
         self._alarms = alarms
         self._config = config
-        self._needed: tuple[Subject, ...] = ()
+        self.needed: tuple[Subject, ...] = ()
         self._identity: Identity | None = None
         self._use(_Stored(setup="", id=None, scans={}, lamp=None))
 
@@ -71,24 +77,27 @@ class References:
         return self._stored["id"]
 
     @property
-    def lamp(self) -> tuple[float | None, str | None]:
-        """The white level as a share of the first with this lamp, and when that was taken."""
-        lamp = self._stored["lamp"]
-        return (lamp["last"] / lamp["first"], lamp["since"]) if lamp else (None, None)
+    def lamp_level(self) -> float | None:
+        """The white level as a share of the first with this lamp."""
+        return _level_of(self._stored["lamp"])
+
+    @property
+    def lamp_since(self) -> str | None:
+        return self._stored["lamp"]["since"] if self._stored["lamp"] else None
 
     def attach(self, identity: Identity) -> None:
         """Use the stored references only if they are of this instrument, set up the same way."""
         if identity is self._identity:
             return
         self._identity = identity
-        self._needed = tuple(sorted(identity.references))
+        self.needed = tuple(sorted(identity.references))
         axis = [] if identity.wavelengths_nm is None else identity.wavelengths_nm.round(3).tolist()
         setup = _digest([identity.serial, sorted(map(str, identity.settings.items())), axis])
         empty = _Stored(setup=setup, id=None, scans={}, lamp=None)
         stored: _Stored = self._journal.store.recall("references", empty)
         self._use(stored if stored["setup"] == setup else empty)
 
-    def faults(self, temperature_c: float | None) -> dict[Subject, str]:
+    def faults(self) -> dict[Subject, str]:
         """Say what is wrong with each reference that must be taken again, the dark one first."""
         return {
             subject: Problem(
@@ -98,14 +107,14 @@ class References:
                 fault=fault,
                 remedy=REMEDIES[subject],
             )
-            for subject in self._needed
-            if (fault := self._fault(subject, temperature_c))
+            for subject in self.needed
+            if (fault := self._fault(subject))
         }
 
-    def review(self, temperature_c: float | None) -> None:
+    def review(self) -> None:
         """Bring the alarms up to date."""
-        self._alarms.set("reference", next(iter(self.faults(temperature_c).values()), None))
-        level, _ = self.lamp
+        self._alarms.set("reference", next(iter(self.faults().values()), None))
+        level = self.lamp_level
         dim = Problem(
             "lamp_dim",
             "the lamp is down to {level:.0%}; replace it, then take a reference for a new lamp",
@@ -114,20 +123,20 @@ class References:
         is_dim = level is not None and level < self._config.min_lamp_level
         self._alarms.set("lamp", dim if is_dim else None)
 
-    def states(self, temperature_c: float | None) -> dict[str, ReferenceState]:
+    def states(self) -> dict[str, ReferenceState]:
         scans = self._stored["scans"]
         return {
             subject: ReferenceState(
                 age_s=clock.age_s(scans[subject]["taken"]) if subject in scans else None,
                 max_age_s=self._config.max_age_s,
-                valid=self._fault(subject, temperature_c) is None,
+                valid=self._fault(subject) is None,
             )
-            for subject in self._needed
+            for subject in self.needed
         }
 
     def absorbance(self, reading: Reading) -> Floats | None:
         """Return -log10((sample - dark) / (white - dark)), or None without references."""
-        if not self._needed:
+        if not self.needed:
             return np.asarray(reading.values, dtype=np.float64)
         if self._white is None or self._white.shape != reading.values.shape:
             return None
@@ -136,18 +145,16 @@ class References:
         return np.where(np.isfinite(absorbance), absorbance, np.nan)
 
     def require_wanted(self, subject: Subject) -> None:
-        if subject not in self._needed:
+        if subject not in self.needed:
             raise InputError(
                 "reference_not_needed",
                 "this instrument needs no {subject} reference from the station",
                 subject=subject,
             )
-        if subject == "white" and "dark" in self._needed and "dark" not in self._stored["scans"]:
+        if subject == "white" and "dark" in self.needed and "dark" not in self._stored["scans"]:
             raise InputError("dark_first", "block the light and take the dark reference first")
 
-    def accept(
-        self, subject: Subject, reading: Reading, temperature_c: float | None, new_lamp: bool
-    ) -> str:
+    def accept(self, subject: Subject, reading: Reading, new_lamp: bool) -> str:
         """Record a plausible reference and describe it; for any other, keep the old one."""
         if objection := self._objection(subject, reading, new_lamp):
             refusal = Problem(
@@ -162,34 +169,32 @@ class References:
             subject: _Reference(
                 counts=reading.values.tolist(),
                 taken=clock.now(),
-                temperature_c=temperature_c,
+                temperature_c=self._instrument.temperature_c,
             )
         }
-        lamp, message = (
-            self._stored["lamp"],
-            Problem("reference_taken", "the {subject} reference was taken", subject=subject),
-        )
+        lamp = self._stored["lamp"]
+        message = Problem("reference_taken", "the {subject} reference was taken", subject=subject)
         if subject == "white":
             level = float(np.mean(reading.values - self._dark))
             if lamp is None or new_lamp:
                 lamp = _Lamp(first=level, last=level, since=timestamp())
             lamp = {**lamp, "last": level}
-            share = level / lamp["first"]
+            share = _level_of(lamp)
             left = Problem("lamp_at", "the lamp is at {share:.0%} of its first level", share=share)
             message = Problem.joined("; ", [message, left])
         elif new_lamp:
-            # The way out when the old pair is itself wrong: forget the white too.
+            # The old white goes too, so that an operator can replace a pair that is itself wrong.
             scans, lamp = {subject: scans[subject]}, None
         counts = {name: scan["counts"] for name, scan in scans.items()}
-        pair_id = _digest([counts, timestamp()]) if len(scans) == len(self._needed) else None
+        pair_id = _digest([counts, timestamp()]) if len(scans) == len(self.needed) else None
         stored = _Stored(setup=self.setup, id=pair_id, scans=scans, lamp=lamp)
         event = self._journal.draft_event(
             "reference",
             "new_lamp" if new_lamp else subject,
             message,
             reference=pair_id,
-            lamp_level=lamp["last"] / lamp["first"] if lamp else None,
-            temperature_c=temperature_c,
+            lamp_level=_level_of(lamp),
+            temperature_c=self._instrument.temperature_c,
             wavelengths_nm=reading.wavelengths_nm.tolist(),
             counts=counts,
         )
@@ -203,7 +208,7 @@ class References:
         self._dark: Floats = counts.get("dark", np.zeros(1))
         self._white: Floats | None = counts["white"] - self._dark if "white" in counts else None
 
-    def _fault(self, subject: Subject, temperature_c: float | None) -> str | None:
+    def _fault(self, subject: Subject) -> str | None:
         scan = self._stored["scans"].get(subject)
         if scan is None:
             return Problem("reference_missing", "is missing for this instrument and its settings")
@@ -215,8 +220,8 @@ class References:
             )
         if age_s > self._config.max_age_s:
             return Problem("reference_expired", "has expired")
-        then_c = scan["temperature_c"]
-        drift_c = 0.0 if temperature_c is None or then_c is None else abs(temperature_c - then_c)
+        then_c, now_c = scan["temperature_c"], self._instrument.temperature_c
+        drift_c = 0.0 if now_c is None or then_c is None else abs(now_c - then_c)
         if drift_c > self._config.max_drift_c:
             return Problem(
                 "reference_temperature",
@@ -262,6 +267,10 @@ class References:
             level=level,
             shape_au=high - low,
         )
+
+
+def _level_of(lamp: _Lamp | None) -> float | None:
+    return lamp["last"] / lamp["first"] if lamp else None
 
 
 def _signal_to_noise(signal: Floats) -> float:

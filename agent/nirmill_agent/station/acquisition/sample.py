@@ -1,15 +1,17 @@
-"""What acquisition hands to the rest of the pipeline."""
+"""What acquisition hands to the rest of the pipeline, and two plain measures of a scan."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from nirmill_agent.station.lots.matching import Label
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.driver import Reading
+
+_WHITE_AU = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,3 +62,18 @@ class Sample:
     is_history: bool
     reading: Reading
     state: Mapping[str, Any]
+
+
+def classify(absorbance: Floats, empty_absorbance: float) -> Literal["empty", "white", "sample"]:
+    """Tell what is on the window. A channel without any light is NaN."""
+    darkness = np.nan_to_num(absorbance, nan=empty_absorbance + 1)
+    if np.median(darkness) > empty_absorbance:
+        return "empty"
+    return "white" if np.median(np.abs(darkness)) < _WHITE_AU else "sample"
+
+
+def distance_au(one: Floats, other: Floats) -> float:
+    """Return the root-mean-square difference over the channels that both scans have."""
+    difference = one - other
+    usable = difference[np.isfinite(difference)]
+    return float(np.sqrt(np.mean(usable**2))) if usable.size else np.inf

@@ -3,19 +3,22 @@
 import asyncio
 import math
 import time
+from collections import deque
 from collections.abc import AsyncIterator
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import cast
 
+import numpy as np
+
 from nirmill_agent.station.acquisition.optics import Optics
-from nirmill_agent.station.acquisition.presence import Presence
-from nirmill_agent.station.acquisition.sample import Sample
+from nirmill_agent.station.acquisition.sample import Sample, classify, distance_au
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.config.settings import ScanConfig
 from nirmill_agent.station.lots.joining import label_scan
 from nirmill_agent.station.lots.matching import Request
 from nirmill_agent.station.lots.pit import Pit
+from nirmill_drivers.arrays import Floats
 from nirmill_drivers.driver import Identity, Reading, Span
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.problems import Problem
@@ -27,14 +30,50 @@ _LOOK_EVERY_S = 0.25
 _NO_REQUEST = Request()
 
 
+class _Presence:
+    """Decides from successive scans when a sample lies still on the window."""
+
+    def __init__(self, config: ScanConfig, identity: Identity | None) -> None:
+        self.identity = identity
+        self.covered_since: float | None = None
+        self._config = config
+        self._still = deque[tuple[Floats, Reading]](maxlen=max(config.stable_scans, config.repeats))
+
+    @property
+    def stuck(self) -> str | None:
+        """An alarm's message, if the window has not been free for too long."""
+        since = self.covered_since
+        if since is None or time.monotonic() - since <= self._config.stuck_s:
+            return None
+        return Problem(
+            "window_covered",
+            "something has been on the window for long; take it off and clean the window. If "
+            "it is free, set scan.empty_absorbance below {level_au:.2f}",
+            level_au=np.median(self._still[-1][0]),
+        )
+
+    def see(self, absorbance: Floats, reading: Reading) -> list[Reading]:
+        """Return the readings to average while a sample lies still; else none."""
+        if classify(absorbance, self._config.empty_absorbance) != "sample":
+            self.covered_since = None
+            self._still.clear()
+            return []
+        self.covered_since = self.covered_since or time.monotonic()
+        if self._still and distance_au(self._still[0][0], absorbance) > self._config.stable_au:
+            self._still.clear()
+        self._still.append((absorbance, reading))
+        if len(self._still) != self._still.maxlen:
+            return []
+        return [reading for _, reading in self._still][-self._config.repeats :]
+
+
 class Sampler:
     def __init__(self, config: ScanConfig, optics: Optics, pit: Pit, alarms: Alarms) -> None:
         self._config = config
         self._optics = optics
         self._pit, self._store = pit, pit.journal.store
         self._alarms = alarms
-        self._presence = Presence[Reading](config)
-        self._watched: Identity | None = None
+        self._presence = _Presence(config, None)
         self._due_at = math.inf if config.trigger == "command" else 0.0
         self._look_at = 0.0 if optics.instrument.watches else math.inf
         if config.trigger != "presence":
@@ -134,17 +173,17 @@ class Sampler:
 
     def _settled(self, reading: Reading) -> Sample | None:
         """Return the sample on the window, once, when it has come to rest."""
-        if (identity := self._optics.instrument.identity) is not self._watched:
+        if (identity := self._optics.instrument.identity) is not self._presence.identity:
             # Scans from before a reconnect must not count towards this sample.
-            self._presence, self._watched = Presence(self._config), identity
+            self._presence = _Presence(self._config, identity)
         absorbance = self._optics.references.absorbance(reading)
         if absorbance is None:
             return None
         settled = self._presence.see(absorbance, reading)
         self._alarms.set("stuck", self._presence.stuck)
-        # In a list, the id of a sample that has its result but has not been taken off.
+        # While a sample that has its result still lies there, this is a list of its id or None.
         on_window = self._store.recall("on_window")
-        if on_window and not self._presence.is_covered:
+        if on_window and self._presence.covered_since is None:
             self._store.save(on_window=None)
         elif settled and not on_window:
             # The sample has lain still throughout, so an id given meanwhile is its own.
@@ -154,7 +193,7 @@ class Sampler:
     def _labelled(
         self, readings: list[Reading], at: float | None = None, request: Request = _NO_REQUEST
     ) -> Sample:
-        """The scan gets what held ``at`` that time; by default, when its file was made."""
+        """Give a scan the id and product entered by the time ``at``, or when its file was made."""
         first, limit_s = readings[0], self._config.history_after_s
         if is_history := _age_s(first) > limit_s:
             found = Problem(

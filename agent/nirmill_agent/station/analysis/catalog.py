@@ -1,6 +1,6 @@
-"""The products in force with their models loaded, and what a definition must pass to be one."""
+"""The products in force, with their models loaded."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -14,10 +14,11 @@ from nirmill_agent.protocol.health import IDENTIFY
 from nirmill_agent.protocol.results import Findings
 from nirmill_agent.results.definition import Definition, ProductTable
 from nirmill_agent.results.findings import answers_of
+from nirmill_agent.station.analysis.fitness import require_modbus_values
 from nirmill_agent.station.analysis.recognition.recogniser import Recogniser, require_identifier
 from nirmill_agent.station.analysis.versions import History, PushState
 from nirmill_agent.station.config.settings import StationConfig
-from nirmill_drivers.driver import Context, Identity
+from nirmill_drivers.driver import Context
 from nirmill_drivers.errors import InputError, NirmillError
 from nirmill_drivers.problems import Problem
 from nirmill_drivers.spectra import AxisUnit, Quantity
@@ -29,7 +30,9 @@ class Catalog:
     Attributes
     ----------
     definitions : those in force, with one for the model that recognises products
-    products : the same without that one; others hold this mapping, and so see each switch
+    products : the same without that one. It is changed in place, since the ledger holds it too
+    histories : by product, the configured version and those pushed over it
+    loaded : the models in force, by SHA-256
     faults : by product, why its last push is not in force
     check_dates : by model id, when each was last checked against the lab, if its card says
     """
@@ -39,7 +42,7 @@ class Catalog:
         self._config, self._state_path = config, config.data_dir / "pushed.json"
         self.state = PushState.read(self._state_path)
         self._paths: dict[str, Path] = {}
-        self._loaded: dict[str, Model] = {}
+        self.loaded: dict[str, Model] = {}
         self.definitions: dict[str, Definition] = {}
         self.products: dict[str, Definition] = {}
         self.faults: dict[str, Problem] = {}
@@ -54,12 +57,12 @@ class Catalog:
             if history.present:
                 self.definitions[name] = self._runnable(name, history, history.present)
         try:
-            self._check_together(self.definitions, self._loaded)
+            self._check_together(self.definitions, self.loaded)
         except InputError as error:
             raise InputError(Problem.at(config.path, error)) from None
         unknown = self._paths.keys() - self.state.sources.keys()
         self.state.sources |= {it: self.load(it).card["source"] for it in unknown}
-        self._refresh(self._loaded)
+        self._refresh(self.loaded)
 
     def is_identifier(self, name: str) -> bool:
         return name == IDENTIFY and self._config.identify is not None
@@ -74,24 +77,19 @@ class Catalog:
             return "in place of a pushed version that cannot run"
         return self.histories[name].how
 
-    def is_loaded(self, digest: str) -> bool:
-        return digest in self._loaded
-
     def load(self, digest: str) -> Model:
-        if digest in self._loaded:
-            return self._loaded[digest]
+        """Return a model in force, or else load it from its configured file or the archive."""
+        if digest in self.loaded:
+            return self.loaded[digest]
         path = self._paths.get(digest)
         content = read_model_file(path) if path and path.exists() else b""
         return Model(content, str(path)) if sha256(content) == digest else self.files.load(digest)
 
     def slots(self, name: str) -> dict[str, Model]:
-        return {slot: self._loaded[it] for slot, it in self.definitions[name].digests.items()}
+        return {slot: self.loaded[it] for slot, it in self.definitions[name].digests.items()}
 
     def models(self, product: str) -> list[Model]:
         return list(self.slots(product).values())
-
-    def all_models(self) -> list[Model]:
-        return list(self._loaded.values())
 
     def example(self, product: str) -> Findings:
         """Return findings without numbers, which show the parts of this product's results."""
@@ -108,7 +106,7 @@ class Catalog:
         sources = [self.state.sources[digest] for digest in self._paths]
         quantities = {Quantity(source["quantity"]) for source in sources}
         units = {AxisUnit(source["axis"]) for source in sources}
-        ends = [end for model in self.all_models() for end in model.wavelengths_nm[[0, -1]]]
+        ends = [end for model in self.loaded.values() for end in model.wavelengths_nm[[0, -1]]]
         return Context(
             self._config.folder,
             usual_quantity=quantities.pop() if len(quantities) == 1 else None,
@@ -118,7 +116,7 @@ class Catalog:
 
     def check(self, name: str, definition: Definition | None, new: Mapping[str, Model]) -> None:
         """Refuse a change that the station could not run. ``new`` has the models that it lacks."""
-        models = {**self._loaded, **new}
+        models = {**self.loaded, **new}
         if definition:
             definition.check_with(name, [models[digest] for digest in definition.digests.values()])
         self._check_together(_with(self.definitions, name, definition), models)
@@ -134,21 +132,22 @@ class Catalog:
                     path=path,
                 )
             self.files.keep(content)
-        # An edit that has taken over stays so, also if it is undone later.
+        # Store what edits of the station's file overrode, so that undoing one revives no push.
         edited = {name: self.histories[name] for name in self.state.products}
         if edited != self.state.products:
             self._save(replace(self.state, products=edited))
 
     def spend(self, counter: int) -> None:
+        """Store a push's counter, so that the push cannot be replayed."""
         self._save(replace(self.state, counter=counter))
 
     def switch(self, name: str, history: History, new: Mapping[str, Model]) -> None:
-        """One rename decides which version a restart finds."""
+        """Put a version in force. The state file is replaced whole, so a kill leaves either."""
         self._save(replace(self.state, products=self.state.products | {name: history}))
         self.histories[name] = history
         self.definitions = _with(self.definitions, name, history.present)
         self.faults.pop(name, None)
-        self._refresh({**self._loaded, **new})
+        self._refresh({**self.loaded, **new})
 
     def _save(self, state: PushState) -> None:
         state.write(self._state_path)
@@ -160,10 +159,13 @@ class Catalog:
         return Definition.of(table, digests)
 
     def _runnable(self, name: str, history: History, wanted: Definition) -> Definition:
-        """Without its pushed models a product collects, unless its own were made for its rules."""
+        """Return ``wanted`` with its models loaded or, if that push cannot run, its stand-in.
+
+        That is the configured version if it has the same rules. Otherwise the product collects.
+        """
         own = history.own
         try:
-            self._loaded |= {digest: self.load(digest) for digest in wanted.digests.values()}
+            self.loaded |= {digest: self.load(digest) for digest in wanted.digests.values()}
             wanted.check_with(name, list(map(self.load, wanted.digests.values())))
             return wanted
         except NirmillError as error:
@@ -184,34 +186,19 @@ class Catalog:
     def _check_together(
         self, definitions: Mapping[str, Definition], models: Mapping[str, Model]
     ) -> None:
-        products = dict(self._products_among(definitions))
-        if self._config.identify and products:
-            require_identifier(models[definitions[IDENTIFY].digests[IDENTIFY]], _grains(products))
-        if not (self._config.modbus and products) or any(it.collects for it in products.values()):
+        if not (products := self._products_among(definitions)):
             return
-        known = {name for it in products.values() for name in (*it.derived, *it.entries)}
-        known |= {
-            name
-            for it in products.values()
-            for own in it.digests.values()
-            for name in models[own].targets
-        }
-        for name in sorted(set(self._config.modbus.values) - known):
-            raise InputError(
-                "no_modbus_value",
-                "modbus.values: no product gives {name}; there are: {known}",
-                name=name,
-                known=", ".join(sorted(known)) or "none",
-            )
+        if self._config.identify:
+            require_identifier(models[definitions[IDENTIFY].digests[IDENTIFY]], _grains(products))
+        if self._config.modbus:
+            require_modbus_values(self._config.modbus.values, products, models)
 
-    def _products_among(
-        self, definitions: Mapping[str, Definition]
-    ) -> Iterator[tuple[str, Definition]]:
-        return (each for each in definitions.items() if not self.is_identifier(each[0]))
+    def _products_among(self, definitions: Mapping[str, Definition]) -> dict[str, Definition]:
+        return {name: it for name, it in definitions.items() if not self.is_identifier(name)}
 
     def _refresh(self, models: Mapping[str, Model]) -> None:
         digests = (it for each in self.definitions.values() for it in each.digests.values())
-        self._loaded = {digest: models[digest] for digest in digests}
+        self.loaded = {digest: models[digest] for digest in digests}
         self.check_dates |= {it.id: day for it in models.values() if (day := last_checked(it.card))}
         self.products.clear()
         self.products.update(self._products_among(self.definitions))
@@ -229,16 +216,3 @@ def _with(
 def _grains(products: Mapping[str, Definition]) -> dict[str, str]:
     """What each product is made of: its own name, unless it says otherwise."""
     return {name: product.grain or name for name, product in products.items()}
-
-
-def require_fit(model: Model, identity: Identity | None) -> None:
-    """Refuse a model that this instrument (None: one that is absent) can never feed."""
-    if model.card["simulated"] and not (identity and identity.simulated):
-        raise ModelError(
-            "simulated_model",
-            "{model}: was trained on simulated data, so it cannot judge real scans; "
-            "train a model on real samples",
-            model=model.name,
-        )
-    if identity is not None and identity.wavelengths_nm is not None:
-        model.require_cover(identity.wavelengths_nm)

@@ -17,7 +17,7 @@ from nirmill_drivers.problems import Problem
 
 
 def record_changes(catalog: Catalog, journal: Journal) -> None:
-    """Compare with what the journal was last told."""
+    """Record each product whose version is not the one that the journal last recorded."""
     recall = journal.store.recall
     for name, history in catalog.histories.items():
         told = recall("rules", {}).get(name)
@@ -25,7 +25,8 @@ def record_changes(catalog: Catalog, journal: Journal) -> None:
         if old == new:
             continue
         how, models = catalog.how(name), dict(recall("models", {}))
-        # An upgrade changes no product, and the installer can undo one that has stored nothing.
+        # Earlier releases recorded the rules alone. An upgrade stores no event for that, since
+        # install.sh can only undo an upgrade that has stored nothing.
         is_upgrade = old and new and old.models is None and old.judging == new.judging
         is_news = not (is_upgrade or catalog.is_identifier(name))
         events = list(_events(journal, name, old, new, how)) if is_news else []

@@ -8,8 +8,7 @@ import numpy as np
 from nirmill_agent.model import Model
 from nirmill_agent.protocol.health import CheckCell
 from nirmill_agent.protocol.results import Result, reasons_of
-from nirmill_agent.station.acquisition.presence import distance_au
-from nirmill_agent.station.acquisition.sample import Scans
+from nirmill_agent.station.acquisition.sample import Scans, distance_au
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.journal.journal import Journal
 from nirmill_drivers.arrays import Floats

@@ -52,7 +52,7 @@ class LabChecks:
 
     def review(self) -> None:
         """Bring the alarm up to date, as after a model was replaced."""
-        in_force = {model.id for model in self._catalog.all_models()}
+        in_force = {model.id for model in self._catalog.loaded.values()}
         self._watches = {key: it for key, it in self._watches.items() if key[1] in in_force}
         drifts = ((name, self._drift(name)) for name in self._catalog.products)
         self._alarms.set(

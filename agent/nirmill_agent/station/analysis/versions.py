@@ -18,9 +18,14 @@ _CONFIGURED: str = Problem("configured", "configured in the station's file")
 
 
 class History(Struct, frozen=True):
-    """``own`` is the station's file's. ``how`` tells in words of the last change.
+    """The versions of one product.
 
-    ``author`` has the ``by`` and ``why`` of that, if it was a push that gave them.
+    Attributes
+    ----------
+    own : the version in the station's file
+    pushed : those laid over it, oldest first
+    how : the last change, in words
+    author : its ``by`` and ``why``, if it was a push that gave them
     """
 
     own: Definition | None
@@ -33,7 +38,7 @@ class History(Struct, frozen=True):
         return self.pushed[-1] if self.pushed else self.own
 
     def after(self, pushed: list[Definition], how: str, **author: str) -> Self:
-        """A step that changes nothing is none to roll back."""
+        """Return this with other pushes. Repeats are dropped, so that each rollback has effect."""
         steps = [next(alike) for _, alike in groupby([self.own, *pushed], version_of)]
         return type(self)(self.own, list(filter(None, steps[1:])), how, author)
 
@@ -101,6 +106,7 @@ class PushState(Struct):
             scratch.write_bytes(encode(self))
 
     def history_of(self, product: str, own: Definition | None) -> History:
+        """Return the stored history under ``own``, converting one that was kept by slot."""
         if product in self.products or own is None:
             return self.products.get(product, History(None)).under(own)
         slots = {
@@ -122,6 +128,7 @@ def version_of(definition: Definition | None) -> str | None:
 
 
 def _edited(step: Definition, before: Definition, after: Definition) -> Definition:
+    """Apply to a pushed version the edits that turned ``before`` into ``after``."""
     was, now = before.table, after.table
     edited = {key for key in was | now if was.get(key) != now.get(key)}
     rules = {key: rule for key, rule in step.table.items() if key not in edited}

@@ -1,6 +1,8 @@
 """The station's configuration, checked whole before anything starts."""
 
 import hashlib
+from functools import cached_property
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -14,7 +16,6 @@ from nirmill_agent.protocol.signatures.verification import read_public_key
 from nirmill_agent.protocol.wire import is_name
 from nirmill_agent.results.definition import ProductTable
 from nirmill_agent.station.config.file import read_toml
-from nirmill_agent.station.config.modbus import ModbusConfig
 from nirmill_drivers.driver import Context, Driver
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.instruments import create_driver
@@ -69,14 +70,43 @@ class StorageConfig(Struct, frozen=True):
             )
 
 
-class RolloutConfig(Struct, frozen=True):
+class RolloutConfig(Struct, frozen=True, dict=True):
     public_keys: list[Path] = []
 
     def __post_init__(self) -> None:
-        self.read_keys()
+        _ = self.keys
 
-    def read_keys(self) -> list[bytes]:
+    @cached_property
+    def keys(self) -> list[bytes]:
+        """Read with the configuration, so that a bad key stops the start."""
         return list(map(read_public_key, self.public_keys))
+
+
+class ModbusConfig(Struct, frozen=True):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Between(1, 65535)] = 5020
+    values: list[str] = []
+    clients: list[str] = []
+    allow_writes: bool = False
+    max_age_s: Annotated[float, Between(0.1, 65535)] = 300.0
+
+    def __post_init__(self) -> None:
+        try:
+            is_local = self.host == "localhost" or ip_address(self.host).is_loopback
+            networks = list(map(ip_network, self.clients))
+        except ValueError as error:
+            raise InputError(
+                "bad_modbus_client", "{error}; write addresses such as 192.168.1.20", error=error
+            ) from None
+        if not (is_local or networks):
+            raise InputError(
+                "modbus_needs_clients",
+                "a host beyond loopback needs clients, since Modbus has no password; "
+                "list the PLC's address",
+            )
+
+    def admits(self, client: IPv4Address | IPv6Address) -> bool:
+        return not self.clients or any(client in ip_network(each) for each in self.clients)
 
 
 class BarcodeConfig(Struct, frozen=True):

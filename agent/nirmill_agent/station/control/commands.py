@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from nirmill_agent.codes import CHECK_CELL_ID, REASON, SAMPLE_ID, plain_tags, plain_text, tag_name
@@ -26,7 +27,7 @@ from nirmill_agent.results.lots.record import LotRecord
 from nirmill_agent.results.wording import OUTCOMES, lot_text, outcome_text
 from nirmill_agent.station.control.answers import Answer, RefusalError
 from nirmill_agent.station.control.corrections import correct
-from nirmill_agent.station.control.gate import Gate, RepeatError
+from nirmill_agent.station.control.gate import Gate
 from nirmill_agent.station.control.installer import Installer
 from nirmill_agent.station.health import health_of
 from nirmill_agent.station.lots import amending
@@ -41,7 +42,7 @@ log = logging.getLogger(__name__)
 class Commands:
     def __init__(self, parts: Parts, installer: Installer) -> None:
         self._parts = parts
-        self._gate = Gate(parts.journal.store, parts.clock, parts.config.remote_commands)
+        self._gate = Gate(parts)
         self._handlers: dict[type, Callable[[Any], Awaitable[Answer]]] = {
             ReplayCommand: self._replay,
             ScanCommand: self._scan,
@@ -49,7 +50,7 @@ class Commands:
             TagCommand: self._tag,
             CloseCommand: self._close,
             ReferenceCommand: self._reference,
-            CorrectCommand: self._correct,
+            CorrectCommand: partial(correct, parts),
             SettleCommand: self._settle,
             PushCommand: installer.offer,
             ChunkCommand: installer.chunk,
@@ -86,13 +87,15 @@ class Commands:
             )
         shape = COMMANDS[name].shape
         command: Command = decode(payload, shape)
-        try:
-            self._gate.admit(name, command, is_remote)
-        except RepeatError:
-            if shape is not LabelCommand:
-                raise
+        if is_remote:
+            self._gate.admit_remote(name, command)
+        if self._gate.is_new(name, command["id"]):
+            return await self._handlers[shape](command)
+        if shape is LabelCommand:
             return self._next_load(None, is_repeat=True)
-        return await self._handlers[shape](command)
+        raise InputError(
+            "command_repeated", "this command was already received; give each one a new id"
+        )
 
     async def _replay(self, command: ReplayCommand) -> Answer:
         journal = self._parts.journal
@@ -126,9 +129,8 @@ class Commands:
             status="ok" if result["status"] == "ok" else OUTCOMES[result["status"]],
         )
         lot = [lot_text(result["lot"])] if "lot" in result else []
-        return chart or Problem.joined("; ", [status, *reasons_of(result), *lot]), {
-            "result": result
-        }
+        message = chart or Problem.joined("; ", [status, *reasons_of(result), *lot])
+        return message, {"result": result}
 
     async def _label(self, command: LabelCommand) -> Answer:
         request = self._request(command)
@@ -138,6 +140,7 @@ class Commands:
         if retest and request.sample in (None, CHECK_CELL_ID):
             raise InputError("retest_without_id", "a retest needs the sample id of its lot")
         lot = await self._parts.pipeline.label(request._replace(once=once, retest=retest))
+        # An id whose lot is finished only passes on its tags, and names no next load.
         is_aside = lot is not None and lot is not self._parts.pit.entered
         message, data = self._next_load(lot, once and bool(lot and (lot.scans or is_aside)))
         if lot and is_aside:
@@ -181,11 +184,8 @@ class Commands:
 
     def _next_load(self, lot: LotRecord | None, is_repeat: bool) -> Answer:
         pit = self._parts.pit
-        product, sample, tags = (
-            pit.product,
-            pit.next_sample,
-            pit.entered.tags if pit.entered else {},
-        )
+        product, sample = pit.product, pit.next_sample
+        tags = pit.entered.tags if pit.entered else {}
         message = Problem(
             "next_load",
             "product: {product}; next sample: {id}",
@@ -205,9 +205,6 @@ class Commands:
         subject, new_lamp = command.get("subject", "white"), command.get("new_lamp", False)
         message = await self._parts.pipeline.take_reference(subject, new_lamp)
         return message, {"reference": self._parts.optics.references.id}
-
-    async def _correct(self, command: CorrectCommand) -> Answer:
-        return await correct(self._parts, command)
 
 
 def _tags_text(lot: LotRecord) -> Problem:

@@ -6,9 +6,10 @@ from datetime import UTC, datetime
 from nirmill_agent.protocol.command_table import COMMANDS
 from nirmill_agent.protocol.commands import Command
 from nirmill_agent.protocol.wire import parse_time
-from nirmill_agent.station.clock import Clock, is_synced
+from nirmill_agent.station.clock import is_synced
 from nirmill_agent.station.control.answers import RefusalError
-from nirmill_agent.station.journal.store import StorageError, Store
+from nirmill_agent.station.journal.store import StorageError
+from nirmill_agent.station.parts import Parts
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.problems import Problem
 
@@ -17,42 +18,28 @@ _RECENT_IDS = 1000
 _LONGEST_UNSYNCED_LIFE_S = 3600
 
 
-class RepeatError(InputError):
-    """A command came a second time."""
-
-
 class Gate:
-    def __init__(self, store: Store, clock: Clock, remote_commands: bool) -> None:
-        self._store = store
-        self._clock = clock
-        self._remote_commands = remote_commands
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        #: Also covers the commands whose ids the journal does not hold.
         self._recent: deque[str] = deque(maxlen=_RECENT_IDS)
 
-    def admit(self, name: str, command: Command, is_remote: bool) -> None:
-        """Raise `InputError` unless the command may run. Each id passes once."""
-        if is_remote and COMMANDS[name].is_operators and not self._remote_commands:
+    def admit_remote(self, name: str, command: Command) -> None:
+        """Refuse a command from the broker unless it is allowed and still in time."""
+        if COMMANDS[name].is_operators and not self._parts.config.remote_commands:
             raise InputError(
                 "remote_commands_off",
                 "this station takes no {name} command over MQTT; "
                 "set remote_commands = true in its configuration",
                 name=name,
             )
-        if is_remote:
-            self._require_in_time(name, command)
-        if command["id"] in self._recent or not self._record(name, command["id"]):
-            raise RepeatError(
-                "command_repeated", "this command was already received; give each one a new id"
-            )
-        self._recent.append(command["id"])
-
-    def _require_in_time(self, name: str, command: Command) -> None:
         life_s = (parse_time(command["expires"]) - datetime.now(UTC)).total_seconds()
         if life_s < 0:
             raise InputError("command_expired", "the command has expired; send a new one")
-        if command.get("clock") == self._clock.id:
+        if command.get("clock") == self._parts.clock.id:
             return
-        is_judged_well = is_synced() or (name == "replay" and life_s <= _LONGEST_UNSYNCED_LIFE_S)
-        if "clock" in command or not is_judged_well:
+        can_trust_clock = is_synced() or (name == "replay" and life_s <= _LONGEST_UNSYNCED_LIFE_S)
+        if "clock" in command or not can_trust_clock:
             raise RefusalError(
                 Problem(
                     "expiry_unknown",
@@ -63,14 +50,17 @@ class Gate:
                 interrupted=True,
             )
 
-    def _record(self, name: str, command_id: str) -> bool:
-        """Return whether the id is new also to earlier runs."""
-        if name == "chunk":
-            return True
+    def is_new(self, name: str, command_id: str) -> bool:
+        """Note a command's id, and return whether it has not come before, in any run."""
+        if command_id in self._recent:
+            return False
         try:
-            return self._store.is_new_command(command_id)
+            # A chunk is too frequent to record, and a repeat of one changes nothing.
+            is_new = name == "chunk" or self._parts.journal.store.is_new_command(command_id)
         except StorageError:
             # A replay is what earns the receipts that free a full disk.
-            if name == "replay":
-                return True
-            raise
+            if name != "replay":
+                raise
+            is_new = True
+        self._recent.append(command_id)
+        return is_new

@@ -3,8 +3,8 @@
 import asyncio
 import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
 from nirmill_agent.model import Model, ModelError
@@ -12,8 +12,9 @@ from nirmill_agent.model.archive import sha256
 from nirmill_agent.protocol.push import ChunkCommand, FetchCommand, Manifest, Piece, PushCommand
 from nirmill_agent.protocol.signatures.verification import find_signer
 from nirmill_agent.protocol.wire import decode
-from nirmill_agent.station.analysis.catalog import require_fit
+from nirmill_agent.station import heap
 from nirmill_agent.station.analysis.changes import record_changes
+from nirmill_agent.station.analysis.fitness import require_fit
 from nirmill_agent.station.analysis.versions import History, version_of
 from nirmill_agent.station.control import agreement, proposal
 from nirmill_agent.station.control.answers import Answer, RefusalError
@@ -42,7 +43,6 @@ class Installer:
     def __init__(self, parts: Parts) -> None:
         self._parts, self._config, self._catalog = parts, parts.config, parts.catalog
         self._journal, self._alarms = parts.journal, parts.alarms
-        self._keys = parts.config.rollout.read_keys()
         self._part = parts.config.data_dir / "incoming.part"
         self._transfer: _Transfer | None = None
         self._turn = asyncio.Lock()
@@ -63,21 +63,21 @@ class Installer:
         self._journal.store.remember("push_counter", self._catalog.state.counter)
 
     async def offer(self, command: PushCommand) -> Answer:
-        async with self._turn:
-            with self._refusals():
-                content, signature = command["manifest"], command["signature"]
-                signer = await asyncio.to_thread(find_signer, content, signature, self._keys)
-                self._admit(manifest := decode(content, Manifest))
-                name, catalog = manifest["product"], self._catalog
-                history = proposal.history_after(catalog, manifest, signer)
-                is_same = version_of(history.present) == version_of(catalog.definitions.get(name))
-                if is_same and name not in catalog.faults:
-                    return self._report(manifest, "was already active")
-                agreement.require_consent(catalog, manifest, history.present)
-                self._end_transfer()
-                files = proposal.files_of(manifest)
-                awaited = {it: size for it, size in files.items() if not catalog.is_loaded(it)}
-                return await self._proceed(_Transfer(manifest, history, awaited))
+        content, signature, catalog = command["manifest"], command["signature"], self._catalog
+        async with self._turn, self._refusals():
+            keys = self._config.rollout.keys
+            signer = await asyncio.to_thread(find_signer, content, signature, keys)
+            manifest = decode(content, Manifest)
+            self._admit(manifest)
+            name, history = manifest["product"], proposal.history_after(catalog, manifest, signer)
+            is_same = version_of(history.present) == version_of(catalog.definitions.get(name))
+            if is_same and name not in catalog.faults:
+                return self._report(manifest, "was already active")
+            agreement.require_consent(catalog, manifest, history.present)
+            self._end_transfer()
+            files = proposal.files_of(manifest)
+            awaited = {it: size for it, size in files.items() if it not in catalog.loaded}
+            return await self._proceed(_Transfer(manifest, history, awaited))
 
     async def chunk(self, command: ChunkCommand) -> Answer:
         async with self._turn:
@@ -90,12 +90,12 @@ class Installer:
             transfer.heard_at = time.monotonic()
             if command["offset"] != transfer.received:
                 return _asking_for_more(transfer)
-            with self._refusals():
-                try:
+            try:
+                async with self._refusals():
                     return await self._receive(transfer, command)
-                except BaseException:
-                    self._end_transfer()
-                    raise
+            except BaseException:
+                self._end_transfer()
+                raise
 
     async def fetch(self, command: FetchCommand) -> Answer:
         """Give a hub a piece of an active model, so that it can check and adjust it."""
@@ -107,8 +107,7 @@ class Installer:
                 "upload the model's file instead",
             )
         wanted = command["model"]
-        active = (it for each in self._catalog.definitions.values() for it in each.digests.values())
-        digest = next((it for it in active if self._catalog.load(it).id == wanted), None)
+        digest = next((key for key, it in self._catalog.loaded.items() if it.id == wanted), None)
         if digest is None:
             raise InputError(
                 "model_not_running", "the station runs no model {wanted}", wanted=wanted
@@ -184,7 +183,7 @@ class Installer:
         manifest, definition, catalog = transfer.manifest, transfer.history.present, self._catalog
         name, models = manifest["product"], await asyncio.to_thread(self._load, transfer)
         for digest, model in models.items():
-            if not catalog.is_loaded(digest):
+            if digest not in catalog.loaded:
                 self._require_usable(model)
         catalog.check(name, definition, models)
         if definition:
@@ -194,6 +193,8 @@ class Installer:
         self._parts.pit.prepare_for(name, is_removed=definition is None)
         catalog.switch(name, transfer.history, models)
         self.record_changes()
+        # By then the files' bytes and the old models are no longer referred to.
+        asyncio.get_running_loop().call_soon(heap.trim)
         return self._report(manifest, "is active")
 
     def _load(self, transfer: _Transfer) -> dict[str, Model]:
@@ -241,8 +242,9 @@ class Installer:
         with suppress(OSError):
             self._part.unlink()
 
-    @contextmanager
-    def _refusals(self) -> Iterator[None]:
+    @asynccontextmanager
+    async def _refusals(self) -> AsyncIterator[None]:
+        """Record each refusal as an event."""
         try:
             yield
         except (NirmillError, OSError) as error:

@@ -51,7 +51,7 @@ def files_of(manifest: Manifest) -> dict[str, int]:
 
 
 def _require_slot(present: Definition | None, manifest: Manifest) -> None:
-    """The first model of a product makes its slot."""
+    """The slot must exist, unless the product collects: its first model makes the slot."""
     is_whole = "sha256" in manifest and "size" in manifest
     if not (is_whole and present and (manifest["slot"] in present.digests or present.collects)):
         raise InputError(
@@ -87,7 +87,7 @@ def _changed(catalog: Catalog, present: Definition | None, manifest: Manifest) -
 
 
 def _rolled_back(history: History, manifest: Manifest) -> list[Definition]:
-    """It names where it leads, so that a repeat cannot go back twice."""
+    """A rollback names its target, so that a repeated one cannot go back twice."""
     present = history.present
     if present and (slot := manifest.get("slot")) is not None:
         if manifest["sha256"] == present.digests.get(slot):

@@ -12,9 +12,9 @@ from nirmill_agent.protocol.wire import timestamp
 from nirmill_agent.records import JOURNAL_FILE
 from nirmill_agent.station.clock import is_synced
 from nirmill_agent.station.config.settings import StationConfig
-from nirmill_agent.station.disk import with_forecast
 from nirmill_agent.station.doctor.findings import Finding
 from nirmill_agent.station.doctor.room import room_advice
+from nirmill_agent.station.forecast import with_forecast
 from nirmill_agent.station.journal.store import RESERVE_BYTES, stored_state
 from nirmill_drivers.errors import NirmillError
 
@@ -38,14 +38,12 @@ def disk(config: StationConfig, is_running: bool) -> Finding:
     folder = config.data_dir
     if not is_running:
         _require_writable(folder)
-    free = shutil.disk_usage(_nearest(folder)).free
+    used, free = _usage(folder)
     text = f"{folder}: {free / 1e6:.0f} MB free"
     if free < _LEAST_FREE_BYTES:
         raise NirmillError(
             "disk_low", "{text}; free some room, or move data_dir to a larger disk", text=text
         )
-    journal = folder / JOURNAL_FILE
-    used = journal.stat().st_size if journal.exists() else 0
     if free + used < config.storage.budget_mb * 1e6:
         remedy = "so the journal may fill the disk; free some room, or lower storage.budget_mb"
         return Finding("warning", "disk", f"{text}, less than the budget, {remedy}")
@@ -54,11 +52,11 @@ def disk(config: StationConfig, is_running: bool) -> Finding:
 
 def receipts(config: StationConfig, running: Disk | None) -> Finding:
     """``running`` is the daemon's own account. Without one, the room is estimated."""
-    storage, journal = config.storage, config.data_dir / JOURNAL_FILE
+    storage = config.storage
     if running is None:
-        used = journal.stat().st_size if journal.exists() else 0
-        heard = stored_state(journal).get("receipts", {})
-        free, budget = shutil.disk_usage(_nearest(config.data_dir)).free, storage.budget_mb * 1e6
+        used, free = _usage(config.data_dir)
+        heard = stored_state(config.data_dir / JOURNAL_FILE).get("receipts", {})
+        budget = storage.budget_mb * 1e6
         running = with_forecast(
             Disk(used_bytes=used, budget_bytes=int(budget), free_bytes=free),
             min(budget - used, free),
@@ -86,6 +84,13 @@ def clock(config: StationConfig | None) -> Finding:
         )
     effect = "results are marked so, and references expire at each reboot"
     return Finding("warning", "clock", f"{now}, not synchronised: {effect}; {remedy}")
+
+
+def _usage(folder: Path) -> tuple[int, int]:
+    """Return the bytes that the journal takes, and those that are free."""
+    journal = folder / JOURNAL_FILE
+    used = journal.stat().st_size if journal.exists() else 0
+    return used, shutil.disk_usage(_nearest(folder)).free
 
 
 def _nearest(folder: Path) -> Path:

@@ -4,9 +4,9 @@ import asyncio
 import math
 import time
 
-from nirmill_agent.station.config.modbus import ModbusConfig
+from nirmill_agent.station.config.settings import ModbusConfig
 from nirmill_agent.station.lots.matching import Request
-from nirmill_agent.station.outputs.modbus.registers import Decided, Snapshot, State, registers
+from nirmill_agent.station.outputs.modbus.registers import State, registers
 from nirmill_agent.station.outputs.modbus.server import ModbusServer
 from nirmill_agent.station.parts import Parts
 from nirmill_drivers.errors import NirmillError
@@ -96,8 +96,13 @@ class ModbusOutput:
             | State.CHECK_DUE * bool(shown and shown.lot.check_due)
             | State.SIMULATED * bool(shown and shown.lot.simulated)
         )
-        decided = shown and Decided(shown.findings, shown.lot.sample, now - shown.made_at)
-        probes = (lot["scans"], lot["needed"] or 0) if lot else (0, 0)
-        uptime_s, number = now - self._started_at, self._ledger.verdicts
-        snapshot = Snapshot(uptime_s, number, decided, State(state), *probes)
-        return registers(snapshot, self._config.values)
+        return registers(
+            self._config.values,
+            uptime_s=now - self._started_at,
+            state=State(state),
+            lot=lot,
+            number=self._ledger.verdicts,
+            findings=shown.findings if shown else None,
+            sample=shown.lot.sample if shown else None,
+            age_s=now - shown.made_at if shown else math.inf,
+        )

@@ -4,9 +4,8 @@ import math
 import struct
 from collections.abc import Iterator, Sequence
 from enum import IntFlag
-from typing import NamedTuple
 
-from nirmill_agent.protocol.results import Findings
+from nirmill_agent.protocol.results import Findings, LotProgress
 
 DECISIONS = ("none", "pass", "fail", "inconclusive", "outlier", "invalid", "measured", "collected")
 COILS = ("scan now", "acknowledge the decision, which then reads 0")
@@ -25,35 +24,29 @@ class State(IntFlag):
     SIMULATED = 16
 
 
-class Decided(NamedTuple):
-    findings: Findings
-    sample: str | None
-    age_s: float
+def registers(
+    values: Sequence[str],
+    uptime_s: float,
+    state: State,
+    lot: LotProgress | None,
+    number: int,
+    findings: Findings | None,
+    sample: str | None,
+    age_s: float,
+) -> list[int]:
+    """The last four arguments are of the decision; ``number`` counts the decisions.
 
-
-class Snapshot(NamedTuple):
-    """The station at one instant. ``number`` counts the decisions."""
-
-    uptime_s: float
-    number: int
-    decided: Decided | None
-    state: State
-    probes: int
-    probes_needed: int
-
-
-def registers(now: Snapshot, values: Sequence[str]) -> list[int]:
-    """Without a decision, bin and id are 0 and the values NaN, so nothing old can be read."""
-    findings, sample, age_s = now.decided or (None, None, math.inf)
+    Without one, bin and id are 0 and the values NaN, so nothing old can be read.
+    """
     head = [
-        int(now.uptime_s) % _WORD,
+        int(uptime_s) % _WORD,
         DECISIONS.index(findings["decision"]) if findings else 0,
         (findings and findings.get("bin")) or 0,
         int(min(age_s, _WORD - 1)),
-        *divmod(now.number % _WORD**2, _WORD),
-        int(now.state),
-        min(now.probes, _WORD - 1),
-        now.probes_needed,
+        *divmod(number % _WORD**2, _WORD),
+        int(state),
+        min(lot["scans"], _WORD - 1) if lot else 0,
+        (lot["needed"] or 0) if lot else 0,
     ]
     words = head + [0] * (_SAMPLE_AT - len(head)) + _words((sample or "").encode()[:_SAMPLE_BYTES])
     words += [0] * (_VALUES_AT - len(words))

@@ -14,7 +14,7 @@ from pymodbus import ExcCodes, ModbusException, ModbusIOException
 from pymodbus.framer.base import FramerSocket
 from pymodbus.pdu import PDUexception
 
-from nirmill_agent.station.config.modbus import ModbusConfig
+from nirmill_agent.station.config.settings import ModbusConfig
 
 _READ_COILS = 1
 # Some PLCs know only holding registers. Reading those (3) repeats the input registers (4), and

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nirmill_agent.mqtt import Acknowledged, Connected, Link, TooLargeError
-from nirmill_agent.mqtt.manners import family
+from nirmill_agent.mqtt.limits import family
 from nirmill_agent.protocol.wire import Topic, encode
 from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.journal.backlog import Backlog
@@ -26,6 +26,8 @@ _PACE_TICK_S = 0.02
 
 @dataclass(eq=False)
 class _Flight:
+    """A record whose messages the broker has not all answered yet."""
+
     record: Record
     unanswered: int
     refused: bool = False
@@ -38,7 +40,7 @@ class Publisher:
         self._backlog = backlog
         self._alarms = alarms
         self._terms: Connected | None = None
-        self._flights: dict[_Flight, None] = {}
+        self._flights: set[_Flight] = set()
         #: The last refusal in each family of topics.
         self._refusals: dict[str, str] = {}
         self._latest_is_due = False
@@ -52,7 +54,7 @@ class Publisher:
         self.wake()
 
     def disconnected(self) -> None:
-        self._flights, self._terms = {}, None
+        self._flights, self._terms = set(), None
 
     def acknowledged(self, answer: Acknowledged) -> None:
         flight = answer.tag
@@ -60,20 +62,21 @@ class Publisher:
             flight.unanswered -= 1
             flight.refused |= bool(answer.refusal)
             if flight.unanswered == 0:
-                del self._flights[flight]
+                self._flights.remove(flight)
                 self._backlog.answered(flight.record, flight.refused)
             self.wake()
         if answer.refusal or self._refusals:
             self._review_refusals(answer)
 
     def _review_refusals(self, answer: Acknowledged) -> None:
+        """Keep the alarm for a record's topic until every refused record has been taken."""
         if answer.refusal:
             self._refusals[family(answer.topic)] = f"{answer.topic} ({answer.refusal})"
         elif not isinstance(flight := answer.tag, _Flight):
             self._refusals.pop(family(answer.topic), None)
         elif not (flight.unanswered or self._backlog.has_refused):
             for kind, message in flight.record.messages.items():
-                self._refusals.pop(_topic_of(kind, message), None)
+                self._refusals.pop(topic_of(message, kind), None)
         listed = ", ".join(self._refusals.values())
         refused = Problem(
             "records_refused",
@@ -98,9 +101,8 @@ class Publisher:
     def announce(
         self, kind: str, message: Mapping[str, Any], name: str | None = None, retain: bool = False
     ) -> None:
-        """Publish a message that the journal does not keep; the next one will do as well."""
-        origin = self._journal.origin
-        topic = str(Topic(origin["site"], origin["station"], kind, name))
+        """Publish a message that the journal does not keep. If it is lost, it is not sent again."""
+        topic = topic_of(self._journal.origin, kind, name)
         try:
             self._link.publish(topic, encode(message), retain=retain, tag=kind)
         except TooLargeError as error:
@@ -138,11 +140,11 @@ class Publisher:
 
     def _send(self, record: Record) -> None:
         flight = _Flight(record, unanswered=len(record.messages))
-        self._flights[flight] = None
+        self._flights.add(flight)
         if record.stream == "results":
             self._journal.store.mark.sent(record.journal, record.number)
         for kind, message in record.messages.items():
-            topic = _topic_of(kind, message)
+            topic = topic_of(message, kind)
             try:
                 self._link.publish(topic, encode(message), tag=flight)
             except TooLargeError as error:
@@ -150,5 +152,5 @@ class Publisher:
                 asyncio.get_running_loop().call_soon(self.acknowledged, refusal)
 
 
-def _topic_of(kind: str, message: Mapping[str, Any]) -> str:
-    return str(Topic(message["site"], message["station"], kind))
+def topic_of(origin: Mapping[str, Any], kind: str, name: str | None = None) -> str:
+    return str(Topic(origin["site"], origin["station"], kind, name))

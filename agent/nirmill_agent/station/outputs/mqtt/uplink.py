@@ -3,9 +3,9 @@
 import asyncio
 import logging
 import secrets
-from collections.abc import Coroutine
 from contextlib import suppress
-from typing import Any, Literal
+from functools import partial
+from typing import Literal
 
 from nirmill_agent import mqtt
 from nirmill_agent.protocol.commands import Receipt
@@ -15,7 +15,7 @@ from nirmill_agent.station.control.commands import Commands
 from nirmill_agent.station.health import Heartbeat, health_of
 from nirmill_agent.station.journal.store import StorageError
 from nirmill_agent.station.outputs import home_assistant
-from nirmill_agent.station.outputs.mqtt.publisher import Publisher
+from nirmill_agent.station.outputs.mqtt.publisher import Publisher, topic_of
 from nirmill_agent.station.parts import Parts
 from nirmill_drivers.problems import Problem
 
@@ -37,21 +37,22 @@ class Uplink:
         self._tried = asyncio.Event()
         self._running: set[asyncio.Task[None]] = set()
         self._discovery: dict[str, bytes] = {}
-        self._run = secrets.token_hex(4)
+        self._run_id = secrets.token_hex(4)
         #: The other processes that are online under this station's name.
         self._twins: set[str | None] = set()
+        topic = partial(topic_of, parts.journal.origin)
         self._link = mqtt.Link(
             settings,
             f"nirmill-{self._config.site}-{self._config.station}",
             self._from_link_thread,
             subscriptions=[
-                mqtt.Subscription(self._topic("cmd", "+"), retained=False),
-                mqtt.Subscription(self._topic("receipt", "+")),
+                mqtt.Subscription(topic("cmd", "+"), retained=False),
+                mqtt.Subscription(topic("receipt", "+")),
                 # Some brokers send retained messages only to a filter without wildcards.
-                *(mqtt.Subscription(self._topic("receipt", c)) for c in parts.receipts.consumers),
-                mqtt.Subscription(self._topic("status")),
+                *(mqtt.Subscription(topic("receipt", c)) for c in parts.receipts.consumers),
+                mqtt.Subscription(topic("status")),
             ],
-            will=mqtt.Will(self._topic("status"), encode(self._status("offline"))),
+            will=mqtt.Will(topic("status"), encode(self._status("offline"))),
         )
         self._publisher = Publisher(self._link, parts.journal, parts.backlog, self._alarms)
         self._is_leaving = False
@@ -86,7 +87,7 @@ class Uplink:
 
     def _send_discovery(self) -> None:
         config, catalog = self._config, self._parts.catalog
-        is_simulated = any(model.card["simulated"] for model in catalog.all_models())
+        is_simulated = any(model.card["simulated"] for model in catalog.loaded.values())
         products = [(rules, catalog.example(name)) for name, rules in catalog.products.items()]
         wanted = home_assistant.discovery(config.site, config.station, is_simulated, products)
         if wanted != self._discovery:
@@ -146,7 +147,7 @@ class Uplink:
     def _on_message(self, message: mqtt.Message) -> None:
         topic = Topic.parse(message.topic)
         if topic.kind == "cmd" and topic.name:
-            self._start(self._answer(topic.name, message.payload))
+            self._start_command(topic.name, message.payload)
         elif topic.kind == "receipt" and topic.name:
             self._parts.receipts.take(topic.name, decode(message.payload, Receipt))
             self._parts.backlog.catch_up()
@@ -155,11 +156,12 @@ class Uplink:
             self._on_status(decode(message.payload, Status))
 
     def _on_status(self, status: Status) -> None:
+        """Notice another process under this station's name, and announce this one again."""
         run = status.get("run")
         if status["status"] == "offline":
             # From a twin, or the will of an earlier connection that has only now been found dead.
             self._twins.discard(run)
-        elif run == self._run or run in self._twins:
+        elif run == self._run_id or run in self._twins:
             return
         else:
             self._twins.add(run)
@@ -171,13 +173,11 @@ class Uplink:
         self._alarms.set("twin", twin if self._twins else None)
         self._publisher.announce("status", self._status("online"), retain=True)
 
-    def _start(self, job: Coroutine[Any, Any, None]) -> None:
-        if len(self._running) >= _MAX_RUNNING_COMMANDS:
-            job.close()
-            return
-        task = asyncio.create_task(job)
-        self._running.add(task)
-        task.add_done_callback(self._running.discard)
+    def _start_command(self, name: str, payload: bytes) -> None:
+        if len(self._running) < _MAX_RUNNING_COMMANDS:
+            task = asyncio.create_task(self._answer(name, payload))
+            self._running.add(task)
+            task.add_done_callback(self._running.discard)
 
     async def _answer(self, name: str, payload: bytes) -> None:
         if reply := await self._commands.handle(name, payload, is_remote=True):
@@ -185,8 +185,5 @@ class Uplink:
             self._publisher.announce("reply", reply, reply["id"])
             self._publisher.wake()
 
-    def _topic(self, kind: str, name: str | None = None) -> str:
-        return str(Topic(self._config.site, self._config.station, kind, name))
-
     def _status(self, status: Literal["online", "offline"]) -> Status:
-        return Status(**self._parts.journal.origin, status=status, run=self._run)
+        return Status(**self._parts.journal.origin, status=status, run=self._run_id)
