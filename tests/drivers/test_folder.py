@@ -9,7 +9,7 @@ from nirmill_drivers.driver import Context
 from nirmill_drivers.errors import InputError, InstrumentError
 from nirmill_drivers.formats.source import Source
 from nirmill_drivers.instruments import create_driver
-from nirmill_drivers.instruments.folder import contents, driver, listing, timing
+from nirmill_drivers.instruments.folder import contents, driver, timing
 from tests.support.spectra_files import opus
 
 HEADER = "sample,1100,1102,1104\n"
@@ -24,7 +24,7 @@ class Watch:
         clock = SimpleNamespace(
             monotonic=lambda: time.monotonic() + self._skipped_s, time=time.time
         )
-        for module in (driver, listing, timing):
+        for module in (driver, timing):
             monkeypatch.setattr(module, "time", clock)
         self.restart()
 

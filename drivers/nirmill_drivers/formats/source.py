@@ -36,16 +36,10 @@ class Source:
     @classmethod
     def read(cls, path: Path) -> "Source":
         try:
-            if path.stat().st_size <= MAX_FILE_BYTES:
-                with path.open("rb") as file:
-                    # A pipe has no size to check beforehand.
-                    data = file.read() if path.is_file() else file.read(MAX_FILE_BYTES + 1)
-                if not data:
-                    raise InputError(
-                        "file_empty", "{path}: the file is empty; export it again", path=path
-                    )
-                if len(data) <= MAX_FILE_BYTES:
-                    return cls(path, data, tidy(os.fsencode(path.stem).decode(errors="replace")))
+            # A pipe has no size to check beforehand, so it is read up to the limit.
+            size, limit = path.stat().st_size, -1 if path.is_file() else MAX_FILE_BYTES + 1
+            with path.open("rb") as file:
+                data = file.read(limit) if size <= MAX_FILE_BYTES else b""
         except OSError as error:
             raise InputError(
                 "file_unreadable",
@@ -53,12 +47,18 @@ class Source:
                 path=path,
                 cause=error.strerror,
             ) from None
-        raise InputError(
-            "file_too_large", "{path}: the file is above the limit of 1 GiB; split it", path=path
-        )
+        if max(size, len(data)) > MAX_FILE_BYTES:
+            raise InputError(
+                "file_too_large",
+                "{path}: the file is above the limit of 1 GiB; split it",
+                path=path,
+            )
+        if not data:
+            raise InputError("file_empty", "{path}: the file is empty; export it again", path=path)
+        return cls(path, data, stem_of(path))
 
     def error(self, said: object, words: str | None = None, /, **arguments: object) -> InputError:
-        """Takes what an `InputError` does, and names the file."""
+        """Make an `InputError` from the same arguments, with the file's name before it."""
         return InputError(Problem.at(self.path, InputError(said, words, **arguments)))
 
     def sample_ids(self, stated: Sequence[str]) -> list[str]:
@@ -67,7 +67,7 @@ class Source:
         return [text or (f"{stem}:{at}" if numbered else stem) for at, text in enumerate(stated, 1)]
 
     def check_size(self, scans: int, channels: int) -> None:
-        """Refuse before allocating."""
+        """Refuse a file that is above the limits. Call it before allocating."""
         for count, limit, what in (
             (channels, MAX_CHANNELS, "points per spectrum"),
             (scans, MAX_ROWS, "rows"),
@@ -144,3 +144,8 @@ class Source:
                 kind=kind,
                 cause=str(error)[:120] or type(error).__name__,
             ) from error
+
+
+def stem_of(path: Path) -> str:
+    """Return a file's name without its ending, fit to be a sample id."""
+    return tidy(os.fsencode(path.stem).decode(errors="replace"))

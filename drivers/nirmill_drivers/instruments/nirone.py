@@ -45,7 +45,7 @@ class _Sensor:
         return self._line(command, deadline.within(_REPLY_S))
 
     def number(self, command: str, deadline: Deadline) -> float:
-        """Pass over lines with no number: they answer earlier commands."""
+        """Ask for a number. Lines without one answer earlier commands, and are passed over."""
         self._send(command)
         deadline = deadline.within(_REPLY_S)
         while not (found := _NUMBER.search(self._line(command, deadline))):
@@ -59,7 +59,7 @@ class _Sensor:
             pass
 
     def fetch(self, points: int, deadline: Deadline) -> Floats:
-        """The values have no checksum, so only two equal transfers are believed."""
+        """Fetch the spectrum until two transfers agree, since it has no checksum."""
         previous = None
         for _ in range(_FETCHES):
             self._send(f"Xm0,{points}")
@@ -77,7 +77,7 @@ class _Sensor:
         )
 
     def lamp_off(self) -> None:
-        """Try, even where the sensor seems gone."""
+        """Try to switch the lamp off, even if the sensor seems gone."""
         with suppress(InstrumentError):
             self.ask("LI0", Deadline(_LAMP_OFF_S))
 
@@ -90,7 +90,7 @@ class _Sensor:
         self._port.write(f"{command}\r".encode())
 
     def _line(self, command: str, deadline: Deadline) -> str:
-        # Through the LF: one left behind would shift every value of the spectrum.
+        # The LF must be consumed too, or it would shift every value of the next spectrum.
         while deadline.left_s and (line := self._port.read_through((b"\n",), deadline)):
             if text := line.decode("latin-1").strip():
                 return text
@@ -149,7 +149,7 @@ class NironeDriver(Driver):
         except BaseException:
             sensor.lamp_off()
             raise
-        # Noise never repeats, and the sensor has no scan counter.
+        # The sensor has no scan counter, but noise makes any two fresh scans differ.
         if np.ptp(values) and np.array_equal(values, self._previous):
             raise InstrumentError(
                 "nirone_repeated", "the NIRONE served its previous scan; check its cable and power"

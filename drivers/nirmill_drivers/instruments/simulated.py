@@ -15,6 +15,7 @@ from nirmill_drivers.options import Between, parse_options
 from nirmill_drivers.simulator import MATERIALS, MaterialName
 from nirmill_drivers.simulator.optics import EMPTY_REFLECTANCE, WHITE_REFLECTANCE, Spectrometer
 
+# One load in so many comes without its entered values, for a person to type in.
 _LEFT_TO_ENTER = 48
 
 
@@ -41,7 +42,7 @@ class SimulatedDriver(Driver):
     def __init__(self, options: Mapping[str, Any], context: Context) -> None:
         self._options = parse_options(Options, options, "instrument", context.base_dir)
         self._material = MATERIALS[self._options.material]
-        # A stream of its own: these must not be the samples of the table with the same seed.
+        # The 1 keeps these samples apart from those of the table with the same seed.
         self._rng = np.random.default_rng([self._options.seed, 1])
         self._instrument = Spectrometer(
             self._material.wavelengths_nm, self._material.noise_counts, self._rng
@@ -52,6 +53,7 @@ class SimulatedDriver(Driver):
         self._past_samples = self._options.past_samples
 
     def open(self, timeout_s: float) -> Identity:
+        # Past samples come only at a station's first start.
         if self._past_samples and not self._results and self._context.is_taken("past-0"):
             self._past_samples = 0
         material = self._options.material
@@ -71,7 +73,7 @@ class SimulatedDriver(Driver):
         else:
             reflectance = {"dark": 0, "white": WHITE_REFLECTANCE, "empty": EMPTY_REFLECTANCE}[shown]
         counts = self._instrument.counts(reflectance)
-        # The past is spread over the last day, and a key has the station take it without waiting.
+        # Past samples are dated over the last day. The station takes a reading with a key at once.
         age = (self._past_samples + 1 - self._samples) * timedelta(1) / (self._past_samples or 1)
         is_past = shown == "sample" and age > timedelta(0)
         return Reading(
@@ -106,7 +108,6 @@ class SimulatedDriver(Driver):
             "supplier": supplier,
             "ticket": str(self._samples),
             "tonnes": f"{rng.uniform(18, 30):.1f}",
-            # Every so often, one is left for a person to type in.
             **(self._delivery.entered if self._samples % _LEFT_TO_ENTER else {}),
         }
 

@@ -48,7 +48,7 @@ class Material:
 
 
 def _flour(particle_um: float, **percent: float) -> Powder:
-    """Starch makes up the rest, and amylose is a share of it."""
+    """Mix a flour. Starch makes up the rest, and ``amylose`` is in percent of the starch."""
     fractions = {name: max(share, 0) / 100 for name, share in percent.items()}
     amylose = fractions.pop("amylose")
     starch = 1 - sum(fractions.values())
@@ -179,15 +179,6 @@ def _wheat(scores: Floats, rng: Generator) -> Sample:
     return Sample(powder, {name: f"{percent:.2f}" for name, percent in lab.items()})
 
 
-def _wheat_study(count: int, rng: Generator) -> list[Sample]:
-    return [_wheat(scores, rng) for scores in _scores(count, 4, rng)]
-
-
-def _wheat_delivery(fake: bool, rng: Generator) -> Sample:
-    [sample] = _wheat_study(1, rng)
-    return Sample(_with_talc(sample.powder, rng)) if fake else sample
-
-
 def _paddy(scores: Floats, rng: Generator) -> Sample:
     water, size_um = 14.6 + 1.5 * scores[0], 450 * np.exp(0.08 * scores[1])
     powder = _flour(size_um, amylose=21, protein=7.5 + 0.9 * scores[2], fat=2.2, water=water)
@@ -195,13 +186,17 @@ def _paddy(scores: Floats, rng: Generator) -> Sample:
     return Sample(powder, lab, {"head_rice": f"{54 + 4 * scores[3]:.1f}"})
 
 
-def _paddy_study(count: int, rng: Generator) -> list[Sample]:
-    return [_paddy(scores, rng) for scores in _scores(count, 4, rng)]
+def _grain(draw: Callable[[Floats, Generator], Sample]) -> Material:
+    """Return a whole grain, whose samples ``draw`` makes from four scores."""
 
+    def study(count: int, rng: Generator) -> list[Sample]:
+        return [draw(scores, rng) for scores in _scores(count, 4, rng)]
 
-def _paddy_delivery(fake: bool, rng: Generator) -> Sample:
-    [sample] = _paddy_study(1, rng)
-    return Sample(_with_talc(sample.powder, rng), entered=sample.entered) if fake else sample
+    def delivery(fake: bool, rng: Generator) -> Sample:
+        [sample] = study(1, rng)
+        return Sample(_with_talc(sample.powder, rng), entered=sample.entered) if fake else sample
+
+    return Material(np.linspace(950, 1650, 141), 8.0, 80, 160, study, delivery)
 
 
 def _from_wavenumbers(high: float, low: float, points: int) -> Floats:
@@ -218,10 +213,6 @@ MATERIALS = {
     MaterialName.DURUM: Material(
         np.linspace(900, 1700, 228).round(3), 8.0, 23, 71, _durum_study, _durum_delivery
     ),
-    MaterialName.WHEAT: Material(
-        np.linspace(950, 1650, 141), 8.0, 80, 160, _wheat_study, _wheat_delivery
-    ),
-    MaterialName.PADDY: Material(
-        np.linspace(950, 1650, 141), 8.0, 80, 160, _paddy_study, _paddy_delivery
-    ),
+    MaterialName.WHEAT: _grain(_wheat),
+    MaterialName.PADDY: _grain(_paddy),
 }

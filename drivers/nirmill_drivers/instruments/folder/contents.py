@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -15,7 +16,7 @@ from nirmill_drivers.errors import InputError, NirmillError
 from nirmill_drivers.formats import Hints
 from nirmill_drivers.formats.facts import ScanFacts, scan_facts
 from nirmill_drivers.formats.reading import read_source
-from nirmill_drivers.formats.source import Source
+from nirmill_drivers.formats.source import Source, stem_of
 from nirmill_drivers.instruments.folder.endings import as_text, is_open
 from nirmill_drivers.instruments.replay import naming_keys, readings
 from nirmill_drivers.spectra import Spectra
@@ -36,7 +37,8 @@ class Row(NamedTuple):
 
 
 class Contents(NamedTuple):
-    """
+    """The scans in one version of a file.
+
     Attributes
     ----------
     rows : in a long table, only those that are new
@@ -55,10 +57,19 @@ class Contents(NamedTuple):
 
 @dataclass
 class _Bookmark:
-    """The end of the last whole row of a long table, and what is needed to go on from there."""
+    """Where to go on reading a long table. The default is the start of the file.
 
-    head: bytes
-    head_rows: int
+    Attributes
+    ----------
+    head, head_rows : the table's first lines, which are parsed before the new ones to give them
+        their header, and the number of scans in them
+    offset, rows : the bytes and scans up to the end of the last whole row
+    digest : of those bytes
+    occurrences : how often each scan came among them
+    """
+
+    head: bytes = b""
+    head_rows: int = 0
     offset: int = 0
     rows: int = 0
     digest: "hashlib._Hash" = field(default_factory=hashlib.sha256)
@@ -66,35 +77,33 @@ class _Bookmark:
 
 
 class FileReader:
-    """``has_grown`` says whether the last `load` found the earlier bytes with more behind them."""
+    """Reads one file, and of a long table that grows only the new rows.
+
+    Attributes
+    ----------
+    stem : scans without an id are named after this
+    has_grown : whether the last `load` found the earlier bytes with more behind them
+    ends_mid_line : whether the last `parse` found a file that its writer may still add to
+    """
 
     def __init__(self, path: Path, hints: Hints, tags: tuple[str, ...]) -> None:
-        self.has_grown = False
-        self.ends_mid_line = False
-        #: Scans without an id are named after this.
-        self.stem = path.stem
-        self._path = path
-        self._hints = hints
-        self._tags = tags
+        self.stem = stem_of(path)
+        self.has_grown = self.ends_mid_line = False
+        self._path, self._hints, self._tags = path, hints, tags
         self._fingerprint: tuple[int, int] | None = None
-        self._bookmark: _Bookmark | None = None
+        self._bookmark = _Bookmark()
 
-    def load(self, size: int) -> Source | None:
-        """Return the first ``size`` bytes, less those before the bookmark. None if they changed."""
+    def load(self, size: int) -> bytes | None:
+        """Return the bytes from the bookmark up to ``size``; None if they changed meanwhile."""
         try:
             with self._path.open("rb") as file:
-                known = self._fingerprint
+                known, fingerprint = self._fingerprint, _fingerprint(file, size)
                 has_grown = known is not None and known == _fingerprint(file, known[0])
-                if self._bookmark and has_grown:
+                if self._bookmark.offset and has_grown:
                     file.seek(self._bookmark.offset)
                     data = file.read(max(0, size - self._bookmark.offset))
-                    source = Source(self._path, data, self.stem)
-                    fingerprint = _fingerprint(file, size)
                 else:
-                    fingerprint = _fingerprint(file, size)
-                    source = Source.read(self._path)
-                    source = replace(source, data=source.data[:size])
-                    self._bookmark, self.stem = None, source.stem
+                    self._bookmark, data = _Bookmark(), Source.read(self._path).data[:size]
                 if (
                     fingerprint != _fingerprint(file, size)
                     or os.fstat(file.fileno()).st_size < size
@@ -108,31 +117,29 @@ class FileReader:
                 cause=error.strerror,
             ) from None
         self.has_grown, self._fingerprint = has_grown, fingerprint
-        return source
+        return data
 
-    def parse(self, source: Source, is_known: Callable[[str], bool]) -> Contents | None:
+    def parse(self, loaded: bytes, is_known: Callable[[str], bool]) -> Contents | None:
         """Return the scans in what `load` gave; None if ``is_known`` accepts the file's key."""
-        mark = self._bookmark or _Bookmark(b"", 0)
-        digest = mark.digest.copy()
-        digest.update(source.data)
+        mark, digest = self._bookmark, self._bookmark.digest.copy()
+        digest.update(loaded)
         batch_key = digest.hexdigest()[:32]
-        data = mark.head + source.data
+        data = mark.head + loaded
         text = as_text(data)
         self.ends_mid_line = text is None or is_open(text)
         if is_known(batch_key):
             return None
         parts, parsed = self._parse_whole_rows(data, is_text=text is data)
         occurrences = Counter[str]()
-        rows = list(self._rows(parts, mark, occurrences))
-        if text is data and not self.ends_mid_line and (self._bookmark or self._mark(data, parts)):
-            mark = self._bookmark or mark
-            mark.offset, mark.rows = mark.offset + len(source.data), mark.rows + len(rows)
+        rows = list(self._rows(parts, occurrences))
+        if text is data and not self.ends_mid_line and (mark.head or self._find_head(data, parts)):
+            mark.offset, mark.rows = mark.offset + len(loaded), mark.rows + len(rows)
             mark.digest = digest
             mark.occurrences.update(occurrences)
-        has_part_row = len(parsed) < len(data)
-        return Contents(rows, parts[-1], as_text(parsed), has_part_row, batch_key)
+        return Contents(rows, parts[-1], as_text(parsed), len(parsed) < len(data), batch_key)
 
     def _parse_whole_rows(self, data: bytes, is_text: bool) -> tuple[list[Spectra], bytes]:
+        """Return the scans and the bytes that hold them, less a last line that is unfinished."""
         try:
             return self._parse(data), data
         except InputError:
@@ -148,8 +155,8 @@ class FileReader:
         except NirmillError as error:
             raise InputError(error) from None
 
-    def _mark(self, data: bytes, parts: list[Spectra]) -> bool:
-        """Begin to skip old rows, if this is a growing table whose head alone reads the same."""
+    def _find_head(self, data: bytes, parts: list[Spectra]) -> bool:
+        """Give the bookmark a head, if this is a long, growing table whose head reads the same."""
         if not self.has_grown or len(data) < 2 * _HEAD_BYTES or len(parts) > 1:
             return False
         head = _whole_lines(data[:_HEAD_BYTES])
@@ -160,27 +167,27 @@ class FileReader:
         whole = parts[0]
         is_alike = not others and first.quantity == whole.quantity
         if is_alike and np.array_equal(first.values, whole.values[: len(first)], equal_nan=True):
-            self._bookmark = _Bookmark(head, len(first))
-        return self._bookmark is not None
+            self._bookmark.head, self._bookmark.head_rows = head, len(first)
+        return bool(self._bookmark.head)
 
-    def _rows(self, parts: list[Spectra], mark: _Bookmark, seen: Counter[str]) -> Iterator[Row]:
-        """Key each scan, not its file, which may be renamed, saved again or extended."""
+    def _rows(self, parts: list[Spectra], seen: Counter[str]) -> Iterator[Row]:
+        """Key each scan by its values and id: its file may be renamed, saved again or extended."""
+        mark = self._bookmark
         scans = (
             scan
             for part in parts
             for scan in zip(part.values, readings(part, self._tags), scan_facts(part), strict=True)
         )
-        for place, (values, reading, facts) in enumerate(scans):
-            if place < mark.head_rows:
-                continue
-            number, sample = mark.rows + place - mark.head_rows, str(reading.sample)
+        new_scans = islice(scans, mark.head_rows, None)
+        for number, (values, reading, facts) in enumerate(new_scans, mark.rows):
+            sample = str(reading.sample)
             is_named = not sample.startswith(_UNNAMED)
             # The scans that an instrument rejected are all alike, so their files tell them apart.
             name = sample if is_named else self.stem if np.isnan(values).all() else ""
             digest = hashlib.sha256(values.tobytes() + name.encode()).hexdigest()[:32]
             seen[digest] += 1
-            if not is_named:
-                sample = f"{_UNNAMED}:{number + 1}" if mark.head else sample
+            if mark.head and not is_named:
+                sample = f"{_UNNAMED}:{number + 1}"
             reading = replace(
                 reading,
                 sample=sample.replace(_UNNAMED, self.stem),

@@ -12,9 +12,8 @@ from typing import Annotated, Any, Literal
 from nirmill_drivers.driver import Context, Driver, Identity, Look, Reading, Span, Subject
 from nirmill_drivers.errors import InputError, NirmillError
 from nirmill_drivers.instruments.folder.contents import Contents, FileReader, Row
-from nirmill_drivers.instruments.folder.endings import Ending, ending_of
-from nirmill_drivers.instruments.folder.listing import Lister
-from nirmill_drivers.instruments.folder.timing import when_made
+from nirmill_drivers.instruments.folder.endings import OPEN_REST, Ending, ending_of
+from nirmill_drivers.instruments.folder.timing import Lister, when_made
 from nirmill_drivers.instruments.folder.waiting import WaitingScan, WaitingScans, WatchedFile
 from nirmill_drivers.instruments.replay import FileOptions
 from nirmill_drivers.options import Between, parse_options
@@ -22,6 +21,7 @@ from nirmill_drivers.problems import Problem
 
 # New files stay unread while this many scans wait, which bounds the memory for a full folder.
 _MOST_WAITING = 200
+# The time that one call may spend on a backlog.
 _READING_S = 0.5
 # A file that is overwritten while nobody looks for this long may have held other scans.
 _BLIND_S = 5.0
@@ -45,11 +45,14 @@ class FolderDriver(Driver):
         self._hints = self._options.hints(context)
         self._context = context
         self._files: dict[Path, WatchedFile] = {}
+        # The files that changed since they were last read, as an ordered set.
         self._unread: dict[WatchedFile, None] = {}
-        self._failing: set[WatchedFile] = set()
+        # When to report each file's error, unless the file has been mended by then.
+        self._errors_due: dict[WatchedFile, float] = {}
         self._lister = Lister(self._options.path, context.base_dir.stat().st_dev)
-        self._waiting = WaitingScans(self._options.settle_s)
+        self._waiting = WaitingScans()
         self._complaints = deque[str]()
+        # The alarm that scans may have been lost, and when it ends.
         self._loss: tuple[str, float] | None = None
         self._usual_points = 0
 
@@ -64,30 +67,35 @@ class FolderDriver(Driver):
         return Look(self._lister.listed_at, has_scans, self._trouble())
 
     def read(self, subject: Subject, timeout_s: float) -> Reading | None:
-        if self._lister.is_due:
+        if time.monotonic() >= self._lister.due_at:
             self._list()
         self._catch_up()
         if self._complaints:
             raise InputError(self._complaints.popleft())
-        # What was due at the last look is known to have rested until then.
-        while scan := self._waiting.first_settled(self._lister.listed_at):
-            if not self._context.is_taken(scan.key):
-                others = (other for other in self._waiting if other is not scan)
+        while scan := self._first_settled():
+            if not self._context.is_taken(str(scan.reading.key)):
+                others = (other for other in self._waiting.values() if other is not scan)
                 is_last = not self._has_unread and all(other.ending.seems_cut for other in others)
                 return replace(scan.reading, is_last=is_last)
-            self._waiting.finish(scan.key)
+            self._waiting.finish(scan.reading.key)
         return None
 
     def committed(self, reading: Reading) -> None:
         self._usual_points = len(reading.wavelengths_nm)
-        self._waiting.finish(str(reading.key))
+        self._waiting.finish(reading.key)
 
     @property
     def _has_unread(self) -> bool:
         return any(file.error is None for file in self._unread)
 
+    def _first_settled(self) -> WaitingScan | None:
+        # Only the time up to the last listing counts, since a file may have changed after it.
+        now, settle_s = self._lister.listed_at, self._options.settle_s
+        scans = self._waiting.values()
+        return next((it for it in scans if it.found_at + it.ending.rest_s(settle_s) <= now), None)
+
     def _list(self) -> None:
-        found, seen, complaints = self._lister.list()
+        found, seen, complaints = self._lister.list_files()
         self._complaints.extend(complaints)
         for path in self._files.keys() - found.keys():
             self._forget(self._files.pop(path))
@@ -105,13 +113,17 @@ class FolderDriver(Driver):
             self._unread[file] = None
 
     def _forget(self, file: WatchedFile) -> None:
-        """Keep the scans of a file that was moved away, but not of one that is now passed over."""
+        """Stop following a file that is no longer listed.
+
+        If it was moved away, its whole scans still wait. If it is still there, it has turned out
+        to be a copy of another export, which gives the same scans.
+        """
         self._unread.pop(file, None)
-        self._failing.discard(file)
+        self._errors_due.pop(file, None)
         is_copy = os.path.exists(file.path)  # noqa: PTH110 (Path.exists may raise)
         for scan in self._waiting.within(file):
             if is_copy or scan.ending.seems_cut:
-                self._waiting.drop(scan)
+                del self._waiting[scan.reading.key]
 
     def _catch_up(self) -> None:
         """Read the files that have changed, and drop the scans that the journal has."""
@@ -124,12 +136,13 @@ class FolderDriver(Driver):
                 break
             self._read_file(file)
         while time.monotonic() < until and (first := next(iter(self._waiting), None)):
-            if not self._context.is_taken(first.key):
+            if not self._context.is_taken(first):
                 break
-            self._waiting.finish(first.key)
-        for file in [file for file in self._failing if file.error_due_at <= self._lister.listed_at]:
-            self._failing.remove(file)
-            self._complaints.append(str(file.error))
+            self._waiting.finish(first)
+        for file, due_at in list(self._errors_due.items()):
+            if due_at <= self._lister.listed_at:
+                del self._errors_due[file]
+                self._complaints.append(str(file.error))
 
     def _read_file(self, file: WatchedFile) -> None:
         if file.stamps.size == 0:
@@ -142,59 +155,59 @@ class FolderDriver(Driver):
             )
             return
         try:
-            source = file.reader.load(file.stamps.size)
+            data = file.reader.load(file.stamps.size)
         except InputError as error:
             # Its writer may hold a lock, so it stays among the unread, behind the others.
             self._unread[file] = self._unread.pop(file)
             self._fail(file, error)
             return
-        if source is None:
+        if data is None:
             return
         del self._unread[file]
         if not file.reader.has_grown:
             file.done_rows, file.begun = 0, {}
         try:
-            # One file is parsed in any case, to learn how many points are usual.
-            contents = file.reader.parse(source, self._is_known)
+            contents = file.reader.parse(data, self._is_known)
         except InputError as error:
             if file.reader.ends_mid_line:
                 file.begun.setdefault(file.done_rows + len(self._waiting.within(file)), file.seen)
             if not file.reader.has_grown:
-                self._waiting.outlive(file)
+                self._waiting.keep_overwritten(file)
             self._fail(file, error)
             return
         except NirmillError:
             # The journal could not say whether it knows the file.
             self._unread[file] = None
             raise
-        self._failing.discard(file)
+        self._errors_due.pop(file, None)
         file.error = None
         self._take_in(file, contents)
         file.sightings = 1
 
     def _is_known(self, batch_key: str) -> bool:
+        # One file is parsed even if the journal has it, to learn how many points are usual.
         return bool(self._usual_points) and self._context.is_taken(batch_key)
 
     def _fail(self, file: WatchedFile, error: InputError) -> None:
-        """Report a fault once, and only if it is more than a writer at work."""
-        if file.error is None or file in self._failing:
-            if file.error != str(error):
-                file.error_due_at = time.monotonic() + self._options.settle_s
-            self._failing.add(file)
+        """Report a file's error once, when it has stayed the same for ``settle_s``."""
+        is_reported = file.error is not None and file not in self._errors_due
+        if not is_reported and file.error != str(error):
+            self._errors_due[file] = time.monotonic() + self._options.settle_s
         file.error = str(error)
 
     def _take_in(self, file: WatchedFile, contents: Contents | None) -> None:
+        """Bring the waiting scans in line with a new version of a file."""
         rows = contents.rows if contents else []
         keys = {row.reading.key for row in rows}
         if not file.reader.has_grown:
             if file.first_key and file.first_key not in keys:
                 self._note_overwriting(file)
-            self._waiting.outlive(file)
+            self._waiting.keep_overwritten(file)
         first_row = rows[0].number if rows else math.inf
         for scan in self._waiting.within(file):
             if (scan.row or 0) >= first_row and scan.reading.key not in keys:
                 # Its writer had not finished it.
-                self._waiting.drop(scan)
+                del self._waiting[scan.reading.key]
         if contents is None or not rows:
             return
         if first_row == 0:
@@ -202,6 +215,7 @@ class FolderDriver(Driver):
         self._offer(file, contents)
 
     def _offer(self, file: WatchedFile, contents: Contents) -> None:
+        """Let each scan that is not yet done begin its wait."""
         ending, last = Ending(), contents.rows[-1]
         if contents.text is not None:
             usual_points = math.inf if contents.has_part_row else self._usual_points
@@ -233,17 +247,14 @@ class FolderDriver(Driver):
         reading, facts, ignored = row.reading, row.facts, self._options.ignore
         day, moment = (None, None) if "time" in ignored else (facts.day, facts.time)
         seen = file.begun.setdefault(row.number, file.seen)
-        # The probes of one load are equally old, so that none alone is history.
+        # All probes of one load get the same age, so that it is never history only in part.
         is_newest = reading.sample == last.reading.sample
         made = when_made(seen, file.stamps, day, moment, is_newest, row is last)
-        cut = (
-            Problem(
+        cut = undated = None
+        if ending.is_damaged:
+            cut = Problem(
                 "file_cut_short", "{name} seems cut short; save the scan again", name=file.path.name
             )
-            if ending.is_damaged
-            else None
-        )
-        undated = None
         if facts.unread_time and "time" not in ignored:
             undated = Problem(
                 "time_unreadable",
@@ -275,7 +286,11 @@ class FolderDriver(Driver):
     def _trouble(self) -> str | None:
         if self._loss and time.monotonic() < self._loss[1]:
             return self._loss[0]
-        if scan := self._waiting.first_stalled(self._lister.listed_at):
+        since = self._lister.listed_at - OPEN_REST * self._options.settle_s
+        stalled = (
+            it for it in self._waiting.values() if it.ending.seems_cut and it.found_at < since
+        )
+        if scan := next(stalled, None):
             return Problem(
                 "file_unfinished",
                 "{name} seems unfinished; check the program that saves it",

@@ -18,10 +18,14 @@ _NEIGHBOURS = 30
 _ENOUGH_CHARACTERS = 9
 # A whole last point bends the spectrum no more than this many times the sharpest bend before it.
 _BEND_RATIO = 3
+#: In units of settle_s: the wait for a scan whose line has no end, and for one that seems cut.
+OPEN_REST, _CUT_REST = 5, 30
+_LEAST_CUT_REST_S = 30.0
 
 
 class Ending(NamedTuple):
-    """
+    """How a file ends. The default is a finished one.
+
     Attributes
     ----------
     is_open : the last line has no end, which some programs never write
@@ -35,9 +39,15 @@ class Ending(NamedTuple):
     lacks_points: bool = False
     is_damaged: bool = False
 
+    def rest_s(self, settle_s: float) -> float:
+        """Return how long a scan with this ending must stay the same before it is taken."""
+        if self.seems_cut:
+            return max(_CUT_REST * settle_s, _LEAST_CUT_REST_S)
+        return settle_s * (OPEN_REST if self.is_open else 1)
+
 
 def as_text(data: bytes) -> bytes | None:
-    """Return a text file's bytes with one for each digit and line end; None for any other file."""
+    """Return a text file's bytes, UTF-16 without its zeros; None for a binary file."""
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.replace(b"\0", b"")
     return None if b"\0" in data[:512] else data

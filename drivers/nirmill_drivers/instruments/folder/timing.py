@@ -1,15 +1,21 @@
-"""When a file's scans were made, on the station's own `time.monotonic`.
+"""When files appeared and their scans were made, on the station's own `time.monotonic`.
 
 Only the station's own clock says whether a file came before or after an id was entered. A file
 server's may be wrong, so its stamps and a time column only say how old a scan is.
 """
 
+import math
 import os
 import time
+from contextlib import suppress
 from datetime import UTC, date, datetime
+from pathlib import Path
 from typing import NamedTuple
 
+from nirmill_drivers.audience import collecting_notes
 from nirmill_drivers.driver import Span
+from nirmill_drivers.errors import InstrumentError
+from nirmill_drivers.formats.folders import spectra_files
 from nirmill_drivers.problems import Problem
 
 # The kernel stamps files with a clock that lags by up to one tick.
@@ -19,12 +25,16 @@ _COARSE_STAMP_S = 2.0
 # A time column that is further ahead than this is in another zone, or wrong.
 _AHEAD_S = 300.0
 _DAY_S = 86_400
+_LEAST_PAUSE_S = 1.0
 
 
 class Stamps(NamedTuple):
-    """A file's version. ``changed_s`` is when it got here, by its server's clock.
+    """One version of a file.
 
-    ``is_local`` says that this is the station's own.
+    Attributes
+    ----------
+    changed_s : when it arrived in the folder, by the clock of the computer that stores it
+    is_local : whether that computer is the station
     """
 
     modified_s: float
@@ -32,13 +42,10 @@ class Stamps(NamedTuple):
     size: int
     is_local: bool
 
-    @classmethod
-    def of(cls, status: os.stat_result, own_device: int) -> "Stamps":
-        changed_s = max(status.st_ctime, status.st_mtime)
-        return cls(status.st_mtime, changed_s, status.st_size, status.st_dev == own_device)
-
 
 class Made(NamedTuple):
+    """When a scan was made, as a `Reading` gives it, and a reason to doubt its stated time."""
+
     span: Span
     aged_from: float
     time: datetime
@@ -55,8 +62,8 @@ def when_made(
 ) -> Made:
     """Place a scan that appeared within ``seen``, and whose row may state a ``day`` or ``moment``.
 
-    A file's stamps tell only of its last write, so they age only the sample that ``is_newest``,
-    and place only the row that ``is_last``.
+    A file's stamps tell only of its last write. So they give the age only of the last sample's
+    rows (``is_newest``), and narrow ``seen`` only for the very last row (``is_last``).
     """
     made_s = done_s = stamps.modified_s
     is_dated, doubt = is_newest, None
@@ -84,3 +91,57 @@ def when_made(
         since = max(seen.earliest, min(stamped, seen.latest)) if is_last else seen.earliest
         seen = Span(since, max(since, min(stamped + _TICK_S, seen.latest)))
     return Made(Span(seen.earliest - lag_s, seen.latest), arrived - lag_s, estimate, doubt)
+
+
+class Lister:
+    """Polls a folder, because change notifications do not cross network shares.
+
+    Attributes
+    ----------
+    listed_at : when the last listing ended
+    due_at : when to list again, so that listing takes a tenth of the time at most
+    """
+
+    def __init__(self, folder: Path, own_device: int) -> None:
+        self.listed_at = self.due_at = -math.inf
+        self._folder, self._own_device = folder, own_device
+        self._was_mounted = False
+        self._reported: set[str] = set()
+
+    def list_files(self) -> tuple[dict[Path, Stamps], Span, list[str]]:
+        """Return the files, oldest first; when any of them changed; and new unreadable folders."""
+        began, is_mounted = time.monotonic(), os.path.ismount(self._folder)
+        try:
+            with collecting_notes() as notes:
+                paths = list(spectra_files(self._folder))
+        except OSError as error:
+            raise InstrumentError(
+                "watched_folder_unreadable",
+                "the folder {folder} cannot be read ({cause}); "
+                "check instrument.path, and that the share is mounted",
+                folder=self._folder,
+                cause=error.strerror,
+            ) from None
+        # Without its share, a mount point is an empty folder, and listing it proves nothing.
+        if self._was_mounted and not is_mounted:
+            raise InstrumentError(
+                "share_unmounted",
+                "the share at {folder} is no longer mounted; mount it",
+                folder=self._folder,
+            )
+        since = self.listed_at if is_mounted == self._was_mounted else -math.inf
+        files = {}
+        for path in paths:
+            with suppress(OSError):
+                status = path.stat()
+                changed_s, is_local = (
+                    max(status.st_ctime, status.st_mtime),
+                    status.st_dev == self._own_device,
+                )
+                files[path] = Stamps(status.st_mtime, changed_s, status.st_size, is_local)
+        self.listed_at, self._was_mounted = time.monotonic(), is_mounted
+        self.due_at = self.listed_at + max(_LEAST_PAUSE_S, 10 * (self.listed_at - began))
+        complaints = [note for note in notes if note not in self._reported]
+        self._reported.update(notes)
+        by_age = dict(sorted(files.items(), key=lambda item: item[1].modified_s))
+        return by_age, Span(since, self.listed_at), complaints
