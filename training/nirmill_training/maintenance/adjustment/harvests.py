@@ -291,8 +291,10 @@ def adjusted(
     return HarvestStage(slots, positions), checks, taught_by
 
 
-def by_slot(taught_by: Mapping[str, Indices], slots: HarvestSlots) -> list[Indices | None]:
+def by_slot(taught_by: Mapping[str, Indices], slots: HarvestSlots | None) -> list[Indices | None]:
     """Return the lab samples behind each slot's correction, or None where it has none."""
+    if slots is None:
+        return [None]
     found = {slot_of(slots, harvest): rows for harvest, rows in taught_by.items()}
     return list(map(found.get, range(len(slots["ordinary"]))))
 

@@ -11,8 +11,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from nirmill_agent.model.card import InstrumentCard
 from nirmill_agent.model.prediction import NORMAL_REACH
-from nirmill_drivers.arrays import Floats, Indices
+from nirmill_drivers.arrays import Floats, Indices, Mask
 from nirmill_training.data.targets import mixing, targets_of
 from nirmill_training.maintenance.adjustment.lab_scans import ScanFacts
 from nirmill_training.maintenance.evidence import predates
@@ -33,12 +34,14 @@ class InstrumentBiases:
     ----------
     names : the instruments of the first states. The next state is for scans without a name.
     state_of : the state of each lab sample
+    is_former : for each lab sample, whether its instrument may have moved since
     means : (states, targets), to add to the readings
     covariances : (targets, states, states), of what is still unknown
     """
 
     names: Sequence[str]
     state_of: Indices
+    is_former: Mask
     means: Floats
     covariances: Floats
 
@@ -56,7 +59,9 @@ class InstrumentBiases:
         of_anchors = np.array([it["anchor_errors"] for it in cards])
         errors = np.array([it["errors"] for it in cards])
         own = errors**2 / [[it["samples"]] for it in cards]
-        own += np.square([it["moved"] for it in cards]) * [[is_former] for _, is_former in states]
+        moved = [np.max([it["moved"] for it in _candidates(fleet, name)], 0) for name, _ in states]
+        is_former = np.array([former for _, former in states])
+        own += np.square(moved) * is_former[:, None]
         posteriors = []
         for at, usual in enumerate(it["rmsecv"] ** 2 for it in targets.values()):
             shared = np.outer(of_anchors[:, at], of_anchors[:, at]) * (anchors == anchors[:, None])
@@ -75,7 +80,9 @@ class InstrumentBiases:
             )
         means, covariances = map(np.array, zip(*posteriors, strict=True))
         derive = mixing(targets_of(fleet.stored.card))
-        return cls(names, state_of, means[: len(derive)].T @ derive, covariances)
+        return cls(
+            names, state_of, is_former[state_of], means[: len(derive)].T @ derive, covariances
+        )
 
     def applied_to(
         self, row: Instrument, name: str | None, taught_by: Sequence[Indices | None]
@@ -93,10 +100,18 @@ class InstrumentBiases:
 
 def _state(fleet: Fleet, scan: ScanFacts) -> tuple[str | None, bool]:
     """Return its instrument, and whether a correction has moved that since it was scanned."""
-    is_former = predates(fleet.card(scan.instrument), scan.scanned, scan.revision)
+    cards = _candidates(fleet, scan.instrument)
+    is_former = any(predates(it, scan.scanned, scan.revision) for it in cards)
     if len(fleet.cards) < 2:
         return next(iter(fleet.cards), None), is_former
     return scan.instrument if scan.instrument in fleet.cards else None, is_former
+
+
+def _candidates(fleet: Fleet, name: str | None) -> list[InstrumentCard]:
+    """Return the cards that a scan's instrument may have. One without a name may be any."""
+    if name in fleet.cards:
+        return [fleet.card(name)]
+    return list(fleet.cards.values()) or [fleet.card("")]
 
 
 def _posterior(

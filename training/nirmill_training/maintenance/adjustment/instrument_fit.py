@@ -154,13 +154,20 @@ class InstrumentFit:
     def _room(self, reading: Reading) -> Floats:
         """Return the divisors that make the distances that the instrument adds ordinary ones."""
         stored, n = self.fleet.stored, self.data.n_samples
-        # The offset was fitted on these scans, so later ones will lie further out.
-        added = reading.distances.mean(axis=0) * (n + 1) / (n - 1)
-        if self.distances is not None:
-            added -= self.distances.mean(axis=0)
         ordinary = stored.stage.limits / LIMIT_PER_ORDINARY
         if slots := stored.card.get("harvest_slots"):
             ordinary = np.array(slots["ordinary"][slot_of(slots, OTHER_HARVESTS)])
+        # The offset was fitted on these scans, so later ones will lie further out.
+        added = reading.distances.mean(axis=0) * (n + 1) / (n - 1)
+        if self.spectra is not None and self.distances is not None:
+            elsewhere = self.distances.mean(axis=0)
+            added -= elsewhere
+            # Samples that are unusual on the other instruments too, as those of a new harvest are,
+            # must not blind the guards. Then the differences alone count, on the mean spectrum.
+            differences = self.fleet.calibration[0] + reading.standardised - self.spectra
+            alone = self.fleet.read(differences, self.fleet.blank).distances.mean(axis=0)
+            most = np.where(elsewhere > ordinary, alone * (n + 1) / (n - 1), np.inf)
+            added = np.minimum(added, most)
         return np.asarray(np.hypot(1, _ORDINARY_PER_MEAN * np.maximum(added, 0) / ordinary))
 
     def _for_verdicts(

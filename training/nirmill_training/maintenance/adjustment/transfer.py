@@ -189,12 +189,20 @@ def transferred_file(fleet: Fleet, data: Dataset, kind: str) -> bytes:
     if not card["targets"]:
         return stored.revised(card, fleet.record(card))
     scans = LabScans.of(stored_rows(stored)) if "lab_checks" in card else None
-    constants = {}
     if data.targets and "harvest_slots" in card:
         scans = lab_scans_with(fleet, data, may_teach=False)
-        constants = scans.record(card, Unadjusted.of(stored))
-    biases, taught_by = _biases_so_far(fleet, scans)
+    # Written even if none is new: release 0.2.0 left their revision to be told from the provenance.
+    constants = scans.record(card, Unadjusted.of(stored)) if scans else {}
+    biases, of_harvests = _biases_so_far(fleet, scans)
+    taught_by = by_slot(of_harvests, card.get("harvest_slots"))
     has_moved = any(any(fleet.cards[name]["moved"]) for name in names)
+    doubted = [it for it, rows in of_harvests.items() if it and biases.is_former[rows].any()]
+    if has_moved and doubted:
+        note(
+            f"The intervals of harvest {listing(doubted)} are wider on "
+            "all instruments, since its lab values may rest on scans from before this correction. "
+            "Adjust the model with new ones."
+        )
     is_in_doubt = np.array([[has_moved and rows is not None] for rows in taught_by])
     for name, row in fleet.rows.items():
         new = biases.applied_to(row, name, taught_by)
@@ -210,16 +218,15 @@ def transferred_file(fleet: Fleet, data: Dataset, kind: str) -> bytes:
 
 def _biases_so_far(
     fleet: Fleet, scans: LabScans | None
-) -> tuple[InstrumentBiases, list[Indices | None]]:
-    """Return the instruments' biases, and the lab samples behind each slot's correction."""
+) -> tuple[InstrumentBiases, dict[str, Indices]]:
+    """Return the instruments' biases, and the lab samples behind each harvest's correction."""
     stored = fleet.stored
     if scans is None:
         periods, shortfalls = np.zeros(0, np.intp), np.zeros((0, len(stored.model.targets)))
-        biases = InstrumentBiases.of(fleet, [], periods, shortfalls)
-        return biases, [None] * len(fleet.plain.lab_widths)
+        return InstrumentBiases.of(fleet, [], periods, shortfalls), {}
     base = Unadjusted.of(stored)
     # The notes on these samples were shown when they were learnt.
     with addressing(Audience()):
         learner = GroupLearner(fleet, base, scans)
         *_, taught_by = adjusted(base, learner.groups(), stored.model.targets)
-    return learner.biases, by_slot(taught_by, stored.card["harvest_slots"])
+    return learner.biases, taught_by
