@@ -11,31 +11,30 @@ from pathlib import Path
 _LOWEST_PRIORITY = 19
 
 
-def main(folder: str) -> None:
+def main(folder: str, database: str, job_id: str) -> None:
     os.nice(_LOWEST_PRIORITY)
     # If memory runs out, Linux is to end this process and not the collector.
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
-    line = sys.stdin.buffer.readline()
     threading.Thread(target=_end_with_hub, args=(folder,), daemon=True).start()
-    # Imported only now, so that the slow imports already give way and can be cancelled.
-    from nirmill.jobs import checking, exploring, lab_entry, making, ring, selecting
+    # Imported only now, so that the slow imports run at low priority and can be cancelled.
+    from nirmill.jobs import checking, lab_entry, making, recent_scans
     from nirmill.jobs.work import perform
-    from nirmill_agent.hub.jobs.child import Briefing
+    from nirmill_agent.hub.store.database import Location
 
     steps = {
-        "select": selecting.select,
+        "select": recent_scans.select,
         "lab": lab_entry.enter,
         "check": checking.check,
         "compare": checking.compare,
         "adjust": making.adjust,
         "train": making.train,
-        "ring": ring.ring_test,
-        "explore": exploring.explore,
+        "ring": making.ring_test,
+        "explore": recent_scans.explore,
     }
     # Uploads are written here, so that messages call them by their own names.
     os.chdir(folder)
-    perform(Briefing.decode(line), steps)
+    perform(Location.of(database), int(job_id), steps)
 
 
 def _end_with_hub(folder: str) -> None:
@@ -46,4 +45,4 @@ def _end_with_hub(folder: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -1,4 +1,4 @@
-"""Makes a new model, by adjusting or by training, and keeps it for approval."""
+"""Makes a new model by adjusting, training or a ring test, and keeps it for approval."""
 
 import hashlib
 from collections import Counter
@@ -16,10 +16,12 @@ from nirmill.api.models import Model
 from nirmill.jobs import checking, samples
 from nirmill.jobs.samples import Sample
 from nirmill.jobs.work import Work
+from nirmill_agent.codes import fold
 from nirmill_agent.hub.calibrations import first_model, questions
 from nirmill_agent.hub.calibrations.keeping import facts_of
 from nirmill_agent.hub.store.calibrations import models
 from nirmill_agent.hub.store.calibrations.jobs import Outcome
+from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.model.checks import SAMPLES_TO_CHECK
 from nirmill_agent.model.operations import SETTINGS, Targets, trained_with
 from nirmill_drivers.audience import Audience, addressing, note, option
@@ -43,6 +45,8 @@ _KINDS = {
     "genuine": "authenticity",
     "label": "identity",
 }
+_RING_DAYS = 7
+_MOST_RING_SCANS = 2000
 
 
 def adjust(work: Work) -> Outcome:
@@ -51,7 +55,7 @@ def adjust(work: Work) -> Outcome:
     learnt = _to_learn(work, known)
     spectra, lab = samples.spectra_of(work, learnt), samples.lab_of(learnt, old)
     new = nirmill.adjust(old, spectra, lab=lab, **work.options(questions.ADJUSTMENT))
-    keep(work, new, "adjusted")
+    _keep(work, new, "adjusted")
     return _judged(work, new, known)
 
 
@@ -93,8 +97,44 @@ def train(work: Work) -> Outcome:
         )
     recipe = models.Recipe(request.scans, request.lab, request.answers)
     with_half = {} if old or request.scans else _with_half(work, learnt, new)
-    keep(work, new, "trained", recipe, with_half)
+    _keep(work, new, "trained", recipe, with_half)
     return _judged(work, new, known)
+
+
+def ring_test(work: Work) -> Outcome:
+    """Compare a product's instruments on shared samples, and correct those that differ."""
+    model, options = work.require_present(), work.options(questions.OF_JOB["ring"])
+    beginnings, days = options.pop("ids", ["RING"]), options.pop("days", _RING_DAYS)
+    work.stage("Reading the scans")
+    places = work.place, *(it.place for it in work.request.peers)
+    found = {place: _ring_samples(work, place, beginnings, days) for place in places}
+    if absent := [it.station for it in places if not found[it] and it.site == work.place.site]:
+        note(f"No such samples, from a named instrument, on: {listing(absent)}")
+    if sum(map(bool, found.values())) < 2:
+        raise InputError(
+            "ring_not_scanned",
+            "in the last {days} days, fewer than two stations have scanned samples whose ids begin "
+            "with {ids}; scan them, or change {ids_option} or {days_option}",
+            days=days,
+            ids=listing(beginnings),
+            ids_option=option("ids"),
+            days_option=option("days"),
+        )
+    shared = [sample for own in found.values() for sample in own]
+    spectra = samples.spectra_of(work, shared)
+    day = max(spectra.columns["time"])[:10]
+    work.stage("Comparing")
+    spectra = replace(spectra, columns={**spectra.columns, "test": [day] * len(spectra)})
+    test = nirmill.ring_test(model, spectra, **options)
+    outcome = Outcome(
+        f"Compared {len(test.advice)} instruments", header=test.header, rows=test.rows
+    )
+    if test.to_correct:
+        _keep(work, corrected := test.corrected(), "ring tested")
+        checking.review(work, corrected, samples.with_lab_values(work))
+        outcome.message += f", and made model {corrected.id} for {listing(test.to_correct)}"
+        outcome.model = corrected.id
+    return outcome
 
 
 def _as_reported(work: Work) -> dict[str, Any]:
@@ -107,6 +147,7 @@ def _as_reported(work: Work) -> dict[str, Any]:
 
 
 def _with_half(work: Work, learnt: Sequence[Sample], model: Model) -> dict[str, float]:
+    """By target, the error from half of the samples over that from all: would more help?"""
     ratios = {}
     for name in fitted_names(targets_of(model.card)):
         values = {it.key: it.values[name].value for it in learnt if name in it.values}
@@ -123,7 +164,7 @@ def _uploaded(work: Work) -> Spectra:
 
 
 def _inherited(old: Model | None, kind: str, said: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the old model's settings, less those that speak of values no longer predicted."""
+    """Return the old model's settings. If the targets change, leave out those that name any."""
     if old is None or old.card["kind"] != kind:
         return {}
     dropped = ("limits", "tolerance", "focus") if said.keys() & {"targets", "pasting"} else ()
@@ -180,7 +221,7 @@ def _to_learn(work: Work, known: Sequence[Sample]) -> list[Sample]:
 
 
 def _unseen(work: Work, model: Model, known: Sequence[Sample]) -> list[Sample]:
-    # Whatever is wrong here is said again by the work itself.
+    # The adjustment or training that follows reports the same errors and notes.
     with suppress(InputError), addressing(Audience()):
         lab = replace(samples.lab_of(known, model), needs_all=False)
         lots = set(
@@ -190,7 +231,7 @@ def _unseen(work: Work, model: Model, known: Sequence[Sample]) -> list[Sample]:
     return []
 
 
-def keep(
+def _keep(
     work: Work,
     made: Model,
     origin: models.Origin,
@@ -217,3 +258,14 @@ def keep(
 def _judged(work: Work, made: Model, known: Sequence[Sample]) -> Outcome:
     checking.judge(work, work.present, made, known)
     return Outcome(f"Made model {made.id}", model=made.id, header=made.header, rows=made.rows)
+
+
+def _ring_samples(work: Work, place: Place, beginnings: list[str], days: int) -> list[Sample]:
+    """Return each id's last lot, since an earlier one may be from before a repair."""
+    newest = {
+        fold(sample.id): sample
+        for beginning in filter(fold, beginnings)
+        for sample in samples.recent(work, [place], days, _MOST_RING_SCANS, beginning)
+        if fold(sample.id).startswith(fold(beginning)) and sample.instrument
+    }
+    return list(newest.values())

@@ -1,9 +1,10 @@
 """The hub's stored scans as physical samples, each of which is one lot."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from itertools import groupby, islice
+from math import ceil
 from typing import cast
 
 import numpy as np
@@ -15,7 +16,6 @@ from nirmill_agent.hub.store import schema
 from nirmill_agent.hub.store.calibrations import jobs, lab_values
 from nirmill_agent.hub.store.calibrations.lab_values import LabValue
 from nirmill_agent.hub.store.calibrations.place import Place
-from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.records.listing import Listing
 from nirmill_agent.hub.store.records.reading import load_many, spectrum_of
 from nirmill_agent.protocol.results import parts_of, scanned_values
@@ -38,6 +38,7 @@ _ORIGIN = "the stored scans"
 _LONGEST_PAUSE = timedelta(minutes=15)
 # A stream may scan one id for hours.
 _MAX_SCANS = 20
+# So many of the lists of samples for the lab are looked through.
 _MOST_LISTS = 1000
 
 
@@ -79,26 +80,32 @@ def search_of(place: Place) -> Search:
     return Search(*place[:3], kind="sample", only_holding=True)
 
 
-def recent(view: View, search: Search, days: float, most: int) -> Iterator[Row]:
-    """Yield the scans of the last ``days``, newest first."""
-    since = datetime.now(UTC) - timedelta(days=days)
-    return islice(Listing(view, ["results"], replace(search, since=since)).rows(), most)
+def recent(
+    work: Work, places: Sequence[Place], days: float, most: int, part_of_id: str | None = None
+) -> list[Sample]:
+    """Return the samples of the last ``days``, from each station's newest ``most`` scans."""
+    since, scans = datetime.now(UTC) - timedelta(days=days), []
+    with work.store.reading() as view:
+        for place in places:
+            search = replace(search_of(place), since=since, sample=part_of_id, match="part")
+            own = list(islice(Listing(view, ["results"], search).rows(), most))
+            if len(own) == most and place.site == work.place.site:
+                note(f"Took only the newest {most:,} scans of {place.station}.")
+            scans += own
+    return samples_among(work, scans)
 
 
 def samples_among(work: Work, scans: Iterable[Row]) -> list[Sample]:
-    """Return those with a usable scan, oldest first."""
+    """Group scans into samples. Return those that have a usable scan, oldest first."""
     lots: dict[object, list[Row]] = {}
     run: list[Row] = []
     by_place = {(row.message["journal"], row.message["seq"]): row for row in scans}
     for _, row in sorted(by_place.items()):
-        run = lots.setdefault(
-            row.lot_key or (run[0].id if run and _repeats(run[-1], row) else row.id), []
-        )
+        first_of_run = run[0] if run and _repeats(run[-1], row) else row
+        run = lots.setdefault(row.lot_key or first_of_run.id, [])
         run.append(row)
-    usable = filter(
-        None, ([row for row in rows if _is_usable(work, row)] for rows in lots.values())
-    )
-    found = (Sample(rows[:: -(-len(rows) // _MAX_SCANS)]) for rows in usable)
+    usable = ([row for row in rows if _is_usable(work, row)] for rows in lots.values())
+    found = (Sample(rows[:: ceil(len(rows) / _MAX_SCANS)]) for rows in usable if rows)
     return sorted(found, key=lambda sample: sample.time)
 
 
@@ -192,7 +199,7 @@ def mean_spectra(work: Work, samples: Sequence[Sample]) -> tuple[list[str], Floa
 
 
 def _mark_doubts(work: Work, known: Sequence[Sample]) -> None:
-    """A load that was too close to call counts as sent for that, unless the hub had chosen it."""
+    """An inconclusive load counts as sent to be settled, unless the hub listed it for the lab."""
     with work.store.reading() as view:
         keys = (subject_key(it.scans[0].message, it.key) for it in known)
         stored = load_many(view, "lots", keys, schema.lots.c.holds, by="about")
@@ -232,7 +239,7 @@ def _is_usable(work: Work, row: Row) -> bool:
     message = row.message
     serial = work.instruments.get((message["site"], message["station"]))
     is_own = serial in (None, message["instrument"]["serial"])
-    # Before there is a model, only a doubt about the scan itself makes an outlier.
+    # An outlier to a model can teach it. One without any model's finding is just a bad scan.
     is_sound = message["status"] == "ok" or (
         message["status"] == "outlier" and any(parts_of(message))
     )

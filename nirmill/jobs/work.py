@@ -12,11 +12,10 @@ from sqlalchemy import Connection
 
 from nirmill.api.models import Model
 from nirmill_agent.hub.calibrations import questions
-from nirmill_agent.hub.jobs.child import Briefing
 from nirmill_agent.hub.store.calibrations import files, jobs, models
 from nirmill_agent.hub.store.calibrations.jobs import Job, Outcome, Upload
 from nirmill_agent.hub.store.calibrations.place import Place
-from nirmill_agent.hub.store.database import Store
+from nirmill_agent.hub.store.database import Location, Store
 from nirmill_agent.hub.store.people import audit
 from nirmill_drivers.audience import Audience, addressing, options_in
 from nirmill_drivers.errors import InputError, NirmillError
@@ -27,6 +26,8 @@ _MAX_NAME_LENGTH = 60
 
 
 class Work:
+    """One job, in the process that does it."""
+
     def __init__(self, store: Store, job: Job) -> None:
         self.store = store
         self.job = job
@@ -40,7 +41,7 @@ class Work:
     @cached_property
     def served(self) -> list[Place]:
         """Its own place, and the others whose samples the present model can learn from."""
-        # The hub may have had to guess, before it had the model's list of instruments.
+        # ``is_served`` is a guess if the job was asked for before the hub had the model's file.
         model = self.present.runtime if self.present else None
         return [self.place] + [
             it.place
@@ -50,7 +51,7 @@ class Work:
 
     @cached_property
     def instruments(self) -> dict[tuple[str, str], str | None]:
-        """Each station's present one, by site and station."""
+        """The serial of each station's present instrument, by site and station."""
         peers = {it.place[:2]: it.instrument for it in self.request.peers}
         return {self.place[:2]: self.request.instrument} | peers
 
@@ -90,7 +91,7 @@ class Work:
         return self.present
 
     def file(self, upload: Upload) -> Path:
-        """Write an upload under its own name, as far as that is a plain one."""
+        """Write an upload under its own name, less any characters that could make it a path."""
         name = re.sub(r"[/\\\0]", "_", upload.name)[-_MAX_NAME_LENGTH:].lstrip("~.") or "upload"
         path = Path(name)
         if path.exists():
@@ -111,11 +112,14 @@ class Work:
         self.writes.append(lambda connection: audit.record(connection, *entry))
 
 
-def perform(briefing: Briefing, steps: Mapping[str, Callable[[Work], Outcome]]) -> None:
-    with Store(briefing.location) as store:
-        with store.reading() as view:
-            job = jobs.load(view, briefing.place, briefing.job)
-        assert job
+def perform(
+    location: Location, job_id: int, steps: Mapping[str, Callable[[Work], Outcome]]
+) -> None:
+    with Store(location) as store:
+        with store.writing() as connection:
+            job = jobs.advance(connection, job_id, "Starting")
+        if job is None:
+            return
         work = Work(store, job)
         state: jobs.State = "done"
         try:

@@ -9,8 +9,8 @@ from tests.support.pages import Visitor
 OLD, NEW = simulated_wheat(1, 50, 2025), simulated_wheat(2, 12, 2026)
 
 
-def test_stored_scans_are_plotted_in_a_sandbox(page, tmp_path):
-    with mill(tmp_path, OLD, NEW) as at, Visitor(at.hub) as visitor:
+def test_stored_scans_are_plotted_in_a_sandbox(page, tmp_path, database_url):
+    with mill(tmp_path, OLD, NEW, "--database", database_url) as at, Visitor(at.hub) as visitor:
         assert "raise “From the last days”" in run(visitor, f"{HOME}/start/explore", days="0")
         sheet = NEW[["sample", "protein"]][:5].to_csv(index=False).encode()
         run(visitor, f"{HOME}/lab/upload", {"lab": ("lab.csv", sheet)})

@@ -1,6 +1,7 @@
 """The work of jobs, done in this process on scripted stations' scans."""
 
 import json
+import random
 import time
 from datetime import UTC, datetime, timedelta
 
@@ -8,15 +9,14 @@ import onnx
 import pytest
 
 import nirmill
-from nirmill.jobs import checking, lab_entry, making, selecting
+from nirmill.jobs import checking, lab_entry, making, recent_scans
 from nirmill.jobs.work import perform
 from nirmill_agent.hub.calibrations import questions
 from nirmill_agent.hub.calibrations.keeping import facts_of
-from nirmill_agent.hub.jobs.child import Briefing
 from nirmill_agent.hub.store.calibrations import files, jobs, lab_values, models
 from nirmill_agent.hub.store.calibrations.jobs import Outcome, Request, Upload
 from nirmill_agent.hub.store.calibrations.place import Place
-from nirmill_agent.hub.store.database import Location
+from nirmill_agent.hub.store.database import Location, View
 from nirmill_agent.hub.store.upkeep.opening import open_store
 from nirmill_agent.model.operations import LAB, SETTINGS
 from nirmill_agent.protocol.wire import timestamp
@@ -36,8 +36,12 @@ PLACE = Place("north-mill", "intake-1", "wheat", "protein")
 OLD, NEW = simulated_wheat(1, 40, 2025), simulated_wheat(2, 24, 2026, lab_offset=0.5)
 AXIS = list(OLD.columns[4:])
 NOON = datetime.now(UTC).astimezone().replace(hour=12)
+SEQUENCE_KINDS = ("push", "rollback", "train", "define")
+NEVER_QUEUED = {("queued", "rollback"), ("queued", "train")}
+FINAL_STATES = {"done", "cancelled", "interrupted"}
 STEPS = {
-    "select": selecting.select,
+    "select": recent_scans.select,
+    "explore": recent_scans.explore,
     "lab": lab_entry.enter,
     "check": checking.check,
     "adjust": making.adjust,
@@ -74,7 +78,7 @@ class Bench:
         request = Request(**{"active": self.model.id, "instrument": "5510004"} | request)
         with self.store.writing() as connection:
             job_id = jobs.add(connection, place, kind, request, "ann")
-        perform(Briefing(self.store.location, place, job_id), steps)
+        perform(self.store.location, job_id, steps)
         with self.store.reading() as view:
             return jobs.load(view, place, job_id)
 
@@ -313,6 +317,94 @@ def test_a_lost_job_cannot_come_back_and_blocks_no_other(store, monkeypatch):
         assert jobs.add(connection, PLACE, "rollback", Request(), "ann")
     with store.reading() as view:
         assert [job.state for job in jobs.newest(view, PLACE, 5)] == ["waiting", "interrupted"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_jobs_keep_their_promises_in_any_order_of_events(store, monkeypatch, seed):
+    """Two processes ask for, take, finish, cancel and lose jobs at two stations."""
+    chance, now = random.Random(seed), time.time()
+    monkeypatch.setattr(time, "time", lambda: now)
+    places = [PLACE, PLACE._replace(slot="ash"), PLACE._replace(station="intake-2")]
+    processes, ended, offered = [set(), set()], {}, []
+
+    def every(connection):
+        view = View(connection)
+        found = (jobs.newest(view, at, 999, kind=kind) for at in places for kind in SEQUENCE_KINDS)
+        return {job.id: job for some in found for job in some}
+
+    def work_of(job):
+        return job.place, "switch" if job.kind in jobs.SWITCHES else job.kind
+
+    with store.writing() as connection:
+        before = {}
+        for _ in range(150):
+            own, place = chance.choice(processes), chance.choice(places)
+            live = [job for job in before.values() if job.is_live]
+            match chance.choice(["ask", "queue", "look", "take", "take", "end", "end", "restart"]):
+                case "ask":
+                    kind = chance.choice(["push", "rollback", "train"])
+                    work = place, "train" if kind == "train" else "switch"
+                    new = jobs.add(connection, place, kind, Request(), "ann")
+                    assert (new is None) == (work in map(work_of, live))
+                    own.update([new] if new else [])
+                case "queue":
+                    kind = chance.choice(["push", "define"])
+                    jobs.queue(connection, place, kind, Request(why=str(len(before))), "ann")
+                case "look":
+                    offered = jobs.due(View(connection))
+                    busy = {job.place[:2] for job in live if job.kind != "train"}
+                    waiting = [it for _, it in sorted(before.items()) if it.state == "queued"]
+                    oldest = {job.place[:2]: job.id for job in reversed(waiting)}
+                    assert {job.id for job in offered} == {
+                        job_id for station, job_id in oldest.items() if station not in busy
+                    }
+                case "take" if offered:
+                    # What a process saw at its last look may be out of date by now.
+                    job = before[chance.choice(offered).id]
+                    is_free = job.kind == "define" or work_of(job) not in map(work_of, live)
+                    is_taken = jobs.take(connection, job)
+                    assert is_taken == (job.state == "queued" and is_free)
+                    own.update([job.id] * is_taken)
+                case "end" if before:
+                    job = chance.choice(live or list(before.values()))
+                    state = chance.choice(["done", "failed", "cancelled", "queued"])
+                    state = "failed" if (state, job.kind) in NEVER_QUEUED else state
+                    assert bool(jobs.advance(connection, job.id, "Working")) == job.is_live
+                    assert jobs.finish(connection, job.id, state, Outcome()) == job.is_live
+                    assert not jobs.finish(connection, job.id, "done", Outcome())
+                    for process in processes:
+                        process.discard(job.id)
+                case "restart":
+                    own.clear()
+                    jobs.touch(connection, set().union(*processes))
+                    for _ in range(2):
+                        now += jobs.LOST_S * 0.6
+                        jobs.touch(connection, set().union(*processes))
+            before = every(connection)
+            assert {job.id for job in before.values() if job.is_live} == set().union(*processes)
+            switching = [
+                it.place for it in before.values() if it.is_live and it.kind in jobs.SWITCHES
+            ]
+            assert len(switching) == len(set(switching))
+            assert {job_id: before[job_id].state for job_id in ended} == ended
+            ended = {it.id: it.state for it in before.values() if it.state in FINAL_STATES}
+    assert set(ended.values()) == FINAL_STATES
+
+
+def test_stored_scans_are_drawn_with_their_lab_values_on_each_database(
+    store, model, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    bench = Bench(store, model)
+    bench.enter_new(6)
+    bench.scan("without a value")
+    bench.scan("too old", days_ago=40)
+    outcome = bench.run("explore").outcome
+    with store.reading() as view:
+        page = files.load(view, outcome.report).decode()
+    assert outcome.message == "Drew 7 scans"
+    assert ("without a value" in page, "too old" in page) == (True, False)
+    assert "protein (% at 12% moisture)" in page
 
 
 def test_a_file_comes_back_whole_or_not_at_all(store):

@@ -66,6 +66,18 @@ def test_messages_are_kept_whole_and_once(store):
         assert reading.spectrum_of(view, stored[0]) == spectrum(1)
 
 
+def test_the_longest_ids_and_tags_are_stored_however_often_they_are_corrected(store):
+    letters = random.Random(0)
+    ids = ["".join(chr(letters.randrange(0x4E00, 0x9000)) for _ in range(256)) for _ in range(8)]
+    tags = {"supplier": ids[6], "ticket": ids[7]}
+    first = result(1, sample=ids[0], tags=tags)
+    renamed = lot(1, sample="T1", former_ids=ids[:6], tags=tags)
+    deliver(store, first, renamed, *(correction(n, first, ids[n], n) for n in range(1, 6)))
+    deliver(store, correction(6, first, "T1", 6))
+    assert [row.samples for row in found(store, sample="T1")] == [[*ids[:6], "T1"]]
+    assert [row.message for row in found(store, "lots", sample="T1")] == [renamed]
+
+
 def test_a_receipt_covers_each_stream_as_far_as_it_is_unbroken(store):
     halves = (result(1), spectrum(1), result(2), spectrum(3))
     [receipt] = receipts(deliver(store, *halves, lot(1), lot(2), lot(4), event(2))).values()

@@ -39,12 +39,12 @@ def trainable(view: View, place: Place) -> list[str]:
 
 
 def targets(view: View, place: Place) -> dict[str, models.Target]:
-    """What the lab has reported so far, as it first did; until then, what it was asked for."""
+    """The targets of the lab values, each in its first unit; without any, those asked for."""
     kept = {
-        it.target: models.Target(it.unit, it.moisture_basis, 0, False)
+        it.target: models.Target(it.unit, it.moisture_basis)
         for it in lab_values.newest(view, place)
     }
     lists = jobs.newest(view, place, 1, kind="select", state="done")
     asked = ",".join(job.request.answers.get("targets", "") for job in lists).replace(";", ",")
     names = filter(None, map(str.strip, asked.split(",")))
-    return dict(sorted(kept.items())) or dict.fromkeys(names, models.Target(None, None, 0, False))
+    return dict(sorted(kept.items())) or dict.fromkeys(names, models.Target(None, None))

@@ -7,34 +7,15 @@ import sys
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
-from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import msgspec
-
 from nirmill_agent.hub.store.calibrations import jobs
-from nirmill_agent.hub.store.calibrations.place import Place
-from nirmill_agent.hub.store.database import Location, Store, StoreUnavailableError
+from nirmill_agent.hub.store.database import PASSWORD_VARIABLE, Store, StoreUnavailableError
 from nirmill_drivers.errors import NirmillError
 from nirmill_drivers.problems import Problem
 
 _POLL_S = 0.3
 _TRAINING_LIBRARIES = ("joblib", "matplotlib", "pandas", "scipy", "skl2onnx", "sklearn")
-
-
-class Briefing(msgspec.Struct):
-    """What the process is told. It may hold a password, so it travels by pipe."""
-
-    location: Location
-    place: Place
-    job: int
-
-    def encode(self) -> bytes:
-        return msgspec.json.encode(self, enc_hook=lambda path: str(path.resolve())) + b"\n"
-
-    @classmethod
-    def decode(cls, line: bytes) -> "Briefing":
-        return msgspec.json.decode(line, type=cls, dec_hook=lambda _, text: Path(text))
 
 
 @cache
@@ -52,23 +33,23 @@ def missing_extra() -> str | None:
 
 def run(store: Store, job: jobs.Job) -> None:
     """Return when the job has ended or was cancelled. The process stores its own outcome."""
+    location = store.location
+    database = str(location.file.parent.resolve() if location.file else location.url)
+    secret = {PASSWORD_VARIABLE: location.password} if location.password else {}
     with TemporaryDirectory(prefix=f"nirmill-job-{job.id}-") as folder:
-        # It ends when this pipe closes, which it also does if the hub is killed.
+        # It ends when its input closes, which also happens if the hub is killed.
         with subprocess.Popen(
-            [sys.executable, "-P", "-m", "nirmill.jobs", folder],
+            [sys.executable, "-P", "-m", "nirmill.jobs", folder, database, str(job.id)],
             stdin=subprocess.PIPE,
-            bufsize=0,
+            env=os.environ | secret,
             start_new_session=True,
         ) as process:
             try:
-                assert process.stdin
-                with suppress(OSError):
-                    process.stdin.write(Briefing(store.location, job.place, job.id).encode())
                 while process.poll() is None and _is_wanted(store, job):
                     with suppress(subprocess.TimeoutExpired):
                         process.wait(_POLL_S)
             finally:
-                # Its group holds the workers of a training.
+                # A training's workers are in its process group.
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
         if _is_wanted(store, job):

@@ -3,8 +3,10 @@
 import logging
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from nirmill_agent.hub.calibrations import first_model, standing
@@ -34,17 +36,17 @@ class Runner:
     def __init__(self, store: Store, broker: BrokerSettings, key: Path | None) -> None:
         self._store = store
         self._stations = station_work.StationWork(store, broker, key)
-        self._under_way: set[int] = set()
-        # Neither a rollback nor a lab value waits for a training.
+        self._under_way: list[int] = []
+        # With three lanes, neither a rollback nor a lab value waits for a training.
         self._with_stations = ThreadPoolExecutor(8, "station-job")
         self._short = ThreadPoolExecutor(1, "short-job")
         self._long = ThreadPoolExecutor(1, "long-job")
-        threading.Thread(target=self._keep_touching, name="jobs", daemon=True).start()
-        threading.Thread(target=self._keep_sweeping, name="files", daemon=True).start()
         #: Set it when a change has been queued.
         self.has_queued = threading.Event()
+        _repeat(self._touch, partial(time.sleep, _TOUCH_S))
+        _repeat(partial(files.sweep, store), partial(time.sleep, _SWEEP_S))
         if key:
-            threading.Thread(target=self._keep_dispatching, name="queue", daemon=True).start()
+            _repeat(self._dispatch, partial(self.has_queued.wait, _DISPATCH_S))
 
     def start(self, place: Place, kind: Kind, request: Request, by: str) -> int:
         """Return the id of the new job."""
@@ -66,29 +68,28 @@ class Runner:
             audit.record(
                 connection, by, f"started {kind}", "; ".join(filter(None, detail)), place.site
             )
-        self._under_way.add(job_id)
         lane = self._long if kind == "train" else self._short
-        (lane if needs_training else self._with_stations).submit(self._run, place, job_id)
+        self._submit(lane if needs_training else self._with_stations, job_id)
         return job_id
 
-    def _run(self, place: Place, job_id: int) -> None:
+    def _submit(self, lane: ThreadPoolExecutor, job_id: int) -> None:
+        self._under_way.append(job_id)
+        lane.submit(self._run, job_id)
+
+    def _run(self, job_id: int) -> None:
         try:
             with self._store.writing() as connection:
-                is_wanted = jobs.advance(connection, job_id, "Starting")
-            with self._store.reading() as view:
-                job = jobs.load(view, place, job_id)
-            if job and is_wanted:
+                job = jobs.advance(connection, job_id, "Starting")
+            if job:
                 with addressing(Audience(spell)):
                     self._work(job)
         except NirmillError as error:
-            self._fail(job_id, error)
+            self._finish(job_id, "failed", Outcome(str(error)))
         except Exception:
             log.exception("job %d failed", job_id)
-            self._fail(
-                job_id, NirmillError("job_fault", "the hub has met a fault; its log says more")
-            )
+            self._finish(job_id, "failed", Outcome("the hub has met a fault; its log says more"))
         finally:
-            self._under_way.discard(job_id)
+            self._under_way.remove(job_id)
 
     def _work(self, job: Job) -> None:
         if job.kind in (*jobs.SWITCHES, *jobs.OF_PRODUCTS):
@@ -97,62 +98,60 @@ class Runner:
         try:
             self._stations.fetch_active(job)
         except station_work.NoModelError:
-            # For these, the station's model only serves to compare.
+            # These two need the station's model only for a comparison.
             if job.kind not in ("train", "explore"):
                 raise
-        if job.kind != "fetch":
-            child.run(self._store, job)
-            self._train_if_first(job)
-            return
-        with self._store.writing() as connection:
+        if job.kind == "fetch":
             outcome = Outcome("The hub has the station's model", model=job.request.active)
-            jobs.finish(connection, job.id, "done", outcome)
-
-    def _train_if_first(self, job: Job) -> None:
-        """Only a model can say what the error is so far, so new lab values make one."""
-        with self._store.reading() as view:
-            ended = jobs.load(view, job.place, job.id)
-            is_wanted = job.kind == "lab" and ended and ended.state == "done"
-            if not (is_wanted and standing.of(view, job.place).collects):
-                return
-            has_enough = first_model.trainable(view, job.place)
-        if has_enough:
+            self._finish(job.id, "done", outcome)
+        else:
+            child.run(self._store, job)
+        if job.kind == "lab" and self._can_train_first_model(job):
+            # Only a model can say what the error is so far, so new lab values make one.
             request = Request(
                 None, job.request.instrument, job.request.harvest, why=f"job {job.id}"
             )
             self.start(job.place, "train", request, job.started_by)
 
-    def _fail(self, job_id: int, error: NirmillError) -> None:
+    def _can_train_first_model(self, job: Job) -> bool:
+        with self._store.reading() as view:
+            return bool(
+                jobs.newest(view, job.place, 1, id=job.id, state="done")
+                and standing.of(view, job.place).collects
+                and first_model.trainable(view, job.place)
+            )
+
+    def _finish(self, job_id: int, state: jobs.State, outcome: Outcome) -> None:
         # Without a database, the job soon shows as interrupted.
         with suppress(StoreError), self._store.writing() as connection:
-            jobs.finish(connection, job_id, "failed", Outcome(str(error)))
+            jobs.finish(connection, job_id, state, outcome)
 
-    def _keep_touching(self) -> None:
-        while True:
-            time.sleep(_TOUCH_S)
-            if ids := list(self._under_way):
-                with suppress(StoreError), self._store.writing() as connection:
-                    jobs.touch(connection, ids)
+    def _touch(self) -> None:
+        if ids := list(self._under_way):
+            with self._store.writing() as connection:
+                jobs.touch(connection, ids)
 
-    def _keep_dispatching(self) -> None:
-        while True:
-            self.has_queued.wait(_DISPATCH_S)
-            self.has_queued.clear()
-            with suppress(StoreError):
-                with self._store.reading() as view:
-                    due = [job for job in jobs.due(view) if _is_online(view, job.place)]
-                for job in due:
-                    with self._store.writing() as connection:
-                        is_ours = jobs.take(connection, job.id)
-                    if is_ours:
-                        self._under_way.add(job.id)
-                        self._with_stations.submit(self._run, job.place, job.id)
+    def _dispatch(self) -> None:
+        self.has_queued.clear()
+        with self._store.reading() as view:
+            due = [job for job in jobs.due(view) if _is_online(view, job.place)]
+        for job in due:
+            with self._store.writing() as connection:
+                is_ours = jobs.take(connection, job)
+            if is_ours:
+                self._submit(self._with_stations, job.id)
 
-    def _keep_sweeping(self) -> None:
+
+def _repeat(step: Callable[[], object], pause: Callable[[], object]) -> None:
+    """Run ``step`` in a thread for as long as the process lives, whatever the database does."""
+
+    def loop() -> None:
         while True:
             with suppress(StoreError):
-                files.sweep(self._store)
-            time.sleep(_SWEEP_S)
+                step()
+            pause()
+
+    threading.Thread(target=loop, daemon=True).start()
 
 
 def _is_online(view: View, place: Place) -> bool:

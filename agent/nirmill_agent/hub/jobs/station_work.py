@@ -1,6 +1,10 @@
 """The part of a job that needs a station: fetching its model, and changing what it runs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+from sqlalchemy import Connection
 
 from nirmill_agent.hub.calibrations.keeping import facts_of
 from nirmill_agent.hub.store.calibrations import files, jobs, models
@@ -39,12 +43,9 @@ class StationWork:
             if wanted is None or models.load(view, place, wanted):
                 return
         self._advance(job, "Fetching the station's model")
-        address = Address(place.site, place.station)
         try:
-            with self._fleet(job, address) as fleet:
-                fleet.link.wait_connected()
-                fleet.health(address, _FIRST_SIGHT_S)
-                content = fetch_model(fleet, address, wanted)
+            with self._connected(job) as (fleet, _):
+                content = fetch_model(fleet, Address(*place[:2]), wanted)
             card = card_if_sound(content, f"model {wanted}")
         except NirmillError as error:
             raise NoModelError(
@@ -61,44 +62,43 @@ class StationWork:
     def switch(self, job: Job) -> None:
         """Push or roll back, unless the station's model has changed since it was asked for."""
         try:
-            self._switch(job)
+            state, outcome = self._switch(job)
         except NirmillError as error:
             is_away = isinstance(error, NoAnswerError | BrokerError)
             is_kept = is_away and (job.kind in jobs.OF_PRODUCTS or job.request.waits)
-            self._finish(job, "queued" if is_kept else "failed", Outcome(error.problem))
+            state, outcome = "queued" if is_kept else "failed", Outcome(error.problem)
+        with self._store.writing() as connection:
+            jobs.finish(connection, job.id, state, outcome)
+            _audit(connection, job, state, outcome)
 
-    def _switch(self, job: Job) -> None:
-        place, address = job.place, Address(job.place.site, job.place.station)
+    def _switch(self, job: Job) -> tuple[jobs.State, Outcome]:
         order = self._order(job)
         self._advance(job, "Waiting for the station")
-        with self._fleet(job, address) as fleet:
-            fleet.link.wait_connected()
-            given = _outputs_at_stake(fleet.health(address, _FIRST_SIGHT_S), job)
+        with self._connected(job) as (fleet, health):
+            given = _outputs_at_stake(health, job)
             dropped = sorted(set(given) - order.outputs) if order.content else []
             if dropped and "fewer_values" not in job.request.agreed:
                 question = f"the station would no longer give {', '.join(dropped)}"
-                self._finish(job, "asks", Outcome(question, asks=["fewer_values"]))
-                return
+                return "asks", Outcome(question, asks=["fewer_values"])
             self._advance(job, "The station is testing the model")
-            delivery = Delivery(fleet, address, order)
+            delivery = Delivery(fleet, Address(*job.place[:2]), order)
             result = delivery.run()
         if agreed := delivery.agreed:
             asks = [name for name in ("replace_own", "accept_change") if getattr(agreed, name)]
-            self._finish(job, "asks", Outcome(result.detail, asks=asks))
-        elif result.outcome == "active":
-            self._finish(job, "done", Outcome(result.detail, model=result.model))
-        else:
-            advice, kind = "it keeps what it had", NirmillError
-            if result.outcome == "unreachable":
-                kind = NoAnswerError
-                advice = "it may or may not have switched, as its page will show when it is back"
-            raise kind(
-                "not_switched",
-                "{station}: {detail}; {advice}",
-                station=place.station,
-                detail=result.detail,
-                advice=advice,
-            )
+            return "asks", Outcome(result.detail, asks=asks)
+        if result.outcome == "active":
+            return "done", Outcome(result.detail, model=result.model)
+        advice, kind = "it keeps what it had", NirmillError
+        if result.outcome == "unreachable":
+            kind = NoAnswerError
+            advice = "it may or may not have switched, as its page will show when it is back"
+        raise kind(
+            "not_switched",
+            "{station}: {detail}; {advice}",
+            station=job.place.station,
+            detail=result.detail,
+            advice=advice,
+        )
 
     def _order(self, job: Job) -> Order:
         if self._key is None:
@@ -125,32 +125,35 @@ class StationWork:
             accept_change="accept_change" in job.request.agreed,
         )
 
-    def _fleet(self, job: Job, address: Address) -> Fleet:
-        return Fleet(self._broker.for_role(f"job-{job.id}"), [address])
+    @contextmanager
+    def _connected(self, job: Job) -> Iterator[tuple[Fleet, Health]]:
+        address = Address(*job.place[:2])
+        with Fleet(self._broker.for_role(f"job-{job.id}"), [address]) as fleet:
+            fleet.link.wait_connected()
+            yield fleet, fleet.health(address, _FIRST_SIGHT_S)
 
     def _advance(self, job: Job, stage: str) -> None:
         with self._store.writing() as connection:
             if not jobs.advance(connection, job.id, stage):
                 raise NirmillError("job_ended", "the job has ended")
 
-    def _finish(self, job: Job, state: jobs.State, outcome: Outcome) -> None:
-        with self._store.writing() as connection:
-            jobs.finish(connection, job.id, state, outcome)
-            # The station's own event tells the audit log of a product's new version.
-            if state == "queued" or (state == "done" and job.kind in jobs.OF_PRODUCTS):
-                return
-            action = "pushed" if job.kind == "push" else "rolled back"
-            detail = f"from model {job.request.active or 'none'} to {outcome.model}"
-            if state != "done":
-                what = "rollback" if job.kind in ("rollback", "revert") else "push"
-                action = f"{what} {'failed' if state == 'failed' else 'needs agreement'}"
-                detail = f"job {job.id}: {outcome.message}"
-            detail = f"{job.place.title}: {detail}"
-            audit.record(connection, job.started_by, action, detail, job.place.site)
+
+def _audit(connection: Connection, job: Job, state: jobs.State, outcome: Outcome) -> None:
+    # A product's new version gets its entry from the station's own event.
+    if state == "queued" or (state == "done" and job.kind in jobs.OF_PRODUCTS):
+        return
+    if state == "done":
+        action = "pushed" if job.kind == "push" else "rolled back"
+        detail = f"from model {job.request.active or 'none'} to {outcome.model}"
+    else:
+        what = "rollback" if job.kind in ("rollback", "revert") else "push"
+        action = f"{what} {'failed' if state == 'failed' else 'needs agreement'}"
+        detail = f"job {job.id}: {outcome.message}"
+    audit.record(connection, job.started_by, action, f"{job.place.title}: {detail}", job.place.site)
 
 
 def _outputs_at_stake(health: Health, job: Job) -> list[str]:
-    """Return those of the model that is to go. Refuse a job for what the station no longer runs."""
+    """Return the outputs of the model to be replaced. Refuse if the station has changed since."""
     product, active = health["products"].get(job.place.product), job.request.active
     slots = product["models"] if product else []
     if job.place.product == IDENTIFY and "identify" in health:

@@ -1,4 +1,8 @@
-"""Background jobs. A job lives only while the process that took it keeps touching its row."""
+"""Background jobs. A job is live only while the process that took it keeps touching its row.
+
+A job is added as "waiting", or else "queued" until its station is online and a process takes it.
+It is then "running", and ends in one of the other states.
+"""
 
 import hashlib
 import time
@@ -39,6 +43,7 @@ LOST_S = 30.0
 SWITCHES: tuple[Kind, ...] = ("push", "rollback")
 #: These send a product's rules, or undo its last push. They stay queued while the station is away.
 OF_PRODUCTS: tuple[Kind, ...] = ("define", "revert")
+#: Queued ones, and those that count as queued again once their process is lost.
 _IS_DUE = (jobs.c.state == "queued") | (
     jobs.c.kind.in_(OF_PRODUCTS) & jobs.c.state.in_(["waiting", "running"])
 )
@@ -118,21 +123,16 @@ def add(
     connection: sa.Connection, place: Place, kind: Kind, request: Request, by: str
 ) -> int | None:
     """Return the new job's id, or None if the same work is under way."""
-    work = "switch" if kind in SWITCHES else f"{kind} {encode(request).decode()}"
-    claim = hashlib.sha256(f"{place.site} {place.key} {work}".encode()).hexdigest()
-    lost = jobs.update().where(jobs.c.claim == claim, ~_is_live())
-    connection.execute(lost.values(claim=None))
-    row = _row(place, kind, request, by, "waiting")
     # A check that is under way may have read the lab values before their last change.
-    insert = upsert(connection.dialect.name, jobs).values(
-        **row, claim=None if kind == "check" else claim
-    )
-    job_id: int | None = connection.scalar(insert.returning(jobs.c.id))
+    claim = None if kind == "check" else _claim(connection, place, kind, request)
+    insert = upsert(connection.dialect.name, jobs).returning(jobs.c.id)
+    row = _row(place, kind, request, by, "waiting")
+    job_id: int | None = connection.scalar(insert.values(**row, claim=claim))
     return job_id
 
 
 def queue(connection: sa.Connection, place: Place, kind: Kind, request: Request, by: str) -> None:
-    """It takes the place of any change of that product or model that has not arrived."""
+    """Queue a change of a product or model, in place of any earlier one that is not on its way."""
     cancel_queued(connection, place, "A later change has taken its place")
     connection.execute(jobs.insert(), _row(place, kind, request, by, "queued"))
 
@@ -146,16 +146,21 @@ def cancel_queued(connection: sa.Connection, place: Place, why: str) -> bool:
 
 
 def due(view: View) -> list[Job]:
-    """Each station's next queued change, unless one is on its way there."""
-    rows = view.connection.execute(jobs.select().where(_IS_DUE).order_by(jobs.c.id.desc()))
-    found = (_job(Place.parse(row.site, row.place), row) for row in rows)
-    return [job for job in {job.place[:2]: job for job in found}.values() if not job.is_live]
+    """Each station's oldest queued change, unless another is on its way there."""
+    is_switching = jobs.c.kind.in_(SWITCHES) & _is_live()
+    query = jobs.select().where(_IS_DUE | is_switching).order_by(jobs.c.id.desc())
+    found = list(map(_job, view.connection.execute(query)))
+    busy = {job.place[:2] for job in found if job.is_live}
+    return list({job.place[:2]: job for job in found if job.place[:2] not in busy}.values())
 
 
-def take(connection: sa.Connection, job_id: int) -> bool:
+def take(connection: sa.Connection, job: Job) -> bool:
     """Return whether this process has got the queued job, and no other."""
-    query = jobs.update().where(jobs.c.id == job_id, _IS_DUE, ~_is_live())
-    return connection.execute(query, {"state": "waiting", "touched": time.time()}).rowcount > 0
+    claim = _claim(connection, job.place, job.kind, job.request)
+    is_claimed = sa.exists().where(jobs.alias().c.claim == claim)
+    query = jobs.update().where(jobs.c.id == job.id, _IS_DUE, ~_is_live(), ~is_claimed)
+    taken = {"state": "waiting", "touched": time.time(), "claim": claim}
+    return connection.execute(query, taken).rowcount > 0
 
 
 def last_changes(view: View) -> dict[Place, Job]:
@@ -163,7 +168,7 @@ def last_changes(view: View) -> dict[Place, Job]:
     newest = sa.select(sa.func.max(jobs.c.id)).where(jobs.c.kind.in_(OF_PRODUCTS))
     newest = newest.where(view.shows(jobs.c.site)).group_by(jobs.c.site, jobs.c.place)
     rows = view.connection.execute(jobs.select().where(jobs.c.id.in_(newest.correlate(None))))
-    return {(place := Place.parse(row.site, row.place)): _job(place, row) for row in rows}
+    return {job.place: job for job in map(_job, rows)}
 
 
 def touch(connection: sa.Connection, ids: Collection[int]) -> None:
@@ -171,15 +176,19 @@ def touch(connection: sa.Connection, ids: Collection[int]) -> None:
     connection.execute(query.values(touched=time.time()))
 
 
-def advance(connection: sa.Connection, job_id: int, stage: str, share: float | None = None) -> bool:
-    """Return whether the job is still wanted."""
-    return _change(connection, job_id, state="running", stage=stage, share=share)
+def advance(
+    connection: sa.Connection, job_id: int, stage: str, share: float | None = None
+) -> Job | None:
+    """Return the job, or None if it has ended."""
+    query = _update_live(job_id).values(state="running", stage=stage, share=share)
+    row = connection.execute(query.returning(jobs)).first()
+    return _job(row) if row else None
 
 
 def finish(connection: sa.Connection, job_id: int, state: State, outcome: Outcome) -> bool:
-    """Return False if it has ended already. Store its results only after True, and at once."""
-    text = encode(outcome).decode()
-    return _change(connection, job_id, state=state, outcome=text, claim=None)
+    """Return False if it has ended already. Otherwise store its results in this transaction."""
+    ended = {"state": state, "outcome": encode(outcome).decode(), "claim": None}
+    return connection.execute(_update_live(job_id), ended).rowcount > 0
 
 
 def is_live(view: View, job_id: int) -> bool:
@@ -194,41 +203,51 @@ def newest(view: View, place: Place, limit: int, **equal: object) -> list[Job]:
     query = jobs.select().filter_by(site=place.site, place=place.key, **equal)
     query = query if equal else query.where(jobs.c.kind.not_in(OF_PRODUCTS))
     query = query.where(view.shows(jobs.c.site)).order_by(jobs.c.id.desc()).limit(limit)
-    return [_job(place, row) for row in view.connection.execute(query)]
+    return list(map(_job, view.connection.execute(query)))
 
 
 def places(view: View) -> list[Place]:
     """Each calibration for which something has been done."""
     query = sa.select(jobs.c.site, jobs.c.place).distinct().where(view.shows(jobs.c.site))
     query = query.where(jobs.c.kind.not_in(OF_PRODUCTS))
-    return sorted(Place.parse(*row) for row in view.connection.execute(query))
+    return sorted(Place.of_key(*row) for row in view.connection.execute(query))
+
+
+def _claim(connection: sa.Connection, place: Place, kind: Kind, request: Request) -> str:
+    """Return the key that only one live job may hold, and take it from any that was lost."""
+    work = "switch" if kind in SWITCHES else f"{kind} {encode(request).decode()}"
+    claim = hashlib.sha256(f"{place.site} {place.key} {work}".encode()).hexdigest()
+    connection.execute(jobs.update().where(jobs.c.claim == claim, ~_is_live()).values(claim=None))
+    return claim
 
 
 def _row(place: Place, kind: Kind, request: Request, by: str, state: State) -> dict[str, object]:
-    row = {
+    return {
         "site": place.site,
         "place": place.key,
         "kind": kind,
         "request": encode(request).decode(),
+        "started": timestamp(),
+        "started_by": by,
+        "state": state,
+        "stage": "",
+        "touched": time.time(),
     }
-    row |= {"started": timestamp(), "started_by": by, "state": state, "stage": ""}
-    return {**row, "touched": time.time()}
 
 
 def _is_live() -> sa.ColumnElement[bool]:
     return jobs.c.state.in_(["waiting", "running"]) & (jobs.c.touched > time.time() - LOST_S)
 
 
-def _change(connection: sa.Connection, job_id: int, **values: object) -> bool:
-    query = jobs.update().where(jobs.c.id == job_id, _is_live()).values(**values)
-    return connection.execute(query).rowcount > 0
+def _update_live(job_id: int) -> sa.Update:
+    return jobs.update().where(jobs.c.id == job_id, _is_live())
 
 
-def _job(place: Place, row: Any) -> Job:
+def _job(row: Any) -> Job:
     request = msgspec.json.decode(row.request, type=Request)
     outcome = msgspec.json.decode(row.outcome or "{}", type=Outcome)
     facts = (row.kind, row.started, row.started_by, row.state, row.stage, row.share)
-    job = Job(row.id, place, *facts, request, outcome)
+    job = Job(row.id, Place.of_key(row.site, row.place), *facts, request, outcome)
     is_lost = job.is_live and row.touched <= time.time() - LOST_S
     lost: State = "queued" if job.kind in OF_PRODUCTS else "interrupted"
     return job._replace(state=lost) if is_lost else job

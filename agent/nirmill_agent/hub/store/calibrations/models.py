@@ -1,6 +1,6 @@
 """Every model of a calibration, with where it came from and how it has fared."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 import sqlalchemy as sa
@@ -14,6 +14,7 @@ from nirmill_agent.model.contest import Contest
 from nirmill_agent.protocol.wire import encode, timestamp
 
 Origin = Literal["fetched", "uploaded", "adjusted", "trained", "ring tested"]
+_Shape = TypeVar("_Shape")
 
 
 class Target(msgspec.Struct):
@@ -21,8 +22,8 @@ class Target(msgspec.Struct):
 
     unit: str | None
     moisture_basis: float | None
-    rmsecv: float
-    is_derived: bool
+    rmsecv: float = 0
+    is_derived: bool = False
     fit_for: str | None = None
 
     @property
@@ -64,7 +65,7 @@ class Facts(msgspec.Struct):
     classes: list[str] = []
     #: For a first model, by target: the error from half of its samples, over that from all.
     with_half: dict[str, float] = {}
-    #: Those that it is for, if it names any; and whether each scan must name one of them.
+    #: The instruments that it is for, if it names any; and whether each scan must name one.
     instruments: list[str] = []
     needs_name: bool = False
     #: The models that it was made from, and whose corrections it keeps.
@@ -85,7 +86,7 @@ class Facts(msgspec.Struct):
 
 
 class Approval(msgspec.Struct):
-    """A manager's last word on a model, which may be to reject it."""
+    """A manager's newest decision on a model, which may be to reject it."""
 
     time: str
     by: str
@@ -161,7 +162,7 @@ def newest(view: View, place: Place, **equal: str) -> list[Record]:
         Record(
             row.id,
             row.made,
-            _decoded(row.facts, Facts),
+            msgspec.json.decode(row.facts, type=Facts),
             _decoded(row.approval, Approval),
             _decoded(row.comparison, Comparison),
         )
@@ -174,8 +175,9 @@ def load(view: View, place: Place, model_id: str | None) -> Record | None:
 
 
 def review_of(view: View, place: Place, model_id: str) -> Review | None:
-    text = view.connection.scalar(_select(view, place, "review").filter_by(id=model_id))
-    return msgspec.json.decode(text, type=Review) if text else None
+    return _decoded(
+        view.connection.scalar(_select(view, place, "review").filter_by(id=model_id)), Review
+    )
 
 
 def _select(view: View, place: Place, *columns: str) -> sa.Select[*tuple[Any, ...]]:
@@ -183,5 +185,5 @@ def _select(view: View, place: Place, *columns: str) -> sa.Select[*tuple[Any, ..
     return query.where(view.shows(models.c.site))
 
 
-def _decoded(text: str | None, shape: type) -> Any:
-    return text and msgspec.json.decode(text, type=shape)
+def _decoded(text: str | None, shape: type[_Shape]) -> _Shape | None:
+    return msgspec.json.decode(text, type=shape) if text else None

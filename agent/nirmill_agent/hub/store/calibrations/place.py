@@ -20,7 +20,7 @@ class Place(NamedTuple):
 
     @property
     def key(self) -> str:
-        """Names it within its site, as one level of an address."""
+        """Names it within its site, in a form that can be one level of a URL's path."""
         return "~".join(quote(part, safe="").replace("~", "%7E") for part in self[1:])
 
     @property
@@ -28,16 +28,20 @@ class Place(NamedTuple):
         return f"{self.product} at {self.station or self.site}"
 
     @classmethod
+    def of_key(cls, site: str, key: str) -> Self:
+        return cls(site, *map(unquote, key.split("~")))
+
+    @classmethod
     def parse(cls, site: str, key: str) -> Self:
-        parts = list(map(unquote, key.split("~")))
-        if len(parts) != 3 or len(key) > _MAX_KEY_LENGTH:
+        """As `of_key`, for what a visitor has sent."""
+        if key.count("~") != 2 or len(key) > _MAX_KEY_LENGTH:
             raise InputError("bad_calibration_link", "this link names no calibration")
-        place = cls(site, *parts)
+        place = cls.of_key(site, key)
         if not (is_name(site) and is_name(place.station or site)):
             raise InputError(
                 "bad_place_name",
                 "a site or station may hold only letters, digits, '.', '-' and '_'",
             )
-        if not place.product or CONTROL.search("".join(parts)):
+        if not place.product or CONTROL.search("".join(place[1:])):
             raise InputError("product_not_named", "give the product a name")
         return place

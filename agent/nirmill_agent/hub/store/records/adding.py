@@ -29,6 +29,9 @@ from nirmill_agent.records.sealed import SealedSpectrum
 from nirmill_agent.records.search import milliseconds
 
 _LARGEST_BIN = 2**63 - 1
+# These share one index. PostgreSQL takes 2,704 bytes in an entry, site and station included.
+_INDEXED = ("folded", "former", "product", "supplier", "ticket")
+_MOST_INDEXED_BYTES = 2000
 _SPECTRA_AT = select(*spectra.c["place", "time"]).where(spectra.c.place.in_(bindparam("places")))
 _WHOLE_AT = (
     select(*results.c["site", "station", "journal", "number"])
@@ -232,7 +235,15 @@ def _columns(stream: Stream, row: Row) -> dict[str, Any]:
         columns["bin"] = message.get("bin") if is_load and fits else None
         binned = stream == "lots" and message.get("binned")
         columns["binned_ms"] = milliseconds(parse_time(binned)) if binned else columns["time_ms"]
+        _fit_index(columns)
     return columns
+
+
+def _fit_index(columns: dict[str, Any]) -> None:
+    """Shorten the longest of the texts that only serve to find a record, until they fit."""
+    while sum(len((columns[name] or "").encode()) for name in _INDEXED) > _MOST_INDEXED_BYTES:
+        longest = max(_INDEXED, key=lambda name: len((columns[name] or "").encode()))
+        columns[longest] = columns[longest][: len(columns[longest]) // 2]
 
 
 def _is_part_of(part: Any, whole: Any) -> bool:
