@@ -38,7 +38,7 @@ check-package: .venv/dev.installed
 
 check-deploy: .venv/dev.installed
 	$(BIN)/pytest -n 2 --dist loadfile tests/deploy/check_install.py \
-		tests/deploy/check_upgrade.py tests/deploy/check_arm.py $(ARGS)
+		tests/deploy/check_upgrade.py tests/deploy/check_used_mill.py tests/deploy/check_arm.py $(ARGS)
 
 bench: $(BENCH:%=bench-%)
 

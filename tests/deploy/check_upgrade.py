@@ -3,7 +3,6 @@
 import csv
 import io
 import os
-import platform
 import re
 import shutil
 import sys
@@ -14,7 +13,7 @@ import pytest
 from nirmill_agent.csv_table import rounded
 from tests.support.cli import NIRMILL, nirmill
 from tests.support.container import SOURCE, booted
-from tests.support.deployment import CHECKOUT, copy_release, download_pins, run
+from tests.support.deployment import CHECKOUT, RELEASED, copy_release, run
 from tests.support.intake import WHEAT, probe
 from tests.support.pages import PASSWORD, Visitor
 from tests.support.station import Station, toy_model, write_recording
@@ -22,7 +21,6 @@ from tests.support.tools import wait_until
 
 pytestmark = pytest.mark.timeout(1800)
 
-RELEASED = "210347d"
 DROP_IN = "/run/systemd/system/nirmill.service.d"
 CORRECTION = ("--seq", 2, "--sample", "00417", "--why", "mistyped")
 
@@ -169,8 +167,7 @@ def test_postgresql_is_upgraded_in_one_transaction_that_keeps_the_users_own(
 
 def test_the_installer_upgrades_a_running_mill_and_goes_back_only_if_nothing_is_stored(tmp_path):
     with booted(tmp_path) as pi:
-        released = copy_release(pi.root / "home/pi/released", RELEASED)
-        download_pins(pi.root / "wheels", platform.machine(), "3.11", released / "deploy")
+        released = pi.copy_release(RELEASED)
         share = pi.root / "mnt" / "share"
         share.mkdir()
         Station(
@@ -194,8 +191,8 @@ def test_the_installer_upgrades_a_running_mill_and_goes_back_only_if_nothing_is_
             assert (journal, len(journal)) == (hub, total)
             assert "mistyped" in pi.sh("nirmill trace /var/lib/nirmill 00417").stdout
 
-        pi.install("/home/pi/intake", source="/home/pi/released")
-        pi.sh("cp /home/pi/released/deploy/hub.env /etc/nirmill-hub; systemctl start nirmill-hub")
+        pi.install("/home/pi/intake", source=released)
+        pi.sh(f"cp {released}/deploy/hub.env /etc/nirmill-hub; systemctl start nirmill-hub")
         scan_three(3)
         pi.as_technician(f"nirmill correct {' '.join(map(str, CORRECTION))}")
         assert_all_is_held(3)

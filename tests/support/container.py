@@ -8,9 +8,10 @@ import subprocess
 from contextlib import contextmanager
 from pathlib import Path
 
+import httpx
 import psutil
 
-from tests.support.deployment import bootstrap, copy_checkout, download_pins, run
+from tests.support.deployment import bootstrap, copy_checkout, copy_release, download_pins, run
 from tests.support.tools import need_tool, wait_until
 
 ENVIRONMENT = ["PATH=/usr/local/bin:/usr/sbin:/usr/bin", "PIP_NO_INDEX=1", "PIP_FIND_LINKS=/wheels"]
@@ -49,17 +50,30 @@ class Container:
         files = self.sh("sha256sum /etc/nirmill/* /etc/nirmill-hub/*").stdout
         return health["journal"], health["seq"], files
 
+    def reach(self, port):
+        """Return a transport to a port on its loopback, which this computer's network lacks."""
+        socket = f"/mnt/{port}.sock"
+        relay = f"/lib/systemd/systemd-socket-proxyd 127.0.0.1:{port}"
+        self.sh(f"systemd-run --socket-property=ListenStream={socket} {relay}")
+        return httpx.HTTPTransport(uds=str(self.root / socket[1:]))
+
+    def copy_release(self, commit):
+        """Give it an earlier release and that one's wheels, and return the source's path."""
+        source = copy_release(self.root / "home/pi/released", commit)
+        download_pins(self.root / "wheels", platform.machine(), "3.11", source / "deploy")
+        return "/home/pi/released"
+
     def source(self, name):
         return self.root / SOURCE[1:] / name
 
 
 @contextmanager
-def booted(root):
+def booted(root, *packages):
     """Boot a new Debian in the folder ``root``, with this checkout and its pins' wheels."""
     assert os.geteuid() == 0, "booting a container needs root"
     nspawn = need_tool("systemd-nspawn")
     root.chmod(0o755)
-    bootstrap(root, PACKAGES, "--variant=apt")
+    bootstrap(root, [*PACKAGES, *packages], "--variant=apt")
     download_pins(root / "wheels", platform.machine(), "3.11")
     run("chroot", root, "useradd", "--create-home", "--key", "HOME_MODE=0700", "pi")
     copy_checkout(root / SOURCE[1:])

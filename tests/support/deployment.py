@@ -12,6 +12,8 @@ from tests.support.tools import need_tool
 
 CHECKOUT = Path(__file__).parents[2]
 DEPLOY = CHECKOUT / "deploy"
+#: The commit of release 0.2.0.
+RELEASED = "210347d"
 # The oldest system that is supported: Raspberry Pi OS 12 is built on it.
 DEBIAN, GLIBC_MINOR = "bookworm", 36
 
