@@ -8,8 +8,10 @@ from pathlib import Path
 import pytest
 
 import nirmill
+from tests.released.make import PASSWORD, first_certificate
 from tests.support.cli import rows
 from tests.support.models import lab, mixtures, with_columns, write_table
+from tests.support.pages import Visitor
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/export.csv"))
 
@@ -71,6 +73,12 @@ def test_a_station_and_a_hub_carry_on(stored, mosquitto, new_station, new_hub):
     station.start().scan()
     hub.wait_for(5)
     assert [row["sample"] for row in hub.export()] == ["00000", "00417", "00002", "00003", "00001"]
+    for certificate in stored.glob("certificate.txt"):
+        with Visitor(hub.serving()) as manager:
+            manager.sign_in("manager", PASSWORD)
+            assert first_certificate(manager) == certificate.read_text()
+    for _ in stored.glob("journal/pushed.json"):
+        assert station.health()["products"]["wheat"]["limits"] == {"protein": {"min": 10.5}}
 
 
 def test_an_adjusted_model_keeps_its_samples_its_checks_and_its_ordered_bias(command):
