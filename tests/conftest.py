@@ -7,6 +7,8 @@ from hypothesis import settings
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 # The tests run side by side already, and their data are too small to repay a pool of workers.
 os.environ["LOKY_MAX_CPU_COUNT"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+# The tests start hundreds of processes, each of which would compile the source again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 pytest_plugins = [
     f"tests.support.{name}"
