@@ -33,7 +33,7 @@ def guard(text: str) -> str:
 
 
 def unguard(text: str) -> str:
-    """Undo `guard`, and nothing else."""
+    """Remove the apostrophe that `guard` adds, but not one that belongs to the text."""
     return text[1:] if text.startswith("'") and guard(text[1:]) == text else text
 
 

@@ -81,7 +81,7 @@ class Reading:
     serial : the instrument, where it can differ from scan to scan (files)
     simulated : set where only the reading can tell (files)
     key : stored in the same transaction as the result, for sources that must give it only once
-    batch_key : stored likewise; marks the last scan of a file, which then needs no second look
+    batch_key : stored likewise, with the last scan of a file, so that the file is not parsed again
     diagnostics : such as ``temperature_c`` and ``lamp_level``
     made, time : when a scan that was made elsewhere can have been made, and the best estimate
     aged_from : from when to count its age; by default, from the earliest time in ``made``

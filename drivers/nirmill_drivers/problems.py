@@ -20,7 +20,10 @@ class StatedProblem(TypedDict):
 
 
 class Problem(str):
-    """``words`` is a literal with a ``{field}`` for each argument. One code has one wording."""
+    """English words that keep their code and arguments.
+
+    ``words`` is a literal with a ``{field}`` for each argument. One code has one wording.
+    """
 
     code: str
     arguments: dict[str, Any]
@@ -66,7 +69,7 @@ class Problem(str):
 
     @classmethod
     def within(cls, message: Any, words: str = "message", coded: str = "problem") -> "Problem":
-        """Take it from two fields of a message. One of an earlier release has only the words."""
+        """Return a message's problem: its ``coded`` field, or else just its ``words`` field."""
         return cls.read(message[coded]) if coded in message else cls.of(message[words])
 
     @property
@@ -87,7 +90,7 @@ class Problem(str):
 
 
 def _plain(value: object) -> object:
-    """Return what JSON can hold. An error's frames must not live on in an alarm."""
+    """Return an argument as JSON can hold it. An error kept whole would keep its traceback."""
     if isinstance(own := getattr(value, "problem", value), Problem):
         return own
     if value is None or isinstance(value, bool):

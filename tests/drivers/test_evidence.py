@@ -8,7 +8,7 @@ import pytest
 from nirmill_drivers.audience import collecting_notes
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import Hints, read_spectra
-from nirmill_drivers.formats.meaning.bands import Shape, shapes
+from nirmill_drivers.formats.meaning.quantity import Shape, shapes
 from nirmill_drivers.spectra import Quantity
 from tests.support.spectra_files import grain, write_xlsx
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from functools import cache
 
 import numpy as np
 import pytest
@@ -224,13 +225,19 @@ def test_every_number_is_read_to_the_last_bit(tmp_path_factory, scan):
     assert read_spectra([path]).values[-1].tolist() == scan
 
 
+@cache
+def upright_and_turned(path):
+    """Return a table's scans, and its text when turned, without the corner cell."""
+    rows = list(csv.reader(io.StringIO(path.read_text(encoding="utf-8"))))
+    rows[0][0] = ""
+    return read_spectra([path]), text(transposed(rows))
+
+
 @pytest.mark.parametrize("corner", ["sample", "wavelength", ""])
 def test_real_data_sets_read_the_same_on_their_side(shared, read, corner):
     for path in (shared / "data").glob("*/test.csv"):
-        upright = read_spectra([path])
-        rows = list(csv.reader(io.StringIO(path.read_text(encoding="utf-8"))))
-        rows[0][0] = corner
-        turned = read(text(transposed(rows)))
+        upright, content = upright_and_turned(path)
+        turned = read(corner + content)
         assert (turned.samples, turned.columns) == (upright.samples, upright.columns), path
         np.testing.assert_array_equal(turned.values, upright.values)
 

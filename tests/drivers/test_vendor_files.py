@@ -63,12 +63,12 @@ def test_a_format_is_known_by_its_content_and_gives_absorbance(read, kind):
     assert spectra.samples[0].startswith("scan" if "spc" in kind else "bag 7")
 
 
-def test_an_opus_file_that_is_overwritten_after_loading_gives_the_loaded_scan(tmp_path):
+def test_an_opus_file_that_is_overwritten_after_loading_does_not_give_the_newer_scan(tmp_path):
     (path := tmp_path / "last.0").write_bytes(opus(a=SCAN))
     loaded = Source.read(path)
     path.write_bytes(opus(a=SCAN[::-1]))
-    [spectra] = read_source(loaded, Hints())
-    np.testing.assert_allclose(spectra.absorbance(), [SCAN])
+    with pytest.raises(InputError, match="changed while it was read"):
+        read_source(loaded, Hints())
 
 
 def test_a_nirscan_file_allows_for_the_gain(read):

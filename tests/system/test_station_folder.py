@@ -307,10 +307,11 @@ def test_an_unreadable_subfolder_stops_nothing(bench):
 
 
 def test_files_that_name_no_instrument_take_the_configured_serial(bench):
-    station = bench(instrument={"driver": "folder", "path": "share/scans", "serial": "B-7"}).start()
+    watching = {"driver": "folder", "path": "share/scans", "settle_s": 0.1}
+    station = bench(instrument=watching | {"serial": "B-7"}).start()
     station.save("one", 12)
     station.save("two", 13, sample="T2", instrument="C-8")
     station.results(2)
     assert [it["instrument"]["serial"] for it in station.messages()] == ["B-7", "C-8"]
-    station.stop().configure(instrument={"driver": "folder", "path": "share/scans"}).start()
+    station.stop().configure(instrument=watching).start()
     assert station.health()["instrument"]["serial"] == "C-8"

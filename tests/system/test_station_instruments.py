@@ -10,6 +10,10 @@ from tests.support.station import toy_model, write_recording
 from tests.support.tools import wait_until
 
 
+def proteins(station):
+    return [result["values"]["protein"]["value"] for result in station.messages()]
+
+
 def test_a_nirscan_that_is_unplugged_mid_scan_comes_back_under_another_name(new_station, tmp_path):
     nirscan = UartNirscan(tmp_path / "dev")
     with nirscan.device:
@@ -22,7 +26,7 @@ def test_a_nirscan_that_is_unplugged_mid_scan_comes_back_under_another_name(new_
         nirscan.reflectance = 10**-0.7
         nirscan.plug()
         station.wait_for(lambda health: health["seq"] > seq and not health["alarms"])
-        values = [float(row["protein_nir"]) for row in station.stop().export()]
+        values = proteins(station.stop())
     assert values == pytest.approx([12] * seq + [14] * (len(values) - seq), abs=0.01)
 
 
@@ -38,7 +42,7 @@ def test_a_watched_folder_gives_each_file_once_across_kills(new_station, mosquit
     write_recording(inbox / "more.csv", [15])
     station.kill().start()
     wait_until(lambda: station.health()["seq"] > 300)
-    values = [float(row["protein_nir"]) for row in station.stop().export()]
+    values = proteins(station.stop())
     assert values == pytest.approx([10 + n / 100 for n in range(300)] + [15])
 
     (station.folder / "protein.onnx").write_bytes(toy_model(simulated=True))
@@ -46,7 +50,7 @@ def test_a_watched_folder_gives_each_file_once_across_kills(new_station, mosquit
 
 
 def test_an_id_does_not_land_on_a_file_that_was_saved_before_it(new_station):
-    watching = {"driver": "folder", "path": "inbox", "settle_s": 2, "ignore": ["sample"]}
+    watching = {"driver": "folder", "path": "inbox", "settle_s": 1, "ignore": ["sample"]}
     station = new_station(instrument=watching, scan={"every_s": 0.05})
     (inbox := station.folder / "inbox").mkdir()
     write_recording(inbox / "first.csv", [12])
@@ -54,7 +58,7 @@ def test_an_id_does_not_land_on_a_file_that_was_saved_before_it(new_station):
     station.wait_for(lambda health: health["seq"])
     write_recording(inbox / "second.csv", [13])
     station.wait_for(lambda health: health["seq"] == 2)
-    assert [row["sample"] for row in station.export()] == ["first", "next truck"]
+    assert [result["sample"] for result in station.messages()] == ["first", "next truck"]
 
 
 def test_a_simulated_instrument_starts_without_a_reference_alarm(new_station):

@@ -59,6 +59,6 @@ def test_a_watched_folder_gives_each_scan_once_however_the_daemon_dies(tmp_path)
         (folder / "day.csv").rename(folder / "renamed.csv")
         write_recording(folder / "late.csv", [14])
         station.wait_for(lambda health: health["seq"] > 150)
-        samples = [row["sample"] for row in station.stop().export()]
+        samples = [result["sample"] for result in station.stop().messages()]
     assert samples == [f"{number:05}" for number in (*range(1, 151), 1)]
     assert "broken.0" in station.log.read_text()

@@ -11,8 +11,8 @@ from nirmill_drivers.formats.meaning.block import few
 from nirmill_drivers.formats.tables.columns import stack_columns
 from nirmill_drivers.spectra import AXIS_TOLERANCE_NM, Spectra
 
-# Scans are strays if they lack over the first share of the usual range, and are at most the
-# second share of all. Instruments of one kind differ by less.
+# Pairs of (share of the usual range that is missing, most share of all scans) that make short
+# scans strays. Instruments of one kind differ by less than the smaller loss.
 _STRAYS = ((0.02, 0.1), (0.1, 1 / 3))
 
 
@@ -54,6 +54,7 @@ def common_axis(axes_nm: Sequence[Floats]) -> Floats:
 
 
 def _axis_of_most(parts: Sequence[Spectra]) -> Floats:
+    """Return the axis that all parts but the strays cover, with a note if any is changed."""
     axes = [part.wavelengths_nm for part in parts]
     ends = np.array([axis[[0, -1]] for axis in axes])
     counts = np.array([len(part) for part in parts])

@@ -9,7 +9,7 @@ from nirmill_drivers.spectra import AxisUnit, Quantity
 
 
 class Clue(NamedTuple):
-    """A quantity that some text in the file names, and where: "its header"."""
+    """A quantity that some text in the file names. ``place`` says where, as in "its header"."""
 
     quantity: Quantity
     place: str

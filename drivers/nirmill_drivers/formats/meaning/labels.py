@@ -43,7 +43,7 @@ def quantity_named(label: str) -> Quantity | None:
     return _quantity_in(re.sub(r"\d{2,}", "0", _plain(label)))
 
 
-# Without their numbers, the thousands of headings in a large table are a few texts.
+# With their numbers removed, a large table's thousands of headings are only a few texts.
 @lru_cache(maxsize=256)
 def _quantity_in(text: str) -> Quantity | None:
     return next((found for words, found in _QUANTITY_WORDS.items() if re.search(words, text)), None)

@@ -45,7 +45,7 @@ def text_columns(
     for number, (name, cells, own) in enumerate(zip(names, columns, marks, strict=True), 1):
         spelt = {cell: _respelt(cell, own or mark, separator) for cell in set(cells)}
         if name or any(spelt.values()):
-            # Neither of two columns with one name may pass for the one that was asked for.
+            # Two columns with one name are both renamed, so that neither is taken by mistake.
             unique = name if name and repeats[name] == 1 else f"{name} (column {number})".strip()
             result[unique] = [spelt[cell] for cell in cells]
     return result

@@ -50,10 +50,10 @@ def is_units(row: Row) -> bool:
 
 
 def statistics_among(ids: Sequence[str], columns: Sequence[Sequence[str]]) -> set[int]:
-    """Find the rows that close a table with a total or the like, or a sample with its mean.
+    """Return the rows of statistics: at the table's end, or after each sample's replicates.
 
-    Those that close a sample say so in place of an id or of a replicate's number. If the
-    replicates are absent, the means stay.
+    The latter have a word such as "Mean" in place of an id or of a replicate's number. In a
+    table without replicates, the means are the data and stay.
     """
     firsts = (
         next(filter(None, (it[row] for it in (*columns, ids))), "")

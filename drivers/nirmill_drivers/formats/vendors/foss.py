@@ -14,6 +14,7 @@ from nirmill_drivers.formats.source import Source
 from nirmill_drivers.formats.vendors import lab_cells
 from nirmill_drivers.spectra import AxisUnit, Quantity
 
+# WinISI
 _MOST_SEGMENTS, _MOST_CONSTITUENTS = 7, 32
 _HEADER = np.dtype(
     [
@@ -39,6 +40,7 @@ _EVEN_SPACING = 1
 _PADDING = 32
 _FLOAT_DIGITS = 7
 
+# ISIscan
 _SETTING = re.compile(r"#([A-Z_]+)n?\d*=(.*)")
 
 

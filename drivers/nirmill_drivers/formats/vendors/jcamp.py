@@ -10,7 +10,6 @@ import numpy as np
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.audience import note
 from nirmill_drivers.cells import plain_number, tidy
-from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats.meaning.block import Block
 from nirmill_drivers.formats.meaning.labels import (
     key,
@@ -51,12 +50,7 @@ def read(source: Source) -> Iterator[Block]:
             raise raman_error(source)
         if table := _table_label(records):
             scans += 1
-            try:
-                block = _block(source, records, table)
-            except InputError:
-                raise
-            except (ValueError, IndexError) as error:
-                raise ValueError(f"block {scans}: {error}") from None
+            block = _block(source, records, table, scans)
             values += block.axis.size
             source.check_size(scans, values // scans)
             yield block
@@ -80,7 +74,7 @@ def _is_innospectra(records: Records) -> bool:
     )
 
 
-def _block(source: Source, records: Records, table: str) -> Block:
+def _block(source: Source, records: Records, table: str, number: int) -> Block:
     x_units, y_units = _text_of(records, "xunits"), _text_of(records, "yunits")
     unit, scale = unit_named(x_units)
     if unit is None and key(x_units) not in ("", "arbitraryunits"):
@@ -97,7 +91,11 @@ def _block(source: Source, records: Records, table: str) -> Block:
         )
     form, *lines = records[table]
     is_even = table == "xydata" and key(form) != "xyxy"
-    axis, values = _with_decimal_mark(_even if is_even else _pairs, source, records, lines)
+    source.check_size(1, int(_number_of(records, "npoints", "0")))
+    try:
+        axis, values = _with_decimal_mark(_even if is_even else _pairs, records, lines)
+    except (ValueError, IndexError) as error:
+        raise ValueError(f"block {number}: {error}") from None
     # InnoSpectra's title is the name of the scan configuration, which all samples share.
     title = "" if table == "peaktable" else _text_of(records, "title")
     # FOSS writes both words above values that are log(1/R), so together they say nothing.
@@ -115,8 +113,7 @@ def _block(source: Source, records: Records, table: str) -> Block:
 
 
 def _with_decimal_mark(
-    decode: Callable[[Source, Records, Sequence[str]], tuple[Floats, Floats]],
-    source: Source,
+    decode: Callable[[Records, Sequence[str]], tuple[Floats, Floats]],
     records: Records,
     lines: Sequence[str],
 ) -> tuple[Floats, Floats]:
@@ -125,26 +122,22 @@ def _with_decimal_mark(
     Only one of the two readings gives the stated number of points.
     """
     try:
-        return decode(source, records, lines)
-    except InputError:
-        raise
+        return decode(records, lines)
     except ValueError:
         if "npoints" not in records or any("." in line.partition(" ")[2] for line in lines):
             raise
-    return decode(source, records, [re.sub(r"(\d),(\d+)", r"\1.\2", line) for line in lines])
+    return decode(records, [re.sub(r"(\d),(\d+)", r"\1.\2", line) for line in lines])
 
 
-def _even(source: Source, records: Records, lines: Sequence[str]) -> tuple[Floats, Floats]:
+def _even(records: Records, lines: Sequence[str]) -> tuple[Floats, Floats]:
     points = int(_number_of(records, "npoints"))
-    source.check_size(1, points)
     values = np.array(_decode_ordinates(lines, points))
     return np.linspace(_number_of(records, "firstx"), _number_of(records, "lastx"), points), values
 
 
-def _pairs(source: Source, records: Records, lines: Sequence[str]) -> tuple[Floats, Floats]:
+def _pairs(records: Records, lines: Sequence[str]) -> tuple[Floats, Floats]:
     cells = re.findall(r"[^\s,;()]+", " ".join(lines))
     points = int(_number_of(records, "npoints", str(len(cells) // 2)))
-    source.check_size(1, points)
     if len(cells) != 2 * points:
         raise ValueError(f"NPOINTS is {points}, but it holds {len(cells) / 2:g} points")
     pairs = np.array([cell.replace("?", "nan") for cell in cells], np.float64).reshape(-1, 2)

@@ -2,8 +2,6 @@
 
 import struct
 from collections.abc import Iterator
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -32,11 +30,10 @@ _FLOATS = 1
 
 def read(source: Source) -> Iterator[Block]:
     _check_directory(source.data)
-    # The library takes only a path, and the file itself may have been overwritten by now.
-    with TemporaryDirectory() as folder:
-        copy = Path(folder, "scan.0")
-        copy.write_bytes(source.data)
-        file = read_opus(str(copy))
+    # The library takes only a path. A newer scan there must not get this one's time and id.
+    file = read_opus(str(source.path))
+    if source.path.read_bytes() != source.data:
+        raise source.error("file_changed", "the file changed while it was read; read it again")
     data, values, quantity = _result(source, file)
     if data.dxu not in _AXES or data.dpf != _FLOATS or len(data.x) != values.shape[1]:
         raise ValueError(f"axis in {data.dxu}, number format {data.dpf}")

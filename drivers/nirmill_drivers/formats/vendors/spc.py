@@ -69,6 +69,7 @@ def read(source: Source) -> Iterator[Block]:
 
 
 def _meaning(source: Source) -> tuple[AxisUnit | None, float, Quantity | None]:
+    """Return the axis's unit, the factor that brings it to that unit, and the quantity."""
     flags, _, experiment = source.data[:3]
     x_type, y_type = source.data[28:30]
     labels = source.data[_LABELS].decode("latin-1") if flags & _OWN_LABELS else ""

@@ -58,7 +58,7 @@ def with_statements(sheet: Sheet, block: Block, above: Sequence[Row], header_tex
 
 
 def _named_values(rows: Sequence[Row]) -> Iterator[tuple[str, str]]:
-    """A value follows its name in the same cell or the next; a row may hold several pairs."""
+    """Yield each name and the value that follows it, in the same cell or the next."""
     for row in rows:
         for column in range(min(len(row.cells), 16)):
             name, colon, value = row.text(column).replace("=", ":").partition(":")
@@ -67,6 +67,7 @@ def _named_values(rows: Sequence[Row]) -> Iterator[tuple[str, str]]:
 
 
 def _take_quantity(source: Source, columns: dict[str, Sequence[str]]) -> Quantity | None:
+    """Remove the ``quantity`` column that nirmill writes, and return what it states."""
     stated = set(columns.get("quantity", ())) - {""}
     # A mill's own "quantity" column holds tonnes.
     if not stated or not stated <= set(Quantity):
