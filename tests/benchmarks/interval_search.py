@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 from nirmill_drivers.simulator import simulate_table
 from nirmill_training import SynergyIntervalPLS
-from nirmill_training.estimators.pls.estimators import channels_of
+from nirmill_training.estimators.pls import channels_of
 from nirmill_training.validation.folds import grouped_folds, link
 from tests.benchmarks.real_data import show
 from tests.support.models import lab

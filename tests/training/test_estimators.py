@@ -15,10 +15,10 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import nirmill_training as nm
 from nirmill_drivers.errors import InputError
+from nirmill_training.estimators.converters import register
 from nirmill_training.estimators.gaussian_process.member import Member
 from nirmill_training.estimators.preprocessing import Integral
 from nirmill_training.estimators.recipes import Recipe
-from nirmill_training.graph.converters import register
 from tests.support.models import AXIS_NM, lab, mixtures
 
 TRAIN, NEW = mixtures(30), mixtures(7, seed=1).values

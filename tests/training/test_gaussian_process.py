@@ -13,7 +13,7 @@ from nirmill_training.estimators.gaussian_process.evidence import (
     Variances,
     negative_log_likelihood,
 )
-from nirmill_training.estimators.gaussian_process.ridge import ridge
+from nirmill_training.estimators.gaussian_process.member import ridge
 from nirmill_training.validation.metrics import rms
 from tests.support.models import lab, mixtures
 

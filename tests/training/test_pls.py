@@ -69,6 +69,12 @@ def test_dead_channels_duplicates_and_tiny_targets_change_nothing():
     np.testing.assert_allclose(awkward.predict(dead) * 1e6, expected, rtol=1e-8)
 
 
+@pytest.mark.parametrize("channels", [np.arange(71) >= 51, range(-20, 0), [*range(51, 71), 60]])
+def test_channels_may_be_a_mask_or_any_indices(channels):
+    expected = PLSRegression(4, scale=False).fit(X[:, 51:], Y[:, 0]).predict(X[:, 51:])
+    np.testing.assert_allclose(PLS(4, channels).fit(X, Y[:, 0]).predict(X), expected)
+
+
 def test_a_fold_with_one_target_value_predicts_that_value():
     values = np.r_[np.full(30, 5.0), np.full(10, 7.0)]
     search = SynergyIntervalPLS(3, 2, 4, [(np.arange(30), np.arange(30, 40))]).fit(X, values)

@@ -1,11 +1,11 @@
 """The public estimators, made known to skl2onnx."""
 
+from nirmill_training.estimators.converters import register
 from nirmill_training.estimators.gaussian_process.blend import GaussianProcessBlend
 from nirmill_training.estimators.network import Network
 from nirmill_training.estimators.one_class import DDSIMCA, KNNDD, SVDD, Gauss
-from nirmill_training.estimators.pls.estimators import PLS, SynergyIntervalPLS
+from nirmill_training.estimators.pls import PLS, SynergyIntervalPLS
 from nirmill_training.estimators.preprocessing import MSC, SNV, Detrend, RangeCut, SavitzkyGolay
-from nirmill_training.graph.converters import register
 
 __all__ = [
     "DDSIMCA",

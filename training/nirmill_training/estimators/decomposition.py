@@ -18,3 +18,9 @@ def principal_axes(centred: Floats, n_components: int) -> tuple[Floats, Floats]:
     sums, vectors = np.maximum(sums[real], 1e-200), vectors[:, real]
     axes = centred.T @ vectors / np.sqrt(sums) if wide else vectors
     return axes, sums / max(1, len(centred) - 1)
+
+
+def with_fixed_signs(axes: Floats) -> Floats:
+    """Turn each of (channels, components) so that its largest entry is positive."""
+    largest = axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])]
+    return np.asarray(axes * np.sign(largest))

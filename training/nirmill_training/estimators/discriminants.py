@@ -59,7 +59,7 @@ class Discriminant:
         rows = graph.op("Gather", linear.emit(), columns, axis=1)
         padded = graph.op("Add", rows, np.where(is_real, 0, _ABSENT))
         summed = graph.op("ReduceLogSumExp", padded, axes=[2], keepdims=0)
-        return Affine(graph, {summed: np.eye(len(sizes))}, np.zeros(len(sizes)))
+        return Affine.of(graph, summed, len(sizes))
 
 
 def class_means(points: Floats, classes: Indices) -> Floats:

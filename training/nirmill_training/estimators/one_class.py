@@ -7,6 +7,7 @@ None sets a limit: limits from training scores reject too many genuine samples.
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from typing import Any, Self
 
 import numpy as np
@@ -26,7 +27,13 @@ _ROUNDING = 1e-20
 _MOST_AXES = 100
 
 
-class Detector(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+def channel_spreads(spectra: Floats) -> Floats:
+    """Return each channel's standard deviation, with a floor lest a dead one be magnified."""
+    spreads = spectra.std(axis=0)
+    return np.asarray(np.maximum(spreads, 0.01 * np.median(spreads) + 1e-12))
+
+
+class Detector(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
     n_components: int | None
 
     def fit(self, X: ArrayLike, y: Any = None, groups: Indices | None = None) -> Self:
@@ -36,13 +43,12 @@ class Detector(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def learn(self, spectra: Floats, groups: Indices) -> Self:
         """`fit` without the input checks, which would dominate leaving out each sample in turn."""
         self.centre_: Floats = spectra.mean(axis=0)
-        centred = spectra - self.centre_
         self.axes_: Floats | None = None
         if self.n_components is not None:
             # One direction must be left for the residual.
             most = max(1, min(self.n_components, min(spectra.shape) - 2))
-            self.axes_ = principal_axes(centred, most)[0]
-        self._learn(*self.split(spectra), groups)
+            self.axes_ = principal_axes(spectra - self.centre_, most)[0]
+        self._learn(*self._split(spectra), groups)
         return self
 
     def transform(self, X: ArrayLike) -> Floats:
@@ -50,17 +56,16 @@ class Detector(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return self.measure(validate_data(self, X, dtype=np.float64, reset=False))
 
     def measure(self, spectra: Floats) -> Floats:
-        return self._distances(*self.split(spectra))
+        return self._distances(*self._split(spectra))
 
-    def split(self, spectra: Floats) -> tuple[Floats, Floats]:
+    def _split(self, spectra: Floats) -> tuple[Floats, Floats]:
         """Return the points that the detector sees, and (scans, 0 or 1) squared residuals."""
         centred = spectra - self.centre_
         if self.axes_ is None:
             return centred, centred[:, :0]
         points = centred @ self.axes_
-        return points, np.sum(
-            (centred - points @ self.axes_.T) ** 2, axis=1, keepdims=True
-        ) + _ROUNDING
+        left = centred - points @ self.axes_.T
+        return points, np.sum(left**2, axis=1, keepdims=True) + _ROUNDING
 
     def to_graph(self, signal: Signal) -> Signal:
         graph = signal.graph
@@ -70,22 +75,19 @@ class Detector(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             points = graph.op("MatMul", centred, self.axes_)
             left = graph.op("Gemm", points, -self.axes_.T, centred)
             residuals = [graph.op("Add", graph.reduce("ReduceSumSquare", left), _ROUNDING)]
-        return Signal(graph, self._emit_distances(graph, points, residuals))
+        return Signal(graph, self._emit(graph, points, residuals))
 
-    def _distances(self, points: Floats, residuals: Floats) -> Floats:
-        return np.column_stack([self.distance(points), residuals])
-
-    def _emit_distances(self, graph: Graph, points: str, residuals: list[str]) -> str:
-        return graph.concat(self._emit(graph, points), *residuals)
-
+    @abstractmethod
     def _learn(self, points: Floats, residuals: Floats, groups: Indices) -> None:
-        raise NotImplementedError
+        """Fit to the training scans, as `_split` gives them."""
 
-    def distance(self, points: Floats) -> Floats:
-        raise NotImplementedError
+    @abstractmethod
+    def _distances(self, points: Floats, residuals: Floats) -> Floats:
+        """Return (scans, 1 or 2)."""
 
-    def _emit(self, graph: Graph, points: str) -> str:
-        raise NotImplementedError
+    @abstractmethod
+    def _emit(self, graph: Graph, points: str, residuals: list[str]) -> str:
+        """As `_distances`, in the graph."""
 
 
 class Gauss(Detector):
@@ -102,29 +104,28 @@ class Gauss(Detector):
         self.autoscale = autoscale
 
     def _learn(self, points: Floats, residuals: Floats, groups: Indices) -> None:
-        spread = points.std(axis=0) if self.autoscale else np.ones(points.shape[1])
-        # A dead channel must not turn the least change into a huge one.
-        spread = np.maximum(spread, 0.01 * np.median(spread) + 1e-12)
+        spread = channel_spreads(points) if self.autoscale else np.ones(points.shape[1])
         scaled = points / spread
         directions, variances = principal_axes(scaled, _MOST_AXES)
         floor = self.ridge * np.mean(np.vecdot(scaled, scaled)) / (len(points) - 1) + 1e-100
         self.scales_: Floats = 1 / (spread * np.sqrt(floor))
         self.explained_: Floats = directions * np.sqrt(variances / (variances + floor))
 
-    def distance(self, points: Floats) -> Floats:
+    def _distances(self, points: Floats, residuals: Floats) -> Floats:
         scaled = points * self.scales_
         explained = scaled @ self.explained_
-        return np.asarray(np.abs(np.vecdot(scaled, scaled) - np.vecdot(explained, explained)))
+        squares = np.vecdot(scaled, scaled) - np.vecdot(explained, explained)
+        return np.column_stack([np.abs(squares), residuals])
 
-    def _emit(self, graph: Graph, points: str) -> str:
+    def _emit(self, graph: Graph, points: str, residuals: list[str]) -> str:
         scaled = graph.op("Mul", points, self.scales_)
         explained = graph.op("MatMul", scaled, self.explained_)
         squares = (graph.reduce("ReduceSumSquare", tensor) for tensor in (scaled, explained))
-        return graph.op("Abs", graph.op("Sub", *squares))
+        return graph.concat(graph.op("Abs", graph.op("Sub", *squares)), *residuals)
 
 
 class KNNDD(Detector):
-    """The distance to the nearest training scan, over that scan's own to another sample."""
+    """The distance to the nearest training scan, over that scan's distance to another sample."""
 
     def __init__(self, n_components: int | None = 2) -> None:
         self.n_components = n_components
@@ -134,14 +135,16 @@ class KNNDD(Detector):
         among = np.where(groups[:, None] == groups, np.inf, cdist(points, points))
         self.own_: Floats = np.maximum(among.min(axis=1), 1e-6 * points.std() + _TINY)
 
-    def distance(self, points: Floats) -> Floats:
+    def _distances(self, points: Floats, residuals: Floats) -> Floats:
         distances = cdist(points, self.points_)
-        return np.asarray(distances.min(axis=1) / self.own_[distances.argmin(axis=1)])
+        own = self.own_[distances.argmin(axis=1)]
+        return np.column_stack([distances.min(axis=1) / own, residuals])
 
-    def _emit(self, graph: Graph, points: str) -> str:
+    def _emit(self, graph: Graph, points: str, residuals: list[str]) -> str:
         squared = graph.squared_distances(points, self.points_)
         own = graph.op("Gather", self.own_, graph.op("ArgMin", squared, axis=1))
-        return graph.op("Div", graph.op("Sqrt", graph.reduce("ReduceMin", squared)), own)
+        nearest = graph.op("Sqrt", graph.reduce("ReduceMin", squared))
+        return graph.concat(graph.op("Div", nearest, own), *residuals)
 
 
 class SVDD(Detector):
@@ -176,15 +179,15 @@ class SVDD(Detector):
         self.support_: Floats = points[machine.support_]
         self.alphas_: Floats = machine.dual_coef_[0] / machine.dual_coef_.sum()
 
-    def distance(self, points: Floats) -> Floats:
+    def _distances(self, points: Floats, residuals: Floats) -> Floats:
         kernel = np.exp(-cdist(points, self.support_, "sqeuclidean") / self.width_**2)
-        return np.asarray(-np.log(kernel @ self.alphas_ + _TINY))
+        return np.column_stack([-np.log(kernel @ self.alphas_ + _TINY), residuals])
 
-    def _emit(self, graph: Graph, points: str) -> str:
+    def _emit(self, graph: Graph, points: str, residuals: list[str]) -> str:
         squared = graph.squared_distances(points, self.support_)
         kernel = graph.op("Exp", graph.op("Mul", squared, -(self.width_**-2)))
         summed = Affine(graph, {kernel: self.alphas_[:, None]}, np.array([_TINY])).emit()
-        return graph.op("Neg", graph.op("Log", summed))
+        return graph.concat(graph.op("Neg", graph.op("Log", summed)), *residuals)
 
 
 class DDSIMCA(Detector):
@@ -202,13 +205,10 @@ class DDSIMCA(Detector):
         self.score_weights_: Floats = leverage * _chi_squared_scale(points**2 @ leverage)
         self.residual_weight_ = _chi_squared_scale(residuals[:, 0])
 
-    def distance(self, points: Floats) -> Floats:
-        return points**2 @ self.score_weights_
-
     def _distances(self, points: Floats, residuals: Floats) -> Floats:
-        return self.distance(points)[:, None] + residuals * self.residual_weight_
+        return (points**2 @ self.score_weights_)[:, None] + residuals * self.residual_weight_
 
-    def _emit_distances(self, graph: Graph, points: str, residuals: list[str]) -> str:
+    def _emit(self, graph: Graph, points: str, residuals: list[str]) -> str:
         parts = graph.concat(graph.op("Mul", points, points), *residuals)
         weights = np.append(self.score_weights_, self.residual_weight_)
         return graph.op("MatMul", parts, weights[:, None])

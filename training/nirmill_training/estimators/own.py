@@ -46,7 +46,8 @@ def title_of(estimator: Any) -> str:
 
 
 @contextmanager
-def explained(estimator: Any, n_scans: int) -> Iterator[None]:
+def failures_named(estimator: Any, n_scans: int) -> Iterator[None]:
+    """Turn whatever a user's estimator raises into an `InputError` that names it."""
     try:
         yield
     except Exception as error:  # a user's steps may raise anything
@@ -60,7 +61,7 @@ def explained(estimator: Any, n_scans: int) -> Iterator[None]:
 
 
 class OwnModel(RegressorMixin, BaseEstimator):  # type: ignore[misc]
-    """``examples`` are a few of the scans that ``fitted`` learnt from."""
+    """A user's ``fitted`` estimator, with a few ``examples`` of the scans that it learnt from."""
 
     #: The graph may differ by this share of a value, which leaves room for trees in float32.
     TOLERANCE = 1e-5
@@ -70,17 +71,18 @@ class OwnModel(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.n_features_in_ = examples.shape[1]
 
     def predict(self, absorbance: Floats) -> Floats:
-        with explained(self.fitted, len(absorbance)):
+        with failures_named(self.fitted, len(absorbance)):
             return np.ravel(self.fitted.predict(absorbance))
 
     @property
     def trial_scans(self) -> Floats:
-        """A step may learn its own scans by heart, so it is tried on blends of them too."""
+        """The examples and blends of them: a step may be exact on its training scans alone."""
         return np.vstack([self.examples, 0.7 * self.examples + 0.3 * self.examples[::-1]])
 
     def try_export(self) -> None:
-        """Each step may convert well, and yet magnify the rounding of the one before it."""
-        from nirmill_training.graph.converters import register
+        """Check the whole graph, since a sound step may magnify an earlier one's rounding."""
+        # Imported here, so that workers which only fit do not load skl2onnx.
+        from nirmill_training.estimators.converters import register
 
         register(OwnModel)
         scans = self.trial_scans
@@ -105,7 +107,7 @@ class OwnModel(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             outputs = apply(inputs)
             if not hasattr(step, "to_graph") and (linear := _as_linear(apply, inputs)):
                 matrix, constant = linear
-                signal, offset = signal.then(_times(matrix)), offset @ matrix + constant
+                signal, offset = signal.then(_matrix_step(matrix)), offset @ matrix + constant
             else:
                 if offset.any():
                     signal = Signal(graph, graph.op("Add", signal.emit(), offset))
@@ -143,7 +145,7 @@ def _is_equal(one: Floats, other: Floats) -> bool:
     return bool(np.abs(one - other).max() <= _EQUAL_WITHIN * np.abs(other).max())
 
 
-def _times(matrix: Floats) -> LinearStep:
+def _matrix_step(matrix: Floats) -> LinearStep:
     def emit(graph: Graph, tensor: str) -> str:
         n_taps = max(1, np.count_nonzero(matrix, axis=0).max())
         if n_taps > _SPARSE * len(matrix):
@@ -163,7 +165,9 @@ def _emit(step: Any, signal: Signal, inputs: Floats, outputs: Floats) -> Signal 
         return emitted
     # These two are chemotools'. Its SNV divides by the spread over n, and ours over n - 1.
     if name == "StandardNormalVariate":
-        return SNV().fit(inputs).to_graph(signal).then(_times(np.eye(n) * np.sqrt(n / (n - 1))))
+        return (
+            SNV().fit(inputs).to_graph(signal).then(_matrix_step(np.eye(n) * np.sqrt(n / (n - 1))))
+        )
     if name == "MultiplicativeScatterCorrection":
         ours = MSC().fit(np.atleast_2d(step.reference_))
         if _is_equal(ours.apply(inputs), outputs):

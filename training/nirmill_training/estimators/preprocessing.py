@@ -5,6 +5,7 @@ All take (scans, channels). Derivatives and trends are per channel, not per nm.
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from functools import cache
 from typing import Any, Self
 
@@ -29,7 +30,7 @@ _NOISE_ORDER = 4
 _NOISE_SPAN = 1 / 40
 
 
-class _Step(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+class _Step(TransformerMixin, BaseEstimator, ABC):  # type: ignore[misc]
     def fit(self, X: ArrayLike, y: Any = None) -> Self:
         self._learn(validate_data(self, X, dtype=np.float64))
         return self
@@ -39,19 +40,20 @@ class _Step(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return self.apply(validate_data(self, X, dtype=np.float64, reset=False))
 
     def _learn(self, X: Floats) -> None:
-        pass
+        """Check the settings against the training scans, and keep what `apply` needs."""
 
+    @abstractmethod
     def apply(self, X: Floats) -> Floats:
         """`transform` without the input checks, which would dominate a search's inner loop."""
-        raise NotImplementedError
 
 
 class _LinearStep(_Step):
     def to_graph(self, signal: Signal) -> Signal:
         return signal.then(LinearStep(self.n_features_in_, self.apply, self._emit))
 
+    @abstractmethod
     def _emit(self, graph: Graph, tensor: str) -> str:
-        raise NotImplementedError
+        """Add the step's own nodes, for where it cannot be folded into a later matrix."""
 
 
 def _centred(X: Floats) -> Floats:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline, make_pipeline
 
@@ -47,6 +46,8 @@ SEARCHED = (
 
 @dataclass(frozen=True)
 class Recipe:
+    """Steps that are ready to apply, except for those that learn from training scans."""
+
     text: str
     steps: tuple[Any, ...] = field(compare=False)
 
@@ -115,7 +116,7 @@ def parse_range(span: str | tuple[float, float]) -> tuple[float, float]:
         raise InputError(
             "not_a_range", "'{text}' is not a range; write two numbers, such as 950-1650", text=text
         )
-    low, high = np.sort([float(match[1]), float(match[2])]).tolist()
+    low, high = sorted(map(float, match.groups()))
     return low, high
 
 

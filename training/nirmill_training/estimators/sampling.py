@@ -14,14 +14,14 @@ def kennard_stone(points: Floats, n: int) -> Indices:
     Kennard and Stone, Technometrics 11:137. Returns ``n`` rows, in the order picked.
     """
     cdist = scipy.spatial.distance.cdist
-    reach = np.concatenate(
+    farthest = np.concatenate(
         [
             cdist(points[start : start + _CHUNK_ROWS], points, "sqeuclidean").max(axis=1)
             for start in range(0, len(points), _CHUNK_ROWS)
         ]
     )
     gaps = np.full(len(points), np.inf)
-    return farthest_first(points, gaps, n, first=int(reach.argmax()))
+    return farthest_first(points, gaps, n, first=int(farthest.argmax()))
 
 
 def farthest_first(points: Floats, gaps: Floats, n: int, first: int | None = None) -> Indices:
@@ -41,7 +41,8 @@ def medoids(points: Floats, n: int) -> Indices:
     apart = scipy.spatial.distance.cdist(points[rows], points[rows], "sqeuclidean")
     picked: list[int] = []
     for _ in range(2 * (n := min(n, len(rows)))):
-        picked = picked[len(picked) == n :]
+        # In the second round, the oldest pick makes way for the best row given all the others.
+        picked = picked[1:] if len(picked) == n else picked
         costs = np.minimum(apart, apart[picked].min(axis=0, initial=np.inf)).sum(axis=1)
         costs[picked] = np.inf
         picked.append(int(costs.argmin()))

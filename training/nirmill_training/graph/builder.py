@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ from nirmill_drivers.arrays import Floats
 OPSET = 17
 #: The name of every model graph's input.
 INPUT = "absorbance"
-_FOLD_ROWS = 512
+_IDENTITY_ROWS = 512
 
 
 class Graph:
@@ -63,6 +63,10 @@ class Graph:
         partial = self.op("Gemm", rows, -2 * points.T, np.vecdot(points, points))
         return self.op("Abs", self.op("Add", partial, self.reduce("ReduceSumSquare", rows)))
 
+    def geometric_mean(self, tensor: str) -> str:
+        """Reduce (scans, n) to (scans, 1)."""
+        return self.op("Exp", self.reduce("ReduceMean", self.op("Log", tensor)))
+
     def include(self, model: Any, tensor: str, kind: type, n_columns: int) -> str:
         """Pass a tensor through another ONNX model, which takes numbers of this ``kind``."""
         from onnx import TensorProto, compose
@@ -98,13 +102,13 @@ class LinearStep:
 
     def times(self, weights: Floats) -> Floats:
         """Return this map's matrix times ``weights``, without holding all of the matrix."""
-        size = self.n_inputs
-        return np.vstack(
-            [
-                self.apply(np.eye(min(_FOLD_ROWS, size - start), size, start)) @ weights
-                for start in range(0, size, _FOLD_ROWS)
-            ]
-        )
+        return np.vstack([self.apply(rows) @ weights for rows in identity_rows(self.n_inputs)])
+
+
+def identity_rows(size: int) -> Iterator[Floats]:
+    """Yield the identity matrix in pieces, since for 10,000 channels the whole takes 800 MB."""
+    for start in range(0, size, _IDENTITY_ROWS):
+        yield np.eye(min(_IDENTITY_ROWS, size - start), size, start)
 
 
 @dataclass(frozen=True)
@@ -139,6 +143,11 @@ class Affine:
     terms: Mapping[str, Floats]
     bias: Floats
 
+    @classmethod
+    def of(cls, graph: Graph, tensor: str, n_columns: int = 1) -> Affine:
+        """Return a tensor as it is."""
+        return cls(graph, {tensor: np.eye(n_columns)}, np.zeros(n_columns))
+
     def __add__(self, other: Affine) -> Affine:
         terms = dict(self.terms)
         for tensor, weights in other.terms.items():
@@ -150,10 +159,10 @@ class Affine:
         return Affine(self.graph, terms, self.bias @ matrix)
 
     def emit(self) -> str:
-        total = self.graph.constant(self.bias)
+        summed = self.graph.constant(self.bias)
         for tensor, weights in self.terms.items():
-            total = self.graph.op("Gemm", tensor, weights, total)
-        return total
+            summed = self.graph.op("Gemm", tensor, weights, summed)
+        return summed
 
 
 def total(parts: Sequence[Affine]) -> Affine:

@@ -11,7 +11,8 @@ from matplotlib.ticker import MaxNLocator
 from nirmill_agent.model.checks import SAMPLES_TO_CHECK
 from nirmill_agent.model.rating import USES
 from nirmill_drivers.arrays import Floats, Mask
-from nirmill_training.report.bands import band_shares
+from nirmill_training.estimators.preprocessing import MSC
+from nirmill_training.graph.builder import identity_rows
 from nirmill_training.report.page import (
     BLUE,
     GREY,
@@ -31,6 +32,9 @@ from nirmill_training.tasks.regression.verdict import Verdict
 from nirmill_training.tasks.task import Study
 from nirmill_training.validation.folds import grouped_folds, n_groups
 from nirmill_training.validation.guards import DISTANCES
+
+# Small enough that the model is linear within it.
+_STEP_AU = 1e-6
 
 _Bands = Sequence[Sequence[float]]
 _Points = tuple[Floats, Floats]
@@ -95,7 +99,7 @@ def _reliance(calibration: Calibration, known: Mask, choice: Choice) -> tuple[_B
     """Return the chosen or the leading bands, and the figure of every band's share."""
     axis, absorbance = calibration.data.wavelengths_nm, calibration.data.absorbance[known]
     n_intervals = _n_intervals(calibration, choice)
-    shares = band_shares(choice.estimator, absorbance[thinned(len(absorbance))], n_intervals)
+    shares = _band_shares(choice.estimator, absorbance[thinned(len(absorbance))], n_intervals)
     # A model in steps, such as a forest, does not answer to a small change.
     if not shares.any():
         return None
@@ -195,3 +199,23 @@ def _bars(plot: Axes, axis: Floats, heights: Floats, bands: _Bands, spectrum: _P
         wavelengths_nm, shape * heights.max(), INK, linewidth=1, label="Mean spectrum, scaled"
     )
     plot.set_xlim(*wavelengths_nm[[0, -1]])
+
+
+def _band_shares(estimator: Any, absorbance: Floats, n_bands: int) -> Floats:
+    """Return each band's share in moving the prediction, around the mean spectrum.
+
+    Scatter and each band's own baseline are removed first: their effects are large in every
+    band, but cancel between bands.
+    """
+    mean = absorbance.mean(axis=0)
+    size = len(mean)
+    nudged = [estimator.predict(mean + _STEP_AU * rows) for rows in identity_rows(size)]
+    gradient = np.concatenate(nudged) - estimator.predict(mean[None])
+    deviations = MSC().fit_transform(absorbance) - mean
+    effects = np.array(
+        [
+            np.std(deviations[:, band] @ (gradient[band] - gradient[band].mean()))
+            for band in np.array_split(np.arange(size), n_bands)
+        ]
+    )
+    return np.asarray(effects / (effects.sum() + 1e-300))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,10 +13,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nirmill_drivers.arrays import Floats
 from nirmill_training.estimators.gaussian_process.evidence import matern
-from nirmill_training.estimators.gaussian_process.member import Blocks, Member, MemberFit
-from nirmill_training.estimators.gaussian_process.views import Embedding, View, transformed
+from nirmill_training.estimators.gaussian_process.member import Member, MemberFit, SampleBlocks
+from nirmill_training.estimators.gaussian_process.views import Line, View, transformed
 from nirmill_training.estimators.recipes import Recipe, fitting_windows
-from nirmill_training.graph.builder import Affine, Signal, side_by_side, through, total
+from nirmill_training.graph.builder import Affine, Signal, side_by_side
 
 # The first three seek out the bands that matter; the others trust the whole spectrum, which is
 # safer with few or noisy samples. Second derivatives carry over best to a new harvest, so most
@@ -55,39 +55,6 @@ def _shares(errors: Floats) -> Floats:
     weights = np.exp(-2 * excess - 5 * excess**2)
     weights[(weights < _LEAST_SHARE * weights.sum()) & (excess > 0)] = 0
     return np.asarray(weights / weights.sum())
-
-
-class _Line(NamedTuple):
-    """A linear function of several views: each one's steps and coefficients, and an intercept."""
-
-    terms: list[tuple[Any, Floats]]
-    intercept: float
-
-    @classmethod
-    def of(cls, terms: Iterable[tuple[View, Floats]], intercept: float = 0.0) -> _Line:
-        """Take the coefficients of centred views, and add up those of one view."""
-        summed: dict[View, Floats] = {}
-        for view, vector in terms:
-            summed[view] = summed.get(view, 0) + vector
-        offset = sum(float(view.centre @ vector) for view, vector in summed.items())
-        return cls([(view.steps, vector) for view, vector in summed.items()], intercept - offset)
-
-    def predict(self, spectra: Mapping[Any, Floats]) -> Floats:
-        return np.asarray(sum(spectra[steps] @ it for steps, it in self.terms) + self.intercept)
-
-    def to_graph(self, signal: Signal) -> Affine:
-        intercept = np.array([self.intercept / len(self.terms)])
-        return total([through(s, signal).project(it[:, None], intercept) for s, it in self.terms])
-
-
-class _Curve(NamedTuple):
-    embedding: Embedding
-    trend: _Line
-    landmark_trends: Floats
-    trend_range: tuple[float, float]
-    slope_beyond: float
-    per_length: float
-    dual: Floats
 
 
 class GaussianProcessBlend(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -132,7 +99,7 @@ class GaussianProcessBlend(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         )[1]
         if repeats is None:
             repeats = np.unique(np.column_stack([group_of, values]), axis=0, return_inverse=True)[1]
-        samples = Blocks(group_of, np.ravel(repeats), self.random_state)
+        samples = SampleBlocks(group_of, np.ravel(repeats), self.random_state)
         mean, scale = values.mean(), values.std() or 1.0
         n_channels = absorbance.shape[1]
         axis = (
@@ -152,20 +119,11 @@ class GaussianProcessBlend(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         self.curves_ = []
         for index in np.flatnonzero(self.weights_).tolist():
             posterior, weight = fits[index].finish(), scale * self.weights_[index]
-            own = [views[text] for text in members[index].recipes]
-            terms += zip(own, (weight * vector for vector in posterior.vectors), strict=True)
+            terms += [(view, weight * vector) for view, vector in posterior.terms]
             mean += weight * posterior.intercept
-            curve = _Curve(
-                embedding=own[-1].embedded[0],
-                trend=_Line.of(zip(own, posterior.trend, strict=True)),
-                landmark_trends=posterior.landmark_trends,
-                trend_range=posterior.trend_range,
-                slope_beyond=weight * posterior.slope_beyond,
-                per_length=np.sqrt(5) / posterior.length,
-                dual=weight * posterior.dual,
-            )
-            self.curves_.append(curve)
-        self.line_ = _Line.of(terms, float(mean))
+            dual, slope = weight * posterior.curve.dual, weight * posterior.curve.slope_beyond
+            self.curves_.append(posterior.curve._replace(dual=dual, slope_beyond=slope))
+        self.line_ = Line.of(terms, float(mean))
         return self
 
     def predict(self, X: ArrayLike) -> Floats:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular
+from scipy.linalg import cho_solve, cholesky, solve_triangular
 from scipy.spatial.distance import cdist
 
 from nirmill_drivers.arrays import Floats, Indices
@@ -19,14 +19,14 @@ from nirmill_training.estimators.gaussian_process.evidence import (
     maximise,
     weight_prior,
 )
-from nirmill_training.estimators.gaussian_process.ridge import ridge
-from nirmill_training.estimators.gaussian_process.views import View
+from nirmill_training.estimators.gaussian_process.views import Embedding, Line, View
 
 # The likelihood's cost is cubic in a block's size; the posterior then uses every row.
 _BLOCK_SAMPLES = 450
 _MOST_BLOCKS = 3
 # The standard deviation of the trend as a coordinate, where all others together have 1.
 _TREND_SPREAD = 0.7
+_CHUNK_ROWS = 500
 
 
 @dataclass(frozen=True)
@@ -50,30 +50,41 @@ class Member:
     follows_trend: bool = True
 
 
-class Posterior(NamedTuple):
-    """A fitted member, for standardised values.
+class Curve(NamedTuple):
+    """The Matern kernel's part of a prediction.
 
     Attributes
     ----------
-    vectors : for each recipe, the coefficients of its centred view
-    dual : the coefficients of the Matern correlations with the landmarks
-    trend, landmark_trends : the curved kernel's extra coordinate, in the form of ``vectors``, and
-        its value at each landmark; zero if there is none
+    per_length : sqrt(5) over the kernel's length scale
+    dual : the coefficients of the correlations with the landmarks
+    trend, landmark_trends : the kernel's extra coordinate, and its value at each landmark; zero if
+        there is none
     trend_range, slope_beyond : outside this range the coordinate stays at its end, and the value
         goes on with this slope. A curve alone would level off, and read extreme samples as mild.
     """
 
-    vectors: list[Floats]
-    intercept: float
-    length: float
+    embedding: Embedding
+    per_length: float
     dual: Floats
-    trend: list[Floats]
+    trend: Line
     landmark_trends: Floats
     trend_range: tuple[float, float] = (0.0, 0.0)
     slope_beyond: float = 0.0
 
 
-class Blocks:
+class Posterior(NamedTuple):
+    """A fitted member, for standardised values. ``terms`` are centred views and coefficients."""
+
+    terms: list[tuple[View, Floats]]
+    intercept: float
+    curve: Curve
+
+    def linear_part(self) -> Floats:
+        """Return what the linear kernels give for each training row."""
+        return np.asarray(np.sum([view.centred @ vector for view, vector in self.terms], axis=0))
+
+
+class SampleBlocks:
     """Blocks of rows in which none are repeats of each other.
 
     Repeats share one lab error. A likelihood that saw them as independent would call the noise
@@ -106,7 +117,7 @@ class MemberFit:
     """
 
     def __init__(
-        self, member: Member, all_views: Mapping[str, View], values: Floats, samples: Blocks
+        self, member: Member, all_views: Mapping[str, View], values: Floats, samples: SampleBlocks
     ) -> None:
         self._member, self._values, self._samples = member, values, samples
         self._views = views = [all_views[recipe] for recipe in member.recipes]
@@ -129,7 +140,7 @@ class MemberFit:
     def finish(self) -> Posterior:
         """Take the second step, which has seen every row and so gives no left-out residuals."""
         views, first = self._views, self._first
-        trends = self._linear_part(first)
+        trends = first.linear_part()
         if not self._member.follows_trend or trends.std() < 1e-6:
             return first
         factor = _TREND_SPREAD / trends.std()
@@ -148,17 +159,14 @@ class MemberFit:
         second = self._solve(scales, variances, points, None)[0]
         # Noise alone carries a new sample's trend this far past those of the training rows.
         margin = 2 * np.sqrt(np.mean(self.left_out**2))
-        still_linear = np.cov(self._linear_part(second), trends)[0, 1] / trends.var(ddof=1)
-        return second._replace(
-            trend=[factor * vector for vector in first.vectors],
+        still_linear = np.cov(second.linear_part(), trends)[0, 1] / trends.var(ddof=1)
+        curve = second.curve._replace(
+            trend=Line.of((view, factor * vector) for view, vector in first.terms),
             landmark_trends=points[self._embedding.landmark_rows, -1],
             trend_range=(factor * (trends.min() - margin), factor * (trends.max() + margin)),
             slope_beyond=max(0.0, 1 - still_linear) / factor,
         )
-
-    def _linear_part(self, posterior: Posterior) -> Floats:
-        parts = zip(self._views, posterior.vectors, strict=True)
-        return np.asarray(np.sum([view.centred @ vector for view, vector in parts], axis=0))
+        return second._replace(curve=curve)
 
     def _block(self, kernels: Floats, points: Floats, rows: Indices) -> Block:
         distances = cdist(points[rows], points[rows])
@@ -183,15 +191,20 @@ class MemberFit:
         features /= noise[:, None]
         coefficients, left_out = ridge(features, self._values / noise, groups)
         *linear, curved = np.split(coefficients[:-1], edges)
-        posterior = Posterior(
-            vectors=[vector * scale for vector, scale in zip(linear, scales, strict=True)],
-            intercept=float(coefficients[-1] * np.sqrt(CONSTANT)),
-            length=variances.length,
+        terms = [
+            (view, vector * scale)
+            for view, vector, scale in zip(self._views, linear, scales, strict=True)
+        ]
+        curve = Curve(
+            self._embedding,
+            per_length=np.sqrt(5) / variances.length,
             dual=solve_triangular(factor.T, curved),
-            trend=[np.zeros(len(scale)) for scale in scales],
+            trend=Line.of((view, np.zeros_like(vector)) for view, vector in terms),
             landmark_trends=np.zeros(len(landmark_rows)),
         )
-        return posterior, left_out * noise
+        return Posterior(
+            terms, float(coefficients[-1] * np.sqrt(CONSTANT)), curve
+        ), left_out * noise
 
 
 def _interval_kernels(views: Sequence[View], intervals: Sequence[Floats], rows: Indices) -> Floats:
@@ -203,3 +216,44 @@ def _interval_kernels(views: Sequence[View], intervals: Sequence[Floats], rows: 
             scaled = centred[:, channels] * np.sqrt(interval[channels])
             np.matmul(scaled, scaled.T, out=kernel)
     return kernels
+
+
+def ridge(features: Floats, values: Floats, groups: Indices | None) -> tuple[Floats, Floats]:
+    """Return the coefficients at unit penalty, and the exact leave-group-out residuals.
+
+    It factorises whichever of rows and features are fewer, so the cost is linear in the other.
+    Without ``groups`` the residuals are NaN, which halves that cost. ``features`` may be
+    overwritten.
+    """
+    n, width = features.shape
+    wide = n <= width
+    gram = features @ features.T if wide else features.T @ features
+    # Rounding in a huge Gram matrix must not outweigh the penalty.
+    gram.flat[:: len(gram) + 1] += 1 + 1e-14 * np.trace(gram)
+    factor = cholesky(gram.T, lower=True, overwrite_a=True, check_finite=False)
+    if groups is None:
+        solved = cho_solve((factor, True), values if wide else values @ features)
+        return solved @ features if wide else solved, np.full(n, np.nan)
+    # The residual maker is root @ root.T if wide, and the identity minus that otherwise.
+    root = solve_triangular(
+        factor, np.eye(n) if wide else features.T, lower=True, overwrite_b=True
+    ).T
+    projected = values @ root
+    if wide:
+        residuals = root @ projected
+        coefficients = residuals @ features
+    else:
+        residuals = values - root @ projected
+        coefficients = solve_triangular(factor.T, projected)
+
+    left_out = np.empty(n)
+    order = np.argsort(groups, kind="stable")
+    _, starts, sizes = np.unique(groups[order], return_index=True, return_counts=True)
+    for size in np.unique(sizes):
+        alike = order[starts[sizes == size, None] + np.arange(size)]
+        for rows in np.array_split(alike, min(len(alike), alike.size // _CHUNK_ROWS + 1)):
+            picked = root[rows]
+            maker = picked @ picked.swapaxes(1, 2)
+            maker = maker if wide else np.eye(size) - maker
+            left_out[rows] = np.linalg.solve(maker, residuals[rows][..., None])[..., 0]
+    return coefficients, left_out

@@ -1,10 +1,11 @@
-"""The training spectra as one recipe shows them."""
+"""The training spectra after each recipe, and linear functions of them."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -13,7 +14,7 @@ from nirmill_drivers.arrays import Floats, Indices
 from nirmill_training.estimators.decomposition import principal_axes
 from nirmill_training.estimators.recipes import Recipe
 from nirmill_training.estimators.sampling import farthest_first
-from nirmill_training.graph.builder import Signal, through
+from nirmill_training.graph.builder import Affine, Signal, through, total
 
 _COMPONENTS = 30
 # Scores are divided by their standard deviation to this power. Minor components then count for
@@ -26,10 +27,7 @@ _QUIETEST = 0.01
 
 @dataclass(frozen=True, eq=False)
 class Embedding:
-    """The space in which a curved kernel measures distances to the ``landmarks``.
-
-    Those are the training rows ``landmark_rows``.
-    """
+    """The space in which a curved kernel measures distances to its landmarks: training rows."""
 
     steps: Any
     axes: Floats
@@ -55,6 +53,8 @@ def transformed(steps: Any, absorbance: Floats, learning: bool = False) -> Float
 
 
 class View:
+    """The training spectra after one recipe, centred."""
+
     def __init__(self, recipe: Recipe, absorbance: Floats) -> None:
         self.steps = recipe.pipeline()
         spectra = transformed(self.steps, absorbance, learning=True)
@@ -95,3 +95,26 @@ class View:
         if len(points) > _LANDMARKS:
             rows = farthest_first(points, np.vecdot(points, points), _LANDMARKS)
         return Embedding(self.steps, axes, -self.centre @ axes, points[rows], rows), points
+
+
+class Line(NamedTuple):
+    """A linear function of several views: each one's steps and coefficients, and an intercept."""
+
+    terms: list[tuple[Any, Floats]]
+    intercept: float
+
+    @classmethod
+    def of(cls, terms: Iterable[tuple[View, Floats]], intercept: float = 0.0) -> Line:
+        """Take the coefficients of centred views, and add up those of one view."""
+        summed: dict[View, Floats] = {}
+        for view, vector in terms:
+            summed[view] = summed.get(view, 0) + vector
+        offset = sum(float(view.centre @ vector) for view, vector in summed.items())
+        return cls([(view.steps, vector) for view, vector in summed.items()], intercept - offset)
+
+    def predict(self, spectra: Mapping[Any, Floats]) -> Floats:
+        return np.asarray(sum(spectra[steps] @ it for steps, it in self.terms) + self.intercept)
+
+    def to_graph(self, signal: Signal) -> Affine:
+        intercept = np.array([self.intercept / len(self.terms)])
+        return total([through(s, signal).project(it[:, None], intercept) for s, it in self.terms])

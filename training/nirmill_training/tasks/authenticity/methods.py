@@ -9,7 +9,7 @@ import numpy as np
 
 from nirmill_drivers.arrays import Floats, Indices, Mask
 from nirmill_training.estimators.one_class import DDSIMCA, KNNDD, SVDD, Gauss
-from nirmill_training.estimators.pls.estimators import PLS
+from nirmill_training.estimators.pls import PLS
 from nirmill_training.estimators.recipes import Recipe, choose_recipes, fitting_windows
 from nirmill_training.tasks.authenticity.scorer import (
     DiscriminantBoost,

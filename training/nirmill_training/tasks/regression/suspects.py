@@ -7,7 +7,7 @@ import numpy as np
 from nirmill_drivers.arrays import Floats, Indices
 from nirmill_training.data.dataset import Dataset, Suspect
 from nirmill_training.data.lab_screening import FAR_OFF, far_off
-from nirmill_training.estimators.pls.crossval import fit_pls, squared_errors
+from nirmill_training.estimators.pls_kernel import fit_pls, squared_errors
 from nirmill_training.estimators.recipes import choose_recipes
 from nirmill_training.validation.folds import grouped_folds, n_groups
 from nirmill_training.wording import figure
@@ -83,7 +83,7 @@ def _quick_errors(
     best, components = np.unravel_index(curves.argmin(), curves.shape)
     errors = np.empty(len(values))
     for train, test in splits:
-        vector, intercept = fit_pls(views[best][train], values[train], int(components) + 1)
+        vector, intercept, _ = fit_pls(views[best][train], values[train], int(components) + 1)
         errors[test] = views[best][test] @ vector + intercept - values[test]
     return errors[judge]
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from nirmill_drivers.arrays import Floats, Indices
 from nirmill_training.data.dataset import Dataset
-from nirmill_training.estimators.pls.estimators import combinations
+from nirmill_training.estimators.pls import combinations
 from nirmill_training.estimators.recipes import SEARCHED, Recipe, choose_recipes
 from nirmill_training.validation.folds import n_groups
 from nirmill_training.validation.nested import MIN_GROUPS, Examples

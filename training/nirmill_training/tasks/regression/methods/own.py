@@ -13,7 +13,7 @@ from nirmill_drivers.arrays import Floats, Indices
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
 from nirmill_training.data.dataset import Dataset
-from nirmill_training.estimators.own import OwnModel, explained, steps_of, title_of
+from nirmill_training.estimators.own import OwnModel, failures_named, steps_of, title_of
 from nirmill_training.estimators.recipes import Recipe
 from nirmill_training.tasks.regression.methods.base import Choice, Method
 from nirmill_training.validation.folds import grouped_folds, n_groups
@@ -71,7 +71,7 @@ class Own(Method):
         examples = absorbance[:: len(absorbance) // _EXAMPLES + 1]
         for values in lab.T:
             pipeline = make_pipeline(recipe.pipeline(), self._prepared(groups))
-            with explained(pipeline, len(values)):
+            with failures_named(pipeline, len(values)):
                 pipeline.fit(absorbance, values)
             steps = (" ".join(repr(it).split())[:_MOST_DESCRIBED] for it in steps_of(pipeline))
             settings = {"steps": "; ".join(steps)}

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nirmill_drivers.arrays import Floats, Indices, Split
-from nirmill_training.estimators.pls.estimators import PLS, SynergyIntervalPLS, channels_of
+from nirmill_training.estimators.pls import PLS, SynergyIntervalPLS, channels_of
 from nirmill_training.estimators.recipes import Recipe
 from nirmill_training.tasks.regression.methods.base import Choice, Method
 from nirmill_training.validation.folds import grouped_folds

@@ -1,12 +1,21 @@
-"""Held-out PLS errors for many sets of channels, folds and targets at once."""
+"""PLS1 for many problems at once, and its held-out errors on many sets of channels.
 
-from collections.abc import Sequence
+PLS1 is the Lanczos process on X'X started from X'y (Phatak and de Hoog, J. Chemometrics 16:361).
+In that form a component costs one product with X'X and one orthogonalisation, and nothing is
+deflated, so thousands of small problems run as a few large ``matmul`` calls. One pass gives every
+component count.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from nirmill_drivers.arrays import Floats, Indices, Split
-from nirmill_training.estimators.pls.kernel import fit_components
 
+# A pivot this far below the largest is rounding: the data hold no further component.
+_EXHAUSTED = 1e-13
+_TINY = 1e-300
 # Each batch should stay in the processor's cache.
 _BATCH_BYTES = 4 << 20
 # After this many held-out rows, each target keeps this share of all the combinations.
@@ -14,15 +23,89 @@ _PRUNING = ((25, 0.15), (50, 0.07), (100, 0.03))
 _LEAST_KEPT = 30
 
 
-def fit_pls(X: Floats, y: Floats, n_components: int) -> tuple[Floats, float]:
-    """Return the regression vector and intercept of one model."""
+class Components(NamedTuple):
+    """A fitted batch of problems.
+
+    Attributes
+    ----------
+    weights : (..., components, channels), orthonormal
+    mixing : (..., components, components); row ``a`` combines the weights into the regression
+        vector with ``a + 1`` components
+    """
+
+    weights: Floats
+    mixing: Floats
+
+
+def fit_components(
+    times_gram: Callable[[Floats], Floats], covariance: Floats, n_components: int
+) -> Components:
+    """Fit centred, unscaled PLS1. Components that the data cannot hold repeat the last that can.
+
+    Parameters
+    ----------
+    times_gram : maps (..., channels) vectors to their products with each problem's X'X
+    covariance : (..., channels), each problem's X'y
+    """
+    *batch, channels = covariance.shape
+    # Components come first in memory, so that each step reads and writes one contiguous block.
+    by_component = np.empty((n_components, *batch, channels))
+    weights = np.moveaxis(by_component, 0, -2)
+    # Each row of the projected X'X: the entry left of the diagonal, and that on it.
+    bands = np.empty((n_components, *batch, 2))
+    lengths, diagonal = bands[..., 0], bands[..., 1]
+    vector = covariance
+    for a, weight in enumerate(by_component):
+        lengths[a] = np.sqrt(np.vecdot(vector, vector))
+        np.multiply(vector, 1 / (lengths[a, ..., None] + _TINY), out=weight)
+        vector = times_gram(weight)
+        diagonal[a] = np.vecdot(vector, weight)
+        if a + 1 == n_components:
+            break
+        known = weights[..., : a + 1, :]
+        vector -= _combined(bands[a], known[..., -2:, :]) if a else bands[0, ..., 1:] * weight
+        # The three-term recurrence alone loses orthogonality, and is 20% off at ten components.
+        vector -= _combined((known @ vector[..., None])[..., 0], known)
+    return Components(weights, _solve_tridiagonal(diagonal, lengths))
+
+
+def _combined(amounts: Floats, vectors: Floats) -> Floats:
+    """Sum (..., n, channels) vectors, each times its own of the (..., n) amounts."""
+    return (amounts[..., None, :] @ vectors)[..., 0, :]
+
+
+def _solve_tridiagonal(diagonal: Floats, lengths: Floats) -> Floats:
+    """Solve every leading block of the projected normal equations, by one LDL' factorisation."""
+    n_components, pivots = len(diagonal), diagonal.copy()
+    # A pivot of zero spoils those after it, which are all discarded below.
+    with np.errstate(all="ignore"):
+        for a in range(1, n_components):
+            pivots[a] -= lengths[a] / pivots[a - 1] * lengths[a]
+    floor = _EXHAUSTED * diagonal.max(axis=0)
+    is_real = pivots > floor
+    is_real[1:] &= lengths[1:] > floor
+    pivots[~np.logical_and.accumulate(is_real)] = np.inf
+    # The rows of L's inverse, each then scaled to what its component adds to the solution.
+    steps = np.zeros((n_components, *diagonal.shape))
+    steps[range(n_components), range(n_components)] = 1
+    for a in range(1, n_components):
+        steps[a, :a] = steps[a - 1, :a] * (-lengths[a] / pivots[a - 1])
+    steps *= (lengths[0] * steps[:, 0] / pivots)[:, None]
+    # This is faster than `cumsum` along the first axis.
+    for a in range(1, n_components):
+        steps[a] += steps[a - 1]
+    return np.ascontiguousarray(np.moveaxis(steps, (0, 1), (-2, -1)))
+
+
+def fit_pls(X: Floats, y: Floats, n_components: int) -> tuple[Floats, float, Floats]:
+    """Return one model's regression vector, intercept and (channels, components) weights."""
     centre = X.mean(axis=0)
     centred = X - centre
-    fitted = fit_components(
-        lambda vector: (vector @ centred.T) @ centred, (y - y.mean())[None] @ centred, n_components
+    weights, mixing = fit_components(
+        lambda vector: (vector @ centred.T) @ centred, (y - y.mean()) @ centred, n_components
     )
-    coefficients = fitted.coefficients[0, -1]
-    return coefficients, float(y.mean() - centre @ coefficients)
+    coefficients = mixing[-1] @ weights
+    return coefficients, float(y.mean() - centre @ coefficients), weights.T
 
 
 def squared_errors(
@@ -90,9 +173,9 @@ def _batches(combinations: Indices, floats_each: int) -> list[Indices]:
 def _through_gram(
     blocks: Floats, Y: Floats, split: Split, combinations: Indices, n_components: int
 ) -> Floats:
+    """Run one fold. Each combination's X'X is put together from blocks of the whole one."""
     train, test = split
     _, n_intervals, block_width = blocks.shape
-    n_targets = Y.shape[1]
     flat = blocks.reshape(len(blocks), -1)
     centre, mean = flat[train].mean(axis=0), Y[train].mean(axis=0)
     centred = flat[train] - centre
@@ -100,15 +183,17 @@ def _through_gram(
     covariance = centred.T @ (Y[train] - mean)
     unseen, wanted = np.ascontiguousarray((flat[test] - centre).T), (Y[test] - mean).T[:, None]
     width = combinations.shape[1] * block_width
+    floats_each = width * (width + len(test) + Y.shape[1] * n_components)
     errors = []
-    for batch in _batches(combinations, width * (width + len(test) + n_targets * n_components)):
+    for batch in _batches(combinations, floats_each):
         channels = (batch[..., None] * block_width + np.arange(block_width)).reshape(-1, width)
         pieces = channels[..., None] * n_intervals + batch[:, None]
         gram = gram_pieces.take(pieces, axis=0).reshape(-1, width, width)
         start = np.ascontiguousarray(covariance[channels].swapaxes(1, 2))
-        fitted = fit_components(gram.__rmatmul__, start, n_components)
-        scores = fitted.weights.reshape(len(batch), -1, width) @ unseen[channels]
-        miss = fitted.mixing @ scores.reshape(len(batch), n_targets, n_components, -1) - wanted
+        # X'X is symmetric, and BLAS is faster with the transposed form.
+        weights, mixing = fit_components(gram.mT.__rmatmul__, start, n_components)
+        scores = weights.reshape(len(batch), -1, width) @ unseen[channels]
+        miss = mixing @ scores.reshape(*mixing.shape[:-1], -1) - wanted
         errors.append(np.vecdot(miss, miss))
     return np.concatenate(errors)
 
@@ -116,7 +201,7 @@ def _through_gram(
 def _through_rows(
     blocks: Floats, Y: Floats, splits: Sequence[Split], combinations: Indices, n_components: int
 ) -> Floats:
-    """Run all folds side by side: a fold is a weight on each row."""
+    """Run all folds side by side without forming X'X: a fold is a weight on each row."""
     n_scans, n_targets = Y.shape
     in_train, in_test = (
         np.repeat(

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 from skl2onnx import update_registered_converter
 from skl2onnx.common.data_types import guess_proto_type
+from skl2onnx.common.shape_calculator import calculate_linear_regressor_output_shapes
 
 from nirmill_training.graph.builder import Graph, Signal
 
@@ -13,16 +14,16 @@ from nirmill_training.graph.builder import Graph, Signal
 def register(*estimator_types: type) -> None:
     """Teach skl2onnx estimators that have ``to_graph``. They compute in float64 on any input."""
     for kind in estimator_types:
-        update_registered_converter(kind, f"Nirmill{kind.__name__}", _shape, _convert)
+        is_transformer = hasattr(kind, "transform")
+        shape = _transformed_shape if is_transformer else calculate_linear_regressor_output_shapes
+        update_registered_converter(kind, f"Nirmill{kind.__name__}", shape, _convert)
 
 
-def _shape(operator: Any) -> None:
+def _transformed_shape(operator: Any) -> None:
+    """Count the output's columns by transforming one made-up scan, which must not be flat."""
     estimator, given = operator.raw_operator, operator.inputs[0].type
-    probe = np.sin(np.arange(1.0, estimator.n_features_in_ + 1))[None]
-    apply = estimator.transform if hasattr(estimator, "transform") else estimator.predict
-    operator.outputs[0].type = type(given)(
-        [given.shape[0], apply(getattr(estimator, "examples", probe)[:1]).size]
-    )
+    scan = np.sin(np.arange(1.0, estimator.n_features_in_ + 1))[None]
+    operator.outputs[0].type = type(given)([given.shape[0], estimator.transform(scan).size])
 
 
 def _convert(scope: Any, operator: Any, container: Any) -> None:

@@ -14,8 +14,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nirmill_drivers.arrays import Floats, Indices
 from nirmill_drivers.errors import InputError
-from nirmill_training.estimators.pls.crossval import fit_pls, pruned_errors, squared_errors
-from nirmill_training.estimators.pls.kernel import fit_components
+from nirmill_training.estimators.decomposition import with_fixed_signs
+from nirmill_training.estimators.pls_kernel import fit_pls, pruned_errors, squared_errors
 from nirmill_training.graph.builder import Affine, Signal
 
 MAX_COMBINATIONS = 1_000_000
@@ -38,19 +38,21 @@ class _LinearModel(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ig
         )
         return spectra, values.astype(np.float64)
 
-    def _fit_each(self, X: Floats, y: Floats, plans: list[tuple[Indices, int]]) -> Self:
+    def _fit_each(self, X: Floats, y: Floats, plans: list[tuple[Indices, int]]) -> list[Floats]:
+        """Fit each target on its plan's channels and component count. Return their weights."""
         coefficients, intercepts = np.zeros((len(plans), X.shape[1])), np.zeros(len(plans))
+        weights = [np.zeros((X.shape[1], n_components)) for _, n_components in plans]
         for target, (channels, n_components) in enumerate(plans):
-            coefficients[target, channels], intercepts[target] = fit_pls(
+            coefficients[target, channels], intercepts[target], weights[target][channels] = fit_pls(
                 X[:, channels], y.reshape(len(y), -1)[:, target], n_components
             )
         self.coef_: Floats = coefficients.reshape(*y.shape[1:], -1)
         self.intercept_: Floats = intercepts.reshape(y.shape[1:])
-        return self
+        return weights
 
 
 class PLS(_LinearModel):
-    """One PLS1 model per target, on ``channels`` (default: all).
+    """One PLS1 model per target, on ``channels``: indices or a mask, by default all.
 
     The attributes are those of scikit-learn's ``PLSRegression(scale=False)``, with its signs. With
     several targets, each has a further first axis for the target.
@@ -75,11 +77,17 @@ class PLS(_LinearModel):
                 "n_components must be at least 1, not {n_components}",
                 n_components=self.n_components,
             )
-        channels = np.arange(spectra.shape[1]) if self.channels is None else self.channels
-        plan = (np.asarray(channels, dtype=np.intp), self.n_components)
+        is_used = np.zeros(spectra.shape[1], dtype=bool)
+        is_used[slice(None) if self.channels is None else np.asarray(self.channels)] = True
+        targets = values.reshape(len(values), -1).T
+        plan = (np.flatnonzero(is_used), self.n_components)
+        all_weights = self._fit_each(spectra, values, [plan] * len(targets))
         self.x_mean_ = spectra.mean(axis=0)
-        centred, targets = spectra - self.x_mean_, values.reshape(len(values), -1).T
-        found = zip(*(_latent(centred, it - it.mean(), *plan) for it in targets), strict=True)
+        centred = (spectra - self.x_mean_) * is_used
+        found = [
+            _latent(centred, target - target.mean(), weights, is_used.sum())
+            for target, weights in zip(targets, all_weights, strict=True)
+        ]
         (
             self.x_scores_,
             self.x_weights_,
@@ -87,23 +95,20 @@ class PLS(_LinearModel):
             self.x_rotations_,
             self.y_loadings_,
             self.vip_,
-        ) = (np.array(it) if len(targets) > 1 else it[0] for it in found)
-        return self._fit_each(spectra, values, [plan] * len(targets))
+        ) = (np.array(it) if len(targets) > 1 else it[0] for it in zip(*found, strict=True))
+        return self
 
 
-def _latent(X: Floats, y: Floats, channels: Indices, n_components: int) -> tuple[Floats, ...]:
+def _latent(X: Floats, y: Floats, weights: Floats, n_used: int) -> tuple[Floats, ...]:
     """Return the attributes of `PLS` for one target. Both ``X`` and ``y`` are centred."""
-    X = X * np.isin(np.arange(X.shape[1]), channels)
-    weights = fit_components(lambda it: (it @ X.T) @ X, y[None] @ X, n_components).weights[0].T
-    weights = weights[:, : min(len(X) - 1, len(channels))]
-    weights *= np.sign(weights[np.abs(weights).argmax(axis=0), np.arange(weights.shape[1])])
+    weights = with_fixed_signs(weights[:, : min(len(X) - 1, n_used)])
     # Deflating X makes each score orthogonal to those before it, and nothing else.
     units, lengths = np.linalg.qr(X @ weights)
     scores = units * lengths.diagonal()
     squares = np.vecdot(scores.T, scores.T) + 1e-300
     loadings, y_loadings = X.T @ scores / squares, y[None] @ scores / squares
     explained = y_loadings[0] ** 2 * squares + 1e-300
-    vip = np.sqrt(len(channels) * (weights**2 @ explained) / explained.sum())
+    vip = np.sqrt(n_used * (weights**2 @ explained) / explained.sum())
     return (
         scores,
         weights,
@@ -175,7 +180,8 @@ class SynergyIntervalPLS(_LinearModel):
             (channels_of(intervals, spectra.shape[1], self.n_intervals), int(n_components))
             for intervals, n_components in zip(self.intervals_, self.n_components_, strict=True)
         ]
-        return self._fit_each(spectra, values, plans)
+        self._fit_each(spectra, values, plans)
+        return self
 
 
 def combinations(n_channels: int, n_intervals: int, n_combined: int) -> Indices:

@@ -1,1 +1,0 @@
-"""Partial least squares: one kernel, and the searches built on it."""
