@@ -175,10 +175,13 @@ def transfer(
     scans, source = with_lab(scans, lab, options)
     fleet = Fleet(_stored(model))
     if from_ is None:
-        new = _newcomers(model, labelled(scans, axis, targets_of(model.card), source), ())
+        data = labelled(scans, axis, targets_of(model.card), source)
+        new = _newcomers(model, data, ()).with_lab_values()
         fleet.adopt(fleet.names or [""])
-        new = new.with_lab_values()
         rows = list(by_lab_values(fleet, new))
+        # Only noted, since an uncorrected instrument may read wrong by such a factor itself.
+        for doubt in unsettled_biases(model.runtime, new, source).values():
+            note(f"Check before you use this model: {doubt}.")
     else:
         old = scans_for(model, from_, {it: options.get(it) for it in ("id_column", "product")})
         require_named(model, old)
@@ -218,6 +221,7 @@ def _require_range(scans: Spectra, need: Floats) -> None:
 
 
 def _known(model: Model, old: Dataset) -> Dataset:
+    """Keep the scans of the instruments that the model knows."""
     is_known = np.array([not model.runtime.foreign_instrument(it) for it in old.serials])
     if not is_known.any():
         raise InputError(

@@ -1,17 +1,23 @@
 """A model in a caller's hands: to apply, to look at and to save."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from nirmill.api.calls import FilePath, Outcome, as_path, data_frame, public
 from nirmill.api.inputs import Data, read_parts
-from nirmill.api.prediction import judge_scans, lots_of, table_of_findings
 from nirmill_agent.csv_table import Cell
 from nirmill_agent.files import replacing, require_writable
-from nirmill_agent.model import runtime
+from nirmill_agent.model import Card, runtime
+from nirmill_agent.model.dating import whens_of
 from nirmill_agent.model.operations import PREDICT
-from nirmill_agent.results.limits import parse_limits
+from nirmill_agent.protocol.lots import LotSummary
+from nirmill_agent.protocol.results import Findings
+from nirmill_agent.results.findings import gather
+from nirmill_agent.results.limits import Limit, parse_limits
+from nirmill_agent.results.lots.probes import ProbedLot
+from nirmill_agent.results.rules import Rules
+from nirmill_agent.results.table import cells_of, lot_cells
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.spectra import AxisUnit, Quantity, Spectra
@@ -106,12 +112,12 @@ class Model(Outcome):
         """
         wanted = parse_limits(options.get("limits"), self.targets)
         parts = self.read_parts(data, options)
-        scans = [scan for part in parts for scan in judge_scans(self.runtime, part, wanted)]
+        scans = [scan for part in parts for scan in _judge_scans(self.runtime, part, wanted)]
         if options.get("by_sample"):
-            scans = lots_of(scans, wanted)
+            scans = _lots_of(scans, wanted)
         if self.card["simulated"]:
             note("The model learnt from simulated spectra; its numbers say nothing of real grain.")
-        return Outcome(*table_of_findings(self.card, scans))
+        return Outcome(*_table_of_findings(self.card, scans))
 
     @public()
     def save(self, path: FilePath) -> Path:
@@ -181,3 +187,42 @@ def model_destination(path: FilePath) -> Path:
     require_writable(file)
     require_writable(file.with_suffix(".html"))
     return file
+
+
+class _Judged(NamedTuple):
+    sample: str
+    harvest: str
+    findings: Findings
+    lot: LotSummary | None = None
+
+
+def _judge_scans(
+    model: runtime.Model, scans: Spectra, limits: Mapping[str, Limit]
+) -> Iterator[_Judged]:
+    """Decide on each scan as a station would."""
+    rules, whens = Rules(limits=dict(limits)), whens_of(scans)
+    serials = scans.columns.get("instrument", [""] * len(scans))
+    predictions = model.judge(scans.absorbance(model.wavelengths_nm), whens, serials)
+    for sample, when, prediction in zip(scans.samples, whens, predictions, strict=True):
+        yield _Judged(sample, when.name, rules.apply(gather([(model, prediction)])))
+
+
+def _lots_of(scans: Sequence[_Judged], limits: Mapping[str, Limit]) -> list[_Judged]:
+    """Join the scans of each sample id. An id that comes back in another harvest is another lot."""
+    lots: dict[tuple[str, str], ProbedLot] = {}
+    rules = Rules(limits=dict(limits))
+    for row, scan in enumerate(scans, 1):
+        lot = lots.setdefault((scan.sample, scan.harvest), ProbedLot(rules, needed=1, most=1))
+        lot.add(row, scan.findings)
+    summaries = ((name, lot.summary()) for name, lot in lots.items())
+    return [_Judged(*name, summary, summary) for name, summary in summaries]
+
+
+def _table_of_findings(card: Card, scans: Sequence[_Judged]) -> tuple[list[str], list[list[Cell]]]:
+    """Return the header and rows of ``nirmill predict``."""
+    rows = [
+        cells_of(findings, sample, card["simulated"], harvest if "harvests" in card else None)
+        | (lot_cells(lot) if lot else {})
+        for sample, harvest, findings, lot in scans
+    ]
+    return list(rows[0]), [list(row.values()) for row in rows]

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Collection
 from typing import Any, Literal, NotRequired, TypedDict
 
 import msgspec
@@ -19,7 +20,7 @@ HARVEST_INPUT = "harvest"
 OTHER_HARVESTS = ""
 #: The optional input of a graph for several instruments that picks one's row.
 INSTRUMENT_INPUT = "instrument"
-#: That row corrects nothing.
+#: The value of that input for an instrument without a correction.
 PLAIN_ROW = 0
 
 
@@ -75,7 +76,8 @@ class InstrumentCard(TypedDict):
     revision: int
     #: The standard deviation that it adds to the model's error.
     errors: list[float]
-    #: Names the unknown bias that its level rests on, if any. Instruments with one name share it.
+    #: Names an unknown bias in its readings, as of the harvest whose lab values made it known.
+    #: Instruments with the same anchor share that bias; ``anchor_errors`` is its likely size.
     anchor: str
     anchor_errors: list[float]
     #: How far corrections have moved its readings since it was first known.
@@ -195,7 +197,7 @@ def slot_of(slots: HarvestSlots, harvest: str) -> int:
 
 
 def instrument_of(card: Card, serial: str | None) -> InstrumentCard | None:
-    """A model that names no instrument takes all for the same one."""
+    """Return the instrument's entry, if any. A model that names none has one entry for all."""
     return card.get("fleet", {}).get((serial or "") if card["instrument"] else "")
 
 
@@ -203,6 +205,11 @@ def needs_name(card: Card) -> bool:
     """Whether a scan that names no instrument could be meant for any of several corrections."""
     fleet = card.get("fleet", {})
     return "" not in fleet and any(it["known_by"] != "training" for it in fleet.values())
+
+
+def passes_on(serial: str | None, instruments: Collection[str], must_be_named: bool) -> bool:
+    """Whether a model for these ``instruments`` may pass a scan. With none, it is for all."""
+    return (not instruments or serial in instruments) if serial else not must_be_named
 
 
 def row_of(card: Card, serial: str | None) -> int:

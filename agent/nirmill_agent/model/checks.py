@@ -75,6 +75,7 @@ def harvests_checked_by(whens: Sequence[When]) -> list[str]:
 
 
 def cover_of(checks: Mapping[str, Check], when: When) -> Cover:
+    """Of the checks that fit a scan, take the latest whose samples were scanned before it."""
     # Only a name with a year in it places an undated scan. Any other is taken to be of today.
     day = when.day or (None if year_in(when.harvest) else today())
     names = [name for name, it in checks.items() if _fits(name, it, when, day)]
@@ -94,7 +95,7 @@ def covers_of(checks: Mapping[str, Check], whens: Sequence[When]) -> list[Cover]
 
 
 def cover_today(checks: Mapping[str, Check]) -> Cover:
-    """That of a scan made now. A harvest that was scanned lately is taken to be coming in still."""
+    """Return the cover of a scan made now, which may be of any harvest that was scanned lately."""
     dated = [When(name, today()) for name, it in [*checks.items()][::-1] if it["first_scanned"]]
     covers = [cover_of(checks, when) for when in (*dated, When())]
     return next((it for it in covers if it.checked), covers[-1])
@@ -113,6 +114,7 @@ def last_checked(card: Card) -> str | None:
 
 
 def _fits(name: str, check: Check, when: When, day: date | None) -> bool:
+    """Whether a scan is of the harvest that a check is for, even if that check has ended."""
     first = check["first_scanned"]
     if day and first and date.fromisoformat(first) - day > CHECK_LASTS:
         return False
@@ -123,6 +125,7 @@ def _fits(name: str, check: Check, when: When, day: date | None) -> bool:
 
 
 def _end(checked: str, when: When, day: date | None) -> str | None:
+    """Say why the check of the day ``checked`` does not hold for a scan; None if it does."""
     if day and day - date.fromisoformat(checked) > CHECK_LASTS:
         return Problem(
             "check_too_old",

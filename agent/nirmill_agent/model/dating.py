@@ -21,7 +21,7 @@ _OF_SOMETHING_ELSE = re.compile(
 
 
 class Dated(NamedTuple):
-    """``days`` are those that a date could mean. Its ``year`` may be plain though none is."""
+    """The ``days`` that a date could mean, and its ``year``, which may be known without them."""
 
     days: tuple[date, ...] = ()
     year: int | None = None

@@ -71,7 +71,7 @@ class Limited:
 
 @dataclass(frozen=True, kw_only=True)
 class LabHints:
-    """But for the last, each is the hint of that name without ``lab_``, for the lab's file."""
+    """How to read the lab's file. The first three are `Hints`, with ``lab_`` before their names."""
 
     lab_id_column: str | None = keyword(
         None,

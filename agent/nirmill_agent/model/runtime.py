@@ -22,18 +22,25 @@ from nirmill_agent.model.card import (
     ModelError,
     needs_name,
     parse_card,
+    passes_on,
     row_of,
     slot_of,
 )
 from nirmill_agent.model.checks import Cover, cover_of
 from nirmill_agent.model.harvest import When
-from nirmill_agent.model.kinds import KINDS, Kind
+from nirmill_agent.model.kinds.authenticity import AuthenticityKind
+from nirmill_agent.model.kinds.base import Kind
+from nirmill_agent.model.kinds.identity import IdentityKind
+from nirmill_agent.model.kinds.regression import RegressionKind
 from nirmill_agent.model.prediction import Prediction
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.errors import RangeError
 from nirmill_drivers.problems import Problem
 from nirmill_drivers.spectra import require_cover, resample
 
+KINDS: dict[str, type[Kind]] = {
+    kind.name: kind for kind in (RegressionKind, AuthenticityKind, IdentityKind)
+}
 MAX_MODEL_BYTES = 256 << 20
 #: Allows for another processor's rounding.
 ROUNDING = 1e-6
@@ -85,7 +92,9 @@ class Model:
     def foreign_instrument(self, serial: str | None) -> str | None:
         """Say why a model that records its instruments gives no pass on this one."""
         own = self.card["instrument"]
-        if own and serial and serial not in own:
+        if passes_on(serial, own, needs_name(self.card)):
+            return None
+        if serial:
             return Problem(
                 "foreign_instrument",
                 "model {id} is for instrument {own}, not {serial}; "
@@ -94,8 +103,6 @@ class Model:
                 own=", ".join(own),
                 serial=serial,
             )
-        if serial or not needs_name(self.card):
-            return None
         return Problem(
             "instrument_unnamed",
             "model {id} corrects each instrument in its own way, and the scan names none; "
@@ -121,6 +128,7 @@ class Model:
         if "fleet" in self.card:
             plain = [PLAIN_ROW] * len(absorbance)
             choices[INSTRUMENT_INPUT] = [row_of(self.card, it) for it in serials or ()] or plain
+        # The graph takes one harvest and one instrument at a time.
         scans_of: dict[tuple[int, ...], list[int]] = {}
         for scan, choice in enumerate(zip(*choices.values(), strict=True)):
             scans_of.setdefault(choice, []).append(scan)
@@ -168,8 +176,9 @@ class Model:
         self, absorbance: Floats, whens: Sequence[When], serials: Sequence[str]
     ) -> list[Prediction]:
         """Predict on the model's own axis, and pass no scan of a foreign instrument."""
+        objections = {serial: self.foreign_instrument(serial) for serial in set(serials)}
         predictions = zip(self.predict(absorbance, None, whens, serials), serials, strict=True)
-        return [it.doubted(self.foreign_instrument(serial)) for it, serial in predictions]
+        return [it.doubted(objections[serial]) for it, serial in predictions]
 
     def _self_test(self) -> None:
         try:

@@ -35,6 +35,6 @@ def joined(prepared):
     return lambda *arguments, **options: prepared(*arguments, **options)[1].lab[:, 0]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def as_is_model():
     return nirmill.train(mixtures(60), "protein", unit="%", method="pls", preprocess="snv", folds=4)

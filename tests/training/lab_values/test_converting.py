@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import nirmill
 from nirmill_drivers.errors import InputError
 from nirmill_training.data.lab.headers import parse_header
 from tests.support.cli import rows
@@ -215,6 +216,13 @@ def test_the_basis_is_settled_by_converting_or_confirming(lab_loop, command, tmp
     confirmed = rows(command("adjust", *dry, "--same-basis", "-o", tmp_path / "n.onnx"))
     assert float(converted[0]["intercept"]) == pytest.approx(0.3, abs=0.1)
     assert float(confirmed[0]["intercept"]) == pytest.approx(2.1, abs=0.2)
+
+
+def test_a_transfer_by_lab_values_names_a_bias_like_a_change_of_basis(lab_loop):
+    dry = lab_loop(lambda protein, moisture: protein * 100 / (100 - moisture))
+    assert "dry basis and 13% moisture" in str(nirmill.transfer(*dry, instrument="b").notes)
+    for settled in ({"lab_moisture": 0}, {"same_basis": True}):
+        assert "dry basis" not in str(nirmill.transfer(*dry, instrument="b", **settled).notes)
 
 
 def test_an_offset_of_the_same_size_is_drift(lab_loop, command):

@@ -16,19 +16,20 @@ from tests.support.models import lab, quick_model, with_columns
 def wheat(shared):
     train, test = (pd.read_csv(shared / "data" / "wheat" / f"{it}.csv") for it in ("train", "test"))
     options = {"method": "pls", "preprocess": "snv,d1:11", "folds": 4}
-    return nirmill.train(train, ["protein", "moisture"], **options), test.assign(year=2026)
+    analysed = nirmill.read(test.dropna(subset=["protein", "moisture"]).assign(year=2026))
+    return nirmill.train(train, ["protein", "moisture"], **options), analysed
 
 
-def swapped(table):
-    return table.rename(columns={"protein": "moisture", "moisture": "protein"})
+def swapped(scans):
+    return with_columns(scans, protein=lab(scans, "moisture"), moisture=lab(scans, "protein"))
 
 
-def shifted(table):
-    return table.assign(**{it: np.roll(table[it], 1) for it in ("protein", "moisture")})
+def shifted(scans):
+    return with_columns(scans, **{it: np.roll(lab(scans, it), 1) for it in ("protein", "moisture")})
 
 
-def filled_down(table):
-    return table.assign(protein=12.5)
+def filled_down(scans):
+    return with_columns(scans, protein=[12.5] * len(scans))
 
 
 @pytest.mark.parametrize("n", [6, 9, 10, 25])
@@ -36,7 +37,7 @@ def filled_down(table):
 def test_real_values_in_the_wrong_place_are_refused(wheat, spoil, n):
     model, test = wheat
     for seed in range(5):
-        sound = test.dropna(subset=["protein", "moisture"]).sample(n, random_state=seed)
+        sound = test.take(pd.Series(range(len(test))).sample(n, random_state=seed).to_numpy())
         assert nirmill.adjust(model, sound).table.n.tolist() == [n, n]
         with pytest.raises(nirmill.NirmillError, match="nothing was corrected"):
             nirmill.adjust(model, spoil(sound))

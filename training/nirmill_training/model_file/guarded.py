@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -35,7 +36,7 @@ AnyStage = TypeVar("AnyStage", bound=Stage)
 _COMPARED_SCANS = 500
 
 
-class WholeModel(BaseEstimator, Generic[AnyStage]):  # type: ignore[misc]
+class WholeModel(BaseEstimator, ABC, Generic[AnyStage]):  # type: ignore[misc]
     """Fitted predictors, the guard, and the stage that joins them."""
 
     def __init__(self, predictors: Sequence[Any], guard: Guard, stage: AnyStage) -> None:
@@ -43,12 +44,13 @@ class WholeModel(BaseEstimator, Generic[AnyStage]):  # type: ignore[misc]
         self.guard = guard
         self.stage = stage
 
+    @abstractmethod
     def outputs(self, absorbance: Floats, harvest: str = OTHER_HARVESTS) -> dict[str, NDArray[Any]]:
         """Return the graph's named outputs for usable scans."""
-        raise NotImplementedError
 
+    @abstractmethod
     def emit(self, signal: Signal) -> dict[str, str]:
-        raise NotImplementedError
+        """Add the model's nodes to a graph, and return the tensor of each output."""
 
     def _predict(self, absorbance: Floats) -> Floats:
         return np.column_stack([model.predict(absorbance) for model in self.predictors])

@@ -17,8 +17,7 @@ from nirmill_agent.model.card import (
     PLAIN_ROW,
     slot_of,
 )
-from nirmill_agent.model.kinds import KINDS
-from nirmill_agent.model.runtime import ROUNDING, graph_choices, open_session, outputs_agree
+from nirmill_agent.model.runtime import KINDS, ROUNDING, graph_choices, open_session, outputs_agree
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import NirmillError
@@ -72,7 +71,7 @@ def seal(
 ) -> bytes:
     """Add the card with its self-test, and load the file as a station would.
 
-    ``expected`` gives what the Python model says of the ``scans``, if they are of a harvest.
+    ``expected`` takes a harvest, and returns what the Python model says of the ``scans`` in it.
     """
     last = max((len(scans) - 1) // 2, _SELF_TEST_SCANS - 1)
     tested = np.linspace(0, last, _SELF_TEST_SCANS).astype(int)

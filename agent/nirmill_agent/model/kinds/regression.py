@@ -32,7 +32,8 @@ class RegressionKind(Kind):
         names = ["value", "low", "high", "flags", *["distances"] * ("harvest_slots" in self.card)]
         outputs = run(absorbance, names, [cover.harvest for cover in covers])
         if any(cover.ended for cover in covers):
-            # A check that has ended leaves its correction, with an unchecked scan's width and room.
+            # After its check has ended, a scan keeps the correction, but gets the interval and
+            # the guard limits of an unchecked one.
             ended = np.array([[name in it.ended for name in self.outputs] for it in covers])
             value, low, high, flags = outputs[:4]
             middle, wide, other_flags = run(absorbance, ("value", "high", "flags"))

@@ -71,8 +71,8 @@ class Transferred(NamedTuple):
     samples: int
     bias: float
     error: float
-    half_width: float | None = None
-    fit_for: str | None = None
+    half_width: float | None
+    fit_for: str | None
 
 
 @dataclass(frozen=True)
@@ -119,12 +119,12 @@ class InstrumentFit:
         return self.fleet.read(self.data.absorbance, row, self.harvests)
 
     def _standardisation(self) -> Instrument:
-        """Fitted optics count as far as they cut the scatter that a plain offset leaves."""
-        (centre, variation), stored, n = (
-            self.fleet.calibration,
-            self.fleet.stored,
-            self.data.n_samples,
-        )
+        """Return a row that brings the spectra to the calibration's, and corrects no value yet.
+
+        Fitted optics count as far as they cut the scatter that a plain offset leaves.
+        """
+        stored, n = self.fleet.stored, self.data.n_samples
+        centre, variation = self.fleet.calibration
         targets = stored.card["targets"]
         usual = np.array([it["rmsecv"] for it in targets.values()] or [stored.stage.RESOLUTION])
         own = _mean_of_samples(self.data.absorbance, self.data.repeats)
@@ -173,6 +173,7 @@ class InstrumentFit:
     def _for_verdicts(
         self, stage: OutputStage, row: Instrument, reading: Reading
     ) -> tuple[Instrument, list[_Figures]]:
+        """Return the finished row and its figures, unless too many verdicts would change."""
         changed = float(np.mean(stage.verdicts(reading.answers) != stage.verdicts(self.wanted)))
         if changed > _MOST_CHANGED_VERDICTS:
             raise InputError(
@@ -190,10 +191,8 @@ class InstrumentFit:
 
     def _for_values(self, row: Instrument, reading: Reading) -> tuple[Instrument, list[float]]:
         """Return the row with its correction and widths, and what it adds to each error."""
-        shortfalls, derive = (
-            self.wanted - reading.answers,
-            mixing(targets_of(self.fleet.stored.card)),
-        )
+        shortfalls = self.wanted - reading.answers
+        derive = mixing(targets_of(self.fleet.stored.card))
         corrections, forms, errors = zip(
             *(self._learn_target(at, reading.terms, it) for at, it in enumerate(shortfalls.T)),
             strict=True,
@@ -273,7 +272,7 @@ def _mean_of_samples(spectra: Floats, keys: Indices) -> Floats:
 
 
 def _fitted_optics(own: Floats, wanted: Floats) -> Floats:
-    """Fit one mean spectrum to another. On their bends, a baseline cannot pass for optics."""
+    """Fit one mean spectrum to another. Second derivatives keep a baseline out of the fit."""
     window = max(5, own.shape[1] // 60 * 2 + 1)
     if own.shape[1] < 3 * window + SAME_OPTICS.size:
         return SAME_OPTICS

@@ -10,11 +10,7 @@ from statistics import mode
 import numpy as np
 
 from nirmill_agent.model import Card
-from nirmill_agent.model.card import (
-    OTHER_HARVESTS,
-    record_checks,
-    usual_error,
-)
+from nirmill_agent.model.card import OTHER_HARVESTS, record_checks, usual_error
 from nirmill_agent.model.checks import CHECK_LASTS, SAMPLES_TO_CHECK, cover_today
 from nirmill_agent.model.harvest import When
 from nirmill_agent.model.rating import use_for
@@ -32,6 +28,7 @@ from nirmill_training.maintenance.adjustment.provenance import (
     revised_card,
 )
 from nirmill_training.maintenance.adjustment.transfer import by_lab_values, tie_to
+from nirmill_training.maintenance.evidence import Evidence
 from nirmill_training.model_file.fleet import Fleet
 from nirmill_training.model_file.harvest_stage import HarvestStage
 from nirmill_training.model_file.output_stage import RegressionStage
@@ -66,12 +63,10 @@ def adjust_by_lab_values(
     fleet.rows = {
         it: learner.biases.applied_to(row, it, teachers) for it, row in fleet.rows.items()
     }
-    corrections = [
-        correction
-        for column, name in enumerate(data.targets)
-        for correction in list(_corrections(name, column, groups, stage, base.frees_slope))
-        or [_waiting(name, n_groups(evidence.keys[np.isfinite(evidence.given[:, column])]))]
-    ]
+    corrections: list[Correction] = []
+    for column, name in enumerate(data.targets):
+        made = list(_corrections(name, column, groups, stage, base.frees_slope))
+        corrections += made or [_waiting(name, column, evidence)]
 
     card = revised_card(stored, data, adjustment_entry(corrections))
     record_checks(card, checks)
@@ -146,7 +141,8 @@ def _corrections(
         )
 
 
-def _waiting(name: str, n: int) -> Correction:
+def _waiting(name: str, column: int, evidence: Evidence) -> Correction:
+    n = n_groups(evidence.keys[np.isfinite(evidence.given[:, column])])
     why = (
         f"{n} samples are kept for later, since a correction needs {FEWEST_TO_JUDGE} of one harvest"
     )
