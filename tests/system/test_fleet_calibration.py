@@ -12,7 +12,6 @@ from nirmill_agent.hub.store.calibrations.jobs import Outcome
 from nirmill_agent.hub.web.pages.calibrations.ring import rows_of
 from tests.support.browser import PHONE, job_ends, live, look, press
 from tests.support.calibration import HOME, mill, outcome, run, simulated_wheat, start
-from tests.support.cli import nirmill as command
 from tests.support.pages import Visitor
 from tests.support.station import Station
 from tests.support.tools import wait_until
@@ -119,7 +118,7 @@ def check_harvest(page, at):
     states(page, "In use", "In use", "In use")
 
 
-def test_a_ring_test_adds_instruments_and_a_harvest_is_learnt_once(new_page, tmp_path):
+def test_a_ring_test_adds_instruments_and_a_harvest_is_learnt_once(new_page, tmp_path, command):
     with ExitStack() as stack:
         at = stack.enter_context(mill(tmp_path, OLD, scans_of("A")[:9]))
         second = join_fleet(stack, at, tmp_path, "B", "north-mill")

@@ -2,21 +2,25 @@
 
 import shutil
 
-from tests.support.cli import nirmill, refused
+import pytest
+
 from tests.support.hub import Hub
 from tests.support.mosquitto import Subscriber
 from tests.support.tools import wait_until
 
 
-def exported(folder):
-    return nirmill("export", folder, "--spectra").stdout
+@pytest.fixture
+def exported(command):
+    return lambda folder: command("export", folder, "--spectra").stdout
 
 
 def scan(station, *samples):
     return [station.scan(sample=sample) for sample in samples]
 
 
-def test_a_new_hub_fills_itself_with_results_and_corrections(mosquitto, new_station, new_hub):
+def test_a_new_hub_fills_itself_with_results_and_corrections(
+    mosquitto, new_station, new_hub, exported
+):
     station = new_station(mosquitto.url).start()
     scan(station, "00417", "=1+1", "wrong")
     station.ask("correct", seq=3, sample="right", by="lab", why="misread")
@@ -28,27 +32,29 @@ def test_a_new_hub_fills_itself_with_results_and_corrections(mosquitto, new_stat
     assert exported(hub.data) == exported(station.data)
 
 
-def test_a_live_backup_restores_and_catches_up(mosquitto, new_station, new_hub, tmp_path):
+def test_a_live_backup_restores_and_catches_up(
+    mosquitto, new_station, new_hub, tmp_path, command, exported
+):
     hub = new_hub(mosquitto.url, "--no-pages").start()
-    station = new_station(mosquitto.url, scan={"trigger": "interval", "every_s": 0.01}).start()
+    station = new_station(mosquitto.url, scan={"trigger": "interval", "every_s": 0.02}).start()
     backup = tmp_path / "backup"
     for count in (10, 20):
         hub.wait_for(count)
-        assert "results to" in nirmill("backup", hub.data, "-o", backup).stderr
+        assert "results to" in command("backup", hub.data, "-o", backup).stderr
     assert sorted(file.name for file in backup.iterdir()) == ["earlier", "hub.db"]
-    saved = nirmill("export", backup).stdout
+    saved = command("export", backup).stdout
     assert saved.count("\n") > 20
     hub.wait_for(saved.count("\n") + 10)
     hub.kill()
     shutil.rmtree(hub.data)
 
     station.stop().configure(scan={"trigger": "command"}).start()
-    assert nirmill("export", station.data).stdout.startswith(saved)
+    assert command("export", station.data).stdout.startswith(saved)
     with Hub(backup, mosquitto.url, "--no-pages").start() as restored:
         restored.wait_for(station.health()["seq"])
         assert exported(backup) == exported(station.data)
-        assert "would be lost" in refused("backup", backup, "-o", backup)
-    assert "holds no hub.db" in refused("backup", station.data, "-o", tmp_path / "other")
+        assert "would be lost" in command.refused("backup", backup, "-o", backup)
+    assert "holds no hub.db" in command.refused("backup", station.data, "-o", tmp_path / "other")
 
 
 def test_a_restored_card_reuses_numbers_and_both_histories_are_kept(
@@ -78,7 +84,7 @@ def test_a_restored_card_reuses_numbers_and_both_histories_are_kept(
 
 
 def test_spectra_that_the_broker_refuses_follow_once_it_takes_them(
-    start_mosquitto, new_station, new_hub
+    start_mosquitto, new_station, new_hub, exported
 ):
     broker = start_mosquitto("message_size_limit 2000")
     hub = new_hub(broker.url, "--no-pages").start()

@@ -1,12 +1,12 @@
 """The hub as a group runs it: behind a TLS proxy, on PostgreSQL, with the shipped ACL."""
 
+import io
 import re
 
 from playwright.sync_api import expect
 
 import nirmill
 from nirmill_agent.protocol.signatures.signing import create_key
-from tests.support import cli
 from tests.support.browser import job_ends, press, sign_in
 from tests.support.calibration import HOME, QUICK, simulated_wheat
 from tests.support.nginx import TlsProxy
@@ -17,17 +17,18 @@ from tests.support.tools import wait_until
 
 
 def test_a_manager_pushes_and_rolls_back_and_sends_a_refused_webhook_again(
-    page, new_station, new_hub, database_url, tmp_path
+    page, new_station, new_hub, database_url, tmp_path, command, monkeypatch
 ):
     old, new = (
-        nirmill.train(simulated_wheat(1, 50, 2026, offset), targets=["protein"], unit="%", **QUICK)
+        nirmill.train(
+            simulated_wheat(1, 50, 2026, offset), targets=["protein"], unit="%", folds=3, **QUICK
+        )
         for offset in (0, 3)
     )
     new.save(tmp_path / "new.onnx")
     public = create_key(key := tmp_path / "rollout.key")
-    cli.nirmill(
-        "user", "add", "ada", "--role", "manager", "--database", database_url, input=PASSWORD
-    )
+    monkeypatch.setattr("sys.stdin", io.StringIO(PASSWORD))
+    command("user", "add", "ada", "--role", "manager", "--database", database_url)
     with SecuredBroker(tmp_path) as broker, HttpReceiver(422) as erp:
         certificate, private_key = map(str, broker.authority.issue(STATION))
         mqtt = {"url": broker.by_certificate, "ca_file": str(broker.authority.file)}

@@ -1,18 +1,21 @@
 """The hub as a service: several processes on PostgreSQL, its password, and being watched."""
 
 import socket
+import ssl
 from urllib.parse import quote
 
 import httpx
 import psutil
 
 from nirmill_agent.protocol.wire import Topic, timestamp
-from tests.support.cli import nirmill, refused
+from tests.support.cli import refused, rows
 from tests.support.hub import health, result, spectrum
 from tests.support.hub_records import lot
 from tests.support.postgresql import PASSWORD
 from tests.support.receivers import HttpReceiver
 from tests.support.tools import free_port, is_listening, wait_until
+
+NO_AUTHORITIES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 def publish(subscriber, **messages):
@@ -20,8 +23,13 @@ def publish(subscriber, **messages):
         subscriber.publish(str(Topic(body["site"], body["station"], kind)), body)
 
 
+def get(hub, path):
+    # Plain HTTP needs no authorities, which httpx would load afresh for each request.
+    return httpx.get(f"{hub.url}{path}", trust_env=False, timeout=60, verify=NO_AUTHORITIES)
+
+
 def checks(hub):
-    answer = httpx.get(f"{hub.url}/healthz", trust_env=False, timeout=60)
+    answer = get(hub, "/healthz")
     assert answer.is_success == all(answer.json()["checks"].values())
     return answer.json()["checks"]
 
@@ -47,7 +55,7 @@ def test_processes_divide_the_sites_and_another_serves_the_pages(
     for site in ("north", "south"):
         subscriber.wait_for(f"{site}/intake-1/receipt/hub", where=lambda each: each["seq"] == 1)
     assert len({receipt["store"] for receipt in subscriber.payloads("receipt/hub")}) == 1
-    items = httpx.get(f"{pages.url}/api/v1/results", trust_env=False, timeout=60).json()["items"]
+    items = get(pages, "/api/v1/results").json()["items"]
     assert sorted(item["site"] for item in items) == ["north", "south"]
     assert checks(pages) == {"database": True, "collecting": True, "disk": True}
     assert not is_listening(north.port)
@@ -56,7 +64,9 @@ def test_processes_divide_the_sites_and_another_serves_the_pages(
     assert pages.query("SELECT site FROM stations WHERE online = 1") == [("north",)]
 
 
-def test_the_password_shows_nowhere_even_if_the_url_has_it(new_hub, mosquitto, postgresql):
+def test_the_password_shows_nowhere_even_if_the_url_has_it(
+    new_hub, mosquitto, subscriber, postgresql
+):
     url = postgresql.new_database()
     given = url.replace("nirmill@", f"nirmill:{quote(PASSWORD, safe='')}@")
     hub = new_hub(mosquitto.url, "--database", given).start().serving()
@@ -69,7 +79,8 @@ def test_the_password_shows_nowhere_even_if_the_url_has_it(new_hub, mosquitto, p
         f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{name}'"
     )
     assert checks(hub) == {"database": False}
-    shown += [httpx.get(f"{hub.url}{path}", trust_env=False).text for path in ("/", "/api/v1/lots")]
+    shown += [get(hub, path).text for path in ("/", "/api/v1/lots")]
+    publish(subscriber, result=result())
     shown.append(hub.wait_for_log("cannot store results").log.read_text())
     shown += [
         refused("export", f"postgresql://nirmill@127.0.0.1:{free_port()}/hub?password=s3cret"),
@@ -112,7 +123,7 @@ def test_the_service_feeds_its_watchdog_and_tells_its_receivers(
 
 
 def test_a_hub_works_behind_a_pooler_that_shares_sessions(
-    postgresql, database_url, mosquitto, new_hub, new_station, tmp_path
+    postgresql, database_url, mosquitto, new_hub, new_station, tmp_path, command
 ):
     with postgresql.pooled(database_url) as url:
         hub = new_hub(mosquitto.url, "--database", url).start().serving()
@@ -120,7 +131,7 @@ def test_a_hub_works_behind_a_pooler_that_shares_sessions(
         for count in range(1, 13):
             station.scan(sample=f"Łódź-{count}")
             hub.wait_for(count)
-            assert f"Łódź-{count}" in httpx.get(f"{hub.url}/history", trust_env=False).text
-        assert hub.export("--spectra") == station.export("--spectra")
-        assert "12 results" in nirmill("backup", url, "-o", tmp_path / "backup").stderr
+            assert f"Łódź-{count}" in get(hub, "/history").text
+        assert hub.export("--spectra") == rows(command("export", station.data, "--spectra"))
+        assert "12 results" in command("backup", url, "-o", tmp_path / "backup").stderr
         assert "cannot" not in hub.stop().log.read_text()

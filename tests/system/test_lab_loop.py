@@ -6,7 +6,7 @@ import numpy as np
 
 from nirmill_agent.model import Model
 from nirmill_drivers.formats import join
-from tests.support.cli import nirmill, rows
+from tests.support.cli import rows
 from tests.support.models import AXIS_NM, lab, mixtures, write_table
 
 QUICK = ("--target", "protein", "--method", "pls", "--preprocess", "snv,d1:7", "--folds", 4)
@@ -24,7 +24,7 @@ def test_the_whole_loop(mosquitto, new_hub, new_station, command, tmp_path, monk
     monkeypatch.chdir(tmp_path)
     command("keygen")
     command("train", write_table(tmp_path / "old.csv", mixtures(50)), *QUICK, "-o", "old.onnx")
-    hub = new_hub(mosquitto.url).start()
+    hub = new_hub(mosquitto.url, "--no-pages").start()
     harvest = [new_harvest(1, "00"), new_harvest(2, "01")]
     stations = []
     for number, scans in enumerate(harvest, 1):
@@ -40,7 +40,7 @@ def test_the_whole_loop(mosquitto, new_hub, new_station, command, tmp_path, monk
             station.scan()
     hub.wait_for(2 * SAMPLES)
     before = hub.export()
-    (tmp_path / "scans.csv").write_text(nirmill("export", hub.data, "--spectra").stdout)
+    (tmp_path / "scans.csv").write_text(command("export", hub.data, "--spectra").stdout)
 
     picks = rows(command("select", "old.onnx", "scans.csv"))
     truth = dict(zip(join(harvest).samples, lab(join(harvest), "protein"), strict=True))
@@ -54,7 +54,7 @@ def test_the_whole_loop(mosquitto, new_hub, new_station, command, tmp_path, monk
     assert new.card["training"]["samples"] == 80
 
     addresses = ("--to", "north-mill/intake-1", "--to", "north-mill/intake-2")
-    nirmill("push", "new.onnx", *addresses, "--mqtt", mosquitto.url)
+    command("push", "new.onnx", *addresses, "--mqtt", mosquitto.url)
     for station in stations:
         for _ in range(10):
             station.scan()

@@ -12,8 +12,9 @@ from nirmill_agent.hub.alerts import channels
 from nirmill_agent.hub.alerts.config import Alert, Webhook
 from nirmill_agent.hub.alerts.serving import Delivery, sending
 from nirmill_agent.hub.alerts.webhooks import WebhookSender
-from nirmill_agent.hub.store import outlets, processes, stations
+from nirmill_agent.hub.store import processes, stations
 from nirmill_agent.hub.store.database import Location, View
+from nirmill_agent.hub.store.records.search import last_position
 from nirmill_agent.hub.store.upkeep.opening import open_store
 from nirmill_agent.protocol.wire import timestamp
 from tests.support.hub import ORIGIN, health, measurement, result
@@ -92,7 +93,7 @@ def test_a_hub_that_starts_afresh_repeats_the_ids_and_reuses_no_cursor(tmp_path)
                     deliver(store, *map(result, range(1, 3 // count + 1)))
                     wait_until(lambda count=count: len(erp.taken) == 2 + count)
                 with store.reading() as view:
-                    positions.append(outlets.last_position(view))
+                    positions.append(last_position(view))
     assert erp.taken[3] == erp.taken[0]
     assert positions[1] > positions[0]
 

@@ -7,6 +7,7 @@ from unittest.mock import Mock, patch
 import pytest
 from msgspec.structs import replace
 
+from nirmill_agent.hub.alerts import serving, webhooks
 from nirmill_agent.hub.alerts.channels import AlertSender
 from nirmill_agent.hub.alerts.config import Alert, Webhook
 from nirmill_agent.hub.alerts.serving import Delivery, DeliveryError
@@ -82,14 +83,17 @@ def test_a_refused_record_is_named_and_put_aside_and_can_be_sent_again(
 
 
 @pytest.mark.parametrize("status", [404, 500, 503])
-def test_an_outage_of_any_length_puts_nothing_aside_and_keeps_the_order(serve, status):
+def test_an_outage_of_any_length_puts_nothing_aside_and_keeps_the_order(serve, status, monkeypatch):
+    # The 24 lots of the outage fill the outbox more than twice over.
+    for module in (serving, webhooks):
+        monkeypatch.setattr(module, "BATCH", 10)
     with HttpReceiver() as erp:
         run = serve(webhook(erp))
         run(5, failed(1))
         erp.status = status
-        assert all(letter.due for letter in run(600, *map(failed, range(2, 251))))
+        assert all(letter.due for letter in run(600, *map(failed, range(2, 26))))
         erp.status = 200
-        assert (run(60), samples(erp)) == ([], [f"T{number}" for number in range(1, 251)])
+        assert (run(60), samples(erp)) == ([], [f"T{number}" for number in range(1, 26)])
 
 
 def test_a_receiver_that_is_gone_gets_nothing_until_a_manager_says_so(store, serve):
