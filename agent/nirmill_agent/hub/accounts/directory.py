@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from sqlalchemy import Connection
 
 from nirmill_agent.codes import fold, plain_text
-from nirmill_agent.hub.accounts import hashes
+from nirmill_agent.hub.accounts import credentials
 from nirmill_agent.hub.store.database import Store, View
 from nirmill_agent.hub.store.documents.sites import names as site_names
 from nirmill_agent.hub.store.people import accounts, audit
@@ -48,14 +48,14 @@ class Directory:
 
     def add_person(self, name: str, role: str, sites: Iterable[str], password: str) -> Account:
         account = Account(_checked_name(name), *self._checked_rights(role, sites))
-        self._add(account, hashes.hash_password(password))
+        self._add(account, credentials.hash_password(password))
         return account
 
     def add_token(self, name: str, role: str, sites: Iterable[str]) -> str:
         """Return the token, which cannot be shown again."""
         token = _TOKEN_PREFIX + secrets.token_urlsafe(32)
         account = Account(_checked_name(name), *self._checked_rights(role, sites), kind="token")
-        self._add(account, hashes.hash_key(token))
+        self._add(account, credentials.hash_key(token))
         return token
 
     def set_rights(self, name: str, role: str, sites: Iterable[str]) -> Account:
@@ -75,7 +75,7 @@ class Directory:
                 "{name} is a token; remove it and make a new one",
                 name=account.name,
             )
-        password_hash = hashes.hash_password(password)
+        password_hash = credentials.hash_password(password)
         with self._store.writing() as connection:
             accounts.set_secret(connection, account, password_hash)
             self._audit(connection, "set password", account)
@@ -121,7 +121,7 @@ class Directory:
 
     def _other_than_self(self, name: str) -> Account:
         account = self.named(name)
-        # This also keeps the last manager.
+        # This also means that the last manager cannot be removed on the pages.
         if account.name == self._manager.name:
             raise InputError(
                 "own_account", "you cannot remove or change your own account; ask another manager"

@@ -5,7 +5,7 @@ Nothing is cached: a session ends at once in every process when its row or its a
 
 import secrets
 
-from nirmill_agent.hub.accounts import hashes
+from nirmill_agent.hub.accounts import credentials
 from nirmill_agent.hub.accounts.directory import LOCAL
 from nirmill_agent.hub.store.database import Store
 from nirmill_agent.hub.store.people import accounts, audit
@@ -27,7 +27,7 @@ class Sessions:
         self._is_exposed = is_exposed
 
     def anonymous(self) -> Account | None:
-        """Who a caller without credentials is."""
+        """The account of a caller without credentials, or None if such callers are refused."""
         with self._store.reading() as view:
             is_closed = self._is_exposed or accounts.is_sign_in_required(view.connection)
         return None if is_closed else LOCAL
@@ -44,12 +44,12 @@ class Sessions:
 
     def of_token(self, token: str) -> Account | None:
         with self._store.reading() as view:
-            account = accounts.with_secret(view.connection, hashes.hash_key(token))
+            account = accounts.with_secret(view.connection, credentials.hash_key(token))
         return account if account and account.confirmed else None
 
     def of_session(self, key: str) -> Account | None:
         with self._store.reading() as view:
-            return accounts.in_session(view.connection, hashes.hash_key(key))
+            return accounts.in_session(view.connection, credentials.hash_key(key))
 
     def sign_in(self, name: str, password: str) -> str | None:
         """Return a new session's key if the password is right."""
@@ -64,12 +64,12 @@ class Sessions:
         account = self.of_token(token)
         if account is None or account.may("operator"):
             return None
-        return self._begin(account, hashes.hash_key(token))
+        return self._begin(account, credentials.hash_key(token))
 
     def sign_out(self, key: str) -> None:
         account = self.of_session(key)
         with self._store.writing() as connection:
-            accounts.end_session(connection, hashes.hash_key(key))
+            accounts.end_session(connection, credentials.hash_key(key))
             if account:
                 audit.record(connection, account.name, "signed out")
 
@@ -84,12 +84,12 @@ class Sessions:
             found = accounts.named(view.connection, name)
         if found and (found[0].kind == "token" or not found[0].confirmed):
             found = None
-        return found if hashes.is_password(password, found[1] if found else None) else None
+        return found if credentials.is_password(password, found[1] if found else None) else None
 
     def _begin(self, account: Account, secret_hash: str) -> str:
         key = secrets.token_urlsafe(32)
         with self._store.writing() as connection:
             lasts_s = _SESSION_S[account.kind]
-            accounts.begin_session(connection, hashes.hash_key(key), secret_hash, lasts_s)
+            accounts.begin_session(connection, credentials.hash_key(key), secret_hash, lasts_s)
             audit.record(connection, account.name, "signed in")
         return key

@@ -1,12 +1,7 @@
-"""Slows the guessing of passwords, without ever locking an account.
-
-Tries at one name from one client wait for each other, and each wrong one holds up the next. So a
-guesser delays only themselves: other names, and the same name from elsewhere, do not wait.
-"""
+"""Slows the guessing of passwords, without ever locking an account."""
 
 import asyncio
 import time
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -40,9 +35,13 @@ class _Tries:
 
 
 class Throttle:
+    """Tries at one name from one client wait for each other, and each wrong one delays the next.
+
+    So guessers delay only themselves: other names, and the same name from elsewhere, do not wait.
+    """
+
     def __init__(self) -> None:
         self._tries: dict[tuple[str, str], _Tries] = {}
-        self._waiting = Counter[str]()
         self._hashing = asyncio.Semaphore(_HASHES_AT_ONCE)
 
     async def attempt(
@@ -51,12 +50,11 @@ class Throttle:
         """Run ``sign_in`` in its turn, and ``report`` once when the wrong tries add up."""
         self._forget_idle()
         tries = self._tries.get((client, name), _Tries())
-        is_flood = self._waiting[client] >= _MOST_WAITING_FROM_A_CLIENT
-        if is_flood or tries.waiting >= _MOST_WAITING_FOR_A_NAME:
+        of_client = sum(it.waiting for (other, _), it in self._tries.items() if other == client)
+        if of_client >= _MOST_WAITING_FROM_A_CLIENT or tries.waiting >= _MOST_WAITING_FOR_A_NAME:
             raise TooManyTriesError
         self._tries[client, name] = tries
         tries.waiting += 1
-        self._waiting[client] += 1
         try:
             async with tries.turn:
                 async with self._hashing:
@@ -71,7 +69,6 @@ class Throttle:
         finally:
             tries.waiting -= 1
             tries.last = time.monotonic()
-            self._waiting -= Counter([client])
 
     def _forget_idle(self) -> None:
         oldest = time.monotonic() - _FORGOTTEN_S

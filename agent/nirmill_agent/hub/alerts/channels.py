@@ -1,7 +1,7 @@
-"""Alerts people. All that is due at a moment is told together."""
+"""Alerts people once when a fault starts and once when it ends, however it comes and goes."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 
@@ -10,14 +10,12 @@ from msgspec import Struct
 
 from nirmill_agent.hub.alerts import faults
 from nirmill_agent.hub.alerts.config import Alert
-from nirmill_agent.hub.alerts.debounce import Episode, follow
 from nirmill_agent.hub.alerts.recipients import Recipients
 from nirmill_agent.hub.alerts.serving import DeliveryError, RefusedError, Sender
 from nirmill_agent.hub.store import stations
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.outbox import Letter
 from nirmill_agent.hub.store.outlets import Progress
-from nirmill_agent.hub.store.records import search
 from nirmill_agent.protocol.wire import Stream, encode
 from nirmill_agent.records.search import Search
 
@@ -37,7 +35,19 @@ _LOADS: dict[str, tuple[Stream, Search]] = {
 _NO_STORE = "the hub cannot reach its database; results wait on the stations"
 
 
+class Episode(Struct):
+    """A fault from its first sight until it has stayed away. Times are Unix times."""
+
+    text: str
+    due: float
+    has_lasted: bool = False
+    told: bool = False
+    gone_since: float | None = None
+
+
 class _State(Struct):
+    """What is stored between rounds."""
+
     episodes: dict[str, Episode] = {}
     #: What is wrong with each failed lot, and when the hub learnt of it.
     lots: dict[str, tuple[str, float]] = {}
@@ -53,10 +63,8 @@ class AlertSender(Sender):
         self._alert, self._to = alert, Recipients(alert)
         super().__init__(alert, min(_POLL_S, max(alert.min_interval_s, 0.1)), self._to.names)
         self._no_store: Episode | None = None
-        #: What tells of the database's absence cannot wait in the database.
+        #: Letters that say that the database is away. They cannot wait in the outbox.
         self._unsent: list[Letter] = []
-        #: Spares the next round the probes and scans of streams, which are no loads.
-        self._quiet_to = 0
 
     def tests(self) -> list[Letter]:
         lines = ["This is a test of the hub's alerts. Nothing is wrong."]
@@ -85,14 +93,15 @@ class AlertSender(Sender):
         fleet = stations.states(view)
         position = self._read_lots(view, fleet, progress.position, state, now)
         present = self._present(view, fleet, state, now)
-        started, ended = follow(state.episodes, present, now, self._alert.clear_s)
+        started, ended = _follow(state.episodes, present, now, self._alert.clear_s)
         letters = []
         if self._no_store and self._no_store.told:
             letters = [*self._unsent, *self._tell([], [_NO_STORE])]
         self._no_store, self._unsent = None, []
         lines = [state.episodes[key].text for key in started]
         # A backlog gives one message, when it has stopped bringing failed lots.
-        if late := state.late_lots if now - state.last_late_at >= self._alert.delay_s else 0:
+        late = state.late_lots if now - state.last_late_at >= self._alert.delay_s else 0
+        if late:
             lines.append(f"failed or doubtful lots that arrived late: {late:,}; see the history")
         if (lines or ended) and abs(now - state.sent_at) >= self._alert.min_interval_s:
             letters += self._tell(lines, [state.episodes.pop(key).text for key in ended])
@@ -105,6 +114,7 @@ class AlertSender(Sender):
     def _present(
         self, view: View, fleet: Sequence[stations.StationRecord], state: _State, now: float
     ) -> dict[str, tuple[str, float]]:
+        """Return, by key, the text of each fault that stands now, and how long it must last."""
         found = list(faults.of_hub(view, self.label))
         # While the hub hears nobody, it cannot say that a station has gone, or has come back.
         is_deaf = any(fault.key == faults.NOT_COLLECTING for fault in found)
@@ -134,14 +144,12 @@ class AlertSender(Sender):
         now: float,
     ) -> int:
         """Note the lots that follow a position, and return the last one's."""
-        start, end = max(after, self._quiet_to), search.last_position(view)
-        changes = search.feed(view, _LOADS, start, _LOTS_PER_ROUND)
-        self._quiet_to = self._quiet_to if changes else end
+        changes = self.news(view, _LOADS, after, _LOTS_PER_ROUND)
         for _, _, row in changes:
             if not (row and "lot" in self._alert.about):
                 continue
             lot = (row.as_lot() if row.is_single else row).message
-            # A stream may have failed and recovered since the last round, and that is still news.
+            # Replaced revisions are skipped, but a stream that failed and recovered is still news.
             if not (row.holds or row.is_single or lot.get("stream")):
                 continue
             key = faults.lot_key(lot)
@@ -177,3 +185,33 @@ class AlertSender(Sender):
                 Letter(self.label, to, None, subject, content, now) for to in self.recipients
             ]
         return letters
+
+
+def _follow(
+    episodes: dict[str, Episode],
+    present: Mapping[str, tuple[str, float]],
+    now: float,
+    clear_s: float,
+) -> tuple[list[str], list[str]]:
+    """Update ``episodes``; return the keys of those whose start, and whose end, is to be told.
+
+    ``present`` gives each fault's text, and how long it must last. One that has lasted is told
+    even if it has ended since. The caller marks an episode as told, or deletes it.
+    """
+    for key, (text, delay_s) in present.items():
+        episode = episodes.setdefault(key, Episode(text, now + delay_s))
+        episode.gone_since = None
+        episode.text = episode.text if episode.told else text
+        episode.has_lasted |= now >= episode.due
+    started, ended = [], []
+    for key, episode in list(episodes.items()):
+        if key not in present and episode.gone_since is None:
+            episode.gone_since = now
+        if episode.has_lasted and not episode.told:
+            started.append(key)
+        elif episode.gone_since is not None and now - episode.gone_since >= clear_s:
+            if episode.told:
+                ended.append(key)
+            else:
+                del episodes[key]
+    return started, ended

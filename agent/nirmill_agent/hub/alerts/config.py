@@ -20,7 +20,7 @@ _MIN_SECRET_CHARACTERS = 16
 
 
 class Outlet(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
-    """Messages and the database know it only by name: its address may change, or hold a secret."""
+    """A receiver. Logs and the database use only its name, since its address may hold a secret."""
 
     url: str
     name: Name

@@ -82,7 +82,7 @@ def of_waiting(view: View, fleet: Sequence[StationRecord], after_s: float) -> It
 
 
 def lot_key(lot: Lot) -> str:
-    """A line that scans without ids has one fault, for as long as its scans fail."""
+    """All of a station's single results without an id share a key, so they make one alert."""
     is_line = lot["sample"] is None and single_place(lot["id"])
     return f"{lot['site']}/{lot['station']}/lot/{'' if is_line else lot['id']}"
 

@@ -35,7 +35,7 @@ class Recipients:
     """Each gets a message of its own, so that a bad one causes no repeat to the others."""
 
     def __init__(self, alert: Alert) -> None:
-        # Its log can quote the address, with any password in it, so only `notify` reads that.
+        # Apprise's log can quote the address with its password, so only `notify` may read it.
         logging.getLogger("apprise").propagate = False
         logging.getLogger("apprise").setLevel(logging.DEBUG)
         service = _service_of(alert)
@@ -49,7 +49,7 @@ class Recipients:
         self.names = list(self._services)
 
     def title(self, text: str) -> str:
-        """Nothing where the service would only put it before the body."""
+        """It is empty for a service without titles, where Apprise would put it before the body."""
         return self._shown(f"nirmill: {text}", self._title_room) if self._title_room else ""
 
     def packed(self, lines: Sequence[str]) -> list[list[str]]:
@@ -121,7 +121,7 @@ def _service_of(alert: Alert) -> Any:
     url = re.sub(
         r"^(mailtos?://[^:/@]*:)([^/?@]*@)", lambda it: it[1] + it[2].replace(":", "%3A"), url
     )
-    # A redirected message arrives as a request without it, and would count as taken.
+    # A redirect turns the POST into a GET without the message, whose 200 would count as taken.
     service = apprise.Apprise.instantiate(url, apprise.AppriseAsset(http_redirects=False))
     if service is None or re.search(r"[\s,;]\w+://", url):
         raise InputError(

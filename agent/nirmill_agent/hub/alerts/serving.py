@@ -8,7 +8,7 @@ import logging
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import ClassVar
 
@@ -19,6 +19,10 @@ from nirmill_agent.hub.store import outbox, outlets
 from nirmill_agent.hub.store.database import Store, StoreError, View
 from nirmill_agent.hub.store.outbox import STOPPED, Letter
 from nirmill_agent.hub.store.outlets import LEASE_S, Progress
+from nirmill_agent.hub.store.records import search
+from nirmill_agent.protocol.wire import Stream
+from nirmill_agent.records.rows import Row
+from nirmill_agent.records.search import Search
 from nirmill_drivers.errors import NirmillError
 
 log = logging.getLogger(__name__)
@@ -26,7 +30,8 @@ log = logging.getLogger(__name__)
 #: So many of a recipient's letters are read at once.
 BATCH = 100
 _LONGEST_RETRY_S = 30.0
-_AFTER_A_FAULT_S = 1.0
+_STORE_RETRY_S = 1.0
+_RENEW_S = LEASE_S / 9
 
 
 class DeliveryError(NirmillError):
@@ -47,13 +52,24 @@ class RefusedError(DeliveryError):
 class Sender(ABC):
     """What one kind of outlet has to say, and how it reaches its receiver."""
 
-    #: After so many tries that show no cause, a letter may be overtaken, and is then put aside.
+    #: After so many failures of unknown cause, a later letter is tried too. If the receiver takes
+    #: that, the fault is in the first, which is put aside.
     patience: ClassVar[int]
 
     def __init__(self, outlet: Outlet, rest_s: float, recipients: Sequence[str] = ("",)) -> None:
         self.label, self.sites = outlet.label, outlet.sites
-        self.rest_s = rest_s
-        self.recipients = recipients
+        self.rest_s, self.recipients = rest_s, recipients
+        self._quiet_to = 0
+
+    def news(
+        self, view: View, searches: Mapping[str, tuple[Stream, Search]], after: int, most: int
+    ) -> list[tuple[int, str, Row | None]]:
+        """As `search.feed`, but records of which none matched are not searched again."""
+        start, end = max(after, self._quiet_to), search.last_position(view)
+        found = search.feed(view, searches, start, most) if end > start else []
+        if not found:
+            self._quiet_to = end
+        return found
 
     @abstractmethod
     def compose(self, view: View, progress: Progress) -> tuple[Progress, list[Letter]]:
@@ -76,39 +92,37 @@ class Delivery:
 
     def __init__(self, store: Store, sender: Sender, owner: str) -> None:
         self._store, self._sender, self._key = store, sender, (sender.label, owner)
-        self._stop = threading.Event()
+        self.stop = threading.Event()
+        #: None while another process has the outlet.
         self._progress: Progress | None = None
         self._renew_at = 0.0
         #: When the newest letter was made that any recipient has taken.
         self._newest_taken = 0.0
         with store.writing() as connection:
-            outlets.register(connection, sender.label)
+            outlets.add_outlet(connection, sender.label)
             outbox.keep_recipients(connection, sender.label, sender.recipients)
 
     def run(self) -> None:
+        """Serve the outlet until ``stop`` is set, and then give up the lease."""
         rest_s = self._sender.rest_s
-        while not self._stop.wait(rest_s):
+        while not self.stop.wait(rest_s):
             try:
                 rest_s = 0 if self.round() else self._sender.rest_s
-                continue
             except StoreError:
                 self._sender.note_no_store()
+                rest_s, self._renew_at = _STORE_RETRY_S, 0
             except Exception:  # Whatever it was, a dead thread would be worse.
                 log.exception("%s has met a fault", self._sender.label)
-                self._stop.wait(_LONGEST_RETRY_S)
-            rest_s, self._renew_at = _AFTER_A_FAULT_S, 0
+                rest_s, self._renew_at = _LONGEST_RETRY_S, 0
         with suppress(StoreError), self._store.writing() as connection:
-            outlets.save(connection, *self._key, touched=0)
-
-    def stop(self) -> None:
-        self._stop.set()
+            outlets.update_outlet(connection, *self._key, touched=0)
 
     def round(self) -> bool:
         """Compose and deliver what is due. Return whether any letter has left the queue."""
         if time.monotonic() >= self._renew_at:
             with self._store.writing() as connection:
-                self._progress = outlets.claim(connection, *self._key)
-            self._renew_at = time.monotonic() + LEASE_S / 9
+                self._progress = outlets.claim_outlet(connection, *self._key)
+            self._renew_at = time.monotonic() + _RENEW_S
         if (before := self._progress) is None:
             return False
         with self._store.reading(self._sender.sites) as view:
@@ -124,13 +138,12 @@ class Delivery:
         with self._store.reading() as view:
             queue = outbox.waiting(view, self._sender.label, recipient, BATCH)
         for done, letter in enumerate(queue):
-            if not self._progress or self._stop.is_set() or (letter.due or 0) > time.time():
+            if not self._progress or self.stop.is_set() or (letter.due or 0) > time.time():
                 return done
             if error := self._try(letter):
-                is_suspect = letter.tries >= self._sender.patience
-                if is_suspect and not isinstance(error, UnavailableError) and queue[done + 1 :]:
+                if self._is_suspect(letter, error) and (later := queue[done + 1 :]):
                     # Only another letter can show whether the fault is this one's.
-                    self._try(min(queue[done + 1 :], key=lambda each: each.tries))
+                    self._try(min(later, key=lambda each: each.tries))
                 return done
         return len(queue)
 
@@ -148,16 +161,18 @@ class Delivery:
             log.warning("%s works again", self._sender.label)
         return None
 
+    def _is_suspect(self, letter: Letter, error: DeliveryError) -> bool:
+        """Whether the letter itself may be why it keeps failing."""
+        return letter.tries >= self._sender.patience and not isinstance(error, UnavailableError)
+
     def _note_failure(self, letter: Letter, error: DeliveryError) -> bool:
         """Return whether the letter is to be tried again."""
-        is_overtaken = letter.tries >= self._sender.patience and letter.made <= self._newest_taken
-        is_refused = isinstance(error, RefusedError) or (
-            is_overtaken and not isinstance(error, UnavailableError)
-        )
+        is_overtaken = self._is_suspect(letter, error) and letter.made <= self._newest_taken
+        is_refused = is_overtaken or isinstance(error, RefusedError)
         wait_s = max(error.wait_s, min(2.0 ** min(letter.tries, 10), _LONGEST_RETRY_S))
         due = None if is_refused else min(time.time() + wait_s, STOPPED)
+        failed = letter._replace(tries=letter.tries + 1, due=due, fault=str(error))
         with self._store.writing() as connection:
-            failed = letter._replace(tries=letter.tries + 1, due=due, fault=str(error))
             outbox.note(connection, failed)
             self._save(connection, self._progress)
         if is_refused or failed.fault != letter.fault:
@@ -166,10 +181,10 @@ class Delivery:
         return not is_refused
 
     def _save(self, connection: Connection, progress: Progress | None) -> bool:
-        """Keep the lease too. Return False if the outlet has passed to another process."""
-        is_ours = bool(progress and outlets.save(connection, *self._key, **progress._asdict()))
+        """This renews the lease too. Return False if the outlet has passed to another process."""
+        is_ours = progress and outlets.update_outlet(connection, *self._key, **progress._asdict())
         self._progress = progress if is_ours else None
-        return is_ours
+        return bool(is_ours)
 
 
 @contextmanager
@@ -183,7 +198,7 @@ def sending(store: Store, senders: Sequence[Sender], owner: str) -> Iterator[Non
         yield
     finally:
         for delivery in deliveries:
-            delivery.stop()
+            delivery.stop.set()
         # A delivery that hangs is not worth waiting for: it is repeated at the next start.
         deadline = time.monotonic() + 2
         for thread in threads:

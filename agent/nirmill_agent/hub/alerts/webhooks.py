@@ -26,7 +26,6 @@ from nirmill_agent.hub.store import outbox, stations
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.outbox import STOPPED, Letter
 from nirmill_agent.hub.store.outlets import Progress
-from nirmill_agent.hub.store.records import search
 from nirmill_agent.mqtt.settings import trusting
 from nirmill_agent.protocol.wire import Stream, encode
 from nirmill_agent.records.search import Search
@@ -74,19 +73,15 @@ class WebhookSender(Sender):
         if webhook.ca_file:
             self._session.mount("https://", adapter := HTTPAdapter())
             adapter.init_poolmanager(1, 1, ssl_context=trusting(webhook.ca_file))
-        #: Spares the next round the records that are not for this receiver.
-        self._quiet_to = 0
 
     def tests(self) -> list[Letter]:
         return [self._letter(None, "test", _Content(secrets.token_hex(16), "test", {}, 0))]
 
     def compose(self, view: View, progress: Progress) -> tuple[Progress, list[Letter]]:
-        start, end = max(progress.position, self._quiet_to), search.last_position(view)
-        # The records themselves are the queue of a long outage.
-        if end <= start or len(outbox.waiting(view, self.label, "", BATCH)) == BATCH:
-            return progress, []
-        if not (changes := search.feed(view, self._types, start, BATCH)):
-            self._quiet_to = end
+        # During a long outage the outbox stays small, and further records wait in their tables.
+        is_full = len(outbox.waiting(view, self.label, "", BATCH)) == BATCH
+        changes = [] if is_full else self.news(view, self._types, progress.position, BATCH)
+        if not changes:
             return progress, []
         fleet, letters = stations.states(view), []
         # A damaged record comes again when it has been mended.
@@ -120,7 +115,7 @@ class WebhookSender(Sender):
                 stream=True,
                 verify=self._webhook.ca_file or True,
             ) as answer:
-                # Only the status counts. With no body to wait for, the connection is kept.
+                # A body is never waited for. Without one, the connection can be used again.
                 if answer.raw.length_remaining == 0:
                     answer.raw.drain_conn()
         except requests.exceptions.SSLError:
@@ -161,6 +156,6 @@ def _subject(name: str, data: Any) -> str:
 
 
 def _message_id(name: str, data: Any) -> str:
-    """The same for every repeat, also from a hub that was restored."""
+    """It is the same for every repeat of a message, also from a hub that was restored."""
     parts = [name, data["site"], data["station"], data["id"], data.get("revision")]
     return hashlib.sha256(encode(parts)).hexdigest()[:32]

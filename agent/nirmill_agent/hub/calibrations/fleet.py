@@ -51,7 +51,10 @@ def others(view: View, own: Standing) -> list[Standing]:
 
 
 def peers(view: View, own: Standing) -> list[Peer]:
-    """Without both instruments' names, no model could tell their biases apart."""
+    """Return the other stations, each with whether the present model serves it.
+
+    An instrument without a name is never served, since no model could tell its bias apart.
+    """
     record = models.load(view, own.place, own.active)
     return [
         Peer(
@@ -59,7 +62,10 @@ def peers(view: View, own: Standing) -> list[Peer]:
             it.instrument,
             _knows(record, it)
             or bool(
-                it.active == own.active and it.instrument and own.instrument and _is_open(record)
+                it.active == own.active
+                and it.instrument
+                and own.instrument
+                and _names_no_instrument(record)
             ),
         )
         for it in others(view, own)
@@ -83,8 +89,8 @@ def members(view: View, own: Standing, record: Record) -> list[Member]:
     """Return its own station and the others; nothing if there is no other."""
     found = []
     rest = others(view, own)
-    # One that names no instrument, and has learnt none here, goes where its forerunner runs.
-    is_general = _is_open(record) and record.facts.origin == "uploaded"
+    # An uploaded model that names no instrument serves each station that runs the present one.
+    is_general = _names_no_instrument(record) and record.facts.origin == "uploaded"
     for it in [own, *rest] if rest else ():
         follows = is_general and it.active in (own.active, record.id)
         is_served = (
@@ -97,7 +103,7 @@ def members(view: View, own: Standing, record: Record) -> list[Member]:
 
 
 def send(connection: Connection, record: Record, origin: Place, to: Member, by: str) -> None:
-    """Queue an approved model for a station. That agrees to what the station ``asks``."""
+    """Queue an approved model for a station, and so agree to what that has asked about it."""
     place, facts = to.it.place, record.facts
     if place.site != origin.site:
         # These quote the samples of a site that the people at this one may not see.
@@ -116,6 +122,6 @@ def _knows(record: Record | None, it: Standing) -> bool:
     return bool(record and it.instrument and it.instrument in record.facts.instruments)
 
 
-def _is_open(record: Record | None) -> bool:
-    """One that the hub has yet to fetch may be."""
+def _names_no_instrument(record: Record | None) -> bool:
+    """This is assumed of a model that the hub has yet to fetch."""
     return not (record and record.facts.instruments)

@@ -78,9 +78,9 @@ def _of_station(state: stations.StationRecord) -> list[Standing]:
         ]
         if not own:
             first = Place(state.site, state.name, name, FIRST_SLOT)
-            facts = None, state.online, serial, harvest, None, health["simulated"]
-            own = [Standing(first, *facts, collects=True)]
-        # The product's reason may be about another of its models.
+            facts = state.online, serial, harvest
+            own = [Standing(first, None, *facts, simulated=health["simulated"], collects=True)]
+        # A check is due for a whole product. Show that only at the models that lack one.
         unchecked = [it for it in own if it.is_checked is False] or own
         found += [it if it in unchecked else it._replace(due=None) for it in own]
     return found

@@ -31,7 +31,7 @@ def missing_extra() -> str | None:
     )
 
 
-def run(store: Store, job: jobs.Job) -> None:
+def run_in_child(store: Store, job: jobs.Job) -> None:
     """Return when the job has ended or was cancelled. The process stores its own outcome."""
     location = store.location
     database = str(location.file.parent.resolve() if location.file else location.url)

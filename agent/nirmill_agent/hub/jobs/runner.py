@@ -105,7 +105,7 @@ class Runner:
             outcome = Outcome("The hub has the station's model", model=job.request.active)
             self._finish(job.id, "done", outcome)
         else:
-            child.run(self._store, job)
+            child.run_in_child(self._store, job)
         if job.kind == "lab" and self._can_train_first_model(job):
             # Only a model can say what the error is so far, so new lab values make one.
             request = Request(

@@ -46,9 +46,9 @@ _POSTGRESQL_DEFAULTS = {
     "tcp_user_timeout": "30000",
 }
 # Each setting lasts one transaction, since a pooler may give the next one another session.
-# Receipts promise that results are on disk, whatever the server's own setting. The server must
-# not keep the locks of a hub that has frozen. A writer looks rows up only by their keys, but
-# the server would scan a table that has grown since it was last analysed.
+# - enable_seqscan: the server would scan a table that has grown since it was last analysed.
+# - The timeout frees the locks of a hub that has frozen.
+# - synchronous_commit: receipts promise that results are on disk, whatever the server's setting.
 _POSTGRESQL_WRITING = """SET LOCAL jit = off; SET LOCAL enable_seqscan = off;
     SET LOCAL idle_in_transaction_session_timeout = '60s';
     SELECT set_config('synchronous_commit', 'on', true)
@@ -225,7 +225,7 @@ def _sqlite(file: Path, access: Access) -> Engine:
             check_same_thread=False,
             uri=True,
         )
-        # Damaged text must reach its checksum, and not fail the whole query.
+        # Text that is not UTF-8 is to fail its record's checksum, and not the whole query.
         connection.text_factory = lambda stored: stored.decode(errors="replace")
         try:
             connection.executescript(
@@ -251,7 +251,7 @@ def _postgresql(location: Location) -> Engine:
         assert location.url
         password = location.password or os.environ.get(PASSWORD_VARIABLE)
         options: Any = _POSTGRESQL_DEFAULTS | psycopg.conninfo.conninfo_to_dict(location.url)
-        # Prepared statements belong to one session, too.
+        # No prepared statements: a pooler may give the next transaction another session.
         return psycopg.connect(**options, password=password, prepare_threshold=None)
 
     return create_engine(

@@ -23,7 +23,7 @@ def mark_as_moved(folder: Path, destination: Location) -> None:
 
 
 def require_in_use(location: Location) -> None:
-    """What a move left behind must take no results or accounts, nor pass for a fresh backup."""
+    """Refuse a folder whose hub has moved: its database is out of date, and must stay unused."""
     if moved := how_moved(location):
         raise InputError(
             "hub_moved",

@@ -46,7 +46,7 @@ _IS_WAITING = outbox.c.due.is_not(None)
 
 
 class Trouble(NamedTuple):
-    """A recipient's ``messages`` that are put aside, or else held up, and the oldest."""
+    """How many ``messages`` of one recipient are put aside, or else held up, and the oldest."""
 
     is_aside: bool
     messages: int
@@ -62,7 +62,7 @@ def add(connection: Connection, letters: Iterable[Letter]) -> None:
 
 
 def waiting(view: View, outlet: str, recipient: str, most: int) -> list[Letter]:
-    """In the order in which they are to go."""
+    """One recipient's queue, in the order of sending."""
     query = _letters().filter_by(outlet=outlet, recipient=recipient).where(_IS_WAITING)
     return [Letter(*row) for row in view.connection.execute(query.limit(most))]
 
@@ -78,13 +78,13 @@ def remove(connection: Connection, letter: Letter) -> None:
 
 
 def keep_recipients(connection: Connection, outlet: str, recipients: Iterable[str]) -> None:
-    """Put aside what waits for any other."""
+    """Put aside the letters for any recipient but these."""
     others = outbox.update().filter_by(outlet=outlet).where(outbox.c.recipient.not_in(recipients))
     connection.execute(others.values(due=None, fault="the url no longer has this recipient"))
 
 
 def troubles(view: View) -> list[Trouble]:
-    """Of the outlets that a hub process is serving."""
+    """What is held up or put aside, at the outlets that a hub process is serving."""
     served = select(outlets.c.name).where(outlets.c.touched > time.time() - LEASE_S)
     groups = (
         select(func.min(outbox.c.id), func.count())
@@ -102,13 +102,13 @@ def troubles(view: View) -> list[Trouble]:
 
 
 def failed(view: View, most: int) -> list[Letter]:
-    """Those that have been tried, the oldest first."""
+    """The letters whose last try failed, the oldest first."""
     query = _letters().where(view.shows(outbox.c.site), outbox.c.fault.is_not(None))
     return [Letter(*row) for row in view.connection.execute(query.limit(most))]
 
 
 def send_again(view: View, only: int | None) -> list[Letter]:
-    """Make one message that has failed due at once, or each of them. Return them."""
+    """Make the failed letters, or ``only`` the one with this id, due at once. Return them."""
     again = outbox.update().where(_has_failed(view, only)).values(due=0, tries=0, fault=None)
     return [Letter(*row) for row in view.connection.execute(again.returning(*_COLUMNS))]
 

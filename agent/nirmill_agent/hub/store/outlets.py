@@ -21,13 +21,13 @@ class Progress(NamedTuple):
     state: str | None
 
 
-def register(connection: Connection, name: str) -> None:
+def add_outlet(connection: Connection, name: str) -> None:
     """A new outlet begins with what is stored from now on."""
     position = last_position(View(connection))
     put(connection, outlets, [{"name": name, "position": position, "touched": 0}], replace=False)
 
 
-def claim(connection: Connection, name: str, owner: str) -> Progress | None:
+def claim_outlet(connection: Connection, name: str, owner: str) -> Progress | None:
     """Take or keep an outlet, unless another process has it."""
     now = time.time()
     is_free = or_(outlets.c.owner == owner, outlets.c.touched < now - LEASE_S)
@@ -38,7 +38,7 @@ def claim(connection: Connection, name: str, owner: str) -> Progress | None:
     return Progress(*found) if found else None
 
 
-def save(connection: Connection, name: str, owner: str, /, **columns: object) -> bool:
-    """Write `Progress` fields; False if the outlet has passed to another."""
+def update_outlet(connection: Connection, name: str, owner: str, /, **columns: object) -> bool:
+    """Write columns and renew the lease. Return False if the outlet has passed to another."""
     statement = outlets.update().filter_by(name=name, owner=owner)
     return connection.execute(statement.values({"touched": time.time(), **columns})).rowcount > 0

@@ -100,7 +100,7 @@ def _load() -> list[Column[Any]]:
 results = _records(
     "results", *_optional("single", kind=Boolean), *_load(), *_optional(*CHARTED, kind=Double)
 )
-# Summaries must not walk through a week of a stream's scans to find these.
+# Finds the single results for a summary, without a walk through all of a stream's scans.
 Index(
     "results_single",
     *results.c["single", "time_ms", "id", "site", "station", "product", "holds", "folded"],
@@ -108,7 +108,8 @@ Index(
     sqlite_where=text("single = 1"),
     postgresql_where=text("single"),
 )
-#: A failed or doubtful result that is a load by itself. An index serves only its own very words.
+#: A failed or doubtful result that is a load by itself. A query must use these exact words
+#: for the partial index to serve it.
 FAILED_SINGLE = "single AND folded != '' AND decision IN ('fail', 'outlier')"
 Index(
     "results_failed",
@@ -296,7 +297,7 @@ jobs = Table(
     *_required("started_by", "stage", "request", kind=Text),
     *_optional("share", kind=Double),
     *_required("touched", kind=Double),
-    Column("claim", Text, unique=True),  # Set while it is under way; keeps out its twin.
+    Column("claim", Text, unique=True),  # While live: keeps the same work from starting twice.
     *_optional("outcome", kind=Text),
     Index("jobs_by_place", "site", "place", "id"),
 )

@@ -15,7 +15,7 @@ from nirmill_drivers.errors import InputError
 # Each piece has a transaction of its own, so that a collector never waits for a whole file.
 _PIECE_BYTES = 1 << 20
 RETRY_DAYS = 30
-# A file is stored before the job or model that names it.
+# A file is stored before the job or model that names it, so a new one is never deleted.
 _UNNAMED_S = 6 * 3600
 
 
@@ -49,7 +49,7 @@ def load(view: View, digest: str) -> bytes:
 
 
 def sweep(store: Store) -> None:
-    """Delete the files that no model names, nor a recent job as its page or to try again."""
+    """Delete the files that are not a model's, a recent job's plots, or needed to retry one."""
     is_recent = jobs.c.touched > time.time() - RETRY_DAYS * 86400
     naming = sa.union_all(
         *map(sa.select, models.c["facts", "review"]),

@@ -40,7 +40,7 @@ class LabValue(NamedTuple):
 
 
 def add(connection: sa.Connection, place: Place, values: Sequence[LabValue]) -> None:
-    """Each replaces the earlier value of its scans and target, or one that matched no scan."""
+    """Each replaces any earlier value of its sample and target with the same scans, or none."""
     if not values:
         return
     targets: dict[tuple[str, str], set[int]] = {}
@@ -126,7 +126,7 @@ def _entered(
 
 
 def _of_settlements(view: View, place: Place) -> Iterator[LabValue]:
-    """They follow their lot through each correction, and end with its settlement."""
+    """The values that lots were settled with. They are read from the lots' newest revisions."""
     query = sa.select(lots.c.id).filter_by(**_product(place), analysed=True, holds=True)
     ids = view.connection.scalars(query.where(lots.c.analysed.is_not(None))).all()
     rows = load_many(view, "lots", ids)

@@ -23,7 +23,7 @@ class Certificate(NamedTuple):
 
     @property
     def label(self) -> str:
-        """A restored hub counts from its backup's last number, so a code tells the two apart."""
+        """A restored hub may give a number again, so a code tells two such certificates apart."""
         code = zlib.crc32(f"{self.station} {self.lot} {self.revision} {self.issued}".encode())
         return f"{self.site}-{self.number:06}-{code & 0xFFFF:04X}"
 
@@ -66,7 +66,7 @@ def issue(
     ``write`` makes the sheet of a new one, given the lot's earlier certificates.
     """
     connection, site = view.connection, lot["site"]
-    # The lock sees that numbers have no gaps, and that no revision gets two.
+    # Under the lock, numbers have no gaps and no revision gets two certificates.
     lock_hub(connection)
     earlier = of_lot(view, lot)
     for certificate in earlier:

@@ -40,12 +40,13 @@ def newest(view: View, older_than: int | None, limit: int, words: str = "") -> l
         query = query.where(audit_log.c.site.in_(view.sites))
     if older_than is not None:
         query = query.where(audit_log.c.id < older_than)
-    # The databases fold only the case of plain letters alike.
+    # The words are compared here, since SQLite ignores the case only of ASCII letters.
     wanted, found = folded(words).split(), list[Entry]()
     for rows in chunks(view.connection, query if wanted else query.limit(limit)):
         for row in rows:
             text = folded(" ".join(filter(None, row[2:])))
-            found += [Entry(*row)] * all(word in text for word in wanted)
+            if all(word in text for word in wanted):
+                found.append(Entry(*row))
         if len(found) >= limit:
             break
     return found[:limit]

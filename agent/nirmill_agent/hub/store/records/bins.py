@@ -11,7 +11,7 @@ from nirmill_agent.records.search import Bin
 
 
 def every(view: View) -> list[Bin]:
-    """Those that a load has ever been sent to."""
+    """The bins that a load has ever been sent to."""
     used = (
         select(table.c.bin, table.c.site)
         .distinct()

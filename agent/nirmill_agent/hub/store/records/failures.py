@@ -20,7 +20,7 @@ KEPT_S = 8 * 3600
 
 
 class Failure(NamedTuple):
-    """A new tag or id leaves it the same failure. A retest has another ``time_ms``."""
+    """Its ``key`` survives a new tag or sample id, but not a retest, which has another time."""
 
     time_ms: int
     about: str

@@ -35,49 +35,105 @@ from nirmill_agent.records.sealed import DamagedRecordError, Sealed
 from nirmill_agent.records.search import Bin, milliseconds
 from nirmill_agent.records.search import Search as Search
 
-#: A record's ``time_ms`` and ``id``, by which lists are ordered.
-Moment = tuple[int, int]
 #: The ``about`` of the lot that a single result is stored as, once it is amended.
 LOT_OF_SINGLE = (results.c.site + "/" + results.c.station + "/" + results.c.journal + "-").concat(
     results.c.number.cast(Text)
 )
 _amended = lots.alias("amended")
 IS_NO_LOT = ~exists().where(_amended.c.about == LOT_OF_SINGLE)
+#: A load is a lot, or a single result: one of a product without lots.
+LOADS: tuple[Stream, ...] = ("lots", "results")
+_PAGE_ROWS = 1000
 
 
-class Found(NamedTuple):
-    """``damaged`` counts the records that were left out for failing their checksum."""
+class Mark(NamedTuple):
+    """A record's place in a list. ``rank`` is the index of its stream among the list's."""
+
+    time_ms: int
+    id: int
+    rank: int
+
+
+class Page(NamedTuple):
+    """``damaged`` counts the records that were left out for failing their checksum.
+
+    ``last`` is the mark to go on from, if there are more.
+    """
 
     rows: list[Row]
     damaged: int
+    last: Mark | None
 
 
-def find(view: View, stream: Stream, search: Search, limit: int = 50) -> Found:
-    """The newest matches. A `Listing` gives the rest."""
-    ids = [record for _, record in newest(view, stream, search, None, limit)]
-    rows = load_many(view, stream, ids)
-    return Found(rows, len(ids) - len(rows))
+class Listing(NamedTuple):
+    """The matches in some streams, newest first. In `LOADS`, a single result is given as a lot."""
+
+    view: View
+    streams: Sequence[Stream]
+    wanted: Search
+
+    def marks(self, after: Mark | None, limit: int) -> list[Mark]:
+        found = []
+        for rank, stream in enumerate(self.streams):
+            columns = RECORDS[stream].c["time_ms", "id"]
+            query = self._ids(rank, after).with_only_columns(*columns)
+            query = query.order_by(*(column.desc() for column in columns)).limit(limit)
+            found += [
+                Mark(row.time_ms, row.id, rank) for row in self.view.connection.execute(query)
+            ]
+        return sorted(found, reverse=True)[:limit]
+
+    def page(self, after: Mark | None = None, limit: int = 50) -> Page:
+        marks = self.marks(after, limit + 1)
+        shown, rows = marks[:limit], self.at(marks[:limit])
+        return Page(rows, len(shown) - len(rows), shown[-1] if shown and marks[limit:] else None)
+
+    def at(self, marks: Sequence[Mark]) -> list[Row]:
+        """Load these records, leaving out any that are damaged."""
+        loaded = {
+            (row.id, rank): row.as_lot() if rank else row
+            for rank, stream in enumerate(self.streams)
+            for row in load_many(self.view, stream, (it.id for it in marks if it.rank == rank))
+        }
+        return [loaded[it[1:]] for it in marks if it[1:] in loaded]
+
+    def pages(self) -> Iterator[Page]:
+        """Give any number of records in little memory."""
+        yield (page := self.page(limit=_PAGE_ROWS))
+        while page.last:
+            yield (page := self.page(page.last, _PAGE_ROWS))
+
+    def rows(self) -> Iterator[Row]:
+        return (row for page in self.pages() for row in page.rows)
+
+    def total(self, most: int, after: Mark | None = None) -> int:
+        """The number of records, or some number above ``most`` if there are more than that."""
+        some = (self._ids(rank, after).limit(most + 1) for rank in range(len(self.streams)))
+        counts = (select(func.count()).select_from(ids.subquery()) for ids in some)
+        return sum(self.view.connection.execute(count).scalar_one() for count in counts)
+
+    def _ids(self, rank: int, after: Mark | None) -> Select[int]:
+        table = RECORDS[self.streams[rank]]
+        query = select(table.c.id).where(_matches(self.view, table, self.wanted))
+        if after is None:
+            return query
+        # Two streams may have a record with the same time and id. The lower rank comes later.
+        before = after.time_ms, after.id + (rank < after.rank)
+        return query.where(tuple_(*table.c["time_ms", "id"]) < before)
 
 
-def newest(
-    view: View, stream: Stream, search: Search, before: Moment | None, limit: int
-) -> list[Moment]:
-    columns = RECORDS[stream].c["time_ms", "id"]
-    query = _ids(view, stream, search, before).with_only_columns(*columns)
-    query = query.order_by(*(column.desc() for column in columns)).limit(limit)
-    return [(time_ms, record) for time_ms, record in view.connection.execute(query)]
+def find(view: View, stream: Stream, search: Search, limit: int = 50) -> Page:
+    """The newest matches in one stream."""
+    return Listing(view, [stream], search).page(limit=limit)
 
 
-def total(
-    view: View, stream: Stream, search: Search, most: int, before: Moment | None = None
-) -> int:
+def total(view: View, stream: Stream, search: Search, most: int) -> int:
     """The number of matches, or ``most`` + 1 if there are more than that."""
-    some = _ids(view, stream, search, before).limit(most + 1).subquery()
-    return view.connection.execute(select(func.count()).select_from(some)).scalar_one()
+    return Listing(view, [stream], search).total(most)
 
 
 def as_typed(view: View, streams: Sequence[Stream], search: Search) -> Search:
-    """A person means that id, supplier or ticket or, failing that, any that holds the text."""
+    """Keep a search for an id, supplier or ticket that exists; else look for it as a part."""
     is_typed = search.sample or search.supplier or search.ticket
     if not is_typed or any(total(view, stream, search, 0) for stream in streams):
         return search
@@ -85,15 +141,14 @@ def as_typed(view: View, streams: Sequence[Stream], search: Search) -> Search:
 
 
 def in_order(view: View, stream: Stream, search: Search, spectra: bool = False) -> Iterator[Sealed]:
-    """Give `Records`. Only ids are sorted, so that any number of messages takes little memory."""
+    """The hub's `Records`. Only ids are sorted, so any number of messages takes little memory."""
     table = RECORDS[stream]
     site, station, journal, number = table.c["site", "station", "journal", "number"]
     began = func.first_value(table.c.time).over(
         partition_by=[site, station, journal], order_by=number
     )
-    ids = _ids(view, stream, search, None).order_by(
-        site, station, began, journal, number, table.c.id
-    )
+    ids = select(table.c.id).where(_matches(view, table, search))
+    ids = ids.order_by(site, station, began, journal, number, table.c.id)
     for chunk in chunks(view.connection, ids):
         found = list(sealed(view, stream, "id", (row.id for row in chunk), scans=spectra))
         yield from found
@@ -161,7 +216,7 @@ def extremes(view: View, search: Search, step_s: int, charts: int) -> list[Row]:
     newest, *values = list(zip(*found, strict=True)) or [()]
     pairs = zip(numbers, values[::2], values[1::2], strict=False)
     is_end = or_(False, *(column.in_({*lows, *highs} - {None}) for column, lows, highs in pairs))
-    # Of results that are alike in a step, one is enough.
+    # Of a step's results with the same numbers, one is enough.
     chosen = select(func.max(results.c.id)).where(matches, is_end).group_by(*groups, *numbers)
     return load_many(view, "results", [*newest, *view.connection.scalars(chosen)])
 
@@ -177,12 +232,6 @@ def origins(view: View) -> list[tuple[str, str]]:
     tables = (ledgers, schema.stations)
     known = (select(*each.c["site", "station"]).where(view.shows(each.c.site)) for each in tables)
     return sorted((site, station) for site, station in view.connection.execute(union(*known)))
-
-
-def _ids(view: View, stream: Stream, search: Search, before: Moment | None) -> Select[int]:
-    table = RECORDS[stream]
-    query = select(table.c.id).where(_matches(view, table, search))
-    return query.where(tuple_(*table.c["time_ms", "id"]) < before) if before else query
 
 
 def _matches(view: View, table: FromClause, search: Search) -> ColumnElement[bool]:

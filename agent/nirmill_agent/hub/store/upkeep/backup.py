@@ -147,7 +147,7 @@ def _rotate(destination: Path, copy: Path, keep: int) -> None:
                 parents=True, exist_ok=True
             )
             newest.replace(generation / HUB_FILE)
-    # One on which a hub has been started is no longer ours to delete.
+    # A generation on which a hub has been started may hold new results, so it stays.
     for generation in sorted(earlier.glob("????-??-??T*Z"), reverse=True)[keep - 1 :]:
         if not (generation / MARKER_FILE).exists():
             shutil.rmtree(generation)

@@ -17,7 +17,7 @@ from nirmill_agent.hub.store.views import create_views
 def format_of(connection: Connection, location: Location) -> int:
     """Return 0 for an empty database, and 2 also for format 1, which only has fewer tables."""
     tables = inspect(connection).get_table_names()
-    number = 2 * ("ledgers" in tables)
+    number = 2 if "ledgers" in tables else 0
     if "format" in tables and "hub" in tables:
         number = connection.execute(select(schema.format_)).scalar_one()
     if location.file:
@@ -43,7 +43,7 @@ def format_of(connection: Connection, location: Location) -> int:
 
 
 def create_tables(connection: Connection) -> None:
-    """No hub starts on them until they have the hub's row, from `name_hub` or from a copy."""
+    """No hub starts on these tables until `name_hub` or a copy has added the hub's row."""
     metadata.create_all(connection, checkfirst=False)
     create_views(connection)
     connection.execute(schema.format_.insert().values(number=FORMAT))
@@ -52,7 +52,7 @@ def create_tables(connection: Connection) -> None:
 
 
 def name_hub(connection: Connection, location: Location) -> None:
-    """Name a new database for its place: a hub that starts afresh there is still the same hub."""
+    """Derive a new database's identity from its place, so that a fresh start there keeps it."""
     file, machine = location.file, ""
     with suppress(OSError):
         machine = Path("/etc/machine-id").read_text()

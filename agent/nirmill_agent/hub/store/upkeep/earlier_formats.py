@@ -103,7 +103,7 @@ def _spectrum(row: Any) -> dict[str, Any]:
 
 
 def _looked_up(old: dict[str, Table], name: str, column: str, /, **equal: Any) -> Label[Any]:
-    """A value from a table that format 1 lacks, and in which format 2 may lack the row."""
+    """Select a value from another table; null if that table, or the row, does not exist."""
     if name not in old:
         return null().label(column)
     return select(old[name].c[column]).filter_by(**equal).label(column)

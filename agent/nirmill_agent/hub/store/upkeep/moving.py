@@ -39,7 +39,7 @@ def move(source: Store, destination: Location) -> list[Proof]:
                 raise StoreError(taken)
         proofs = [_fingerprint(view.connection, table) for table in tables]
         with target.writing() as connection:
-            # A hub that has only been started there has lost nothing.
+            # A hub may have been started there. If it has stored nothing, it can be replaced.
             data = (table for table in tables if table not in (format_, hub, collectors))
             if is_empty := not any(connection.execute(select(t).limit(1)).first() for t in data):
                 connection.exec_driver_sql("TRUNCATE hub, collectors")

@@ -13,7 +13,7 @@ MAX_PASSWORD_LENGTH = 1024
 _hasher = argon2.PasswordHasher()
 
 
-def require_usable(password: str) -> None:
+def hash_password(password: str) -> str:
     if not MIN_PASSWORD_LENGTH <= len(password) <= MAX_PASSWORD_LENGTH:
         raise InputError(
             "password_length",
@@ -23,10 +23,6 @@ def require_usable(password: str) -> None:
             max_password_length=MAX_PASSWORD_LENGTH,
             n_password=len(password),
         )
-
-
-def hash_password(password: str) -> str:
-    require_usable(password)
     return _hasher.hash(_bytes(password))
 
 
