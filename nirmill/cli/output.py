@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from nirmill_agent.csv_table import Cell, write_csv
 from nirmill_drivers.text import CONTROL
 
-# Beyond the first number, columns without any cell are left out; beyond the second it is spectra.
+# A wide table leaves out its empty columns. One that is too wide holds spectra, and stays CSV.
 _WIDE, _TOO_WIDE = 24, 100
 # Columns that describe a value, by their suffix, and their words where all rows agree.
 _TERMS = {

@@ -28,9 +28,9 @@ def start(
 
     The first page sets it up. Stop it with Ctrl-C or SIGTERM.
     """
-    files = (file and file.absolute() for file in (access.tls_cert, access.tls_key))
-    access = replace(access, tls_cert=next(files), tls_key=next(files))
-    access = replace(access, port=access.port or free_port())
+    # The hub runs in the mill's folder, where a relative path would mean another file.
+    cert, key = (file and file.absolute() for file in (access.tls_cert, access.tls_key))
+    access = replace(access, port=access.port or free_port(), tls_cert=cert, tls_key=key)
     run_mill(folder.absolute(), access, browser, _stop_signal())
 
 
@@ -50,7 +50,7 @@ def demo(
     durum, and now and then meet a fake or a bad scan. The wheat's calibration is due for a check,
     and simulated lab values are at hand. All runs on loopback, in a temporary folder.
     """
-    # A real mill's supervisor is spared what the demo prints its results with.
+    # Imported here, since the pages' wording would take memory in a real mill's supervisor.
     from nirmill.mill.demo import run_demo
 
     run_demo(Access(port=port or free_port()), seconds, browser, _stop_signal())

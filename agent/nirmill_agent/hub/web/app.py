@@ -18,6 +18,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from nirmill_agent.hub.accounts.sessions import LONGEST_SESSION_S, Sessions
+from nirmill_agent.hub.accounts.throttle import Throttle
 from nirmill_agent.hub.api.routes import api_problem, api_routes, status_of
 from nirmill_agent.hub.jobs.runner import Runner
 from nirmill_agent.hub.store.database import Store
@@ -53,9 +54,9 @@ def serve(setup: Setup) -> None:
         sessions = Sessions(store, access.is_exposed)
         if restored := sessions.restore_notice():
             log.warning("%s", restored)
-        runner = Runner(store, setup.broker, setup.key)
+        runner, languages = Runner(store, setup.broker, setup.key), Languages(setup.languages)
         config = uvicorn.Config(
-            application(Services(setup, store, sessions, commands, runner)),
+            application(Services(setup, store, sessions, commands, runner, languages, Throttle())),
             log_level="error",
             lifespan="off",
             ws="none",
@@ -73,7 +74,6 @@ def application(services: Services) -> ASGIApp:
     with store.reading() as view:
         secret = salt(view).hex()
     declared = [module.routes for module in MODULES]
-    routes = [route for each in declared for route in each.others]
     pages = [page for each in declared for page in each.pages]
     # A mill's own home page must be found before the fleet's, which has the same address.
     own = first_day.routes if services.setup.station_file else Routes()
@@ -81,7 +81,7 @@ def application(services: Services) -> ASGIApp:
         routes=[
             *own.others,
             *page_routes(pages + own.pages, store),
-            *routes,
+            *(route for each in declared for route in each.others),
             *sign_in.ROUTES,
             *api_routes(store, services.commands, services.sessions, services.caller),
             Mount("/static", StaticFiles(packages=[(__package__, "static")])),

@@ -32,7 +32,7 @@ SPANS_S = {"hour": 3600, "shift": 8 * 3600, "day": 24 * 3600, "month": 30 * 24 *
 MAX_CHARTS = 12
 # The line breaks where results are this many usual intervals apart: at two missed scans.
 _GAP_INTERVALS = 2.4
-# About as many as a chart has room for.
+# A long trend is thinned to this many steps of time, about as many as a chart has room for.
 _STEPS = 240
 
 
@@ -107,7 +107,7 @@ def trends(
     shared = {
         "kind": "trend",
         "range": [window.start, window.end],
-        # Two neighbouring steps may keep results from their far ends.
+        # Thinning can leave two steps between points where no scan was missed.
         "gap_s": max(2 * (window.step_s + step_s), _GAP_INTERVALS * usual_s),
         "offset_s": _utc_offsets(times, window),
     }

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 SHIPPED = Path(__file__).parents[1] / "languages"
-#: The context of the entries for values' and tags' names. That of a problem is its code.
+#: The gettext context of the names of values and tags. A problem's context is its code.
 NAME = "name of a value"
 _OWN_NAMES = {
     "en": "English",
@@ -36,10 +36,10 @@ _OWN_NAMES = {
 
 
 class Language(Formatter):
-    """This one is English, with ISO dates."""
+    """The base class is English, with ISO dates."""
 
     def __init__(self) -> None:
-        #: As in HTML.
+        #: For the lang attribute in HTML.
         self.tag = "en"
         self.texts = NullTranslations()
         self._problems: dict[str, str] = {}
@@ -74,7 +74,7 @@ class Language(Formatter):
         return text
 
     def filled(self, words: str, arguments: Mapping[str, Any]) -> str:
-        """The words are always text. With markup among the arguments, the result is markup."""
+        """Fill in the fields. If an argument is markup, escape the rest and return markup."""
         said = {key: self.said(it) for key, it in arguments.items()}
         if not any(isinstance(it, Markup) for it in said.values()):
             return self.vformat(words, (), said)
@@ -132,10 +132,10 @@ class Languages:
         self._loaded = {"en": ENGLISH}
         for file in (it for folder in (SHIPPED, own) if folder for it in folder.glob("*.po")):
             self._files.setdefault(file.stem.replace("-", "_"), []).append(file)
-        #: Each in its own words, by code.
+        #: By code, each language's name in that language.
         self.names = dict(_OWN_NAMES)
         for code in sorted(code for code, files in self._files.items() if files[-1].parent == own):
-            self._admit(code)
+            self._load_own(code)
 
     def named(self, code: str) -> Language:
         if code in self.names and code not in self._loaded:
@@ -151,7 +151,7 @@ class Languages:
         wanted = (known.get(it) for tag in tags for it in (tag, tag.partition("_")[0]))
         return self.named(next((it for it in (chosen, *wanted) if it and it in self.names), "en"))
 
-    def _admit(self, code: str) -> None:
+    def _load_own(self, code: str) -> None:
         """A faulty catalogue must not take the pages down."""
         from babel import Locale, UnknownLocaleError
         from babel.messages.pofile import PoFileError

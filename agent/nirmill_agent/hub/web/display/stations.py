@@ -22,9 +22,9 @@ CLOCK_TOLERANCE_S = 120.0
 
 
 class Lead(NamedTuple):
-    """A result, a closed lot or a stream's average. While a lot is ``probing``, the last probe.
+    """What a page or card shows first: a result, a closed lot or a stream's average.
 
-    A closed lot has its ``key``.
+    While a lot is ``probing``, it is the last probe. Only a closed lot has a ``key``.
     """
 
     findings: Findings
@@ -101,7 +101,7 @@ class Station:
 
     @cached_property
     def age_s(self) -> float | None:
-        """That of the latest result; None if it lies in the future."""
+        """The age of the latest result; None if its time lies in the future."""
         if self.record.latest is None:
             return None
         age_s = self.now - parse_time(self.record.latest.message["time"]).timestamp()
@@ -144,20 +144,20 @@ class Station:
 
     @property
     def is_stale(self) -> bool:
-        """Each result is on its way for a moment, which is no reason to look."""
+        """Whether the fleet calls for attention. One result that is on its way is no reason."""
         return self.why_stale is not None and (
             self.age_s is None or self.age_s > self.stale_after_s or self.record.awaited > 1
         )
 
     @property
     def waiting_sample(self) -> str | None:
-        """An id that has been entered and has no result yet, so that the lead is another's."""
+        """An id that has been entered but not yet scanned. The lead is then an earlier load's."""
         is_waiting = self.health and "sample_expires_s" in self.health and self._is_health_newer
         return self.health["sample"] if self.health and is_waiting else None
 
     @property
     def lot(self) -> LotProgress | None:
-        """The lot of the latest result, by the station's last word on it."""
+        """The latest result's lot, from that result or the health, whichever is newer."""
         progress: Any = self.record.latest and self.record.latest.message.get("lot")
         is_superseded = progress and self.health and self._is_health_newer
         return self.health.get("lot", progress) if self.health and is_superseded else progress

@@ -22,6 +22,9 @@ from nirmill_agent.results.decision import decision_of
 from nirmill_agent.results.lots.settling import by_the_lab
 from nirmill_agent.results.rules import Rules
 
+#: Gives the name of a lot's group, and the search that finds that group's lots.
+Grouping = Callable[[Lot], tuple[str, Mapping[str, str]]]
+
 NO_SUPPLIER = "(no supplier)"
 #: Matches folded ids such as RING1 and RING-A, but not RINGWOOD-7.
 _RING_TEST_ID = re.compile(r"ring(?![a-z])")
@@ -131,9 +134,7 @@ class Summary(NamedTuple):
         return list(self.total.sums)
 
 
-def summarise(
-    lots: Iterable[Lot], group_of: Callable[[Lot], tuple[str, Mapping[str, str]]]
-) -> list[Summary]:
+def summarise(lots: Iterable[Lot], group_of: Grouping) -> list[Summary]:
     """Names that differ only in case or spaces are one group."""
     groups: dict[tuple[str, bool], dict[str, Group]] = {}
     totals: dict[tuple[str, bool], Group] = {}

@@ -52,7 +52,7 @@ def words() -> dict[Decision, str]:
 
 
 class Look(NamedTuple):
-    """Each tone has its own symbol and pattern, so that none depends on colour."""
+    """How a decision is shown. Each tone has a symbol and pattern, so none depends on colour."""
 
     tone: Decision
     word: str
@@ -63,7 +63,7 @@ class Look(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """One value, authenticity verdict or identification. ``why`` explains a look that is bad."""
+    """One value, authenticity verdict or identification. ``why`` says which limit it misses."""
 
     name: str
     value: str

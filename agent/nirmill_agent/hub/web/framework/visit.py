@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, TypeVar, cast
 from urllib.parse import urlencode
 
@@ -43,11 +42,8 @@ class Services:
     sessions: Sessions
     commands: CommandClient
     runner: Runner
-    throttle: Throttle = field(default_factory=Throttle)
-
-    @cached_property
-    def languages(self) -> Languages:
-        return Languages(self.setup.languages)
+    languages: Languages
+    throttle: Throttle
 
     def language_menu(self, request: Request) -> dict[str, str]:
         """By each language's name, the address that chooses it and comes back here."""

@@ -7,7 +7,7 @@ from functools import partial
 import msgspec
 from starlette.datastructures import FormData, UploadFile
 from starlette.exceptions import HTTPException
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from nirmill_agent.hub.calibrations import fleet, questions, standing
 from nirmill_agent.hub.calibrations.standing import Standing
@@ -31,11 +31,6 @@ MAX_UPLOAD_MIB = 256
 MAX_FILES = 999
 #: With room for the form's own fields.
 MAX_FORM_BYTES = (MAX_UPLOAD_MIB + MAX_LAB_MIB + 1) << 20
-#: A report quotes users' files. It may show its own style and pictures, and do nothing else.
-REPORT_POLICY = (
-    "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
-    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
-)
 
 
 def addressed_place(visit: Visit) -> Place:
@@ -93,6 +88,20 @@ def start(visit: Visit, kind: Kind, request: Request, **changes: object) -> Resp
     place, request = addressed_place(visit), msgspec.structs.replace(request, **changes)
     job_id = visit.services.runner.start(place, kind, request, visit.account.name)
     return RedirectResponse(url_of(place, "jobs", job_id), 303)
+
+
+def report_page(view: View, digest: str, may_run_scripts: bool = False) -> Response:
+    """Send a stored report. It quotes users' files, so it gets a sandbox of its own.
+
+    Without allow-same-origin, a script there has neither the visitor's session nor the hub's pages.
+    The page of plots further limits scripts to its own, by their hash.
+    """
+    sandbox = "sandbox allow-scripts; script-src 'unsafe-inline'" if may_run_scripts else "sandbox"
+    policy = (
+        f"{sandbox}; default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    )
+    return HTMLResponse(files.load(view, digest), headers={"Content-Security-Policy": policy})
 
 
 def chosen_files(form: FormData, field: str, most_mib: int) -> list[UploadFile]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from starlette.datastructures import FormData
-from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.responses import RedirectResponse, Response
 
 from nirmill_agent.hub.calibrations import fleet
 from nirmill_agent.hub.calibrations.keeping import facts_of
@@ -58,8 +58,7 @@ def report(visit: Visit) -> Response:
         review = models.review_of(view, common.addressed_place(visit), record.id)
         digests = {"training": record.facts.report, "check": review.report if review else None}
         missing = Problem("no_such_report", "This model has no such report.")
-        page = files.load(view, or_404(digests.get(visit.params["which"]) or None, missing))
-    return HTMLResponse(page, headers={"Content-Security-Policy": common.REPORT_POLICY})
+        return common.report_page(view, or_404(digests.get(visit.params["which"]), missing))
 
 
 @routes.form(

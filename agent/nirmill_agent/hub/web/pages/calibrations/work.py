@@ -5,10 +5,10 @@ from typing import cast
 
 from starlette.datastructures import FormData
 from starlette.exceptions import HTTPException
-from starlette.responses import HTMLResponse, Response
+from starlette.responses import Response
 
 from nirmill_agent.hub.calibrations import first_model, fleet
-from nirmill_agent.hub.store.calibrations import files, jobs, models
+from nirmill_agent.hub.store.calibrations import jobs, models
 from nirmill_agent.hub.store.calibrations.jobs import Job, Kind, Outcome
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.web.framework.rendering import Context
@@ -24,11 +24,6 @@ _JOB = f"{common.HOME}/jobs/{{job}}"
 _TRAIN = f"{common.HOME}/train"
 _WITHOUT_FILES = ("select", "check", "adjust", "ring", "explore", "fetch")
 _NO_JOB = Problem("no_such_job", "There is no such job.")
-# The plots need their script, which the page's own policy narrows to that one by its hash. Without
-# allow-same-origin, it has neither the visitor's session nor the hub's other pages.
-_PLOTS_POLICY = common.REPORT_POLICY.replace(
-    "sandbox;", "sandbox allow-scripts; script-src 'unsafe-inline';"
-)
 
 
 @routes.form(f"{common.HOME}/start/{{kind}}", role="manager", back=common.HOME)
@@ -89,8 +84,7 @@ def calibration_job_page(visit: Visit, view: View) -> Context:
 def plots(visit: Visit) -> Response:
     with visit.reading() as view, suppress(InputError):
         if digest := _job(visit, view).outcome.report:
-            page = files.load(view, digest)
-            return HTMLResponse(page, headers={"Content-Security-Policy": _PLOTS_POLICY})
+            return common.report_page(view, digest, may_run_scripts=True)
     raise HTTPException(
         404, Problem("no_plots", "The hub has no plots of this job; explore the scans again.")
     )

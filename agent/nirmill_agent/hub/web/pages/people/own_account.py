@@ -28,7 +28,7 @@ def change_password(visit: Visit, form: FormData) -> str:
     if visit.account.kind != "person":
         raise InputError("not_a_person", "only a person's account has a password of its own")
     password = new_password(form)
-    # A browser that was left open is no place to guess, so the tries are slowed as at signing in.
+    # Slowed as at signing in, or anyone could guess it in a browser that was left open.
     is_known = from_thread.run(
         visit.services.throttle.attempt,
         "own account",
@@ -44,7 +44,7 @@ def change_password(visit: Visit, form: FormData) -> str:
 
 
 def new_password(form: FormData) -> str:
-    """Where nobody else could set it again, the form asks for it twice."""
+    """A form asks for it twice if nobody else could reset a mistyped one."""
     if form.get("again", password := text_of(form, "password")) != password:
         raise InputError("passwords_differ", "the two passwords differ; nothing was changed")
     return password

@@ -240,7 +240,7 @@ def _probe_keys(lot: Row) -> list[str]:
 
 
 def _by_hand(visit: Visit, places: Sequence[Place], rules: Rules) -> tuple[str, str]:
-    """The file and the command for where the key is, if the hub has none."""
+    """The file and the command for the computer with the signing key, if the hub has none."""
     to = (word for place in places for word in ("--to", _address(place)))
     words = ["nirmill", "push", "products.toml", "--keep-models", *to, "--why", "TEXT"]
     command = shlex.join([*words, "--mqtt", visit.services.setup.broker.url])

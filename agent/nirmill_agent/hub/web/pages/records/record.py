@@ -1,6 +1,5 @@
 """The record of one result, and that of one revision of a lot, each with its forms."""
 
-from nirmill_agent.hub.store import stations
 from nirmill_agent.hub.store.calibrations import lab_values
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.documents import certificates
@@ -15,11 +14,11 @@ from nirmill_agent.hub.store.records.reading import (
     spectrum_of,
 )
 from nirmill_agent.hub.web.display import charts
-from nirmill_agent.hub.web.display.stations import Lead
+from nirmill_agent.hub.web.display.stations import Lead, Station
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes
 from nirmill_agent.hub.web.framework.visit import Visit, or_404
-from nirmill_agent.hub.web.pages.stations.lookup import known_station, why_no_commands
+from nirmill_agent.hub.web.pages.stations.lookup import known_station
 from nirmill_agent.protocol.lots import state_of
 from nirmill_agent.records.rows import Row
 from nirmill_drivers.problems import Problem
@@ -55,7 +54,7 @@ def record_page(visit: Visit, view: View) -> Context:
         "lot": next((lot for lot in lots if _has_scan(lot, row)), single),
         "replacement": row.replaced_by and result_at(view, result, row.replaced_by),
         "replaced": replaced and result_at(view, result, replaced),
-        "why_no_commands": why_no_commands(visit, view, row),
+        "why_no_commands": _why_no_commands(station),
         "products": list(station.health["products"]) if station and station.health else [],
     }
 
@@ -75,8 +74,8 @@ def lot_page(visit: Visit, view: View) -> Context:
     row = addressed_lot(visit, view)
     present = present_lot(view, row.message, row.message["id"])
     lot = (present or row).message
-    found = (it.rules_of(lot) for it in stations.states(view, (lot["site"], lot["station"])))
-    rules = next(found, None)
+    station = known_station(visit, view, lot["site"], lot["station"])
+    rules = station.record.rules_of(lot) if station else None
     return {
         "lab": lab_values.of_lot(view, present or row) | lot.get("settled", {}).get("lab", {}),
         "grades": [it.name for it in rules.grades] if rules else lot.get("possible_grades", []),
@@ -86,7 +85,8 @@ def lot_page(visit: Visit, view: View) -> Context:
         "revisions": revisions_of(view, row.message, row.message["id"]),
         "certificates": certificates.of_lot(view, row.message),
         "present": present,
-        "why_no_commands": why_no_commands(visit, view, row),
+        "why_no_commands": _why_no_commands(station)
+        or (station and station.record.why_no_lot_commands),
         "why_no_certificate": why_no_certificate(row),
     }
 
@@ -98,6 +98,11 @@ def addressed_lot(visit: Visit, view: View) -> Row:
         row,
         Problem("no_such_lot", "The hub has no such lot yet. Search the history for its sample."),
     )
+
+
+def _why_no_commands(station: Station | None) -> str | None:
+    retired = Problem("retired", "The station has been retired.")
+    return station.why_no_commands if station else retired
 
 
 def why_no_certificate(row: Row) -> str | None:

@@ -96,13 +96,14 @@ def _link(params: Mapping[str, str], summary: Summary, group: summaries.Group) -
 
 
 def _summaries(visit: Visit, view: View) -> list[Summary]:
-    lots = _lots(search_form.listing_of(_params(visit), view, "lots"))
-    if _by(visit) == "supplier":
-        return summaries.summarise(lots, summaries.by_supplier)
-    if _by(visit) == "bin":
-        return summaries.summarise(lots, summaries.by_bin)
     shifts = search_form.shifts_by_site(view)
-    return summaries.summarise(lots, lambda lot: summaries.by_shift(lot, shifts[lot["site"]]))
+    groupings: dict[str, summaries.Grouping] = {
+        "supplier": summaries.by_supplier,
+        "shift": lambda lot: summaries.by_shift(lot, shifts[lot["site"]]),
+        "bin": summaries.by_bin,
+    }
+    lots = _lots(search_form.listing_of(_params(visit), view, "lots"))
+    return summaries.summarise(lots, groupings[_by(visit)])
 
 
 def _lots(listing: Listing) -> Iterator[Lot]:

@@ -99,12 +99,12 @@ def acknowledge(visit: Visit, form: FormData) -> str:
 def _standing(station: Station) -> Standing:
     if station.trouble:
         return Standing.DOWN
-    is_troubled = station.alarms or station.is_stale or _badness(station) < len(_BAD_FIRST)
+    is_troubled = station.alarms or station.is_stale or _decision_rank(station) < len(_BAD_FIRST)
     return Standing.NEEDS_ATTENTION if is_troubled else Standing.FINE
 
 
-def _badness(station: Station) -> int:
-    """0 is the worst decision."""
+def _decision_rank(station: Station) -> int:
+    """Rank its failures or present decision; 0 is the worst."""
     if station.failures:
         return 0
     lead = station.lead
@@ -125,7 +125,7 @@ def _in_order(visit: Visit, found: Sequence[Station]) -> list[Station]:
             held[address] = Standing.NEEDS_ATTENTION
 
     def rank(address: Address) -> tuple[Standing, Standing, int]:
-        return held[address], _standing(by_address[address]), _badness(by_address[address])
+        return held[address], _standing(by_address[address]), _decision_rank(by_address[address])
 
     if held != visit.memory.get("held"):
         visit.memory.update(held=held, order=sorted(held, key=rank))

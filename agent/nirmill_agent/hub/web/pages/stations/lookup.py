@@ -9,7 +9,6 @@ from nirmill_agent.hub.store.records import failures
 from nirmill_agent.hub.store.records.reading import present_singles, result_at
 from nirmill_agent.hub.web.display.stations import Station
 from nirmill_agent.hub.web.framework.visit import Visit, or_404
-from nirmill_agent.records.rows import Row
 from nirmill_drivers.problems import Problem
 
 STATION = "/stations/{site}/{station}"
@@ -32,14 +31,6 @@ def known_station(visit: Visit, view: View, site: str, name: str) -> Station | N
     return next(iter(as_shown(visit, view, stations.stations(view, (site, name)))), None)
 
 
-def why_no_commands(visit: Visit, view: View, record: Row) -> str | None:
-    station = known_station(visit, view, record.message["site"], record.message["station"])
-    if station is None:
-        return Problem("retired", "The station has been retired.")
-    is_lot = "scans" in record.message
-    return station.why_no_commands or (station.record.why_no_lot_commands if is_lot else None)
-
-
 def addressed_station(visit: Visit, view: View) -> Station:
     site, name = visit.params.get("site", ""), visit.params.get("station", "")
     unknown = Problem("unknown_station", "The hub has not heard from this station.")
@@ -47,7 +38,7 @@ def addressed_station(visit: Visit, view: View) -> Station:
 
 
 def _holding(view: View, record: stations.StationRecord) -> stations.StationRecord:
-    """A verdict under a product that has been corrected since must not stay on the wall."""
+    """If the latest result was judged again as another product, show the one that holds."""
     while record.latest and record.latest.replaced_by:
         later = result_at(view, record.latest.message, record.latest.replaced_by)
         record = replace(record, latest=later)
