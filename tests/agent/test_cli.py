@@ -44,6 +44,13 @@ def test_the_list_of_commands_loads_nothing_heavy():
     assert "numpy" not in imported
 
 
+def test_a_command_names_the_extra_that_it_lacks(tmp_path):
+    without = "import sys; sys.modules['sqlalchemy'] = None; import nirmill.__main__"
+    code = [sys.executable, "-c", without, "backup", tmp_path, "-o", tmp_path / "copies"]
+    said = subprocess.run(code, capture_output=True, text=True).stderr
+    assert said.startswith("nirmill: this needs the 'hub' extra")
+
+
 def test_an_unknown_command_is_named():
     assert "No such command 'trian'. Did you mean 'train'" in refused("trian")
 

@@ -37,6 +37,12 @@ class Visitor(httpx.Client):
         return text_of(self.post(path, data=fields, files=files, follow_redirects=True))
 
 
+def add_person(command, hub, name, role="viewer"):
+    """Add an account with `PASSWORD`, through the ``command`` fixture."""
+    with patch.dict(os.environ, NIRMILL_USER_PASSWORD=PASSWORD):
+        command("user", "add", name, "--role", role, "--data-dir", hub.data)
+
+
 def text_of(response):
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", response.text)).split())
 

@@ -3,7 +3,7 @@
 import html
 import io
 import re
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from unittest.mock import patch
 
@@ -12,12 +12,12 @@ import psutil
 import pytest
 
 import nirmill
+from nirmill_agent.hub.accounts.directory import COMMAND_LINE, Directory
 from nirmill_agent.hub.store.calibrations.jobs import LOST_S
 from nirmill_agent.hub.store.database import Location, Store
 from nirmill_agent.model.runtime import model_id
 from tests.support import postgresql as server
 from tests.support.calibration import HOME, QUICK, mill, outcome, run, simulated_wheat, start
-from tests.support.cli import nirmill as command
 from tests.support.hub import Hub
 from tests.support.pages import Visitor, text_of
 from tests.support.station import toy_model
@@ -29,15 +29,21 @@ FIRST = "/calibrations/north-mill/~rye~"
 
 @pytest.fixture(scope="module")
 def at(tmp_path_factory, postgresql):
-    yield from on_postgresql(tmp_path_factory, postgresql)
+    with on_postgresql(tmp_path_factory, postgresql) as running:
+        yield running
 
 
-@pytest.fixture
-def own_mill(tmp_path_factory, postgresql):
-    """For a test that makes accounts, after which everyone must sign in."""
-    yield from on_postgresql(tmp_path_factory, postgresql)
+@pytest.fixture(scope="module")
+def closed_mill(tmp_path_factory, postgresql):
+    """One without lab values, whose visitor has a manager's token."""
+    with on_postgresql(tmp_path_factory, postgresql) as running:
+        with Store(Location.of(running.hub.source)) as store:
+            token = Directory(store, COMMAND_LINE).add_token("manager", "manager", ())
+        running.visitor.headers["Authorization"] = f"Bearer {token}"
+        yield running
 
 
+@contextmanager
 def on_postgresql(tmp_path_factory, postgresql):
     """The browser's loop runs on SQLite."""
     with ExitStack() as stack:
@@ -113,7 +119,9 @@ def test_a_question_is_a_field_and_the_answer_needs_no_second_upload(at):
     assert both["withdrawn"].notna().tolist() == [False, True]
 
 
-def test_retraining_holds_samples_back_and_a_hub_without_a_key_gives_the_command(at, keyless):
+def test_retraining_holds_samples_back_and_a_hub_without_a_key_gives_the_command(
+    at, keyless, command
+):
     lab = {"lab": ("lab.csv", csv(NEW[["sample", "protein"]]))}
     run(at.visitor, f"{HOME}/lab/upload", lab)
     said = run(at.visitor, f"{HOME}/train", {"scans": ("<b>old.csv", csv(OLD))}, **QUICK)
@@ -259,8 +267,8 @@ def test_without_the_training_extra_the_page_says_what_to_install(at, tmp_path):
         assert "Not done. Lab values, checks" in visitor.submit(f"{HOME}/start/adjust")
 
 
-def test_roles_and_sites_hold(own_mill):
-    at = own_mill
+def test_roles_and_sites_hold(closed_mill, command):
+    at = closed_mill
 
     def token(name, *options):
         text = command("token", name, *options, *at.database).stdout.strip()
@@ -311,13 +319,13 @@ def test_a_sheet_serves_every_model_of_the_product(tmp_path):
         assert "4 samples: error" in run(visitor, f"{other}/start/check")
 
 
-def test_each_list_has_its_own_sheet(tmp_path):
-    with mill(tmp_path, OLD, NEW[:6]) as at, Visitor(at.hub) as visitor:
-        lists = []
-        for count in (3, 5):
-            lists.append(start(visitor, f"{HOME}/start/select", count=count, random=0))
-            outcome(visitor, lists[-1])
-        for job, size in zip(lists, (3, 5), strict=True):
-            link = re.search(r'href="([^"]+)">Sheet for the lab', visitor.get(job).text)[1]
-            sheet = pd.read_csv(io.BytesIO(visitor.get(link.replace("xlsx", "csv")).content))
-            assert (len(sheet), list(sheet.columns)) == (size, ["sample", "date", "protein", "lot"])
+def test_each_list_has_its_own_sheet(closed_mill):
+    visitor = closed_mill.visitor
+    lists = []
+    for count in (3, 5):
+        lists.append(start(visitor, f"{HOME}/start/select", count=count, random=0))
+        outcome(visitor, lists[-1])
+    for job, size in zip(lists, (3, 5), strict=True):
+        link = re.search(r'href="([^"]+)">Sheet for the lab', visitor.get(job).text)[1]
+        sheet = pd.read_csv(io.BytesIO(visitor.get(link.replace("xlsx", "csv")).content))
+        assert (len(sheet), list(sheet.columns)) == (size, ["sample", "date", "protein", "lot"])

@@ -15,9 +15,9 @@ from tests.support import hub as scripted
 from tests.support import pages
 from tests.support.browser import PHONE, WALL, boxes, live, verdict
 from tests.support.certificates import Authority
-from tests.support.cli import nirmill
+from tests.support.cli import rows
 from tests.support.network import Cable
-from tests.support.pages import PASSWORD, lot
+from tests.support.pages import PASSWORD, add_person, lot
 from tests.support.tools import wait_until
 
 STATION_PAGE = "/stations/north-mill/intake-1"
@@ -180,14 +180,16 @@ def check_trend(page, hub):
     expect(page.locator(".facts")).to_contain_text("JST (UTC+09:00)")
 
 
-def test_history_finds_samples_and_keeps_their_ids_as_text(page, hub, mosquitto, new_station):
+def test_history_finds_samples_and_keeps_their_ids_as_text(
+    page, hub, mosquitto, new_station, command
+):
     station = new_station(mosquitto.url).start()
     samples = [*(f"{number:05}" for number in range(50)), "<r><&</r>", "ΣΊΤΟΣ 7", MARKUP, FORMULA]
     for sample in samples:
         station.scan(sample=sample)
     station.ask("correct", seq=1, sample="Müller 1", by="lab", why="a typo")
     hub.wait_for(len(samples))
-    wait_until(lambda: hub.export()[0]["sample"] == "Müller 1")
+    wait_until(lambda: rows(command("export", hub.data))[0]["sample"] == "Müller 1")
     page.goto(hub.url)
     page.get_by_role("link", name="History").click()
     found = page.locator("td.sample a")
@@ -201,17 +203,17 @@ def test_history_finds_samples_and_keeps_their_ids_as_text(page, hub, mosquitto,
             page.get_by_role("link", name=name).click()
         if "Excel" in name:
             with started.value.path().open("rb") as file:
-                header, *rows = (
+                header, *cells = (
                     CalamineWorkbook.from_filelike(file)
                     .get_sheet_by_index(0, load_merged_cells=False)
                     .to_python()
                 )
-            return [dict(zip(header, row, strict=True)) for row in rows]
+            return [dict(zip(header, row, strict=True)) for row in cells]
         return list(csv.DictReader(started.value.path().read_text("utf-8-sig").splitlines()))
 
     table, sheet = download("Download CSV"), download("Download Excel")
     assert [row | {"local_time": ""} for row in table] == [
-        row | {"local_time": ""} for row in hub.export()
+        row | {"local_time": ""} for row in rows(command("export", hub.data))
     ]
     assert [row["sample"] for row in table[-2:]] == [MARKUP, f"'{FORMULA}"]
     assert [row["sample"] for row in sheet[1:]] == samples[1:]
@@ -295,11 +297,11 @@ def test_doubtful_simulated_and_old_results_are_marked_on_a_phone(new_page, hub,
 
 
 def test_signing_out_over_tls_leaves_nothing_in_any_window(
-    page, mosquitto, new_hub, send, tmp_path
+    page, mosquitto, new_hub, send, command, tmp_path
 ):
     certificate, key = Authority(tmp_path).issue("hub")
     hub = new_hub(mosquitto.url, "--tls-cert", certificate, "--tls-key", key)
-    nirmill("user", "add", "ada", "--data-dir", hub.data, input=PASSWORD)
+    add_person(command, hub, "ada")
     url = hub.start().serving().url.replace("http", "https")
     send(scripted.result(sample="truck-7"))
     wait_until(hub.count)

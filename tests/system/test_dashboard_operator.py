@@ -75,7 +75,7 @@ def test_an_operator_references_labels_scans_and_corrects(
     page.keyboard.type("CHECK-CELL\n")
     scan.click()
     station.wait_for(lambda health: health["check_cell"])
-    assert [(row["sample"], row["product"], row["kind"]) for row in station.export()][1:] == [
+    assert [(row["sample"], row["product"], row["kind"]) for row in station.messages()][1:] == [
         ("r 0417", "wheat", "sample"),
         ("check-cell", "wheat", "check"),
     ]
@@ -127,7 +127,7 @@ def test_lost_replies_and_ids_are_told_as_they_are(page, hub, mosquitto, new_sta
         page.keyboard.type("T4")
         scan.click()
         expect(answer).to_have_text("Scanned T4: Fail.")
-    assert [row["sample"] for row in station.export()] == ["T2", "T4"]
+    assert [row["sample"] for row in station.messages()] == ["T2", "T4"]
 
 
 def test_a_truck_goes_from_its_ticket_to_its_certificate(page, hub, mosquitto, new_station):

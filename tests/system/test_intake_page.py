@@ -1,4 +1,4 @@
-"""Runs the commands of docs/intake.md, as they stand there."""
+"""Runs the commands of docs/intake.md as they stand there, but for a quicker training."""
 
 import re
 import shlex
@@ -10,6 +10,8 @@ from tests.support.daemon import Daemon
 from tests.support.tools import free_port, is_listening, need_tool, wait_until
 
 PAGE = Path(__file__).parents[2] / "docs" / "intake.md"
+# The search over all methods has tests of its own, and would take most of this one's time.
+QUICK = ["--method", "pls", "--preprocess", "snv,d1:15", "--folds", "3"]
 
 
 def test_the_page_leads_from_a_table_to_a_graded_truck_and_a_register(tmp_path):
@@ -22,6 +24,8 @@ def test_the_page_leads_from_a_table_to_a_graded_truck_and_a_register(tmp_path):
                 continue
             for program, *arguments in map(shlex.split, block.splitlines()):
                 command = [*programs[program], *arguments]
+                if arguments[0] == "train":
+                    command += QUICK
                 if arguments[0] == "run":
                     station.process = subprocess.Popen(command, cwd=tmp_path)
                     wait_until(lambda: is_listening(port), "the station")

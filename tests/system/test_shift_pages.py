@@ -11,13 +11,14 @@ from nirmill_agent.protocol.wire import timestamp
 from tests.support import hub as scripted
 from tests.support import pages
 from tests.support.browser import PHONE, live, press, sign_in, verdict
-from tests.support.cli import nirmill
 from tests.support.hub_records import event
 from tests.support.network import Cable
-from tests.support.pages import PASSWORD, lot
+from tests.support.pages import PASSWORD, add_person, lot
 from tests.support.station import write_recording
 
 STATION_PAGE = "/stations/north-mill/intake-1"
+# After this long without news, a page says so and connects again.
+SILENCE_MS = 5000
 GRADES = [{"name": "A", "bin": 4, "limits": {"protein": {"min": 12.5}}}, {"name": "B", "bin": 5}]
 WHEAT = {"models": ["protein.onnx"], "limits": {"protein": {"min": 11.5}}, "grades": GRADES}
 
@@ -47,7 +48,9 @@ def probe(station, sample, times):
         station.scan(sample=sample)
 
 
-def test_a_truck_that_fails_early_stays_on_the_wall_until_it_is_acknowledged(page, hub, intake):
+def test_a_truck_that_fails_early_stays_on_the_wall_until_it_is_acknowledged(
+    page, hub, intake, command
+):
     probe(intake, "T1", 2)
     probe(intake, "T2", 3)
     live(page, hub.url)
@@ -63,7 +66,7 @@ def test_a_truck_that_fails_early_stays_on_the_wall_until_it_is_acknowledged(pag
     expect(page.locator(".failures")).to_contain_text(failure)
     press(page, "Acknowledge")
     expect(page.get_by_text("Acknowledged 1 failure")).to_be_visible()
-    nirmill("tag", intake.file, "--sample", "T1", "tonnes=27.5")
+    command("tag", intake.file, "--sample", "T1", "tonnes=27.5")
     expect(rows.last).to_contain_text("27.5 t")
     expect(live(page, hub.url).locator("#count")).to_have_text("1 station: 1 fine")
 
@@ -84,13 +87,15 @@ def test_old_failures_go_and_a_stale_station_is_not_fine(page, hub, send):
 
 
 @pytest.mark.parametrize("role", ["viewer", "operator", "manager"])
-def test_live_pages_catch_up_after_a_cut_for_each_role(new_page, hub, send, role):
-    nirmill("user", "add", role, "--role", role, "--data-dir", hub.data, input=PASSWORD)
+def test_live_pages_catch_up_after_a_cut_for_each_role(new_page, hub, send, command, role):
+    add_person(command, hub, role, role)
     send(scripted.health(remote_commands=True))
     send(lot(1))
     with Cable(hub.port) as cable:
         url = f"http://127.0.0.1:{cable.port}"
-        first = sign_in(new_page(), url, role)
+        first = new_page()
+        first.clock.install()
+        sign_in(first, url, role)
         expect(first.locator(".card")).to_be_visible()
         changes = {STATION_PAGE: "T2", "/summaries": "Later & Sons", "/lots/1": "no longer holds"}
         tabs = {live(first.context.new_page(), url + path): it for path, it in changes.items()}
@@ -98,11 +103,13 @@ def test_live_pages_catch_up_after_a_cut_for_each_role(new_page, hub, send, role
         for tab in tabs:
             tab.on("pageerror", errors.append)
         cable.cut()
+        first.clock.fast_forward(SILENCE_MS)
         for tab in tabs:
             expect(tab.locator("#pulse")).to_have_text("Not live")
         send(lot(2, tags={"supplier": "Later & Sons"}))
         send(lot(3, sample="T1", id="lot-T1", revision=2))
         cable.mend()
+        first.clock.fast_forward(SILENCE_MS)
         for tab, text in tabs.items():
             expect(tab.locator("#pulse")).to_have_text("Live")
             expect(tab.locator("main")).to_contain_text(text)
@@ -144,7 +151,7 @@ def test_events_tell_of_an_outage_and_of_an_alarm_that_is_over(page, hub, send):
     expect(events.first).to_contain_text(re.compile("back online.*Not heard from for"))
 
 
-def test_passwords_are_typed_twice_and_a_removal_takes_two_clicks(page, hub):
+def test_passwords_are_typed_twice_and_a_removal_takes_two_clicks(page, hub, command):
     def fill(**fields):
         for name, text in fields.items():
             page.locator(f"main input[name={name}]:visible").first.fill(text)
@@ -161,10 +168,10 @@ def test_passwords_are_typed_twice_and_a_removal_takes_two_clicks(page, hub):
         press(page, "Change the password")
         expect(page.locator("output")).to_contain_text(said)
 
-    nirmill("token", "wall", "--data-dir", hub.data)
+    command("token", "wall", "--data-dir", hub.data)
     page.goto(f"{hub.url}/users")
     page.get_by_text("wall", exact=True).click()
     page.get_by_text("Remove", exact=True).click()
-    assert "wall" in nirmill("user", "list", "--data-dir", hub.data).stdout
+    assert "wall" in command("user", "list", "--data-dir", hub.data).stdout
     press(page, "Yes, remove")
     expect(page.locator("output")).to_have_text("Removed wall.")

@@ -10,7 +10,7 @@ import tomlkit
 from nirmill_agent.hub.web.pages import first_day
 from nirmill_agent.mqtt import BrokerError, BrokerSettings, Link
 from nirmill_drivers.instruments import finding
-from tests.support.cli import nirmill, refused, rows
+from tests.support.cli import refused, rows
 from tests.support.pages import Visitor
 from tests.support.station import write_recording
 from tests.support.tools import wait_until
@@ -27,11 +27,12 @@ def scan(mill, sample):
     wait_until(lambda: mill.answers() and is_done(), "a scan")
 
 
-def samples(folder):
-    return [row["sample"] for row in rows(nirmill("export", folder))]
+@pytest.fixture
+def samples(command):
+    return lambda folder: [row["sample"] for row in rows(command("export", folder))]
 
 
-def test_each_part_that_dies_comes_back_and_none_outlives_a_kill(new_mill):
+def test_each_part_that_dies_comes_back_and_none_outlives_a_kill(new_mill, samples):
     mill = new_mill.start().set_up()
     for word in PARTS:
         (dead := mill.part(word)).kill()
@@ -100,7 +101,7 @@ def test_the_first_page_names_each_fault_and_keeps_what_was_typed(new_mill, tmp_
         wait_until(lambda: "did you mean 'trigger'" in visitor.read("/set-up/instrument"))
 
 
-def test_a_real_instrument_inherits_nothing_from_the_simulator(new_mill, tmp_path):
+def test_a_real_instrument_inherits_nothing_from_the_simulator(new_mill, samples, tmp_path):
     mill = new_mill.start().set_up()
     scan(mill, "simulated")
     (watched := tmp_path / "scans").mkdir()
@@ -115,7 +116,7 @@ def test_a_real_instrument_inherits_nothing_from_the_simulator(new_mill, tmp_pat
     )
 
 
-def test_its_folder_joins_a_group_with_nothing_lost(new_mill, mosquitto, new_hub):
+def test_its_folder_joins_a_group_with_nothing_lost(new_mill, mosquitto, new_hub, samples, command):
     mill = new_mill.start().set_up()
     scan(mill, "T1")
     with Visitor(mill) as visitor:
@@ -130,11 +131,11 @@ def test_its_folder_joins_a_group_with_nothing_lost(new_mill, mosquitto, new_hub
         scan(mill.start(), "T2")
         wait_until(lambda: samples(mill.folder / "hub") == ["T1", "T2"], "its own hub to go on")
         assert "Protein: 1 sample" in visitor.read(home)
-    wait_until(
-        lambda: (
-            group.export("--spectra") == rows(nirmill("export", mill.folder / "hub", "--spectra"))
-        )
-    )
+
+    def exported(folder):
+        return rows(command("export", folder, "--spectra"))
+
+    wait_until(lambda: exported(group.data) == exported(mill.folder / "hub"))
     assert not [it for it in mill.process.net_connections() if it.status == "LISTEN"]
 
 

@@ -8,12 +8,11 @@ import pytest
 
 from nirmill_agent.hub.web.access import Access
 from nirmill_drivers.errors import InputError
-from tests.support.cli import nirmill
 from tests.support.hub import TOPIC, Hub, health, result
 from tests.support.mosquitto import Mosquitto, Subscriber
+from tests.support.pages import PASSWORD, add_person
 from tests.support.tools import wait_until
 
-PASSWORD = "a long password"
 SCAN = "/stations/north-mill/intake-1/scan"
 EVERYTHING = ["/", "/history", "/history.csv", "/results/1", "/live/fleet"]
 
@@ -129,9 +128,9 @@ def test_odd_addresses_get_a_plain_answer(plain, path, status, text):
     assert text in answer.text
 
 
-def test_behind_a_proxy_everything_needs_an_account(broker, new_hub):
+def test_behind_a_proxy_everything_needs_an_account(broker, new_hub, command):
     hub = new_hub(broker.url, "--behind-tls-proxy", "--hostname", "hub.example")
-    nirmill("user", "add", "ada", "--data-dir", hub.data, input=PASSWORD)
+    add_person(command, hub, "ada")
     hub.start().serving()
     headers = {"Host": "hub.example", "Origin": "https://hub.example", "X-Forwarded-For": "::1"}
     with httpx.Client(base_url=hub.url, headers=headers, trust_env=False, timeout=60) as client:

@@ -10,6 +10,7 @@ import pytest
 from python_calamine import CalamineWorkbook
 
 from nirmill_agent.hub.store.documents.certificates import Certificate
+from tests.support.cli import rows
 from tests.support.hub import health, measurement, result
 from tests.support.pages import Visitor, lot, served_hub, text_of
 from tests.support.tools import wait_until
@@ -32,7 +33,7 @@ def mill(request, tmp_path_factory):
         send(health(3))
         for seq in (1, 2, 3):
             send(result(seq, values={"protein": measurement(13 + seq / 5)}))
-        manager.send_lot, manager.export = send_lot, hub.export
+        manager.send_lot, manager.source = send_lot, hub.source
         yield manager
 
 
@@ -110,7 +111,7 @@ def test_a_wrong_logo_is_refused(mill, logo, why):
     assert re.search(f"Not done[^:]*{why}", said)
 
 
-def test_a_lot_that_is_revised_days_later_is_on_one_day_everywhere(mill):
+def test_a_lot_that_is_revised_days_later_is_on_one_day_everywhere(mill, command):
     first = {"id": "late", "product": "oats", "opened": "2026-03-04T12:00:00.000Z"}
     mill.send_lot(**first, time="2026-03-04T12:01:00.000Z")
     mill.send_lot(**first, time="2026-03-09T12:00:00.000Z", revision=2, revised="why")
@@ -123,7 +124,9 @@ def test_a_lot_that_is_revised_days_later_is_on_one_day_everywhere(mill):
             "1 lot" in mill.read(f"/lots?{query}"),
             "1 pass" in mill.read(f"/summaries?{query}"),
             bool(mill.get(f"/api/v1/lots?{query}").json()["items"]),
-            bool(mill.export("--lots", "--since", since, "--until", until)),
+            bool(
+                rows(command("export", mill.source, "--lots", "--since", since, "--until", until))
+            ),
         ]
         assert found == [is_there] * 4
 
