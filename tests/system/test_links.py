@@ -112,14 +112,14 @@ def test_a_broker_that_another_authority_signed_is_not_trusted(broker, tmp_path)
     [({"days_left": -1}, "expired"), ({"address": "127.0.0.2"}, "mismatch")],
 )
 def test_station_hub_and_commands_name_a_bad_broker_certificate(
-    certificate, cause, new_station, new_hub, tmp_path
+    certificate, cause, new_station, new_hub, tmp_path, command
 ):
     with SecuredBroker(tmp_path, **certificate) as broker:
         login = {"username": STATION, "password_file": str(broker.password_file)}
         mqtt = {"url": broker.by_password, "ca_file": str(broker.authority.file), **login}
         station = new_station(mqtt=mqtt).start()
         hub = new_hub(broker.by_password, *broker.options("hub")).launch().wait_for_log(cause)
-        nirmill("keygen", tmp_path / "key")
+        command("keygen", tmp_path / "key")
         target = (
             "--to",
             "north-mill/intake-1",
@@ -128,7 +128,7 @@ def test_station_hub_and_commands_name_a_bad_broker_certificate(
             "--mqtt",
             broker.by_password,
         )
-        message = refused("rollback", *target, "--yes", *broker.options("operator"))
+        message = command.refused("rollback", *target, "--yes", *broker.options("operator"))
         assert cause in message
         assert cause in wait_until(lambda: station.alarms().get("broker"))
         assert station.scan()["status"] == "ok"
@@ -150,7 +150,9 @@ def test_the_hub_keeps_a_password_from_another_host_in_clear(tmp_path):
 
 def test_a_half_open_link_is_noticed_and_replaced(relay, subscriber):
     events = []
-    with Link(BrokerSettings(relay.url, keepalive_s=5), "test", events.append) as link:
+    settings = BrokerSettings(relay.url)
+    object.__setattr__(settings, "keepalive_s", 2)  # Shorter than a user may choose.
+    with Link(settings, "test", events.append) as link:
         link.wait_connected(60)
         relay.half_open()
         wait_until(lambda: len(events) > 1)

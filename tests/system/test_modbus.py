@@ -13,7 +13,7 @@ import pytest
 from pymodbus.client import ModbusTcpClient
 
 from nirmill_drivers.errors import NirmillError
-from tests.support.cli import nirmill, refused
+from tests.support.cli import refused
 from tests.support.intake import intake, probe, write_probes
 from tests.support.plc import Connection, mbpoll, read, request
 from tests.support.station import TOPIC
@@ -40,7 +40,7 @@ def decision(port):
     return read(port, 1, 1)[0]
 
 
-def test_a_lots_decision_bin_values_and_id_reach_the_plc(wired, port):
+def test_a_lots_decision_bin_values_and_id_reach_the_plc(wired, port, command):
     station = wired([14])
     probe(station, "Tür-7", 2)
     assert read(port, 1, 2) + read(port, 7, 2) == [NONE, 0, 2, 3]
@@ -52,8 +52,8 @@ def test_a_lots_decision_bin_values_and_id_reach_the_plc(wired, port):
         assert struct.pack(">4H", *plc.registers(10, 4)) == "Tür-7".encode() + b"\0\0"
         beat = plc.registers(0, 1)
         wait_until(lambda: plc.registers(0, 1) > beat, "the heartbeat")
-    assert "106-111" in nirmill("status", station.file, "--all").stdout
-    assert "106-111" not in nirmill("status", station.file).stdout
+    assert "106-111" in command("status", station.file, "--all").stdout
+    assert "106-111" not in command("status", station.file).stdout
 
 
 def test_the_decision_reads_0_from_the_next_id_a_new_lot_a_correction_and_a_restart(wired, port):

@@ -6,9 +6,13 @@ from nirmill_agent.mqtt import BrokerError, BrokerSettings, Link
 from nirmill_agent.protocol.signatures.signing import create_key
 from tests.support.cli import nirmill, rows
 from tests.support.mosquitto import Subscriber
-from tests.support.station import TOPIC, fill_journal, toy_model
+from tests.support.station import TOPIC, fill_journal, nirmill_after, toy_model
 from tests.support.strict_broker import StrictBroker
 from tests.support.tools import wait_until
+
+IMPATIENT = nirmill_after(
+    "from nirmill_agent.mqtt import connection; connection._DISCARDED_AFTER_KEEPALIVES = 0.5"
+)
 
 
 def seqs(subscriber, kind="result"):
@@ -38,7 +42,9 @@ def test_a_backlog_slows_to_the_brokers_rate(new_station, mosquitto, subscriber,
     with StrictBroker(mosquitto.port, per_s=100, says_why=says_why) as broker:
         station = new_station(mqtt={"url": broker.url, "keepalive_s": 5})
         fill_journal(station, 150)
-        station.start().wait_for(lambda health: not health["backlog"] and not health["alarms"])
+        station.start(IMPATIENT).wait_for(
+            lambda health: not health["backlog"] and not health["alarms"]
+        )
         wait_until(lambda: len(seqs(subscriber) & seqs(subscriber, "spectrum")) == 150)
         assert 0 < broker.over_rate <= 45
 
@@ -79,7 +85,7 @@ def test_a_slow_broker_is_neither_probed_without_credentials_nor_downgraded(mosq
 
 
 def test_a_broker_without_retained_messages_serves_station_and_push(
-    new_station, start_mosquitto, tmp_path
+    new_station, start_mosquitto, tmp_path, command
 ):
     broker, model = start_mosquitto("retain_available false"), tmp_path / "new.onnx"
     model.write_bytes(toy_model(bias=0.05))
@@ -88,7 +94,7 @@ def test_a_broker_without_retained_messages_serves_station_and_push(
         station = new_station(broker.url, rollout=keys, scan={"every_s": 0.2}).start()
         consumer.wait_for("latest", 2)
     options = ("--to", "north-mill/intake-1", "--key", tmp_path / "key", "--mqtt", broker.url)
-    assert rows(nirmill("push", model, *options))[0]["outcome"] == "active"
+    assert rows(command("push", model, *options))[0]["outcome"] == "active"
     assert station.alarms() == {}
 
 

@@ -12,7 +12,7 @@ from nirmill_agent.model.archive import sha256
 from nirmill_agent.model.runtime import model_id
 from nirmill_agent.protocol.signatures.signing import create_key
 from tests.support.browser import PHONE, live, look, press
-from tests.support.cli import failed, nirmill, refused, rows
+from tests.support.cli import failed, rows
 from tests.support.intake import WHEAT, probe
 from tests.support.pages import Visitor
 from tests.support.station import toy_model, write_recording
@@ -29,7 +29,8 @@ EASIER = WHEAT | {
 class Office:
     """A workstation with a key, whose stations scan 12% protein."""
 
-    def __init__(self, folder, url, new_station):
+    def __init__(self, folder, url, new_station, run):
+        self._run = run
         self.folder, self.url, self._new_station = folder, url, new_station
         create_key(folder / "rollout.key")
         (folder / "protein.onnx").write_bytes(toy_model())
@@ -52,19 +53,19 @@ class Office:
         return self.command("push", file, "--why", "a new contract", *options)
 
     def push(self, *options, **products):
-        return rows(nirmill(*self.pushing(*options, **products)))
+        return rows(self._run(*self.pushing(*options, **products)))
 
     def push_model(self, content, *options):
         (file := self.folder / "new.onnx").write_bytes(content)
-        return rows(nirmill(*self.command("push", file, *options)))
+        return rows(self._run(*self.command("push", file, *options)))
 
     def roll_back(self, *options):
-        return rows(nirmill(*self.command("rollback", *options)))
+        return rows(self._run(*self.command("rollback", *options)))
 
 
 @pytest.fixture
-def office(tmp_path, mosquitto, new_station):
-    return Office(tmp_path, mosquitto.url, new_station)
+def office(tmp_path, mosquitto, new_station, command):
+    return Office(tmp_path, mosquitto.url, new_station, command)
 
 
 def in_force(station, product="wheat"):
@@ -76,13 +77,13 @@ def truck(station, sample):
     return lot["decision"], lot.get("bin"), lot["values"].get("protein", {}).get("model")
 
 
-def test_a_product_without_models_collects_until_its_first_one(office, subscriber):
+def test_a_product_without_models_collects_until_its_first_one(office, subscriber, command):
     rules = {key: rule for key, rule in WHEAT.items() if key != "models"}
     station = office.station({"wheat": rules}).start()
     assert truck(station, "T1") == ("collected", None, None)
     assert [it["decision"] for it in subscriber.wait_for("result", 3)] == ["collected"] * 3
     assert len(subscriber.wait_for("spectrum", 3)[0]["absorbance"]) == 141
-    assert "none, so it collects" in nirmill("status", station.file).stdout
+    assert "none, so it collects" in command("status", station.file).stdout
     (office.folder / "wet.onnx").write_bytes(toy_model("moisture"))
     [row] = failed(office.command("push", office.folder / "wet.onnx"))
     assert "no value before this one" in row["detail"]
@@ -92,7 +93,7 @@ def test_a_product_without_models_collects_until_its_first_one(office, subscribe
     assert truck(station, "T3")[0] == "collected"
 
 
-def test_a_version_judges_only_lots_that_open_after_it_also_across_a_restart(office):
+def test_a_version_judges_only_lots_that_open_after_it_also_across_a_restart(office, command):
     station = office.station().start()
     old = probe(station, "T1", 1)[0]["product_version"]
     (office.folder / "protein.onnx").write_bytes(new_model := toy_model(bias=0.1))
@@ -111,18 +112,18 @@ def test_a_version_judges_only_lots_that_open_after_it_also_across_a_restart(off
     assert lots == [("T1", old, 2), ("T2", row["version"], 7), ("T1", old, 2)]
     told = rf"version {row['version']}, pushed on \S+ with key \w+"
     told += f" by {getpass.getuser()}: a new contract"
-    assert re.search(told, nirmill("trace", station.data, "T2").stdout)
-    assert re.search(told, nirmill("status", station.file).stdout)
-    assert "configured in the station's file" in nirmill("trace", station.data, "T1").stdout
+    assert re.search(told, command("trace", station.data, "T2").stdout)
+    assert re.search(told, command("status", station.file).stdout)
+    assert "configured in the station's file" in command("trace", station.data, "T1").stdout
 
 
-def test_a_station_keeps_its_version_if_it_cannot_run_the_new_one(office):
+def test_a_station_keeps_its_version_if_it_cannot_run_the_new_one(office, command):
     station = office.station(modbus={"values": ["gluten"], "port": free_port()}).start()
     before = in_force(station)
     wet = WHEAT | {"limits": {"moisture": {"max": 14}}}
-    assert "predicts moisture" in refused(*office.pushing(wheat=wet))
-    assert "did you mean 'limits'" in refused(*office.pushing(wheat={"limit": {}}))
-    assert "takes --why" in refused(*office.pushing("--why", "", wheat=WHEAT))
+    assert "predicts moisture" in command.refused(*office.pushing(wheat=wet))
+    assert "did you mean 'limits'" in command.refused(*office.pushing(wheat={"limit": {}}))
+    assert "takes --why" in command.refused(*office.pushing("--why", "", wheat=WHEAT))
     for products, options, cause in [
         ({"wheat": wet}, ["--keep-models"], "predicts moisture"),
         ({"wheat": {"models": ["protein.onnx"]}}, [], "no product gives gluten"),

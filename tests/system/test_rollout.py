@@ -65,18 +65,18 @@ def test_keygen_keeps_the_key_private_and_never_overwrites(tmp_path):
 
 
 def test_a_pushed_model_survives_a_restart_and_rolls_back_step_by_step(
-    trusting, key, mosquitto, subscriber
+    trusting, key, mosquitto, subscriber, command
 ):
     station = trusting(mosquitto.url, scan=SCANNING).start()
     newer = toy_model(bias=0.1)
     assert "no earlier model" in failed(arguments("rollback", key, mosquitto.url))[0]["detail"]
     for content in (NEW, NEW, newer):
-        [row] = rows(nirmill(*arguments("push", key, mosquitto.url, content)))
+        [row] = rows(command(*arguments("push", key, mosquitto.url, content)))
         assert (row["outcome"], row["model"]) == ("active", model_id(content))
-    shown = nirmill("status", station.kill().start().file, "--all").stdout
+    shown = command("status", station.kill().start().file, "--all").stdout
     assert f"{model_id(newer)}, pushed on " in shown
     for content in (NEW, OLD):
-        nirmill(*arguments("rollback", key, mosquitto.url))
+        command(*arguments("rollback", key, mosquitto.url))
         assert station.scan()["values"]["protein"]["model"] == model_id(content)
     assert active(station.kill().start())["why"].startswith("rolled back")
     events = subscriber.wait_for("event", 5, where=lambda event: event["kind"] == "model")
@@ -174,12 +174,12 @@ def test_replacing_a_units_own_model_needs_confirmation(trusting, key, mosquitto
     os.close(terminal)
 
 
-def test_a_push_never_guesses_among_products(trusting, key, mosquitto):
+def test_a_push_never_guesses_among_products(trusting, key, mosquitto, command):
     products = {name: {"models": ["protein.onnx"]} for name in ("wheat", "durum")}
     station = trusting(mosquitto.url, products=products).start()
     push = arguments("push", key, mosquitto.url, NEW)
     assert "--product durum --slot protein" in failed(push)[0]["detail"]
-    nirmill(*push, "--product", "durum")
+    command(*push, "--product", "durum")
     used = [station.scan(product=name)["values"]["protein"]["model"] for name in products]
     assert used == [model_id(OLD), model_id(NEW)]
 
@@ -202,20 +202,24 @@ def test_a_model_goes_in_chunks_that_fit_and_outlasts_a_kill_midway(
     assert_each_value_is_its_models(station, {model_id(OLD): 0, model_id(large): 0.05})
 
 
-def test_a_lost_pushed_file_or_a_newly_configured_one_is_explained(trusting, key, mosquitto):
+def test_a_lost_pushed_file_or_a_newly_configured_one_is_explained(
+    trusting, key, mosquitto, command
+):
     station = trusting(mosquitto.url).start()
-    nirmill(*arguments("push", key, mosquitto.url, NEW))
+    command(*arguments("push", key, mosquitto.url, NEW))
     (station.stop().data / "models" / f"{sha256(NEW)}.onnx").write_bytes(b"rot")
     assert active(station.start())["id"] == model_id(OLD)
     assert "push again" in station.alarms()["model"]
-    nirmill(*arguments("push", key, mosquitto.url, NEW))
+    command(*arguments("push", key, mosquitto.url, NEW))
     assert (active(station)["id"], station.alarms()) == (model_id(NEW), {})
     (station.stop().folder / "protein.onnx").write_bytes(toy_model(bias=5))
     assert "changed since the last push" in active(station.start())["why"]
 
 
 @pytest.mark.parametrize("driver", ["replay", "folder"])
-def test_files_are_read_as_the_configured_model_was_trained(trusting, mosquitto, key, driver):
+def test_files_are_read_as_the_configured_model_was_trained(
+    trusting, mosquitto, key, driver, command
+):
     options = {"settle_s": 0} if driver == "folder" else {}
     station = trusting(
         mosquitto.url, instrument={"driver": driver, "path": "in", **options}, scan=SCANNING
@@ -231,38 +235,40 @@ def test_files_are_read_as_the_configured_model_was_trained(trusting, mosquitto,
 
     save("before")
     station.start().wait_for(lambda health: health["seq"])
-    nirmill(*arguments("push", key, mosquitto.url, NEW))
+    command(*arguments("push", key, mosquitto.url, NEW))
     station.stop()
     save("after")
     station.start().wait_for(lambda health: health["seq"] == 2)
     assert [float(row["protein_nir"]) for row in station.export()] == pytest.approx([12, 12.05])
 
 
-def test_a_push_drops_a_target_only_if_the_slot_is_named(trusting, mosquitto, key):
+def test_a_push_drops_a_target_only_if_the_slot_is_named(trusting, mosquitto, key, command):
     station = trusting(mosquitto.url)
     use_pls_model(station)
     push = arguments("push", key, mosquitto.url, toy_model())
     station.start()
     assert "no longer give moisture" in failed(push)[0]["detail"]
-    nirmill(*push, "--slot", "protein", "--yes")
+    command(*push, "--slot", "protein", "--yes")
     assert active(station)["targets"] == ["protein"]
 
 
-def test_a_model_that_answers_otherwise_on_recent_scans_needs_agreement(trusting, key, mosquitto):
+def test_a_model_that_answers_otherwise_on_recent_scans_needs_agreement(
+    trusting, key, mosquitto, command
+):
     station = trusting(mosquitto.url, scan=SCANNING).start()
     station.wait_for(lambda health: health["seq"] > 5)
     push = arguments("push", key, mosquitto.url, shifted := toy_model(bias=1))
     [row] = failed(push, stdin=subprocess.DEVNULL)
     assert (row["outcome"], active(station)["id"]) == ("unconfirmed", model_id(OLD))
     assert "protein differs by 1 (RMS; +1 on average)" in row["detail"]
-    nirmill(*push, "--yes")
+    command(*push, "--yes")
     assert active(station)["id"] == model_id(shifted)
-    nirmill(*arguments("rollback", key, mosquitto.url))
+    command(*arguments("rollback", key, mosquitto.url))
     assert active(station)["id"] == model_id(OLD)
 
 
 def test_a_clock_a_year_ahead_locks_nobody_out_and_no_lost_file_reopens_its_push(
-    trusting, key, mosquitto
+    trusting, key, mosquitto, command
 ):
     station = trusting(mosquitto.url).start()
     counter = int((time.time() + 365 * 86400) * 1000)
@@ -273,7 +279,7 @@ def test_a_clock_a_year_ahead_locks_nobody_out_and_no_lost_file_reopens_its_push
         fleet.health(ADDRESS, 60)
         assert fleet.ask(ADDRESS, "push", **recorded)["ok"]
         assert fleet.ask(ADDRESS, "chunk", counter=counter, offset=0, data=NEW, last=True)["ok"]
-        nirmill(*arguments("rollback", key, mosquitto.url))
+        command(*arguments("rollback", key, mosquitto.url))
         assert active(station)["id"] == model_id(OLD)
         (station.kill().data / "pushed.json").unlink()
         clock = station.start().health()["clock"]

@@ -6,12 +6,11 @@ from dataclasses import replace
 from datetime import date, timedelta
 
 from tests.support.bench_driver import AXIS_NM
-from tests.support.cli import nirmill
 from tests.support.harvests import play, read_harvests, train_without
 from tests.support.models import THIS_YEAR, mixtures, quick_model, with_columns, write_table
 
 
-def test_a_check_is_due_for_a_harvest_that_the_model_has_not_seen(new_station):
+def test_a_check_is_due_for_a_harvest_that_the_model_has_not_seen(new_station, command):
     products = {
         "old": {"models": ["protein.onnx"], "harvest": 2019},
         "new": {"models": ["protein.onnx"]},
@@ -28,7 +27,7 @@ def test_a_check_is_due_for_a_harvest_that_the_model_has_not_seen(new_station):
     old, new = station.health()["products"].values()
     assert ("check_due" in old, old["models"][0]["harvests"]) == (False, ["2018", "2019"])
     assert f"harvest {THIS_YEAR}" in new["check_due"]
-    shown = nirmill("status", station.file).stdout
+    shown = command("status", station.file).stdout
     assert re.findall(r"CHECK DUE +(\w+)", shown) == ["new"]
 
     # A file's own year comes before the product's setting.
@@ -49,7 +48,7 @@ def test_a_real_new_harvest_shows_as_drift_even_under_an_old_name(new_station, s
         assert has_drifted == results[-1]["values"]["protein"].get("new_harvest", False) == is_new
 
 
-def test_a_check_ends_with_its_days_or_its_harvest_and_dates_the_certificate(new_station):
+def test_a_check_ends_with_its_days_or_its_harvest_and_dates_the_certificate(new_station, command):
     def ago(days):
         return date.today() - timedelta(days)
 
@@ -75,7 +74,7 @@ def test_a_check_ends_with_its_days_or_its_harvest_and_dates_the_certificate(new
     assert parts["stale"]["high"] > parts["fresh"]["high"]
     assert "more than 120 days old" in station.health()["products"]["stale"]["check_due"]
 
-    traces = [json.loads(nirmill("trace", station.data, it, "--json").stdout)[0] for it in models]
+    traces = [json.loads(command("trace", station.data, it, "--json").stdout)[0] for it in models]
     days = [list(trace["lots"][-1]["checked"].values()) for trace in traces]
     assert days == [[str(ago(30))], [str(ago(121))], []]
     assert {it["outcome"] for trace in traces for it in trace["recomputed"]} == {"agrees"}

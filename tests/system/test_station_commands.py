@@ -104,12 +104,12 @@ def test_an_unsynchronised_station_obeys_only_commands_timed_by_its_own_clock(
     )
 
 
-def test_every_real_message_fits_its_published_schema(new_station, mosquitto, subscriber):
+def test_every_real_message_fits_its_published_schema(new_station, mosquitto, subscriber, command):
     station = new_station(
         mosquitto.url, remote_commands=True, scan={"trigger": "command", "repeats": 2}
     )
     key = station.folder / "rollout.key"
-    nirmill("keygen", key)
+    command("keygen", key)
     products = {"wheat": {"models": ["protein.onnx"], "lot": {"scans": 3}}}
     station.configure(rollout={"public_keys": ["rollout.pub"]}, products=products)
     station.on_bench().start()
@@ -130,7 +130,7 @@ def test_every_real_message_fits_its_published_schema(new_station, mosquitto, su
         assert answer(subscriber, name, new_command(station.health(), **arguments))["ok"]
     (station.folder / "new.onnx").write_bytes(toy_model(bias=1))
     target = ("--to", "north-mill/intake-1", "--mqtt", mosquitto.url)
-    nirmill("push", station.folder / "new.onnx", "--key", key, *target)
+    command("push", station.folder / "new.onnx", "--key", key, *target)
     result = station.on_bench(window=12).scan()
     subscriber.publish(f"{TOPIC}/receipt/hub", {k: result[k] for k in ("journal", "seq", "time")})
     station.stop()
@@ -161,14 +161,14 @@ def test_the_commands_reach_a_station_without_a_broker_in_a_deep_folder(tmp_path
         assert re.search(r"ALARM +broker", shown)
 
 
-def test_a_corrected_id_is_appended_and_trace_recomputes_with_the_kept_model(new_station):
+def test_a_corrected_id_is_appended_and_trace_recomputes_with_the_kept_model(new_station, command):
     station = new_station(scan={"trigger": "command", "repeats": 2}).on_bench().start()
     station.take_references().on_bench(window=[12.0, 12.2])
     result = station.scan(sample="00417")
-    nirmill(
+    command(
         "correct", station.file, "--seq", 1, "--sample", "00471", "--by", "Intake", "--why", "typo"
     )
-    assert "no result 9" in refused(
+    assert "no result 9" in command.refused(
         "correct", station.file, "--seq", 9, "--sample", "A", "--why", "x"
     )
     station.stop()
@@ -176,14 +176,14 @@ def test_a_corrected_id_is_appended_and_trace_recomputes_with_the_kept_model(new
     assert station.start().scan()["values"]["protein"]["value"] == pytest.approx(15.1)
     assert [row["sample"] for row in station.export()] == ["00471", ""]
 
-    shown = nirmill("trace", station.data, "00417").stdout
+    shown = command("trace", station.data, "00417").stdout
     for fact in ("00471, not 00417 (Intake: typo)", "min 11.5: pass", "agrees; protein 12.1"):
         assert fact in shown
-    [trace] = json.loads(nirmill("trace", station.data, "00471", "--json").stdout)
+    [trace] = json.loads(command("trace", station.data, "00471", "--json").stdout)
     assert trace["result"] == result
     assert len(trace["spectrum"]["repeats"]) == 2
     assert set(trace["reference"]["data"]["counts"]) == {"dark", "white"}
-    assert "no result there has" in refused("trace", station.data, "417")
+    assert "no result there has" in command.refused("trace", station.data, "417")
 
     with closing(sqlite3.connect(station.data / "journal.db")) as database, database:
         database.execute("UPDATE spectra SET scans = zeroblob(length(scans))")

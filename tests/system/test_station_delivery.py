@@ -1,6 +1,5 @@
 """What reaches a subscriber through a real Mosquitto, whatever happens to the broker."""
 
-import sys
 import time
 
 import pytest
@@ -8,16 +7,14 @@ import pytest
 from nirmill.mill.broker import embedded_broker
 from nirmill_agent.protocol.commands import RECEIPT_WINDOW, new_command
 from tests.support.mosquitto import Relay, Subscriber
-from tests.support.station import TOPIC, fill_journal
+from tests.support.station import TOPIC, fill_journal, nirmill_after
 from tests.support.tools import wait_until
 
 # Mosquitto always offers MQTT 5, so the station is made to start from the older protocol.
-OLD_PROTOCOL = [
-    sys.executable,
-    "-c",
-    "from nirmill_agent.mqtt import Link; from nirmill.cli.main import main\n"
-    "attempt = Link._attempt; Link._attempt = lambda link, mqtt5: attempt(link, False); main()",
-]
+OLD_PROTOCOL = nirmill_after(
+    "from nirmill_agent.mqtt import Link\n"
+    "attempt = Link._attempt; Link._attempt = lambda link, mqtt5: attempt(link, False)"
+)
 
 
 def seqs(subscriber, kind="result"):

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from nirmill_drivers.errors import NirmillError
-from tests.support.cli import nirmill, refused
+from tests.support.cli import refused
 from tests.support.models import mixtures, write_table
-from tests.support.station import toy_model
+from tests.support.station import nirmill_after, toy_model
 from tests.support.tools import free_port, wait_until
 
 PRESENCE = {"trigger": "presence", "every_s": 0.005}
@@ -32,14 +32,14 @@ def station(new_station):
     return new_station().on_bench().start().take_references()
 
 
-def test_references_are_needed_survive_a_restart_and_belong_to_one_setup(new_station):
+def test_references_are_needed_survive_a_restart_and_belong_to_one_setup(new_station, command):
     station = new_station().on_bench(window=12).start()
     result = station.scan()
     assert (result["status"], protein(result)["value"]) == ("invalid", None)
     assert "take the dark reference" in station.alarms()["reference"]
-    assert "dark reference first" in refused("reference", station.file)
-    nirmill("reference", station.on_bench().file, "--dark")
-    assert "100%" in nirmill("reference", station.file).stdout
+    assert "dark reference first" in command.refused("reference", station.file)
+    command("reference", station.on_bench().file, "--dark")
+    assert "100%" in command("reference", station.file).stdout
     assert station.alarms() == {}
     first = station.on_bench(window=12).scan()
     assert (first["status"], protein(first)["value"]) == ("ok", pytest.approx(12))
@@ -74,7 +74,7 @@ def test_bad_light_gives_no_value_and_an_alarm(station):
     assert station.alarms() == {}
 
 
-def test_an_implausible_white_is_refused_and_the_lamp_is_trended(station):
+def test_an_implausible_white_is_refused_and_the_lamp_is_trended(station, command):
     good = station.on_bench(window=12).scan()["reference"]
     for bench in ({"window": 0.2}, {"lamp": 0.8}, {"lamp": 1.3}, {"saturated": True}, {"lamp": 0}):
         with pytest.raises(NirmillError, match="white reference was refused"):
@@ -84,7 +84,7 @@ def test_an_implausible_white_is_refused_and_the_lamp_is_trended(station):
         station.on_bench(lamp=lamp).ask("reference")
     assert station.health()["instrument"]["lamp_level"] == pytest.approx(0.78)
     assert "a new lamp" in station.alarms()["lamp"]
-    nirmill("reference", station.on_bench(lamp=1.1).file, "--new-lamp")
+    command("reference", station.on_bench(lamp=1.1).file, "--new-lamp")
     assert (station.health()["instrument"]["lamp_level"], station.alarms()) == (1, {})
 
 
@@ -128,11 +128,11 @@ def test_presence_reports_each_settled_sample_once_also_across_a_restart(new_sta
     wait_until(lambda: "stuck" in station.alarms())
 
 
-def test_barcodes_choose_product_and_id_and_an_unused_id_expires(new_station):
+def test_barcodes_choose_product_and_id_and_an_unused_id_expires(new_station, command):
     reader, port = os.openpty()
     products = {name: {"models": ["protein.onnx"]} for name in ("wheat", "durum")}
     station = new_station(products=products, barcode={"port": os.ttyname(port)}).start()
-    assert "no product is selected" in refused("scan", station.file)
+    assert "no product is selected" in command.refused("scan", station.file)
     os.write(reader, b"PRODUCT:DURUM\r\n00417\r\n")
     station.wait_for(lambda health: health["sample"])
     first, second = station.scan(), station.scan()
@@ -181,7 +181,7 @@ def test_a_model_that_cannot_serve_the_instrument_stops_the_start(new_station, m
     assert cause in refused("run", station.file)
 
 
-def test_a_simulated_instrument_renews_its_own_references_and_says_what_it_is(new_station):
+def test_a_simulated_instrument_renews_its_own_references_and_says_what_it_is(new_station, command):
     station = new_station(instrument={"driver": "simulated"}, references={"max_age_s": 0.3})
     model = toy_model(simulated=True, axis_nm=np.linspace(1200, 1600, 9))
     (station.folder / "protein.onnx").write_bytes(model)
@@ -189,25 +189,28 @@ def test_a_simulated_instrument_renews_its_own_references_and_says_what_it_is(ne
     assert first["simulated"]
     assert protein(first)["value"] > 0
     wait_until(lambda: station.scan()["reference"] != first["reference"])
-    assert "SIMULATED" in nirmill("status", station.file).stdout
+    assert "SIMULATED" in command("status", station.file).stdout
 
 
-def test_an_authenticity_model_runs_beside_a_regression_and_is_traced(new_station):
+def test_an_authenticity_model_runs_beside_a_regression_and_is_traced(new_station, command):
     station = new_station(products={"wheat": {"models": ["protein.onnx", "brand-a.onnx"]}})
     genuine = write_table(station.folder / "genuine.csv", mixtures(60))
-    nirmill(
+    command(
         "train-authenticity", genuine, "--method", "gauss", "-o", station.folder / "brand-a.onnx"
     )
     result = station.start().scan()
     assert result["authenticity"]["brand-a"]["verdict"] == "suspect"
     assert protein(result)["value"] == pytest.approx(12)
     assert station.export()[0]["brand-a_verdict"] == "suspect"
-    assert nirmill("trace", station.data, "00001").stdout.count("agrees") == 2
+    assert command("trace", station.data, "00001").stdout.count("agrees") == 2
 
 
 def test_an_alarm_that_a_restart_ends_is_recorded_as_cleared(new_station, mosquitto, subscriber):
     station = new_station(f"mqtt://127.0.0.1:{free_port()}").start()
     wait_until(lambda: "broker" in station.alarms())
-    station.kill().configure(mqtt={"url": mosquitto.url}).start()
+    impatient = nirmill_after(
+        "from nirmill_agent.station import alarms; alarms._RAISED_AGAIN_S = 0"
+    )
+    station.kill().configure(mqtt={"url": mosquitto.url}).start(impatient)
     [cleared] = subscriber.wait_for("event", where=lambda event: event["kind"] == "cleared")
     assert (cleared["code"], cleared["problem"]["code"]) == ("broker", "ended")

@@ -4,7 +4,7 @@ import pytest
 
 from nirmill_agent.protocol.signatures.signing import create_key
 from nirmill_drivers.formats import join
-from tests.support.cli import nirmill, refused
+from tests.support.cli import refused
 from tests.support.models import grain_identifier, grain_protein, grains, write_table
 
 PASSING = {"protein": {"min": 5}}
@@ -33,7 +33,9 @@ def said(result):
     return result["product"], result["decision"]
 
 
-def test_the_product_is_recognised_and_a_wrong_pick_gets_no_pass_until_it_is_mended(intake):
+def test_the_product_is_recognised_and_a_wrong_pick_gets_no_pass_until_it_is_mended(
+    intake, command
+):
     station = intake("wheat", "barley", "oats", "wheat", "barley", identify="grain.onnx").start()
     wheat, barley, oats = (station.scan() for _ in range(3))
     assert [said(wheat), said(barley)] == [("wheat", "pass"), ("barley", "pass")]
@@ -46,8 +48,8 @@ def test_the_product_is_recognised_and_a_wrong_pick_gets_no_pass_until_it_is_men
     assert wrong["identity"]["grain"]["candidates"] == ["wheat"]
     reply = station.ask("correct", seq=wrong["seq"], product="wheat", by="Intake", why="slip")
     assert said(reply["data"]["result"]) == ("wheat", "pass")
-    assert nirmill("trace", station.data, "T1").stdout.count("agrees") == 4
-    assert "differs" not in nirmill("trace", station.data, oats["sample"]).stdout
+    assert command("trace", station.data, "T1").stdout.count("agrees") == 4
+    assert "differs" not in command("trace", station.data, oats["sample"]).stdout
     assert [row["grain_identity"] for row in station.export()[:2]] == ["wheat", "barley"]
 
     station.ask("label", product="auto")
@@ -72,7 +74,9 @@ def test_a_model_that_can_recognise_no_product_stops_the_start(intake):
     assert "is no identity model" in refused("run", intake("wheat", identify="wheat.onnx").file)
 
 
-def test_the_identity_model_is_pushed_and_rolled_back_like_any_other(intake, mosquitto, tmp_path):
+def test_the_identity_model_is_pushed_and_rolled_back_like_any_other(
+    intake, mosquitto, tmp_path, command
+):
     key, new = tmp_path / "rollout.key", tmp_path / "new.onnx"
     create_key(key)
     new.write_bytes(grain_identifier(seed=1))
@@ -84,7 +88,7 @@ def test_the_identity_model_is_pushed_and_rolled_back_like_any_other(intake, mos
         return station.scan()["identity"]["grain"]["model"]
 
     first = in_use()
-    nirmill("push", new, *options)
+    command("push", new, *options)
     assert first != in_use() == station.health()["identify"]["id"]
-    nirmill("rollback", *options)
+    command("rollback", *options)
     assert in_use() == first
