@@ -1,7 +1,8 @@
 """A station's start-up time and resident memory, over 100,000 scans.
 
 It has a default model of simulated wheat, with lots, grades, Modbus and MQTT. Give the number of
-scans, and then that of the instruments that the model is to serve.
+scans, that of the instruments that the model is to serve, and that of its channels; 780 channels
+make a model of about 3 MB.
 """
 
 import sys
@@ -10,12 +11,14 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from nirmill import read, transfer
 from nirmill_agent.protocol.signatures.signing import create_key
+from nirmill_drivers.spectra import resample
 from tests.support.cli import nirmill
-from tests.support.models import with_columns
+from tests.support.models import with_columns, write_table
 from tests.support.mosquitto import Mosquitto, Subscriber
 from tests.support.station import Station
 from tests.support.tools import free_port, wait_until
@@ -42,8 +45,14 @@ def first_result_s(station, url):
         return time.monotonic() - began
 
 
-def train(folder, name, seed, instruments):
+def train(folder, name, seed, instruments, channels):
     nirmill("simulate", "wheat", "--seed", seed, "-o", folder / "wheat.csv")
+    if channels:
+        table = read(folder / "wheat.csv")
+        axis = np.linspace(*table.wavelengths_nm[[0, -1]], channels)
+        noise = np.random.default_rng(seed).normal(0, 2e-4, (len(table), channels))
+        values = resample(table.wavelengths_nm, table.values, axis) + noise
+        write_table(folder / "wheat.csv", replace(table, values=values, axis=axis))
     targets = ("--target", "protein", "--target", "moisture", "--unit", "%")
     nirmill("train", folder / "wheat.csv", *targets, "-o", folder / name)
     if instruments > 1:
@@ -58,7 +67,7 @@ def train(folder, name, seed, instruments):
     return folder / name
 
 
-def main(scans=100_000, instruments=1):
+def main(scans=100_000, instruments=1, channels=0):
     with tempfile.TemporaryDirectory() as scratch, Mosquitto(folder := Path(scratch)) as broker:
         config = {
             "scan": {"every_s": 0},
@@ -68,8 +77,8 @@ def main(scans=100_000, instruments=1):
             "rollout": {"public_keys": [str(create_key(folder / "rollout.key"))]},
         }
         with Station(folder / "station", broker.url, **config) as station:
-            pushed = train(station.folder, "pushed.onnx", 1, instruments)
-            model = train(station.folder, "wheat.onnx", 0, instruments)
+            pushed = train(station.folder, "pushed.onnx", 1, instruments, channels)
+            model = train(station.folder, "wheat.onnx", 0, instruments, channels)
             print(f"the model has {model.stat().st_size / 1e6:.1f} MB")
             print(f"first result after {first_result_s(station, broker.url):.2f} s (target 1 s)")
             for count in (scans // 100, scans // 10, scans // 2, scans):
@@ -81,6 +90,8 @@ def main(scans=100_000, instruments=1):
             wait_until(lambda: station.health()["scanning"])
             to = ("--to", "north-mill/intake-1", "--mqtt", broker.url, "--yes")
             nirmill("push", pushed, "--key", folder / "rollout.key", *to)
+            # An open lot still uses the old model, whose memory is given back within two seconds.
+            time.sleep(3)
             print(f"after a push: {resident_mib(station):.1f} MiB")
 
 

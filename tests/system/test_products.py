@@ -242,6 +242,9 @@ def test_a_manager_tries_a_contract_and_it_reaches_a_station_that_was_offline(
     page.get_by_text("Waits until the station is back").wait_for()
     wait_until(lambda: in_force(here)["rules"]["grades"] == EASIER["grades"])
     look(page, "waiting")
+    # A job that the kill cuts short would hold up the later ones until it is taken for dead.
+    with Visitor(hub) as visitor:
+        wait_until(lambda: "On its way" not in visitor.read("/products"))
 
     hub.kill().start().serving()
     away.start().wait_for(

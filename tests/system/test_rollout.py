@@ -6,6 +6,7 @@ import subprocess
 import time
 
 import numpy as np
+import psutil
 import pytest
 
 from nirmill_agent.model.archive import sha256
@@ -156,6 +157,15 @@ def test_each_stations_outcome_is_reported(new_station, trusting, key, mosquitto
     assert [row["outcome"] for row in outcomes] == ["active", "refused", *["unreachable"] * 2]
     for row, cause in zip(outcomes[1:], ("accepts no push", "offline", "no such"), strict=True):
         assert cause in row["detail"]
+
+
+def test_the_memory_that_a_push_took_is_given_back(trusting, key, mosquitto, command):
+    station = trusting(mosquitto.url).start()
+    process = psutil.Process(station.process.pid)
+    before = process.memory_info().rss
+    command(*arguments("push", key, mosquitto.url, toy_model(bias=0.05, size_mb=8)))
+    command(*arguments("rollback", key, mosquitto.url))
+    wait_until(lambda: process.memory_info().rss - before < 4 << 20, "the memory to be returned")
 
 
 def test_replacing_a_units_own_model_needs_confirmation(trusting, key, mosquitto):

@@ -36,6 +36,8 @@ class Outcome(NamedTuple):
 
 
 class Delivery:
+    """Takes one order to one station, and starts over if the station is interrupted."""
+
     def __init__(self, fleet: Fleet, address: Address, order: Order) -> None:
         self._fleet = fleet
         self._address = address

@@ -14,7 +14,7 @@ _SMALLEST_PIECE = 4 << 10
 
 
 def fetch_model(fleet: Fleet, address: Address, wanted: str) -> bytes:
-    """Return the file of the model whose id is ``wanted``."""
+    """Get a copy of a station's model, piece by piece. ``wanted`` is its id."""
     content, length = bytearray(), fleet.fitting(MAX_FETCH_BYTES)
     while len(content) < MAX_MODEL_BYTES:
         try:

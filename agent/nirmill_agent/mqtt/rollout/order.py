@@ -16,8 +16,14 @@ from nirmill_drivers.errors import InputError
 
 @dataclass(frozen=True)
 class Order:
-    """One model's file in ``content``, with the names of its outputs; or a product's ``rules``,
-    perhaps with all its ``models`` by slot, or the ``models_of`` another; or else a rollback.
+    """What is to change. With neither ``content`` nor ``rules``, it is a rollback.
+
+    Attributes
+    ----------
+    content, outputs : one model's file, and the names of its outputs
+    rules : a product's table
+    models, models_of : with ``rules``, all its model files by slot, or the product that has them
+    replace_own, accept_change : agreement to the two questions that a station may ask
     """
 
     key: Ed25519PrivateKey

@@ -1,8 +1,4 @@
-"""Serves registers and coils over TCP, so that no client can hold up a scan.
-
-pymodbus reads and answers the frames. The connections are ours, since its server can neither
-turn a client away by address nor slow down one that floods it.
-"""
+"""Serves registers and coils over TCP, so that no client can hold up a scan."""
 
 import asyncio
 import ipaddress
@@ -31,7 +27,11 @@ logging.getLogger("pymodbus").setLevel(logging.CRITICAL)
 
 
 class ModbusServer:
-    """``registers`` gives all of them at one instant. Each of ``actions`` is a coil's."""
+    """``registers`` gives all of them at one instant. Each of ``actions`` is a coil's.
+
+    pymodbus reads and answers the frames. The connections are ours, since its server can neither
+    turn a client away by address nor slow down one that floods it.
+    """
 
     def __init__(
         self,
