@@ -11,7 +11,7 @@ import nirmill
 from nirmill_agent.station.acquisition.sample import Scans
 from nirmill_agent.station.analysis.recognition.recogniser import Recogniser
 from nirmill_training.estimators.recipes import fitting_windows
-from nirmill_training.tasks.identity.methods import Auto
+from nirmill_training.tasks.identity.methods import RidgeBlend
 from tests.benchmarks.real_data import show, with_values
 from tests.support.models import with_columns
 
@@ -52,7 +52,7 @@ def second_derivatives(data):
     for name, label, options in [("sorghum/train", "label", {}), *NESTED]:
         scans = nirmill.read(data / f"{name}.csv")
         scans = with_values(scans, savgol_filter(scans.values, 11, 2, deriv=2))
-        usual = [fitting_windows(text, len(scans.axis)) for text in Auto.default_recipes]
+        usual = [fitting_windows(text, len(scans.axis)) for text in RidgeBlend.default_recipes]
         for title, asked in {"default": {}, "usual recipes": {"preprocess": usual}}.items():
             model = nirmill.train_identity(scans, label, **options, **asked)
             rate = model.card["identity"]["validation"]["accuracy"]["rate"]

@@ -79,7 +79,8 @@ def test_kennard_stone_starts_with_the_farthest_pair():
 
 @pytest.mark.parametrize("name", TITLES)
 def test_the_false_reject_rate_holds_and_a_novel_adulterant_is_seen(name):
-    method, new = OneClassMethod(name, AXIS_NM, false_reject_rate=0.2), brands(300, 50, 99, 0.05)
+    method = OneClassMethod(AXIS_NM, name=name, false_reject_rate=0.2)
+    new = brands(300, 50, 99, 0.05)
     scores = np.array(
         [method.learn(examples(brands(20, seed=seed))).predict(new.values) for seed in range(12)]
     )
@@ -88,7 +89,7 @@ def test_the_false_reject_rate_holds_and_a_novel_adulterant_is_seen(name):
 
 
 def test_known_fakes_sharpen_the_model():
-    method, new = OneClassMethod("auto", AXIS_NM), brands(200, 200, 99, 0.0012)
+    method, new = OneClassMethod(AXIS_NM, name="auto"), brands(200, 200, 99, 0.0012)
     scans = brands(40, 40, adulterant=0.0012)
     caught = []
     for n in (40, 80):

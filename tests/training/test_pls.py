@@ -85,10 +85,10 @@ def test_the_msc_reference_comes_from_the_training_rows_alone():
     rows = np.arange(40)
     examples = Examples(X, Y[:, :1], rows, rows)
     method, split = FullPLS(AXIS_NM, ("msc",)), (rows[:30], rows[30:])
-    [trial] = run_trials(examples, {method: {"": [split]}})
+    [trial] = run_trials(examples, [method], [split])
     n_components = method.learn(examples.take(split[0]))[0].settings["components"]
     peer = make_pipeline(MSC(), PLSRegression(n_components, scale=False)).fit(X[:30], Y[:30, 0])
-    np.testing.assert_allclose(trial.held_out[""][30:, 0], peer.predict(X[30:]), rtol=1e-8)
+    np.testing.assert_allclose(trial.held_out[30:, 0], peer.predict(X[30:]), rtol=1e-8)
 
 
 @pytest.mark.parametrize("n_scans", [20, 150])

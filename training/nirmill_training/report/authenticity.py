@@ -21,7 +21,7 @@ from nirmill_training.report.page import (
     spectra_figure,
     thinned,
 )
-from nirmill_training.tasks.authenticity.methods import TITLES, OneClassMethod
+from nirmill_training.tasks.authenticity.methods import OneClassMethod
 from nirmill_training.tasks.authenticity.outcome import Outcome
 from nirmill_training.tasks.authenticity.scorer import Part
 from nirmill_training.tasks.authenticity.task import Comparison
@@ -35,21 +35,25 @@ _WIDTH_FACTORS = (0.4, 1.0, 2.5)
 def contents(study: Study[Comparison]) -> dict[str, Any]:
     data, (rule, test, methods) = study.data, study.details
     chosen, is_genuine = methods[0], rule.is_genuine(data.scans)
-    recipe = Recipe.parse(chosen.scorer.settings["preprocess"][0], data.wavelengths_nm)
+    scorer = chosen.model.predictors[0]
+    recipe = Recipe.parse(scorer.settings["preprocess"][0], data.wavelengths_nm)
     genuine, groups = data.absorbance[is_genuine], data.groups[is_genuine]
     shown = test or data
     drawn = thinned(len(genuine), 300)
     spectra = recipe.apply(np.vstack([genuine[drawn], shown.absorbance]), slice(len(drawn)))
     own, others = np.split(spectra, [len(drawn)])
-    detector = chosen.scorer.pipelines[0][-1]
     return {
         "chosen": chosen,
         "trials": methods,
-        "titles": TITLES,
         "spectra": [spectra_figure(data.wavelengths_nm, genuine, recipe)],
         "scores": _scores_figure(chosen.tested or chosen.held_out, own),
         "boundaries": _boundary_figure(
-            chosen.method, detector, own, groups[drawn], others, rule.is_genuine(shown.scans)
+            chosen.method,
+            scorer.pipelines[0][-1],
+            own,
+            groups[drawn],
+            others,
+            rule.is_genuine(shown.scans),
         ),
     }
 
@@ -91,9 +95,9 @@ def _boundary_figure(
     points, others = (own - centre) @ axes, (shown - centre) @ axes
     everything = np.vstack([points, others])
     # Far fakes must not shrink the genuine cloud to a dot.
-    reach = 6 * np.abs(points).max(axis=0)
-    low, high = np.maximum(everything.min(0), -reach), np.minimum(everything.max(0), reach)
-    grid = np.meshgrid(*np.linspace(low - reach / 8, high + reach / 8, 70).T)
+    extent = 6 * np.abs(points).max(axis=0)
+    low, high = np.maximum(everything.min(0), -extent), np.minimum(everything.max(0), extent)
+    grid = np.meshgrid(*np.linspace(low - extent / 8, high + extent / 8, 70).T)
     width = SVDD(None).fit(points).width_
     page, plots = panels(len(_WIDTH_FACTORS))
     for plot, factor in zip(plots, _WIDTH_FACTORS, strict=True):

@@ -10,7 +10,8 @@ from matplotlib.ticker import MaxNLocator
 
 from nirmill_agent.model.checks import SAMPLES_TO_CHECK
 from nirmill_agent.model.rating import USES
-from nirmill_drivers.arrays import Floats, Mask
+from nirmill_drivers.arrays import Floats
+from nirmill_training.data.dataset import Dataset
 from nirmill_training.estimators.preprocessing import MSC
 from nirmill_training.graph.builder import identity_rows
 from nirmill_training.report.page import (
@@ -25,13 +26,11 @@ from nirmill_training.report.page import (
     with_legend,
 )
 from nirmill_training.tasks.regression.assessment import Assessment, TargetAssessment
-from nirmill_training.tasks.regression.calibration import Calibration
-from nirmill_training.tasks.regression.methods import Choice
-from nirmill_training.tasks.regression.methods.pls import INNER_FOLDS, recipe_rmsecv
+from nirmill_training.tasks.regression.methods import INNER_FOLDS, Choice, search_intervals
 from nirmill_training.tasks.regression.verdict import Verdict
 from nirmill_training.tasks.task import Study
 from nirmill_training.validation.folds import grouped_folds, n_groups
-from nirmill_training.validation.guards import DISTANCES
+from nirmill_training.validation.guard_limits import DISTANCES
 
 # Small enough that the model is linear within it.
 _STEP_AU = 1e-6
@@ -56,14 +55,12 @@ def contents(study: Study[Assessment]) -> dict[str, Any]:
         "guards": dict(zip(DISTANCES, calibration.model.stage.limits, strict=True)),
         "spectra": [spectra_figure(data.wavelengths_nm, data.absorbance, each) for each in recipes],
         "uses": USES,
-        "remarks": assessment.notes,
         "samples_to_check": SAMPLES_TO_CHECK,
     }
 
 
 def _section(assessment: Assessment, column: int, target: TargetAssessment) -> dict[str, Any]:
-    calibration = assessment.calibration
-    held_out = calibration.lab[:, column], calibration.held_out()[:, column]
+    held_out = target.lab, target.values
     test = assessment.test_lab[:, column], assessment.test_values[:, column]
     lab_label = f"Lab {target.target.name}{_unit(target)}"
     plots = {
@@ -72,16 +69,18 @@ def _section(assessment: Assessment, column: int, target: TargetAssessment) -> d
     }
     bands: _Bands = []
     if (choice := target.choice) is not None:
-        known = np.isfinite(calibration.data.lab[:, column])
-        if reliance := _reliance(calibration, known, choice):
+        known = target.calibration.data.take(np.isfinite(target.lab))
+        n_channels = len(choice.recipe.kept(known.wavelengths_nm))
+        n_intervals = min(target.calibration.method.n_intervals, n_channels // 2)
+        if reliance := _reliance(known, choice, n_intervals):
             bands, plots["The bands that matter"] = reliance
         if choice.error_by_components is not None:
-            errors = np.asarray(choice.error_by_components)
-            plots["Error by component count"] = _components_figure(target, errors)
-        if "bands_nm" in choice.settings:
-            plots["The error of each interval alone"] = _interval_figure(
-                calibration, known, column, target, choice
+            plots["Error by component count"] = _components_figure(
+                target, choice.error_by_components
             )
+        if "bands_nm" in choice.settings:
+            figure = _interval_figure(known, column, target, choice, n_intervals)
+            plots["The error of each interval alone"] = figure
     return {"it": target, "verdict": Verdict(target), "plots": plots, "bands": bands}
 
 
@@ -89,16 +88,9 @@ def _unit(target: TargetAssessment) -> str:
     return f" ({target.target.unit})" if target.target.unit else ""
 
 
-def _n_intervals(calibration: Calibration, choice: Choice) -> int:
-    n_channels = len(choice.recipe.kept(calibration.data.wavelengths_nm))
-    n_intervals: int = calibration.trials[0].method.n_intervals
-    return min(n_intervals, n_channels // 2)
-
-
-def _reliance(calibration: Calibration, known: Mask, choice: Choice) -> tuple[_Bands, str] | None:
+def _reliance(data: Dataset, choice: Choice, n_intervals: int) -> tuple[_Bands, str] | None:
     """Return the chosen or the leading bands, and the figure of every band's share."""
-    axis, absorbance = calibration.data.wavelengths_nm, calibration.data.absorbance[known]
-    n_intervals = _n_intervals(calibration, choice)
+    axis, absorbance = data.wavelengths_nm, data.absorbance
     shares = _band_shares(choice.estimator, absorbance[thinned(len(absorbance))], n_intervals)
     # A model in steps, such as a forest, does not answer to a small change.
     if not shares.any():
@@ -159,19 +151,16 @@ def _reliance_figure(axis: Floats, shares: Floats, bands: _Bands, mean: Floats) 
 
 @image
 def _interval_figure(
-    calibration: Calibration, known: Mask, column: int, target: TargetAssessment, choice: Choice
+    data: Dataset, column: int, target: TargetAssessment, choice: Choice, n_intervals: int
 ) -> Figure:
-    data, recipe = calibration.data, choice.recipe
-    absorbance, lab = data.absorbance[known], data.lab[known, column, None]
-    splits = grouped_folds(data.groups[known], INNER_FOLDS, calibration.trials[0].method.seed)
-    each, whole = (
-        recipe_rmsecv(recipe, absorbance, lab, splits, n, 1, most).min(axis=(1, 2))
-        for n, most in ((_n_intervals(calibration, choice), 10), (1, 20))
-    )
+    spectra, lab = choice.recipe.apply(data.absorbance), data.lab[:, [column]]
+    splits = grouped_folds(data.groups, INNER_FOLDS, target.calibration.method.seed)
+    each = search_intervals(spectra, lab, splits, n_intervals, 1, 10).rmsecv_.min(axis=(1, 2))
+    whole = search_intervals(spectra, lab, splits).rmsecv_.min()
     page, plot = small_plot("Each interval alone", "Wavelength (nm)", f"RMSECV{_unit(target)}")
-    mean = data.wavelengths_nm, absorbance.mean(axis=0)
-    _bars(plot, recipe.kept(data.wavelengths_nm), each, choice.settings["bands_nm"], mean)
-    plot.axhline(whole[0], color=INK, linestyle="--", linewidth=1, label="All together")
+    mean = data.wavelengths_nm, data.absorbance.mean(axis=0)
+    _bars(plot, choice.recipe.kept(data.wavelengths_nm), each, choice.settings["bands_nm"], mean)
+    plot.axhline(whole, color=INK, linestyle="--", linewidth=1, label="All together")
     plot.set_position((0.16, 0.26, 0.81, 0.53))
     wavenumbers = plot.secondary_xaxis("top", functions=(_reciprocal, _reciprocal))
     wavenumbers.set_xticks(_reciprocal(np.linspace(*plot.get_xlim(), 9)[1::2]).round(-2))

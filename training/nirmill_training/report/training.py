@@ -18,5 +18,5 @@ _CONTENTS: dict[str, Callable[[Study[Any]], dict[str, Any]]] = {
 
 def training_report(study: Study[Any], name: str, model_file: bytes) -> str:
     kind = study.card["kind"]
-    shared = {"data": study.data, "suspects": study.suspects, "notes": study.notes}
+    shared = {"data": study.data, "suspects": study.suspects, "test_notes": study.test_notes}
     return render(f"{kind}.html", name, model_id(model_file), **shared, **_CONTENTS[kind](study))

@@ -7,26 +7,32 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
+import numpy as np
 from msgspec import to_builtins
+from numpy.typing import ArrayLike
 
 from nirmill_agent.csv_table import Cell
 from nirmill_agent.model import Card
 from nirmill_agent.model.operations import SETTINGS, Product, Search
-from nirmill_drivers.arrays import Floats
+from nirmill_drivers.arrays import Floats, Split
 from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.keywords import keywords_of
+from nirmill_drivers.problems import Problem
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.axis import training_axis
 from nirmill_training.data.dataset import Dataset, Suspect, product_scans
 from nirmill_training.data.training_record import seen_in_training, training_record
 from nirmill_training.model_file.fleet import InstrumentNoise, with_noise
-from nirmill_training.model_file.guarded import WholeModel, export
+from nirmill_training.model_file.guarded import GuardedModel, WholeModel, export
 from nirmill_training.model_file.writing import base_card
-from nirmill_training.validation.held_out import Columns
+from nirmill_training.validation.guard_limits import DISTANCES
 from nirmill_training.validation.shapes import least_spread, usable
 
 Details = TypeVar("Details")
+Outcome = TypeVar("Outcome")
+#: A table, column by column.
+Columns = dict[str, ArrayLike]
 
 #: The name of a method that is a user's estimator.
 OWN = "own"
@@ -37,9 +43,17 @@ class NoSkillError(InputError):
     """The spectra predict no better than a constant answer does."""
 
 
-class Summary(NamedTuple):
-    header: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
+class MethodResult(NamedTuple, Generic[Outcome]):
+    """A method's model that gives a verdict, and how it did on held-out and on test scans."""
+
+    method: Any
+    model: GuardedModel
+    held_out: Outcome
+    tested: Outcome | None
+
+    def rows(self) -> list[list[Cell]]:
+        sets: dict[str, Any] = {"held out": self.held_out, "test": self.tested}
+        return [[name, *row] for name, outcome in sets.items() if outcome for row in outcome.rows()]
 
 
 @dataclass(frozen=True)
@@ -49,18 +63,21 @@ class Study(Generic[Details]):
     Attributes
     ----------
     data : the rows that it learnt from
+    summary : the header and rows that the command prints
     details : what the report of its kind shows
-    notes : remarks on the figures, for the user and the report
+    notes : what the figures mean, for the terminal
+    test_notes : which test scans the figures leave out or doubt, for the terminal and the report
     """
 
     data: Dataset
     model: WholeModel[Any]
     card: Card
     suspects: list[Suspect]
-    summary: Summary
+    summary: tuple[Sequence[str], Sequence[Sequence[Cell]]]
     held_out: Columns
     details: Details
     notes: Sequence[str] = ()
+    test_notes: Sequence[str] = ()
     instruments: Mapping[str, InstrumentNoise] = field(default_factory=dict)
 
     def export(self) -> bytes:
@@ -89,12 +106,11 @@ class Task(Search, Product, ABC):
                 method_option=option("method"),
             )
         if unknown := [it for it in self.method_names if it not in (*self.METHODS, *self.own)]:
-            known = ", ".join(self.METHODS)
             raise InputError(
                 "no_such_method",
                 "there is no method '{method}'; choose from {known}",
                 method=unknown[0],
-                known=known,
+                known=", ".join(self.METHODS),
             )
 
     @property
@@ -110,7 +126,7 @@ class Task(Search, Product, ABC):
         return list(dict.fromkeys([*self.asked_methods, *self.BASELINE]))
 
     def recipes_for(self, method: str) -> tuple[str, ...]:
-        """The baseline searches its own recipes, as a chemometrician would."""
+        """Return the user's recipes, but none for the baseline, which searches the usual ones."""
         return tuple(self.preprocess) if method in self.asked_methods else ()
 
     def run(self, scans: Spectra, test: Spectra | None = None) -> Study[Any]:
@@ -123,9 +139,9 @@ class Task(Search, Product, ABC):
             test_data, left_out = _independent(self.dataset(self.relevant(test), axis, None), data)
         note(f"Training on {len(data)} scans of {data.n_samples} samples.")
         study = self.study(data, test_data)
-        study = replace(study, notes=[*left_out, *study.notes])
+        study = replace(study, test_notes=[*left_out, *study.test_notes])
         _note_suspects(study.suspects)
-        for line in study.notes:
+        for line in (*study.test_notes, *study.notes):
             note(line)
         return study
 
@@ -153,6 +169,29 @@ class Task(Search, Product, ABC):
     @abstractmethod
     def study(self, data: Dataset, test: Dataset | None) -> Study[Any]:
         """Fit and validate. ``test`` has only usable scans of samples that are not in ``data``."""
+
+
+def held_out_table(
+    data: Dataset, folds: Sequence[Split], answers: Mapping[str, ArrayLike], distances: Floats
+) -> Columns:
+    """Return what a method said of each training scan when it had not seen it.
+
+    Folds count from 1. A scan that none of them tested has 0.
+    """
+    fold_numbers = np.zeros(len(data), dtype=int)
+    for number, (_, test) in enumerate(folds, 1):
+        fold_numbers[test] = number
+    by_guard = dict(zip(DISTANCES, distances.T, strict=True))
+    return {"sample": data.samples, "fold": fold_numbers, **answers, **by_guard}
+
+
+def repeats_count_once() -> Problem:
+    """Return the remark for a user who has more ids than independent samples."""
+    return Problem(
+        "repeats_count_once",
+        " (ids like X_1 and X_2 count once, but not with {group_option})",
+        group_option=option("group", "sample"),
+    )
 
 
 def _independent(test: Dataset, training: Dataset) -> tuple[Dataset | None, list[str]]:

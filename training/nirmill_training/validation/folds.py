@@ -1,10 +1,10 @@
 """Groups of rows, and folds that never part them."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 
 import numpy as np
 
-from nirmill_drivers.arrays import Indices, Split
+from nirmill_drivers.arrays import Floats, Indices, Mask, Split
 
 
 def link(*keyings: Iterable[Hashable | None]) -> Indices:
@@ -22,7 +22,7 @@ def link(*keyings: Iterable[Hashable | None]) -> Indices:
 def connected(pairs: Indices, n_rows: int) -> Indices:
     """Number the sets of rows that (links, 2) ``pairs`` join, in the order of their first rows.
 
-    SciPy does this too, but takes longer to import than ``select`` takes to run.
+    Importing SciPy's ``connected_components`` would add a third to the time of ``select``.
     """
     first = np.arange(n_rows)
     while (apart := first[pairs[:, 0]] != first[pairs[:, 1]]).any():
@@ -42,6 +42,13 @@ def grouped_folds(groups: Indices, n_folds: int, seed: int) -> list[Split]:
         (np.flatnonzero(fold_of_row != fold), np.flatnonzero(fold_of_row == fold))
         for fold in range(n_folds)
     ]
+
+
+def equal_blanks(values: Floats) -> Iterator[tuple[Mask, list[int]]]:
+    """Yield each pattern of rows with values, and the columns that have this pattern."""
+    patterns, pattern_of = np.unique(np.isfinite(values), axis=1, return_inverse=True)
+    for index, known in enumerate(patterns.T):
+        yield known, np.flatnonzero(pattern_of == index).tolist()
 
 
 def n_groups(groups: Indices) -> int:

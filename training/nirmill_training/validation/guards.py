@@ -1,4 +1,4 @@
-"""How far a scan is from the calibration spectra, and how far is too far.
+"""How far a scan is from the calibration spectra.
 
 All but the level are measured on SNV spectra, with noisy channels weighted down:
 
@@ -16,40 +16,24 @@ from dataclasses import dataclass, fields
 from functools import partial
 
 import numpy as np
-import scipy
 from scipy.ndimage import maximum_filter1d
 from scipy.spatial.distance import cdist
 
-from nirmill_agent.model import Flag
 from nirmill_drivers.arrays import Floats, Indices
 from nirmill_training.estimators.decomposition import principal_axes
 from nirmill_training.estimators.sampling import kennard_stone
 from nirmill_training.graph.builder import Graph, emit_centred
 from nirmill_training.validation.folds import grouped_folds, n_groups
+from nirmill_training.validation.guard_limits import DISTANCES as DISTANCES
+from nirmill_training.validation.guard_limits import limits_from as limits_from
+from nirmill_training.validation.guard_limits import ordinary_from as ordinary_from
 from nirmill_training.validation.shapes import least_spread
 
-#: The columns of the ``distances`` output, and the flag that each raises.
-DISTANCES = {
-    "gh": Flag.GH,
-    "nh": Flag.NH,
-    "residual": Flag.RESIDUAL,
-    "peak": Flag.ARTEFACT,
-    "level": Flag.LEVEL,
-}
-# The limits that operators know for GH and NH, and five standard deviations for the level.
-_LEAST_LIMITS = np.array([3.0, 1.0, 1e-3, 1e-3, 25.0])
-# Multiplies the limits for a harvest that training did not know. In the public sets, most of an
-# ordinary new year lies within this, and other grains and instruments beyond.
-_NEW_HARVEST_ROOM = np.array([1.75, 1.75, 2.05, 4.0, 1.5])
 # Added to every distance, so that on noise-free spectra none consists of rounding alone.
 _DISTANCE_FLOOR = 1e-6
 _LEADING = 8
 _COMPONENTS = 24
 _NEIGHBOURS = 1000
-# The share of ordinary scans beyond each limit, were the distances log-normal.
-_TAIL = 0.003
-# Noise summed over a thousand channels hardly varies, so the least change in it would be drift.
-_LEAST_DRIFT = 1.25
 
 
 def _shape_and_level(absorbance: Floats) -> tuple[Floats, Floats]:
@@ -80,11 +64,12 @@ class Guard:
     level_spread: Floats
 
     @classmethod
-    def fit(cls, absorbance: Floats, groups: Indices, channel_weights: Floats) -> Guard:
+    def fit(cls, absorbance: Floats, groups: Indices) -> Guard:
         shapes, levels = _shape_and_level(absorbance)
-        centre = shapes.mean(axis=0)
+        centre, channel_weights = shapes.mean(axis=0), _channel_weights(shapes)
+        n_components = max(1, min(_COMPONENTS, n_groups(groups) // 3, len(centre) // 3))
         weighted = (shapes - centre) * channel_weights
-        axes, variances = principal_axes(weighted, _n_components(absorbance, groups))
+        axes, variances = principal_axes(weighted, n_components)
         spreads = np.sqrt(variances)
         scores = weighted @ (axes / spreads)[:, :_LEADING]
         if len(scores) > _NEIGHBOURS:
@@ -190,52 +175,19 @@ class Guard:
         return op("Gemm", parts, sums, [_DISTANCE_FLOOR]), leading
 
 
-def _n_components(absorbance: Floats, groups: Indices) -> int:
-    return max(1, min(_COMPONENTS, n_groups(groups) // 3, absorbance.shape[1] // 3))
-
-
 def fit_guard(absorbance: Floats, groups: Indices, seed: int) -> tuple[Guard, Floats]:
     """Return the guard, and each row's distances from a guard that never saw its group."""
     held_out = np.empty((len(absorbance), len(DISTANCES)))
     for train, test in grouped_folds(groups, 10, seed):
-        held_out[test] = _fit_weighted(absorbance[train], groups[train]).measure(absorbance[test])[
-            0
-        ]
-    return _fit_weighted(absorbance, groups), held_out
+        guard = Guard.fit(absorbance[train], groups[train])
+        held_out[test] = guard.measure(absorbance[test])[0]
+    return Guard.fit(absorbance, groups), held_out
 
 
-def _fit_weighted(absorbance: Floats, groups: Indices) -> Guard:
-    shapes = _shape_and_level(absorbance)[0]
+def _channel_weights(shapes: Floats) -> Floats:
+    """Weigh down each channel that is noisier than the quietest fifth of them."""
     # Second differences of the deviations hold little but noise; their median ignores bad scans.
     bends = np.abs(np.diff(shapes - np.median(shapes, axis=0), 2, axis=1))
     noise = maximum_filter1d(np.pad(np.median(bends, axis=0), 1, mode="edge"), 3)
     ordinary = max(float(np.quantile(noise, 0.2)), 1e-12)
-    return Guard.fit(absorbance, groups, ordinary / np.maximum(noise, ordinary))
-
-
-def limits_from(held_out: Floats, upper: float = 0.9) -> Floats:
-    """Extend the bulk of the held-out distances to a limit, which a few bad scans cannot move."""
-    middle, high = np.quantile(np.log(held_out + 1e-12), [0.5, upper], axis=0)
-    spread = (high - middle) / scipy.special.ndtri(upper)
-    # Student's bound, since two quantiles tell about as much as a third of the scans would.
-    reach = scipy.special.stdtrit(max(5, len(held_out) // 3), 1 - _TAIL)
-    limits: Floats = np.maximum(np.exp(middle + reach * spread), _LEAST_LIMITS)
-    return limits
-
-
-def ordinary_from(distances: Floats) -> Floats:
-    """Return the distances that at least nine scans in ten stay within."""
-    middle, high = np.quantile(distances, [0.5, 0.9], axis=0)
-    return np.asarray(np.maximum(high, _LEAST_DRIFT * middle))
-
-
-def new_harvest_judging(limits: Floats) -> Floats:
-    """Return the matrix that turns a new harvest's distances into what the ``limits`` apply to.
-
-    NH counts against the residual's room too. A new year tends to differ in one of the two ways,
-    and another grain in both.
-    """
-    nh, residual = (list(DISTANCES).index(name) for name in ("nh", "residual"))
-    matrix = np.eye(len(limits))
-    matrix[nh, residual] = limits[residual] / limits[nh]
-    return np.asarray(matrix / _NEW_HARVEST_ROOM)
+    return np.asarray(ordinary / np.maximum(noise, ordinary))

@@ -5,7 +5,7 @@ import scipy
 
 from nirmill_drivers.arrays import Floats, Indices
 from nirmill_training.validation.folds import n_groups
-from nirmill_training.validation.metrics import group_means
+from nirmill_training.validation.metrics import group_means, rms
 
 LEVEL = 0.95
 #: With fewer samples, validation also learns from halves of them.
@@ -18,17 +18,23 @@ _SHARE_OF_HALVES_ERROR, _LEAST_FACTOR, _MOST_FACTOR = 0.7, 1.4, 4.0
 _FULL_ALLOWANCE_SAMPLES = 15
 
 
-def small_sample_factor(n_samples: int, halves_ratio: float, own_share: float) -> float:
+def small_sample_factor(errors: Floats, from_halves: Floats, repeats: Indices) -> float:
     """Return how far a calibration's true error may lie above its held-out one.
 
     Parameters
     ----------
-    halves_ratio : the error when learning from half the samples, over the held-out one, or 0
-    own_share : of the error variance. The rest is the scatter of repeat scans, which is well known.
+    errors : each row's held-out error, or NaN
+    from_halves : the errors when learning from half the samples, of any shape; perhaps none
     """
-    full = np.clip(_SHARE_OF_HALVES_ERROR * halves_ratio, _LEAST_FACTOR, _MOST_FACTOR)
-    factor = 1 + (full - 1) * min(1.0, _FULL_ALLOWANCE_SAMPLES / n_samples) ** 3
-    return float(np.sqrt(1 + own_share * (factor**2 - 1)))
+    known = np.isfinite(errors)
+    errors, repeats = errors[known], repeats[known]
+    variance = group_means(errors**2, repeats).mean() + 1e-300
+    ratio = rms(from_halves) / np.sqrt(variance) if np.isfinite(from_halves).any() else 0.0
+    full = np.clip(_SHARE_OF_HALVES_ERROR * ratio, _LEAST_FACTOR, _MOST_FACTOR)
+    factor = 1 + (full - 1) * min(1.0, _FULL_ALLOWANCE_SAMPLES / n_groups(repeats)) ** 3
+    # The rest of the variance is the scatter of repeat scans, which is well known.
+    between_samples = np.mean(group_means(errors, repeats) ** 2) / variance
+    return float(np.sqrt(1 + between_samples * (factor**2 - 1)))
 
 
 def half_width(errors: Floats, groups: Indices) -> float:

@@ -12,6 +12,7 @@ import numpy as np
 from nirmill_drivers.arrays import Floats, Indices, Split
 from nirmill_training.estimators.decomposition import principal_axes
 from nirmill_training.estimators.quadratic import Quadratic
+from nirmill_training.validation.folds import equal_blanks
 from nirmill_training.validation.metrics import group_means
 
 _RANK = 60
@@ -24,8 +25,7 @@ _MOST_PARAMETERS_PER_SAMPLE = 0.5
 def fit_leverages(deviations: Floats, lab: Floats, repeats: Indices) -> list[Quadratic]:
     """Return one for each column of ``lab``. Targets with the same blanks share their columns."""
     found = {}
-    patterns, pattern_of = np.unique(np.isfinite(lab), axis=1, return_inverse=True)
-    for index, known in enumerate(patterns.T):
+    for known, targets in equal_blanks(lab):
         if not known.any():
             continue
         samples = group_means(deviations[known], repeats[known])
@@ -34,7 +34,7 @@ def fit_leverages(deviations: Floats, lab: Floats, repeats: Indices) -> list[Qua
         sums = np.append(variances * max(1, len(samples) - 1), 0.0)
         axes = axes[:, :_RANK]
         kept, next_sum = sums[: axes.shape[1]], sums[axes.shape[1]]
-        for target in np.flatnonzero(pattern_of == index).tolist():
+        for target in targets:
             values = group_means(lab[known, target], repeats[known])
             penalty = _likeliest_penalty(samples @ axes, kept, values - values.mean())
             # Directions beyond the stored ones count as known as well as the first of them.

@@ -75,12 +75,9 @@ def has_skill(held_out: Floats, lab: Floats, repeats: Indices) -> bool:
     predicted, truth = (group_means(column[known], repeats[known]) for column in (held_out, lab))
     if len(truth) < 3 or np.ptp(predicted) == 0 or rms(held_out - lab) >= np.nanstd(lab):
         return False
-    return bool(np.corrcoef(predicted, truth)[0, 1] > _least_correlation(len(truth)))
-
-
-def _least_correlation(n: int) -> float:
-    t = scipy.special.stdtrit(n - 2, 1 - _LUCK)
-    return float(t / np.sqrt(n - 2 + t**2))
+    freedom = len(truth) - 2
+    t = scipy.special.stdtrit(freedom, 1 - _LUCK)
+    return bool(np.corrcoef(predicted, truth)[0, 1] > t / np.sqrt(freedom + t**2))
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Generic, Protocol, Self, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +17,7 @@ from nirmill_training.validation.folds import grouped_folds, link, n_groups
 
 MIN_SAMPLES = 8
 MIN_GROUPS = 3
-GROUPED = "grouped"
+#: The scheme whose folds ignore the groups, which shows how much that would flatter the error.
 UNGROUPED = "ungrouped"
 _CONDITIONS = {"year", "harvest", "season", "batch", "instrument"}
 _SIDE_FOLDS = 5
@@ -42,27 +43,38 @@ class Examples:
         return replace(self, **{name: column[rows] for name, column in vars(self).items()})
 
 
-class Learner(Protocol):
+@dataclass(frozen=True, eq=False)
+class Method(ABC):
+    """A way to make a model, with the user's settings. ``name`` is as in ``--method``."""
+
+    wavelengths_nm: Floats
+    preprocess: tuple[str, ...] = ()
+    seed: int = 0
+    name: str = field(default="", kw_only=True)
+
+    @property
+    @abstractmethod
+    def title(self) -> str:
+        """Its name in a report."""
+
+    @abstractmethod
     def learn(self, examples: Examples) -> Any:
         """Choose and fit, from these rows alone, a model with ``predict(absorbance)``."""
 
 
-AnyLearner = TypeVar("AnyLearner", bound=Learner)
+class Trial(NamedTuple):
+    """A method's model of all rows, and its predictions for the rows that each fold held out.
 
+    Attributes
+    ----------
+    held_out : (rows, outputs), with NaN for a row that no fold tests
+    by_scheme : the same under each further scheme of folds
+    """
 
-@dataclass(frozen=True)
-class Trial(Generic[AnyLearner]):
-    """A method's model of all rows, and its held-out predictions (rows, outputs) by scheme."""
-
-    method: AnyLearner
+    method: Method
     fitted: Any
-    held_out: dict[str, Floats]
-
-
-def outer_fold_count(groups: Indices) -> int:
-    """Leave one group out where groups are few; else use ten folds, or five for large sets."""
-    n = n_groups(groups)
-    return n if n <= 30 else 10 if n <= 150 else 5
+    held_out: Floats
+    by_scheme: dict[str, Floats]
 
 
 def side_schemes(
@@ -95,34 +107,31 @@ def _without_condition(conditions: Indices, groups: Indices, seed: int) -> list[
 
 
 def run_trials(
-    examples: Examples, plans: Mapping[AnyLearner, Mapping[str, Sequence[Split]]]
-) -> list[Trial[AnyLearner]]:
-    """Fit each method on all rows and on every split of its schemes, all in one pool of work.
+    examples: Examples,
+    methods: Sequence[Method],
+    folds: Sequence[Split],
+    schemes: Mapping[str, Sequence[Split]] | None = None,
+) -> list[Trial]:
+    """Fit each method on all rows and in each fold, and the first under the ``schemes`` too.
 
-    A row that no split of a scheme tests has NaN there.
+    All fits go into one pool of work.
     """
-    rows = np.arange(len(examples.answers))
+    rows, schemes = np.arange(len(examples.answers)), schemes or {}
     ungrouped = replace(examples, groups=rows, repeats=rows)
-    jobs: list[tuple[Learner, Examples, Split | None]] = []
-    for method, schemes in plans.items():
-        jobs.append((method, examples, None))
-        for scheme, splits in schemes.items():
-            jobs += [(method, ungrouped if scheme == UNGROUPED else examples, s) for s in splits]
+    jobs = [(method, examples, split) for method in methods for split in (None, *folds)]
+    for scheme, splits in schemes.items():
+        jobs += [(methods[0], ungrouped if scheme == UNGROUPED else examples, s) for s in splits]
     results = iter(run_all(_learn_and_predict, jobs, examples.absorbance.size))
-    return [
-        Trial(
-            method,
-            next(results),
-            {
-                scheme: in_row_order([next(results) for _ in splits], splits, len(rows))
-                for scheme, splits in schemes.items()
-            },
-        )
-        for method, schemes in plans.items()
-    ]
+
+    def gathered(splits: Sequence[Split]) -> Floats:
+        return in_row_order([next(results) for _ in splits], splits, len(rows))
+
+    trials = [Trial(method, next(results), gathered(folds), {}) for method in methods]
+    trials[0].by_scheme.update({scheme: gathered(splits) for scheme, splits in schemes.items()})
+    return trials
 
 
-def _learn_and_predict(method: Learner, examples: Examples, split: Split | None) -> Any:
+def _learn_and_predict(method: Method, examples: Examples, split: Split | None) -> Any:
     """Return the predictions for a split's test rows, or without a split the model itself."""
     if split is None:
         return method.learn(examples)

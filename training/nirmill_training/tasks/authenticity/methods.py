@@ -15,11 +15,11 @@ from nirmill_training.tasks.authenticity.scorer import (
     DiscriminantBoost,
     Part,
     Scorer,
-    blend,
+    geometric_mean,
 )
 from nirmill_training.tasks.regression.methods import FullPLS
 from nirmill_training.validation.folds import grouped_folds, n_groups
-from nirmill_training.validation.nested import Examples, in_row_order
+from nirmill_training.validation.nested import Examples, Method, in_row_order
 
 DETECTORS: dict[str, Any] = {"svdd": SVDD, "knndd": KNNDD, "gauss": Gauss, "simca": DDSIMCA}
 TITLES = {
@@ -31,34 +31,34 @@ TITLES = {
 }
 #: Each recipe with its ridge. They are blended, since without fakes none can be chosen.
 _BLEND = {"d1:15": 0.3, "d2:25,snv": 0.3, "snv": 0.01}
-_PAPER_RECIPE = "snv"
-_RECIPES = (_PAPER_RECIPE, "d1:15", "snv,d1:15", "d2:25")
+# Known fakes choose among these. Without them the first is used, as in the rice paper.
+_RECIPES = ("snv", "d1:15", "snv,d1:15", "d2:25")
 _MIN_FAKES = 5
 
 
 @dataclass(frozen=True, eq=False)
-class OneClassMethod:
+class OneClassMethod(Method):
     """``n_components`` None means all channels."""
 
-    name: str
-    wavelengths_nm: Floats
-    preprocess: tuple[str, ...] = ()
     n_components: int | None = 2
     false_reject_rate: float = 0.05
-    seed: int = 0
+
+    @property
+    def title(self) -> str:
+        return TITLES[self.name]
 
     def candidates(self, has_fakes: bool) -> list[list[Part]]:
+        """Return the models to try, each as the parts that it blends."""
         axis = self.wavelengths_nm
         if self.name == "auto":
             ridges = dict.fromkeys(self.preprocess, 0.1) or {
                 fitting_windows(text, len(axis)): ridge for text, ridge in _BLEND.items()
             }
-            return [
-                [
-                    Part(Recipe.parse(text, axis), Gauss(ridge=ridge, autoscale=True))
-                    for text, ridge in ridges.items()
-                ]
+            parts = [
+                Part(Recipe.parse(text, axis), Gauss(ridge=ridge, autoscale=True))
+                for text, ridge in ridges.items()
             ]
+            return [parts]
         recipes = choose_recipes(self.preprocess, _RECIPES, axis)
         detector = DETECTORS[self.name](self.n_components)
         return [[Part(recipe, detector)] for recipe in (recipes if has_fakes else recipes[:1])]
@@ -74,7 +74,9 @@ class OneClassMethod:
         for parts in self.candidates(has_fakes):
             pipelines = [part.fit(genuine, own_groups) for part in parts]
             scorer = Scorer(pipelines, _settings(parts, pipelines[0][-1]))
-            held_out = blend([part.held_out(genuine, own_groups, splits) for part in parts])
+            held_out = geometric_mean(
+                [part.held_out(genuine, own_groups, splits) for part in parts]
+            )
             scorer.set_limit(held_out, own_groups, self.false_reject_rate)
             if not has_fakes:
                 return scorer
@@ -83,11 +85,11 @@ class OneClassMethod:
         if self.name == "auto":
             discriminant, fakeness = self._discriminant(absorbance, is_genuine, groups)
             boost = DiscriminantBoost.scaled(discriminant, fakeness[is_genuine], held_out)
-            aimed = Scorer(scorer.pipelines, scorer.settings | {"discriminant": True}, boost)
+            boosted = Scorer(scorer.pipelines, scorer.settings | {"discriminant": True}, boost)
             factors = boost.factor(fakeness)
-            aimed.set_limit(held_out * factors[is_genuine], own_groups, self.false_reject_rate)
-            caught = _share_caught(aimed.score(fakes * factors[~is_genuine]))
-            tried.append((caught, aimed))
+            boosted.set_limit(held_out * factors[is_genuine], own_groups, self.false_reject_rate)
+            caught = _share_caught(boosted.score(fakes * factors[~is_genuine]))
+            tried.append((caught, boosted))
         return max(tried, key=lambda trial: trial[0])[1]
 
     def _discriminant(

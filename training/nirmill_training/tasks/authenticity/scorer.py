@@ -22,12 +22,13 @@ _MOST_LOG_FACTOR = 3.0
 
 
 class Part(NamedTuple):
+    """An unfitted detector, and the preprocessing before it."""
+
     recipe: Recipe
     detector: Detector
 
     def fit(self, genuine: Floats, groups: Indices) -> Pipeline:
-        detector = clone(self.detector)
-        pipeline = self.recipe.pipeline(detector)
+        pipeline = self.recipe.pipeline(clone(self.detector))
         return pipeline.fit(genuine, **{f"{pipeline.steps[-1][0]}__groups": groups})
 
     def held_out(self, genuine: Floats, groups: Indices, splits: Sequence[Split]) -> Floats:
@@ -51,8 +52,8 @@ class DiscriminantBoost:
     def scaled(cls, discriminant: Any, fakeness: Floats, distances: Floats) -> DiscriminantBoost:
         """Weigh it against the distances by how much each varies among held-out genuine scans."""
         middle, upper = np.quantile(fakeness, [0.5, 0.9]).tolist()
-        reach = np.ptp(np.log(np.quantile(distances, [0.5, 0.9])))
-        return cls(discriminant, middle, _BOOST_WEIGHT * float(reach) / (upper - middle + 1e-12))
+        rise = np.ptp(np.log(np.quantile(distances, [0.5, 0.9])))
+        return cls(discriminant, middle, _BOOST_WEIGHT * float(rise) / (upper - middle + 1e-12))
 
     def factor(self, fakeness: Floats) -> Floats:
         return np.exp(np.clip((fakeness - self.middle) * self.rate, 0, _MOST_LOG_FACTOR))[:, None]
@@ -80,14 +81,14 @@ class Scorer:
     def set_limit(self, held_out: Floats, groups: Indices, false_reject_rate: float) -> None:
         """Scale so that this share of new genuine samples scores above 1."""
         middle, upper = np.quantile(held_out, [0.5, 0.9], axis=0)
-        reach = upper - middle + 1e-3 * middle
-        self.slopes = reach[0] / reach
+        rise = upper - middle + 1e-3 * middle
+        self.slopes = rise[0] / rise
         self.offsets = middle[0] - middle * self.slopes
         limit = exceedance_limit(self.score(held_out), groups, false_reject_rate)
         self.slopes, self.offsets = self.slopes / limit, self.offsets / limit
 
     def distances(self, absorbance: Floats) -> Floats:
-        distances = blend([pipeline.transform(absorbance) for pipeline in self.pipelines])
+        distances = geometric_mean([pipeline.transform(absorbance) for pipeline in self.pipelines])
         if self.boost is None:
             return distances
         return distances * self.boost.factor(self.boost.discriminant.predict(absorbance))
@@ -102,14 +103,15 @@ class Scorer:
         graph = signal.graph
         distances = graph.concat(*(through(each, signal).emit() for each in self.pipelines))
         if len(self.pipelines) > 1:
-            distances = graph.op("Exp", graph.reduce("ReduceMean", graph.op("Log", distances)))
+            distances = graph.geometric_mean(distances)
         if self.boost is not None:
             distances = graph.op("Mul", distances, self.boost.emit_factor(signal))
         scaled = graph.op("Gemm", distances, np.diag(self.slopes), self.offsets)
-        return Affine(graph, {graph.reduce("ReduceMax", scaled): np.eye(1)}, np.zeros(1))
+        return Affine.of(graph, graph.reduce("ReduceMax", scaled))
 
 
-def blend(distances: Sequence[Floats]) -> Floats:
+def geometric_mean(distances: Sequence[Floats]) -> Floats:
+    """Blend several detectors' distances. Those of a single one stay exactly as they are."""
     if len(distances) == 1:
         return distances[0]
     return np.asarray(np.exp(np.mean(np.log(distances), axis=0)))

@@ -23,25 +23,22 @@ from nirmill_training.model_file.guarded import GuardedModel
 from nirmill_training.model_file.output_stage import OutputStage
 from nirmill_training.tasks.authenticity.methods import TITLES, OneClassMethod
 from nirmill_training.tasks.authenticity.outcome import GenuineRule, Outcome
-from nirmill_training.tasks.authenticity.scorer import Scorer
-from nirmill_training.tasks.task import Study, Summary, Task
+from nirmill_training.tasks.task import (
+    MethodResult,
+    Study,
+    Task,
+    held_out_table,
+    repeats_count_once,
+)
 from nirmill_training.validation.folds import grouped_folds, n_groups
-from nirmill_training.validation.guards import limits_from
-from nirmill_training.validation.held_out import held_out_table
+from nirmill_training.validation.guard_limits import limits_from
 from nirmill_training.validation.intervals import samples_needed
 from nirmill_training.validation.metrics import RATE_COLUMNS, group_means
-from nirmill_training.validation.nested import GROUPED, MIN_SAMPLES, Examples, run_trials
+from nirmill_training.validation.nested import MIN_SAMPLES, Examples, run_trials
 from nirmill_training.wording import listing
 
 # The score decides on authenticity, so the guards' limits are widened to catch gross faults only.
 _GUARD_WIDENING = 20.0
-
-
-class MethodOutcome(NamedTuple):
-    method: OneClassMethod
-    scorer: Scorer
-    held_out: Outcome
-    tested: Outcome | None
 
 
 class Comparison(NamedTuple):
@@ -49,7 +46,7 @@ class Comparison(NamedTuple):
 
     rule: GenuineRule
     test: Dataset | None
-    methods: list[MethodOutcome]
+    methods: list[MethodResult[Outcome]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,14 +77,12 @@ class AuthenticityTask(Authenticity, Task):
         self._require_genuine(data)
         if self.kennard_stone:
             if test is not None:
-                both = Problem(
-                    "test_options",
-                    "{test_option} and {kennard_stone_option}",
+                raise InputError(
+                    "two_test_sets",
+                    "{test_option} and {kennard_stone_option} each give a test set; "
+                    "use one of them",
                     test_option=option("test"),
                     kennard_stone_option=option("kennard_stone"),
-                )
-                raise InputError(
-                    "two_test_sets", "{both} each give a test set; use one of them", both=both
                 )
             data, test = _split_kennard_stone(data, rule.is_genuine(data.scans), self.kennard_stone)
             self._require_genuine(data)
@@ -97,45 +92,42 @@ class AuthenticityTask(Authenticity, Task):
         self._require_genuine(data)
 
         is_genuine = rule.is_genuine(data.scans)
-        n_folds = 10 if data.n_samples <= 150 else 5
-        plan = {GROUPED: grouped_folds(data.groups, n_folds, self.seed)}
+        folds = grouped_folds(data.groups, 10 if data.n_samples <= 150 else 5, self.seed)
         examples = Examples(data.absorbance, is_genuine, data.groups, data.repeats)
         stage = OutputStage(_GUARD_WIDENING * limits_from(screened.distances))
-        outcomes = []
-        for trial in run_trials(examples, dict.fromkeys(methods, plan)):
-            held_out, tested = Outcome(trial.held_out[GROUPED], is_genuine, data.repeats), None
+        results = []
+        for trial in run_trials(examples, methods, folds):
+            model, tested = GuardedModel([trial.fitted], screened.guard, stage), None
             if test is not None:
-                model = GuardedModel([trial.fitted], screened.guard, stage)
                 outputs = model.outputs(test.absorbance)
                 tested = Outcome.of(outputs, rule.is_genuine(test.scans), test.repeats)
-            outcomes.append(MethodOutcome(trial.method, trial.fitted, held_out, tested))
+            held_out = Outcome(trial.held_out, is_genuine, data.repeats)
+            results.append(MethodResult(trial.method, model, held_out, tested))
 
-        chosen = outcomes[0]
+        chosen = results[0]
         card = self.base_card(data, screened.suspects)
         card["instrument"] = screened.data.instruments
         card["authenticity"] = self._card_entry(chosen)
-        sets = {"held out": chosen.held_out, "test": chosen.tested}
-        rows = [[name, *row] for name, outcome in sets.items() if outcome for row in outcome.rows()]
         scores, distances = chosen.held_out.scores, screened.guard.measure(data.absorbance)[0]
         distances[is_genuine] = screened.distances
         verdicts = np.where(scores <= 1, "genuine", "suspect")
         answers = {"is_genuine": is_genuine, "score": scores, "verdict": verdicts}
         return Study(
             data,
-            GuardedModel([chosen.scorer], screened.guard, stage),
+            chosen.model,
             card,
             screened.suspects,
-            Summary(["set", "figure", *RATE_COLUMNS], rows),
-            held_out_table(data.samples, plan[GROUPED], answers, distances),
-            Comparison(rule, test, outcomes),
+            (["set", "figure", *RATE_COLUMNS], chosen.rows()),
+            held_out_table(data, folds, answers, distances),
+            Comparison(rule, test, results),
         )
 
-    def _card_entry(self, chosen: MethodOutcome) -> dict[str, Any]:
+    def _card_entry(self, chosen: MethodResult[Outcome]) -> dict[str, Any]:
         return {
             "name": self.name or self.KIND,
             "genuine": self.genuine,
             "false_reject_rate": self.false_reject,
-            "settings": chosen.scorer.settings,
+            "settings": chosen.model.predictors[0].settings,
             **chosen.held_out.figures(),
             "test": chosen.tested and chosen.tested.figures(),
         }
@@ -148,10 +140,8 @@ class AuthenticityTask(Authenticity, Task):
                 "bad_components", "{asked}: give a number (or all, but not for simca)", asked=asked
             )
         n_components = None if size == "all" else int(size)
-        recipes = tuple(self.preprocess)
-        return OneClassMethod(
-            name, data.wavelengths_nm, recipes, n_components, self.false_reject, self.seed
-        )
+        axis, recipes = data.wavelengths_nm, self.recipes_for(name)
+        return OneClassMethod(axis, recipes, self.seed, n_components, self.false_reject, name=name)
 
     def _require_genuine(self, data: Dataset) -> None:
         scans, rate = data.scans, self.false_reject
@@ -168,11 +158,6 @@ class AuthenticityTask(Authenticity, Task):
         n, needed = n_groups(genuine.groups), max(MIN_SAMPLES, samples_needed(rate))
         if n >= needed:
             return
-        merged = Problem(
-            "repeats_count_once",
-            " (ids like X_1 and X_2 count once, but not with {group_option})",
-            group_option=option("group", "sample"),
-        )
         lowest_rate = float(np.ceil(100 / (n + 1)) / 100)
         higher = Problem(
             "higher_false_reject",
@@ -187,7 +172,7 @@ class AuthenticityTask(Authenticity, Task):
             percent=rate * 100,
             needed=needed,
             n=n,
-            merged=merged if n < len(set(genuine.samples)) else "",
+            merged=repeats_count_once() if n < len(set(genuine.samples)) else "",
             higher=higher if n >= MIN_SAMPLES else "",
         )
 

@@ -11,20 +11,28 @@ from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.columns import cells
+from nirmill_training.validation.folds import n_groups
 
 #: The class number of a label that a model does not know.
 UNKNOWN = -1
 
 
-def class_names(labels: Sequence[str]) -> list[str]:
-    """Return each class under its commonest spelling, sorted."""
-    spellings = {class_key(label): label for label, _ in reversed(Counter(labels).most_common())}
-    return [" ".join(spellings[key].split()) for key in sorted(spellings) if key]
+def classes_in(scans: Spectra, label: str) -> tuple[list[str], Indices]:
+    """Return each class under its commonest spelling, sorted, and each scan's class number."""
+    labels = cells(scans, label)
+    spellings = {class_key(text): text for text, _ in reversed(Counter(labels).most_common())}
+    names = [" ".join(spellings[key].split()) for key in sorted(spellings) if key]
+    return names, class_numbers(labels, names)
 
 
 def class_numbers(labels: Sequence[str], names: Sequence[str]) -> Indices:
     numbers = {class_key(name): number for number, name in enumerate(names)}
     return np.array([numbers.get(class_key(label), UNKNOWN) for label in labels], dtype=np.intp)
+
+
+def class_sizes(classes: Indices, groups: Indices) -> Indices:
+    """Count each class's independent samples."""
+    return np.array([n_groups(groups[classes == number]) for number in range(classes.max() + 1)])
 
 
 def labelled_scans(scans: Spectra, label: str) -> Spectra:

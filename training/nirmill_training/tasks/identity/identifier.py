@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import softmax
+from scipy import special
 from sklearn.pipeline import Pipeline
 
 from nirmill_drivers.arrays import Floats, Indices
@@ -19,7 +19,7 @@ from nirmill_training.graph.builder import Affine, Signal, side_by_side, through
 _LEAST_DISTANCE = 1e-6
 
 
-class Calibration(NamedTuple):
+class Softmax(NamedTuple):
     """Turns scores into probabilities.
 
     Attributes
@@ -32,7 +32,7 @@ class Calibration(NamedTuple):
     doubt: float
 
     def probabilities(self, scores: Floats) -> Floats:
-        sure = softmax(scores + self.log_priors, axis=-1)
+        sure = special.softmax(scores + self.log_priors, axis=-1)
         return np.asarray((1 - self.doubt) * sure + self.doubt / len(self.log_priors))
 
     def emit(self, scores: Affine) -> Affine:
@@ -41,7 +41,7 @@ class Calibration(NamedTuple):
         return Affine(graph, {sure: (1 - self.doubt) * np.eye(n)}, np.full(n, self.doubt / n))
 
 
-class Member(NamedTuple):
+class WeightedDiscriminant(NamedTuple):
     steps: Pipeline
     discriminant: Discriminant
     weight: float
@@ -78,33 +78,29 @@ class ClassDistance(NamedTuple):
 
 @dataclass(frozen=True)
 class Identifier:
-    members: list[Member]
-    calibration: Calibration
+    members: list[WeightedDiscriminant]
+    softmax: Softmax
     distances: list[ClassDistance]
     settings: dict[str, Any]
 
-    def _scores(self, absorbance: Floats) -> Floats:
-        spectra = {it.steps: it.steps.transform(absorbance) for it in self.members}
-        parts = [it.weight * it.discriminant.scores(spectra[it.steps]) for it in self.members]
-        return np.asarray(np.sum(parts, axis=0))
-
     def predict(self, absorbance: Floats) -> Floats:
         """Return (scans, classes + 1): the probabilities, then the distances' geometric mean."""
-        probabilities = self.calibration.probabilities(self._scores(absorbance))
+        spectra = {it.steps: it.steps.transform(absorbance) for it in self.members}
+        scores = [it.weight * it.discriminant.scores(spectra[it.steps]) for it in self.members]
+        probabilities = self.softmax.probabilities(np.sum(scores, axis=0))
         likeliest = probabilities.argmax(axis=1)
         distances = np.hstack([each.measure(absorbance, likeliest) for each in self.distances])
         mean = np.exp(np.log(distances + _LEAST_DISTANCE).mean(axis=1))
         return np.column_stack([probabilities, mean])
 
     def to_graph(self, signal: Signal) -> Affine:
-        graph, unit = signal.graph, np.eye(len(self.calibration.log_priors))
+        graph, unit = signal.graph, np.eye(len(self.softmax.log_priors))
         parts = [
             it.discriminant.to_graph(through(it.steps, signal)) @ (it.weight * unit)
             for it in self.members
         ]
-        probabilities = self.calibration.emit(total(parts))
+        probabilities = self.softmax.emit(total(parts))
         likeliest = graph.op("ArgMax", probabilities.emit(), axis=1, keepdims=0)
         distances = graph.concat(*(each.emit(signal, likeliest) for each in self.distances))
-        logs = graph.op("Log", graph.op("Add", distances, _LEAST_DISTANCE))
-        mean = graph.op("Exp", graph.reduce("ReduceMean", logs))
-        return side_by_side([probabilities, Affine(graph, {mean: np.eye(1)}, np.zeros(1))])
+        mean = graph.geometric_mean(graph.op("Add", distances, _LEAST_DISTANCE))
+        return side_by_side([probabilities, Affine.of(graph, mean)])

@@ -7,14 +7,13 @@ from scipy import special
 
 from nirmill_drivers.arrays import Floats, Indices
 from nirmill_training.model_file.identity_stage import IdentityStage
+from nirmill_training.tasks.identity.classes import class_sizes
 from nirmill_training.validation.folds import n_groups
-from nirmill_training.validation.guards import limits_from
+from nirmill_training.validation.guard_limits import limits_from, tail_spreads
 from nirmill_training.validation.intervals import LEVEL, exceedance_limit, samples_needed
 
 # The distance from a class decides what is unknown, so the guards only catch gross faults.
 _GUARD_WIDENING = 3.0
-# The share of a class's scans beyond its limit, were their distances log-normal.
-_TAIL = 0.003
 # A class's own distances count as much as all classes' do once it has this many samples.
 _SAMPLES_FOR_OWN_MIDDLE = 1
 _SAMPLES_FOR_OWN_SPREAD = 20
@@ -44,7 +43,7 @@ def fit_stage(
 def class_limits(distances: Floats, classes: Indices, groups: Indices) -> Floats:
     """Extend the bulk of each class's distances to a limit. Small classes lean on the others."""
     logs, numbers = np.log(distances), range(classes.max() + 1)
-    sizes = np.array([n_groups(groups[classes == number]) for number in numbers])
+    sizes = class_sizes(classes, groups)
     middles, uppers = np.transpose([np.quantile(logs[classes == n], [0.5, 0.9]) for n in numbers])
 
     def pooled(own: Floats, overall: float, n_alike: int) -> Floats:
@@ -53,9 +52,8 @@ def class_limits(distances: Floats, classes: Indices, groups: Indices) -> Floats
     usual_rise = float(np.quantile(logs - middles[classes], 0.9))
     spreads = pooled(uppers - middles, usual_rise, _SAMPLES_FOR_OWN_SPREAD) / special.ndtri(0.9)
     middles = np.maximum(middles, pooled(middles, np.median(middles), _SAMPLES_FOR_OWN_MIDDLE))
-    # Student's bound, since two quantiles tell about as much as a third of the samples would.
-    reach = special.stdtrit(max(5, sizes.sum() // 3), 1 - _TAIL) * np.sqrt(1 + 1 / sizes)
-    return np.asarray(np.exp(middles + reach * np.maximum(spreads, 0.1)))
+    n_spreads = tail_spreads(sizes.sum()) * np.sqrt(1 + 1 / sizes)
+    return np.asarray(np.exp(middles + n_spreads * np.maximum(spreads, 0.1)))
 
 
 def _least_probability(

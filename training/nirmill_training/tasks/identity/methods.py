@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,16 +14,17 @@ from nirmill_drivers.arrays import Floats, Indices, Split
 from nirmill_training.estimators import discriminants
 from nirmill_training.estimators.decomposition import principal_axes
 from nirmill_training.estimators.discriminants import Discriminant
+from nirmill_training.estimators.one_class import channel_spreads
 from nirmill_training.estimators.recipes import Recipe, fitting_windows
 from nirmill_training.tasks.identity.classes import class_folds
 from nirmill_training.tasks.identity.identifier import (
-    Calibration,
     ClassDistance,
     Identifier,
-    Member,
+    Softmax,
+    WeightedDiscriminant,
 )
 from nirmill_training.validation.folds import n_groups
-from nirmill_training.validation.nested import Examples, in_row_order
+from nirmill_training.validation.nested import Examples, Method, in_row_order
 
 #: Fits a path of discriminants to (points, classes).
 Family: TypeAlias = Callable[[Floats, Indices], list[Discriminant]]
@@ -61,7 +62,7 @@ class Candidate(NamedTuple):
 class LogLoss:
     """Judges held-out scores. Each sample counts once, however often it was scanned."""
 
-    calibration: Calibration
+    softmax: Softmax
     rows: Indices
     classes: Indices
     weights: Floats
@@ -69,7 +70,7 @@ class LogLoss:
 
     def __call__(self, scores: Floats) -> Floats:
         """Reduce (..., rows, classes) to (...)."""
-        own = self.calibration.probabilities(scores)[..., np.arange(len(self.rows)), self.classes]
+        own = self.softmax.probabilities(scores)[..., np.arange(len(self.rows)), self.classes]
         return np.asarray(-np.log(own) @ self.weights)
 
     def sharpened(self, scores: Floats, factors: Floats) -> Floats:
@@ -78,14 +79,9 @@ class LogLoss:
         return np.array([self(f * scores) + it for f, it in zip(factors, penalties, strict=True)])
 
 
-@dataclass(frozen=True, eq=False)
-class IdentityMethod(ABC):
-    wavelengths_nm: Floats
-    preprocess: tuple[str, ...] = ()
-    seed: int = 0
+class IdentityMethod(Method):
+    """Tunes families of discriminants on each recipe, and blends them by their held-out loss."""
 
-    name: ClassVar[str]
-    title: ClassVar[str]
     #: With windows for 200 channels. The second are for spectra that are already derivatives.
     default_recipes: ClassVar[tuple[str, ...]]
     derivative_recipes: ClassVar[tuple[str, ...]]
@@ -106,8 +102,8 @@ class IdentityMethod(ABC):
     def recipes(self, absorbance: Floats) -> list[Recipe]:
         crossings = np.count_nonzero(np.diff(absorbance.mean(axis=0) > 0))
         defaults = self.derivative_recipes if crossings > _MOST_CROSSINGS else self.default_recipes
-        texts = self.preprocess or defaults
-        return [self._recipe(text, not self.preprocess) for text in texts]
+        asked = [Recipe.parse(text, self.wavelengths_nm) for text in self.preprocess]
+        return asked or [self._built_in(text) for text in defaults]
 
     def learn(self, examples: Examples) -> Identifier:
         absorbance, classes = examples.absorbance, examples.answers
@@ -124,20 +120,21 @@ class IdentityMethod(ABC):
         steps = {it.recipe: it.recipe.pipeline().fit(absorbance) for it, _ in used}
         return Identifier(
             [
-                Member(steps[it.recipe], it.discriminant, share * it.sharpness * sharpness)
+                WeightedDiscriminant(
+                    steps[it.recipe], it.discriminant, share * it.sharpness * sharpness
+                )
                 for it, share in used
             ],
-            loss.calibration,
+            loss.softmax,
             [
-                ClassDistance.fit(self._recipe(text, True), ridge, absorbance, classes)
+                ClassDistance.fit(self._built_in(text), ridge, absorbance, classes)
                 for text, ridge in _DISTANCE_RIDGES.items()
             ],
             {"members": [it.settings | {"share": round(share, 3)} for it, share in used]},
         )
 
-    def _recipe(self, text: str, is_built_in: bool) -> Recipe:
-        axis = self.wavelengths_nm
-        return Recipe.parse(fitting_windows(text, len(axis)) if is_built_in else text, axis)
+    def _built_in(self, text: str) -> Recipe:
+        return Recipe.parse(fitting_windows(text, len(self.wavelengths_nm)), self.wavelengths_nm)
 
     def _loss(self, examples: Examples, splits: Sequence[Split]) -> LogLoss:
         classes, n = examples.answers, n_groups(examples.groups)
@@ -146,16 +143,15 @@ class IdentityMethod(ABC):
         priors = np.log(np.bincount(classes, weights)) * self.needs_priors
         tested = np.sort(np.concatenate([test for _, test in splits]))
         rows = tested[:: len(tested) // _MOST_SCORED + 1]
-        calibration = Calibration(priors, 1 / (n + 2))
-        return LogLoss(calibration, rows, classes[rows], weights[rows] / weights[rows].sum(), n)
+        softmax = Softmax(priors, 1 / (n + 2))
+        return LogLoss(softmax, rows, classes[rows], weights[rows] / weights[rows].sum(), n)
 
     def _tune(
         self, recipe: Recipe, examples: Examples, splits: Sequence[Split], loss: LogLoss
     ) -> list[Candidate]:
         spectra, classes = recipe.apply(examples.absorbance), examples.answers
-        centre, spread = spectra.mean(axis=0), spectra.std(axis=0) ** self.autoscales
-        # A dead channel must not turn the least change into a huge one.
-        spread = np.maximum(spread, 0.01 * np.median(spread) + 1e-12)
+        centre = spectra.mean(axis=0)
+        spread = channel_spreads(spectra) if self.autoscales else np.ones(len(centre))
         axes = principal_axes((spectra - centre) / spread, _MOST_AXES)[0] / spread[:, None]
         points = (spectra - centre) @ axes
         candidates = []
@@ -165,6 +161,7 @@ class IdentityMethod(ABC):
                 np.stack([it.scores(points[test]) for it in path], 1) for path, test in paths
             ]
             scores = in_row_order(by_fold, splits, len(points))[loss.rows].swapaxes(0, 1)
+            # At these factors, the two likeliest classes' scores typically differ by 1.
             leading = np.sort(scores)[..., -2:]
             units = 1 / (np.median(leading[..., 1] - leading[..., 0], axis=1) + 1e-100)
             losses = loss.sharpened(scores * units[:, None, None], _SHARPNESS)
@@ -186,8 +183,7 @@ def _with_subclasses(n_clusters: int, points: Floats, classes: Indices) -> list[
     return discriminants.ridge_lda(points, classes, subclasses)
 
 
-class Auto(IdentityMethod):
-    name = "auto"
+class RidgeBlend(IdentityMethod):
     title = "Blend of ridge discriminants"
     default_recipes = ("raw", "d1:7", "snv,d1:15", "d2:25")
     # Further derivatives bury the broad bands under noise; integrals bring those bands back.
@@ -207,9 +203,8 @@ class Auto(IdentityMethod):
 
 
 class PLSDA(IdentityMethod):
-    name = "plsda"
     title = "PLS-DA"
-    default_recipes = derivative_recipes = (*Auto.default_recipes, "snv", "d1:15")
+    default_recipes = derivative_recipes = (*RidgeBlend.default_recipes, "snv", "d1:15")
     autoscales = needs_priors = False
     path = ("components", range(1, discriminants.MAX_COMPONENTS + 1))
 
@@ -220,4 +215,4 @@ class PLSDA(IdentityMethod):
         return np.asarray(np.eye(len(losses))[losses.argmin()])
 
 
-METHODS: dict[str, type[IdentityMethod]] = {method.name: method for method in (Auto, PLSDA)}
+METHODS: dict[str, type[IdentityMethod]] = {"auto": RidgeBlend, "plsda": PLSDA}

@@ -8,17 +8,12 @@ from nirmill_drivers.arrays import Mask
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.problems import Problem
-from nirmill_training.data.columns import cells
 from nirmill_training.data.dataset import Dataset, Suspect
 from nirmill_training.data.screening import screen_scans
-from nirmill_training.tasks.identity.classes import (
-    class_names,
-    class_numbers,
-)
+from nirmill_training.tasks.identity.classes import class_sizes, classes_in
+from nirmill_training.tasks.task import repeats_count_once
 from nirmill_training.validation.folds import n_groups
-from nirmill_training.validation.nested import (
-    MIN_GROUPS,
-)
+from nirmill_training.validation.nested import MIN_GROUPS
 from nirmill_training.wording import listing
 
 #: As ``group``: every scan is a sample of its own.
@@ -31,9 +26,9 @@ _MOST_LEFT_OUT = 0.25
 
 
 def screen_classes(data: Dataset, label: str, seed: int) -> tuple[Dataset, list[Suspect]]:
-    """Hold each scan against its own class: beside the others, a rare class looks corrupt."""
+    """Screen each class by itself, since beside the others a rare class would look corrupt."""
     data, suspects = data.without_unusable()
-    names = class_names(cells(data.scans, label))
+    names, classes = classes_in(data.scans, label)
     if not 2 <= len(names) <= MAX_CLASSES:
         raise InputError(
             "class_count",
@@ -54,7 +49,7 @@ def screen_classes(data: Dataset, label: str, seed: int) -> tuple[Dataset, list[
             origin=data.scans.origin,
             name=joined[0],
         )
-    classes, kept = class_numbers(cells(data.scans, label), names), []
+    kept = []
     for number in range(len(names)):
         own = data.take(classes == number)
         if n_groups(own.groups) >= FEW_SAMPLES:
@@ -66,12 +61,12 @@ def screen_classes(data: Dataset, label: str, seed: int) -> tuple[Dataset, list[
 
 
 def with_enough_samples(data: Dataset, label: str, group: str | None) -> tuple[Dataset, list[str]]:
-    names = np.array(class_names(cells(data.scans, label)))
-    classes = class_numbers(cells(data.scans, label), names.tolist())
-    sizes = np.array([n_groups(data.groups[classes == n]) for n in range(len(names))])
+    """Leave out the classes that are too small to validate. Return the rest, and warnings."""
+    names, classes = classes_in(data.scans, label)
+    sizes = class_sizes(classes, data.groups)
 
     def those(which: Mask) -> str:
-        return listing([f"{a} ({b})" for a, b in zip(names[which], sizes[which], strict=True)])
+        return listing([f"{names[number]} ({sizes[number]})" for number in np.flatnonzero(which)])
 
     too_few = sizes < MIN_GROUPS
     if (~too_few).sum() < 2 or too_few[classes].mean() > _MOST_LEFT_OUT:
@@ -100,11 +95,6 @@ def _too_few_message(data: Dataset, classes: str, has_one_each: bool, group: str
     if has_one_each:
         problem = "each class has only one lot, so a model would learn the lots and not the classes"
     merged = group is None and n_groups(data.groups) < len(set(data.samples))
-    once = Problem(
-        "repeats_count_once",
-        " (ids like X_1 and X_2 count once, but not with {group_option})",
-        group_option=option("group", "sample"),
-    )
     return Problem(
         "too_few_lots",
         "{origin}: {problem}. Scan at least {least} lots of each class, and better {better}, each "
@@ -113,6 +103,6 @@ def _too_few_message(data: Dataset, classes: str, has_one_each: bool, group: str
         problem=problem,
         least=MIN_GROUPS,
         better=2 * FEW_SAMPLES,
-        once=once if merged else "",
+        once=repeats_count_once() if merged else "",
         group_option=option("group", EVERY_SCAN),
     )

@@ -19,24 +19,29 @@ from nirmill_training.data.dataset import Dataset, Suspect, product_scans
 from nirmill_training.model_file.guarded import GuardedModel
 from nirmill_training.tasks.identity.classes import (
     class_folds,
-    class_names,
     class_numbers,
+    classes_in,
     labelled_scans,
 )
 from nirmill_training.tasks.identity.limits import fit_stage
-from nirmill_training.tasks.identity.methods import METHODS, PLSDA, IdentityMethod
+from nirmill_training.tasks.identity.methods import METHODS
 from nirmill_training.tasks.identity.outcome import COLUMNS, Outcome
 from nirmill_training.tasks.identity.screening import (
     EVERY_SCAN,
     screen_classes,
     with_enough_samples,
 )
-from nirmill_training.tasks.task import NoSkillError, Study, Summary, Task
+from nirmill_training.tasks.task import (
+    Columns,
+    MethodResult,
+    NoSkillError,
+    Study,
+    Task,
+    held_out_table,
+)
 from nirmill_training.validation.folds import link, n_groups
 from nirmill_training.validation.guards import fit_guard
-from nirmill_training.validation.held_out import Columns, held_out_table
 from nirmill_training.validation.nested import (
-    GROUPED,
     MIN_GROUPS,
     UNGROUPED,
     Examples,
@@ -49,18 +54,11 @@ _SKILL = 2.33
 _MISLABELLED_PROBABILITY = 0.95
 
 
-class MethodOutcome(NamedTuple):
-    method: IdentityMethod
-    model: GuardedModel
-    held_out: Outcome
-    tested: Outcome | None
-
-
 class Comparison(NamedTuple):
     """``methods`` has the chosen one first; ``schemes`` has its results under other folds."""
 
     classes: Indices
-    methods: list[MethodOutcome]
+    methods: list[MethodResult[Outcome]]
     schemes: dict[str, Outcome]
     warnings: list[str]
 
@@ -71,7 +69,7 @@ class IdentityTask(Identity, Task):
 
     KIND = "identity"
     METHODS = METHODS
-    BASELINE = (PLSDA.name,)
+    BASELINE = ("plsda",)
 
     def relevant(self, scans: Spectra) -> Spectra:
         return labelled_scans(product_scans(scans, self.product, several=True), self.label)
@@ -85,17 +83,15 @@ class IdentityTask(Identity, Task):
     def study(self, data: Dataset, test: Dataset | None) -> Study[Comparison]:
         data, suspects = screen_classes(data, self.label, self.seed)
         data, warnings = with_enough_samples(data, self.label, self.group)
-        names = class_names(cells(data.scans, self.label))
-        classes = self._classes(data, names)
+        names, classes = classes_in(data.scans, self.label)
         methods = [
-            METHODS[name](data.wavelengths_nm, self.recipes_for(name), self.seed)
+            METHODS[name](data.wavelengths_nm, self.recipes_for(name), self.seed, name=name)
             for name in self.method_names
         ]
         n_folds = self.folds or (10 if data.n_samples <= 1000 else 5)
-        folds = {GROUPED: class_folds(data.groups, classes, n_folds, self.seed)}
-        plans = dict.fromkeys(methods, folds)
-        plans[methods[0]] = folds | self._side_schemes(data, classes)
-        trials = run_trials(Examples(data.absorbance, classes, data.groups, data.repeats), plans)
+        folds = class_folds(data.groups, classes, n_folds, self.seed)
+        examples = Examples(data.absorbance, classes, data.groups, data.repeats)
+        trials = run_trials(examples, methods, folds, self._side_schemes(data, classes))
         guard, distances = fit_guard(data.absorbance, data.groups, self.seed)
 
         def outcome(model: GuardedModel, predicted: Floats) -> Outcome:
@@ -103,38 +99,34 @@ class IdentityTask(Identity, Task):
             outputs = model.stage.apply(predicted[rows], distances[rows])
             return Outcome(names, classes[rows], data.repeats[rows], outputs)
 
-        outcomes = []
-        for trial in trials:
-            held_out, tested = trial.held_out[GROUPED], None
-            rows = np.isfinite(held_out[:, 0])
+        results = []
+        for method, fitted, held_out, _ in trials:
+            rows, tested = np.isfinite(held_out[:, 0]), None
             stage = fit_stage(held_out[rows], distances[rows], classes[rows], data.groups[rows])
-            model = GuardedModel([trial.fitted], guard, stage)
+            model = GuardedModel([fitted], guard, stage)
             if test is not None:
-                outputs = model.outputs(test.absorbance)
-                tested = Outcome(names, self._classes(test, names), test.repeats, outputs)
-            outcomes.append(MethodOutcome(trial.method, model, outcome(model, held_out), tested))
-        chosen = outcomes[0]
+                truth = class_numbers(cells(test.scans, self.label), names)
+                tested = Outcome(names, truth, test.repeats, model.outputs(test.absorbance))
+            results.append(MethodResult(method, model, outcome(model, held_out), tested))
+
+        chosen, predicted = results[0], trials[0].held_out
         self._require_skill(data, chosen.held_out)
-        predicted = trials[0].held_out[GROUPED]
         suspects += _mislabelled(data, names, classes, predicted[:, :-1])
-        schemes = {
-            scheme: outcome(chosen.model, found)
-            for scheme, found in trials[0].held_out.items()
-            if scheme != GROUPED
-        }
-        details = Comparison(classes, outcomes, schemes, warnings)
+        schemes = {name: outcome(chosen.model, it) for name, it in trials[0].by_scheme.items()}
+        details = Comparison(classes, results, schemes, warnings)
         card = self.base_card(data, suspects)
         card["identity"] = self._card_entry(details)
-        sets = {"held out": chosen.held_out, "test": chosen.tested}
-        table = [[name, *row] for name, each in sets.items() if each for row in each.rows()]
-        summary = Summary(["set", *COLUMNS], table)
-        notes = [*warnings, *map(_accuracy_note, outcomes)]
         answers = _answers(names, classes, chosen.model.stage.apply(predicted, distances))
-        by_scan = held_out_table(data.samples, folds[GROUPED], answers, distances)
-        return Study(data, chosen.model, card, suspects, summary, by_scan, details, notes)
-
-    def _classes(self, data: Dataset, names: Sequence[str]) -> Indices:
-        return class_numbers(cells(data.scans, self.label), names)
+        return Study(
+            data,
+            chosen.model,
+            card,
+            suspects,
+            (["set", *COLUMNS], chosen.rows()),
+            held_out_table(data, folds, answers, distances),
+            details,
+            notes=[*warnings, *map(_accuracy_note, results)],
+        )
 
     def _side_schemes(self, data: Dataset, classes: Indices) -> dict[str, list[Split]]:
         """Hold out whole years and the like, where the other years still have every class."""
@@ -216,6 +208,6 @@ def _mislabelled(
     return list(suspects.values())
 
 
-def _accuracy_note(outcome: MethodOutcome) -> str:
-    rate = outcome.held_out.rates()["accuracy"].rate
-    return f"{outcome.method.title}: {rate:.1%} of held-out samples are named rightly."
+def _accuracy_note(result: MethodResult[Outcome]) -> str:
+    rate = result.held_out.rates()["accuracy"].rate
+    return f"{result.method.title}: {rate:.1%} of held-out samples are named rightly."

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from nirmill_agent.model.checks import harvests_checked_by
 from nirmill_agent.model.harvest import harvest_columns
 from nirmill_drivers.arrays import Floats, Split
 from nirmill_drivers.audience import option
@@ -17,25 +17,23 @@ from nirmill_training.data.screening import screen_scans
 from nirmill_training.data.targets import Target, mixing, reported
 from nirmill_training.model_file.guarded import RegressionModel
 from nirmill_training.model_file.output_stage import RANGE_MARGIN, RegressionStage
-from nirmill_training.tasks.regression.methods import Method
+from nirmill_training.tasks.regression.methods import RegressionMethod
 from nirmill_training.tasks.regression.suspects import doubtful_values, screen_lab
 from nirmill_training.tasks.regression.uncertainty import (
-    TrainingHarvests,
     Uncertainty,
     estimate_uncertainty,
     halves_schemes,
+    harvest_scheme,
 )
 from nirmill_training.tasks.task import NoSkillError
 from nirmill_training.validation.folds import grouped_folds, n_groups
-from nirmill_training.validation.guards import DISTANCES, limits_from, ordinary_from
+from nirmill_training.validation.guard_limits import DISTANCES, limits_from, ordinary_from
 from nirmill_training.validation.metrics import has_skill, rms
 from nirmill_training.validation.nested import (
-    GROUPED,
     MIN_GROUPS,
     MIN_SAMPLES,
     Examples,
     Trial,
-    outer_fold_count,
     run_trials,
     side_schemes,
 )
@@ -44,36 +42,31 @@ from nirmill_training.wording import figure
 
 @dataclass(frozen=True)
 class Calibration:
-    """
+    """A model, and the held-out predictions that judge it.
+
     Attributes
     ----------
     data : the rows that were learnt from
+    method : the chosen one
     trials : the chosen method first, then those tried beside it
     distances : each row's held-out guard distances
     """
 
     data: Dataset
     targets: Sequence[Target]
-    trials: list[Trial[Method]]
+    method: RegressionMethod
+    trials: list[Trial]
     folds: list[Split]
     model: RegressionModel
     distances: Floats
     uncertainty: Uncertainty
     suspects: list[Suspect]
 
-    @cached_property
-    def lab(self) -> Floats:
-        """(rows, reported targets)"""
-        return reported(self.targets, self.data.lab)
-
-    def held_out(self, scheme: str = GROUPED, trial: Trial[Method] | None = None) -> Floats:
-        return reported(self.targets, (trial or self.trials[0]).held_out[scheme])
-
 
 def calibrate(
     data: Dataset,
     targets: Sequence[Target],
-    methods: Sequence[Method],
+    methods: Sequence[RegressionMethod],
     n_folds: int | None = None,
 ) -> Calibration:
     """Screen, fit and validate. The first method is the model's; the others are for comparison.
@@ -92,16 +85,14 @@ def calibrate(
     data, mistyped = screen_lab(screened.data, seed)
     methods[0].rehearse(data)
 
-    folds = {GROUPED: grouped_folds(data.groups, n_folds or outer_fold_count(data.groups), seed)}
-    plans = dict.fromkeys(methods, folds)
+    folds = grouped_folds(data.groups, n_folds or _usual_folds(n_groups(data.groups)), seed)
     others = {*data.targets, *harvest_columns(data.scans.columns)}
     columns = {name: it for name, it in data.scans.columns.items() if name not in others}
-    harvests = TrainingHarvests.of(data)
-    columns[harvests.column] = harvests.names
-    schemes = folds | side_schemes(columns, data.groups, seed) | halves_schemes(data, seed)
-    plans[methods[0]] = schemes
-    trials = run_trials(Examples(data.absorbance, data.lab, data.groups, data.repeats), plans)
-    held_out = trials[0].held_out[GROUPED]
+    columns[harvest_scheme(data)] = harvests_checked_by(data.whens)
+    schemes = side_schemes(columns, data.groups, seed) | halves_schemes(data, seed)
+    examples = Examples(data.absorbance, data.lab, data.groups, data.repeats)
+    trials = run_trials(examples, methods, folds, schemes)
+    held_out = trials[0].held_out
     _require_skill(data, held_out)
 
     lab = reported(targets, data.lab)
@@ -116,19 +107,22 @@ def calibrate(
         lowest=np.nanmin(lab, axis=0) - margin,
         highest=np.nanmax(lab, axis=0) + margin,
     )
-    uncertainty = estimate_uncertainty(
-        data, targets, screened.guard, harvests, schemes, trials[0].held_out
-    )
+    uncertainty = estimate_uncertainty(data, targets, screened.guard, folds, schemes, trials[0])
     model = RegressionModel(
         [choice.estimator for choice in trials[0].fitted],
         screened.guard,
         stage,
-        uncertainty.stage(stage.limits, ordinary_from(screened.distances)),
+        uncertainty.stage(stage.limits, ordinary_from(screened.distances), len(data.targets)),
     )
     suspects = screened.suspects + mistyped + doubtful_values(data, held_out)
     return Calibration(
-        data, targets, trials, folds[GROUPED], model, screened.distances, uncertainty, suspects
+        data, targets, methods[0], trials, folds, model, screened.distances, uncertainty, suspects
     )
+
+
+def _usual_folds(groups: int) -> int:
+    """Leave one group out where groups are few; else use ten folds, or five for large sets."""
+    return groups if groups <= 30 else 10 if groups <= 150 else 5
 
 
 def _require_samples(data: Dataset, targets: Sequence[Target]) -> None:

@@ -18,9 +18,9 @@ from nirmill_training.data.targets import Target, labelled
 from nirmill_training.estimators.recipes import parse_range
 from nirmill_training.tasks.regression.assessment import Assessment, Demands
 from nirmill_training.tasks.regression.calibration import calibrate
-from nirmill_training.tasks.regression.methods import METHODS, FullPLS, Method, Own
+from nirmill_training.tasks.regression.methods import METHODS, OwnMethod, RegressionMethod
 from nirmill_training.tasks.regression.verdict import Verdict
-from nirmill_training.tasks.task import Study, Summary, Task
+from nirmill_training.tasks.task import Study, Task
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +30,7 @@ class RegressionTask(Regression, Task):
 
     KIND = "regression"
     METHODS = METHODS
-    BASELINE = (FullPLS.name,)
+    BASELINE = ("pls",)
 
     def dataset(self, scans: Spectra, wavelengths_nm: Floats, group: str | None) -> Dataset:
         return labelled(scans, wavelengths_nm, self.targets, self.lab, group)
@@ -43,11 +43,11 @@ class RegressionTask(Regression, Task):
         calibration = calibrate(data, self.targets, methods, self.folds)
         assessment = Assessment(calibration, test, demands)
         card = self.base_card(calibration.data, calibration.suspects)
-        card["targets"] = {each.target.name: each.card(self.method) for each in assessment.targets}
+        card["targets"] = {each.target.name: each.card() for each in assessment.targets}
         record_checks(card, calibration.uncertainty.checks)
         card["checked"] = today().isoformat()
         card["harvest_slots"] = calibration.model.harvests.card()
-        summary = Summary(
+        summary = (
             ["target", "method", "samples", "rmsecv", "r2", "rpd", "rmsep", "fit_for"],
             [
                 [
@@ -59,16 +59,23 @@ class RegressionTask(Regression, Task):
                 for each in assessment.targets
             ],
         )
-        model, suspects = calibration.model, calibration.suspects
-        notes = ["\n".join(Verdict(each).lines()) for each in assessment.targets]
-        notes += assessment.notes
-        noise = calibration.uncertainty.instruments
-        made = calibration.data, model, card, suspects, summary, assessment.held_out_table()
-        return Study(*made, assessment, notes, noise)
+        return Study(
+            calibration.data,
+            calibration.model,
+            card,
+            calibration.suspects,
+            summary,
+            assessment.held_out_table(),
+            assessment,
+            notes=["\n".join(Verdict(each).lines()) for each in assessment.targets],
+            test_notes=assessment.test_notes,
+            instruments=calibration.uncertainty.instruments,
+        )
 
-    def _method(self, name: str, axis: Floats) -> Method:
-        kind = METHODS.get(name) or partial(Own, estimator=self.own[name], name=name)
-        return kind(axis, self.recipes_for(name), self.seed, self.intervals, self.combine)
+    def _method(self, name: str, axis: Floats) -> RegressionMethod:
+        kind = METHODS.get(name) or partial(OwnMethod, estimator=self.own[name])
+        recipes = self.recipes_for(name)
+        return kind(axis, recipes, self.seed, self.intervals, self.combine, name=name)
 
     def _demands(self) -> Demands:
         names = [target.name for target in self.targets]

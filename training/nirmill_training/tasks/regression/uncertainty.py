@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 import scipy
@@ -12,7 +11,7 @@ import scipy
 from nirmill_agent.model.card import OTHER_HARVESTS, Check
 from nirmill_agent.model.checks import SAMPLES_TO_CHECK, check_from, harvests_checked_by
 from nirmill_agent.model.harvest import harvest_columns, today
-from nirmill_drivers.arrays import Floats, Indices, Split
+from nirmill_drivers.arrays import Floats, Split
 from nirmill_training.data.dataset import Dataset
 from nirmill_training.data.targets import Target, mixing, reported
 from nirmill_training.model_file.fleet import InstrumentNoise
@@ -31,7 +30,8 @@ from nirmill_training.validation.error_model import (
     value_coefficients,
 )
 from nirmill_training.validation.folds import grouped_folds, link, n_groups
-from nirmill_training.validation.guards import Guard, new_harvest_judging
+from nirmill_training.validation.guard_limits import harvest_judging
+from nirmill_training.validation.guards import Guard
 from nirmill_training.validation.intervals import (
     FEW_SAMPLES,
     LEVEL,
@@ -39,8 +39,8 @@ from nirmill_training.validation.intervals import (
     small_sample_factor,
 )
 from nirmill_training.validation.leverage import fit_leverages, held_out_leverages
-from nirmill_training.validation.metrics import group_means, rms
-from nirmill_training.validation.nested import GROUPED
+from nirmill_training.validation.metrics import group_means
+from nirmill_training.validation.nested import Trial
 
 #: Validation schemes that learn from half the samples. They only set the intervals.
 HALVES = ("first halves", "second halves")
@@ -48,31 +48,9 @@ HALVES = ("first halves", "second halves")
 _INSTRUMENT_PRIOR = 5
 
 
-class TrainingHarvests(NamedTuple):
-    """Each row's harvest, if known, and the validation scheme that holds whole ones out."""
-
-    names: list[str]
-    column: str
-
-    @classmethod
-    def of(cls, data: Dataset) -> TrainingHarvests:
-        column = next(iter(harvest_columns(data.scans.columns)), "harvest")
-        return cls(harvests_checked_by(data.whens), column)
-
-    def checks(self, data: Dataset, targets: Sequence[Target]) -> dict[str, Check]:
-        checks, known = {}, np.isfinite(reported(targets, data.lab))
-        known &= data.may_check[:, None]
-        for name in sorted(set(self.names) - {""}):
-            rows, days = np.flatnonzero(np.array(self.names) == name), {}
-            for target, has_value in zip(targets, known[rows].T, strict=True):
-                by_sample = {
-                    data.repeats[it]: data.whens[it].day or today() for it in rows[has_value]
-                }
-                if len(by_sample) >= SAMPLES_TO_CHECK:
-                    days[target.name] = list(by_sample.values())
-            if days:
-                checks[name] = check_from([data.whens[it] for it in rows], days, True)
-        return checks
+def harvest_scheme(data: Dataset) -> str:
+    """Name the validation scheme that holds whole harvests out, after the table's own column."""
+    return next(iter(harvest_columns(data.scans.columns)), "harvest")
 
 
 @dataclass(frozen=True)
@@ -92,21 +70,20 @@ class Uncertainty:
     checked_widths: Floats
     new_harvest_widths: Floats
     n_held_out: int
-    n_fitted: int
     instruments: dict[str, InstrumentNoise]
 
-    def stage(self, limits: Floats, ordinary: Floats) -> HarvestStage:
+    def stage(self, limits: Floats, ordinary: Floats, n_fitted: int) -> HarvestStage:
         """Return a slot for each combination of targets that some harvest is checked on."""
         n_features = len(next(iter(self.models.values())).value)
-        unmoved = np.zeros(n_features - self.n_fitted - 1)
+        unmoved = np.zeros(n_features - n_fitted - 1)
 
         def slot(is_checked: Sequence[bool]) -> Slot:
             pairs = zip(self.models.values(), is_checked, strict=True)
             return Slot(
-                np.zeros((n_features, self.n_fitted)),
+                np.zeros((n_features, n_fitted)),
                 [model.checked() if known else model.new_harvest() for model, known in pairs],
                 Recentring(unmoved, unmoved),
-                np.eye(len(limits)) if any(is_checked) else new_harvest_judging(limits),
+                harvest_judging(limits, any(is_checked)),
                 ordinary,
             )
 
@@ -122,39 +99,40 @@ def estimate_uncertainty(
     data: Dataset,
     targets: Sequence[Target],
     guard: Guard,
-    harvests: TrainingHarvests,
+    folds: Sequence[Split],
     schemes: Mapping[str, Sequence[Split]],
-    held_out: Mapping[str, Floats],
+    trial: Trial,
 ) -> Uncertainty:
-    """``held_out`` has the fitted targets' predictions under each of the ``schemes``."""
+    """``trial`` has the predictions under the ``folds`` and under each of the ``schemes``."""
     lab, deviations = reported(targets, data.lab), guard.deviations(data.absorbance)
     # A mean over several instruments would hide what the calibration has seen of each.
     repeats = link(zip(data.repeats.tolist(), data.serials, strict=True))
-    leverages = held_out_leverages(deviations, lab, repeats, schemes[GROUPED])
-    predicted = unseen = reported(targets, held_out[GROUPED])
+    leverages = held_out_leverages(deviations, lab, repeats, folds)
+    predicted = unseen = reported(targets, trial.held_out)
     unseen_leverages, n_held_out = leverages, 0
-    harvest_of_row = np.unique(harvests.names, return_inverse=True)[1]
-    if harvests.column in schemes:
-        unseen = reported(targets, held_out[harvests.column])
-        unseen_leverages = held_out_leverages(deviations, lab, repeats, schemes[harvests.column])
+    harvest_of_row = np.unique(harvests_checked_by(data.whens), return_inverse=True)[1]
+    if (scheme := harvest_scheme(data)) in schemes:
+        unseen = reported(targets, trial.by_scheme[scheme])
+        unseen_leverages = held_out_leverages(deviations, lab, repeats, schemes[scheme])
         n_held_out = n_groups(harvest_of_row[np.isfinite(unseen).any(axis=1)])
 
     derive = mixing(targets)
-    halves = [reported(targets, held_out[name]) for name in HALVES if name in schemes]
+    halves = [reported(targets, trial.by_scheme[name]) for name in HALVES if name in schemes]
     models, checked_widths, new_widths = [], [], []
     for column, leverage in enumerate(fit_leverages(deviations, lab, repeats)):
         values = lab[:, column]
         mean, spread = float(np.nanmean(values)), float(np.nanstd(values, ddof=1))
-        errors = (predicted[:, column] - values) / np.sqrt(1 + leverages[:, column])
-        known = np.isfinite(errors)
-        noise = float(np.sqrt(group_means(errors[known] ** 2, data.groups[known]).mean())) + 1e-100
+        errors = predicted[:, column] - values
+        # What each error would have been at no leverage.
+        scaled = errors / np.sqrt(1 + leverages[:, column])
+        known = np.isfinite(scaled)
+        noise = float(np.sqrt(group_means(scaled[known] ** 2, data.groups[known]).mean())) + 1e-100
         from_halves = np.array([each[:, column] - values for each in halves])
-        allowance = _allowance(predicted[:, column] - values, from_halves, data.repeats)
         model = ErrorModel(
             leverage.padded(len(derive) + 1),
             value_coefficients(deviations.shape[1], derive[:, column], mean, spread),
-            noise * allowance,
-            reach=half_width(errors / noise, data.groups),
+            noise * small_sample_factor(errors, from_halves, data.repeats),
+            reach=half_width(scaled / noise, data.groups),
         )
         expected = new_harvest_variances(
             unseen_leverages[:, column], (unseen[:, column] - mean) / spread
@@ -170,29 +148,43 @@ def estimate_uncertainty(
         new_widths.append(width * np.sqrt(HARD_YEAR_ROOM * model.harvest_scale * expected))
     return Uncertainty(
         {target.name: model for target, model in zip(targets, models, strict=True)},
-        harvests.checks(data, targets),
+        _checks(data, targets),
         np.transpose(checked_widths),
         np.transpose(new_widths),
         n_held_out,
-        len(derive),
         _instrument_noise(data, predicted - lab, np.transpose(checked_widths), models),
     )
+
+
+def _checks(data: Dataset, targets: Sequence[Target]) -> dict[str, Check]:
+    """Return a check for each harvest that has enough samples with a value for some target."""
+    known = np.isfinite(reported(targets, data.lab)) & data.may_check[:, None]
+    checks, harvests = {}, harvests_checked_by(data.whens)
+    for name in sorted(set(harvests) - {""}):
+        rows, days = np.flatnonzero(np.array(harvests) == name), {}
+        for target, has_value in zip(targets, known[rows].T, strict=True):
+            by_sample = {data.repeats[it]: data.whens[it].day or today() for it in rows[has_value]}
+            if len(by_sample) >= SAMPLES_TO_CHECK:
+                days[target.name] = list(by_sample.values())
+        if days:
+            checks[name] = check_from([data.whens[it] for it in rows], days, True)
+    return checks
 
 
 def _instrument_noise(
     data: Dataset, errors: Floats, widths: Floats, models: Sequence[ErrorModel]
 ) -> dict[str, InstrumentNoise]:
     """Compare each instrument's held-out ``errors`` with the ``widths`` that all would share."""
-    found, reaches = {}, np.array([it.reach for it in models])
+    found, coverage_factors = {}, np.array([it.reach for it in models])
     for name in data.instruments if len(data.instruments) > 1 else ():
         rows = np.array(data.serials) == name
-        squares = np.nan_to_num((errors * reaches / widths)[rows] ** 2, nan=1)
+        squares = np.nan_to_num((errors * coverage_factors / widths)[rows] ** 2, nan=1)
         n = n_groups(data.repeats[rows])
         variances = (n * squares.mean(axis=0) + _INSTRUMENT_PRIOR) / (n + _INSTRUMENT_PRIOR)
         student = scipy.special.stdtrit(n + _INSTRUMENT_PRIOR, (1 + LEVEL) / 2)
-        excess = np.maximum(variances * np.maximum(student / reaches, 1) ** 2 - 1, 0)
+        excess = np.maximum(variances * np.maximum(student / coverage_factors, 1) ** 2 - 1, 0)
         added = excess * np.nanmean(widths[rows] ** 2, axis=0)
-        found[name] = InstrumentNoise(n, np.sqrt(added) / reaches, added)
+        found[name] = InstrumentNoise(n, np.sqrt(added) / coverage_factors, added)
     return found
 
 
@@ -200,17 +192,3 @@ def halves_schemes(data: Dataset, seed: int) -> dict[str, list[Split]]:
     """Return the folds that `small_sample_factor` needs, if any."""
     names = HALVES if data.n_samples < FEW_SAMPLES else ()
     return {name: grouped_folds(data.groups, 2, seed + at) for at, name in enumerate(names)}
-
-
-def _allowance(errors: Floats, from_halves: Floats, repeats: Indices) -> float:
-    """``from_halves`` has the errors of every scheme of halves."""
-    known = np.isfinite(errors)
-    errors, repeats, from_halves = (
-        errors[known],
-        repeats[known],
-        from_halves[np.isfinite(from_halves)],
-    )
-    whole = group_means(errors**2, repeats).mean() + 1e-300
-    own_share = float(np.mean(group_means(errors, repeats) ** 2) / whole)
-    ratio = float(rms(from_halves) / np.sqrt(whole)) if len(from_halves) else 0.0
-    return small_sample_factor(n_groups(repeats), ratio, own_share)
