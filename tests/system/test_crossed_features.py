@@ -97,6 +97,14 @@ def test_what_is_derived_in_a_settled_lot_is_summed_up_from_the_labs_values(mill
     assert float(row["passed dry_tonnes t 14% moisture"]) == pytest.approx(dry_tonnes, abs=1e-3)
 
 
+@with_and_without_lots
+def test_a_retested_loads_certificate_says_what_the_retest_replaced(mill, product):
+    mill.manager.submit("/sites/north-mill", shifts="06:00", language="en")
+    lot = mill.manager.get(f"/api/v1{STATION}/lot?sample={product}-1").json()
+    sheet = mill.manager.submit(f"{STATION}/lots/{lot['id']}/certificate")
+    assert sheet.count("a retest replaced the earlier result, inconclusive") == 1
+
+
 def test_a_collected_lot_has_its_tonnes_and_no_pass_bin_or_certificate(mill):
     assert "All 1 5.0 1 collected" in mill.manager.read("/summaries?product=oats")
     file = io.BytesIO(mill.manager.get("/summaries.xlsx").content)
@@ -139,6 +147,7 @@ def test_a_thai_certificate_stays_as_issued_and_its_successor_is_all_thai(mill):
     text = text_of(SimpleNamespace(text=sheet(second)))
     for fact in ("ตัวอย่าง 7017 สินค้า emmer", "ผ่าน เกรด A ไซโล 4", "โปรตีน 13.00 %", "21 t"):
         assert fact in text
+    assert "การตรวจซ้ำแทนที่ผลเดิม" in text, "the retest from before the product's correction"
     # What is left in Latin letters are names, ids and abbreviations.
     words = set(re.findall(r"\b[A-Za-z]{3,}\b", re.sub(r"\b[0-9A-Fa-f]{4,}\b", "", text)))
     own = {"north", "mill", "intake", "replay", "spelt", "emmer", "Protein", "NIR"}

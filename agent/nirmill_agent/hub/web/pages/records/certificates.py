@@ -1,6 +1,7 @@
 """A lot's certificate of analysis: issuing it, and showing it as issued."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain, pairwise
 from typing import Any
 
 from starlette.datastructures import FormData
@@ -12,15 +13,16 @@ from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.documents import certificates, sites
 from nirmill_agent.hub.store.documents.certificates import Certificate
 from nirmill_agent.hub.store.records import search
-from nirmill_agent.hub.store.records.reading import present_lot, revisions_of, scans_of
+from nirmill_agent.hub.store.records.reading import load_many, present_lot, revisions_of, scans_of
 from nirmill_agent.hub.web.display.language import _, speaking
-from nirmill_agent.hub.web.display.text import local_time, path
+from nirmill_agent.hub.web.display.text import local_time, path, said
 from nirmill_agent.hub.web.framework.rendering import Context, render
 from nirmill_agent.hub.web.framework.routes import Routes
 from nirmill_agent.hub.web.framework.visit import Visit, or_404
 from nirmill_agent.hub.web.pages.records.record import BY_KEY, addressed_lot, why_no_certificate
+from nirmill_agent.protocol.results import Findings
 from nirmill_agent.protocol.wire import parse_time, timestamp
-from nirmill_agent.records.rows import Row, is_unstored
+from nirmill_agent.records.rows import Row, is_unstored, place_key, single_place
 from nirmill_agent.results.wording import OUTCOMES
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.problems import Problem
@@ -103,39 +105,51 @@ def _facts(view: View, row: Row) -> Context:
 
 def _corrections(view: View, row: Row, probes: Sequence[Row]) -> list[str]:
     """Those that revised the lot, and those made to its probes while it was still open."""
-    revisions: list[Any] = [it.message for it in revisions_of(view, row.message, row.message["id"])]
-    said = []
-    for before, lot in zip([None, *revisions], revisions, strict=False):
+    # Correcting a lot's product moves its scans to a new lot, which must not hide a retest.
+    lines = [
+        f"{local_time(after['time'])}: {said(_retest(before))}"
+        for key in row.message.get("merged", ())
+        for before, after in _revision_steps(view, row, key)
+        if before and after.get("retests") != before.get("retests")
+    ]
+    steps = _revision_steps(view, row, row.message["id"])
+    steps = [(before, lot) for before, lot in steps if lot["revision"] <= row.message["revision"]]
+    for before, lot in steps:
         changes = [Problem.within(lot, "revised", "revised_problem")] if "revised" in lot else []
         if before and lot.get("retests") != before.get("retests"):
-            was = OUTCOMES[before["decision"]]
-            changes.append(
-                Problem("retested", "a retest replaced the earlier result, {was}", was=was)
-            )
+            changes.append(_retest(before))
         elif before and "settled" in before and "settled" not in lot:
             changes.append(Problem("settlement_lapsed", "its settlement no longer holds"))
-        if changes and lot["revision"] <= row.message["revision"]:
+        if changes:
             when = {"number": lot["revision"], "time": local_time(lot["time"])}
             change = Problem.joined("; ", changes)
-            said.append(_("revision {number}, {time}: {change}", change=change, **when))
+            lines.append(_("revision {number}, {time}: {change}", change=change, **when))
     # A revision's reason repeats who made the correction, and why.
-    so_far = (lot for lot in revisions if lot["revision"] <= row.message["revision"])
-    told = " ".join(lot.get("revised", "") for lot in so_far)
-    for probe in probes:
-        time = local_time(probe.message["time"])
-        made = [
-            (
-                _(
-                    "the scan of {time} had the id {id}",
-                    time=time,
-                    id=it["old_sample"] or _("none"),
-                ),
-                it,
-            )
-            for it in (event["correction"] for event in probe.corrections)
-        ]
-        if corrects := probe.message.get("corrects"):
-            made.append((_("the scan of {time} had another product", time=time), corrects))
-        signed = ((what, f"{it['by']}: {it['why']}") for what, it in made)
-        said += [f"{what} ({signature})" for what, signature in signed if signature not in told]
-    return said
+    told = " ".join(lot.get("revised", "") for _before, lot in steps)
+    for what, correction in chain.from_iterable(map(_probe_corrections, probes)):
+        if (signature := f"{correction['by']}: {correction['why']}") not in told:
+            lines.append(f"{what} ({signature})")
+    return lines
+
+
+def _revision_steps(view: View, row: Row, key: str) -> list[tuple[Any, Any]]:
+    """Pair each revision of a lot with the one before, or with the single result it began as."""
+    revisions, first = [it.message for it in revisions_of(view, row.message, key)], None
+    if place := single_place(key):
+        found = load_many(view, "results", [place_key(row.message, *place)], by="place")
+        first = found[-1].shown if found else None
+    return list(pairwise([first, *revisions]))
+
+
+def _retest(before: Findings) -> Problem:
+    was = OUTCOMES[before["decision"]]
+    return Problem("retested", "a retest replaced the earlier result, {was}", was=was)
+
+
+def _probe_corrections(probe: Row) -> Iterator[tuple[str, Any]]:
+    time = local_time(probe.message["time"])
+    for event in probe.corrections:
+        old_id = event["correction"]["old_sample"] or _("none")
+        yield _("the scan of {time} had the id {id}", time=time, id=old_id), event["correction"]
+    if "corrects" in probe.message:
+        yield _("the scan of {time} had another product", time=time), probe.message["corrects"]
