@@ -137,8 +137,10 @@ def _with_own_named(settings: Mapping[str, Any]) -> dict[str, Any]:
     own: dict[str, Any] = {}
     names = []
     for at, method in enumerate([settings.get("method", "auto"), *settings.get("compare", ())]):
-        names.append(method if isinstance(method, str) else f"{OWN} {at}" if at else OWN)
-        if not isinstance(method, str):
+        if isinstance(method, str):
+            names.append(method)
+        else:
+            names.append(f"{OWN} {at}" if at else OWN)
             own[names[-1]] = method
     return {"method": names[0], "compare": tuple(names[1:]), "own": own}
 

@@ -7,7 +7,7 @@ import subprocess
 
 import numpy as np
 
-from tests.support.cli import nirmill, rows
+from tests.support.cli import rows
 from tests.support.station import TOPIC, Station
 from tests.support.tools import need_tool
 
@@ -34,11 +34,11 @@ url = "{url}"
 """
 
 
-def test_published_values_equal_those_of_predict(shared, tmp_path, mosquitto, subscriber):
+def test_published_values_equal_those_of_predict(command, shared, tmp_path, mosquitto, subscriber):
     wheat, model = shared / "data" / "wheat", tmp_path / "wheat.onnx"
     targets = ("--target", "protein", "--target", "moisture")
-    nirmill("train", wheat / "train.csv", *targets, "--method", "pls", "-o", model)
-    predicted = rows(nirmill("predict", model, shutil.copy(wheat / "test.csv", tmp_path)))
+    command("train", wheat / "train.csv", *targets, "--method", "pls", "--folds", 3, "-o", model)
+    predicted = rows(command("predict", model, shutil.copy(wheat / "test.csv", tmp_path)))
 
     # The retained message tells when mosquitto_sub has subscribed.
     subscriber.publish("ready", "ready", retain=True)

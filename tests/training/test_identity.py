@@ -170,6 +170,16 @@ def test_a_mistake_in_the_labels_is_named(label, words):
         nirmill.train_identity(scans, label)
 
 
+def test_a_class_that_no_fold_can_hold_out_is_named():
+    scans = grains({"wheat": 24, "rye": 24, "oats": 6})
+    # The oats are in three lots, which hold the other classes too. This seed gives them one fold.
+    scans = with_columns(scans, lot=[*range(12)] * 4 + [0, 1, 2] * 2)
+    with pytest.raises(nirmill.NirmillError, match="all groups of oats fall into one fold"):
+        nirmill.train_identity(scans, "label", group="lot", seed=12, **QUICK)
+    trained = nirmill.train_identity(scans, "label", group="lot", seed=0, **QUICK)
+    assert trained.card["identity"]["validation"]["hit_rates"]["oats"]["samples"] == 6
+
+
 def test_a_stations_products_can_be_the_classes():
     scans = grains({"wheat": 10, "rye": 10})
     trained = nirmill.train_identity(with_columns(scans, product=labels(scans)), "product", **QUICK)

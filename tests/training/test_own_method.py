@@ -168,6 +168,13 @@ def test_held_out_rows_come_from_folds_that_never_saw_their_sample():
     assert nirmill.Model(model.content).held_out is None
 
 
+def test_the_pasting_peak_is_not_overwritten_by_the_guard_of_that_name():
+    scans = with_columns(TRAIN, peak=200 * PROTEIN)
+    table = nirmill.train(scans, "peak", method="pls", preprocess="snv", folds=3).held_out
+    np.testing.assert_allclose(table.peak, 200 * PROTEIN, rtol=0.05)
+    assert list(table)[-5:] == ["gh", "nh", "residual", "peak_distance", "level"]
+
+
 def test_models_with_a_verdict_have_the_table_too():
     scans = grains({"wheat": 30, "barley": 30})
     model = nirmill.train_identity(scans, "label", folds=3, preprocess="snv")

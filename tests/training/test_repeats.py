@@ -58,7 +58,7 @@ def test_equal_values_alone_make_no_repeats(step):
     assert n_groups(samples_among(anonymous(200), scans.values, values)[0]) == 200
 
 
-def test_unrelated_ids_no_longer_flatter_the_error():
+def test_unrelated_ids_do_not_flatter_the_error():
     scans, rng = mixtures(30, repeats=2, lab_noise=0.8), np.random.default_rng(1)
     # Each sample has a signature of its own, by which a model could recognise its twin.
     scans = replace(scans, values=scans.values + rng.normal(0, 2e-3, (30, 71)).repeat(2, axis=0))

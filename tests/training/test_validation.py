@@ -12,8 +12,9 @@ from scipy.sparse.csgraph import connected_components
 from sklearn import metrics
 
 from nirmill_agent.model import Model
-from nirmill_training.tasks.regression.methods import METHODS
+from nirmill_training.tasks.regression import methods
 from nirmill_training.tasks.task import NoSkillError
+from nirmill_training.validation import nested
 from nirmill_training.validation.folds import connected, grouped_folds
 from nirmill_training.validation.intervals import exceedance_limit, half_width
 from nirmill_training.validation.metrics import figures, proportion_interval
@@ -61,8 +62,11 @@ def test_folds_test_each_row_once_and_never_part_a_group(groups, n_folds, seed):
     assert not any(set(groups[train]) & set(groups[test]) for train, test in splits)
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_no_method_shows_skill_on_shuffled_lab_values(method):
+@pytest.mark.parametrize("method", methods.METHODS)
+def test_no_method_shows_skill_on_shuffled_lab_values(method, monkeypatch):
+    # Skill is judged on the grouped folds, so the others and the choice of decays can be few.
+    monkeypatch.setattr(nested, "_SIDE_FOLDS", 2)
+    monkeypatch.setattr(methods, "_DECAYS", (1.0, 0.001))
     # Repeats under ids of their own are the bait: leaked, they would show perfect skill.
     scans = mixtures(30, repeats=2)
     shuffled = np.random.default_rng(1).permutation(lab(scans, "protein")[::2]).repeat(2)

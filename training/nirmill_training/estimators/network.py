@@ -16,7 +16,8 @@ from nirmill_drivers.arrays import Floats
 from nirmill_training.estimators.decomposition import principal_axes
 from nirmill_training.graph.builder import Affine, Signal
 
-# Part of the way to white: L-BFGS crawls on raw spectra, and fits noise on white ones.
+# Scores are divided by their standard deviation to this power. At 0 L-BFGS converges slowly, and at
+# 1 it fits noise.
 _WHITENING = 0.6
 
 

@@ -21,9 +21,8 @@ from nirmill_training.report.page import (
     spectra_figure,
     thinned,
 )
-from nirmill_training.tasks.authenticity.methods import OneClassMethod
+from nirmill_training.tasks.authenticity.methods import OneClassMethod, Part
 from nirmill_training.tasks.authenticity.outcome import Outcome
-from nirmill_training.tasks.authenticity.scorer import Part
 from nirmill_training.tasks.authenticity.task import Comparison
 from nirmill_training.tasks.task import Study
 from nirmill_training.validation.folds import grouped_folds

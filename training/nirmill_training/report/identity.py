@@ -13,8 +13,7 @@ from nirmill_training.estimators.discriminants import discriminant_scores
 from nirmill_training.estimators.recipes import Recipe
 from nirmill_training.report.page import BLUE, INK, image, panels, spectra_figure, thinned
 from nirmill_training.tasks.identity.outcome import Outcome
-from nirmill_training.tasks.identity.screening import FEW_SAMPLES
-from nirmill_training.tasks.identity.task import Comparison
+from nirmill_training.tasks.identity.task import FEW_SAMPLES, Comparison
 from nirmill_training.tasks.task import Study
 
 _MARKERS = "os^Dv<>P"

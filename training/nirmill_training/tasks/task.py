@@ -176,12 +176,14 @@ def held_out_table(
 ) -> Columns:
     """Return what a method said of each training scan when it had not seen it.
 
-    Folds count from 1. A scan that none of them tested has 0.
+    Folds count from 1. A scan that none of them tested has 0. A guard's column gets ``_distance``
+    where a target has its name, as the pasting ``peak`` does.
     """
     fold_numbers = np.zeros(len(data), dtype=int)
     for number, (_, test) in enumerate(folds, 1):
         fold_numbers[test] = number
-    by_guard = dict(zip(DISTANCES, distances.T, strict=True))
+    names = [f"{name}_distance" if name in answers else name for name in DISTANCES]
+    by_guard = dict(zip(names, distances.T, strict=True))
     return {"sample": data.samples, "fold": fold_numbers, **answers, **by_guard}
 
 

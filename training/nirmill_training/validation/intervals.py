@@ -10,9 +10,9 @@ from nirmill_training.validation.metrics import group_means, rms
 LEVEL = 0.95
 #: With fewer samples, validation also learns from halves of them.
 FEW_SAMPLES = 30
-# A draw of few samples may miss whole kinds of sample, or leave each out by luck with little loss.
-# The error from half of them shows how far the model is from settled. These figures kept every draw
-# of 15 from the public wheat set above 75% inside.
+# With few samples, the held-out error may be far too low by luck. The error from half of them shows
+# how much the model still depends on each one. These figures kept every draw of 15 from the public
+# wheat set above 75% inside its intervals.
 _SHARE_OF_HALVES_ERROR, _LEAST_FACTOR, _MOST_FACTOR = 0.7, 1.4, 4.0
 # The allowance holds in full up to this many samples, and then falls with the cube of their number.
 _FULL_ALLOWANCE_SAMPLES = 15

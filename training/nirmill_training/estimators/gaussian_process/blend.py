@@ -33,7 +33,8 @@ _MEMBERS = (
 # Derivatives say little on a sensor with a few broad channels, so there these join in.
 _FEW_CHANNELS = 50
 _UNFILTERED = (Member(("raw",)), Member(("snv",)))
-# Interval weights were tuned on the left-out rows too, which flatters by about this many samples.
+# Interval weights were tuned on the left-out rows too, so the errors of members with intervals are
+# raised by this over the number of samples.
 _TUNING_COST = 15
 # A member with a smaller share is dropped, which saves time in training and on the station.
 _LEAST_SHARE = 0.02

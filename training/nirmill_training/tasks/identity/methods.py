@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
@@ -58,20 +57,24 @@ class Candidate(NamedTuple):
     settings: dict[str, Any]
 
 
-@dataclass(frozen=True)
 class LogLoss:
-    """Judges held-out scores. Each sample counts once, however often it was scanned."""
+    """Judges the held-out scores of its ``rows``. A sample counts once, however many its scans."""
 
-    softmax: Softmax
-    rows: Indices
-    classes: Indices
-    weights: Floats
-    n_groups: int
+    def __init__(self, examples: Examples, splits: Sequence[Split], with_priors: bool) -> None:
+        self.n_groups = n_groups(examples.groups)
+        _, sample_of, scans = np.unique(examples.repeats, return_inverse=True, return_counts=True)
+        weights = 1 / scans[sample_of]
+        log_priors = np.log(np.bincount(examples.answers, weights)) * with_priors
+        self.softmax = Softmax(log_priors, doubt=1 / (self.n_groups + 2))
+        tested = np.sort(np.concatenate([test for _, test in splits]))
+        self.rows = tested[:: len(tested) // _MOST_SCORED + 1]
+        self._classes = examples.answers[self.rows]
+        self._weights = weights[self.rows] / weights[self.rows].sum()
 
     def __call__(self, scores: Floats) -> Floats:
         """Reduce (..., rows, classes) to (...)."""
-        own = self.softmax.probabilities(scores)[..., np.arange(len(self.rows)), self.classes]
-        return np.asarray(-np.log(own) @ self.weights)
+        own = self.softmax.probabilities(scores)[..., np.arange(len(self.rows)), self._classes]
+        return np.asarray(-np.log(own) @ self._weights)
 
     def sharpened(self, scores: Floats, factors: Floats) -> Floats:
         """Return the loss for each factor. Without the penalty, perfect scores would never stop."""
@@ -108,7 +111,7 @@ class IdentityMethod(Method):
     def learn(self, examples: Examples) -> Identifier:
         absorbance, classes = examples.absorbance, examples.answers
         splits = class_folds(examples.groups, classes, _INNER_FOLDS, self.seed)
-        loss = self._loss(examples, splits)
+        loss = LogLoss(examples, splits, self.needs_priors)
         recipes = self.recipes(absorbance)
         candidates = [
             each for recipe in recipes for each in self._tune(recipe, examples, splits, loss)
@@ -135,16 +138,6 @@ class IdentityMethod(Method):
 
     def _built_in(self, text: str) -> Recipe:
         return Recipe.parse(fitting_windows(text, len(self.wavelengths_nm)), self.wavelengths_nm)
-
-    def _loss(self, examples: Examples, splits: Sequence[Split]) -> LogLoss:
-        classes, n = examples.answers, n_groups(examples.groups)
-        _, sample_of, scans = np.unique(examples.repeats, return_inverse=True, return_counts=True)
-        weights = 1 / scans[sample_of]
-        priors = np.log(np.bincount(classes, weights)) * self.needs_priors
-        tested = np.sort(np.concatenate([test for _, test in splits]))
-        rows = tested[:: len(tested) // _MOST_SCORED + 1]
-        softmax = Softmax(priors, 1 / (n + 2))
-        return LogLoss(softmax, rows, classes[rows], weights[rows] / weights[rows].sum(), n)
 
     def _tune(
         self, recipe: Recipe, examples: Examples, splits: Sequence[Split], loss: LogLoss

@@ -15,9 +15,10 @@ from nirmill_training.wording import figure
 # In robust standard deviations of the held-out error. Beyond this, a lab value is listed: about 1
 # sound value in 2,000 is, if errors are normal.
 _DOUBTFUL = 3.5
-# A quick fit errs unevenly, so a value must be further off than beside a model: between the first
-# two numbers, if it alone would add the share to the mean squared error.
-_MISTYPED, _HARMFUL_SHARE = (7.0, 12.0), 0.3
+# A value is left out where it alone would add this share to the mean squared error.
+_HARMFUL_SHARE = 0.3
+# That bound is kept within these many standard deviations, since a quick fit errs unevenly.
+_MISTYPED = (7.0, 12.0)
 # In small sets the spread is uncertain, so the bound is at least this over the number of samples.
 _MISTYPED_TIMES_SAMPLES = 200.0
 # More typos than this share of the samples, but at least 2 and at most 10, are not looked for.
@@ -49,6 +50,7 @@ def screen_lab(data: Dataset, seed: int) -> tuple[Dataset, list[Suspect]]:
 def _mistyped(
     views: list[Floats], values: Floats, data: Dataset, seed: int
 ) -> tuple[Indices, float] | None:
+    """Return the rows of the worst lab value and what their spectra say, if it is a typo."""
     known = np.flatnonzero(np.isfinite(values))
     errors = _quick_errors(views, values, data.groups, known, known, seed)
     worst = known[np.abs(errors).argmax()]
