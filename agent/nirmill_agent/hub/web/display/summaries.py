@@ -26,8 +26,8 @@ from nirmill_agent.results.rules import Rules
 Grouping = Callable[[Lot], tuple[str, Mapping[str, str]]]
 
 NO_SUPPLIER = "(no supplier)"
-#: Matches folded ids such as RING1 and RING-A, but not RINGWOOD-7.
-_RING_TEST_ID = re.compile(r"ring(?![a-z])")
+#: Matches ids such as RING1 and RING-A, but not RINGWOOD-7.
+_RING_TEST_ID = re.compile(r"ring(?![a-z])", re.IGNORECASE)
 
 
 class Column(NamedTuple):
@@ -202,7 +202,7 @@ def _derived_from_lab(lot: Lot, lab: Mapping[str, float]) -> dict[str, Measureme
 
 def _is_ring_test_sample(lot: Lot) -> bool:
     """It is no load. In a mean, its lack of tonnes would take the weights from all the others."""
-    return bool(_RING_TEST_ID.match(fold(lot["sample"] or ""))) and not tonnes_of(lot["tags"])
+    return bool(_RING_TEST_ID.match(lot["sample"] or "")) and not tonnes_of(lot["tags"])
 
 
 def _is_weight(part: Measurement) -> bool:
