@@ -56,7 +56,8 @@ def test_typed_values_adjust_a_simulated_harvest_and_a_rollback_undoes_it(page, 
     with mill(tmp_path, old, new) as at:
         picks = choose_samples(page, at)
         upload = page.locator("input[name=lab]")
-        upload.set_input_files({"name": "big", "mimeType": "text/csv", "buffer": bytes(21 << 20)})
+        (tmp_path / "big.csv").write_bytes(bytes(21 << 20))
+        upload.set_input_files(tmp_path / "big.csv")
         assert "limit is 20 MiB" in upload.evaluate("field => field.validationMessage")
         slip = page.get_by_label(f"protein of {picks[0]}")
         slip.fill("1,250")

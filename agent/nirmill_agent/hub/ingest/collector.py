@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from itertools import takewhile
-from typing import cast
+from typing import Any
 
 from nirmill_agent import systemd
 from nirmill_agent.hub.ingest.intake import Answers, Intake, subscriptions
@@ -83,7 +83,8 @@ class Collector:
                 batch: list[Event] = []
                 is_current, fed_at = True, 0.0
                 while not stop.is_set():
-                    batch = batch or self._next_batch()
+                    # Receipts that wait for room on the link must not wait for a whole round.
+                    batch = batch or self._next_batch(_GATHER_S if self._due else _ROUND_S)
                     try:
                         if not is_current:
                             self._intake, is_current = self._load_intake(), True
@@ -116,7 +117,7 @@ class Collector:
             # A full queue holds up the link and so the broker, which keeps memory flat.
             self._events.put(event)
 
-    def _next_batch(self, wait_s: float = _ROUND_S) -> list[Event]:
+    def _next_batch(self, wait_s: float) -> list[Event]:
         try:
             batch = [self._events.get(timeout=wait_s)]
         except queue.Empty:
@@ -128,9 +129,7 @@ class Collector:
     def _work_off(self, batch: list[Event]) -> None:
         """Empty ``batch`` from the front, so that a failure leaves what is still to do."""
         while batch:
-            messages = cast(
-                list[Message], list(takewhile(lambda it: isinstance(it, Message), batch))
-            )
+            messages: list[Any] = list(takewhile(lambda it: isinstance(it, Message), batch))
             if messages:
                 self._answer(self._intake.take(messages))
             else:
