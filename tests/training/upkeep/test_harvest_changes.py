@@ -126,3 +126,40 @@ def test_no_pass_is_wrong_once_lab_values_of_a_new_harvest_have_added_an_instrum
     for model in (both, compared.corrected()):
         errors, half, ok = read(model, loads)
         assert np.mean((np.abs(errors) < half)[ok]) > 0.9
+
+
+def coverage(model, scans):
+    errors, half, _ = read(model, scans)
+    return np.mean(np.abs(errors) < half)
+
+
+def test_a_new_instrument_is_no_surer_of_a_harvest_than_those_it_is_brought_to(trained):
+    def harvest(n, seed):
+        return crop(2024, n, seed, bias=0.25)
+
+    doubted = ring_test(nirmill.adjust(trained, scanned("c", harvest(12, 70))), harvest(6, 71))
+    by_lab = nirmill.transfer(doubted, on("d", harvest(10, 72), high=-0.5))
+    by_scans = nirmill.transfer(by_lab, on("e", SHARED[2021], 1), from_=scanned("b", SHARED[2021]))
+    loads = harvest(60, 73)
+    assert coverage(by_scans, on("e", loads, 1)) > 0.9
+    # The lab values of d were fitted under the doubted correction, so they do not confirm it.
+    later = nirmill.adjust(by_scans, scanned("a", crop(2030, 1, 74)))
+    assert coverage(later, scanned("b", loads)) > 0.9
+    assert coverage(by_scans, on("d", LOADS[2021], high=-0.5)) > 0.9
+
+
+@pytest.mark.parametrize("others", [0, 1])
+def test_an_instrument_added_under_another_harvests_correction_allows_for_it(trained, others):
+    model = trained
+    for name in "x" * others:
+        model = nirmill.transfer(model, on(name, crop(2024, 10, 75)))
+    model = nirmill.adjust(model, scanned("a", crop(2022, 12, 76, bias=-0.9)))
+    model = nirmill.transfer(model, on("d", crop(2024, 10, 77), high=0.5))
+    assert coverage(model, on("d", LOADS[2021], high=0.5)) > 0.9
+
+
+def test_a_bias_of_its_own_does_not_hide_that_an_instrument_had_moved(trained):
+    mixed = nirmill.adjust(trained, [scanned(name, crop(2022, 10, 78)) for name in "ac"])
+    alone = nirmill.adjust(mixed, scanned("c", crop(2024, 10, 79)))
+    after = nirmill.ring_test(alone, [scanned(name, SHARED[2021]) for name in HIGHS], correct="c")
+    assert after.corrected().card["fleet"]["c"]["moved"] == [pytest.approx(0.6, abs=0.1)]

@@ -114,7 +114,9 @@ class Fleet:
     def correct(self, name: str, row: Instrument, card: InstrumentCard, biases: Floats) -> None:
         """Put in force a correction that removes these ``biases``, and make it the default row."""
         if card["moved"] and (name in self.names or name in self.cards):
-            card["moved"] = np.hypot(card["moved"], biases).tolist()
+            # Its stored lab scans are read without its lab bias, which may have hidden the move.
+            move = np.maximum(np.abs(biases), np.abs(biases - self.row(name).lab_bias))
+            card["moved"] = np.hypot(card["moved"], move).tolist()
         card["since"], card["revision"] = str(today()), len(self.stored.card["provenance"]) + 1
         self.put(name, row, card)
         self._default = list(self.rows).index(name) + 1

@@ -8,8 +8,9 @@ from statistics import mode
 import numpy as np
 
 from nirmill_agent.codes import fold
-from nirmill_agent.model.card import InstrumentCard
+from nirmill_agent.model.card import InstrumentCard, slot_of
 from nirmill_agent.model.checks import SAMPLES_TO_CHECK
+from nirmill_agent.model.prediction import NORMAL_REACH
 from nirmill_drivers.arrays import Floats, Indices, Mask
 from nirmill_drivers.audience import Audience, addressing, note
 from nirmill_drivers.errors import InputError
@@ -20,10 +21,7 @@ from nirmill_training.data.targets import reported, targets_of
 from nirmill_training.maintenance.adjustment.conditioning import bias_variance
 from nirmill_training.maintenance.adjustment.harvests import GroupLearner, adjusted, by_slot
 from nirmill_training.maintenance.adjustment.instrument_biases import InstrumentBiases
-from nirmill_training.maintenance.adjustment.instrument_fit import (
-    InstrumentFit,
-    Transferred,
-)
+from nirmill_training.maintenance.adjustment.instrument_fit import InstrumentFit, Transferred
 from nirmill_training.maintenance.adjustment.lab_scans import (
     LabScans,
     Unadjusted,
@@ -41,6 +39,7 @@ from nirmill_training.maintenance.shared_scans import (
     sound_scans,
 )
 from nirmill_training.model_file.fleet import Fleet
+from nirmill_training.model_file.harvest_stage import NEW_SLOT, HarvestStage
 from nirmill_training.validation.folds import n_groups
 from nirmill_training.wording import listing
 
@@ -87,10 +86,11 @@ def by_shared_scans(fleet: Fleet, data: Dataset, is_reference: Mask) -> Iterator
         sample_means(data, it, is_reference)[data.repeats]
         for it in (reading.answers, reading.standardised, reading.distances)
     )
-    # An instrument takes on the unknown bias of those that it is brought to.
+    # An instrument is no surer than those that it is brought to, and takes on their unknown bias.
     references = [fleet.card(it) for it in serials[is_reference]]
     anchor = mode(it["anchor"] for it in references)
     anchored = next(it for it in references if it["anchor"] == anchor)
+    least_widths = np.min([fleet.row(it).lab_widths for it in serials[is_reference]], axis=0)
     for name in dict.fromkeys(serials[~is_reference].tolist()):
         rows = ~is_reference & (serials == name) & np.isfinite(wanted[:, 0])
         own = data.take(rows)
@@ -101,6 +101,7 @@ def by_shared_scans(fleet: Fleet, data: Dataset, is_reference: Mask) -> Iterator
         yield from fit.apply(
             fleet.card(name) | {"anchor": anchor, "anchor_errors": anchored["anchor_errors"]}
         )
+        fleet.rows[name] = replace(fleet.rows[name], lab_widths=least_widths)
 
 
 def _require_shared(data: Dataset, name: str, n: int, least: int) -> None:
@@ -134,6 +135,8 @@ def by_lab_values(fleet: Fleet, data: Dataset) -> Iterator[Transferred]:
         check = fleet.stored.model.kind.checks.get(mode(harvests))
         anchor = f"harvest {mode(it.name for it in own.whens)}"
         entry = _in_doubt(fleet, name, anchor, is_new=not (check and check["is_from_training"]))
+        doubts = _doubts_of_correction(fleet, mode(harvests))
+        entry["anchor_errors"] = np.maximum(entry["anchor_errors"], doubts).tolist()
         wanted = reported(targets_of(card), lab)
         yield from InstrumentFit(fleet, name, own, wanted, harvests).apply(entry)
 
@@ -150,6 +153,26 @@ def _in_doubt(fleet: Fleet, name: str, anchor: str, is_new: bool) -> InstrumentC
     targets = fleet.stored.card["targets"].values()
     errors = [it["rmsecv"] * bias_variance(it, is_new) ** 0.5 for it in targets]
     return {**fleet.card(name), "anchor": anchor, "anchor_errors": errors}
+
+
+def _doubts_of_correction(fleet: Fleet, harvest: str) -> Floats:
+    """Return the standard deviations by which adjustments may have made a harvest read wrong.
+
+    Its correction may be another harvest's, or rest on an instrument that has moved. An instrument
+    that is learnt from this harvest's lab values takes on the opposite error.
+    """
+    stored = fleet.stored
+    if "lab_checks" not in stored.card:
+        return np.zeros(len(stored.model.targets))
+    slots = stored.card["harvest_slots"]
+    stage = HarvestStage.from_file(stored.constants, slots)
+    [centre] = stored.model.run(fleet.calibration[0][None], ["features"])
+    [added] = np.maximum(
+        stage.slot(harvest).widths(centre) - stage.slots[NEW_SLOT].widths(centre), 0
+    )
+    known = [row for name, row in fleet.rows.items() if name not in fleet.corrected]
+    widths = [it.lab_widths[slot_of(slots, harvest)] for it in known or [fleet.blank]]
+    return np.asarray(np.sqrt(added + np.min(widths, axis=0)) / NORMAL_REACH)
 
 
 def _require_values(data: Dataset, lab: Floats, least: int) -> None:
@@ -203,15 +226,19 @@ def transferred_file(fleet: Fleet, data: Dataset, kind: str) -> bytes:
             "all instruments, since its lab values may rest on scans from before this correction. "
             "Adjust the model with new ones."
         )
-    is_in_doubt = np.array([[has_moved and rows is not None] for rows in taught_by])
+    is_taught = np.array([[rows is not None] for rows in taught_by])
     for name, row in fleet.rows.items():
         new = biases.applied_to(row, name, taught_by)
         if name in names:
             # Its correction already brings it to the wanted values, so this bias must cancel out.
             new.correction[-1] -= new.lab_bias
-            fleet.rows[name] = new
-        else:
-            widths = np.maximum(row.lab_widths, new.lab_widths * is_in_doubt)
+            # If its own lab values show such a bias, the interval has to allow for it instead.
+            least = (
+                (NORMAL_REACH * new.lab_bias) ** 2 if data.targets else row.lab_widths * is_taught
+            )
+            fleet.rows[name] = replace(new, lab_widths=np.maximum(new.lab_widths, least))
+        elif has_moved:
+            widths = np.maximum(row.lab_widths, new.lab_widths * is_taught)
             fleet.rows[name] = replace(row, lab_widths=widths)
     return stored.revised(card, constants | fleet.record(card))
 
