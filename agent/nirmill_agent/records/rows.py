@@ -61,7 +61,7 @@ class Row(NamedTuple):
 
     @property
     def lot_key(self) -> str:
-        """That of the lot which a result joined when it was made or last corrected, or nothing."""
+        """The key of the lot that a result joined when it was made or last corrected, if any."""
         corrected = self.corrections and self.corrections[-1]["correction"].get("lot")
         return str(corrected or self.message.get("lot", {}).get("id") or "")
 
@@ -155,7 +155,7 @@ def columns_of(stream: Stream, row: Row) -> dict[str, Any]:
     *former, sample = [None] if stream == "events" else row.samples
     former_ids = "".join(f"{fold(each)}\n" for each in former if each)
     kind = state_of(message) if stream == "lots" else message.get("kind", "sample")
-    # These few notices are looked for, and outlast the others.
+    # A product's versions get a kind of their own, by which they are found and never pruned.
     kind = DEFINITION if message.get("code") == DEFINITION else kind
     return {
         **{name: message[name] for name in ("site", "station", "journal", "time")},

@@ -26,7 +26,7 @@ from nirmill_agent.records.rows import Row, about, place_of, scan_keys, subject_
 from nirmill_agent.records.sealed import Records, Sealed
 from nirmill_agent.records.search import Search
 from nirmill_agent.results.findings import gather
-from nirmill_agent.results.lots.pool import Contribution, Pool
+from nirmill_agent.results.lots.pool import Pool
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
 
@@ -154,7 +154,11 @@ class Tracer:
 
 
 def _definition_of(result: Result, changes: Sequence[Event]) -> Event | None:
-    """A version can come twice, as by a rollback. An old file is judged after its own time."""
+    """Return the event that brought the result's version.
+
+    After a rollback there are two, and the last before the scan counts. For an old file, that
+    event came after the scan.
+    """
     wanted = result["site"], result["station"], result["product"], result.get("product_version")
     own = [
         event
@@ -168,7 +172,7 @@ def _definition_of(result: Result, changes: Sequence[Event]) -> Event | None:
 
 
 def _possible_whens(result: Result, model: str) -> list[When]:
-    """A result does not say whether its harvest was stated, nor why a check had ended."""
+    """List each that fits, since a result does not say if its harvest was stated or derived."""
     harvest, day = result.get("harvest", ""), parse_time(result["time"]).astimezone().date()
     values = [part for part in result["values"].values() if part["model"] == model]
     has_ended = all(part.get("new_harvest") for part in values)
@@ -178,7 +182,7 @@ def _possible_whens(result: Result, model: str) -> list[When]:
 
 
 def _as_recorded(model: Model, prediction: Prediction, result: Result) -> Outputs:
-    """Results from before release 0.3 have shares beyond 0 and 100%."""
+    """Return the outputs as they were recorded. Before release 0.3, a share was not cut off."""
     outputs = _outputs_by_model(gather([(model, prediction)])).get(model.id, {})
     unbounded = (it for it in prediction.values if "share" not in result["values"].get(it, {}))
     return outputs | {name: list(prediction.values[name][:3]) for name in unbounded}
@@ -201,10 +205,8 @@ def _recompute_lot(lot: Lot, results: Mapping[str, Result]) -> Agreement:
     is_listed_whole = not lot["stream"] or lot["stream"]["scans"] == len(places)
     if not (places and is_listed_whole and all(place in results for place in places)):
         return "not recomputed"
-    pool = Pool()
-    for place in places:
-        pool.add(Contribution.of(scan := results[place]))
-    again, recorded = pool.mean(scan)["values"], scanned_values(lot)
+    scans = [results[place] for place in places]
+    again, recorded = Pool.of(scans).mean(scans[-1])["values"], scanned_values(lot)
     agrees = again.keys() == recorded.keys() and all(
         _close(part[key], again[name][key])
         for name, part in recorded.items()

@@ -49,12 +49,12 @@ class Definition(Rules, frozen=True, kw_only=True):
 
     @property
     def collects(self) -> bool:
-        """Without a model, scans are only stored. The rules wait for the first one."""
+        """Without a model, scans are only stored, and the rules do not apply."""
         return self.models == {}
 
     @cached_property
     def version(self) -> str:
-        """What a model's file is called is no part of it."""
+        """A hash of the rules and the models' content. The models' names do not count."""
         content = msgspec.json.encode([self.table, sorted(self.digests.values())], order="sorted")
         return hashlib.sha256(content).hexdigest()[:_VERSION_DIGITS]
 

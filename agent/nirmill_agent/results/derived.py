@@ -62,7 +62,7 @@ class Derived(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def is_of_load(self) -> bool:
-        """The step of a mean is not the mean of its scans' steps."""
+        """Such a value is worked out from the lot's mean, since steps cannot be averaged."""
         return bool(self.steps) or self.shrink_to is not None
 
     @property
@@ -127,7 +127,7 @@ class Derived(msgspec.Struct, frozen=True, omit_defaults=True):
         ends = [end * each + (self.plus or 0) for end in numbers[1:] for each in extremes]
         derived["value"] = numbers[0] * factor + (self.plus or 0)
         derived["low"], derived["high"] = min(ends), max(ends)
-        # As with 100 less a share, which is one too.
+        # A share stays one if the rule keeps it within 0 and 100, as 100 minus it does.
         if source.get("share") and all(
             0 <= end * factor + (self.plus or 0) <= 100 for end in (0, 100)
         ):
@@ -158,13 +158,12 @@ class Derived(msgspec.Struct, frozen=True, omit_defaults=True):
 
 def _find(key: str, name: str, values: dict[str, Measurement]) -> Measurement:
     if name not in values:
-        known = ", ".join(values) or "none"
         raise InputError(
             "no_such_source",
             "{key} is '{name}', which is no value before this one; there are: {known}",
             key=key,
             name=name,
-            known=known,
+            known=", ".join(values) or "none",
         )
     return values[name]
 

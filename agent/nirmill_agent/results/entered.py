@@ -46,7 +46,7 @@ class Entered(msgspec.Struct, frozen=True, omit_defaults=True):
         return number
 
     def measure(self, name: str, text: str) -> tuple[Measurement, Problem | None]:
-        """A file's cell is never refused, so this gives no value, and says why."""
+        """Return the value, or none and the reason. A slip in a file cannot be refused."""
         try:
             number, lack = self.read(name, text), None
         except InputError as error:
@@ -54,7 +54,7 @@ class Entered(msgspec.Struct, frozen=True, omit_defaults=True):
         return exact(number, self.unit) | {"entered": True, "of_load": True}, lack
 
 
-#: Every product has it.
+#: The weight, which every product can take without declaring it.
 TONNES = Entered("t", (0.001, MAX_TONNES))
 
 

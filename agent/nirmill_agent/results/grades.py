@@ -12,7 +12,8 @@ from nirmill_agent.protocol.results import Findings
 from nirmill_agent.results.limits import Limit, possible_classes
 from nirmill_drivers.problems import Problem
 
-#: By name, and whether that is a class: a representative of each case that the limits tell apart.
+#: The samples that are still possible. For each name, and whether it is a class or a value, this
+#: holds one example of each case that the limits tell apart.
 _Region: TypeAlias = Mapping[tuple[str, bool], frozenset[float | str]]
 _Limits: TypeAlias = Iterable[tuple[str, Limit]]
 _ANY_OTHER_CLASS = ""
@@ -38,7 +39,7 @@ def assign_grade(findings: Findings, grades: Sequence[Grade]) -> Grade | None:
             part["grades"] = bounds
     if findings["decision"] in ("fail", "outlier", "invalid"):
         return None
-    findings["possible_grades"] = [each.name for each in reachable(grades, _doubt(findings))]
+    findings["possible_grades"] = [each.name for each in reachable(grades, _intervals(findings))]
     grade, is_unknown = grade_by_values(findings, grades)
     if grade:
         findings["grade"] = grade.name
@@ -53,7 +54,7 @@ def assign_grade(findings: Findings, grades: Sequence[Grade]) -> Grade | None:
 
 
 def grade_by_values(findings: Findings, grades: Sequence[Grade]) -> tuple[Grade | None, bool]:
-    """Also say whether a value is lacking that could have given it the best of those left."""
+    """Return the first grade whose limits hold, and whether a missing value leaves it unknown."""
     for grade in grades:
         outcomes = {limit.judge(findings, name, True) for name, limit in grade.limits.items()}
         if "fail" not in outcomes:
@@ -72,11 +73,11 @@ def reachable(grades: Sequence[Grade], within: _Limits) -> list[Grade]:
     return [
         grade
         for rank, grade in enumerate(grades)
-        if _escapes(_narrowed(region, grade.limits.items()), grades[:rank])
+        if _can_miss(_narrowed(region, grade.limits.items()), grades[:rank])
     ]
 
 
-def _doubt(findings: Findings) -> Iterator[tuple[str, Limit]]:
+def _intervals(findings: Findings) -> Iterator[tuple[str, Limit]]:
     """Yield what the sample may really be, as limits."""
     for name, part in findings["values"].items():
         if part["value"] is not None:
@@ -101,7 +102,7 @@ def _narrowed(region: _Region, limits: _Limits) -> _Region:
     return narrow
 
 
-def _escapes(region: _Region, better: Sequence[Grade]) -> bool:
+def _can_miss(region: _Region, better: Sequence[Grade]) -> bool:
     """Whether some sample in ``region`` breaks a limit of each of the ``better`` grades."""
     if not all(region.values()):
         return False
@@ -109,7 +110,7 @@ def _escapes(region: _Region, better: Sequence[Grade]) -> bool:
         return True
     for name, limit in better[0].limits.items():
         subject, inside = (name, bool(limit.classes)), _narrowed(region, [(name, limit)])
-        if _escapes({**region, subject: region[subject] - inside[subject]}, better[1:]):
+        if _can_miss({**region, subject: region[subject] - inside[subject]}, better[1:]):
             return True
         region = inside
     return False

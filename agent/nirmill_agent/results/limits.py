@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Collection
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, cast
 
 import msgspec
 
@@ -42,8 +42,7 @@ class Limit(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def bounds(self) -> Bounds:
         """This limit as messages state it."""
-        stated: Bounds = msgspec.json.decode(msgspec.json.encode(self))
-        return stated
+        return cast(Bounds, msgspec.json.decode(msgspec.json.encode(self)))
 
     @property
     def span(self) -> tuple[float, float]:
@@ -68,13 +67,15 @@ class Limit(msgspec.Struct, frozen=True, omit_defaults=True):
             return "inconclusive"
         if self.classes:
             possible = possible_classes(findings, name, by_value or self.decide == "value")
-            kept = set(map(self.admits, possible))
-            return "inconclusive" if len(kept) != 1 else "pass" if True in kept else "fail"
+            admitted = set(map(self.admits, possible))
+            if len(admitted) != 1:
+                return "inconclusive"
+            return "pass" if admitted.pop() else "fail"
         part = findings["values"][name]
         return self._judge_range(part["status"], part["value"], part["low"], part["high"], by_value)
 
-    def outcome(self, value: "Value", by_value: bool = False) -> Outcome:
-        return self._judge_range(value.status, value.value, value.low, value.high, by_value)
+    def outcome(self, value: "Value") -> Outcome:
+        return self._judge_range(value.status, value.value, value.low, value.high, by_value=False)
 
     def _judge_range(
         self,
@@ -96,9 +97,11 @@ class Limit(msgspec.Struct, frozen=True, omit_defaults=True):
 
 def possible_classes(findings: Findings, name: str, likeliest_only: bool = False) -> list[str]:
     if name in findings["authenticity"]:
-        return list(filter(None, [findings["authenticity"][name]["verdict"]]))
+        verdict = findings["authenticity"][name]["verdict"]
+        return [verdict] if verdict else []
     part = findings["identity"][name]
-    return list(filter(None, [part["identity"]])) if likeliest_only else part["candidates"]
+    likeliest = [part["identity"]] if part["identity"] else []
+    return likeliest if likeliest_only else part["candidates"]
 
 
 def parse_limits(limits: "Limits", targets: Collection[str]) -> dict[str, Limit]:
@@ -120,13 +123,12 @@ def parse_limits(limits: "Limits", targets: Collection[str]) -> dict[str, Limit]
                 given=given,
             )
         if match[1] not in targets:
-            known = ", ".join(targets) or "none"
             raise InputError(
                 "limit_without_target",
                 "{given}: no target '{target}'; the model's are: {known}",
                 given=given,
                 target=match[1],
-                known=known,
+                known=", ".join(targets) or "none",
             )
         end = "min" if match[2] in (">=", ":min=") else "max"
         ends.setdefault(match[1], {})[end] = float(match[3])

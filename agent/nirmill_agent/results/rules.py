@@ -23,8 +23,8 @@ from nirmill_drivers.errors import InputError
 from nirmill_drivers.problems import Problem
 
 MOST_PROBES = 100
-#: The codes of the reasons that an entered value gives.
-_LACKS = ("not_entered", "entered_no_number", "implausible")
+# The codes of the reasons that `Rules.decide` gives, and drops before it decides again.
+_DECIDED_ANEW = ("not_entered", "entered_no_number", "implausible")
 _Probes = Annotated[int, Meta(ge=1, le=MOST_PROBES)]
 
 
@@ -82,12 +82,12 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, dict=
 
     @property
     def judging(self) -> dict[str, Any]:
-        """Those that turn values into a decision. Release 0.2.0 recorded only such."""
+        """The rules that turn values into a decision. Release 0.2.0 recorded no others."""
         keys = ("limits", "entered", "derived", "grades", "lot")
         return {key: rule for key, rule in self.table.items() if key in keys}
 
     def when(self, day: date, stated: str = "") -> When:
-        """Place a scan of this product. The harvest that its file states comes first."""
+        """Return the harvest and day of a scan. A ``stated`` harvest overrides the product's."""
         start = None if self.harvest_starts is None else last_start(self.harvest_starts, day)
         return When(stated or harvest_name(self.harvest), day, start)
 
@@ -142,7 +142,7 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, dict=
             if name in self.of_load:
                 continue
             part = findings["values"][name] = rule.compute(findings["values"])
-            if part["status"] == "invalid" != findings["status"]:
+            if part["status"] == "invalid" and findings["status"] != "invalid":
                 findings["status"] = "invalid"
                 findings["reasons"].append(
                     Problem(
@@ -172,10 +172,11 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, dict=
     ) -> Findings:
         """Decide and grade a load, or do so again. Only a pass has a bin.
 
-        Without ``may_pass``, there is no pass.
+        Without ``may_pass``, as for a lot with too few probes, it is at best inconclusive.
         """
-        earlier = (it for it in reasons_of(findings) if it.code not in _LACKS and it != NO_GRADE)
-        findings["reasons"] = list(earlier)
+        findings["reasons"] = [
+            it for it in reasons_of(findings) if it.code not in _DECIDED_ANEW and it != NO_GRADE
+        ]
         lacks = self.complete(findings, tags) if self.of_load else {}
         decide(findings, self._limits(findings))
         if not may_pass and findings["decision"] in ("pass", "measured"):
@@ -185,8 +186,8 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, dict=
             findings["bin"] = grade.bin
         # A weight that only a price needs comes after unloading, so it cannot hold up the truck.
         needed = self._needed if findings["decision"] == "inconclusive" else set()
-        told = (it for name, it in lacks.items() if name in needed or it.code != "not_entered")
-        findings["reasons"][:0] = told
+        told = [it for name, it in lacks.items() if name in needed or it.code != "not_entered"]
+        findings["reasons"] = [*told, *findings["reasons"]]
         return findings
 
     def breaks_a_limit(self, findings: Findings) -> bool:
@@ -195,7 +196,7 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, dict=
         return any(limit.judge(findings, name, by_value=True) == "fail" for name, limit in limits)
 
     def check_with(self, product: str, models: Sequence[Model]) -> None:
-        """Refuse rules that do not fit these models. Without any, the rules wait for one."""
+        """Refuse rules that do not fit these models. Without a model, any rules do."""
         try:
             if models:
                 self.check(*answers_of(models))
@@ -240,7 +241,8 @@ class Rules(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, dict=
         """The names on which the decision or the grade depends."""
         names = self.subjects
         for name, rule in reversed(self.derived.items()):
-            names |= rule.sources if name in names else set()
+            if name in names:
+                names |= rule.sources
         return names
 
     def _limits(self, findings: Findings) -> list[tuple[str, Limit]]:
@@ -264,12 +266,11 @@ def _require_subject(
     name: str, limit: Limit, values: Collection[str], classes: Mapping[str, Collection[str]]
 ) -> None:
     if name not in values and name not in classes:
-        known = ", ".join([*values, *classes]) or "none"
         raise InputError(
             "limit_without_model",
             "no model of this product predicts {name}; its targets are: {known}",
             name=name,
-            known=known,
+            known=", ".join([*values, *classes]) or "none",
         )
     if limit.classes and name not in classes:
         raise InputError(

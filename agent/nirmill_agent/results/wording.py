@@ -66,8 +66,9 @@ def _outcome(decision: Decision, grade: str | None, bin_: int | None = None) -> 
 def bounds_text(bounds: Bounds) -> str:
     parts = [f"min {bounds['min']:g}"] if "min" in bounds else []
     parts += [f"max {bounds['max']:g}"] if "max" in bounds else []
-    parts += filter(None, [" or ".join(bounds.get("classes", ()))])
-    return ", ".join(parts + ["by the plain value"] * (bounds.get("decide") == "value"))
+    parts += [" or ".join(bounds["classes"])] if bounds.get("classes") else []
+    parts += ["by the plain value"] if bounds.get("decide") == "value" else []
+    return ", ".join(parts)
 
 
 def changes_text(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:

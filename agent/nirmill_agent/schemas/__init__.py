@@ -1,6 +1,5 @@
 """The JSON Schema of each message. ``python -m nirmill_agent.schemas`` writes the files."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +34,3 @@ def schema_of(name: str) -> dict[str, Any]:
     schema = msgspec.json.schema(SHAPES[name])
     top = schema["$defs"].pop(schema["$ref"].rpartition("/")[2])
     return {**dialect, **top, **({"$defs": schema["$defs"]} if schema["$defs"] else {})}
-
-
-def write_schemas() -> None:
-    for name in SHAPES:
-        (FOLDER / f"{name}.json").write_text(json.dumps(schema_of(name), indent=2) + "\n")

@@ -1,6 +1,7 @@
 """Whatever people and files do, in whatever order, each scan stays in one lot under its id."""
 
 import random
+from collections import Counter
 from contextlib import suppress
 from statistics import mean
 
@@ -14,7 +15,7 @@ OTHERS = {
     "feed": {"models": ["protein.onnx"]},
     "durum": WHEAT | {"lot": {"scans": 1}},
 }
-TAGS = [{}, {}, {"ticket": "1"}, {"ticket": "2"}, {"tonnes": "5"}, {"supplier": "Acme"}]
+TAGS = [{}, {}, {"ticket": "1"}, {"ticket": "2"}, {"supplier": "Acme"}]
 RULES = [
     {},
     {"lot": None},
@@ -30,7 +31,7 @@ def do_something(desk, rng):
     def some(**options):
         return {name: value for name, value in options.items() if rng.random() < 0.4}
 
-    sample, tags = rng.choice("ABC"), rng.choice(TAGS)
+    sample, tags = rng.choice("ABC"), rng.choice(TAGS) | some(tonnes=f"{rng.uniform(5, 30):.6f}")
     product = rng.choice(["wheat", "wheat", *OTHERS])
     lot = rng.choice([rng.choice("ABC"), *list(desk.lots())[-4:]])
     seq = max(desk.parts.journal.current.seq - rng.randrange(6), 1)
@@ -62,10 +63,11 @@ def check_that_it_follows_from_its_scans(lot, scans):
     values, settled, rules = lot["values"], lot.get("settled"), lot["rules"]
     usable = [it.message["values"] for it in scans if it.message["seq"] not in lot["flagged"]]
     protein = values.get("protein", {}).get("value")
-    if protein is not None and lot["closed_by"]:
+    if protein is not None and lot["closed_by"] and lot["status"] == "ok":
         assert protein == pytest.approx(mean(it["protein"]["value"] for it in usable))
     if "worth" in values:
-        assert values["worth"]["value"] == (1000 if "tonnes" in lot["tags"] else None)
+        worth = 200 * float(lot["tags"].get("tonnes", 0))
+        assert values["worth"]["value"] == (pytest.approx(worth) if worth else None)
     if settled:
         assert lot["decision"] == settled["decision"]
         protein = settled["lab"].get("protein", protein)
@@ -77,6 +79,15 @@ def check_that_it_follows_from_its_scans(lot, scans):
         grade = named[0] if named else best if protein >= best["limits"]["protein"]["min"] else rest
         assert (lot["grade"], lot["bin"]) == (grade["name"], grade.get("bin"))
     assert lot["decision"] == "pass" or not lot.get("bin")
+
+
+def weights(desk):
+    """Those of all loads: the lots, and the single results that have not become one."""
+    journal, lots = desk.parts.journal, desk.lots()
+    rows = (row for sample in "ABC" for row in journal.newest("results", sample, 100))
+    singles = (row.as_lot().message for row in rows if row.is_single)
+    loads = [*lots.values(), *(it for it in singles if not journal.lot(it["id"]))]
+    return [load["tags"]["tonnes"] for load in loads if "tonnes" in load["tags"]]
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -93,6 +104,7 @@ def test_a_scan_is_in_one_lot_at_most_which_follows_from_it(new_desk, seed):
             scans = [journal.result_at(journal.current.id, seq) for seq in lot["scans"]]
             assert {(row.holds, row.sample) for row in scans} == {(True, lot["sample"])}
             check_that_it_follows_from_its_scans(lot, scans)
+        assert max(Counter(weights(desk)).values(), default=1) == 1, "no two weights are alike"
         decision, bin_, _ = desk.plc()
         assert decision == "pass" or not bin_
     revisions = [(lot["id"], lot["revision"]) for lot in desk.messages("lots")]

@@ -172,6 +172,46 @@ def test_files_bring_back_no_weight_that_an_earlier_version_has_counted(desk, pu
     assert desk.loads("tags") == [({"Tonnes": "90", "note": "a"},), ({"note": "a"},)]
 
 
+def test_a_probe_without_an_id_is_still_a_probe_as_another_product(desk):
+    with_brown_rice(desk, {})
+    desk.probe(DRY)
+    assert desk.correct(seq=1, product="brown")["data"]["result"]["lot"]["id"] is None
+    desk.ask("label", product="brown")
+    desk.truck("T7", DRY, 2, **LOAD)
+    desk.correct(seq=2, sample="T7")
+    assert desk.loads("scans", "decision") == [([2, 3, 4], "pass")]
+
+
+def test_a_truck_whose_product_is_corrected_does_not_become_its_waiting_trailer(desk):
+    with_brown_rice(desk, {})
+    key, trailer = desk.truck("AB-1", DRY, **LOAD), LOAD | {"ticket": "2", "tonnes": "12"}
+    desk.ask("label", product="brown", sample="AB-1", tags=trailer)
+    desk.correct(lot=key, product="brown")
+    desk.probe(WET, 3)
+    assert desk.loads("tags", "decision") == [(LOAD, "pass"), (trailer, "fail")]
+
+
+@pytest.mark.parametrize("taken", [0, 1])
+def test_the_weight_counts_once_if_the_first_probes_are_moved_during_a_retest(desk, taken):
+    desk.truck("T7", WET, **LOAD)
+    desk.label("T7", retest=True)
+    for _ in range(taken):
+        desk.probe(DRY)
+    for seq in (1, 2, 3):
+        desk.correct(seq=seq, sample="T8")
+    desk.probe(DRY, 3 - taken, sample="T7")
+    weighed = dict(desk.loads("sample", "tags"))
+    assert weighed == ({"T7": LOAD, "T8": {}} if taken else {"T7": {}, "T8": LOAD})
+
+
+def test_a_stream_that_was_pushed_while_a_retest_waited_leaves_the_truck_its_result(desk, push):
+    key = desk.truck("T7", DRY, **LOAD)
+    desk.label("T7", retest=True)
+    push(lot={"window_s": 60})
+    assert desk.probe(WET)["lot"]["id"] != key
+    assert (desk.outcome(key), desk.lots()[key]["tags"]) == (("pass", "A", 1), LOAD)
+
+
 def test_a_retested_lot_is_still_one_load_as_another_product(desk):
     with_brown_rice(desk, {})
     desk.truck("T7", WET, **LOAD)

@@ -23,10 +23,17 @@ class Truck:
     #: What grade A needed when it was first probed.
     contract: float | None = None
     first_request: dict = field(default_factory=dict)
+    is_rejected: bool = False
 
     @property
     def grade(self):
         return "A" if mean(self.probes.values()) >= self.contract else "B"
+
+    @property
+    def outcome(self):
+        if self.is_rejected:
+            return None, "fail"
+        return self.grade, "pass" if self.has_passed else "inconclusive"
 
     @property
     def has_passed(self):
@@ -57,6 +64,7 @@ class Day:
         if truck:
             if self.is_retest or not truck.probes:
                 truck.probes, truck.contract, self.is_retest = {}, self.contract, False
+                truck.is_rejected = False
             truck.probes[result["seq"]] = protein
             if truck.has_passed:
                 self.at_pit, self.at_gate = None, truck
@@ -105,6 +113,13 @@ class Day:
             self.desk.label(truck.key, retest=True)
             self._take_pit(truck, is_retest=True)
 
+    def reject(self):
+        if truck := self._probed():
+            self.desk.settle(truck.key, "fail", overrule=True)
+            truck.is_rejected = True
+            self.at_gate = None if self.at_gate is truck else self.at_gate
+            self.at_pit = None if self.at_pit is truck else self.at_pit
+
     def close(self):
         if self.at_pit and self.at_pit.probes and not self.is_retest:
             self.desk.ask("close")
@@ -132,24 +147,19 @@ class Day:
             if truck.probes and (truck is not self.at_pit or self.is_retest):
                 lot = lots[truck.key]
                 found = lot["sample"], lot["tags"], lot["scans"], lot["grade"], lot["decision"]
-                decision = "pass" if truck.has_passed else "inconclusive"
-                assert found == (
-                    truck.plate,
-                    truck.tags,
-                    sorted(truck.probes),
-                    truck.grade,
-                    decision,
-                )
+                assert found == (truck.plate, truck.tags, sorted(truck.probes), *truck.outcome)
 
 
-HAPPENINGS = [name for name in vars(Day) if not name.startswith("_")] + ["probe"] * 8 + ["arrive"]
+HAPPENINGS = [name for name in vars(Day) if not name.startswith("_")] + ["probe"] * 12 + ["arrive"] * 2
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_each_truck_keeps_its_own_probes_tags_and_rules(desk, monkeypatch, seed):
     day = Day(desk, rng := random.Random(seed), monkeypatch)
+    passed = set()
     for happening in rng.choices(HAPPENINGS, k=120):
         print(happening)
         getattr(day, happening)()
         day._compare()
-    assert sum(truck.has_passed for truck in day.trucks) > 1
+        passed |= {truck for truck in day.trucks if truck.has_passed}
+    assert len(passed) > 2

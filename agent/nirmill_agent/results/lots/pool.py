@@ -2,8 +2,9 @@
 
 import math
 from bisect import insort
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from nirmill_agent.model.prediction import NORMAL_REACH
 from nirmill_agent.protocol.results import (
@@ -16,9 +17,9 @@ from nirmill_agent.protocol.results import (
 )
 from nirmill_agent.results.findings import as_share
 
-# Repeatability is an estimate too, so it never explains away all of an interval.
+# Repeatability is only an estimate, so averaging leaves at least this share of a scan's interval.
 _LEAST_SHARED_SHARE = 0.5
-# This many of the lowest, or of the highest, scans can be taken out and leave the range exact.
+# So many of the lowest and of the highest values are kept, for the range after corrections.
 _KEPT_ENDS = 16
 
 
@@ -115,6 +116,13 @@ class Pool:
     count: int = 0
     values: dict[str, ValueSums] = field(default_factory=dict)
     classes: dict[str, _ClassSums] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, scans: Iterable[Findings]) -> Self:
+        pool = cls()
+        for scan in scans:
+            pool.add(Contribution.of(scan))
+        return pool
 
     def add(self, scan: Contribution, weight: int = 1) -> None:
         """Add a scan or, with a ``weight`` of -1, take it out again."""

@@ -1,11 +1,11 @@
 """A lot of a few probes, such as a truck's."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 from nirmill_agent.protocol.lots import LotSummary
 from nirmill_agent.protocol.results import Findings, parts_of
-from nirmill_agent.results.lots.pool import Contribution, Pool, scales_of
+from nirmill_agent.results.lots.pool import Pool, scales_of
 from nirmill_agent.results.rules import Rules
 from nirmill_drivers.problems import Problem
 
@@ -25,11 +25,12 @@ class ProbedLot:
         version: str | None = None,
     ) -> None:
         """``version`` is that of the product's definition which the ``rules`` belong to."""
-        self.needed, self._most = needed, most
+        self._needed, self._most = needed, most
         self._rules, self._tags, self._version = rules, tags, version
         self.probes: dict[int, Findings] = {}
 
     def add(self, seq: int, findings: Findings) -> None:
+        """Keep the probes in order, also when a correction brings an earlier one."""
         is_earlier = seq < next(reversed(self.probes), 0)
         self.probes[seq] = findings
         if is_earlier:
@@ -47,25 +48,24 @@ class ProbedLot:
         return {seq: probe for seq, probe in passed.items() if scales_of(probe) == scales}
 
     def summary(self) -> LotSummary:
-        usable, pool = self.usable, self._pool()
+        usable = self.usable
+        pool = Pool.of(usable.values())
         findings = self._mean(pool)
-        layers = list(self._disagreements(pool))
-        shortfall = [
-            Problem(
-                "too_few_probes",
-                "only {n_usable} of {needed} probes are usable; probe again",
-                n_usable=len(usable),
-                needed=self.needed,
-            )
-        ]
-        objections = layers + shortfall * (len(usable) < self.needed)
-        remarks = list(self._remarks())
+        layers = list(_disagreements(pool, usable.values()))
+        too_few = Problem(
+            "too_few_probes",
+            "only {n_usable} of {needed} probes are usable; probe again",
+            n_usable=len(usable),
+            needed=self._needed,
+        )
+        objections = layers if len(usable) >= self._needed else [*layers, too_few]
+        remarks = list(self._remarks(usable))
         findings["reasons"] = objections + remarks if usable else remarks
         return {
             **self._rules.decide(findings, self._tags(), may_pass=not objections),
             "scans": list(self.probes),
             "flagged": [seq for seq in self.probes if seq not in usable],
-            "complete": len(usable) >= self.needed,
+            "complete": len(usable) >= self._needed,
             "layered": bool(layers),
             "stream": None,
         }
@@ -74,14 +74,14 @@ class ProbedLot:
         """Say what the operator should do next, or nothing once the lot can close."""
         taken, usable = len(self.probes), len(self.usable)
         spare = self._most - taken
-        wanted = max(self.needed - usable, self._outliers * _PROBES_PER_OUTLIER - self._judged)
-        if taken < self.needed or 0 < wanted <= spare:
+        wanted = max(self._needed - usable, self._outliers * _PROBES_PER_OUTLIER - self._judged)
+        if taken < self._needed or 0 < wanted <= spare:
             if taken == usable:
                 return Problem(
                     "next_probe",
                     "probe {number} of {needed}",
                     number=usable + 1,
-                    needed=self.needed,
+                    needed=self._needed,
                 )
             if taken - usable == 1:
                 return Problem("probe_flagged", "probe again: a probe was flagged")
@@ -98,14 +98,8 @@ class ProbedLot:
 
     @property
     def _judged(self) -> int:
-        """An invalid scan says nothing of the load, so it counts on neither side."""
+        """The probes that are usable or outliers. An invalid one says nothing of the load."""
         return len(self.usable) + self._outliers
-
-    def _pool(self) -> Pool:
-        pool = Pool()
-        for probe in self.usable.values():
-            pool.add(Contribution.of(probe))
-        return pool
 
     def _mean(self, pool: Pool) -> Findings:
         nothing = Findings(status="invalid", reasons=[], values={}, authenticity={})
@@ -114,31 +108,7 @@ class ProbedLot:
             findings["status"] = "outlier"
         return findings
 
-    def _disagreements(self, pool: Pool) -> Iterator[str]:
-        """Probes disagree if their intervals have no value in common, or their classes differ."""
-        usable = self.usable.values()
-        for name, sums in pool.values.items():
-            parts = [probe["values"][name] for probe in usable]
-            if max(part["low"] or 0 for part in parts) > min(part["high"] or 0 for part in parts):
-                yield (
-                    Problem(
-                        "layered_value",
-                        "the load is layered: {name} runs from {least:.4g} to {most:.4g} between "
-                        "its probes; send a mixed sample to the lab",
-                        name=name,
-                        least=sums.ends[0],
-                        most=sums.ends[-1],
-                    )
-                )
-        for name in pool.disputed():
-            yield Problem(
-                "layered_class",
-                "the load is layered: its probes differ in {name}; send samples to the lab",
-                name=name,
-            )
-
-    def _remarks(self) -> Iterator[str]:
-        usable = self.usable
+    def _remarks(self, usable: Mapping[int, Findings]) -> Iterator[str]:
         for number, (seq, probe) in enumerate(self.probes.items(), 1):
             if seq not in usable:
                 why = next(
@@ -162,7 +132,7 @@ class ProbedLot:
         summary = self.summary()
         if not _is_in_doubt(summary) or summary["layered"]:
             return False
-        pool = self._pool()
+        pool = Pool.of(self.usable.values())
         hoped = self._mean(pool)
         for name, part in hoped["values"].items():
             sums = pool.values[name]
@@ -172,8 +142,29 @@ class ProbedLot:
         return not _is_in_doubt(self._rules.decide(hoped, self._tags()))
 
 
+def _disagreements(pool: Pool, usable: Collection[Findings]) -> Iterator[str]:
+    """Probes disagree if their intervals have no value in common, or their classes differ."""
+    for name, sums in pool.values.items():
+        parts = [probe["values"][name] for probe in usable]
+        if max(part["low"] or 0 for part in parts) > min(part["high"] or 0 for part in parts):
+            yield Problem(
+                "layered_value",
+                "the load is layered: {name} runs from {least:.4g} to {most:.4g} between "
+                "its probes; send a mixed sample to the lab",
+                name=name,
+                least=sums.ends[0],
+                most=sums.ends[-1],
+            )
+    for name in pool.disputed():
+        yield Problem(
+            "layered_class",
+            "the load is layered: its probes differ in {name}; send samples to the lab",
+            name=name,
+        )
+
+
 def _is_in_doubt(findings: Findings) -> bool:
-    """No probe makes up for a value that has not been entered."""
+    """Whether a scanned part lies across its limit. More probes cannot supply an entered value."""
     known = (part for _, part in parts_of(findings) if part.get("status") != "invalid")
     outcomes = [part["limit"]["outcome"] for part in known if "limit" in part]
     return findings["decision"] == "inconclusive" and "inconclusive" in outcomes

@@ -32,13 +32,34 @@ from nirmill_agent.results.wording import NO_ID
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.problems import Problem
 
+NEEDS_ID = Problem("probe_without_id", "enter the sample id, then probe again")
 _USUAL_TIMEOUT_S = 600.0
 _HOLD_SHARE_OF_WINDOW = 0.25
 _ONE_SCAN = LotRule(scans=1)
+# A `Lot` has these fields even where a `LotRecord` leaves them out as defaults.
+_STATED_DEFAULTS: dict[str, Any] = {
+    "closed_by": None,
+    "product": "",
+    "checked": {},
+    "simulated": False,
+}
 
 
 def epoch_s(time: str) -> float:
     return parse_time(time).timestamp()
+
+
+def without_lot(rules: Rules, advice: Problem = NEEDS_ID) -> LotProgress:
+    """Mark a probe that no lot has taken, so that it does not count as a load by itself."""
+    return LotProgress(
+        id=None,
+        sample=None,
+        scans=0,
+        needed=rules.lot.scans if rules.lot else None,
+        closed=False,
+        advice=str(advice),
+        problem=advice.stated,
+    )
 
 
 def overlaid(tags: Mapping[str, str], newer: Mapping[str, str]) -> dict[str, str]:
@@ -57,7 +78,7 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
     product, product_version, rules : those of its first scan whose product is known
     scans : of a stream that runs, only the newest scan that ``sums`` cover
     summary : the findings of its last revision as a closed lot
-    is_changed : whether its scans have changed since then, or since its id was entered
+    is_changed : whether its scans have changed since that revision, or since its id was entered
     """
 
     id: str = msgspec.field(default_factory=lambda: secrets.token_hex(6))
@@ -105,7 +126,8 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
     def problem(self) -> Problem:
         """How a reply or a refusal names it."""
         ticket = tag_of(self.tags, "ticket")
-        details = [Problem("with_ticket", "ticket {id}", id=ticket)] * bool(ticket) + [
+        details = [
+            *([Problem("with_ticket", "ticket {id}", id=ticket)] if ticket else []),
             f"{parse_time(self.opened).astimezone():%Y-%m-%d %H:%M}",
             Problem("with_key", "key {id}", id=self.id),
         ]
@@ -118,7 +140,7 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
 
     @property
     def routing(self) -> object:
-        """What the PLC acts on."""
+        """A closed lot's decision and bin, which the PLC acts on."""
         return self.summary and (self.summary.get("decision"), self.summary.get("bin"))
 
     @property
@@ -152,7 +174,7 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
 
     @property
     def standing(self) -> object:
-        """What a running stream is sent again for, if it changes."""
+        """A stream's present decision and grade. It is published whenever they change."""
         average = self.tally.average if isinstance(self.tally, StreamLot) else None
         return average and (average.get("decision"), average.get("grade"))
 
@@ -185,7 +207,7 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
         return abs(epoch_s(time) - epoch_s(self.last_scan))
 
     def has_scan(self, seq: int, joined_key: str) -> bool:
-        """A stream lists only its last scans, so the others go by the lot that they joined."""
+        """A stream lists only its last scans. For the others, ``joined_key`` tells."""
         is_listed = seq in self.scans and bool(self.closed_by or not self.is_stream)
         return is_listed or (self.is_stream and joined_key == self.id)
 
@@ -223,10 +245,17 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
         kept = ("id", "revision", "sample", "tags", "former_ids", "former_tags", "merged")
         return LotRecord(**{name: getattr(self, name) for name in kept}, retests=self.retests + 1)
 
+    def can_be_judged_by(self, rule: LotRule) -> bool:
+        """A retest never becomes a stream, which would claim the earlier probes under its key."""
+        return bool(self.scans) or not (self.retests and rule.window_s)
+
     def can_take(self, result: Result, rules: Definition) -> bool:
-        """A probe of another product is flagged. A stream ends where anything is changed."""
+        """Whether the lot goes on with this result, which ``rules`` judged.
+
+        A lot of probes takes one of another product, and flags it. A stream ends at any change.
+        """
         if not self.scans or result["product"] is None:
-            return True
+            return self.can_be_judged_by(rules.lot or _ONE_SCAN)
         if isinstance(self.tally, ProbedLot):
             return bool(self.product or (rules.lot and rules.lot.scans))
         is_alike = (result["product"], rules) == (self.product, self.rules)
@@ -249,18 +278,20 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
             self.add(result)
 
     def add(self, result: Result, is_corrected: bool = False) -> None:
+        """An old or corrected scan that comes out of order does not count as the newest."""
         seq, time, is_old = result["seq"], result["time"], result.get("history", False)
         is_late = bool(self.scans) and (is_corrected or is_old) and time < self.last_scan
         if not is_late:
             self.last_scan, self.history = time, is_old and not is_corrected
             self.instrument, self.harvest = result["instrument"], result.get("harvest")
-        self.opened = min(self.opened, time) if is_late else self.opened if self.scans else time
+        if not self.scans or (is_late and time < self.opened):
+            self.opened = time
         if result["product"] == self.product:
             self.product_version = self.product_version or result.get("product_version")
         self.simulated |= result["simulated"]
         self.check_due |= result.get("check_due", False)
         self.scans_journal, self.is_changed = result["journal"], True
-        self.scans = sorted([*self.scans, seq])[-1 if self.is_stream else 0 :]
+        self.scans = [max([*self.scans, seq])] if self.is_stream else sorted([*self.scans, seq])
         self._count(result, is_late)
         if isinstance(self.tally, StreamLot):
             self.sums = self.tally.sums
@@ -275,7 +306,7 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
         else:
             self.tally.remove(result["seq"], self._under_own_rules(result))
             self.sums = self.tally.sums
-            self.scans *= bool(self.sums.totals["scans"] + self.sums.totals["skipped"])
+            self.scans = self.scans if self.tally.count else []
 
     def stamp(self, result: Result) -> None:
         """Write into a result how its lot stands. Only the lot is graded."""
@@ -320,13 +351,7 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
         self.revision += 1
         sums = self.sums if self.closed_by else None
         fields = builtins_of(replace(self, summary=None, is_changed=False, sums=sums))
-        always: dict[str, Any] = {
-            "closed_by": None,
-            "product": "",
-            "checked": {},
-            "simulated": False,
-        }
-        return {"time": timestamp(), **always, **fields, **summary}
+        return {"time": timestamp(), **_STATED_DEFAULTS, **fields, **summary}
 
     def _closed_summary(self) -> LotSummary:
         """Its scans may be pruned, so they are added up again only if they have changed."""
@@ -345,12 +370,11 @@ class LotRecord(msgspec.Struct, kw_only=True, omit_defaults=True, eq=False, dict
             self.tally.add(result["seq"], findings, None if is_late else epoch_s(result["time"]))
 
     def _under_own_rules(self, result: Result) -> Findings:
-        """A scan's derived values are those of the rules on its own day, so they are made anew."""
+        """Derive a scan's values by the lot's rules, which may be older. Flag it if that fails."""
         reasons: list[str] = [*reasons_of(result)]
-        if (result["product"] or "") != self.product:
-            reasons[:0] = [
-                Problem("judged_as_other", "it was judged as {product}", product=result["product"])
-            ] * bool(result["product"])
+        if (product := result["product"] or "") != self.product:
+            other = Problem("judged_as_other", "it was judged as {product}", product=product)
+            reasons = [other, *reasons] if product else reasons
         elif result["status"] == "ok" and self.rules:
             values = predicted_values(result)
             try:

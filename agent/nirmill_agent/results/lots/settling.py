@@ -14,7 +14,8 @@ from nirmill_agent.results.rules import Rules
 from nirmill_agent.results.wording import OUTCOMES
 from nirmill_drivers.errors import InputError
 
-# A lab value that is this many times the scans' own, and as many intervals off, has lost its point.
+# A lab value is taken as mistyped if it differs from the scans' by this factor, and by as many
+# widths of their interval.
 _SLIP = 5
 
 
@@ -43,7 +44,7 @@ def by_the_lab(
             values[name] = rules.derived[name].compute(values)
             given.add(name)
     if trial["status"] != "ok":
-        # Each of the other parts keeps its own doubt.
+        # The lab's values can be trusted. Each scanned value keeps its own status.
         trial["status"], trial["identity"] = "ok", {}
     trial["values"] = values
     typed = {**tags, **{name: f"{lab[name]:.9f}" for name in rules.entries if name in lab}}
@@ -58,7 +59,7 @@ def by_the_lab(
 def ruling(
     summary: LotSummary, rules: Definition, tags: Mapping[str, str], command: SettleCommand
 ) -> Settlement:
-    """Check what a person has decided of the lot as it stands."""
+    """Return a person's command as a settlement, or refuse it."""
     decision, lab = command.get("decision", "pass"), command.get("lab", {})
     if (decision == "fail") if "grade" in command else ("decision" not in command):
         raise InputError("no_ruling", "either accept the lot, reject it, or give it a grade")
@@ -80,7 +81,7 @@ def ruling(
         )
     settlement = Settlement(
         decision=decision,
-        grade=command.get("grade") and _spelt(command["grade"], rules),
+        grade=command.get("grade") and _grade_named(command["grade"], rules),
         lab=lab,
         by=command["by"],
         why=command["why"],
@@ -123,7 +124,7 @@ def _grade(settlement: Settlement, trial: LotSummary, rules: Rules) -> Grade | N
     return next(named, None) or grade_by_values(trial, rules.grades)[0]
 
 
-def _spelt(name: str, rules: Rules) -> str:
+def _grade_named(name: str, rules: Rules) -> str:
     known = [grade.name for grade in rules.grades]
     alike = [each for each in known if each.casefold() == name.casefold()]
     if name not in known and len(alike) != 1:

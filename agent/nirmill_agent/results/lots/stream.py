@@ -33,13 +33,6 @@ class _Scan(NamedTuple):
     contribution: Contribution | None
 
 
-class _Standing(NamedTuple):
-    """Ranks, where 0 is best."""
-
-    decision: int
-    grade: int
-
-
 @dataclass
 class _Tally:
     """A pool that also counts the outliers beside it."""
@@ -96,13 +89,16 @@ class StreamLot:
     ) -> None:
         self._rules, self._window_s, self._hold_s, self._tags = rules, window_s, hold_s, tags
         self._window: deque[_Scan] = deque()
+        #: The seq of the newest scans, and whether each is usable.
         self._listed: deque[tuple[int, bool]] = deque(maxlen=MOST_SCANS_LISTED)
         self._recent, self._whole = _Tally(), _Tally()
+        #: The newest usable scan, whose names, units and models the means take.
         self._like: Findings | None = None
+        #: While a better average is held back: since when, and the worst average since then.
         self._improved: tuple[float, Findings] | None = None
         self._last_at_s: float | None = None
         self._is_out_of_limits = False
-        #: The stream's own clock, which a step of the computer's cannot turn back.
+        #: The stream's own time, which goes on if the computer's clock is set back.
         self._now_s = 0.0
         self._unusable_in_a_row = 0
         self.totals = StreamTotals(first_seq=1, scans=0, skipped=0, duration_s=0, out_of_limits_s=0)
@@ -125,11 +121,10 @@ class StreamLot:
 
     def add(self, seq: int, findings: Findings, at_s: float | None) -> None:
         """Without ``at_s``, the scan is an earlier one, and stays out of the moving average."""
-        is_first = not self.totals["scans"] + self.totals["skipped"]
-        self.totals["first_seq"] = seq if is_first else min(seq, self.totals["first_seq"])
+        self.totals["first_seq"] = min(seq, self.totals["first_seq"]) if self.count else seq
         if at_s is not None:
             self._advance(at_s)
-        scan = self._count(seq, findings, 1)
+        scan = self._sum_up(seq, findings, 1)
         is_usable = scan.contribution is not None
         if is_usable or self._like is None:
             self._like = findings
@@ -145,12 +140,17 @@ class StreamLot:
 
     def remove(self, seq: int, findings: Findings) -> None:
         """Take a scan out again, in a time that does not grow with the stream."""
-        self._count(seq, findings, -1)
+        self._sum_up(seq, findings, -1)
         self._listed = deque((it for it in self._listed if it[0] != seq), MOST_SCANS_LISTED)
         for scan in [it for it in self._window if it.seq == seq]:
             self._window.remove(scan)
             self._recent.add(scan, -1)
             self._decide()
+
+    @property
+    def count(self) -> int:
+        """How many scans the whole lot has, usable or not."""
+        return self.totals["scans"] + self.totals["skipped"]
 
     @property
     def usable(self) -> int:
@@ -159,7 +159,7 @@ class StreamLot:
 
     @property
     def age_s(self) -> float:
-        """How much older than the newest scan the newest in the moving average is."""
+        """The time from the newest usable scan to the newest scan."""
         newest = (it.at_s for it in reversed(self._window) if it.contribution is not None)
         return self._now_s - next(newest, self._now_s)
 
@@ -200,7 +200,7 @@ class StreamLot:
             "stream": self.totals.copy(),
         }
 
-    def _count(self, seq: int, findings: Findings, weight: int) -> _Scan:
+    def _sum_up(self, seq: int, findings: Findings, weight: int) -> _Scan:
         is_usable = findings["status"] == "ok" and self.can_average(findings)
         contribution = Contribution.of(findings) if is_usable else None
         scan = _Scan(seq, self._now_s, findings["status"], contribution)
@@ -212,7 +212,7 @@ class StreamLot:
         average = self._recent.mean(self._like or self.average, with_extremes=False)
         # A gap is skipped only while the scans before it outweigh it.
         has_stopped = self._unusable_in_a_row > self.usable > 0
-        average["reasons"] += [_STOPPED] * has_stopped
+        average["reasons"] += [_STOPPED] if has_stopped else []
         self._rules.decide(average, self._tags(), may_pass=not has_stopped)
         self._is_out_of_limits = self._rules.breaks_a_limit(average)
         self.average = self._held(average)
@@ -229,6 +229,7 @@ class StreamLot:
             self._recent.add(self._window.popleft(), -1)
 
     def _held(self, average: Findings) -> Findings:
+        """Return the average, with the decision and grade that the hold-off allows."""
         shown, now_s = self.average, self._now_s
         if "invalid" in (average["status"], shown["status"]) or not self._is_better(average, shown):
             self._improved = None
@@ -242,17 +243,15 @@ class StreamLot:
         return self._restated(average, shown)
 
     def _restated(self, average: Findings, held: Findings) -> Findings:
-        """Return the present values under an earlier, worse standing."""
+        """Return the present values under an earlier, worse decision and grade."""
         if held is average:
             return average
-        waiting: list[str] = [
-            Problem(
-                "decision_held",
-                "the decision is held until it has been better for {hold_s:g} s",
-                hold_s=self._hold_s,
-            )
-        ]
-        restated = average | {"status": held["status"], "reasons": waiting}
+        waiting = Problem(
+            "decision_held",
+            "the decision is held until it has been better for {hold_s:g} s",
+            hold_s=self._hold_s,
+        )
+        restated = average | {"status": held["status"], "reasons": [waiting]}
         self._rules.decide(restated, self._tags())
         restated["decision"] = held["decision"]
         if "grade" in held:
@@ -261,11 +260,8 @@ class StreamLot:
         return restated
 
     def _is_better(self, one: Findings, other: Findings) -> bool:
-        first, second = self._standing(one), self._standing(other)
-        return first != second and first.decision <= second.decision and first.grade <= second.grade
-
-    def _standing(self, findings: Findings) -> _Standing:
-        names = [*(grade.name for grade in self._rules.grades), None]
-        return _Standing(
-            _BEST_FIRST.index(findings["decision"]), names.index(findings.get("grade"))
-        )
+        """Whether ``one`` has a better decision or grade, and neither is worse."""
+        grades = [*(grade.name for grade in self._rules.grades), None]
+        by_decision = _BEST_FIRST.index(other["decision"]) - _BEST_FIRST.index(one["decision"])
+        by_grade = grades.index(other.get("grade")) - grades.index(one.get("grade"))
+        return min(by_decision, by_grade) >= 0 and max(by_decision, by_grade) > 0

@@ -1,4 +1,4 @@
-"""Mends the sample id or product of a result or a lot by appending. What was first stays."""
+"""Corrects the sample id or product of a result or a lot. It appends, and overwrites nothing."""
 
 import asyncio
 from datetime import datetime
@@ -37,20 +37,22 @@ _OLD_SCAN_REASONS = (
     "the white tile",
     "the repeats differ by",
 )
-# All the probes of a truck, and so few of a stream's scans that the next scan need not wait.
+# A truck's probes fit one transaction. A stream's take several, so that scanning need not wait.
 _RENAMED_AT_ONCE = 100
 _BETWEEN_BATCHES_S = 0.005
 _UNNAMED = Problem("unnamed", "unnamed")
 
 
-class _Mend(NamedTuple):
+class _Change(NamedTuple):
+    """The right sample id and product, either of which may be left as it is."""
+
     sample: str | None
     product: str | None
     by: str
     why: str
 
-    def signed(self, change: Problem) -> Problem:
-        return Problem("signed", "{change} ({by}: {why})", change=change, by=self.by, why=self.why)
+    def signed(self, words: Problem) -> Problem:
+        return Problem("signed", "{change} ({by}: {why})", change=words, by=self.by, why=self.why)
 
 
 async def correct(parts: Parts, command: CorrectCommand) -> Answer:
@@ -58,10 +60,10 @@ async def correct(parts: Parts, command: CorrectCommand) -> Answer:
     code = read_code(command["sample"], products) if "sample" in command else {}
     product = command.get("product", code.get("product"))
     right = code.get("sample"), product and product_named(product, products)
-    mend = _Mend(*right, command["by"].strip(), command["why"].strip())
-    if not mend.by or not mend.why:
+    change = _Change(*right, command["by"].strip(), command["why"].strip())
+    if not change.by or not change.why:
         raise InputError("correction_unsigned", "a correction must say who made it, and why")
-    if mend.sample == CHECK_CELL_ID:
+    if change.sample == CHECK_CELL_ID:
         raise InputError(
             "sample_to_check_cell",
             "a sample cannot become a scan of the check cell; scan the cell again",
@@ -70,36 +72,36 @@ async def correct(parts: Parts, command: CorrectCommand) -> Answer:
     name = plain_text(command["lot"], Problem("a_lot", "lot")) if "lot" in command else None
     lot = amending.only(amending.called(ledger, name), name) if name else None
     if lot and "seq" in command:
-        if mend.sample and not lot.is_named(mend.sample):
+        if change.sample and not lot.is_named(change.sample):
             raise InputError(
                 "sample_and_lot",
                 "with a seq, give either the sample id or the lot that it moves to",
             )
-        mend = mend._replace(sample=lot.sample)
-    if not (mend.sample or mend.product):
+        change = change._replace(sample=lot.sample)
+    if not (change.sample or change.product):
         raise InputError("empty_correction", "give the right sample id, the right product, or both")
     if "seq" in command:
         row = _holding_result(parts.journal, command.get("journal"), command["seq"])
-        rescan = _stored_sample(parts, row, mend) if mend.product else None
-        return _correct_scan(parts, row, rescan, mend, into=lot)
+        rescan = _stored_sample(parts, row, change) if change.product else None
+        return _correct_scan(parts, row, rescan, change, into=lot)
     if lot is None:
         raise InputError(
             "nothing_to_correct", "name the result by its seq, or a whole lot by its id"
         )
     lot = amending.versions(ledger, lot)[-1]
-    if mend.product is None:
-        return await _rename_lot(parts, lot, mend)
+    if change.product is None:
+        return await _rename_lot(parts, lot, change)
     rows = [] if lot.is_stream else list(ledger.stored.scans(lot))
-    if len(rows) < max(len(lot.scans), 1) or lot.product == mend.product:
+    if len(rows) < max(len(lot.scans), 1) or lot.product == change.product:
         raise InputError(
             "product_not_correctable",
             "{lot} is {product} already, is a stream, or lacks its scans",
             lot=lot,
-            product=mend.product,
+            product=change.product,
         )
     # Whatever may be refused comes before anything is recorded.
-    rescans = [(row, _stored_sample(parts, row, mend)) for row in rows]
-    return [_correct_scan(parts, *each, mend, is_whole=True) for each in rescans][-1]
+    rescans = [(row, _stored_sample(parts, row, change)) for row in rows]
+    return [_correct_scan(parts, *each, change, is_whole=True) for each in rescans][-1]
 
 
 def _holding_result(journal: Journal, name: str | None, seq: int) -> Row:
@@ -127,50 +129,49 @@ def _holding_result(journal: Journal, name: str | None, seq: int) -> Row:
     return row
 
 
-async def _rename_lot(parts: Parts, lot: LotRecord, mend: _Mend) -> Answer:
+async def _rename_lot(parts: Parts, lot: LotRecord, change: _Change) -> Answer:
     """The lot keeps its key, its tags and its findings."""
     ledger, former = parts.pit.ledger, replace(lot)
 
     def events_from(seq: int) -> list[Event]:
         rows = islice(ledger.stored.scans(former, seq), _RENAMED_AT_ONCE) if former.scans else ()
-        return [_id_event(parts.journal, row, mend, lot=lot.id) for row in rows]
+        return [_id_event(parts.journal, row, change, lot=lot.id) for row in rows]
 
     old = former.sample or _UNNAMED
-    why = mend.signed(
-        Problem("lot_renamed", "the lot is now sample {id}, not {old}", id=mend.sample, old=old)
+    why = change.signed(
+        Problem("lot_renamed", "the lot is now sample {id}, not {old}", id=change.sample, old=old)
     )
     with ledger.changing(events := events_from(1)):
-        amending.rename(ledger, lot, str(mend.sample), why)
+        amending.rename(ledger, lot, str(change.sample), why)
     while events and (events := events_from(events[-1]["correction"]["seq"] + 1)):
         parts.journal.add_events(events)
         await asyncio.sleep(_BETWEEN_BATCHES_S)
-    said = Problem("renamed", "{lot} is now sample {id}", lot=former, id=mend.sample)
-    return mend.signed(said), ledger.reference(lot)
+    said = Problem("renamed", "{lot} is now sample {id}", lot=former, id=change.sample)
+    return change.signed(said), ledger.reference(lot)
 
 
 def _correct_scan(
     parts: Parts,
     row: Row,
     rescan: Sample | None,
-    mend: _Mend,
+    change: _Change,
     into: LotRecord | None = None,
     is_whole: bool = False,
 ) -> Answer:
     ledger, old = parts.pit.ledger, row.shown
-    new = _judged_again(parts, old, rescan, mend) if rescan else old | {"sample": mend.sample}
-    events = [_id_event(parts.journal, row, mend)] if mend.sample else []
+    new = _judged_again(parts, old, rescan, change) if rescan else old | {"sample": change.sample}
+    events = [_id_event(parts.journal, row, change)] if change.sample else []
     judged = Problem(
         "was_other_product",
         "result {seq} was {product}, not {old}",
         seq=old["seq"],
-        product=mend.product,
+        product=change.product,
         old=old["product"] or Problem("unknown", "unknown"),
     )
-    said = [*map(Problem.within, events)] + [mend.signed(judged)] * bool(rescan)
+    said = [*map(Problem.within, events)] + ([change.signed(judged)] if rescan else [])
     with ledger.changing(events, commits=not rescan):
         ledger.withdraw(single_key(old))
         if lot := amending.move(ledger, row, new, Problem.joined("; ", said), into, is_whole):
-            lot.stamp(new)
             for event in events:
                 event["correction"]["lot"] = lot.id
         new = ledger.add_result(new, rescan.scans.spectrum) if rescan else new
@@ -189,36 +190,36 @@ def _correct_scan(
     return Problem.joined("; ", said), data
 
 
-def _id_event(journal: Journal, row: Row, mend: _Mend, lot: str | None = None) -> Event:
+def _id_event(journal: Journal, row: Row, change: _Change, lot: str | None = None) -> Event:
     result, old = row.message, row.sample
     revision = max((event["correction"]["revision"] for event in row.corrections), default=0)
     message = Problem(
         "result_renamed",
         "result {seq} is now sample {id}, not {old}",
         seq=result["seq"],
-        id=mend.sample,
+        id=change.sample,
         old=old or _UNNAMED,
     )
-    event = journal.draft_event("correction", "sample_id", mend.signed(message))
+    event = journal.draft_event("correction", "sample_id", change.signed(message))
     event["correction"] = Correction(
         journal=result["journal"],
         seq=result["seq"],
         time=result["time"],
         revision=revision + 1,
         old_sample=old,
-        sample=str(mend.sample),
-        by=mend.by,
-        why=mend.why,
+        sample=str(change.sample),
+        by=change.by,
+        why=change.why,
     )
     if lot:
         event["correction"]["lot"] = lot
     return event
 
 
-def _stored_sample(parts: Parts, row: Row, mend: _Mend) -> Sample:
+def _stored_sample(parts: Parts, row: Row, change: _Change) -> Sample:
     """Return a result's scan as it was acquired, but for the right product."""
     result: Result = row.message
-    seq, product = result["seq"], mend.product
+    seq, product = result["seq"], change.product
     if result.get("kind") == "check":
         raise InputError(
             "check_scan_has_no_product",
@@ -237,7 +238,7 @@ def _stored_sample(parts: Parts, row: Row, mend: _Mend) -> Sample:
         raise InputError(
             "spectrum_lost", "the spectrum of result {seq} is lost; scan the sample again", seq=seq
         )
-    # No other product mends an expired reference or a doubt about the id.
+    # An expired reference or a doubt about the id stands under any product.
     reasons: list[str] = [it for it in reasons_of(result) if it in result.get("scan_reasons", ())]
     if "decision" not in result:
         reasons = [each for each in result["reasons"] if each.startswith(_OLD_SCAN_REASONS)]
@@ -256,7 +257,7 @@ def _stored_sample(parts: Parts, row: Row, mend: _Mend) -> Sample:
     return Sample(
         scans=scans,
         label=Label(
-            mend.sample or row.sample, product, lot.tags if lot else result.get("tags", {})
+            change.sample or row.sample, product, lot.tags if lot else result.get("tags", {})
         ),
         time=time,
         is_history=True,
@@ -273,9 +274,13 @@ def _stated_harvest(parts: Parts, result: Result, time: datetime) -> str:
     return "" if harvest == (wrong.when(day) if wrong else When(day=day)).name else harvest
 
 
-def _judged_again(parts: Parts, result: Result, sample: Sample, mend: _Mend) -> Result:
+def _judged_again(parts: Parts, result: Result, sample: Sample, change: _Change) -> Result:
     was = Rejudgement(
-        journal=result["journal"], seq=result["seq"], time=result["time"], by=mend.by, why=mend.why
+        journal=result["journal"],
+        seq=result["seq"],
+        time=result["time"],
+        by=change.by,
+        why=change.why,
     )
     origin = {"instrument": result["instrument"], "clock_synced": result["clock_synced"]}
     place = {"journal": parts.journal.current.id, "seq": parts.journal.next_seq}

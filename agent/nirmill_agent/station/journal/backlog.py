@@ -15,7 +15,10 @@ _BURST_S = 0.1
 
 @dataclass
 class _Cursor:
-    """Every number up to ``known`` is either ``owed`` or was acknowledged by the broker."""
+    """Every number up to ``known`` is either ``owed`` or was acknowledged by the broker.
+
+    ``queued`` are those to send on this connection, and ``refused`` those that the broker denied.
+    """
 
     known: int = 0
     owed: Ranges = field(default_factory=Ranges)
@@ -93,9 +96,9 @@ class Backlog:
                 cursor.queued.remove(first, last)
 
     def retry_refused(self) -> None:
-        """Try only the oldest and the newest, as consumers get each allowed part of them again.
+        """Queue the oldest and the newest refused record. Once one is taken, the rest follow.
 
-        Once one of them is taken, the rest follow.
+        A refusal may be of the spectrum alone, so trying all would repeat each result.
         """
         for cursor in self._cursors.values():
             if spans := list(cursor.refused):
@@ -119,6 +122,7 @@ class Backlog:
         return None
 
     def _awaited(self) -> tuple[str, Stream, int] | None:
+        """Choose a record just beyond some consumer's receipt, which may go at once."""
         for (name, stream), cursor in self._cursors.items():
             if cursor.queued:
                 for receipted in self._receipts.of(name, stream).values():
@@ -128,6 +132,7 @@ class Backlog:
         return None
 
     def _paced(self) -> tuple[str, Stream, int] | None:
+        """Choose the oldest record, if one is due at the steady pace."""
         now = time.monotonic()
         if now >= self._due_at:
             # Events and lots are few, and should not wait behind a long backlog of results.

@@ -133,7 +133,7 @@ def _copy(old: Tables, path: Path, scratch: Path, **state: Any) -> int:
             for row, spectrum in source.records(stream):
                 with source.skipping(sqlite3.IntegrityError):
                     new.add(stream, row, spectrum)
-                # The journal's own entry may be lost.
+                # The row that lists this record's journal may be among the damaged ones.
                 origin = {name: row.message[name] for name in ("journal", "site", "station")}
                 new.insert("journals", "IGNORE", **origin)
         for _, key, text, checksum in source.rows("state"):
@@ -158,7 +158,7 @@ class _Source:
             self._layout = _PLAIN | _LAYOUTS[tables.format(path)]
 
     def records(self, stream: Stream) -> Iterator[tuple[Row, SealedSpectrum | None]]:
-        """A result whose spectrum is damaged is still a result."""
+        """Yield the sound records. A result whose spectrum is damaged comes without it."""
         for found in self.rows(stream):
             row = spectrum = None
             with self.skipping(*_FAULTS):
@@ -172,6 +172,7 @@ class _Source:
                 yield row, spectrum
 
     def rows(self, table: str) -> Iterator[Any]:
+        """Read one row at a time, so that a damaged page hides only its own rows."""
         columns, after, failures, read = self._layout.get(table), 0, 0, 0
         query = f"SELECT rowid, {columns} FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT 1"
         while columns and failures < _MAX_FAILURES_IN_A_ROW:

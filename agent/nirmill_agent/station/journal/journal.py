@@ -91,16 +91,16 @@ class Journal:
     ) -> Result:
         """Commit a result as `next_seq`, with its scan, its keys and what follows from it."""
         [record], keys = self._numbered("results", [result]), list(keys)
-        numbered: Result = record.messages["result"]
+        numbered = record.messages["result"]
         shared = ("site", "station", "journal", "seq", "time", "replayed")
-        record.messages["spectrum"] = {**scan, **{n: record.messages["result"][n] for n in shared}}
+        record.messages["spectrum"] = {**scan, **{name: numbered[name] for name in shared}}
         others = [*self._numbered("events", events), *self._numbered("lots", lots)]
         self._commit([record, *others], state, keys)
         if record.number % _CHECKPOINT_EVERY == 0:
             # Emptying the log now means that no scan has to wait for that.
             with suppress(StorageError):
                 self.store.value("PRAGMA wal_checkpoint(PASSIVE)")
-        return numbered
+        return cast(Result, numbered)
 
     def draft_event(self, kind: str, code: str, message: str, **data: Any) -> Event:
         journal = next(reversed(self.volumes), None)
@@ -116,6 +116,7 @@ class Journal:
         self._commit([*self._numbered("events", drafts), *self._numbered("lots", lots)], state)
 
     def _numbered(self, stream: Stream, drafts: Sequence[Mapping[str, Any]]) -> list[Record]:
+        """Give each draft the next number of its stream."""
         volume, records = self.current, []
         for number, draft in enumerate(drafts, volume.newest[stream] + 1):
             place = {**self.origin, "journal": volume.id, NUMBER[stream]: number}
@@ -135,7 +136,7 @@ class Journal:
         if keys:
             self.store.mark.took(keys, volume.id, records[0].number)
         for record in records:
-            # Counted one by one, so that to a subscriber the next is not yet a missed record.
+            # The count rises record by record, or a subscriber would take the next for missed.
             volume.newest[record.stream] = record.number
             self.store.mark.reached(volume.id, volume.newest)
             for subscriber in self._subscribers:
@@ -176,11 +177,11 @@ class Journal:
         return self._rows(stream, f"{clause} ORDER BY {order} LIMIT ?", *wanted)
 
     def lot(self, key: str) -> Row | None:
-        """Return the revision that holds."""
+        """Return a lot's newest revision."""
         return next(self._rows("lots", "about = ? AND holds", subject_key(self.origin, key)), None)
 
     def revisions(self, key: str) -> Iterator[Row]:
-        """Yield those of a lot, the newest first."""
+        """Yield all of a lot's revisions, the newest first."""
         return self._rows("lots", "about = ? ORDER BY id DESC", subject_key(self.origin, key))
 
     def changes_since(self, time: str) -> Iterator[Event]:

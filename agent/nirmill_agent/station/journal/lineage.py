@@ -113,7 +113,10 @@ def _open_volume(journal: Journal, tables: Tables, why: str | None) -> str:
 
 
 def _restore_from_mark(journal: Journal, tables: Tables) -> None:
-    """A source's scan is read again only if its result is lost and never left the station."""
+    """Give a salvaged journal back its newest number, and the keys of the files that were read.
+
+    A file is read again only if its result is lost and never left the station.
+    """
     seen = journal.store.mark.position
     query = "UPDATE journals SET seq = max(seq, ?) WHERE journal = ?"
     tables.execute(query, (seen.newest.get("results", 0), seen.journal))
@@ -140,6 +143,7 @@ def _scans_in(lot: Lot, name: str) -> list[int]:
 
 
 def _moved(lot: Lot, old: str, shared_seq: int) -> Any:
+    """Return a lot's next revision, with the numbers that its scans have in the new journal."""
     why = Problem("renumbered", "renumbered after the card was restored")
     moved: Lot = {**lot, "revision": lot["revision"] + 1, "revised": why, "history": True}
     moved["revised_problem"] = why.stated

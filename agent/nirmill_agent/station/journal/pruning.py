@@ -24,7 +24,10 @@ DELETE FROM {0} WHERE time < :before AND id IN (
 
 
 def prune(journal: Journal, receipts: Receipts | None) -> bool:
-    """Delete one batch that has receipts, or else any; return whether there was one."""
+    """Delete one batch of the oldest records, and return whether there was one.
+
+    With ``receipts``, only what every configured consumer holds may go.
+    """
     steps = (_results, _events_and_lots_alone)
     volumes = journal.volumes.values()
     return any(step(journal, volume, receipts) for step in steps for volume in volumes)
@@ -62,7 +65,10 @@ def _events_and_lots_alone(journal: Journal, volume: Volume, receipts: Receipts 
 
 
 def _receipted(volume: Volume, receipts: Receipts | None) -> dict[Stream, int]:
-    return {s: receipts.safe(volume.id, s) if receipts else n for s, n in volume.newest.items()}
+    """Return the highest number that may be deleted in each stream."""
+    if receipts is None:
+        return dict(volume.newest)
+    return {stream: receipts.safe(volume.id, stream) for stream in volume.newest}
 
 
 def _delete_others(
@@ -73,7 +79,7 @@ def _delete_others(
     before: str,
     most: int,
 ) -> int:
-    """The newest event and the newest lot stay, since the next numbers follow from them."""
+    """Delete events and lots. The newest of each stays, since the next number follows from it."""
     if_no_results = "" if volume is journal.current else _END_OF_TIME
     limits = {"journal": volume.id, "before": before, "most": most, "if_no_results": if_no_results}
     highest = {s: min(last[s], volume.newest[s] - 1) for s in last if s != "results"}

@@ -21,7 +21,7 @@ _STATE: dict[Stream, str] = {
 
 
 class Receipts:
-    """Any consumer's receipts set the pace. Only the configured ones have a say in the journal.
+    """Any consumer's receipts set the pace. Only the configured ones allow pruning.
 
     A configured name belongs to the first store that uses it, so that a second hub under the same
     name cannot release what the first one lacks. ``rivals`` lists such names.
@@ -51,12 +51,13 @@ class Receipts:
         if self._fits(volume, receipt, is_listed):
             stated = {"results": receipt["seq"], **receipt}
             for stream, by_consumer in self._numbers.items():
-                # A number beyond the journal's tells of another history, and so of none of this.
+                # A number beyond the journal's is of another card, and vouches for nothing here.
                 if isinstance(number := stated.get(stream), int):
                     held = number if number <= volume.newest[stream] else 0
                     by_consumer[consumer] = by_consumer.get(consumer, {}) | {volume.id: held}
 
     def _is_owner(self, consumer: str, receipt: Receipt) -> bool:
+        """Whether the receipt is from the store that the name belongs to. Note any other."""
         if "store" not in receipt:
             return True
         if receipt.get("replaces") and self._stores.get(consumer) != receipt["store"]:
@@ -73,7 +74,10 @@ class Receipts:
         return True
 
     def _fits(self, volume: Volume, receipt: Receipt, is_listed: bool) -> bool:
-        """Return whether the receipt is about results that this station made."""
+        """Return whether the receipt is about results that this station made.
+
+        If a configured consumer's is not, the journal goes on under a new id.
+        """
         journal, seq = self._journal, receipt["seq"]
         if "time" not in receipt or seq == 0:
             return seq <= volume.seq

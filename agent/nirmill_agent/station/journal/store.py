@@ -1,9 +1,11 @@
-"""The journal's file: transactions, remembered state, and a full or failing disk."""
+"""The journal's file: transactions, remembered state, its high-water mark, and a failing disk."""
 
 import logging
+import os
 import shutil
 import sqlite3
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -11,11 +13,11 @@ from typing import Any
 import msgspec
 
 from nirmill_agent.files import replacing
+from nirmill_agent.protocol.wire import Stream, encode
 from nirmill_agent.records import JOURNAL_FILE
 from nirmill_agent.records.rows import NUMBER
 from nirmill_agent.records.sealed import DamagedRecordError, verified
 from nirmill_agent.station.journal import copying
-from nirmill_agent.station.journal.high_water import HighWaterMark
 from nirmill_agent.station.journal.tables import (
     FORMAT,
     PAGE_BYTES,
@@ -43,6 +45,63 @@ class StorageError(NirmillError):
     """The journal cannot be used just now. Nothing was changed."""
 
 
+class Position(msgspec.Struct):
+    """The newest numbers of the journal in use, and each journal's newest seq that was sent."""
+
+    journal: str | None = None
+    newest: dict[Stream, int] = {}
+    sent: dict[str, int] = {}
+
+
+class HighWaterMark:
+    """Notes beside the journal what it has held, so that a loss of records is noticed.
+
+    The notes follow each commit, so they may lag behind the journal but never lead it. They only
+    add safety, so a failure to read or write them is ignored.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.position, self._synced = Position(), b""
+        self._position_file, self.taken_file = folder / "position", folder / "taken"
+        with suppress(OSError, ValueError, DamagedRecordError):
+            checksum, text = self._position_file.read_text().split("\n")[:2]
+            self.position = msgspec.json.decode(verified(text, int(checksum), ""), type=Position)
+
+    def reached(self, journal: str, newest: dict[Stream, int]) -> None:
+        self.position.journal, self.position.newest = journal, dict(newest)
+        self._write()
+
+    def sent(self, journal: str, seq: int) -> None:
+        if seq > self.position.sent.get(journal, 0):
+            self.position.sent[journal] = seq
+            self._write()
+
+    def sync(self) -> None:
+        """Make the position outlast a power cut. No scan should wait for this."""
+        if self._synced != (content := encode(self.position)):
+            self._synced = content
+            self._write(os.O_DSYNC)
+
+    def took(self, keys: Iterable[str], journal: str = "", seq: int = 0) -> None:
+        """Note which of a watched folder's scans a result came from. Seq 0 counts as sent."""
+        with suppress(OSError), self.taken_file.open("ab") as file:
+            file.writelines(b"\n" + encode([key, journal, seq]) for key in keys)
+
+    def taken(self) -> Iterator[tuple[str, str, int]]:
+        """Yield each key with its result's journal and seq."""
+        with suppress(OSError), self.taken_file.open("rb") as file:
+            for line in file:
+                with suppress(ValueError):
+                    yield msgspec.json.decode(line, type=tuple[str, str, int])
+
+    def _write(self, more_flags: int = 0) -> None:
+        content = encode(self.position)
+        # Truncating or renaming would make the file system write it out at once.
+        flags = os.O_WRONLY | os.O_CREAT | more_flags
+        with suppress(OSError), os.fdopen(os.open(self._position_file, flags, 0o644), "wb") as file:
+            file.write(b"%d\n%s\n" % (zlib.crc32(content), content))
+
+
 class Store:
     """Owns the connection. ``damage`` says why the file must be salvaged before any further use.
 
@@ -59,7 +118,7 @@ class Store:
         try:
             self._open()
         except StorageError:
-            # The failure has released the reserve or marked the damage, so once more may do.
+            # The failure has released the reserve or marked the damage, so a second try may work.
             self._open()
         self.restore_reserve()
 
@@ -69,7 +128,7 @@ class Store:
         self._tables.close()
         self.mark.sync()
         if self.damage:
-            # A large file is not read through at the start, which this damage might stop again.
+            # The next start does not read a large file through, so tell it of the damage.
             (self.folder / copying.SALVAGING).mkdir(exist_ok=True)
 
     def recall(self, key: str, default: Any = None) -> Any:
@@ -175,6 +234,7 @@ class Store:
             copying.upgrade(self._path)
         seen = self.mark.position
         with closing(connect(self._path)) as tables:
+            # A loss has been dealt with if the file is salvaged, or has a later journal id.
             successor = "SELECT 1 FROM journals a, journals b WHERE a.journal = ? AND b.oid > a.oid"
             is_noticed = _state_of(tables).get("salvaged") or tables.value(successor, seen.journal)
             for stream, number in () if is_noticed else seen.newest.items():
@@ -184,6 +244,7 @@ class Store:
 
     @contextmanager
     def _watched(self) -> Iterator[None]:
+        """Turn a failure into `StorageError`, after noting damage or releasing the reserve."""
         try:
             yield
         except sqlite3.ProgrammingError:

@@ -75,7 +75,7 @@ class Tables(sqlite3.Connection):
         return (Sealed(stream, *found) for found in self.execute(query, parameters))
 
     def find(self, stream: Stream, search: Search, spectra: bool = False) -> Iterator[Sealed]:
-        """Give `Records`."""
+        """Yield the records that match, as the `Records` protocol asks."""
         terms: dict[str, object] = {f"{name} = ?": value for name, value in search.equal.items()}
         ends = {"time_ms >= ?": search.since, "time_ms < ?": search.until}
         terms |= {term: milliseconds(moment) for term, moment in ends.items() if moment}
@@ -145,10 +145,9 @@ class Tables(sqlite3.Connection):
                 number=number,
                 format=FORMAT,
             )
-        # Format 2 kept the number of format 1.
-        return int(
-            number + bool(self.value("SELECT 1 FROM sqlite_schema WHERE name = 'checksums'"))
-        )
+        # Format 2 also has the number 1, and differs by a table of checksums.
+        has_checksums = self.value("SELECT 1 FROM sqlite_schema WHERE name = 'checksums'")
+        return int(number + 1 if has_checksums else number)
 
 
 def checked(sealed: Sealed) -> Row:
@@ -162,7 +161,7 @@ def checked(sealed: Sealed) -> Row:
 
 
 def connect(path: Path, mode: str = "ro") -> Tables:
-    """A connection that only reads never folds the write-ahead log into a damaged file."""
+    """By default it only reads, so that it cannot fold the write-ahead log into a damaged file."""
     uri = f"{path.resolve().as_uri()}?mode={mode}"
     tables = sqlite3.connect(uri, timeout=30, check_same_thread=False, uri=True, factory=Tables)
     # Damaged text must reach its checksum, and not fail the whole query.

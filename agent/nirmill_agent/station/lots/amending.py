@@ -12,7 +12,7 @@ from nirmill_agent.protocol.commands import SettleCommand
 from nirmill_agent.protocol.results import Result
 from nirmill_agent.records.rows import Row, single_key
 from nirmill_agent.results.lots import settling
-from nirmill_agent.results.lots.record import LotRecord, epoch_s, overlaid
+from nirmill_agent.results.lots.record import LotRecord, epoch_s, overlaid, without_lot
 from nirmill_agent.results.wording import settlement_text
 from nirmill_agent.station.lots.ledger import Ledger
 from nirmill_drivers.errors import InputError
@@ -37,7 +37,7 @@ def called(ledger: Ledger, name: str) -> list[LotRecord]:
 
 
 def only(lots: Sequence[LotRecord], name: str | None) -> LotRecord:
-    """Ask where two fit."""
+    """Return the one lot that fits, or refuse and list them."""
     if not lots:
         raise InputError("lot_not_held", "the station has no lot {name}", name=name)
     if (count := len({lot.id for lot in lots})) > 1:
@@ -53,7 +53,11 @@ def only(lots: Sequence[LotRecord], name: str | None) -> LotRecord:
 
 
 def versions(ledger: Ledger, lot: LotRecord) -> list[LotRecord]:
-    """A lot that was entered again also stands as it closed, until it has a new scan."""
+    """Return the records that a change to a lot must reach.
+
+    There are two while a lot waits for a retest or a further probe: the open one, and then the
+    closed one, which holds until there is a new scan.
+    """
     opened = ledger.state.lots.get(lot.id)
     is_waiting = opened and opened.revision and not opened.is_changed
     return [opened or lot, *filter(None, [ledger.stored.with_key(lot.id) if is_waiting else None])]
@@ -67,7 +71,7 @@ def tag(ledger: Ledger, lot: LotRecord, tags: Mapping[str, str], is_repeat: bool
 
 
 def settle(ledger: Ledger, command: SettleCommand) -> LotRecord:
-    """An id means its newest lot. If an earlier one still waits, either may be meant."""
+    """Settle the id's newest lot. If an earlier one still waits, ask which is meant."""
     scanned = [lot for lot in called(ledger, command["sample"]) if lot.scans]
     waiting = (it for it in scanned if it.summary and it.summary.get("decision") == "inconclusive")
     lot = versions(ledger, only([*scanned[:1], *waiting], command["sample"]))[-1]
@@ -75,7 +79,7 @@ def settle(ledger: Ledger, command: SettleCommand) -> LotRecord:
         if opened.is_stream:
             raise InputError("settle_running", "{lot} is still running; close it first", lot=lot)
         is_at_pit = opened.is_changed and opened.id == ledger.at_pit
-        (ledger.finish if is_at_pit else ledger.close)(opened, "command")
+        ledger.close(opened, "command", tell_plc=is_at_pit)
     assert lot.summary
     assert lot.rules
     earlier = lot.settled
@@ -97,21 +101,22 @@ def move(
 ) -> LotRecord | None:
     """Move a scan, and return the lot that has it now.
 
-    ``new`` is its result under the right id, or the replacement of that. ``is_whole`` says that
-    the other scans of its lot go the same way.
+    ``new`` is its result under the right id, or the replacement of that, and is told of its lot.
+    ``is_whole`` says that the other scans of its lot go the same way.
     """
-    old, source = row.shown, holder(ledger, row)
+    source = holder(ledger, row)
     fresh = _new_lot(ledger, source, row, new)
+    is_same_load = is_whole or bool(source and source.is_named(new["sample"]) and not into)
     if into and not (fresh and _can_hold(into, fresh, new)):
         raise InputError(
             "lot_cannot_take_scan",
             "{into} is of another product or journal, so it cannot take this scan",
             into=into,
         )
-    receiver = into or (fresh and _receiver(ledger, source, fresh, new))
+    receiver = into or (fresh and _receiver(ledger, source, fresh, new, is_same_load))
     receiver = source if receiver and source and receiver.id == source.id else receiver
     if source:
-        ledger.ready(source).remove(old)
+        ledger.ready(source).remove(row.shown)
     if receiver and fresh:
         if receiver is not source:
             ledger.ready(receiver, like=fresh)
@@ -120,19 +125,16 @@ def move(
         receiver.add(new, is_corrected=True)
     if source and source is not receiver:
         source.moved_out = [*(it for it in source.moved_out if it != new["seq"]), new["seq"]]
-        is_last = old["seq"] > max(source.scans, default=0)
-        if is_last and ledger.at_pit == source.id:
-            # The last scan was of another load, so this truck may have left.
-            ledger.at_pit = None
-        is_same_load = is_whole or (source.is_named(new["sample"]) and not into)
         earlier = None if source.scans or is_same_load else _undo_retest(ledger, source)
         if receiver and fresh and not (source.scans or earlier):
-            receiver = _succeed(ledger, source, receiver, fresh, new, why)
-        if not source.scans and ledger.state.shown == source.id:
-            ledger.state.shown, ledger.progress = receiver.id if receiver else None, None
+            receiver = _merge(ledger, source, receiver, fresh, new, why)
+        ledger.note_departure(source, row.message["seq"], receiver)
         _save(ledger, earlier or source, why)
     if receiver:
         _save(ledger, receiver, why)
+        receiver.stamp(new)
+    elif fresh and fresh.rules and fresh.rules.lot:
+        new["lot"] = without_lot(fresh.rules)
     return receiver
 
 
@@ -185,21 +187,26 @@ def _new_lot(ledger: Ledger, source: LotRecord | None, row: Row, new: Result) ->
 
 
 def _can_hold(lot: LotRecord, fresh: LotRecord, result: Result) -> bool:
-    return lot.is_of(fresh.product) and lot.scans_journal in ("", result["journal"])
+    is_here = lot.scans_journal in ("", result["journal"])
+    return is_here and lot.is_of(fresh.product) and lot.can_be_judged_by(fresh.rule)
 
 
 def _receiver(
-    ledger: Ledger, source: LotRecord | None, fresh: LotRecord, new: Result
+    ledger: Ledger, source: LotRecord | None, fresh: LotRecord, new: Result, is_same_load: bool
 ) -> LotRecord | None:
-    """Return the lot of about the scan's time that has its new id, or else the ``fresh`` one."""
+    """Return the lot of about the scan's time that has its new id, or else the ``fresh`` one.
+
+    A scan that stays with its load joins no lot with another ticket.
+    """
     if source and source.is_named(fresh.sample) and _can_hold(source, fresh, new):
         return source
-    at_s = epoch_s(new["time"])
+    at_s, tags = epoch_s(new["time"]), source.tags if source and is_same_load else {}
     near = [
         lot
         for lot in ledger.named(fresh.sample)
         if _can_hold(lot, fresh, new)
         and not (source and lot.id == source.id)
+        and lot.has_ticket(tags) is not False
         and max(epoch_s(lot.opened) - at_s, at_s - epoch_s(lot.last_scan)) <= _SAME_DELIVERY_S
     ]
     return only(near, fresh.sample) if near else fresh if fresh.sample else None
@@ -213,7 +220,7 @@ def _undo_retest(ledger: Ledger, void: LotRecord) -> LotRecord | None:
     return earlier or None
 
 
-def _succeed(
+def _merge(
     ledger: Ledger,
     void: LotRecord,
     receiver: LotRecord,
@@ -245,6 +252,9 @@ def _succeed(
     if void.settled and not (receiver.settled or receiver.is_stream):
         is_alike = receiver.closed_by and receiver.rules == void.rules
         receiver.settled = void.settled if is_alike or void.settled["decision"] == "fail" else None
+    if not ledger.is_open(void):
+        # A retest that waits has the same tags, and would count the weight again.
+        ledger.state.lots.pop(void.id, None)
     receiver.merged, void.merged_into = [*receiver.merged, *void.merged, void.id], receiver.id
     return receiver
 

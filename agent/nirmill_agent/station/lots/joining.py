@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from typing import Any, cast
 
 from nirmill_agent.codes import CHECK_CELL_ID
-from nirmill_agent.protocol.results import LotProgress, Result
+from nirmill_agent.protocol.results import Result
 from nirmill_agent.protocol.wire import timestamp
 from nirmill_agent.records.rows import single_key
 from nirmill_agent.results.definition import Definition
-from nirmill_agent.results.lots.record import LotRecord
+from nirmill_agent.results.lots.record import NEEDS_ID, LotRecord, without_lot
 from nirmill_agent.station import clock
-from nirmill_agent.station.lots import visits
+from nirmill_agent.station.lots import matching
 from nirmill_agent.station.lots.matching import Label, Request, during, match_lot, match_product
 from nirmill_agent.station.lots.pit import Pit
 from nirmill_drivers.driver import Reading, Span
@@ -41,7 +41,7 @@ def label_scan(pit: Pit, reading: Reading, made: Span, is_history: bool, asked: 
             each
             for each in filter(None, entered.values())
             if each.is_named(reading.sample)
-            and visits.fits(each, reading.tags, timestamp(reading.time), is_history)
+            and matching.fits(each, reading.tags, timestamp(reading.time), is_history)
         ]
         lot, id_doubt = match_lot(reading, [None] if is_history else possible, stated)
     sample = lot.sample if lot else reading.sample
@@ -75,6 +75,7 @@ def commit_scan(
 
 
 def _join(pit: Pit, result: Result, label: Label) -> None:
+    """Add a result to its lot, if it has one, and show it if it is the load at the pit."""
     ledger, rules, is_live = pit.ledger, _rules_for(pit, result), not result.get("history")
     held = during(ledger.state.entries, label.made)
     if label.id_doubt and pit.is_waiting and held[-1] is pit.entry:
@@ -87,41 +88,36 @@ def _join(pit: Pit, result: Result, label: Label) -> None:
     try:
         lot = _lot_for(pit, result, label, rules)
     except InputError as refusal:
-        lot, needed = None, rules.lot.scans if rules.lot else None
-        result["lot"] = LotProgress(
-            id=None, sample=None, scans=0, needed=needed, closed=False, advice=str(refusal)
-        )
-        result["lot"]["problem"] = refusal.problem.stated
+        lot, result["lot"] = None, without_lot(rules, refusal.problem)
 
     before = ledger.state.lots.get((entry := held[0]).lot or "")
-    # A load that only its file names takes the place of one that has been scanned.
+    # A load that is named only by its file ends the previous one, once that has been scanned.
     is_replaced = before is None or (before.is_changed and (lot or result["product"]))
     if is_live and is_replaced and before is not lot and not label.lot:
         entry.lot, entry.is_entered = lot.id if lot else None, False
     is_present = is_live and (entry is pit.entry or (lot is not None and lot is pit.lot))
     ledger.catch_up(label.made.earliest if is_live else ledger.caught_up_at, but_for=lot)
     if is_present:
-        ledger.at_pit = (
-            None if pit.is_waiting and not lot else lot.id if lot else single_key(result)
-        )
+        single = None if pit.is_waiting else single_key(result)
+        ledger.at_pit = lot.id if lot else single
     if lot:
         _add(pit, lot, result, is_present)
     elif is_present and "lot" in result:
         ledger.state.shown, ledger.progress, ledger.verdict = None, result["lot"], None
     elif is_present:
-        marks: Any = {"simulated": result["simulated"], "check_due": result["check_due"]}
-        single = LotRecord(
+        load = LotRecord(
             id=single_key(result),
             sample=result["sample"],
             tags={},
             last_scan=result["time"],
-            **marks,
+            simulated=result["simulated"],
+            check_due=result["check_due"],
         )
-        ledger.decide(single, None if pit.is_waiting else result)
+        ledger.decide(load, None if pit.is_waiting else result)
 
 
 def definition_for(pit: Pit, label: Label, product: str, time: str, is_old: bool) -> Definition:
-    """Return the one that judges a scan. A lot that is being probed keeps the one it began with."""
+    """Return the definition that judges a scan. A lot of probes keeps the one it began with."""
     lot = _open_lot(pit, label.lot, label.sample, label.tags, time, is_old)
     is_kept = lot and lot.scans and lot.product == product and not lot.is_stream
     kept = lot.rules if lot and is_kept else None
@@ -129,7 +125,10 @@ def definition_for(pit: Pit, label: Label, product: str, time: str, is_old: bool
 
 
 def _rules_for(pit: Pit, result: Result) -> Definition:
-    """While the product is not recognised, the next probe may still tell."""
+    """Return the product's definition.
+
+    A scan whose product was not recognised still begins a lot, since the next probe may tell.
+    """
     lots = (it.lot for it in pit.products.values())
     probed = (Definition(lot=rule) for rule in lots if rule and rule.scans)
     return pit.products.get(result["product"] or "") or next(probed, Definition())
@@ -138,9 +137,10 @@ def _rules_for(pit: Pit, result: Result) -> Definition:
 def _open_lot(
     pit: Pit, key: str | None, sample: str | None, tags: Mapping[str, str], time: str, is_old: bool
 ) -> LotRecord | None:
+    """Return the one with this key, or else one that is being scanned under this id."""
     lots = pit.ledger.state.lots
     scanned = (it for it in lots.values() if it.is_changed and it.is_named(sample))
-    fitting = (it for it in scanned if visits.fits(it, tags, time, is_old))
+    fitting = (it for it in scanned if matching.fits(it, tags, time, is_old))
     return lots.get(key or "") or next(fitting, None)
 
 
@@ -162,8 +162,8 @@ def _lot_for(pit: Pit, result: Result, label: Label, rules: Definition) -> LotRe
         return None
     if lot is None and rules.lot and rules.lot.scans:
         if sample is None:
-            raise InputError("probe_without_id", "enter the sample id, then probe again")
-        closed = visits.visit_among(ledger.stored.named(sample, with_singles=False), tags)
+            raise InputError(NEEDS_ID)
+        closed = matching.visit_among(ledger.closed(sample), tags)
         # A lot that closed while this very probe was being made still gets it.
         time = closed.last_scan if closed and closed.id == label.lot else result["time"]
         if closed and closed.is_of(result["product"]) and pit.is_probed_on(closed, tags, time):
@@ -179,7 +179,7 @@ def _add(pit: Pit, lot: LotRecord, result: Result, is_present: bool) -> None:
     if is_present:
         ledger.state.shown, ledger.state.touched = lot.id, clock.now()
     if lot.is_finished:
-        (ledger.finish if is_present else ledger.close)(lot, "complete")
+        ledger.close(lot, "complete", tell_plc=is_present)
     elif lot.standing != standing:
         ledger.publish(lot)
     lot.stamp(result)

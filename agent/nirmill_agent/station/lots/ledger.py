@@ -25,7 +25,7 @@ from nirmill_drivers.problems import Problem
 _FOREVER = 1e15
 # A stream's scans are added up again after a restart, so its sums need not be stored with each.
 _STREAM_SAVED_EVERY_S = 10.0
-# No scan shows that a truck has left. One that waits longer than this is moved off the pit.
+# Nothing tells the station that a truck has left. After this long it is taken to be gone.
 _LONGEST_WAIT_S = 3600.0
 _FURTHER_PROBE = Problem("further_probe", "a further probe was taken")
 
@@ -46,7 +46,7 @@ class State(msgspec.Struct):
     touched: clock.Moment = msgspec.field(default_factory=clock.now)
 
 
-class Verdict(NamedTuple):
+class PlcDecision(NamedTuple):
     """The decision on the load at the station. ``made_at`` is on `time.monotonic`."""
 
     findings: Findings
@@ -63,10 +63,10 @@ class Ledger:
         """``products`` and the models' dates in ``checked`` change with each push."""
         self.stored = StoredLots(products, journal)
         self.progress: LotProgress | None = None
-        self.verdict: Verdict | None = None
-        #: The key of the load that was last scanned, until another is entered or the station stops.
+        self.verdict: PlcDecision | None = None
+        #: The key of the load that was last scanned, until another is entered or a restart.
         self.at_pit: str | None = None
-        # Each verdict comes with a record, so no number of an earlier run is used again.
+        #: Counts the decisions. Each comes with a record, so this start is beyond an earlier run's.
         self.verdicts = journal.current.seq + journal.current.newest["lots"]
         #: Every scan that was made before this time has its result.
         self.caught_up_at = -_FOREVER
@@ -74,7 +74,7 @@ class Ledger:
         self._events: list[Event] = []
         self._revisions: list[dict[str, Any]] = []
         self.state = msgspec.convert(journal.store.recall("pit") or self.stored.left_open(), State)
-        #: Times before this say nothing, so a scan of then may be of any entry that is unsettled.
+        #: A reboot restarts `time.monotonic`, so a scan from before this may be of any entry.
         self.timed_since = -_FOREVER
         if self.state.touched["boot"] != clock.now()["boot"]:
             for entry in self.state.entries:
@@ -85,7 +85,9 @@ class Ledger:
     @property
     def is_behind(self) -> bool:
         """Whether there is anything for `catch_up` to do."""
-        return len(self._unsettled) > 1 or bool(self.state.lots.keys() - {self._unsettled[0].lot})
+        return len(self._awaiting_scans) > 1 or bool(
+            self.state.lots.keys() - {self._awaiting_scans[0].lot}
+        )
 
     def is_open(self, lot: LotRecord) -> bool:
         return self.state.lots.get(lot.id) is lot
@@ -100,7 +102,12 @@ class Ledger:
     def named(self, sample: str | None, with_singles: bool = False) -> Iterator[LotRecord]:
         """Yield the lots that have this id, the newest first."""
         yield from [lot for lot in reversed(self.state.lots.values()) if lot.is_named(sample)]
-        yield from self.stored.named(sample, with_singles)
+        yield from self.closed(sample, with_singles)
+
+    def closed(self, sample: str | None, with_singles: bool = False) -> Iterator[LotRecord]:
+        """Yield the closed lots that have this id, except one whose next revision is under way."""
+        reopened = {key for key, lot in self.state.lots.items() if lot.is_changed}
+        return (lot for lot in self.stored.named(sample, with_singles) if lot.id not in reopened)
 
     def restore(self) -> None:
         """Add the open lots up from the journal, unless that has been done."""
@@ -147,7 +154,7 @@ class Ledger:
     def catch_up(self, at: float, but_for: LotRecord | None = None) -> None:
         """Note that all scans from before ``at`` have results, and close the lots left behind."""
         self.caught_up_at = max(self.caught_up_at, at)
-        wanted = {entry.lot for entry in self._unsettled}
+        wanted = {entry.lot for entry in self._awaiting_scans}
         for lot in list(self.state.lots.values()):
             if lot.id not in wanted and lot is not but_for:
                 self.close(lot, "next_id")
@@ -165,21 +172,22 @@ class Ledger:
             lot.product, lot.rules, is_added_up = like.product, like.rules, False
         return lot if is_added_up else self.stored.restored(lot)
 
-    def close(self, lot: LotRecord, why: Closing) -> None:
-        """An id that no scan has used leaves no record."""
+    def close(self, lot: LotRecord, why: Closing, tell_plc: bool = False) -> None:
+        """Close an open lot. It is published only if it has new scans.
+
+        The PLC hears of a truck only once, and never of a stream's mean, which says nothing of
+        what is on the belt.
+        """
+        is_news = not (lot.is_stream or lot.history or lot.was_complete)
         del self.state.lots[lot.id]
         if lot.is_changed:
             lot.closed_by = why
             self.publish(lot, _FURTHER_PROBE if lot.was_complete else None)
-
-    def finish(self, lot: LotRecord, why: Closing) -> None:
-        """Close the lot at the pit. A run's mean says nothing of what is on the belt now."""
-        is_news = not (lot.is_stream or lot.history or lot.was_complete)
-        self.close(lot, why)
-        self.decide(lot, lot.summary if is_news else None)
+        if tell_plc:
+            self.decide(lot, lot.summary if is_news else None)
 
     def publish(self, lot: LotRecord, why: Problem | None = None) -> None:
-        """Add its next revision. One that says ``why`` must not work a gate again."""
+        """Add its next revision. With a reason ``why``, that is history, and works no gate."""
         if newest := lot.revision and self._journal.lot(lot.id):
             lot.revision = max(lot.revision, newest.message["revision"])
         remark = {"revised": why, "revised_problem": why.stated, "history": True} if why else {}
@@ -187,7 +195,7 @@ class Ledger:
         self.refresh(lot)
 
     def decide_again(self, lot: LotRecord, why: Problem) -> None:
-        """Publish a lot that people have told more of. A truck that waits gets a new decision."""
+        """Publish a tagged or settled lot, and tell the PLC if the truck is still at the pit."""
         before = lot.routing
         self.publish(lot, why)
         if lot.summary and lot.routing != before:
@@ -196,6 +204,14 @@ class Ledger:
             if is_waiting and not (lot.is_stream or lot.id in self.state.lots):
                 self._revisions[-1]["history"] = False
                 self._show(lot, lot.summary, age_s=0)
+
+    def note_departure(self, source: LotRecord, seq: int, receiver: LotRecord | None) -> None:
+        """Follow a scan that a correction has taken out of its lot."""
+        if self.at_pit == source.id and seq > max(source.scans, default=0):
+            # The last scan was of another load, so this truck may have left.
+            self.at_pit = None
+        if self.state.shown == source.id and not source.scans:
+            self.state.shown, self.progress = receiver.id if receiver else None, None
 
     def refresh(self, lot: LotRecord) -> None:
         if lot.id == self.state.shown:
@@ -214,14 +230,15 @@ class Ledger:
             self.verdict = None
 
     def _show(self, lot: LotRecord, findings: Findings, age_s: float) -> None:
-        self.verdict = Verdict(findings, lot, time.monotonic() - age_s)
+        self.verdict = PlcDecision(findings, lot, time.monotonic() - age_s)
         self.verdicts += 1
 
     @property
-    def _unsettled(self) -> list[Entry]:
+    def _awaiting_scans(self) -> list[Entry]:
         """The entries to which a scan may yet come."""
         return during(self.state.entries, Span(self.caught_up_at, _FOREVER))
 
     def _unsaved(self) -> dict[str, Any]:
-        state = builtins_of(msgspec.structs.replace(self.state, entries=self._unsettled))
+        """Return the state for the journal, unless it has this one already."""
+        state = builtins_of(msgspec.structs.replace(self.state, entries=self._awaiting_scans))
         return {} if state == self._journal.store.recall("pit") else {"pit": state}

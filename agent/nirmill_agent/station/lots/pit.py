@@ -19,7 +19,7 @@ from nirmill_agent.station.alarms import Alarms
 from nirmill_agent.station.config.settings import StationConfig
 from nirmill_agent.station.journal.journal import Journal
 from nirmill_agent.station.journal.store import StorageError
-from nirmill_agent.station.lots import amending, visits
+from nirmill_agent.station.lots import amending, matching
 from nirmill_agent.station.lots.ledger import Ledger
 from nirmill_agent.station.lots.matching import Entry, Request
 from nirmill_drivers.errors import InputError
@@ -81,7 +81,7 @@ class Pit:
     def request(self, product: str | None, code: str | None, tags: Mapping[str, str]) -> Request:
         """Check what was entered. ``code`` is a sample id, or a code that names a product."""
         products = [*self.products]
-        products += [AUTOMATIC] * bool(self.config.identify and AUTOMATIC not in products)
+        products += [AUTOMATIC] if self.config.identify and AUTOMATIC not in products else []
         meaning = read_code(code, products) if code is not None else {}
         product = product and product_named(product, products)
         if product and meaning.get("product", product) != product:
@@ -132,7 +132,7 @@ class Pit:
         return entered
 
     def prepare_for(self, product: str, is_removed: bool) -> None:
-        """Keep what is selected as it is, through a product's coming or going."""
+        """Refuse to remove a product in use. A sole product stays selected when another comes."""
         in_use = {self.product, *(lot.product for lot in self.ledger.state.lots.values())}
         if is_removed and product in in_use:
             raise InputError(
@@ -147,7 +147,7 @@ class Pit:
             self._alarms.set("product", None)
 
     def catch_up(self, at: float) -> None:
-        """Hear that every scan from before ``at`` has its result."""
+        """Close the lots left behind, since every scan from before ``at`` has its result."""
         if self.ledger.is_behind:
             with suppress(StorageError), self.ledger.changing():
                 self.ledger.catch_up(at)
@@ -164,7 +164,7 @@ class Pit:
                     open_sample=lot.sample,
                     sample=sample,
                 )
-            self.ledger.finish(lot, "command")
+            self.ledger.close(lot, "command", tell_plc=True)
         return lot.progress()
 
     def review(self) -> None:
@@ -183,7 +183,7 @@ class Pit:
                 elif self.is_waiting:
                     self.lose("id_expired", Problem("unused", "expired unused"), time.monotonic())
                 elif lot:
-                    (self.ledger.close if is_cut_off else self.ledger.finish)(lot, "timeout")
+                    self.ledger.close(lot, "timeout", tell_plc=not is_cut_off)
 
     def lose(self, code: Literal["id_expired", "id_lost"], what: str, at: float) -> None:
         """Take the next id back, so that it cannot land on another truck, and say so."""
@@ -196,10 +196,10 @@ class Pit:
         self._alarms.notice(code, message, sample=sample)
 
     def product_or_sole(self, chosen: str | None) -> str | None:
-        products = self.products
-        return (
-            next(iter(products)) if len(products) == 1 else chosen if chosen in products else None
-        )
+        """A station with one product needs no choice."""
+        if len(self.products) == 1:
+            return next(iter(self.products))
+        return chosen if chosen in self.products else None
 
     def _enter(self, request: Request, at: float, to_scan: bool) -> LotRecord | None:
         old, new = self.entry, replace(self.entry)
@@ -220,6 +220,7 @@ class Pit:
             if not is_next:
                 return lot
             new.lot, new.is_entered, new.is_check = lot.id, True, False
+        # With the trigger "presence", this has the id of a measured sample until it is lifted.
         on_window = self.journal.store.recall("on_window")
         if lot is not present and not to_scan and on_window in ([None], [request.sample]):
             # The id is probably meant for the sample that lies there, and would land on the next.
@@ -245,15 +246,15 @@ class Pit:
         ledger, tags = self.ledger, request.tags
         if request.retest:
             known = amending.find(ledger, str(request.sample), tags, is_scanned=True)
-            if not (request.once and known.retests and visits.is_repeat(known)):
+            if not (request.once and known.retests and matching.is_repeat(known)):
                 return self._retest(known, product if request.product is None else None), True
         named = ledger.named(request.sample, with_singles=not to_scan)
-        lot = visits.visit_among((it for it in named if it.is_of(request.product)), tags)
+        lot = matching.visit_among((it for it in named if it.is_of(request.product)), tags)
         if lot and lot is not self.lot and not to_scan:
             # To enter an unfinished lot again just as before is to go on probing it.
             is_resumed = not (request.once or lot.was_complete or tags.items() - lot.tags.items())
             to_scan = is_resumed and (ledger.is_open(lot) or self.is_probed_on(lot, tags))
-            if not to_scan and visits.is_late_news(lot, request, self.lot is not None):
+            if not to_scan and matching.is_late_news(lot, request, self.lot is not None):
                 return lot, False
         if lot and lot.is_of(product) and ledger.is_open(lot):
             return lot, True
@@ -265,7 +266,7 @@ class Pit:
         """Whether a probe that is made at ``time``, or now, is a further one of a closed lot."""
         is_last = lot.id == self.ledger.state.shown or lot.history
         is_here = lot.scans_journal == self.journal.current.id
-        return is_here and visits.is_probed_on(lot, tags, time or timestamp(), is_last)
+        return is_here and matching.is_probed_on(lot, tags, time or timestamp(), is_last)
 
     def _retest(self, lot: LotRecord, selected: str | None) -> LotRecord:
         if lot.is_stream:

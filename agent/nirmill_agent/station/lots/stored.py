@@ -21,7 +21,7 @@ _MOST_VISITS = 50
 
 class StoredLots:
     def __init__(self, products: Mapping[str, Definition], journal: Journal) -> None:
-        #: Today's.
+        #: The definitions in force.
         self.products = products
         self._journal = journal
 
@@ -81,6 +81,7 @@ class StoredLots:
         """Return the lot, ready to take scans or give them up. A closed stream needs only sums."""
         rows: list[Row] = []
         if lot.scans and not (lot.closed_by and lot.sums):
+            # A running stream lists one scan, but its moving average needs those before.
             rows = list(self.scans(lot, lot.scans[0] - (0 if lot.closed_by else MOST_SCANS_LISTED)))
             # Release 0.2.0 kept no sums with a stream, and listed only its last scans.
             if lot.closed_by and (len(rows) < len(lot.scans) or lot.first_seq < lot.scans[0]):
@@ -104,10 +105,8 @@ class StoredLots:
             return {"entries": [entry]}
         lot = old | old["facts"] | {"scans_journal": old["journal"], "scans": old["seqs"]}
         lot |= {"last_scan": old["touched"], "is_changed": True}
-        rules, today = (
-            self.rules_at(old["product"], old["opened"]),
-            self.products.get(old["product"]),
-        )
+        rules = self.rules_at(old["product"], old["opened"])
+        today = self.products.get(old["product"])
         rules = today if today and today.judging == rules.judging else rules
         lot["rules"] = msgspec.to_builtins(rules) | {"lot": old["rule"]}
         if old["sums"]:
