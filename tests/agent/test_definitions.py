@@ -110,3 +110,12 @@ def test_a_collected_lot_gives_the_plc_7_and_a_broken_scan_is_no_sample(tmp_path
         desk.truck("T1")
         assert (desk.plc()[:2], DECISIONS.index("collected")) == (("collected", 0), 7)
         assert desk.probe(None, sample="T2")["decision"] == "invalid"
+
+
+def test_a_changed_limit_makes_one_event(tmp_path):
+    with Desk(tmp_path, limits={"protein": {"min": 11.5}}) as desk:
+        for _ in range(2):
+            desk.restart(limits={"protein": {"min": 12}})
+        [event] = [event for event in desk.messages("events") if event["code"] == "limits"]
+    assert "protein from min 11.5 to min 12" in event["message"]
+    assert event["data"]["product"] == "wheat"

@@ -6,7 +6,6 @@ import re
 
 import pytest
 
-from tests.support.cli import nirmill
 from tests.support.intake import intake, probe
 from tests.support.pages import Visitor
 from tests.support.tools import wait_until
@@ -36,13 +35,15 @@ def certify(mill, page):
     return mill.post(action[1]).headers["Location"]
 
 
-def test_a_lot_that_is_corrected_probe_by_probe_stays_one_load(mill, mosquitto, new_station):
+def test_a_lot_that_is_corrected_probe_by_probe_stays_one_load(
+    mill, mosquitto, new_station, command
+):
     station = intake(new_station(mosquitto.url), [14])
     probe(station, "T7", 3)
-    nirmill("tag", station.file, "--sample", "T7", "supplier=Acme", "tonnes=27,5")
+    command("tag", station.file, "--sample", "T7", "supplier=Acme", "tonnes=27,5")
     old = certify(mill, "/lots/2")
     for seq in (1, 2, 3):
-        nirmill("correct", station.file, "--seq", seq, "--sample", "T17", "--why", "misread")
+        command("correct", station.file, "--seq", seq, "--sample", "T17", "--why", "misread")
     wait_until(lambda: [row["scans"] for row in table(mill, "/lots.csv")] == ["1;2;3"])
     for page in ("/", STATION_PAGE):
         wait_until(lambda page=page: re.search("Pass Grade A Bin 1 T17 lot", mill.read(page)))
@@ -53,19 +54,21 @@ def test_a_lot_that_is_corrected_probe_by_probe_stays_one_load(mill, mosquitto, 
     assert f'href="{old}"' in mill.get(new).text
 
 
-def test_the_wall_follows_a_truck_to_a_product_without_lots(mill, mosquitto, new_station):
+def test_the_wall_follows_a_truck_to_a_product_without_lots(mill, mosquitto, new_station, command):
     station = intake(
         new_station(mosquitto.url), [14], others={"feed": {"models": ["protein.onnx"]}}
     )
     station.ask("label", product="wheat")
     station.ask("label", sample="T7", tags={"supplier": "Acme", "tonnes": "27.5"})
     probe(station, "T7", 3)
-    nirmill("correct", station.file, "--lot", "T7", "--product", "feed", "--why", "wrong pick")
+    command("correct", station.file, "--lot", "T7", "--product", "feed", "--why", "wrong pick")
     wait_until(lambda: "Measured T7 lot · feed" in mill.read(STATION_PAGE))
     wait_until(lambda: sums(mill) == [("Acme", "1", 27.5)])
 
 
-def test_a_product_without_lots_has_summaries_and_certificates(mill, mosquitto, new_station):
+def test_a_product_without_lots_has_summaries_and_certificates(
+    mill, mosquitto, new_station, command
+):
     station = intake(new_station(mosquitto.url), [14, 9], lot=None)
     for sample in ("T1", "T2"):
         station.scan(sample=sample, tags={"supplier": "Acme", "tonnes": "10"})
@@ -75,8 +78,8 @@ def test_a_product_without_lots_has_summaries_and_certificates(mill, mosquitto, 
     assert re.search("Sample T1 .* Tonnes 10 Pass Grade A", mill.read(certificate))
     assert "no longer holds" not in mill.read(certificate)
 
-    nirmill("tag", station.file, "--sample", "T1", "tonnes=15")
-    nirmill("correct", station.file, "--lot", "T2", "--sample", "T3", "--why", "misread")
+    command("tag", station.file, "--sample", "T1", "tonnes=15")
+    command("correct", station.file, "--lot", "T2", "--sample", "T3", "--why", "misread")
     wait_until(lambda: len(table(mill, "/lots.csv")) == 2)
     assert sums(mill) == [("Acme", "2", 25)]
     assert "Superseded" in mill.read(certificate)

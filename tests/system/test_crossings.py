@@ -18,7 +18,7 @@ from tests.support.cli import nirmill, rows
 from tests.support.intake import WHEAT, intake, probe, write_probes
 from tests.support.models import grain_identifier, grain_protein, grains, write_table
 from tests.support.plc import read
-from tests.support.station import fill_journal, open_journal, toy_model
+from tests.support.station import fill_journal, toy_model
 from tests.support.tools import free_port, wait_until
 
 LOT = {"scans": 3, "max_scans": 4}
@@ -78,19 +78,6 @@ def test_a_late_tag_touches_neither_the_next_truck_nor_the_plc(new_station):
     assert read(port, 1, 1) == [0]
 
 
-def test_the_check_cell_takes_no_id_from_a_lot_and_keeps_none_alive(new_station):
-    station = intake(new_station(), [14])
-    station.ask("label", sample="T7")
-    for _ in range(2):
-        check = station.scan(check=True)
-        assert station.scan()["sample"] == "T7"
-    correct(station, check["seq"], sample="T7")
-    station.ask("label", sample="check-cell")
-    station.ask("close")
-    assert [station.scan()["sample"] for _ in range(2)] == ["check-cell", "00001"]
-    assert lots(station, "sample", "scans") == [("T7", [2, 4])]
-
-
 def test_a_probe_that_is_judged_again_replaces_itself_in_its_lot(new_station):
     station = new_station()
     (station.folder / "in").mkdir()
@@ -113,28 +100,6 @@ def test_a_probe_that_is_judged_again_replaces_itself_in_its_lot(new_station):
         (new["lot"]["id"], 2, [1, 3, 4], "pass"),
         (new["lot"]["id"], 3, [1, 3, 4], "pass"),
     ]
-
-
-def test_probing_goes_on_after_the_product_of_an_open_lot_was_corrected(new_station):
-    station = intake(new_station(), [14], others={"feed": WHEAT})
-    station.ask("label", product="feed")
-    probe(station, "T7", 2)
-    for seq in (1, 2):
-        correct(station, seq, product="wheat")
-    assert station.scan(product="wheat", sample="T7")["lot"]["average"]["grade"] == "A"
-    [row] = station.export("--lots")
-    assert (row["product"], row["scans"]) == ("wheat", "3;4;5")
-
-
-def test_a_result_from_before_lots_is_corrected_without_spoiling_one(new_station):
-    station = new_station()
-    journal = fill_journal(station, 2)
-    intake(station, [14], others={"feed": {"models": ["protein.onnx"]}})
-    station.ask("label", product="wheat")
-    probe(station, "T7", 3)
-    correct(station, 1, sample="T7", journal=journal)
-    assert correct(station, 2, product="feed")["data"]["result"]["decision"] == "measured"
-    assert lots(station, "scans", "decision") == [([3, 4, 5], "pass")]
 
 
 def test_old_files_neither_join_nor_close_the_load_at_the_station(new_station):
@@ -185,28 +150,6 @@ def test_made_up_ids_do_not_end_a_stream(new_station, driver):
     assert len({station.scan()["lot"]["id"] for _ in range(3)}) == 1
 
 
-def test_a_stream_goes_on_under_changed_rules(new_station):
-    station = intake(new_station(), [14], lot={"window_s": 600}, derived=None)
-    station.scan(sample="BIN-4")
-    station.stop().configure(products={"wheat": STREAM}).start()
-    result = station.scan()
-    assert (result["sample"], result["lot"]["average"]["decision"]) == ("BIN-4", "pass")
-    assert "gluten" in result["lot"]["average"]["values"]
-    station.stop().configure(products={"wheat": WHEAT}).start()
-    assert station.scan(sample="BIN-4")["lot"]["advice"] == "probe 2 of 3"
-
-
-def test_a_stream_keeps_its_id_through_a_reboot_without_a_clock(new_station):
-    station = intake(new_station(), [14], lot={"window_s": 600})
-    first = station.scan(sample="BIN-4")
-    with open_journal(station.stop().data) as journal:
-        pit = journal.store.recall("pit")
-        touched = pit["touched"] | {"boot": "another", "synced": False}
-        journal.store.save(pit=pit | {"touched": touched})
-    result = station.start().scan()
-    assert (result["sample"], result["lot"]["id"]) == ("BIN-4", first["lot"]["id"])
-
-
 def test_an_unrecognised_probe_is_flagged_in_the_lot_of_the_recognised_ones(new_station):
     products = {name: {"models": [f"{name}.onnx"], "lot": LOT} for name in ("wheat", "barley")}
     station = new_station(products=products, identify="grain.onnx")
@@ -240,17 +183,7 @@ def test_a_lot_that_was_open_when_the_journal_was_salvaged_does_not_pass(new_sta
     assert (read(port, 1, 1), station.health()["sample"]) == ([0], None)
 
 
-def test_a_lot_is_not_added_up_again_without_its_pruned_scans(new_station):
-    station = intake(new_station(), [14])
-    probe(station, "T7", 3)
-    with open_journal(station.stop().data) as journal, journal.store.transaction() as database:
-        database.execute("DELETE FROM results WHERE number = 1")
-    with pytest.raises(NirmillError, match="pruned"):
-        correct(station.start(), 3, sample="T8")
-    assert lots(station, "scans") == [([1, 2, 3],)]
-
-
-def test_a_lot_keeps_its_model_through_a_push(new_station, mosquitto, tmp_path):
+def test_a_lot_keeps_its_model_through_a_push(new_station, mosquitto, tmp_path, command):
     create_key(key := tmp_path / "rollout.key")
     trusted = {"public_keys": [str(key.with_suffix(".pub"))]}
     station = intake(new_station(mosquitto.url, rollout=trusted), [14])
@@ -261,7 +194,7 @@ def test_a_lot_keeps_its_model_through_a_push(new_station, mosquitto, tmp_path):
     assert lot["values"]["protein"]["value"] == pytest.approx(14)
     assert lot["reasons"] == []
     assert probe(station, "T8", 3)[-1]["lot"]["average"]["values"]["protein"]["value"] > 14.08
-    assert nirmill("trace", station.data, "T7").stdout.count("agrees") == 4, (
+    assert command("trace", station.data, "T7").stdout.count("agrees") == 4, (
         "three scans and their lot"
     )
 
@@ -292,10 +225,10 @@ def commands(station):
         return database.execute("SELECT count(*) FROM commands").fetchone()
 
 
-def test_scan_prints_the_columns_of_predict(new_station):
+def test_scan_prints_the_columns_of_predict(new_station, command):
     station = new_station().start()
-    [scanned] = rows(nirmill("scan", station.file))
+    [scanned] = rows(command("scan", station.file))
     files = station.folder / "protein.onnx", station.folder / "scans.csv"
-    predicted = rows(nirmill("predict", *files, "--limit", "protein>=11.5"))[0]
+    predicted = rows(command("predict", *files, "--limit", "protein>=11.5"))[0]
     assert {"decision", "protein_unit", "protein_min"} < predicted.keys()
     assert {name: scanned[name] for name in predicted} == predicted

@@ -5,7 +5,7 @@ import pytest
 
 from nirmill_agent.schemas import schema_of
 from nirmill_drivers.errors import NirmillError
-from tests.support.cli import nirmill, rows
+from tests.support.cli import rows
 from tests.support.intake import WHEAT, intake, probe, write_probes
 from tests.support.tools import wait_until
 
@@ -14,9 +14,9 @@ def lots_of(station):
     return station.export("--lots")
 
 
-def test_a_trucks_probes_make_one_graded_lot(mosquitto, new_station, subscriber):
+def test_a_trucks_probes_make_one_graded_lot(mosquitto, new_station, subscriber, command):
     station = intake(new_station(mosquitto.url), [14, 14.2, 13.8, 12])
-    nirmill(
+    command(
         "label", station.file, "--sample", "T7", "--tag", "supplier=Acme", "--tag", "tonnes=27.5"
     )
     results = [station.scan() for _ in range(4)]
@@ -37,13 +37,13 @@ def test_a_trucks_probes_make_one_graded_lot(mosquitto, new_station, subscriber)
     assert "seq" not in lot, "a consumer of results must not take it for one"
     [row] = lots_of(station)
     assert (row["sample"], row["decision"], row["grade"]) == ("T7", "pass", "A")
-    traced = nirmill("trace", station.data, "T7").stdout
+    traced = command("trace", station.data, "T7").stdout
     assert "A, bin 1" in traced
     assert "from its scans agrees" in traced
 
 
 def test_a_lot_closes_on_the_next_id_on_command_and_on_a_time_out(
-    mosquitto, new_station, subscriber
+    mosquitto, new_station, subscriber, command
 ):
     station = intake(new_station(mosquitto.url), [14], lot={"scans": 3, "timeout_s": 3})
     station.scan(sample="T1")
@@ -51,7 +51,7 @@ def test_a_lot_closes_on_the_next_id_on_command_and_on_a_time_out(
     assert station.scan()["sample"] == "T2"
     with pytest.raises(NirmillError, match="the open lot is T2"):
         station.ask("close", sample="T1")
-    assert "inconclusive" in nirmill("close", station.file).stdout
+    assert "inconclusive" in command("close", station.file).stdout
     station.scan(sample="T3")
     lots = subscriber.wait_for("lot", 3)
     assert [(lot["sample"], lot["closed_by"]) for lot in lots] == [
@@ -74,19 +74,6 @@ def test_an_open_lot_survives_a_kill(new_station):
     assert (row["sample"], row["revision"], row["complete"]) == ("T7", "1", "true")
 
 
-def test_further_probes_and_late_tags_revise_the_lot(mosquitto, new_station, subscriber):
-    station = intake(new_station(mosquitto.url), [14], lot={"scans": 3, "max_scans": 4})
-    probe(station, "T7", 4)
-    station.ask("label", sample="T7", tags={"tonnes": "27.5"})
-    lots = subscriber.wait_for("lot", 3)
-    assert len({lot["id"] for lot in lots}) == 1
-    assert [(lot["revision"], len(lot["scans"]), lot["tags"]) for lot in lots] == [
-        (1, 3, {}),
-        (2, 4, {}),
-        (3, 4, {"tonnes": "27.5"}),
-    ]
-
-
 def newest_revisions(subscriber, count):
     return {(lot["sample"], lot["product"]): lot for lot in subscriber.wait_for("lot", count)}
 
@@ -106,27 +93,6 @@ def test_a_corrected_id_revises_both_lots(mosquitto, new_station, subscriber):
     assert station.health()["lot"]["sample"] == "T8"
 
 
-def test_a_correction_can_complete_the_open_lot(new_station):
-    station = intake(new_station(), [14])
-    probe(station, "T77", 1)
-    probe(station, "T7", 2)
-    station.ask("correct", seq=1, sample="T7", by="shift lead", why="mistyped")
-    lot = station.health()["lot"]
-    assert (lot["closed"], lot["scans"], lot["average"]["grade"]) == (True, 3, "A")
-
-
-def test_a_corrected_product_moves_a_closed_lot(mosquitto, new_station, subscriber):
-    feed = {"models": ["protein.onnx"], "lot": {"scans": 3}, "limits": {"protein": {"max": 12}}}
-    station = intake(new_station(mosquitto.url), [14], others={"feed": feed})
-    station.ask("label", product="feed")
-    probe(station, "T7", 3)
-    for seq in (1, 2, 3):
-        station.ask("correct", seq=seq, product="wheat", by="shift lead", why="wrong pick")
-    lots = newest_revisions(subscriber, 7)
-    assert lots["T7", "feed"]["scans"] == []
-    assert (lots["T7", "wheat"]["scans"], lots["T7", "wheat"]["grade"]) == ([4, 5, 6], "A")
-
-
 def test_files_make_lots_with_tags_from_their_columns(mosquitto, new_station, subscriber):
     station = new_station(mosquitto.url, products={"wheat": WHEAT}, scan={"every_s": 0.05})
     (station.folder / "in").mkdir()
@@ -141,12 +107,12 @@ def test_files_make_lots_with_tags_from_their_columns(mosquitto, new_station, su
     ]
 
 
-def test_predict_by_sample_does_the_stations_sum(mosquitto, new_station, subscriber):
+def test_predict_by_sample_does_the_stations_sum(mosquitto, new_station, subscriber, command):
     station = intake(new_station(mosquitto.url), [14, 14.2, 13.9])
     probe(station, "T7", 3)
     [lot] = subscriber.wait_for("lot")
     write_probes(file := station.folder / "t7.csv", [("T7", p, "") for p in (14, 14.2, 13.9)])
-    [row] = rows(nirmill("predict", station.folder / "protein.onnx", file, "--by-sample"))
+    [row] = rows(command("predict", station.folder / "protein.onnx", file, "--by-sample"))
     part = lot["values"]["protein"]
     assert [float(row[f"protein{end}"]) for end in ("", "_low", "_high", "_spread")] == (
         pytest.approx([part[key] for key in ("value", "low", "high", "spread")])

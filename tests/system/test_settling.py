@@ -13,7 +13,6 @@ from nirmill_agent.hub.accounts.directory import COMMAND_LINE, Directory
 from tests.support import calibration
 from tests.support.browser import PHONE, live, look, press, sign_in, verdict
 from tests.support.catalogues import LANGUAGES, catalogue_of
-from tests.support.cli import nirmill as command
 from tests.support.intake import PADDY, probe
 from tests.support.pages import PASSWORD, Visitor
 from tests.support.station import toy_model, write_recording
@@ -105,7 +104,7 @@ def test_an_operator_finishes_each_truck_and_the_sums_follow(mill, store, page):
 
 
 @on_sqlite
-def test_the_api_and_the_terminal_give_both_decisions(mill, store):
+def test_the_api_and_the_terminal_give_both_decisions(mill, store, command):
     operator, manager = Client(mill.hub, store, "operator"), Client(mill.hub, store, "manager")
     mill.truck("T1"), mill.truck("T2", head_rice="56"), mill.truck("T3", head_rice="56")
 

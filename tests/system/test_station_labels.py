@@ -6,7 +6,6 @@ import pytest
 
 from nirmill_agent.protocol.commands import new_command
 from nirmill_drivers.errors import NirmillError
-from tests.support.cli import nirmill, refused
 from tests.support.station import TOPIC, open_journal, toy_model
 from tests.support.tools import wait_until
 
@@ -20,12 +19,12 @@ def events(station, code):
     return [event for event in station.messages("events") if event["code"] == code]
 
 
-def test_an_id_and_its_tags_survive_a_kill_and_reach_one_result(new_station):
+def test_an_id_and_its_tags_survive_a_kill_and_reach_one_result(new_station, command):
     station = new_station().start()
     tags = ("--tag", "supplier=Müller & Söhne", "--tag", "note=a=b", "--tag", "empty=")
-    nirmill("label", station.file, "--sample", " T\u00a07\u3000 b ", *tags)
-    nirmill("label", station.file, "--tag", "tonnes=27.5")
-    assert "NAME=VALUE" in refused("label", station.file, "--tag", "supplier")
+    command("label", station.file, "--sample", " T\u00a07\u3000 b ", *tags)
+    command("label", station.file, "--tag", "tonnes=27.5")
+    assert "NAME=VALUE" in command.refused("label", station.file, "--tag", "supplier")
     wanted = {"supplier": "Müller & Söhne", "note": "a=b", "tonnes": "27.5"}
     health = station.kill().start().health()
     assert (health["sample"], health["tags"]) == ("T 7 b", wanted)
@@ -34,7 +33,7 @@ def test_an_id_and_its_tags_survive_a_kill_and_reach_one_result(new_station):
     assert (first["sample"], first["tags"]) == ("T 7 b", wanted)
     second = station.kill().start().scan()
     assert (second["sample"], "tags" in second) == ("00001", False)
-    assert "enter its id" in refused("label", station.file, "--tag", "tonnes=1")
+    assert "enter its id" in command.refused("label", station.file, "--tag", "tonnes=1")
 
 
 def test_an_id_that_expires_or_outlives_a_reboot_is_reported(new_station):
@@ -90,26 +89,17 @@ def test_a_code_means_the_same_by_every_way(new_station):
     os.close(port)
 
 
-def test_a_changed_limit_makes_one_event(new_station):
-    station = new_station(products=PRODUCTS).start().stop()
-    stricter = {"models": ["protein.onnx"], "limits": {"protein": {"min": 12}}}
-    station.configure(products=PRODUCTS | {"wheat": stricter}).start().stop().start()
-    [event] = events(station, "limits")
-    assert "protein from min 11.5 to min 12" in event["message"]
-    assert event["data"]["product"] == "wheat"
-
-
-def test_a_wrong_product_is_mended_by_a_new_result_which_holds(new_station):
+def test_a_wrong_product_is_mended_by_a_new_result_which_holds(new_station, command):
     durum = PRODUCTS["durum"] | {"models": ["durum.onnx"], "harvest": 2019}
     station = new_station(products=PRODUCTS | {"durum": durum})
     (station.folder / "durum.onnx").write_bytes(toy_model(bias=0.5))
     first = station.start().scan(product="wheat", sample="T1", tags={"ticket": "4"})
     mend = ("correct", station.file, "--why", "wrong button", "--by", "Intake", "--seq")
-    assert "already" in refused(*mend, 1, "--product", "wheat")
-    assert "no product 'rye'" in refused(*mend, 1, "--product", "rye", "--sample", "T3")
-    nirmill(*mend, 1, "--sample", "T2")
-    assert "result 2 holds in its place: fail" in nirmill(*mend, 1, "--product", "durum").stdout
-    assert "correct that one" in refused(*mend, 1, "--product", "durum")
+    assert "already" in command.refused(*mend, 1, "--product", "wheat")
+    assert "no product 'rye'" in command.refused(*mend, 1, "--product", "rye", "--sample", "T3")
+    command(*mend, 1, "--sample", "T2")
+    assert "result 2 holds in its place: fail" in command(*mend, 1, "--product", "durum").stdout
+    assert "correct that one" in command.refused(*mend, 1, "--product", "durum")
 
     kept, new = station.messages()
     assert (kept, first["decision"]) == (first, "pass")
@@ -118,7 +108,7 @@ def test_a_wrong_product_is_mended_by_a_new_result_which_holds(new_station):
     assert (new["corrects"]["seq"], new["corrects"]["by"], new["history"]) == (1, "Intake", True)
     rows = [(row["product"], row["decision"], row["holds"]) for row in station.export()]
     assert rows == [("wheat", "pass", "false"), ("durum", "fail", "true")]
-    assert nirmill("trace", station.data, "T2").stdout.count("agrees") == 2
+    assert command("trace", station.data, "T2").stdout.count("agrees") == 2
     assert station.health()["product"] == "wheat"
 
 

@@ -16,7 +16,7 @@ from nirmill_agent.protocol.wire import MessageError, Topic, decode, encode
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import read_spectra
 from tests.support.bench_driver import AXIS_NM, absorbance_of
-from tests.support.cli import NIRMILL, nirmill, refused
+from tests.support.cli import NIRMILL
 from tests.support.journal import correct, exported, flip, lot_draft
 from tests.support.station import add_results, open_journal
 
@@ -61,11 +61,11 @@ def test_order_follows_seq_when_the_clock_jumps_and_filters_apply(tmp_path):
         assert [row["seq"] for row in exported(tmp_path, **selection)] == seqs
 
 
-def test_exported_spectra_are_read_back_exactly_with_no_lab_column(tmp_path):
+def test_exported_spectra_are_read_back_exactly_with_no_lab_column(tmp_path, command):
     with open_journal(tmp_path) as journal:
         add_results(journal, 1, sample="=1+1")
         add_results(journal, 1, protein=13.0)
-    (tmp_path / "out.csv").write_text(nirmill("export", tmp_path, "--spectra").stdout)
+    (tmp_path / "out.csv").write_text(command("export", tmp_path, "--spectra").stdout)
     spectra = read_spectra([tmp_path / "out.csv"])
     assert list(spectra.samples) == ["=1+1", "00002"]
     assert "protein" not in spectra.columns
@@ -86,10 +86,10 @@ def test_near_axes_are_merged_and_far_ones_are_refused(tmp_path):
     assert len(exported(tmp_path, spectra=True, product="wheat")) == 3
 
 
-def test_export_explains_a_folder_that_is_not_a_stations(tmp_path):
-    assert "data folder" in refused("export", tmp_path)
+def test_export_explains_a_folder_that_is_not_a_stations(tmp_path, command):
+    assert "data folder" in command.refused("export", tmp_path)
     (tmp_path / "journal.db").write_text("not a database")
-    assert "journal.db" in refused("export", tmp_path)
+    assert "journal.db" in command.refused("export", tmp_path)
 
 
 def test_export_shows_the_decision_the_terms_and_which_result_holds(tmp_path):
@@ -149,7 +149,7 @@ def test_lots_export_as_the_revision_that_holds_and_trace_checks_each(tmp_path):
     ],
     ids=["result", "spectrum", "lot", "correction"],
 )
-def test_a_flipped_bit_is_never_exported(tmp_path, text, options, left):
+def test_a_flipped_bit_is_never_exported(tmp_path, command, text, options, left):
     with open_journal(tmp_path) as journal:
         for protein in (12.0, 17.57, 13.0):
             add_results(journal, 1, protein=protein)
@@ -161,4 +161,4 @@ def test_a_flipped_bit_is_never_exported(tmp_path, text, options, left):
     assert len(done.stdout.splitlines()) == 1 + left
     with open_journal(tmp_path) as journal:
         assert len(journal.volumes) == 2
-    nirmill("export", tmp_path, *options)
+    command("export", tmp_path, *options)

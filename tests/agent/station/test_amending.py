@@ -4,6 +4,7 @@ import pytest
 
 from nirmill_drivers.errors import NirmillError
 from tests.support.intake import WHEAT
+from tests.support.station import fill_journal
 
 TAGS = {"ticket": "1", "tonnes": "27.5"}
 EASIER = [{"name": "A", "bin": 1, "limits": {"protein": {"min": 11}}}, {"name": "B", "bin": 2}]
@@ -135,3 +136,51 @@ def test_a_probe_that_a_retest_replaced_takes_no_tags_along(desk):
     desk.probe(count=3)
     desk.correct(seq=1, sample="T8")
     assert desk.loads("sample", "scans", "tags") == [("T7", [4, 5, 6], TAGS), ("T8", [1], {})]
+
+
+def test_a_correction_can_complete_the_open_lot(desk):
+    desk.probe(sample="T77")
+    desk.probe(count=2, sample="T7")
+    desk.correct(seq=1, sample="T7")
+    lot = desk.health()["lot"]
+    assert (lot["closed"], lot["scans"], lot["average"]["grade"]) == (True, 3, "A")
+
+
+def test_a_corrected_product_moves_a_closed_lot(new_desk):
+    feed = {"models": ["protein.onnx"], "lot": {"scans": 3}, "limits": {"protein": {"max": 12}}}
+    desk = new_desk(others={"feed": feed})
+    desk.probe(count=3, product="feed", sample="T7")
+    for seq in (1, 2, 3):
+        desk.correct(seq=seq, product="wheat")
+    revisions = desk.messages("lots")
+    lots = {lot["product"]: lot for lot in revisions}
+    assert (len(revisions), lots["feed"]["scans"]) == (7, [])
+    assert desk.loads("sample", "product", "scans", "grade") == [("T7", "wheat", [4, 5, 6], "A")]
+
+
+def test_probing_goes_on_after_the_product_of_an_open_lot_was_corrected(new_desk):
+    desk = new_desk(others={"feed": WHEAT})
+    desk.probe(count=2, product="feed", sample="T7")
+    for seq in (1, 2):
+        desk.correct(seq=seq, product="wheat")
+    assert desk.probe(product="wheat", sample="T7")["lot"]["average"]["grade"] == "A"
+    [row] = desk.export("--lots")
+    assert (row["product"], row["scans"]) == ("wheat", "3;4;5")
+
+
+def test_a_result_from_before_lots_is_corrected_without_spoiling_one(desk):
+    others = {"feed": {"models": ["protein.onnx"]}}
+    journal = fill_journal(desk.stop(), 2)
+    desk.restart(others).probe(count=3, product="wheat", sample="T7")
+    desk.correct(seq=1, sample="T7", journal=journal)
+    assert desk.correct(seq=2, product="feed")["data"]["result"]["decision"] == "measured"
+    assert desk.loads("revision", "scans", "decision") == [(1, [3, 4, 5], "pass")]
+
+
+def test_a_lot_is_not_added_up_again_without_its_pruned_scans(desk):
+    desk.truck("T7")
+    with desk.parts.journal.store.transaction() as tables:
+        tables.execute("DELETE FROM results WHERE number = 1")
+    with pytest.raises(NirmillError, match="pruned"):
+        desk.restart().correct(seq=3, sample="T8")
+    assert desk.loads("revision", "scans") == [(1, [1, 2, 3])]

@@ -134,3 +134,19 @@ def test_changed_rules_begin_a_new_lot_under_the_same_id_without_the_weight(desk
         ("BIN-4", "pass", {"supplier": "Acme", "tonnes": "90"}),
         ("BIN-4", "fail", {"supplier": "Acme"}),
     ]
+
+
+def test_a_stream_goes_on_under_changed_rules(desk):
+    desk.restart(lot=STREAM, derived=None).probe()
+    result = desk.restart(lot=STREAM).probe()
+    assert (result["sample"], result["lot"]["average"]["decision"]) == ("BIN-4", "pass")
+    assert "gluten" in result["lot"]["average"]["values"]
+    assert desk.restart().probe(sample="BIN-4")["lot"]["advice"] == "probe 2 of 3"
+
+
+def test_a_stream_keeps_its_id_through_a_reboot_without_a_clock(desk):
+    first, store = desk.probe(), desk.parts.journal.store
+    touched = store.recall("pit")["touched"] | {"boot": "another", "synced": False}
+    store.save(pit=store.recall("pit") | {"touched": touched})
+    result = desk.restart(lot=STREAM).probe()
+    assert (result["sample"], result["lot"]["id"]) == ("BIN-4", first["lot"]["id"])

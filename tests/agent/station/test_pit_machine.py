@@ -150,7 +150,9 @@ class Day:
                 assert found == (truck.plate, truck.tags, sorted(truck.probes), *truck.outcome)
 
 
-HAPPENINGS = [name for name in vars(Day) if not name.startswith("_")] + ["probe"] * 12 + ["arrive"] * 2
+HAPPENINGS = (
+    [name for name in vars(Day) if not name.startswith("_")] + ["probe"] * 12 + ["arrive"] * 2
+)
 
 
 @pytest.mark.parametrize("seed", range(12))

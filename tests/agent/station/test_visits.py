@@ -184,3 +184,27 @@ def test_a_product_without_lots_takes_tags_and_retests(new_desk):
     desk.label("T7", retest=True)
     desk.probe(14)
     assert desk.loads("scans", "bin", "tags") == [([2], 1, {"ticket": "1", "tonnes": "25"})]
+
+
+def test_the_check_cell_takes_no_id_from_a_lot_and_keeps_none_alive(desk):
+    desk.label("T7")
+    for _ in range(2):
+        check = desk.probe(check=True)
+        assert desk.probe()["sample"] == "T7"
+    desk.correct(seq=check["seq"], sample="T7")
+    desk.label("check-cell")
+    desk.ask("close")
+    assert [desk.probe()["sample"] for _ in range(2)] == ["check-cell", None]
+    assert desk.loads("revision", "sample", "scans") == [(1, "T7", [2, 4])]
+
+
+def test_further_probes_and_late_tags_revise_the_lot(new_desk):
+    desk = new_desk(lot={"scans": 3, "max_scans": 4})
+    desk.probe(count=4, sample="T7")
+    desk.label("T7", tonnes="27.5")
+    assert len(desk.lots()) == 1
+    assert [(it["revision"], len(it["scans"]), it["tags"]) for it in desk.messages("lots")] == [
+        (1, 3, {}),
+        (2, 4, {}),
+        (3, 4, {"tonnes": "27.5"}),
+    ]
