@@ -13,7 +13,9 @@ from sqlalchemy import inspect, text
 from nirmill_agent.folder_lock import occupying
 from nirmill_agent.hub.accounts.sessions import Sessions
 from nirmill_agent.hub.store import delivery, processes
-from nirmill_agent.hub.store.database import Location, Store, StoreError
+from nirmill_agent.hub.store.calibrations import jobs
+from nirmill_agent.hub.store.calibrations.place import Place
+from nirmill_agent.hub.store.database import Location, Store, StoreError, View
 from nirmill_agent.hub.store.folder import mark_as_used
 from nirmill_agent.hub.store.records import search
 from nirmill_agent.hub.store.records.listing import Listing
@@ -246,6 +248,23 @@ def test_a_backup_revives_no_session_and_keeps_what_stations_cannot_send_again(c
         command("user", "confirm", "--data-dir", backup)
         restored = Sessions(store, is_exposed=False)
         assert (restored.of_session(key), restored.of_token(token).role) == (None, "viewer")
+
+
+def test_a_restored_hub_sends_no_change_that_was_queued_at_its_backup(
+    command, location, store, tmp_path
+):
+    places = [Place("north-mill", f"intake-{number}", "wheat", "") for number in range(3)]
+    with store.writing() as connection:
+        for place, kind in zip(places, ("define", "define", "push"), strict=True):
+            jobs.queue(connection, place, kind, jobs.Request(), "ann")
+        assert jobs.take(connection, jobs.load(View(connection), places[0], 1))
+    command("backup", location.url or location.folder, "-o", tmp_path / "backup")
+    with store.reading() as view:
+        assert {job.place for job in jobs.due(view)} == set(places[1:])
+    with open_store(Location(tmp_path / "backup")) as restored, restored.reading() as view:
+        found = [jobs.load(view, place, job_id) for job_id, place in enumerate(places, 1)]
+    assert [job.state for job in found] == ["failed"] * 3
+    assert "restored from a backup" in found[0].outcome.message
 
 
 def test_the_views_show_what_holds_and_no_doubtful_number(store):

@@ -145,6 +145,12 @@ def cancel_queued(connection: sa.Connection, place: Place, why: str) -> bool:
     return connection.execute(query, ended).rowcount > 0
 
 
+def fail_queued(connection: sa.Connection, why: str) -> None:
+    """End every change that a hub would otherwise send when its station is online."""
+    ended = {"state": "failed", "outcome": encode(Outcome(why)).decode()}
+    connection.execute(jobs.update().where(_IS_DUE), ended)
+
+
 def due(view: View) -> list[Job]:
     """Each station's oldest queued change, unless another is on its way there."""
     is_switching = jobs.c.kind.in_(SWITCHES) & _is_live()

@@ -12,6 +12,7 @@ from sqlalchemy import func, select
 from nirmill_agent.files import replacing
 from nirmill_agent.folder_lock import occupying
 from nirmill_agent.hub.store import delivery
+from nirmill_agent.hub.store.calibrations import jobs
 from nirmill_agent.hub.store.database import Location, Store, StoreError
 from nirmill_agent.hub.store.folder import MARKER_FILE, require_in_use
 from nirmill_agent.hub.store.schema import RECORDS, accounts, audit_log, results, sessions
@@ -78,6 +79,10 @@ def _copy(store: Store, folder: Path) -> None:
         # A restore must not bring back a session or an account that has been ended since.
         connection.execute(sessions.delete())
         connection.execute(accounts.update().values(confirmed=False))
+        # Nor must it send a station limits or a model that have been replaced or withdrawn since.
+        jobs.fail_queued(
+            connection, "the hub was restored from a backup; send this again if it is still wanted"
+        )
         if (verdict := connection.exec_driver_sql("PRAGMA integrity_check(1)").scalar()) != "ok":
             raise StoreError(
                 "backup_unsound",
