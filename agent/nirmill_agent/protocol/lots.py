@@ -2,8 +2,8 @@
 
 from typing import Any, Literal, NotRequired, TypedDict
 
-from nirmill_agent.protocol.results import Findings, Instrument
-from nirmill_agent.protocol.wire import Count, Name, Origin, Seq, Time
+from nirmill_agent.protocol.results import Findings, Sampled
+from nirmill_agent.protocol.wire import Count, Name, Seq, Time
 from nirmill_drivers.problems import StatedProblem
 
 Closing = Literal["complete", "next_id", "command", "timeout", "correction"]
@@ -29,7 +29,7 @@ class LotSummary(Findings):
     stream: StreamTotals | None
 
 
-class Lot(Origin, LotSummary):
+class Lot(Sampled, LotSummary):
     """One revision of a lot. Its "id" is its key, and of that the highest "revision" holds.
 
     Lots count by "number" from 1 in each journal, apart from the results. "scans" gives each
@@ -43,25 +43,17 @@ class Lot(Origin, LotSummary):
     journal: Name
     number: Seq
     time: Time
-    replayed: bool
     id: Name
     revision: Seq
     opened: Time
     closed_by: Closing | None
-    sample: str | None
     product: str
-    product_version: NotRequired[Name]
     tags: dict[str, str]
     #: By model id, when it was last trained or adjusted on lab values.
     checked: dict[str, str]
-    simulated: bool
-    instrument: Instrument
-    harvest: NotRequired[str]
-    check_due: NotRequired[bool]
     scans_journal: NotRequired[Name]
     revised: NotRequired[str]
     revised_problem: NotRequired[StatedProblem]
-    history: NotRequired[bool]
     last_scan: NotRequired[Time]
     #: When it got a bin, if it had closed without one.
     binned: NotRequired[Time]

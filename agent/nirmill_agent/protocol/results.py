@@ -152,7 +152,21 @@ class Rejudgement(Place):
     why: str
 
 
-class Result(Origin, Place, Findings):
+class Sampled(Origin):
+    """What a result and a lot both say of their sample."""
+
+    replayed: bool
+    sample: str | None
+    #: That of the product's definition which judged it.
+    product_version: NotRequired[Name]
+    simulated: bool
+    instrument: Instrument
+    harvest: NotRequired[str]
+    check_due: NotRequired[bool]
+    history: NotRequired[bool]
+
+
+class Result(Sampled, Place, Findings):
     """One sample or, with kind "check", one scan of the check cell.
 
     "was" gives the place that the result had before a restored card was noticed. "history" marks
@@ -162,20 +176,11 @@ class Result(Origin, Place, Findings):
     """
 
     clock_synced: bool
-    simulated: bool
-    instrument: Instrument
     reference: str | None
-    replayed: bool
     kind: NotRequired[Literal["sample", "check"]]
     product: str | None
-    #: That of the product's definition which judged it.
-    product_version: NotRequired[Name]
-    sample: str | None
     tags: NotRequired[dict[str, str]]
-    harvest: NotRequired[str]
-    check_due: NotRequired[bool]
     lot: NotRequired[LotProgress]
-    history: NotRequired[bool]
     scan_reasons: NotRequired[list[str]]
     corrects: NotRequired[Rejudgement]
     was: NotRequired[Place]

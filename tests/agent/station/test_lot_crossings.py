@@ -212,6 +212,29 @@ def test_a_stream_that_was_pushed_while_a_retest_waited_leaves_the_truck_its_res
     assert (desk.outcome(key), desk.lots()[key]["tags"]) == (("pass", "A", 1), LOAD)
 
 
+def test_an_earlier_result_does_not_come_back_with_a_probe_that_has_left(desk):
+    key = desk.truck("T7", DRY, 1)
+    desk.label("T7", retest=True)
+    desk.probe(WET)
+    desk.correct(seq=1, lot=key)
+    for seq in (2, 1):
+        desk.correct(seq=seq, sample="T8")
+    assert desk.loads("sample", "scans") == [("T8", [1, 2])]
+
+
+@pytest.mark.parametrize("is_retested", [False, True])
+def test_the_weight_counts_once_if_a_single_result_with_a_retest_is_judged_again(desk, is_retested):
+    with_brown_rice(desk, {}, lot=None)
+    desk.truck("T7", WET, 1, **LOAD)
+    desk.label("T7", retest=True)
+    if is_retested:
+        desk.probe(DRY)
+    desk.correct(seq=1, product="brown")
+    desk.probe(DRY)
+    expected = [("wheat", LOAD), ("brown", {})] if is_retested else [("brown", LOAD)]
+    assert desk.loads("product", "tags") == expected
+
+
 def test_a_retested_lot_is_still_one_load_as_another_product(desk):
     with_brown_rice(desk, {})
     desk.truck("T7", WET, **LOAD)

@@ -120,12 +120,12 @@ def move(
     if receiver and fresh:
         if receiver is not source:
             ledger.ready(receiver, like=fresh)
-        if not (source or row.lot_key):
+        if not (source or ledger.joined_key(row)):
             receiver.adopt_tags(new)
         receiver.add(new, is_corrected=True)
     if source and source is not receiver:
         source.moved_out = [*(it for it in source.moved_out if it != new["seq"]), new["seq"]]
-        earlier = None if source.scans or is_same_load else _undo_retest(ledger, source)
+        earlier = None if source.scans or is_same_load else _undo_retest(ledger, source, row)
         if receiver and fresh and not (source.scans or earlier):
             receiver = _merge(ledger, source, receiver, fresh, new, why)
         ledger.note_departure(source, row.message["seq"], receiver)
@@ -164,8 +164,9 @@ def _tags_changed(lot: LotRecord, before: Mapping[str, str]) -> Problem:
 
 def holder(ledger: Ledger, row: Row) -> LotRecord | None:
     """Return the lot that lists a result."""
-    seq, journal, key = row.message["seq"], row.message["journal"], row.lot_key
-    for lot in chain(filter(None, [ledger.with_key(key)]), ledger.named(row.sample)):
+    seq, journal, key = row.message["seq"], row.message["journal"], ledger.joined_key(row)
+    named = ledger.named(row.sample, with_singles=key in ledger.state.lots)
+    for lot in chain(filter(None, [ledger.with_key(key)]), named):
         is_here = lot.is_named(row.sample) and lot.scans_journal == journal
         if is_here and lot.has_scan(seq, key):
             return lot
@@ -182,7 +183,8 @@ def _new_lot(ledger: Ledger, source: LotRecord | None, row: Row, new: Result) ->
     rules = ledger.stored.rules_at(product, new["time"], new.get("product_version"))
     # A load stays one lot under any product, so that its weight counts once. A result from before
     # its product had lots stays without one.
-    is_wanted = source or row.lot_key or (rules.lot and ("lot" in row.message or is_judged_again))
+    is_probe = rules.lot and ("lot" in row.message or is_judged_again)
+    is_wanted = source or ledger.joined_key(row) or is_probe
     return replace(lot, product=product, rules=rules) if is_wanted else None
 
 
@@ -212,12 +214,14 @@ def _receiver(
     return only(near, fresh.sample) if near else fresh if fresh.sample else None
 
 
-def _undo_retest(ledger: Ledger, void: LotRecord) -> LotRecord | None:
+def _undo_retest(ledger: Ledger, void: LotRecord, moved: Row) -> LotRecord | None:
     """If all probes of a retest were of another load, the result before it holds again."""
-    if earlier := void.retests and ledger.stored.before_retest(void):
-        ledger.state.lots.pop(void.id, None)
-        earlier.tags, earlier.former_tags = void.tags, void.former_tags
-    return earlier or None
+    earlier = ledger.stored.before_retest(void) if void.retests else None
+    if earlier is None or moved.message["seq"] in earlier.scans:
+        return None
+    ledger.state.lots.pop(void.id, None)
+    earlier.tags, earlier.former_tags = void.tags, void.former_tags
+    return earlier
 
 
 def _merge(

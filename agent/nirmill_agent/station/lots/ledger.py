@@ -11,6 +11,7 @@ from nirmill_agent.protocol.events import Event
 from nirmill_agent.protocol.lots import Closing
 from nirmill_agent.protocol.results import Findings, LotProgress, Result
 from nirmill_agent.protocol.wire import builtins_of, timestamp
+from nirmill_agent.records.rows import Row, single_key
 from nirmill_agent.results.definition import Definition
 from nirmill_agent.results.lots.record import LotRecord, epoch_s
 from nirmill_agent.results.lots.stream import StreamLot
@@ -95,6 +96,11 @@ class Ledger:
     def reference(self, lot: LotRecord) -> dict[str, Any]:
         """For a reply: its key, and the first revision that will have all that is known now."""
         return {"lot": lot.id, "revision": lot.revision + self.is_open(lot)}
+
+    def joined_key(self, row: Row) -> str:
+        """Return the key of the lot that a result joined or, as a single one, has become."""
+        own = single_key(row.message)
+        return row.lot_key or (own if own in self.state.lots or self._journal.lot(own) else "")
 
     def with_key(self, key: str) -> LotRecord | None:
         return self.state.lots.get(key) or self.stored.with_key(key)

@@ -60,6 +60,8 @@ class StoredLots:
         An old file or a corrected scan is judged after its own time, so its ``version`` comes
         first. Results of earlier releases state none.
         """
+        if (today := self.products.get(product)) and today.version == version:
+            return today
         since = self._definitions_since(product, time)
         first = next(since)
         return next((it for it in chain([first], since) if version in (None, it.version)), first)
