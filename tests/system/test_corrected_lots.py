@@ -80,6 +80,6 @@ def test_a_product_without_lots_has_summaries_and_certificates(
 
     command("tag", station.file, "--sample", "T1", "tonnes=15")
     command("correct", station.file, "--lot", "T2", "--sample", "T3", "--why", "misread")
-    wait_until(lambda: len(table(mill, "/lots.csv")) == 2)
+    wait_until(lambda: sorted(row["sample"] for row in table(mill, "/lots.csv")) == ["T1", "T3"])
     assert sums(mill) == [("Acme", "2", 25)]
     assert "Superseded" in mill.read(certificate)
