@@ -264,7 +264,7 @@ def open_session(content: bytes) -> Any:
         "session.model_external_initializers_file_folder_path", os.devnull
     )
     try:
-        return onnxruntime.InferenceSession(
+        session = onnxruntime.InferenceSession(
             content, options, ["CPUExecutionProvider"], enable_fallback=False
         )
     except Exception as error:  # onnxruntime's errors have no common base class
@@ -277,3 +277,6 @@ def open_session(content: bytes) -> Any:
             "not_a_model",
             "not a model file, or a truncated one; give the .onnx file that nirmill train wrote",
         ) from None
+    # The session keeps a copy of the file, only to load it again for another provider.
+    session._model_bytes = None
+    return session
