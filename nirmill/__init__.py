@@ -22,13 +22,13 @@ if TYPE_CHECKING:
     from nirmill.api.correction import transfer as transfer
     from nirmill.api.exploration import explore as explore
     from nirmill.api.inputs import read as read
-    from nirmill.api.maintenance.validation import validate as validate
     from nirmill.api.models import Model as Model
     from nirmill.api.models import load as load
     from nirmill.api.selection import select as select
     from nirmill.api.training import train as train
     from nirmill.api.training import train_authenticity as train_authenticity
     from nirmill.api.training import train_identity as train_identity
+    from nirmill.api.validation import validate as validate
     from nirmill_drivers.spectra import Spectra as Spectra
 
 # Each name is imported on first use: a station runs from this package too, and must stay small.
@@ -45,7 +45,7 @@ _MODULES = {
     "train_authenticity": "nirmill.api.training",
     "train_identity": "nirmill.api.training",
     "transfer": "nirmill.api.correction",
-    "validate": "nirmill.api.maintenance.validation",
+    "validate": "nirmill.api.validation",
 }
 
 if not TYPE_CHECKING:

@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar, cast
 
 import msgspec
 
-from nirmill.api.outcome import report_destination
 from nirmill_agent.csv_table import Cell
-from nirmill_agent.files import replacing
+from nirmill_agent.files import replacing, require_writable
 from nirmill_agent.model.operations import Names
 from nirmill_drivers.audience import collecting_notes, note, option
 from nirmill_drivers.errors import InputError
@@ -23,10 +22,17 @@ from nirmill_drivers.plugins import load
 
 if TYPE_CHECKING:
     import pandas
-
 FilePath: TypeAlias = str | os.PathLike[str]
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+
+
+def report_destination(path: Path) -> Path:
+    """Check where a report is to be written. Commands do so before their work."""
+    if path.suffix.lower() != ".html":
+        raise InputError("report_suffix", "{path}: a report's name must end in .html", path=path)
+    require_writable(path)
+    return path
 
 
 def public(*groups: type) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:

@@ -11,13 +11,12 @@ from nirmill_agent.files import replacing, require_writable
 from nirmill_agent.model import Card, runtime
 from nirmill_agent.model.dating import whens_of
 from nirmill_agent.model.operations import PREDICT
-from nirmill_agent.protocol.lots import LotSummary
-from nirmill_agent.protocol.results import Findings
+from nirmill_agent.protocol.results import Findings, LotSummary
 from nirmill_agent.results.findings import gather
 from nirmill_agent.results.limits import Limit, parse_limits
 from nirmill_agent.results.lots.probes import ProbedLot
 from nirmill_agent.results.rules import Rules
-from nirmill_agent.results.table import cells_of, lot_cells
+from nirmill_agent.results.wording import cells_of, lot_cells
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.spectra import AxisUnit, Quantity, Spectra

@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from nirmill.cli.output import print_table
-from nirmill.cli.records.source import Source, open_records
+from nirmill.cli.stores import Source, open_records
 from nirmill_agent.records.export import export_table, lots_table
-from nirmill_agent.records.search import Search, day_span
+from nirmill_agent.records.rows import Search, day_span
 from nirmill_drivers.errors import InputError
 
 Only = Annotated[str | None, typer.Option(help="Take only these results.")]

@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 import nirmill
+from nirmill.api.calls import report_destination
 from nirmill.api.models import Model, model_destination
-from nirmill.api.outcome import report_destination
 from nirmill.cli.options import Data, Keywords, ModelFile, with_options
 from nirmill.cli.output import print_table
 from nirmill_agent.model.operations import (

@@ -9,7 +9,7 @@ from typing import Annotated, Any, get_args
 
 import typer
 
-from nirmill.cli.terminal import TERMINAL
+from nirmill.cli.main import TERMINAL
 from nirmill_drivers.keywords import Keyword, keywords_of
 
 CommandFunction = Callable[..., None]

@@ -18,10 +18,9 @@ from nirmill_agent.model import Model
 from nirmill_agent.model.runtime import read_model_file
 from nirmill_agent.mqtt import BrokerSettings
 from nirmill_agent.mqtt.command_client import Address
-from nirmill_agent.mqtt.rollout.delivery import Delivery, Outcome
-from nirmill_agent.mqtt.rollout.fleet import Fleet
-from nirmill_agent.mqtt.rollout.order import Order
-from nirmill_agent.protocol.signatures.signing import create_key, read_private_key
+from nirmill_agent.mqtt.fleet import Fleet
+from nirmill_agent.mqtt.push import Delivery, Order, Outcome
+from nirmill_agent.protocol.signing import create_key, read_private_key
 from nirmill_agent.station.config.settings import read_products
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError, NirmillError

@@ -16,7 +16,7 @@ from nirmill.cli.output import aligned, print_table
 from nirmill_agent.protocol.commands import Reply
 from nirmill_agent.protocol.wire import encode
 from nirmill_agent.results.entered import Entered
-from nirmill_agent.results.table import cells_of
+from nirmill_agent.results.wording import cells_of
 from nirmill_agent.station.config.file import data_dir_of
 from nirmill_agent.station.control.client import ask
 from nirmill_drivers.audience import note

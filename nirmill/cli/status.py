@@ -10,8 +10,8 @@ from nirmill.cli.station import INSTALLED, AsJson, StationFile, ask_station
 from nirmill_agent.protocol.health import Health, ReferenceState
 from nirmill_agent.protocol.wire import encode
 from nirmill_agent.results.wording import bounds_text, lot_text
-from nirmill_agent.station.doctor.room import room_advice
-from nirmill_agent.station.outputs.modbus.registers import COILS, register_map
+from nirmill_agent.station.forecast import room_advice
+from nirmill_agent.station.outputs.registers import COILS, register_map
 
 
 def status(

@@ -7,13 +7,12 @@ from typing import Annotated
 import typer
 
 from nirmill.cli.output import aligned
-from nirmill.cli.records.source import Source, folder_of, open_records
+from nirmill.cli.stores import Source, folder_of, open_records
 from nirmill_agent.model import Model
-from nirmill_agent.protocol.lots import Lot
-from nirmill_agent.protocol.results import Findings, Measurement
+from nirmill_agent.protocol.results import Findings, Lot, Measurement
 from nirmill_agent.protocol.wire import encode
 from nirmill_agent.records.trace import Agreement, Trace, Tracer, brief, recompute_lots
-from nirmill_agent.results.decision import decision_of
+from nirmill_agent.results.limits import decision_of
 from nirmill_agent.results.wording import bounds_text, settlement_text
 from nirmill_drivers.errors import InputError, NirmillError
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 import nirmill
-from nirmill.api.maintenance.validation import Validation
 from nirmill.api.models import Model
+from nirmill.api.validation import Validation
 from nirmill.jobs import samples
 from nirmill.jobs.samples import Sample
 from nirmill.jobs.work import Work

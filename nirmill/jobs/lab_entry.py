@@ -19,7 +19,7 @@ from nirmill_agent.hub.store.calibrations import lab_values, models
 from nirmill_agent.hub.store.calibrations.jobs import Outcome
 from nirmill_agent.hub.store.calibrations.lab_values import LabValue
 from nirmill_agent.hub.store.calibrations.place import Place
-from nirmill_agent.hub.store.records.listing import Listing
+from nirmill_agent.hub.store.records.search import Listing
 from nirmill_agent.model.operations import Targets
 from nirmill_agent.protocol.wire import timestamp
 from nirmill_drivers.audience import note, option

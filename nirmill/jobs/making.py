@@ -18,9 +18,9 @@ from nirmill.jobs.samples import Sample
 from nirmill.jobs.work import Work
 from nirmill_agent.codes import fold
 from nirmill_agent.hub.calibrations import first_model, questions
-from nirmill_agent.hub.calibrations.keeping import facts_of
 from nirmill_agent.hub.store.calibrations import models
 from nirmill_agent.hub.store.calibrations.jobs import Outcome
+from nirmill_agent.hub.store.calibrations.models import facts_of
 from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.model.checks import SAMPLES_TO_CHECK
 from nirmill_agent.model.operations import SETTINGS, Targets, trained_with

@@ -16,13 +16,12 @@ from nirmill_agent.hub.store import schema
 from nirmill_agent.hub.store.calibrations import jobs, lab_values
 from nirmill_agent.hub.store.calibrations.lab_values import LabValue
 from nirmill_agent.hub.store.calibrations.place import Place
-from nirmill_agent.hub.store.records.listing import Listing
 from nirmill_agent.hub.store.records.reading import load_many, spectrum_of
+from nirmill_agent.hub.store.records.search import Listing
 from nirmill_agent.protocol.results import parts_of, scanned_values
 from nirmill_agent.protocol.wire import parse_time
-from nirmill_agent.records.rows import Row, single_key, subject_key
-from nirmill_agent.records.search import Search
-from nirmill_agent.results.decision import decision_of
+from nirmill_agent.records.rows import Row, Search, single_key, subject_key
+from nirmill_agent.results.limits import decision_of
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError

@@ -12,11 +12,11 @@ from sqlalchemy import Connection
 
 from nirmill.api.models import Model
 from nirmill_agent.hub.calibrations import questions
+from nirmill_agent.hub.store import audit
 from nirmill_agent.hub.store.calibrations import files, jobs, models
 from nirmill_agent.hub.store.calibrations.jobs import Job, Outcome, Upload
 from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import Location, Store
-from nirmill_agent.hub.store.people import audit
 from nirmill_drivers.audience import Audience, addressing, options_in
 from nirmill_drivers.errors import InputError, NirmillError
 

@@ -18,7 +18,7 @@ from nirmill_agent.hub.web.access import Access
 from nirmill_agent.hub.web.display import text, wording
 from nirmill_agent.mqtt import BrokerSettings, Event, Link, Message, Subscription
 from nirmill_agent.protocol.results import Result
-from nirmill_agent.protocol.signatures.signing import create_key
+from nirmill_agent.protocol.signing import create_key
 from nirmill_agent.protocol.wire import Topic, decode, parse_time
 from nirmill_drivers.audience import note
 

@@ -10,7 +10,7 @@ import tomlkit
 
 from nirmill.mill.broker import free_port
 from nirmill_agent.files import replacing
-from nirmill_agent.protocol.signatures.signing import create_key
+from nirmill_agent.protocol.signing import create_key
 from nirmill_agent.station.config.file import read_toml
 from nirmill_drivers.errors import InputError
 

@@ -5,12 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nirmill_agent.hub.web.pages.products.form import Typed
-from nirmill_agent.results.definition import Definition
+from nirmill_agent.hub.web.pages.definition_form import Typed
 from nirmill_agent.results.lots import trial
-from nirmill_agent.results.rules import Rules
+from nirmill_agent.results.rules import Definition, Rules
 from nirmill_agent.results.wording import outcome_text
-from nirmill_agent.station.outputs.modbus.registers import DECISIONS
+from nirmill_agent.station.outputs.registers import DECISIONS
 from nirmill_drivers.errors import InputError
 from tests.support.intake import PADDY, WHEAT
 from tests.support.intake_desk import Desk

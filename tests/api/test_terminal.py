@@ -7,8 +7,8 @@ import subprocess
 import sys
 
 import nirmill
+from nirmill.cli.main import TERMINAL
 from nirmill.cli.output import print_table
-from nirmill.cli.terminal import TERMINAL
 from tests.support.cli import NIRMILL
 from tests.support.models import mixtures, write_table
 

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from nirmill_agent.model.runtime import model_id
-from nirmill_agent.protocol.signatures.signing import create_key
+from nirmill_agent.protocol.signing import create_key
 from tests.support.cli import NIRMILL
 from tests.support.mosquitto import Mosquitto, Subscriber
 from tests.support.station import Station, toy_model

@@ -9,7 +9,7 @@ from scipy.signal import savgol_filter
 
 import nirmill
 from nirmill_agent.station.acquisition.sample import Scans
-from nirmill_agent.station.analysis.recognition.recogniser import Recogniser
+from nirmill_agent.station.analysis.recogniser import Recogniser
 from nirmill_training.estimators.recipes import fitting_windows
 from nirmill_training.tasks.identity.methods import RidgeBlend
 from tests.benchmarks.real_data import show, with_values

@@ -15,7 +15,7 @@ import numpy as np
 import psutil
 
 from nirmill import read, transfer
-from nirmill_agent.protocol.signatures.signing import create_key
+from nirmill_agent.protocol.signing import create_key
 from nirmill_drivers.spectra import resample
 from tests.support.cli import nirmill
 from tests.support.models import with_columns, write_table

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from nirmill_agent.csv_table import rounded
-from nirmill_agent.protocol.signatures.signing import create_key
+from nirmill_agent.protocol.signing import create_key
 from tests.support.calibration import HOME, outcome, run, simulated_wheat, start
 from tests.support.container import booted
 from tests.support.deployment import RELEASED

@@ -12,7 +12,7 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from nirmill_agent.protocol.signatures.signing import create_key
+from nirmill_agent.protocol.signing import create_key
 from tests.support.cli import nirmill
 from tests.support.hub import Hub
 from tests.support.intake import WHEAT

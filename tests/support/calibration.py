@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import nirmill
-from nirmill_agent.protocol.signatures.signing import create_key
+from nirmill_agent.protocol.signing import create_key
 from nirmill_drivers.simulator import MaterialName, simulate_table
 from tests.support.hub import Hub
 from tests.support.mosquitto import Mosquitto

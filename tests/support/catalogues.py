@@ -21,12 +21,12 @@ _SPEAKERS = {
         results/entered.py results/grades.py results/wording.py results/lots/*.py
         station/acquisition/*.py station/alarms.py station/analysis/changes.py
         station/analysis/check_cell.py station/analysis/lab_checks.py station/analysis/predict.py
-        station/analysis/recognition/*.py station/analysis/versions.py station/control/commands.py
+        station/analysis/recogniser.py station/analysis/versions.py station/control/commands.py
         station/control/corrections.py station/control/gate.py station/disk.py station/lots/*.py
-        station/journal/lineage.py station/journal/store.py station/outputs/*/*.py
+        station/journal/lineage.py station/journal/store.py station/outputs/*.py
         station/pipeline.py station/upkeep.py hub/store/stations.py hub/store/processes.py""",
     WEB: """display/stations.py framework/*.py sign_in.py pages/first_day.py pages/records/*.py
-        pages/stations/*.py pages/people/own_account.py""",
+        pages/stations/*.py pages/own_account.py""",
     ROOT / "drivers/nirmill_drivers": """problems.py ports/*.py instruments/folder/*.py
         instruments/nirone.py instruments/nirscan/*.py instruments/ocean.py""",
 }

@@ -5,7 +5,7 @@ import time
 from datetime import UTC, datetime, timedelta
 
 from nirmill_agent.protocol.commands import new_command
-from nirmill_agent.protocol.lots import Lot
+from nirmill_agent.protocol.results import Lot
 from nirmill_agent.protocol.wire import Origin, decode, encode
 from nirmill_agent.station.analysis.catalog import Catalog
 from nirmill_agent.station.config.settings import load_config
@@ -14,8 +14,8 @@ from nirmill_agent.station.control.installer import Installer
 from nirmill_agent.station.journal.journal import Journal
 from nirmill_agent.station.journal.lineage import begin_run
 from nirmill_agent.station.journal.store import Store
-from nirmill_agent.station.outputs.modbus.output import ModbusOutput
-from nirmill_agent.station.outputs.modbus.registers import DECISIONS
+from nirmill_agent.station.outputs.plc import ModbusOutput
+from nirmill_agent.station.outputs.registers import DECISIONS
 from nirmill_agent.station.parts import assemble
 from nirmill_drivers.driver import Driver, Identity, Reading, Span
 from nirmill_drivers.errors import NirmillError

@@ -1,9 +1,9 @@
 """Records for a journal that no station is running on."""
 
-from nirmill.cli.records.source import open_records
+from nirmill.cli.stores import open_records
 from nirmill_agent.protocol.wire import timestamp
 from nirmill_agent.records.export import export_table, lots_table
-from nirmill_agent.records.search import Search, day_span
+from nirmill_agent.records.rows import Search, day_span
 
 
 def lot_draft(scans, sample="T1", revision=1, protein=12.0, **fields):

@@ -10,7 +10,7 @@ from contextlib import closing
 import psutil
 import pytest
 
-from nirmill_agent.protocol.signatures.signing import create_key
+from nirmill_agent.protocol.signing import create_key
 from nirmill_drivers.errors import NirmillError
 from nirmill_drivers.formats import join
 from tests.support.bench_driver import AXIS_NM, absorbance_of

@@ -6,7 +6,7 @@ import re
 from playwright.sync_api import expect
 
 import nirmill
-from nirmill_agent.protocol.signatures.signing import create_key
+from nirmill_agent.protocol.signing import create_key
 from tests.support.browser import job_ends, press, sign_in
 from tests.support.calibration import HOME, QUICK, simulated_wheat
 from tests.support.nginx import TlsProxy

@@ -3,7 +3,7 @@
 import pytest
 
 from nirmill_agent.mqtt import BrokerError, BrokerSettings, Link
-from nirmill_agent.protocol.signatures.signing import create_key
+from nirmill_agent.protocol.signing import create_key
 from tests.support.cli import nirmill, rows
 from tests.support.mosquitto import Subscriber
 from tests.support.station import TOPIC, fill_journal, nirmill_after, toy_model

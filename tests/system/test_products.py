@@ -10,7 +10,7 @@ import tomlkit
 
 from nirmill_agent.model.archive import sha256
 from nirmill_agent.model.runtime import model_id
-from nirmill_agent.protocol.signatures.signing import create_key
+from nirmill_agent.protocol.signing import create_key
 from tests.support.browser import PHONE, live, look, press
 from tests.support.cli import failed, rows
 from tests.support.intake import WHEAT, probe

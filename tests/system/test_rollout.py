@@ -13,8 +13,8 @@ from nirmill_agent.model.archive import sha256
 from nirmill_agent.model.runtime import model_id
 from nirmill_agent.mqtt import BrokerSettings
 from nirmill_agent.mqtt.command_client import Address
-from nirmill_agent.mqtt.rollout.fleet import Fleet
-from nirmill_agent.protocol.signatures.signing import create_key, read_private_key, sign
+from nirmill_agent.mqtt.fleet import Fleet
+from nirmill_agent.protocol.signing import create_key, read_private_key, sign
 from tests.support.bench_driver import AXIS_NM, absorbance_of
 from tests.support.cli import NIRMILL, failed, nirmill, refused, rows
 from tests.support.station import toy_model, use_pls_model

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nirmill_agent.protocol.signatures.signing import create_key
+from nirmill_agent.protocol.signing import create_key
 from nirmill_drivers.formats import join
 from tests.support.cli import refused
 from tests.support.models import grain_identifier, grain_protein, grains, write_table

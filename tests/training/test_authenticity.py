@@ -11,7 +11,7 @@ from sklearn.neighbors import NearestNeighbors
 from nirmill_agent.model import Model
 from nirmill_drivers.formats import join
 from nirmill_training import DDSIMCA, KNNDD, SVDD, Gauss
-from nirmill_training.estimators.sampling import kennard_stone
+from nirmill_training.estimators.spanning import kennard_stone
 from nirmill_training.tasks.authenticity.methods import TITLES, OneClassMethod
 from nirmill_training.validation.nested import Examples
 from tests.support.cli import rows

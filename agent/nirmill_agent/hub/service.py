@@ -8,12 +8,10 @@ from dataclasses import dataclass
 from nirmill_agent import systemd
 from nirmill_agent.folder_lock import occupying
 from nirmill_agent.hub.alerts.config import HubConfig
-from nirmill_agent.hub.alerts.senders import senders_of
-from nirmill_agent.hub.alerts.serving import sending
+from nirmill_agent.hub.alerts.serving import senders_of, sending
 from nirmill_agent.hub.ingest.collector import WATCHDOG_S, Collector
 from nirmill_agent.hub.store.database import Location
-from nirmill_agent.hub.store.folder import mark_as_used
-from nirmill_agent.hub.store.upkeep.opening import open_store
+from nirmill_agent.hub.store.upkeep.opening import mark_as_used, open_store
 from nirmill_agent.hub.web.process import Setup, serving
 from nirmill_agent.mqtt import BrokerSettings
 

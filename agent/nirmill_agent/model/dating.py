@@ -10,7 +10,7 @@ from nirmill_agent.model.harvest import When, harvest_columns, stated_harvest, y
 from nirmill_drivers.audience import note
 from nirmill_drivers.cells import is_missing
 from nirmill_drivers.formats import Table
-from nirmill_drivers.formats.meaning.dates import possible_days
+from nirmill_drivers.formats.facts import possible_days
 from nirmill_drivers.spectra import Spectra
 
 _DATE_WORDS = {"date", "datum", "fecha", "day", "year", "jahr", "日期", "дата"}

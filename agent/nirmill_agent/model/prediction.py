@@ -11,7 +11,7 @@ from nirmill_drivers.problems import Problem
 Status = Literal["ok", "outlier", "invalid"]
 STATUSES: tuple[Status, ...] = ("ok", "outlier", "invalid")
 #: The half width of a 95% interval for normal errors, in standard deviations.
-NORMAL_REACH = 1.96
+COVERAGE_FACTOR = 1.96
 
 
 class Flag(IntFlag):

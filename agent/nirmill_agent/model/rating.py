@@ -1,8 +1,14 @@
-"""What a calibration is fit for. The terminal, the reports and the pages all use these words."""
+"""What a calibration is fit for, and which of two is better, in words that all parts share."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from nirmill_agent.model.prediction import NORMAL_REACH
+import msgspec
+
+from nirmill_agent.model.prediction import COVERAGE_FACTOR
+
+Verdict = Literal["better", "worse", "unclear"]
+# A few samples prove nothing, so an error this many times the old one is doubted unproven.
+_DOUBTFUL_RATIO = 1.25
 
 
 class Use(NamedTuple):
@@ -24,5 +30,21 @@ USES = {
 
 def use_for(lab_spread: float, half_width: float) -> str:
     """Rate a model by the distance from the lab within which 19 of its readings in 20 lie."""
-    error = half_width / NORMAL_REACH
+    error = half_width / COVERAGE_FACTOR
     return next(name for name, use in USES.items() if lab_spread >= use.least_rpd * error)
+
+
+class Contest(msgspec.Struct):
+    """``verdict`` is of the new model."""
+
+    target: str
+    samples: int
+    old_rmsep: float
+    new_rmsep: float
+    old_bias: float
+    new_bias: float
+    verdict: Verdict
+
+    @property
+    def is_doubtful(self) -> bool:
+        return self.verdict == "worse" or self.new_rmsep > _DOUBTFUL_RATIO * self.old_rmsep

@@ -28,10 +28,7 @@ from nirmill_agent.model.card import (
 )
 from nirmill_agent.model.checks import Cover, cover_of
 from nirmill_agent.model.harvest import When
-from nirmill_agent.model.kinds.authenticity import AuthenticityKind
-from nirmill_agent.model.kinds.base import Kind
-from nirmill_agent.model.kinds.identity import IdentityKind
-from nirmill_agent.model.kinds.regression import RegressionKind
+from nirmill_agent.model.kinds import AuthenticityKind, IdentityKind, Kind, RegressionKind
 from nirmill_agent.model.prediction import Prediction
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.errors import RangeError

@@ -1,15 +1,30 @@
-"""What is sent to a station: receipts and commands, with their replies."""
+"""What is sent to a station: receipts, commands and pushes, with their replies."""
 
 import secrets
 from datetime import UTC, datetime, timedelta
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Annotated, Any, Literal, NamedTuple, NotRequired, TypedDict
+
+from msgspec import Meta
 
 from nirmill_agent.protocol.health import Health
-from nirmill_agent.protocol.wire import Count, Name, Seq, Stream, Text, Time, parse_time, timestamp
+from nirmill_agent.protocol.wire import (
+    Count,
+    Name,
+    Origin,
+    Seq,
+    Stream,
+    Text,
+    Time,
+    parse_time,
+    timestamp,
+)
 from nirmill_drivers.problems import StatedProblem
 
 #: A backlog runs at full speed while it is less than this many results ahead of a receipt.
 RECEIPT_WINDOW = 400
+
+MAX_FETCH_BYTES = 192 << 10
+Digest = Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
 
 
 class Receipt(TypedDict):
@@ -150,3 +165,88 @@ def new_command(health: Health | None, ttl_s: float = 60, **arguments: Any) -> d
     clock = {"clock": health["clock"]} if health else {}
     expires = timestamp(now + timedelta(seconds=ttl_s))
     return {"id": secrets.token_hex(8), "expires": expires, **clock, **arguments}
+
+
+class ModelFile(TypedDict):
+    sha256: Digest
+    size: Count
+
+
+class Manifest(Origin):
+    """What a push's signature covers: the parts of a product's definition that are to change.
+
+    "rules" replaces all of its table but the models. "models" replaces those, as does "models_of"
+    with another product's; "slot", "sha256" and "size" replace one. A "rollback" goes back to the
+    "version" before, which is null if the product is to go, or else to the model before in one
+    "slot". "replace_own" agrees to replace an adjusted model, and "accept_change" to other
+    answers; by default it is "replace_own".
+    """
+
+    product: str
+    rules: NotRequired[dict[str, Any]]
+    models: NotRequired[dict[str, ModelFile]]
+    models_of: NotRequired[str]
+    slot: NotRequired[str]
+    sha256: NotRequired[Digest]
+    size: NotRequired[Count]
+    version: NotRequired[Name | None]
+    counter: Seq
+    rollback: bool
+    replace_own: bool
+    accept_change: NotRequired[bool]
+    by: NotRequired[Text]
+    why: NotRequired[Text]
+
+
+class PushCommand(Command):
+    """Offer a change. "manifest" holds the manifest's JSON, and "signature" is Ed25519."""
+
+    manifest: bytes
+    signature: bytes
+
+
+class ChunkCommand(Command):
+    """A piece of the file that the station has asked for, in the push with this "counter"."""
+
+    counter: Seq
+    offset: Count
+    data: bytes
+    last: bool
+
+
+class FetchCommand(Command):
+    """Ask for a piece of the active model with this id. The reply has "data" and the "size"."""
+
+    model: Name
+    offset: Count
+    length: Annotated[int, Meta(ge=1, le=MAX_FETCH_BYTES)]
+
+
+class Piece(TypedDict):
+    data: bytes
+    size: Count
+
+
+class CommandKind(NamedTuple):
+    """An operator's command works over MQTT only with ``remote_commands``.
+
+    The others change nothing or carry a signature, so anyone whom the broker lets in may send them.
+    """
+
+    shape: type
+    is_operators: bool
+
+
+COMMANDS = {
+    "replay": CommandKind(ReplayCommand, is_operators=False),
+    "scan": CommandKind(ScanCommand, is_operators=True),
+    "label": CommandKind(LabelCommand, is_operators=True),
+    "tag": CommandKind(TagCommand, is_operators=True),
+    "close": CommandKind(CloseCommand, is_operators=True),
+    "reference": CommandKind(ReferenceCommand, is_operators=True),
+    "correct": CommandKind(CorrectCommand, is_operators=True),
+    "settle": CommandKind(SettleCommand, is_operators=True),
+    "push": CommandKind(PushCommand, is_operators=False),
+    "chunk": CommandKind(ChunkCommand, is_operators=False),
+    "fetch": CommandKind(FetchCommand, is_operators=False),
+}

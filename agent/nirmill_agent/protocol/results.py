@@ -1,9 +1,9 @@
-"""A result, and the spectrum behind it."""
+"""What a station records: results with their spectra, lots, and events."""
 
 from collections.abc import Iterator
-from typing import Literal, NotRequired, TypedDict, TypeVar
+from typing import Any, Literal, NotRequired, TypedDict, TypeVar
 
-from nirmill_agent.protocol.wire import Count, Name, Origin, Place, Time
+from nirmill_agent.protocol.wire import Count, Name, Origin, Place, Seq, Time
 from nirmill_drivers.problems import Problem, StatedProblem
 
 ScanStatus = Literal["ok", "outlier", "invalid"]
@@ -13,6 +13,10 @@ Scan = list[float | None]
 #: The "model" of a value that rests on no scan.
 ENTERED = "entered"
 _Findings = TypeVar("_Findings", bound="Findings")
+
+Closing = Literal["complete", "next_id", "command", "timeout", "correction"]
+#: The code of the notice that gives a product's new version.
+DEFINITION = "definition"
 
 
 class Bounds(TypedDict):
@@ -225,3 +229,110 @@ def scanned_values(findings: Findings) -> dict[str, Measurement]:
 def predicted_values(findings: Findings) -> dict[str, Measurement]:
     """Those that a model gives: neither derived nor entered."""
     return {name: it for name, it in scanned_values(findings).items() if "derived_from" not in it}
+
+
+class StreamTotals(TypedDict):
+    """All of a stream's lot so far, from the scan "first_seq" on."""
+
+    first_seq: Seq
+    scans: Count
+    skipped: Count
+    duration_s: float
+    out_of_limits_s: float
+
+
+class LotSummary(Findings):
+    """The mean of the scans that are not "flagged". A "layered" load's probes disagree."""
+
+    scans: list[Seq]
+    flagged: list[Seq]
+    complete: bool
+    layered: bool
+    stream: StreamTotals | None
+
+
+class Lot(Sampled, LotSummary):
+    """One revision of a lot. Its "id" is its key, and of that the highest "revision" holds.
+
+    Lots count by "number" from 1 in each journal, apart from the results. "scans" gives each
+    result's seq in "scans_journal", which is by default "journal"; a lot that corrections left
+    without any is void. "time" is that of this revision, and "opened" that of the first scan.
+    "closed_by" is null only for a running stream, which is sent whenever its decision changes.
+    "revised" says why a closed lot changed, and "history" that it is not the load at the station.
+    "rules" is its product's definition when it was first scanned, and judges every revision.
+    """
+
+    journal: Name
+    number: Seq
+    time: Time
+    id: Name
+    revision: Seq
+    opened: Time
+    closed_by: Closing | None
+    product: str
+    tags: dict[str, str]
+    #: By model id, when it was last trained or adjusted on lab values.
+    checked: dict[str, str]
+    scans_journal: NotRequired[Name]
+    revised: NotRequired[str]
+    revised_problem: NotRequired[StatedProblem]
+    last_scan: NotRequired[Time]
+    #: When it got a bin, if it had closed without one.
+    binned: NotRequired[Time]
+    rules: NotRequired[dict[str, Any]]
+    #: How often a new set of probes has replaced the one before.
+    retests: NotRequired[Count]
+    #: The sample ids that it had before, and by tag the values.
+    former_ids: NotRequired[list[str]]
+    former_tags: NotRequired[dict[str, list[str]]]
+    #: The scans that corrections took from it, by their seq since.
+    moved_out: NotRequired[list[Seq]]
+    #: The lots whose scans have all come to this one; for a void lot, where its own went.
+    merged: NotRequired[list[Name]]
+    merged_into: NotRequired[Name]
+    #: The station's own running sums of a stream, by which it takes a corrected scan out.
+    sums: NotRequired[Any]
+
+
+def state_of(lot: Lot) -> Literal["closed", "running", "void"]:
+    """Only a closed lot is a load that can be certified, summed up or paid for."""
+    if not lot["scans"]:
+        return "void"
+    return "closed" if lot["closed_by"] else "running"
+
+
+def may_pass(lot: LotSummary) -> bool:
+    """Whether its scans are enough, and agree well enough, to stand for the load."""
+    return lot["complete"] and not lot["layered"]
+
+
+class Correction(Place):
+    """A new sample id for the result at this place. The highest revision holds.
+
+    "lot" is the key of the lot that it is in since.
+    """
+
+    revision: Seq
+    old_sample: str | None
+    sample: str
+    by: str
+    why: str
+    lot: NotRequired[Name]
+
+
+class Event(Origin):
+    """Something that happened. Events count from 1 in each journal, apart from the results.
+
+    "number" is null if the disk was too full to record the event.
+    """
+
+    journal: Name
+    number: Seq | None
+    time: Time
+    replayed: bool
+    kind: Literal["alarm", "cleared", "correction", "reference", "check", "model", "notice"]
+    code: str
+    message: str
+    problem: NotRequired[StatedProblem]
+    data: dict[str, Any]
+    correction: NotRequired[Correction]

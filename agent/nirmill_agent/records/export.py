@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nirmill_agent.csv_table import Cell, rounded
-from nirmill_agent.protocol.lots import state_of
+from nirmill_agent.protocol.results import state_of
 from nirmill_agent.protocol.wire import parse_time
-from nirmill_agent.records.rows import Row, about
+from nirmill_agent.records.rows import Row, Search, about
 from nirmill_agent.records.sealed import DamagedRecordError, Records, Sealed
-from nirmill_agent.records.search import Search
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError

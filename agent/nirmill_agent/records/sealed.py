@@ -10,8 +10,7 @@ import numpy as np
 
 from nirmill_agent.protocol.results import Result, Spectrum
 from nirmill_agent.protocol.wire import MessageError, Stream
-from nirmill_agent.records.rows import Row
-from nirmill_agent.records.search import Search
+from nirmill_agent.records.rows import Row, Search
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.errors import NirmillError
 

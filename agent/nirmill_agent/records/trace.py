@@ -12,19 +12,19 @@ import numpy as np
 from nirmill_agent.model import Model, ModelError, Prediction
 from nirmill_agent.model.archive import ModelFiles
 from nirmill_agent.model.harvest import When
-from nirmill_agent.protocol.events import DEFINITION, Event
-from nirmill_agent.protocol.lots import Lot
 from nirmill_agent.protocol.results import (
+    DEFINITION,
+    Event,
     Findings,
+    Lot,
     Result,
     Spectrum,
     predicted_values,
     scanned_values,
 )
 from nirmill_agent.protocol.wire import Place, Stream, parse_time
-from nirmill_agent.records.rows import Row, about, place_of, scan_keys, subject_key
+from nirmill_agent.records.rows import Row, Search, about, place_of, scan_keys, subject_key
 from nirmill_agent.records.sealed import Records, Sealed
-from nirmill_agent.records.search import Search
 from nirmill_agent.results.findings import gather
 from nirmill_agent.results.lots.pool import Pool
 from nirmill_drivers.audience import option

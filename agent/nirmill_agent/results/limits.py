@@ -1,13 +1,13 @@
-"""Limits on a value or a class, and whether a finding keeps them."""
+"""Limits on a value or a class, and the one decision that follows from them."""
 
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, Literal, cast
 
 import msgspec
 
-from nirmill_agent.protocol.results import Bounds, Findings, Outcome, Part
+from nirmill_agent.protocol.results import ENTERED, Bounds, Decision, Findings, Outcome, Part
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError
 
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     # Commands that only talk to a station need limits, and should not wait for NumPy.
     from nirmill_agent.model import Value
     from nirmill_agent.model.operations import Limits
+
+_WORST_FIRST: tuple[Outcome, ...] = ("fail", "inconclusive", "pass")
 
 
 class Limit(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -133,3 +135,42 @@ def parse_limits(limits: "Limits", targets: Collection[str]) -> dict[str, Limit]
         end = "min" if match[2] in (">=", ":min=") else "max"
         ends.setdefault(match[1], {})[end] = float(match[3])
     return {target: Limit(each.get("min"), each.get("max")) for target, each in ends.items()}
+
+
+GENUINE = Limit(classes=("genuine",))
+
+
+def decide(findings: Findings, limits: Iterable[tuple[str, Limit]] = ()) -> Findings:
+    """Add each limit's outcome and the decision to ``findings``, and return them.
+
+    One doubtful part puts the whole scan in doubt, so then no part of it is a pass.
+    """
+    if findings["status"] != "ok":
+        for value in findings["values"].values():
+            if value["status"] == "ok" and value["model"] != ENTERED:
+                value["status"] = "outlier"
+        for check in findings["authenticity"].values():
+            if check["verdict"] == "genuine":
+                check["verdict"] = None
+    outcomes = []
+    for name, limit in limits:
+        outcomes.append(limit.judge(findings, name))
+        if part := limit.subject(findings, name):
+            part["limit"] = {**limit.bounds, "outcome": outcomes[-1]}
+    findings["decision"] = _overall(findings, outcomes)
+    return findings
+
+
+def decision_of(findings: Findings) -> Decision:
+    """Return the station's decision; for a stored result of 0.1.0, the one that it implies."""
+    if "decision" in findings:
+        return findings["decision"]
+    checks = [part["limit"]["outcome"] for part in findings["values"].values() if "limit" in part]
+    verdicts = [GENUINE.judge(findings, name) for name in findings["authenticity"]]
+    return _overall(findings, checks + verdicts)
+
+
+def _overall(findings: Findings, outcomes: Iterable[Outcome]) -> Decision:
+    if findings["status"] != "ok":
+        return findings["status"]
+    return min(outcomes, key=_WORST_FIRST.index, default="measured")

@@ -1,10 +1,12 @@
-"""A product's rules: all of its definition but the models."""
+"""A product: its rules, and the definition that adds its models and gives its version."""
 
+import hashlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import date
 from functools import cached_property
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, Self
 
 import msgspec
 from msgspec import Meta
@@ -13,12 +15,11 @@ from nirmill_agent.codes import plain_number, tag_of
 from nirmill_agent.model import Model
 from nirmill_agent.model.harvest import When, harvest_name, last_start
 from nirmill_agent.protocol.results import Findings, parts_of, reasons_of, scanned_values
-from nirmill_agent.results.decision import GENUINE, decide
 from nirmill_agent.results.derived import Derived
 from nirmill_agent.results.entered import TONNES, Entered
 from nirmill_agent.results.findings import answers_of
 from nirmill_agent.results.grades import NO_GRADE, Grade, assign_grade, reachable
-from nirmill_agent.results.limits import Limit
+from nirmill_agent.results.limits import GENUINE, Limit, decide
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.problems import Problem
 
@@ -26,6 +27,8 @@ MOST_PROBES = 100
 # The codes of the reasons that `Rules.decide` gives, and drops before it decides again.
 _DECIDED_ANEW = ("not_entered", "entered_no_number", "implausible")
 _Probes = Annotated[int, Meta(ge=1, le=MOST_PROBES)]
+
+_VERSION_DIGITS = 8
 
 
 class LotRule(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -290,3 +293,64 @@ def _at(key: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(Problem.at(key, error)) from None
+
+
+class ProductTable(Rules, frozen=True, kw_only=True):
+    """A ``[products.NAME]`` table, in a station's file or in one that is pushed."""
+
+    models: list[Path] = msgspec.field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if len(self.files) < len(self.models):
+            raise InputError(
+                "models_named_alike", "models holds two files of one name; drop or rename one"
+            )
+
+    @property
+    def files(self) -> dict[str, Path]:
+        """A model goes by its file's name, without the ending."""
+        return {path.stem: path for path in self.models}
+
+
+class Definition(Rules, frozen=True, kw_only=True):
+    """``models`` has the SHA-256 of each by name. Earlier releases recorded the rules alone."""
+
+    models: dict[str, str] | None = None
+
+    @classmethod
+    def of(cls, rules: Rules, models: Mapping[str, str]) -> Self:
+        return msgspec.convert(rules.table | {"models": dict(models)}, cls)
+
+    @property
+    def digests(self) -> dict[str, str]:
+        return self.models or {}
+
+    @property
+    def collects(self) -> bool:
+        """Without a model, scans are only stored, and the rules do not apply."""
+        return self.models == {}
+
+    @cached_property
+    def version(self) -> str:
+        """A hash of the rules and the models' content. The models' names do not count."""
+        content = msgspec.json.encode([self.table, sorted(self.digests.values())], order="sorted")
+        return hashlib.sha256(content).hexdigest()[:_VERSION_DIGITS]
+
+    def with_model(self, name: str, digest: str) -> Self:
+        return self.of(self, self.digests | {name: digest})
+
+    def apply(self, findings: Findings, tags: Mapping[str, str] | None = None) -> Findings:
+        return self.decide(findings, {}) if self.collects else super().apply(findings, tags)
+
+    def derive(self, findings: Findings) -> Findings:
+        return findings if self.collects else super().derive(findings)
+
+    def decide(
+        self, findings: Findings, tags: Mapping[str, str], may_pass: bool = True
+    ) -> Findings:
+        if not self.collects:
+            return super().decide(findings, tags, may_pass)
+        if decide(findings)["status"] == "ok":
+            findings["decision"] = "collected"
+        return findings

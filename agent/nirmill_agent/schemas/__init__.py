@@ -5,12 +5,9 @@ from typing import Any
 
 import msgspec
 
-from nirmill_agent.protocol.command_table import COMMANDS
-from nirmill_agent.protocol.commands import Receipt, Reply
-from nirmill_agent.protocol.events import Event
+from nirmill_agent.protocol.commands import COMMANDS, Receipt, Reply
 from nirmill_agent.protocol.health import Health, Status
-from nirmill_agent.protocol.lots import Lot
-from nirmill_agent.protocol.results import Result, Spectrum
+from nirmill_agent.protocol.results import Event, Lot, Result, Spectrum
 
 FOLDER = Path(__file__).parent
 

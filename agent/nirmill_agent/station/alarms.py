@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from nirmill_agent.protocol.events import Event
 from nirmill_agent.protocol.health import Alarm
+from nirmill_agent.protocol.results import Event
 from nirmill_agent.protocol.wire import timestamp
 from nirmill_agent.station.journal.journal import Journal
 from nirmill_agent.station.journal.store import StorageError

@@ -27,7 +27,7 @@ from nirmill_agent.station.control.server import occupy, serve
 from nirmill_agent.station.journal.journal import Journal
 from nirmill_agent.station.journal.lineage import begin_run
 from nirmill_agent.station.journal.store import Store
-from nirmill_agent.station.outputs.mqtt.uplink import Uplink
+from nirmill_agent.station.outputs.uplink import Uplink
 from nirmill_agent.station.parts import Parts, assemble
 from nirmill_agent.station.upkeep import keep_up
 from nirmill_agent.systemd import notify
@@ -118,7 +118,7 @@ async def _serve(parts: Parts, listener: socket.socket) -> None:
             installer.record_changes()
             parts.pit.review()
             if config.modbus:
-                from nirmill_agent.station.outputs.modbus.output import ModbusOutput
+                from nirmill_agent.station.outputs.plc import ModbusOutput
 
                 tasks.create_task(ModbusOutput(config.modbus, parts).run())
             tasks.create_task(parts.pipeline.run())

@@ -9,8 +9,7 @@ from nirmill_agent.station.config.settings import StorageConfig
 from nirmill_agent.station.forecast import TYPICAL_RESULT_BYTES, with_forecast
 from nirmill_agent.station.journal.copying import ASIDE_PATTERN
 from nirmill_agent.station.journal.journal import Journal
-from nirmill_agent.station.journal.pruning import prune
-from nirmill_agent.station.journal.receipts import Receipts
+from nirmill_agent.station.journal.receipts import Receipts, prune
 from nirmill_agent.station.journal.store import RESERVE_BYTES, StorageError
 from nirmill_drivers.problems import Problem
 

@@ -15,7 +15,7 @@ from nirmill_agent.codes import CHECK_CELL_ID
 from nirmill_agent.model import ModelError
 from nirmill_agent.protocol.results import Result, stated
 from nirmill_agent.protocol.wire import timestamp
-from nirmill_agent.results.decision import decide
+from nirmill_agent.results.limits import decide
 from nirmill_agent.results.lots.record import LotRecord
 from nirmill_agent.station import clock
 from nirmill_agent.station.acquisition.optics import Optics
@@ -26,7 +26,7 @@ from nirmill_agent.station.analysis.catalog import Catalog
 from nirmill_agent.station.analysis.check_cell import CheckChart
 from nirmill_agent.station.analysis.lab_checks import LabChecks
 from nirmill_agent.station.analysis.predict import findings_of, misfit, predict
-from nirmill_agent.station.analysis.recognition.recogniser import Recognition
+from nirmill_agent.station.analysis.recogniser import Recognition
 from nirmill_agent.station.config.settings import StationConfig
 from nirmill_agent.station.disk import DiskKeeper
 from nirmill_agent.station.journal.store import StorageError

@@ -6,7 +6,7 @@ from nirmill_drivers.formats.meaning.block import Block
 from nirmill_drivers.formats.reading import read_each, read_spectra
 from nirmill_drivers.formats.registry import Format
 from nirmill_drivers.formats.source import Source
-from nirmill_drivers.formats.tables.lab_numbers import numbers
+from nirmill_drivers.formats.tables.columns import numbers
 from nirmill_drivers.formats.tables.table import Table, read_table
 
 __all__ = [

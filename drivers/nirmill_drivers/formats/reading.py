@@ -1,6 +1,7 @@
-"""Reads files and folders, each file with the reader of its format."""
+"""Finds the files of spectra in folders, and reads each with the reader of its format."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -9,18 +10,45 @@ import numpy as np
 
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
-from nirmill_drivers.formats.folders import spectra_files
 from nirmill_drivers.formats.hints import NO_HINTS, Hints
 from nirmill_drivers.formats.joining import join, origin_of
 from nirmill_drivers.formats.meaning.block import Block
 from nirmill_drivers.formats.meaning.settle import settle
-from nirmill_drivers.formats.registry import format_of
+from nirmill_drivers.formats.registry import format_of, formats
 from nirmill_drivers.formats.source import Source
+from nirmill_drivers.formats.vendors.nirscan_exports import without_copies
 from nirmill_drivers.spectra import Spectra
 
 _MOST_NOTES = 10
 # All kinds of programs use these endings, and many NIRscan .dat files cannot be decoded.
 _COMMON_SUFFIXES = (".dat", ".nir", ".cal", ".mat")
+
+
+def spectra_files(folder: Path) -> Iterator[Path]:
+    """Yield what may be spectra in a folder and below it, ``scan2`` before ``scan10``.
+
+    Raises
+    ------
+    OSError
+        If ``folder`` itself cannot be listed. A subfolder that cannot is passed over.
+    """
+    suffixes = re.compile("|".join(kind.suffixes for kind in formats()), re.IGNORECASE)
+    # Hidden files, and the lock files of open workbooks.
+    paths = [path for path in folder.iterdir() if not path.name.startswith((".", "~$"))]
+    for path in without_copies(sorted(paths, key=_natural_order)):
+        try:
+            if path.is_dir():
+                if not path.is_symlink():
+                    yield from spectra_files(path)
+            elif suffixes.fullmatch(path.suffix[1:]) and path.is_file():
+                yield path
+        except OSError as error:
+            note(f"Passed over {path}: {error.strerror}.")
+
+
+def _natural_order(path: Path) -> tuple[list[int | str], str]:
+    pieces = re.split(r"([0-9]+)", path.name.casefold())
+    return [int(piece) if at % 2 else piece for at, piece in enumerate(pieces)], path.name
 
 
 class _Part(NamedTuple):

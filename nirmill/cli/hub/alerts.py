@@ -6,8 +6,7 @@ from typing import Annotated
 import typer
 
 from nirmill_agent.hub.alerts.config import load_config
-from nirmill_agent.hub.alerts.senders import senders_of
-from nirmill_agent.hub.alerts.serving import DeliveryError
+from nirmill_agent.hub.alerts.serving import DeliveryError, senders_of
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
 

@@ -14,10 +14,9 @@ from nirmill.cli.options import option_group
 from nirmill.cli.output import print_table
 from nirmill_agent.folder_lock import occupying
 from nirmill_agent.hub.store.database import PASSWORD_VARIABLE, Location
-from nirmill_agent.hub.store.folder import mark_as_moved
 from nirmill_agent.hub.store.upkeep.backup import back_up
-from nirmill_agent.hub.store.upkeep.moving import Proof, move
-from nirmill_agent.hub.store.upkeep.opening import open_for_reading
+from nirmill_agent.hub.store.upkeep.copying import Proof, move
+from nirmill_agent.hub.store.upkeep.opening import mark_as_moved, open_for_reading
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
 

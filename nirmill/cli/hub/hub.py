@@ -18,7 +18,7 @@ from nirmill_agent.hub.store.database import Location
 from nirmill_agent.hub.web.access import Access
 from nirmill_agent.hub.web.process import Setup
 from nirmill_agent.mqtt import BrokerSettings
-from nirmill_agent.protocol.signatures.signing import read_private_key
+from nirmill_agent.protocol.signing import read_private_key
 from nirmill_agent.protocol.wire import is_name
 from nirmill_drivers.errors import InputError
 

@@ -18,8 +18,8 @@ from nirmill_agent.hub.accounts.directory import (
     describe,
     require_known_sites,
 )
+from nirmill_agent.hub.store.accounts import Role
 from nirmill_agent.hub.store.database import Location
-from nirmill_agent.hub.store.people.accounts import Role
 from nirmill_agent.hub.store.upkeep.opening import open_store
 from nirmill_agent.mqtt import read_secret
 from nirmill_agent.records import HUB_FILE

@@ -10,8 +10,8 @@ import pytest
 
 from nirmill_agent.hub.accounts.directory import COMMAND_LINE, Directory
 from nirmill_agent.hub.accounts.sessions import Sessions
+from nirmill_agent.hub.store import accounts, audit
 from nirmill_agent.hub.store.database import Location, Store
-from nirmill_agent.hub.store.people import accounts, audit
 from nirmill_agent.hub.store.upkeep.opening import open_store
 from nirmill_agent.hub.web.pages import MODULES
 from tests.support.hub import health, result, spectrum

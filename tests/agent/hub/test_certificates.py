@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from python_calamine import CalamineWorkbook
 
-from nirmill_agent.hub.store.documents.certificates import Certificate
+from nirmill_agent.hub.store.certificates import Certificate
 from tests.support.cli import rows
 from tests.support.hub import health, measurement, result
 from tests.support.pages import Visitor, lot, served_hub, text_of

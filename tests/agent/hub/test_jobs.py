@@ -12,9 +12,9 @@ import nirmill
 from nirmill.jobs import checking, lab_entry, making, recent_scans
 from nirmill.jobs.work import perform
 from nirmill_agent.hub.calibrations import questions
-from nirmill_agent.hub.calibrations.keeping import facts_of
 from nirmill_agent.hub.store.calibrations import files, jobs, lab_values, models
 from nirmill_agent.hub.store.calibrations.jobs import Outcome, Request, Upload
+from nirmill_agent.hub.store.calibrations.models import facts_of
 from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import Location, View
 from nirmill_agent.hub.store.upkeep.opening import open_store

@@ -12,11 +12,11 @@ from sqlalchemy import func, select
 from nirmill_agent.hub.ingest.intake import Intake
 from nirmill_agent.hub.store import delivery, processes, schema, stations
 from nirmill_agent.hub.store.records import reading, search
-from nirmill_agent.hub.store.records.listing import Listing
+from nirmill_agent.hub.store.records.search import Listing
 from nirmill_agent.protocol.wire import parse_time, timestamp
 from nirmill_agent.records.export import export_table, lots_table
+from nirmill_agent.records.rows import Search
 from nirmill_agent.records.sealed import DamagedRecordError
-from nirmill_agent.records.search import Search
 from tests.support.hub import ORIGIN, health, measurement, result, spectrum
 from tests.support.hub_records import START, correction, deliver, event, fill, lot, place_of
 

@@ -16,11 +16,10 @@ from nirmill_agent.hub.store import delivery, processes
 from nirmill_agent.hub.store.calibrations import jobs
 from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import Location, Store, StoreError, View
-from nirmill_agent.hub.store.folder import mark_as_used
 from nirmill_agent.hub.store.records import search
-from nirmill_agent.hub.store.records.listing import Listing
+from nirmill_agent.hub.store.records.search import Listing
 from nirmill_agent.hub.store.upkeep import copying
-from nirmill_agent.hub.store.upkeep.opening import open_store
+from nirmill_agent.hub.store.upkeep.opening import mark_as_used, open_store
 from nirmill_drivers.errors import InputError
 from tests.released.make import PASSWORD
 from tests.support.cli import rows

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nirmill_agent.hub.web.display import text, wording
-from nirmill_agent.results.decision import decision_of
+from nirmill_agent.results.limits import decision_of
 from tests.support.hub import measurement, result
 
 PARTS = {

@@ -8,9 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nirmill_agent.protocol.results import parts_of
-from nirmill_agent.results.decision import decision_of
 from nirmill_agent.results.grades import Grade, reachable
-from nirmill_agent.results.limits import Limit
+from nirmill_agent.results.limits import Limit, decision_of
 from nirmill_drivers.errors import InputError
 from tests.support.findings import findings, rules, value
 

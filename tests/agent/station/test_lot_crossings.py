@@ -4,8 +4,8 @@ from itertools import count
 
 import pytest
 
-from nirmill_agent.protocol.signatures import ed25519, verification
-from nirmill_agent.protocol.signatures.signing import create_key, read_private_key, sign
+from nirmill_agent.protocol import ed25519, verification
+from nirmill_agent.protocol.signing import create_key, read_private_key, sign
 from nirmill_drivers.errors import NirmillError
 from tests.support.intake import PADDY
 from tests.support.intake_desk import Desk

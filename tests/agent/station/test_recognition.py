@@ -8,7 +8,7 @@ import pytest
 import nirmill
 from nirmill_agent.model import Model
 from nirmill_agent.station.acquisition.sample import Scans
-from nirmill_agent.station.analysis.recognition.recogniser import Recogniser, require_identifier
+from nirmill_agent.station.analysis.recogniser import Recogniser, require_identifier
 from nirmill_drivers.errors import InputError
 from tests.support.models import AXIS_NM, grain_identifier, grain_protein, grains
 

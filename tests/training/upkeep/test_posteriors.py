@@ -3,10 +3,9 @@
 import numpy as np
 from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 
-from nirmill_training.estimators.quadratic import Quadratic
 from nirmill_training.maintenance.adjustment import conditioning
 from nirmill_training.validation.error_model import ErrorModel
-from nirmill_training.validation.leverage import fit_leverages
+from nirmill_training.validation.leverage import Quadratic, fit_leverages
 
 
 def test_leverage_equals_a_linear_gaussian_process_variance():
@@ -25,7 +24,7 @@ def test_conditioning_equals_scikit_learns_posterior(monkeypatch):
     features = np.column_stack([rng.normal(size=(17, 6)), np.ones(17)])
     shortfalls = features[:12] @ rng.normal(size=7) + rng.normal(0, 0.1, 12)
     leverage = Quadratic(np.append(np.ones(6), 0), np.zeros((7, 1)), np.zeros(1))
-    model = ErrorModel(leverage, np.zeros(7), noise=1.0, reach=3.0)
+    model = ErrorModel(leverage, np.zeros(7), noise=1.0, coverage_factor=3.0)
     monkeypatch.setattr(conditioning, "likely_variances", lambda *_: np.array([2, 2, 0, 0.7]))
     prior = conditioning.Prior.of(model, is_new=True, frees_slope=False)
     learnt = conditioning.learn(model, prior, features[:12], shortfalls)

@@ -17,7 +17,7 @@ from nirmill_training.data.analytes import Analyte, is_mass_fraction, words_of
 from nirmill_training.data.dataset import Dataset
 from nirmill_training.data.lab.headers import parse_header
 from nirmill_training.data.lab.source import LabSource
-from nirmill_training.estimators.decomposition import principal_axes
+from nirmill_training.estimators.spanning import principal_axes
 from nirmill_training.validation.metrics import group_means
 from nirmill_training.validation.shapes import shapes
 

@@ -14,7 +14,7 @@ from nirmill_agent.model import Model
 from nirmill_agent.model.checks import covers_of
 from nirmill_agent.model.dating import whens_of
 from nirmill_agent.model.harvest import When
-from nirmill_agent.model.kinds.identity import class_key
+from nirmill_agent.model.kinds import class_key
 from nirmill_drivers.arrays import Floats, Indices, Mask
 from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError

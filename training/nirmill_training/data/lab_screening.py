@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nirmill_agent.model import TargetCard
-from nirmill_agent.model.prediction import NORMAL_REACH
+from nirmill_agent.model.prediction import COVERAGE_FACTOR
 from nirmill_drivers.arrays import Floats, Indices, Mask
 from nirmill_training.validation.metrics import rms
 from nirmill_training.wording import figure
@@ -88,7 +88,7 @@ def _doubt(name: str, nir: Floats, lab: Floats, errors: Floats, widths: Floats) 
             f"all {len(lab)} lab values of '{name}' are {lab[0]:g}, as in a column that was filled "
             "down; correct them, or add samples that differ"
         )
-    scatter, allowed = float(errors.std(ddof=1)), rms(widths) / NORMAL_REACH
+    scatter, allowed = float(errors.std(ddof=1)), rms(widths) / COVERAGE_FACTOR
     if scatter <= max(_OF_INTERVAL * allowed, _OF_READINGS * nir.std(ddof=1)):
         return None
     return (

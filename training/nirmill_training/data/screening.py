@@ -9,7 +9,8 @@ import numpy as np
 
 from nirmill_drivers.arrays import Floats
 from nirmill_training.data.dataset import Dataset, Suspect
-from nirmill_training.validation.guards import DISTANCES, Guard, fit_guard, limits_from
+from nirmill_training.validation.guard_limits import DISTANCES, limits_from
+from nirmill_training.validation.guards import Guard, fit_guard
 from nirmill_training.wording import figure
 
 # A scan this many times beyond a guard's limit is left out; beyond the second, it is listed.

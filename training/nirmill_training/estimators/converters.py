@@ -8,7 +8,7 @@ from skl2onnx import update_registered_converter
 from skl2onnx.common.data_types import guess_proto_type
 from skl2onnx.common.shape_calculator import calculate_linear_regressor_output_shapes
 
-from nirmill_training.graph.builder import Graph, Signal
+from nirmill_training.graph import Graph, Signal
 
 
 def register(*estimator_types: type) -> None:

@@ -12,7 +12,7 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import cdist
 
 from nirmill_drivers.arrays import Floats, Indices
-from nirmill_training.graph.builder import Affine, Signal
+from nirmill_training.graph import Affine, Signal
 
 #: Added to each within-class variance, as shares of the sum of those variances.
 RIDGES = 10.0 ** np.arange(-8, 0.1, 1)

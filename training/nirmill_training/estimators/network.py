@@ -13,8 +13,8 @@ from sklearn.neural_network import MLPRegressor
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nirmill_drivers.arrays import Floats
-from nirmill_training.estimators.decomposition import principal_axes
-from nirmill_training.graph.builder import Affine, Signal
+from nirmill_training.estimators.spanning import principal_axes
+from nirmill_training.graph import Affine, Signal
 
 # Scores are divided by their standard deviation to this power. At 0 L-BFGS converges slowly, and at
 # 1 it fits noise.

@@ -18,8 +18,8 @@ from sklearn.svm import OneClassSVM
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nirmill_drivers.arrays import Floats, Indices
-from nirmill_training.estimators.decomposition import principal_axes
-from nirmill_training.graph.builder import Affine, Graph, Signal
+from nirmill_training.estimators.spanning import principal_axes
+from nirmill_training.graph import Affine, Graph, Signal
 
 _TINY = 1e-300
 # Far below any noise: the residual of noise-free spectra must not be rounding alone.

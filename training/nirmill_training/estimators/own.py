@@ -21,7 +21,7 @@ from nirmill_agent.model.runtime import open_session, outputs_agree
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.errors import InputError
 from nirmill_training.estimators.preprocessing import MSC, SNV
-from nirmill_training.graph.builder import OPSET, Affine, Graph, LinearStep, Signal
+from nirmill_training.graph import OPSET, Affine, Graph, LinearStep, Signal
 
 # Relative to the largest of their kind, smaller numbers are rounding.
 _ROUNDING = 1e-13

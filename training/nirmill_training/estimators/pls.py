@@ -14,9 +14,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from nirmill_drivers.arrays import Floats, Indices
 from nirmill_drivers.errors import InputError
-from nirmill_training.estimators.decomposition import with_fixed_signs
 from nirmill_training.estimators.pls_kernel import fit_pls, pruned_errors, squared_errors
-from nirmill_training.graph.builder import Affine, Signal
+from nirmill_training.estimators.spanning import with_fixed_signs
+from nirmill_training.graph import Affine, Signal
 
 MAX_COMBINATIONS = 1_000_000
 

@@ -19,7 +19,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.spectra import AXIS_TOLERANCE_NM
-from nirmill_training.graph.builder import Graph, LinearStep, Signal, emit_centred
+from nirmill_training.graph import Graph, LinearStep, Signal, emit_centred
 
 # Relative to a scan's largest value: below this its spread is rounding.
 _FLAT = 1e-12

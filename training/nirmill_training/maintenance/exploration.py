@@ -13,12 +13,12 @@ from nirmill_agent.model.card import slot_of
 from nirmill_drivers.arrays import Floats, Indices
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import Table
-from nirmill_drivers.formats.tables.lab_numbers import numbers
+from nirmill_drivers.formats.tables.columns import numbers
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.analytes import words_of
 from nirmill_training.data.dataset import Dataset
-from nirmill_training.estimators.decomposition import principal_axes
 from nirmill_training.estimators.recipes import Recipe
+from nirmill_training.estimators.spanning import principal_axes, with_fixed_signs
 from nirmill_training.model_file.fleet import Fleet
 from nirmill_training.model_file.revision import StoredModel
 from nirmill_training.validation.metrics import group_means
@@ -137,7 +137,7 @@ def principal_components(spectra: Floats, most: int) -> Components | None:
     # With one more, every scan would have the same T² and no residual.
     axes, variances = principal_axes(centred, min(most, n - 2))
     k = len(variances)
-    axes = axes * np.sign(axes[np.abs(axes).argmax(axis=0), range(k)])
+    axes = with_fixed_signs(axes)
     scores = centred @ axes
     q = np.sum((centred - scores @ axes.T) ** 2, axis=1)
     mean, variance = q.mean() + rounding, q.var(ddof=1) + rounding**2

@@ -4,8 +4,7 @@ import numpy as np
 import scipy
 
 from nirmill_drivers.arrays import Floats, Indices, Mask
-from nirmill_training.estimators.decomposition import principal_axes
-from nirmill_training.estimators.sampling import farthest_first, kennard_stone
+from nirmill_training.estimators.spanning import farthest_first, kennard_stone, principal_axes
 from nirmill_training.validation.shapes import shapes
 
 _COMPONENTS = 10

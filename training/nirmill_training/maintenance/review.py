@@ -20,7 +20,7 @@ from nirmill_agent.csv_table import Cell
 from nirmill_agent.model import Model, TargetCard
 from nirmill_agent.model.card import usual_error
 from nirmill_agent.model.checks import SAMPLES_TO_CHECK
-from nirmill_agent.model.contest import Contest, Verdict
+from nirmill_agent.model.rating import Contest, Verdict
 from nirmill_drivers.arrays import Floats, Indices, Mask
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError

@@ -13,8 +13,7 @@ from nirmill_agent.model import Model
 from nirmill_agent.model.card import OTHER_HARVESTS
 from nirmill_drivers.arrays import Floats, Indices
 from nirmill_training.data.dataset import Dataset
-from nirmill_training.estimators.decomposition import principal_axes
-from nirmill_training.estimators.sampling import farthest_first, medoids
+from nirmill_training.estimators.spanning import farthest_first, medoids, principal_axes
 from nirmill_training.maintenance.evidence import is_odd, is_spike
 from nirmill_training.validation.metrics import group_means
 from nirmill_training.validation.shapes import shapes

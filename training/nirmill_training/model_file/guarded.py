@@ -18,7 +18,7 @@ from nirmill_agent.model import Card
 from nirmill_agent.model.card import HARVEST_INPUT, OTHER_HARVESTS
 from nirmill_agent.model.runtime import ROUNDING
 from nirmill_drivers.arrays import Floats
-from nirmill_training.graph.builder import (
+from nirmill_training.graph import (
     INPUT,
     OPSET,
     Affine,

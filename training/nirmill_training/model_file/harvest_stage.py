@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from nirmill_agent.model.card import HARVEST_INPUT, OTHER_HARVESTS, HarvestSlots
 from nirmill_drivers.arrays import Floats
-from nirmill_training.estimators.quadratic import Quadratic
-from nirmill_training.graph.builder import Graph
+from nirmill_training.graph import Graph
+from nirmill_training.validation.leverage import Quadratic
 
 #: Training writes these two slots, and later revisions keep them.
 NEW_SLOT, CHECKED_SLOT = 0, 1

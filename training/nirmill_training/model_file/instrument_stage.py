@@ -18,8 +18,8 @@ from onnx import helper, numpy_helper
 
 from nirmill_agent.model.card import HARVEST_INPUT, INSTRUMENT_INPUT
 from nirmill_drivers.arrays import Floats
-from nirmill_training.graph.builder import INPUT
-from nirmill_training.validation.guards import DISTANCES
+from nirmill_training.graph import INPUT
+from nirmill_training.validation.guard_limits import DISTANCES
 
 _PREFIX = "instruments."
 # Over a channel and its two neighbours: the channel itself, its slope and its bend.

@@ -15,9 +15,13 @@ from onnx import numpy_helper
 from nirmill_agent.model import Card, Model
 from nirmill_agent.model.card import FORMAT_VERSION
 from nirmill_drivers.arrays import Floats
-from nirmill_training.model_file.identity_stage import IdentityStage
 from nirmill_training.model_file.instrument_stage import wrap
-from nirmill_training.model_file.output_stage import OutputStage, RegressionStage, Stage
+from nirmill_training.model_file.output_stage import (
+    IdentityStage,
+    OutputStage,
+    RegressionStage,
+    Stage,
+)
 from nirmill_training.model_file.writing import seal
 from nirmill_training.validation.shapes import least_spread
 

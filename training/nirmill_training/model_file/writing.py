@@ -24,9 +24,9 @@ from nirmill_drivers.errors import NirmillError
 from nirmill_drivers.problems import Problem
 from nirmill_training.data.dataset import Dataset, Suspect
 from nirmill_training.data.training_record import training_record
-from nirmill_training.graph.builder import INPUT
+from nirmill_training.graph import INPUT
 from nirmill_training.model_file.harvest_stage import WORKINGS
-from nirmill_training.validation.guards import DISTANCES
+from nirmill_training.validation.guard_limits import DISTANCES
 
 _SELF_TEST_SCANS = 3
 

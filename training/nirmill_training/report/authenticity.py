@@ -9,9 +9,9 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 from sklearn.base import clone
 
 from nirmill_drivers.arrays import Floats, Indices, Mask
-from nirmill_training.estimators.decomposition import principal_axes
 from nirmill_training.estimators.one_class import SVDD, Detector
 from nirmill_training.estimators.recipes import Recipe
+from nirmill_training.estimators.spanning import principal_axes
 from nirmill_training.report.page import (
     BLUE,
     INK,

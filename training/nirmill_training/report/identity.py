@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from nirmill_drivers.arrays import Floats, Indices
-from nirmill_training.estimators.decomposition import principal_axes
 from nirmill_training.estimators.discriminants import discriminant_scores
 from nirmill_training.estimators.recipes import Recipe
+from nirmill_training.estimators.spanning import principal_axes
 from nirmill_training.report.page import BLUE, INK, image, panels, spectra_figure, thinned
 from nirmill_training.tasks.identity.outcome import Outcome
 from nirmill_training.tasks.identity.task import FEW_SAMPLES, Comparison

@@ -13,7 +13,7 @@ from nirmill_agent.model.rating import USES
 from nirmill_drivers.arrays import Floats
 from nirmill_training.data.dataset import Dataset
 from nirmill_training.estimators.preprocessing import MSC
-from nirmill_training.graph.builder import identity_rows
+from nirmill_training.graph import identity_rows
 from nirmill_training.report.page import (
     BLUE,
     GREY,

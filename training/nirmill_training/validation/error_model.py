@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nirmill_drivers.arrays import Floats, Indices
-from nirmill_training.estimators.quadratic import Quadratic
 from nirmill_training.validation.folds import n_groups
+from nirmill_training.validation.leverage import Quadratic
 from nirmill_training.validation.metrics import group_means
 
 
@@ -56,14 +56,14 @@ class ErrorModel:
     leverage : see `fit_leverages`
     value : the coefficients that give the value's standard score
     noise : the standard deviation of the error at no leverage
-    reach : a 95% half width, in standard deviations
+    coverage_factor : a 95% half width, in standard deviations
     harvest_scale : the calibration's own new-harvest variance over that of the prior
     """
 
     leverage: Quadratic
     value: Floats
     noise: float
-    reach: float
+    coverage_factor: float
     harvest_scale: float = 1.0
 
     def covariance(self, shift: Shift) -> Quadratic:
@@ -73,13 +73,13 @@ class ErrorModel:
 
     def checked(self) -> Quadratic:
         """Return the squared half width on a checked harvest."""
-        return self.leverage.plus(1) * (self.reach * self.noise) ** 2
+        return self.leverage.plus(1) * (self.coverage_factor * self.noise) ** 2
 
     def new_harvest(self) -> Quadratic:
         """Return the squared half width on a harvest that has not been checked."""
         shifted = self.covariance(NEW_HARVEST._replace(leverage=1 + NEW_HARVEST.leverage))
         return shifted.plus(1) * (
-            HARD_YEAR_ROOM * self.harvest_scale * (self.reach * self.noise) ** 2
+            HARD_YEAR_ROOM * self.harvest_scale * (self.coverage_factor * self.noise) ** 2
         )
 
 

@@ -20,13 +20,10 @@ from scipy.ndimage import maximum_filter1d
 from scipy.spatial.distance import cdist
 
 from nirmill_drivers.arrays import Floats, Indices
-from nirmill_training.estimators.decomposition import principal_axes
-from nirmill_training.estimators.sampling import kennard_stone
-from nirmill_training.graph.builder import Graph, emit_centred
+from nirmill_training.estimators.spanning import kennard_stone, principal_axes
+from nirmill_training.graph import Graph, emit_centred
 from nirmill_training.validation.folds import grouped_folds, n_groups
-from nirmill_training.validation.guard_limits import DISTANCES as DISTANCES
-from nirmill_training.validation.guard_limits import limits_from as limits_from
-from nirmill_training.validation.guard_limits import ordinary_from as ordinary_from
+from nirmill_training.validation.guard_limits import DISTANCES
 from nirmill_training.validation.shapes import least_spread
 
 # Added to every distance, so that on noise-free spectra none consists of rounding alone.

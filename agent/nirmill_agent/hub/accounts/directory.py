@@ -9,10 +9,10 @@ from sqlalchemy import Connection
 
 from nirmill_agent.codes import fold, plain_text
 from nirmill_agent.hub.accounts import credentials
+from nirmill_agent.hub.store import accounts, audit
+from nirmill_agent.hub.store.accounts import ROLES, Account, Role
 from nirmill_agent.hub.store.database import Store, View
-from nirmill_agent.hub.store.documents.sites import names as site_names
-from nirmill_agent.hub.store.people import accounts, audit
-from nirmill_agent.hub.store.people.accounts import ROLES, Account, Role
+from nirmill_agent.hub.store.sites import names as site_names
 from nirmill_agent.protocol.wire import is_name
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError

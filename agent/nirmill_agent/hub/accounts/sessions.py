@@ -7,9 +7,9 @@ import secrets
 
 from nirmill_agent.hub.accounts import credentials
 from nirmill_agent.hub.accounts.directory import LOCAL
+from nirmill_agent.hub.store import accounts, audit
+from nirmill_agent.hub.store.accounts import Account
 from nirmill_agent.hub.store.database import Store
-from nirmill_agent.hub.store.people import accounts, audit
-from nirmill_agent.hub.store.people.accounts import Account
 
 _DAY_S = 86400
 # A screen on a wall has no keyboard, so it stays signed in as long as browsers keep a cookie.

@@ -14,10 +14,9 @@ from nirmill_agent.hub.alerts.recipients import Recipients
 from nirmill_agent.hub.alerts.serving import DeliveryError, RefusedError, Sender
 from nirmill_agent.hub.store import stations
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.outbox import Letter
-from nirmill_agent.hub.store.outlets import Progress
+from nirmill_agent.hub.store.outbox import Letter, Progress
 from nirmill_agent.protocol.wire import Stream, encode
-from nirmill_agent.records.search import Search
+from nirmill_agent.records.rows import Search
 
 _POLL_S = 2.0
 _MAX_LINES = 20

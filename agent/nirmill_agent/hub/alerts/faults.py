@@ -12,12 +12,10 @@ from nirmill_agent.hub.store.processes import hub_state
 from nirmill_agent.hub.store.records import waiting
 from nirmill_agent.hub.store.stations import StationRecord, hub_time
 from nirmill_agent.protocol.health import Disk
-from nirmill_agent.protocol.lots import Lot, state_of
-from nirmill_agent.protocol.results import parts_of
+from nirmill_agent.protocol.results import Lot, parts_of, state_of
 from nirmill_agent.protocol.wire import parse_time
-from nirmill_agent.records.rows import single_place
-from nirmill_agent.records.search import Search
-from nirmill_agent.results.decision import decision_of
+from nirmill_agent.records.rows import Search, single_place
+from nirmill_agent.results.limits import decision_of
 from nirmill_agent.results.wording import settlement_text
 
 _LOW_DISK_BYTES = 200 << 20

@@ -14,15 +14,13 @@ from typing import ClassVar
 
 from sqlalchemy import Connection
 
-from nirmill_agent.hub.alerts.config import Outlet
-from nirmill_agent.hub.store import outbox, outlets
+from nirmill_agent.hub.alerts.config import HubConfig, Outlet
+from nirmill_agent.hub.store import outbox
 from nirmill_agent.hub.store.database import Store, StoreError, View
-from nirmill_agent.hub.store.outbox import STOPPED, Letter
-from nirmill_agent.hub.store.outlets import LEASE_S, Progress
+from nirmill_agent.hub.store.outbox import LEASE_S, STOPPED, Letter, Progress
 from nirmill_agent.hub.store.records import search
 from nirmill_agent.protocol.wire import Stream
-from nirmill_agent.records.rows import Row
-from nirmill_agent.records.search import Search
+from nirmill_agent.records.rows import Row, Search
 from nirmill_drivers.errors import NirmillError
 
 log = logging.getLogger(__name__)
@@ -99,7 +97,7 @@ class Delivery:
         #: When the newest letter was made that any recipient has taken.
         self._newest_taken = 0.0
         with store.writing() as connection:
-            outlets.add_outlet(connection, sender.label)
+            outbox.add_outlet(connection, sender.label)
             outbox.keep_recipients(connection, sender.label, sender.recipients)
 
     def run(self) -> None:
@@ -115,13 +113,13 @@ class Delivery:
                 log.exception("%s has met a fault", self._sender.label)
                 rest_s, self._renew_at = _LONGEST_RETRY_S, 0
         with suppress(StoreError), self._store.writing() as connection:
-            outlets.update_outlet(connection, *self._key, touched=0)
+            outbox.update_outlet(connection, *self._key, touched=0)
 
     def round(self) -> bool:
         """Compose and deliver what is due. Return whether any letter has left the queue."""
         if time.monotonic() >= self._renew_at:
             with self._store.writing() as connection:
-                self._progress = outlets.claim_outlet(connection, *self._key)
+                self._progress = outbox.claim_outlet(connection, *self._key)
             self._renew_at = time.monotonic() + _RENEW_S
         if (before := self._progress) is None:
             return False
@@ -182,7 +180,7 @@ class Delivery:
 
     def _save(self, connection: Connection, progress: Progress | None) -> bool:
         """This renews the lease too. Return False if the outlet has passed to another process."""
-        is_ours = progress and outlets.update_outlet(connection, *self._key, **progress._asdict())
+        is_ours = progress and outbox.update_outlet(connection, *self._key, **progress._asdict())
         self._progress = progress if is_ours else None
         return bool(is_ours)
 
@@ -203,3 +201,16 @@ def sending(store: Store, senders: Sequence[Sender], owner: str) -> Iterator[Non
         deadline = time.monotonic() + 2
         for thread in threads:
             thread.join(max(deadline - time.monotonic(), 0))
+
+
+def senders_of(config: HubConfig) -> list[Sender]:
+    senders: list[Sender] = []
+    if config.webhooks:
+        from nirmill_agent.hub.alerts.webhooks import WebhookSender
+
+        senders += map(WebhookSender, config.webhooks)
+    if config.alerts:
+        from nirmill_agent.hub.alerts.channels import AlertSender
+
+        senders += map(AlertSender, config.alerts)
+    return senders

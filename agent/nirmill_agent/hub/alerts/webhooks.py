@@ -24,11 +24,10 @@ from nirmill_agent.hub.alerts.serving import (
 from nirmill_agent.hub.api.items import item
 from nirmill_agent.hub.store import outbox, stations
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.outbox import STOPPED, Letter
-from nirmill_agent.hub.store.outlets import Progress
+from nirmill_agent.hub.store.outbox import STOPPED, Letter, Progress
 from nirmill_agent.mqtt.settings import trusting
 from nirmill_agent.protocol.wire import Stream, encode
-from nirmill_agent.records.search import Search
+from nirmill_agent.records.rows import Search
 from nirmill_drivers.problems import Problem
 
 # To connect, and then for the status. Standard Webhooks allows a receiver 15 to 30 s.

@@ -5,11 +5,11 @@ from contextlib import AbstractContextManager
 from datetime import date, datetime
 from typing import Any, NamedTuple, get_args
 
+from nirmill_agent.hub.store.accounts import Account, Role
 from nirmill_agent.hub.store.database import Store, View
-from nirmill_agent.hub.store.people.accounts import Account, Role
 from nirmill_agent.mqtt.command_client import CommandClient
 from nirmill_agent.protocol.results import Decision
-from nirmill_agent.records.search import Search, day_span
+from nirmill_agent.records.rows import Search, day_span
 from nirmill_drivers.errors import InputError
 
 ROOT = "/api/v1"

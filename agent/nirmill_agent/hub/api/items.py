@@ -4,10 +4,8 @@ from datetime import UTC, datetime
 from typing import Any, NotRequired, TypedDict
 
 from nirmill_agent.hub.store.stations import StationRecord
-from nirmill_agent.protocol.events import Correction, Event
 from nirmill_agent.protocol.health import Health
-from nirmill_agent.protocol.lots import Lot
-from nirmill_agent.protocol.results import Result
+from nirmill_agent.protocol.results import Correction, Event, Lot, Result
 from nirmill_agent.protocol.wire import Count, Origin, Seq, Stream, Text, Time, timestamp
 from nirmill_agent.records.rows import Row
 

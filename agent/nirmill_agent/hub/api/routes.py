@@ -19,8 +19,8 @@ from starlette.routing import Route
 from nirmill_agent.hub.accounts.sessions import Sessions
 from nirmill_agent.hub.api import items, listing, weighbridge
 from nirmill_agent.hub.api.calls import PARAMETERS, ROOT, Answer, Call, Endpoint
+from nirmill_agent.hub.store.accounts import Account
 from nirmill_agent.hub.store.database import Store, StoreError
-from nirmill_agent.hub.store.people.accounts import Account
 from nirmill_agent.hub.store.processes import hub_state
 from nirmill_agent.mqtt.command_client import CommandClient
 from nirmill_agent.protocol.wire import decode, encode

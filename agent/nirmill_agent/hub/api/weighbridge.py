@@ -20,16 +20,15 @@ from nirmill_agent.hub.api.calls import (
     revision_of,
     search_of,
 )
-from nirmill_agent.hub.store import stations
+from nirmill_agent.hub.store import audit, stations
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.people import audit
 from nirmill_agent.hub.store.records import search
 from nirmill_agent.hub.store.records.reading import is_lot_damaged, present_lot
 from nirmill_agent.hub.store.stations import StationRecord
 from nirmill_agent.mqtt import BrokerError
 from nirmill_agent.mqtt.command_client import Address
 from nirmill_agent.protocol.commands import Ruling
-from nirmill_agent.protocol.lots import state_of
+from nirmill_agent.protocol.results import state_of
 from nirmill_agent.protocol.wire import parse_time, timestamp
 from nirmill_agent.records.rows import Row
 from nirmill_drivers.errors import InputError

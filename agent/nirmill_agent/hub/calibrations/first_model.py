@@ -6,8 +6,8 @@ from typing import NamedTuple
 from nirmill_agent.hub.store.calibrations import jobs, lab_values, models
 from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.records.listing import LOADS, Listing
-from nirmill_agent.records.search import Search
+from nirmill_agent.hub.store.records.search import LOADS, Listing
+from nirmill_agent.records.rows import Search
 
 #: With fewer, an error says more about chance than about the model.
 FEWEST_SAMPLES = 20

@@ -12,16 +12,13 @@ from sqlalchemy import Connection
 
 from nirmill_agent.codes import indexable
 from nirmill_agent.hub.ingest.station_sync import Notice, StationSync, Tally
-from nirmill_agent.hub.store import delivery, processes, stations
+from nirmill_agent.hub.store import audit, delivery, processes, stations
 from nirmill_agent.hub.store.database import Address, Store, View
-from nirmill_agent.hub.store.people import audit
 from nirmill_agent.hub.store.records.adding import NewRecord, NewSpectrum, Writer, changing
 from nirmill_agent.mqtt import Message, Subscription
 from nirmill_agent.protocol.commands import Receipt, Reply
-from nirmill_agent.protocol.events import DEFINITION, Event
 from nirmill_agent.protocol.health import Health, Status
-from nirmill_agent.protocol.lots import Lot
-from nirmill_agent.protocol.results import Result, Spectrum
+from nirmill_agent.protocol.results import DEFINITION, Event, Lot, Result, Spectrum
 from nirmill_agent.protocol.wire import (
     MessageError,
     Origin,

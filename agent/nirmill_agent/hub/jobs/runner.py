@@ -1,26 +1,38 @@
-"""Takes jobs, runs them in turn, and keeps showing the database that they are alive."""
+"""Takes jobs, runs each in a thread or a child process, and shows the database that they live."""
 
 import logging
+import os
+import signal
+import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
+from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from nirmill_agent.hub.calibrations import first_model, standing
 from nirmill_agent.hub.calibrations.questions import spell
-from nirmill_agent.hub.jobs import child, station_work
-from nirmill_agent.hub.store import stations
+from nirmill_agent.hub.jobs import station_work
+from nirmill_agent.hub.store import audit, stations
 from nirmill_agent.hub.store.calibrations import files, jobs
 from nirmill_agent.hub.store.calibrations.jobs import Job, Kind, Outcome, Request
 from nirmill_agent.hub.store.calibrations.place import Place
-from nirmill_agent.hub.store.database import Store, StoreError, View
-from nirmill_agent.hub.store.people import audit
+from nirmill_agent.hub.store.database import (
+    PASSWORD_VARIABLE,
+    Store,
+    StoreError,
+    StoreUnavailableError,
+    View,
+)
 from nirmill_agent.mqtt import BrokerSettings
 from nirmill_drivers.audience import Audience, addressing
 from nirmill_drivers.errors import InputError, NirmillError
+from nirmill_drivers.problems import Problem
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +40,9 @@ _TOUCH_S = 3.0
 _DISPATCH_S = 1.0
 _SWEEP_S = 3600.0
 _MAX_UNDER_WAY = 50
+
+_POLL_S = 0.3
+_TRAINING_LIBRARIES = ("joblib", "matplotlib", "pandas", "scipy", "skl2onnx", "sklearn")
 
 
 class Runner:
@@ -51,7 +66,7 @@ class Runner:
     def start(self, place: Place, kind: Kind, request: Request, by: str) -> int:
         """Return the id of the new job."""
         needs_training = kind not in ("fetch", *jobs.SWITCHES)
-        if needs_training and (lack := child.missing_extra()):
+        if needs_training and (lack := missing_extra()):
             raise InputError(lack)
         if len(self._under_way) >= _MAX_UNDER_WAY:
             raise InputError(
@@ -105,7 +120,7 @@ class Runner:
             outcome = Outcome("The hub has the station's model", model=job.request.active)
             self._finish(job.id, "done", outcome)
         else:
-            child.run_in_child(self._store, job)
+            run_in_child(self._store, job)
         if job.kind == "lab" and self._can_train_first_model(job):
             # Only a model can say what the error is so far, so new lab values make one.
             request = Request(
@@ -156,3 +171,55 @@ def _repeat(step: Callable[[], object], pause: Callable[[], object]) -> None:
 
 def _is_online(view: View, place: Place) -> bool:
     return any(state.online for state in stations.states(view, (place.site, place.station)))
+
+
+@cache
+def missing_extra() -> str | None:
+    """Say what to install, if this hub cannot train."""
+    if all(map(find_spec, _TRAINING_LIBRARIES)):
+        return None
+    return Problem(
+        "no_training_extra",
+        "lab values, checks and training need the 'training' extra on the hub; in the nirmill "
+        'checkout, run: sudo deploy/install.sh --training (or pip install ".[training]", and '
+        "restart the hub)",
+    )
+
+
+def run_in_child(store: Store, job: jobs.Job) -> None:
+    """Return when the job has ended or was cancelled. The process stores its own outcome."""
+    location = store.location
+    database = str(location.file.parent.resolve() if location.file else location.url)
+    secret = {PASSWORD_VARIABLE: location.password} if location.password else {}
+    with TemporaryDirectory(prefix=f"nirmill-job-{job.id}-") as folder:
+        # It ends when its input closes, which also happens if the hub is killed.
+        with subprocess.Popen(
+            [sys.executable, "-P", "-m", "nirmill.jobs", folder, database, str(job.id)],
+            stdin=subprocess.PIPE,
+            env=os.environ | secret,
+            start_new_session=True,
+        ) as process:
+            try:
+                while process.poll() is None and _is_wanted(store, job):
+                    with suppress(subprocess.TimeoutExpired):
+                        process.wait(_POLL_S)
+            finally:
+                # A training's workers are in its process group.
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+        if _is_wanted(store, job):
+            is_killed = process.returncode == -signal.SIGKILL
+            cause = "was killed, perhaps for lack of memory" if is_killed else "met a fault"
+            raise NirmillError(
+                "job_died",
+                "its process {cause}; nothing was changed. See the hub's log",
+                cause=cause,
+            )
+
+
+def _is_wanted(store: Store, job: jobs.Job) -> bool:
+    try:
+        with store.reading() as view:
+            return jobs.is_live(view, job.id)
+    except StoreUnavailableError:
+        return True

@@ -6,21 +6,19 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 
-from nirmill_agent.hub.calibrations.keeping import facts_of
+from nirmill_agent.hub.store import audit
 from nirmill_agent.hub.store.calibrations import files, jobs, models
 from nirmill_agent.hub.store.calibrations.jobs import Job, Outcome
+from nirmill_agent.hub.store.calibrations.models import facts_of
 from nirmill_agent.hub.store.database import Store
-from nirmill_agent.hub.store.people import audit
 from nirmill_agent.model.isolated import card_if_sound
 from nirmill_agent.model.runtime import model_id
 from nirmill_agent.mqtt import BrokerError, BrokerSettings
 from nirmill_agent.mqtt.command_client import Address
-from nirmill_agent.mqtt.rollout.delivery import Delivery
-from nirmill_agent.mqtt.rollout.fetching import fetch_model
-from nirmill_agent.mqtt.rollout.fleet import Fleet, NoAnswerError
-from nirmill_agent.mqtt.rollout.order import Order
+from nirmill_agent.mqtt.fleet import Fleet, NoAnswerError, fetch_model
+from nirmill_agent.mqtt.push import Delivery, Order
 from nirmill_agent.protocol.health import IDENTIFY, Health
-from nirmill_agent.protocol.signatures.signing import read_private_key
+from nirmill_agent.protocol.signing import read_private_key
 from nirmill_drivers.errors import InputError, NirmillError
 
 _FIRST_SIGHT_S = 15.0

@@ -1,10 +1,11 @@
-"""Where the hub's database is, and the way in: snapshots to read, and transactions to write."""
+"""The hub's database: snapshots to read, transactions to write, and statements for many rows."""
 
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
@@ -13,7 +14,9 @@ from sqlalchemy import (
     ColumnElement,
     Connection,
     Engine,
+    Insert,
     QueuePool,
+    Select,
     Table,
     and_,
     create_engine,
@@ -22,10 +25,12 @@ from sqlalchemy import (
     select,
     true,
 )
+from sqlalchemy.dialects import postgresql, sqlite
 
 from nirmill_agent.codes import indexable
 from nirmill_agent.hub.store.schema import RECORDS, hub
 from nirmill_agent.records import HUB_FILE
+from nirmill_agent.systemd import still_working
 from nirmill_drivers.errors import InputError
 
 PASSWORD_VARIABLE = "NIRMILL_DATABASE_PASSWORD"
@@ -61,6 +66,9 @@ _SQLITE_SETTINGS: dict[Access, str] = {
     "write": "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL",
     "alone": "PRAGMA locking_mode = EXCLUSIVE; PRAGMA cache_size = -100000",
 }
+
+#: Rows that all have the same columns.
+Rows = Sequence[Mapping[str, Any]]
 
 
 class StoreError(InputError):
@@ -257,3 +265,50 @@ def _postgresql(location: Location) -> Engine:
     return create_engine(
         "postgresql+psycopg://", creator=connect, pool_pre_ping=True, max_overflow=15
     )
+
+
+def insert_new(connection: Connection, table: Table, rows: Rows) -> None:
+    """Insert rows that are not in the table yet.
+
+    They go straight to the driver, because SQLAlchemy takes longer over a row than the database.
+    """
+    if not rows:
+        return
+    names = list(rows[0])
+    target = f"{table.name} ({', '.join(map(connection.dialect.identifier_preparer.quote, names))})"
+    values = [tuple(map(row.__getitem__, names)) for row in rows]
+    if connection.dialect.name == "sqlite":
+        marks = ", ".join("?" * len(names))
+        connection.exec_driver_sql(f"INSERT INTO {target} VALUES ({marks})", values)
+        return
+    cursor: Any = connection.connection.cursor()
+    with cursor, cursor.copy(f"COPY {target} FROM STDIN") as copy:
+        for row in values:
+            copy.write_row(row)
+
+
+def put(connection: Connection, table: Table, rows: Rows, replace: bool = True) -> None:
+    """Insert rows. If a row's primary key is taken, ``replace`` the stored one or else keep it."""
+    if rows:
+        replaced = tuple(rows[0]) if replace else ()
+        connection.execute(upsert(connection.dialect.name, table, replaced), rows)
+
+
+@cache
+def upsert(dialect: str, table: Table, replaced: tuple[str, ...] = ()) -> Insert:
+    """An insert that, on a conflict, changes only the ``replaced`` columns of the stored row."""
+    insert = sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
+    key = table.primary_key.columns.keys()
+    if changes := {name: insert.excluded[name] for name in replaced if name not in key}:
+        return insert.on_conflict_do_update(index_elements=key, set_=changes)
+    return insert.on_conflict_do_nothing()
+
+
+def chunks(connection: Connection, query: Select[*tuple[Any, ...]]) -> Iterator[Sequence[Any]]:
+    """Read any number of rows in little memory, and ask systemd for patience meanwhile."""
+    # Each piece of a stored file takes a megabyte.
+    size = 20 if "content" in query.selected_columns else 2000
+    with connection.execute(query.execution_options(yield_per=size)) as found:
+        for rows in found.partitions():
+            still_working()
+            yield rows

@@ -7,10 +7,9 @@ from typing import NamedTuple
 import msgspec
 from sqlalchemy import Connection, select, tuple_
 
-from nirmill_agent.hub.store.database import Address, View
+from nirmill_agent.hub.store.database import Address, View, put
 from nirmill_agent.hub.store.records.reading import sealed
 from nirmill_agent.hub.store.schema import damage, hub, ledgers
-from nirmill_agent.hub.store.statements import put
 from nirmill_agent.protocol.wire import Stream, encode
 from nirmill_agent.ranges import Ranges
 from nirmill_agent.records.rows import Numbered, place_key

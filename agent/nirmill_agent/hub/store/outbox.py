@@ -1,22 +1,56 @@
-"""The messages that wait for an outlet's receiver, and those that it has refused."""
+"""Each webhook and alert channel: how far it has got, who serves it, and its waiting messages."""
 
 import time
 from collections.abc import Iterable
 from itertools import starmap
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Select, func, select
+from sqlalchemy import ColumnElement, Connection, Select, func, or_, select
 
 from nirmill_agent.codes import indexable
-from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.outlets import LEASE_S
+from nirmill_agent.hub.store.database import View, put
+from nirmill_agent.hub.store.records.search import last_position
 from nirmill_agent.hub.store.schema import outbox, outlets
+
+#: Another process takes over an outlet that its owner has not touched for this long.
+LEASE_S = 90.0
 
 #: The ``due`` of a message whose receiver has asked to be sent no more.
 STOPPED = 1e18
 # A few failed tries with another soon to come are no trouble yet.
 _PASSING_TRIES = 3
 _SOON_S = 60
+_IS_WAITING = outbox.c.due.is_not(None)
+
+
+class Progress(NamedTuple):
+    """All up to ``position`` has been dealt with. ``state`` is the outlet's JSON."""
+
+    position: int
+    state: str | None
+
+
+def add_outlet(connection: Connection, name: str) -> None:
+    """A new outlet begins with what is stored from now on."""
+    position = last_position(View(connection))
+    put(connection, outlets, [{"name": name, "position": position, "touched": 0}], replace=False)
+
+
+def claim_outlet(connection: Connection, name: str, owner: str) -> Progress | None:
+    """Take or keep an outlet, unless another process has it."""
+    now = time.time()
+    is_free = or_(outlets.c.owner == owner, outlets.c.touched < now - LEASE_S)
+    statement = (
+        outlets.update().filter_by(name=name).where(is_free).values(owner=owner, touched=now)
+    )
+    found = connection.execute(statement.returning(outlets.c.position, outlets.c.state)).first()
+    return Progress(*found) if found else None
+
+
+def update_outlet(connection: Connection, name: str, owner: str, /, **columns: object) -> bool:
+    """Write columns and renew the lease. Return False if the outlet has passed to another."""
+    statement = outlets.update().filter_by(name=name, owner=owner)
+    return connection.execute(statement.values({"touched": time.time(), **columns})).rowcount > 0
 
 
 class Letter(NamedTuple):
@@ -42,7 +76,6 @@ class Letter(NamedTuple):
 
 
 _COLUMNS = outbox.c[Letter._fields]
-_IS_WAITING = outbox.c.due.is_not(None)
 
 
 class Trouble(NamedTuple):

@@ -7,9 +7,8 @@ from typing import NamedTuple
 from sqlalchemy import Connection, func, select
 
 from nirmill_agent.hub.store import schema
-from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.store.database import View, put
 from nirmill_agent.hub.store.schema import collectors, hub
-from nirmill_agent.hub.store.statements import put
 from nirmill_drivers.problems import Problem
 
 #: Three missed health messages, or as many missed signs of life from a collector.

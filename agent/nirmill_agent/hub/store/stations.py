@@ -11,15 +11,14 @@ import msgspec
 from sqlalchemy import Connection, Select, select
 
 from nirmill_agent.hub.store import schema
-from nirmill_agent.hub.store.database import Address, View
+from nirmill_agent.hub.store.database import Address, View, put
 from nirmill_agent.hub.store.delivery import Coverage, coverage
 from nirmill_agent.hub.store.processes import SILENT_S
 from nirmill_agent.hub.store.records import search
 from nirmill_agent.hub.store.records.reading import load_many
 from nirmill_agent.hub.store.schema import RECORDS, outages, results
-from nirmill_agent.hub.store.statements import put
 from nirmill_agent.protocol.health import Health
-from nirmill_agent.protocol.lots import Lot
+from nirmill_agent.protocol.results import Lot
 from nirmill_agent.protocol.wire import MessageError, Stream, decode, parse_time
 from nirmill_agent.ranges import Ranges
 from nirmill_agent.records.rows import Row

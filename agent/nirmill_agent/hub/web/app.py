@@ -17,8 +17,8 @@ from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from nirmill_agent.hub.accounts.credentials import Throttle
 from nirmill_agent.hub.accounts.sessions import LONGEST_SESSION_S, Sessions
-from nirmill_agent.hub.accounts.throttle import Throttle
 from nirmill_agent.hub.api.routes import api_problem, api_routes, status_of
 from nirmill_agent.hub.jobs.runner import Runner
 from nirmill_agent.hub.store.database import Store

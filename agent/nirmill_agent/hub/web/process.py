@@ -11,8 +11,8 @@ from pathlib import Path
 
 import msgspec
 
+from nirmill_agent.hub.store import accounts
 from nirmill_agent.hub.store.database import Location, Store
-from nirmill_agent.hub.store.people import accounts
 from nirmill_agent.hub.web.access import Access
 from nirmill_agent.mqtt import BrokerSettings
 

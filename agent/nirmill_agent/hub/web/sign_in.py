@@ -11,7 +11,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
 from nirmill_agent.codes import fold
-from nirmill_agent.hub.accounts.throttle import TooManyTriesError
+from nirmill_agent.hub.accounts.credentials import TooManyTriesError
 from nirmill_agent.hub.web.display.text import sentence
 from nirmill_agent.hub.web.framework.rendering import render
 from nirmill_agent.hub.web.framework.routes import MAX_FORM_BYTES, OUTCOME, text_of

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from nirmill_agent.model.prediction import NORMAL_REACH
+from nirmill_agent.model.prediction import COVERAGE_FACTOR
 from nirmill_agent.protocol.results import (
     Findings,
     Identification,
@@ -76,7 +76,7 @@ class ValueSums:
         deviation = value - self.mean
         self.mean += weight * deviation / self.count if self.count else -self.mean
         self.squared_deviations += weight * deviation * (value - self.mean)
-        variance = (half_width / NORMAL_REACH) ** 2
+        variance = (half_width / COVERAGE_FACTOR) ** 2
         shared = max(variance - repeatability**2, _LEAST_SHARED_SHARE**2 * variance)
         self.shared_variances += weight * shared
         self.repeat_variances += weight * (variance - shared)
@@ -94,7 +94,7 @@ class ValueSums:
     def half_width(self, n_scans: float) -> float:
         """All scans share the model's error, so only the sampling part shrinks with more."""
         shared = max(self.shared_variances, 0) / self.count
-        return NORMAL_REACH * math.sqrt(shared + self.sampling_sd**2 / n_scans)
+        return COVERAGE_FACTOR * math.sqrt(shared + self.sampling_sd**2 / n_scans)
 
 
 @dataclass

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 
-from nirmill_agent.protocol.lots import LotSummary
-from nirmill_agent.protocol.results import Findings, parts_of
+from nirmill_agent.protocol.results import Findings, LotSummary, parts_of
 from nirmill_agent.results.lots.pool import Pool, scales_of
 from nirmill_agent.results.rules import Rules
 from nirmill_drivers.problems import Problem

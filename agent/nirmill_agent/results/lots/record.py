@@ -10,11 +10,13 @@ from msgspec.structs import replace
 
 from nirmill_agent.codes import MAX_TAGS, fold, tag_of
 from nirmill_agent.model import worst
-from nirmill_agent.protocol.lots import Closing, Lot, LotSummary
 from nirmill_agent.protocol.results import (
+    Closing,
     Findings,
     Instrument,
+    Lot,
     LotProgress,
+    LotSummary,
     Result,
     Settlement,
     parts_of,
@@ -23,11 +25,10 @@ from nirmill_agent.protocol.results import (
     stated,
 )
 from nirmill_agent.protocol.wire import builtins_of, parse_time, timestamp
-from nirmill_agent.results.definition import Definition
 from nirmill_agent.results.lots import settling
 from nirmill_agent.results.lots.probes import ProbedLot
 from nirmill_agent.results.lots.stream import StreamLot, StreamSums
-from nirmill_agent.results.rules import LotRule, Rules
+from nirmill_agent.results.rules import Definition, LotRule, Rules
 from nirmill_agent.results.wording import NO_ID
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.problems import Problem

@@ -4,13 +4,19 @@ from collections.abc import Mapping
 from copy import deepcopy
 
 from nirmill_agent.protocol.commands import SettleCommand
-from nirmill_agent.protocol.lots import LotSummary, may_pass
-from nirmill_agent.protocol.results import ENTERED, Settlement, parts_of, scanned_values, stated
+from nirmill_agent.protocol.results import (
+    ENTERED,
+    LotSummary,
+    Settlement,
+    may_pass,
+    parts_of,
+    scanned_values,
+    stated,
+)
 from nirmill_agent.protocol.wire import timestamp
-from nirmill_agent.results.definition import Definition
 from nirmill_agent.results.entered import Entered, exact
 from nirmill_agent.results.grades import Grade, grade_by_values
-from nirmill_agent.results.rules import Rules
+from nirmill_agent.results.rules import Definition, Rules
 from nirmill_agent.results.wording import OUTCOMES
 from nirmill_drivers.errors import InputError
 

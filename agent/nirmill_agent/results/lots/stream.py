@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from nirmill_agent.protocol.lots import LotSummary, StreamTotals
-from nirmill_agent.protocol.results import Decision, Findings, ScanStatus
+from nirmill_agent.protocol.results import Decision, Findings, LotSummary, ScanStatus, StreamTotals
 from nirmill_agent.results.lots.pool import Contribution, Pool, scales_of
 from nirmill_agent.results.rules import Rules
 from nirmill_drivers.problems import Problem

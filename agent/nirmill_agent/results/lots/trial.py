@@ -5,11 +5,16 @@ from copy import deepcopy
 
 import msgspec
 
-from nirmill_agent.protocol.lots import Lot, may_pass
-from nirmill_agent.protocol.results import Findings, Result, parts_of, predicted_values
-from nirmill_agent.results.definition import Definition
+from nirmill_agent.protocol.results import (
+    Findings,
+    Lot,
+    Result,
+    may_pass,
+    parts_of,
+    predicted_values,
+)
 from nirmill_agent.results.lots.record import LotRecord
-from nirmill_agent.results.rules import Rules
+from nirmill_agent.results.rules import Definition, Rules
 from nirmill_drivers.errors import InputError
 
 

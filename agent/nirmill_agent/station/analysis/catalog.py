@@ -12,10 +12,10 @@ from nirmill_agent.model.checks import last_checked
 from nirmill_agent.model.runtime import read_model_file
 from nirmill_agent.protocol.health import IDENTIFY
 from nirmill_agent.protocol.results import Findings
-from nirmill_agent.results.definition import Definition, ProductTable
 from nirmill_agent.results.findings import answers_of
+from nirmill_agent.results.rules import Definition, ProductTable
 from nirmill_agent.station.analysis.fitness import require_modbus_values
-from nirmill_agent.station.analysis.recognition.recogniser import Recogniser, require_identifier
+from nirmill_agent.station.analysis.recogniser import Recogniser, require_identifier
 from nirmill_agent.station.analysis.versions import History, PushState
 from nirmill_agent.station.config.settings import StationConfig
 from nirmill_drivers.driver import Context

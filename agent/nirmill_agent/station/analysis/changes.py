@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from nirmill_agent.protocol.events import DEFINITION, Event
+from nirmill_agent.protocol.results import DEFINITION, Event
 from nirmill_agent.protocol.wire import builtins_of
-from nirmill_agent.results.definition import Definition
+from nirmill_agent.results.rules import Definition
 from nirmill_agent.results.wording import changes_text
 from nirmill_agent.station.analysis.catalog import Catalog
 from nirmill_agent.station.journal.journal import Journal

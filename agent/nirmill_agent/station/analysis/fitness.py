@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from nirmill_agent.model import Model, ModelError
-from nirmill_agent.results.definition import Definition
+from nirmill_agent.results.rules import Definition
 from nirmill_drivers.driver import Identity
 from nirmill_drivers.errors import InputError
 

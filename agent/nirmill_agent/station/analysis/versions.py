@@ -10,7 +10,7 @@ from msgspec import Struct
 from nirmill_agent.files import replacing
 from nirmill_agent.model.card import Source
 from nirmill_agent.protocol.wire import encode
-from nirmill_agent.results.definition import Definition
+from nirmill_agent.results.rules import Definition
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.problems import Problem
 

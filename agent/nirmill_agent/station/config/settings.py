@@ -12,9 +12,9 @@ from msgspec.structs import asdict
 
 from nirmill_agent.mqtt.settings import BrokerTable
 from nirmill_agent.protocol.health import IDENTIFY
-from nirmill_agent.protocol.signatures.verification import read_public_key
+from nirmill_agent.protocol.verification import read_public_key
 from nirmill_agent.protocol.wire import is_name
-from nirmill_agent.results.definition import ProductTable
+from nirmill_agent.results.rules import ProductTable
 from nirmill_agent.station.config.file import read_toml
 from nirmill_drivers.driver import Context, Driver
 from nirmill_drivers.errors import InputError

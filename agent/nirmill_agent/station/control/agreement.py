@@ -9,11 +9,11 @@ import numpy as np
 
 from nirmill_agent.model import Model, Prediction
 from nirmill_agent.model.card import usual_error
-from nirmill_agent.protocol.push import Manifest
+from nirmill_agent.protocol.commands import Manifest
 from nirmill_agent.protocol.results import Spectrum
-from nirmill_agent.results.definition import Definition
+from nirmill_agent.results.rules import Definition
 from nirmill_agent.station.analysis.catalog import Catalog
-from nirmill_agent.station.control.answers import RefusalError
+from nirmill_agent.station.control.gate import RefusalError
 from nirmill_agent.station.parts import Parts
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.problems import Problem

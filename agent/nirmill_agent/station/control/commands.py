@@ -6,13 +6,16 @@ from functools import partial
 from typing import Any
 
 from nirmill_agent.codes import CHECK_CELL_ID, REASON, SAMPLE_ID, plain_tags, plain_text, tag_name
-from nirmill_agent.protocol.command_table import COMMANDS
 from nirmill_agent.protocol.commands import (
+    COMMANDS,
+    ChunkCommand,
     CloseCommand,
     Command,
     CorrectCommand,
+    FetchCommand,
     Identified,
     LabelCommand,
+    PushCommand,
     ReferenceCommand,
     ReplayCommand,
     Reply,
@@ -20,14 +23,12 @@ from nirmill_agent.protocol.commands import (
     SettleCommand,
     TagCommand,
 )
-from nirmill_agent.protocol.push import ChunkCommand, FetchCommand, PushCommand
 from nirmill_agent.protocol.results import reasons_of
 from nirmill_agent.protocol.wire import decode
 from nirmill_agent.results.lots.record import LotRecord
 from nirmill_agent.results.wording import OUTCOMES, lot_text, outcome_text
-from nirmill_agent.station.control.answers import Answer, RefusalError
 from nirmill_agent.station.control.corrections import correct
-from nirmill_agent.station.control.gate import Gate
+from nirmill_agent.station.control.gate import Answer, Gate, RefusalError
 from nirmill_agent.station.control.installer import Installer
 from nirmill_agent.station.health import health_of
 from nirmill_agent.station.lots import amending

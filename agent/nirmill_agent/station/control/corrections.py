@@ -11,14 +11,13 @@ from msgspec.structs import replace
 from nirmill_agent.codes import CHECK_CELL_ID, plain_text, product_named, read_code
 from nirmill_agent.model.harvest import When
 from nirmill_agent.protocol.commands import CorrectCommand
-from nirmill_agent.protocol.events import Correction, Event
-from nirmill_agent.protocol.results import Rejudgement, Result, reasons_of
+from nirmill_agent.protocol.results import Correction, Event, Rejudgement, Result, reasons_of
 from nirmill_agent.protocol.wire import parse_time
 from nirmill_agent.records.rows import Row, single_key
 from nirmill_agent.results.lots.record import LotRecord
 from nirmill_agent.results.wording import OUTCOMES
 from nirmill_agent.station.acquisition.sample import Sample, Scans
-from nirmill_agent.station.control.answers import Answer
+from nirmill_agent.station.control.gate import Answer
 from nirmill_agent.station.journal.journal import Journal
 from nirmill_agent.station.lots import amending
 from nirmill_agent.station.lots.matching import Label

@@ -1,21 +1,31 @@
-"""Lets a command through only if it is allowed, still in time, and new."""
+"""Which commands are let through, and what their handlers give back."""
 
 from collections import deque
 from datetime import UTC, datetime
+from typing import Any
 
-from nirmill_agent.protocol.command_table import COMMANDS
-from nirmill_agent.protocol.commands import Command
+from nirmill_agent.protocol.commands import COMMANDS, Command
 from nirmill_agent.protocol.wire import parse_time
 from nirmill_agent.station.clock import is_synced
-from nirmill_agent.station.control.answers import RefusalError
 from nirmill_agent.station.journal.store import StorageError
 from nirmill_agent.station.parts import Parts
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.problems import Problem
 
+#: The message and the data of a reply.
+Answer = tuple[str, dict[str, Any]]
+
 _RECENT_IDS = 1000
 # A clock that is days behind would take an old command for one with days to live.
 _LONGEST_UNSYNCED_LIFE_S = 3600
+
+
+class RefusalError(InputError):
+    """A refusal whose reply carries data for the sender to act on."""
+
+    def __init__(self, message: str, **data: Any) -> None:
+        super().__init__(message)
+        self.data = data
 
 
 class Gate:

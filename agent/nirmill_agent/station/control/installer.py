@@ -9,15 +9,15 @@ from dataclasses import dataclass, field
 
 from nirmill_agent.model import Model, ModelError
 from nirmill_agent.model.archive import sha256
-from nirmill_agent.protocol.push import ChunkCommand, FetchCommand, Manifest, Piece, PushCommand
-from nirmill_agent.protocol.signatures.verification import find_signer
+from nirmill_agent.protocol.commands import ChunkCommand, FetchCommand, Manifest, Piece, PushCommand
+from nirmill_agent.protocol.verification import find_signer
 from nirmill_agent.protocol.wire import decode
 from nirmill_agent.station import heap
 from nirmill_agent.station.analysis.changes import record_changes
 from nirmill_agent.station.analysis.fitness import require_fit
 from nirmill_agent.station.analysis.versions import History, version_of
 from nirmill_agent.station.control import agreement, proposal
-from nirmill_agent.station.control.answers import Answer, RefusalError
+from nirmill_agent.station.control.gate import Answer, RefusalError
 from nirmill_agent.station.journal.copying import ASIDE_PATTERN
 from nirmill_agent.station.journal.store import StorageError
 from nirmill_agent.station.parts import Parts

@@ -4,11 +4,10 @@ from collections.abc import Collection
 
 from nirmill_agent.codes import MAX_PRODUCT_LENGTH, plain_text, product_named
 from nirmill_agent.model.runtime import MAX_MODEL_BYTES
+from nirmill_agent.protocol.commands import Manifest
 from nirmill_agent.protocol.health import IDENTIFY
-from nirmill_agent.protocol.push import Manifest
 from nirmill_agent.protocol.wire import timestamp
-from nirmill_agent.results.definition import Definition
-from nirmill_agent.results.rules import Rules
+from nirmill_agent.results.rules import Definition, Rules
 from nirmill_agent.station.analysis.catalog import Catalog
 from nirmill_agent.station.analysis.versions import History, version_of
 from nirmill_agent.station.lots.pit import AUTOMATIC

@@ -13,8 +13,7 @@ from nirmill_agent.records import JOURNAL_FILE
 from nirmill_agent.station.clock import is_synced
 from nirmill_agent.station.config.settings import StationConfig
 from nirmill_agent.station.doctor.findings import Finding
-from nirmill_agent.station.doctor.room import room_advice
-from nirmill_agent.station.forecast import with_forecast
+from nirmill_agent.station.forecast import room_advice, with_forecast
 from nirmill_agent.station.journal.store import RESERVE_BYTES, stored_state
 from nirmill_drivers.errors import NirmillError
 

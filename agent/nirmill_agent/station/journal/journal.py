@@ -8,8 +8,7 @@ from itertools import chain, pairwise
 from typing import Any, NamedTuple, cast
 
 from nirmill_agent.codes import fold
-from nirmill_agent.protocol.events import DEFINITION, Event
-from nirmill_agent.protocol.results import Result, Spectrum
+from nirmill_agent.protocol.results import DEFINITION, Event, Result, Spectrum
 from nirmill_agent.protocol.wire import Origin, Stream, timestamp
 from nirmill_agent.ranges import Ranges
 from nirmill_agent.records.rows import NUMBER, Row, subject_key

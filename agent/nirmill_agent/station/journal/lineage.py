@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from nirmill_agent.files import replacing
-from nirmill_agent.protocol.lots import Lot
+from nirmill_agent.protocol.results import Lot
 from nirmill_agent.protocol.wire import Place
 from nirmill_agent.records.rows import Row
 from nirmill_agent.records.sealed import seal_spectrum

@@ -9,9 +9,16 @@ from typing import Any
 
 from nirmill_agent.codes import fold
 from nirmill_agent.protocol.wire import Stream, encode
-from nirmill_agent.records.rows import NUMBER, Row, about, amended_place, columns_of
+from nirmill_agent.records.rows import (
+    NUMBER,
+    Row,
+    Search,
+    about,
+    amended_place,
+    columns_of,
+    milliseconds,
+)
 from nirmill_agent.records.sealed import SEALED_COLUMNS, DamagedRecordError, Sealed, SealedSpectrum
-from nirmill_agent.records.search import Search, milliseconds
 from nirmill_drivers.errors import InputError
 
 FORMAT = 3

@@ -7,8 +7,8 @@ from nirmill_agent.codes import CHECK_CELL_ID
 from nirmill_agent.protocol.results import Result
 from nirmill_agent.protocol.wire import timestamp
 from nirmill_agent.records.rows import single_key
-from nirmill_agent.results.definition import Definition
 from nirmill_agent.results.lots.record import NEEDS_ID, LotRecord, without_lot
+from nirmill_agent.results.rules import Definition
 from nirmill_agent.station import clock
 from nirmill_agent.station.lots import matching
 from nirmill_agent.station.lots.matching import Label, Request, during, match_lot, match_product

@@ -7,14 +7,12 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from nirmill_agent.protocol.events import Event
-from nirmill_agent.protocol.lots import Closing
-from nirmill_agent.protocol.results import Findings, LotProgress, Result
+from nirmill_agent.protocol.results import Closing, Event, Findings, LotProgress, Result
 from nirmill_agent.protocol.wire import builtins_of, timestamp
 from nirmill_agent.records.rows import Row, single_key
-from nirmill_agent.results.definition import Definition
 from nirmill_agent.results.lots.record import LotRecord, epoch_s
 from nirmill_agent.results.lots.stream import StreamLot
+from nirmill_agent.results.rules import Definition
 from nirmill_agent.station import clock
 from nirmill_agent.station.journal.journal import Journal
 from nirmill_agent.station.lots.matching import Entry, during

@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 
 from nirmill_agent.records.rows import Row, single_place
-from nirmill_agent.results.definition import Definition
 from nirmill_agent.results.lots.record import LotRecord
 from nirmill_agent.results.lots.stream import MOST_SCANS_LISTED
+from nirmill_agent.results.rules import Definition
 from nirmill_agent.station.journal.journal import Journal
 from nirmill_drivers.errors import InputError
 

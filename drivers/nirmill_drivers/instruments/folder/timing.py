@@ -15,7 +15,7 @@ from typing import NamedTuple
 from nirmill_drivers.audience import collecting_notes
 from nirmill_drivers.driver import Span
 from nirmill_drivers.errors import InstrumentError
-from nirmill_drivers.formats.folders import spectra_files
+from nirmill_drivers.formats.reading import spectra_files
 from nirmill_drivers.problems import Problem
 
 # The kernel stamps files with a clock that lags by up to one tick.

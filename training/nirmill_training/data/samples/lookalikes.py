@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nirmill_drivers.arrays import Floats, Indices
-from nirmill_training.estimators.decomposition import principal_axes
+from nirmill_training.estimators.spanning import principal_axes
 
 # Few components see past the noise of a scan; many see past the differences between refills.
 _COMPONENTS = (5, 12, 30)

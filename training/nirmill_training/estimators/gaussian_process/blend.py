@@ -16,7 +16,7 @@ from nirmill_training.estimators.gaussian_process.evidence import matern
 from nirmill_training.estimators.gaussian_process.member import Member, MemberFit, SampleBlocks
 from nirmill_training.estimators.gaussian_process.views import Line, View, transformed
 from nirmill_training.estimators.recipes import Recipe, fitting_windows
-from nirmill_training.graph.builder import Affine, Signal, side_by_side
+from nirmill_training.graph import Affine, Signal, side_by_side
 
 # The first three seek out the bands that matter; the others trust the whole spectrum, which is
 # safer with few or noisy samples. Second derivatives carry over best to a new harvest, so most

@@ -11,10 +11,9 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from nirmill_drivers.arrays import Floats, Indices
-from nirmill_training.estimators.decomposition import principal_axes
 from nirmill_training.estimators.recipes import Recipe
-from nirmill_training.estimators.sampling import farthest_first
-from nirmill_training.graph.builder import Affine, Signal, through, total
+from nirmill_training.estimators.spanning import farthest_first, principal_axes
+from nirmill_training.graph import Affine, Signal, through, total
 
 _COMPONENTS = 30
 # Scores are divided by their standard deviation to this power. Minor components then count for

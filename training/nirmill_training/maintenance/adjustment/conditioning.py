@@ -16,9 +16,9 @@ import scipy
 
 from nirmill_agent.model import TargetCard
 from nirmill_drivers.arrays import Floats
-from nirmill_training.estimators.quadratic import Quadratic
 from nirmill_training.validation.error_model import ErrorModel, Shift
 from nirmill_training.validation.intervals import LEVEL
+from nirmill_training.validation.leverage import Quadratic
 
 # The median variances on a new harvest, and on one that training knew.
 _NEW = Shift(leverage=1.2, bias=2.0, slope=0.2)
@@ -113,7 +113,7 @@ def learn(
     left_out = whitening.T @ whitening @ errors / precisions
     misfit = max(1.0, float(np.mean(left_out**2 * precisions)))
     student = scipy.special.stdtrit(len(errors) + _NOISE_PRIOR_SAMPLES, (1 + LEVEL) / 2)
-    scale = misfit * (max(model.reach, student) * model.noise) ** 2
+    scale = misfit * (max(model.coverage_factor, student) * model.noise) ** 2
     return TargetFit(
         correction=model.noise * (whitening @ errors) @ gains,
         squared_width=remaining.plus(variances[-1]) * scale,

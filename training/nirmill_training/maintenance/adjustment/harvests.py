@@ -24,12 +24,11 @@ from nirmill_agent.model.checks import (
     harvests_checked_by,
 )
 from nirmill_agent.model.harvest import When, year_in
-from nirmill_agent.model.prediction import NORMAL_REACH
+from nirmill_agent.model.prediction import COVERAGE_FACTOR
 from nirmill_drivers.arrays import Floats, Indices
 from nirmill_drivers.audience import note
 from nirmill_training.data.lab_screening import FEWEST_TO_JUDGE
 from nirmill_training.data.targets import mixing, targets_of
-from nirmill_training.estimators.quadratic import Quadratic
 from nirmill_training.maintenance.adjustment.conditioning import Prior, TargetFit, learn
 from nirmill_training.maintenance.adjustment.instrument_biases import InstrumentBiases
 from nirmill_training.maintenance.adjustment.lab_scans import LabScans, ScanFacts, Unadjusted
@@ -40,7 +39,9 @@ from nirmill_training.model_file.harvest_stage import CHECKED_SLOT, HarvestStage
 from nirmill_training.model_file.output_stage import RegressionStage
 from nirmill_training.validation.error_model import ErrorModel, value_coefficients
 from nirmill_training.validation.folds import link, n_groups
-from nirmill_training.validation.guards import Guard, ordinary_from
+from nirmill_training.validation.guard_limits import ordinary_from
+from nirmill_training.validation.guards import Guard
+from nirmill_training.validation.leverage import Quadratic
 from nirmill_training.wording import listing
 
 #: A guard's limit, as a multiple of the distance that nine scans in ten stay within.
@@ -162,7 +163,7 @@ class GroupLearner:
         rows = zip(self._features, covering, strict=True)
         corrections = [features @ stage.slot(harvest).correction for features, harvest in rows]
         values = head.values(self._features[:, self._scan_deviations.shape[1] : -1] + corrections)
-        floor = head.width_floor + (NORMAL_REACH * self._added_errors) ** 2
+        floor = head.width_floor + (COVERAGE_FACTOR * self._added_errors) ** 2
         return values, np.sqrt(stage.slot(OTHER_HARVESTS).widths(self._features) + floor)
 
     def _freshest(self, rows: Indices) -> Indices:
@@ -326,7 +327,7 @@ def _corrected(
         )
         if group is not own and not group.is_drift:
             # Another harvest's correction may be wrong for this one by all of its size.
-            widths[column] += Quadratic.along(fit.correction, NORMAL_REACH**2)
+            widths[column] += Quadratic.along(fit.correction, COVERAGE_FACTOR**2)
     return teachers[0].guards.applied_to(
         replace(slot, correction=correction, squared_widths=widths)
     )

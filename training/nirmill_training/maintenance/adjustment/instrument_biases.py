@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nirmill_agent.model.card import InstrumentCard
-from nirmill_agent.model.prediction import NORMAL_REACH
+from nirmill_agent.model.prediction import COVERAGE_FACTOR
 from nirmill_drivers.arrays import Floats, Indices, Mask
 from nirmill_training.data.targets import mixing, targets_of
 from nirmill_training.maintenance.adjustment.lab_scans import ScanFacts
@@ -95,7 +95,7 @@ class InstrumentBiases:
         ]
         variances = np.einsum("si,tij,sj->st", contrasts, self.covariances, contrasts)
         bias = self.means[state] * (name is not None)
-        return replace(row, lab_bias=bias, lab_widths=NORMAL_REACH**2 * np.maximum(variances, 0))
+        return replace(row, lab_bias=bias, lab_widths=COVERAGE_FACTOR**2 * np.maximum(variances, 0))
 
 
 def _state(fleet: Fleet, scan: ScanFacts) -> tuple[str | None, bool]:

@@ -19,16 +19,15 @@ from nirmill_drivers.arrays import Floats, Indices
 from nirmill_drivers.errors import InputError
 from nirmill_training.data.dataset import Dataset
 from nirmill_training.data.targets import mixing, targets_of
-from nirmill_training.estimators.quadratic import Quadratic
 from nirmill_training.maintenance.adjustment.conditioning import Prior, learn
 from nirmill_training.maintenance.adjustment.harvests import LIMIT_PER_ORDINARY
 from nirmill_training.model_file.fleet import Fleet, Reading
-from nirmill_training.model_file.identity_stage import IdentityStage
 from nirmill_training.model_file.instrument_stage import SAME_OPTICS, Instrument, optical_terms
-from nirmill_training.model_file.output_stage import RANGE_MARGIN, OutputStage
+from nirmill_training.model_file.output_stage import RANGE_MARGIN, IdentityStage, OutputStage
 from nirmill_training.validation.error_model import ErrorModel, value_coefficients
-from nirmill_training.validation.guards import DISTANCES
+from nirmill_training.validation.guard_limits import DISTANCES
 from nirmill_training.validation.intervals import LEVEL
+from nirmill_training.validation.leverage import Quadratic
 from nirmill_training.validation.metrics import group_means, rms
 from nirmill_training.wording import figure
 

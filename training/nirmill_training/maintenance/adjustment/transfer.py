@@ -10,7 +10,7 @@ import numpy as np
 from nirmill_agent.codes import fold
 from nirmill_agent.model.card import InstrumentCard, slot_of
 from nirmill_agent.model.checks import SAMPLES_TO_CHECK
-from nirmill_agent.model.prediction import NORMAL_REACH
+from nirmill_agent.model.prediction import COVERAGE_FACTOR
 from nirmill_drivers.arrays import Floats, Indices, Mask
 from nirmill_drivers.audience import Audience, addressing, note
 from nirmill_drivers.errors import InputError
@@ -172,7 +172,7 @@ def _doubts_of_correction(fleet: Fleet, harvest: str) -> Floats:
     )
     known = [row for name, row in fleet.rows.items() if name not in fleet.corrected]
     widths = [it.lab_widths[slot_of(slots, harvest)] for it in known or [fleet.blank]]
-    return np.asarray(np.sqrt(added + np.min(widths, axis=0)) / NORMAL_REACH)
+    return np.asarray(np.sqrt(added + np.min(widths, axis=0)) / COVERAGE_FACTOR)
 
 
 def _require_values(data: Dataset, lab: Floats, least: int) -> None:
@@ -234,7 +234,9 @@ def transferred_file(fleet: Fleet, data: Dataset, kind: str) -> bytes:
             new.correction[-1] -= new.lab_bias
             # If its own lab values show such a bias, the interval has to allow for it instead.
             least = (
-                (NORMAL_REACH * new.lab_bias) ** 2 if data.targets else row.lab_widths * is_taught
+                (COVERAGE_FACTOR * new.lab_bias) ** 2
+                if data.targets
+                else row.lab_widths * is_taught
             )
             fleet.rows[name] = replace(new, lab_widths=np.maximum(new.lab_widths, least))
         elif has_moved:

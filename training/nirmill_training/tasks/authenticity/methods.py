@@ -18,7 +18,7 @@ from nirmill_drivers.arrays import Floats, Indices, Mask, Split
 from nirmill_training.estimators.one_class import DDSIMCA, KNNDD, SVDD, Detector, Gauss
 from nirmill_training.estimators.pls import PLS
 from nirmill_training.estimators.recipes import Recipe, choose_recipes, fitting_windows
-from nirmill_training.graph.builder import Affine, Signal, through
+from nirmill_training.graph import Affine, Signal, through
 from nirmill_training.tasks.regression.methods import FullPLS
 from nirmill_training.validation.folds import grouped_folds, n_groups
 from nirmill_training.validation.intervals import exceedance_limit

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nirmill_agent.model.kinds.authenticity import fakes_are_products
+from nirmill_agent.model.kinds import fakes_are_products
 from nirmill_agent.model.operations import Authenticity
 from nirmill_drivers.arrays import Mask
 from nirmill_drivers.audience import option
@@ -18,7 +18,7 @@ from nirmill_training.data.columns import cells
 from nirmill_training.data.dataset import Dataset, product_scans
 from nirmill_training.data.screening import screen_scans
 from nirmill_training.estimators.preprocessing import SNV
-from nirmill_training.estimators.sampling import kennard_stone
+from nirmill_training.estimators.spanning import kennard_stone
 from nirmill_training.model_file.guarded import GuardedModel
 from nirmill_training.model_file.output_stage import OutputStage
 from nirmill_training.tasks.authenticity.methods import TITLES, OneClassMethod

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nirmill_agent.model.kinds.identity import class_key
+from nirmill_agent.model.kinds import class_key
 from nirmill_drivers.arrays import Indices, Split
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError

@@ -13,8 +13,8 @@ from nirmill_drivers.arrays import Floats, Indices
 from nirmill_training.estimators.discriminants import Discriminant, class_means
 from nirmill_training.estimators.one_class import Gauss
 from nirmill_training.estimators.recipes import Recipe
-from nirmill_training.graph.builder import Affine, Signal, side_by_side, through, total
-from nirmill_training.model_file.identity_stage import IdentityStage
+from nirmill_training.graph import Affine, Signal, side_by_side, through, total
+from nirmill_training.model_file.output_stage import IdentityStage
 from nirmill_training.tasks.identity.classes import class_sizes
 from nirmill_training.validation.folds import n_groups
 from nirmill_training.validation.guard_limits import limits_from, tail_spreads

@@ -11,10 +11,10 @@ import numpy as np
 
 from nirmill_drivers.arrays import Floats, Indices, Split
 from nirmill_training.estimators import discriminants
-from nirmill_training.estimators.decomposition import principal_axes
 from nirmill_training.estimators.discriminants import Discriminant
 from nirmill_training.estimators.one_class import channel_spreads
 from nirmill_training.estimators.recipes import Recipe, fitting_windows
+from nirmill_training.estimators.spanning import principal_axes
 from nirmill_training.tasks.identity.classes import class_folds
 from nirmill_training.tasks.identity.identifier import (
     ClassDistance,

@@ -11,7 +11,7 @@ import numpy as np
 
 from nirmill_agent.model import TargetCard, Value
 from nirmill_agent.model.checks import cover_today, covers_of
-from nirmill_agent.model.prediction import NORMAL_REACH, status_of
+from nirmill_agent.model.prediction import COVERAGE_FACTOR, status_of
 from nirmill_agent.model.rating import use_for
 from nirmill_agent.results.limits import Limit
 from nirmill_drivers.arrays import Floats, Indices
@@ -166,7 +166,7 @@ class TargetAssessment:
     def within_today(self) -> float:
         """How close to the lab 19 readings in 20 are, for a scan made now."""
         interval = self.half_width if self.is_checked_today else self.new_harvest_half_width
-        return max(interval, NORMAL_REACH * self.test.rmse if self.test else 0)
+        return max(interval, COVERAGE_FACTOR * self.test.rmse if self.test else 0)
 
     @property
     def fit_for(self) -> str:
@@ -227,7 +227,7 @@ class TargetAssessment:
             validation=validation,
             error_model={
                 "noise": error_model.noise,
-                "reach": error_model.reach,
+                "reach": error_model.coverage_factor,
                 "harvest_scale": error_model.harvest_scale,
                 "lab_mean": float(np.nanmean(self.lab)),
             },

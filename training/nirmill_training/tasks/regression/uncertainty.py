@@ -132,7 +132,7 @@ def estimate_uncertainty(
             leverage.padded(len(derive) + 1),
             value_coefficients(deviations.shape[1], derive[:, column], mean, spread),
             noise * small_sample_factor(errors, from_halves, data.repeats),
-            reach=half_width(scaled / noise, data.groups),
+            coverage_factor=half_width(scaled / noise, data.groups),
         )
         expected = new_harvest_variances(
             unseen_leverages[:, column], (unseen[:, column] - mean) / spread
@@ -143,7 +143,7 @@ def estimate_uncertainty(
                 model, harvest_scale=harvest_scale(ratios, harvest_of_row, data.repeats)
             )
         models.append(model)
-        width = model.reach * model.noise
+        width = model.coverage_factor * model.noise
         checked_widths.append(width * np.sqrt(1 + leverages[:, column]))
         new_widths.append(width * np.sqrt(HARD_YEAR_ROOM * model.harvest_scale * expected))
     return Uncertainty(
@@ -175,7 +175,7 @@ def _instrument_noise(
     data: Dataset, errors: Floats, widths: Floats, models: Sequence[ErrorModel]
 ) -> dict[str, InstrumentNoise]:
     """Compare each instrument's held-out ``errors`` with the ``widths`` that all would share."""
-    found, coverage_factors = {}, np.array([it.reach for it in models])
+    found, coverage_factors = {}, np.array([it.coverage_factor for it in models])
     for name in data.instruments if len(data.instruments) > 1 else ():
         rows = np.array(data.serials) == name
         squares = np.nan_to_num((errors * coverage_factors / widths)[rows] ** 2, nan=1)

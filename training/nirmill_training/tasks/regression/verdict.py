@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from nirmill_agent.model.checks import SAMPLES_TO_CHECK
 from nirmill_agent.model.harvest import harvest_columns
-from nirmill_agent.model.prediction import NORMAL_REACH
+from nirmill_agent.model.prediction import COVERAGE_FACTOR
 from nirmill_agent.model.rating import USES, use_for
 from nirmill_agent.results.limits import Limit
 from nirmill_drivers.audience import option
@@ -102,13 +102,13 @@ class Verdict:
         harvests = harvest_columns(it.conditions)
         for condition, figures in it.conditions.items():
             if condition not in harvests and self._is_clearly_worse(figures):
-                within = self._within(max(NORMAL_REACH * figures.rmse, it.within_today))
+                within = self._within(max(COVERAGE_FACTOR * figures.rmse, it.within_today))
                 yield (
                     f"On a new {condition}, expect {within}. Check each new "
                     f"{condition} against the lab before relying on it."
                 )
         if it.test and self._is_clearly_worse(it.test):
-            within = self._within(NORMAL_REACH * it.test.rmse)
+            within = self._within(COVERAGE_FACTOR * it.test.rmse)
             yield f"The test samples were further from the lab: {within}."
         if it.n_samples < _FEW_SAMPLES:
             yield f"Only {it.n_samples} samples stand behind this, so every figure is rough."
@@ -116,7 +116,7 @@ class Verdict:
     def _is_clearly_worse(self, figures: Figures) -> bool:
         """Whether these errors exceed both the held-out ones and a checked harvest's interval."""
         is_larger = figures.rmse > _CLEARLY_WIDER * self._target.held_out.rmse
-        return is_larger and NORMAL_REACH * figures.rmse > self._target.half_width
+        return is_larger and COVERAGE_FACTOR * figures.rmse > self._target.half_width
 
     def _within(self, distance: float) -> str:
         return f"±{self._amount(distance)}"

@@ -6,9 +6,8 @@ import time
 
 import sqlalchemy as sa
 
-from nirmill_agent.hub.store.database import Store, View
+from nirmill_agent.hub.store.database import Store, View, put
 from nirmill_agent.hub.store.schema import file_pieces, jobs, models
-from nirmill_agent.hub.store.statements import put
 from nirmill_agent.records.sealed import DamagedRecordError
 from nirmill_drivers.errors import InputError
 

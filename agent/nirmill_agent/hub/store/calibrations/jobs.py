@@ -13,9 +13,8 @@ import msgspec
 import sqlalchemy as sa
 
 from nirmill_agent.hub.store.calibrations.place import Place
-from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.store.database import View, upsert
 from nirmill_agent.hub.store.schema import jobs
-from nirmill_agent.hub.store.statements import upsert
 from nirmill_agent.protocol.wire import encode, timestamp
 
 Kind = Literal[

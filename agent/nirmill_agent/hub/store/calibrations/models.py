@@ -5,12 +5,15 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import msgspec
 import sqlalchemy as sa
 
+from nirmill_agent.hub.store.calibrations import files
 from nirmill_agent.hub.store.calibrations.jobs import Upload
 from nirmill_agent.hub.store.calibrations.place import Place
-from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.store.database import Store, View, put
 from nirmill_agent.hub.store.schema import models
-from nirmill_agent.hub.store.statements import put
-from nirmill_agent.model.contest import Contest
+from nirmill_agent.model import Card
+from nirmill_agent.model.card import needs_name
+from nirmill_agent.model.rating import Contest
+from nirmill_agent.model.runtime import kind_of
 from nirmill_agent.protocol.wire import encode, timestamp
 
 Origin = Literal["fetched", "uploaded", "adjusted", "trained", "ring tested"]
@@ -187,3 +190,35 @@ def _select(view: View, place: Place, *columns: str) -> sa.Select[*tuple[Any, ..
 
 def _decoded(text: str | None, shape: type[_Shape]) -> _Shape | None:
     return msgspec.json.decode(text, type=shape) if text else None
+
+
+def facts_of(store: Store, content: bytes, card: Card, origin: Origin, by: str) -> Facts:
+    """Store the file, and return what its record is to say."""
+    kind = kind_of(card)
+    targets = {
+        name: Target(
+            it["unit"],
+            it["moisture_basis"],
+            it["rmsecv"],
+            bool(it["settings"].get("difference")),
+            it["validation"]["fit_for"] if "checks" in card else None,
+        )
+        for name, it in card["targets"].items()
+    }
+    return Facts(
+        digest=files.keep(store, content),
+        origin=origin,
+        by=by,
+        kind=card["kind"],
+        method=card["method"],
+        outputs=kind.outputs,
+        targets=targets,
+        samples=card["training"]["samples"],
+        harvests=card.get("harvests"),
+        checked=card.get("checked"),
+        simulated=card["simulated"],
+        classes=list(kind.classes),
+        instruments=card["instrument"],
+        needs_name=needs_name(card),
+        forebears=[it["from_model"] for it in card["provenance"] if "from_model" in it],
+    )

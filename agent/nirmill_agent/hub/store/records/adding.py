@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 from sqlalchemy import Connection, bindparam, func, select
 
 from nirmill_agent.codes import fold, tag_of, tonnes_of
-from nirmill_agent.hub.store.database import Store, View, lock_hub
+from nirmill_agent.hub.store.database import Store, View, insert_new, lock_hub, put
 from nirmill_agent.hub.store.records.reading import SAME_SCAN, load_many, sealed
 from nirmill_agent.hub.store.schema import (
     CHARTED,
@@ -22,11 +22,18 @@ from nirmill_agent.hub.store.schema import (
     results,
     spectra,
 )
-from nirmill_agent.hub.store.statements import insert_new, put
 from nirmill_agent.protocol.wire import Stream, parse_time
-from nirmill_agent.records.rows import AMENDS, Numbered, Row, about, columns_of, place_key, place_of
+from nirmill_agent.records.rows import (
+    AMENDS,
+    Numbered,
+    Row,
+    about,
+    columns_of,
+    milliseconds,
+    place_key,
+    place_of,
+)
 from nirmill_agent.records.sealed import SealedSpectrum
-from nirmill_agent.records.search import milliseconds
 
 _LARGEST_BIN = 2**63 - 1
 # These share one index. PostgreSQL takes 2,704 bytes in an entry, site and station included.

@@ -4,10 +4,9 @@ import time
 
 from sqlalchemy import Connection, select, union
 
-from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.store.database import View, put
 from nirmill_agent.hub.store.schema import emptied, lots, results
-from nirmill_agent.hub.store.statements import put
-from nirmill_agent.records.search import Bin
+from nirmill_agent.records.rows import Bin
 
 
 def every(view: View) -> list[Bin]:

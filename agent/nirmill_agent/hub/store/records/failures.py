@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, exists, select, text
 
-from nirmill_agent.hub.store.database import Address, View
+from nirmill_agent.hub.store.database import Address, View, put
 from nirmill_agent.hub.store.records.reading import load_many
 from nirmill_agent.hub.store.records.search import IS_NO_LOT, LOT_OF_SINGLE
 from nirmill_agent.hub.store.schema import FAILED_SINGLE, RECORDS, acknowledged, lots, stations
-from nirmill_agent.hub.store.statements import put
 from nirmill_agent.protocol.wire import Stream
 from nirmill_agent.records.rows import Row
 

@@ -10,8 +10,7 @@ from sqlalchemy import ColumnElement, Select, and_, bindparam, select
 
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.schema import RECORDS, axes, events, lots, results, spectra
-from nirmill_agent.protocol.events import Event
-from nirmill_agent.protocol.results import Spectrum
+from nirmill_agent.protocol.results import Event, Spectrum
 from nirmill_agent.protocol.wire import Origin, Place, Stream
 from nirmill_agent.records.rows import (
     Row,

@@ -25,15 +25,13 @@ from sqlalchemy import (
 
 from nirmill_agent.codes import fold
 from nirmill_agent.hub.store import schema
-from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.store.database import View, chunks
 from nirmill_agent.hub.store.records.reading import load_many, sealed
 from nirmill_agent.hub.store.schema import CHARTED, RECORDS, hub, ledgers, lots, results
-from nirmill_agent.hub.store.statements import chunks
 from nirmill_agent.protocol.wire import Stream
-from nirmill_agent.records.rows import Row
+from nirmill_agent.records.rows import Bin, Row, milliseconds
+from nirmill_agent.records.rows import Search as Search
 from nirmill_agent.records.sealed import DamagedRecordError, Sealed
-from nirmill_agent.records.search import Bin, milliseconds
-from nirmill_agent.records.search import Search as Search
 
 #: The ``about`` of the lot that a single result is stored as, once it is amended.
 LOT_OF_SINGLE = (results.c.site + "/" + results.c.station + "/" + results.c.journal + "-").concat(

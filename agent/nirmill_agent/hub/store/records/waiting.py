@@ -5,8 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.records.search import LOADS, Listing
-from nirmill_agent.records.rows import Row
-from nirmill_agent.records.search import Search
+from nirmill_agent.records.rows import Row, Search
 
 #: Older lots are left out, or the list would grow for ever at a mill that settles none.
 DAYS = 14

@@ -14,10 +14,9 @@ from nirmill_agent.folder_lock import occupying
 from nirmill_agent.hub.store import delivery
 from nirmill_agent.hub.store.calibrations import jobs
 from nirmill_agent.hub.store.database import Location, Store, StoreError
-from nirmill_agent.hub.store.folder import MARKER_FILE, require_in_use
 from nirmill_agent.hub.store.schema import RECORDS, accounts, audit_log, results, sessions
 from nirmill_agent.hub.store.upkeep.copying import copy_to_file
-from nirmill_agent.hub.store.upkeep.opening import open_for_reading
+from nirmill_agent.hub.store.upkeep.opening import MARKER_FILE, open_for_reading, require_in_use
 from nirmill_agent.records import HUB_FILE, JOURNAL_FILE
 from nirmill_agent.records.rows import Numbered
 from nirmill_agent.records.sealed import label

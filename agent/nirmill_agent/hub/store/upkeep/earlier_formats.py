@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Label, Select, Table, literal, null, select
 
-from nirmill_agent.hub.store.database import Location, StoreError
+from nirmill_agent.hub.store.database import Location, StoreError, chunks, insert_new
 from nirmill_agent.hub.store.records.adding import NewRecord, Writer
 from nirmill_agent.hub.store.schema import (
     RECORDS,
@@ -17,7 +17,6 @@ from nirmill_agent.hub.store.schema import (
     sign_in_required,
     spectra,
 )
-from nirmill_agent.hub.store.statements import chunks, insert_new
 from nirmill_agent.hub.store.upkeep.creating import name_hub
 from nirmill_agent.protocol.wire import Stream
 from nirmill_agent.records.rows import NUMBER, place_key

@@ -11,9 +11,8 @@ from nirmill_agent.hub.store.records.failures import Failure
 from nirmill_agent.hub.store.stations import StationRecord, hub_time
 from nirmill_agent.hub.web.display.language import _
 from nirmill_agent.hub.web.display.text import duration, local_time, path
-from nirmill_agent.protocol.events import Event
 from nirmill_agent.protocol.health import Health
-from nirmill_agent.protocol.results import Findings, LotProgress
+from nirmill_agent.protocol.results import Event, Findings, LotProgress
 from nirmill_agent.protocol.wire import parse_time
 from nirmill_agent.records.rows import Row, is_unstored
 from nirmill_drivers.problems import Problem

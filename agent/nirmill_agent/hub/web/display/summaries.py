@@ -15,10 +15,9 @@ from nirmill_agent.hub.web.display.language import _, spoken
 from nirmill_agent.hub.web.display.shifts import shift_at
 from nirmill_agent.hub.web.display.text import title
 from nirmill_agent.hub.web.display.wording import basis_of
-from nirmill_agent.protocol.lots import Lot
-from nirmill_agent.protocol.results import Decision, Measurement
+from nirmill_agent.protocol.results import Decision, Lot, Measurement
 from nirmill_agent.protocol.wire import parse_time
-from nirmill_agent.results.decision import decision_of
+from nirmill_agent.results.limits import decision_of
 from nirmill_agent.results.lots.settling import by_the_lab
 from nirmill_agent.results.rules import Rules
 

@@ -20,7 +20,7 @@ from nirmill_agent.protocol.results import (
     reasons_of,
     scanned_values,
 )
-from nirmill_agent.results.decision import decision_of
+from nirmill_agent.results.limits import decision_of
 from nirmill_agent.results.wording import settlement_text
 from nirmill_drivers.problems import OTHER, Problem
 

@@ -18,8 +18,8 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
+from nirmill_agent.hub.store.accounts import Role
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.people.accounts import Role
 from nirmill_agent.hub.web.display.text import path, said, sentence
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.visit import Visit, services_of

@@ -12,12 +12,12 @@ from sqlalchemy import Connection
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
+from nirmill_agent.hub.accounts.credentials import Throttle
 from nirmill_agent.hub.accounts.sessions import Sessions
-from nirmill_agent.hub.accounts.throttle import Throttle
 from nirmill_agent.hub.jobs.runner import Runner
+from nirmill_agent.hub.store import audit
+from nirmill_agent.hub.store.accounts import Account
 from nirmill_agent.hub.store.database import Store, View
-from nirmill_agent.hub.store.people import audit
-from nirmill_agent.hub.store.people.accounts import Account
 from nirmill_agent.hub.web.display.language import Languages
 from nirmill_agent.hub.web.process import Setup
 from nirmill_agent.mqtt.command_client import CommandClient

@@ -1,9 +1,7 @@
 """The pages. To add one, write a module with a `Routes`, and list it here in the menu's order."""
 
-from nirmill_agent.hub.web.pages import manage
+from nirmill_agent.hub.web.pages import definitions, manage, own_account
 from nirmill_agent.hub.web.pages.calibrations import lab, model, overview, ring, work
-from nirmill_agent.hub.web.pages.people import own_account
-from nirmill_agent.hub.web.pages.products import editing
 from nirmill_agent.hub.web.pages.records import certificates, history, record, summaries, waiting
 from nirmill_agent.hub.web.pages.stations import commands, fleet, station
 
@@ -16,7 +14,7 @@ MODULES = (
     record,
     certificates,
     summaries,
-    editing,
+    definitions,
     overview,
     lab,
     ring,

@@ -13,8 +13,8 @@ from starlette.responses import RedirectResponse, Response
 
 from nirmill_agent.codes import MAX_PRODUCT_LENGTH, plain_text
 from nirmill_agent.files import replacing
+from nirmill_agent.hub.store import sites
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.documents import sites
 from nirmill_agent.hub.web.display.language import _
 from nirmill_agent.hub.web.display.stations import Station
 from nirmill_agent.hub.web.display.text import path

@@ -6,18 +6,16 @@ from starlette.responses import HTMLResponse, Response
 
 from nirmill_agent.codes import plain_text
 from nirmill_agent.hub.accounts.directory import LOCAL, Directory, describe, require_known_sites
-from nirmill_agent.hub.store import outbox
+from nirmill_agent.hub.store import audit, outbox, sites
+from nirmill_agent.hub.store.accounts import ROLES
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.documents import sites
-from nirmill_agent.hub.store.people import audit
-from nirmill_agent.hub.store.people.accounts import ROLES
 from nirmill_agent.hub.web.display.language import _
 from nirmill_agent.hub.web.display.shifts import parse_shifts
 from nirmill_agent.hub.web.display.text import counted
 from nirmill_agent.hub.web.framework.rendering import Context, render
 from nirmill_agent.hub.web.framework.routes import Routes, text_of
 from nirmill_agent.hub.web.framework.visit import Visit, or_404
-from nirmill_agent.hub.web.pages.people.own_account import new_password
+from nirmill_agent.hub.web.pages.own_account import new_password
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.problems import Problem
 from nirmill_drivers.text import tidied

@@ -11,7 +11,7 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from nirmill_agent.hub.calibrations import fleet, questions, standing
 from nirmill_agent.hub.calibrations.standing import Standing
-from nirmill_agent.hub.jobs.child import missing_extra
+from nirmill_agent.hub.jobs.runner import missing_extra
 from nirmill_agent.hub.store.calibrations import files
 from nirmill_agent.hub.store.calibrations.jobs import Kind, Request, Upload
 from nirmill_agent.hub.store.calibrations.place import Place

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from nirmill_agent.csv_table import Cell, write_csv
 from nirmill_agent.hub.calibrations import first_model, fleet
 from nirmill_agent.hub.calibrations.standing import Standing
-from nirmill_agent.hub.jobs.child import missing_extra
+from nirmill_agent.hub.jobs.runner import missing_extra
 from nirmill_agent.hub.store.calibrations import files, jobs, lab_values, models
 from nirmill_agent.hub.store.calibrations.jobs import Upload
 from nirmill_agent.hub.store.database import View

@@ -6,9 +6,8 @@ from starlette.datastructures import FormData
 from starlette.responses import RedirectResponse, Response
 
 from nirmill_agent.hub.calibrations import fleet
-from nirmill_agent.hub.calibrations.keeping import facts_of
 from nirmill_agent.hub.store.calibrations import files, jobs, models
-from nirmill_agent.hub.store.calibrations.models import Record
+from nirmill_agent.hub.store.calibrations.models import Record, facts_of
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.web.display.text import counted
 from nirmill_agent.hub.web.framework.rendering import Context

@@ -5,10 +5,10 @@ from starlette.responses import RedirectResponse, Response
 
 from nirmill_agent.hub.accounts.directory import require_known_sites
 from nirmill_agent.hub.calibrations import first_model, fleet, standing
+from nirmill_agent.hub.store import sites
 from nirmill_agent.hub.store.calibrations import jobs, models
 from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.documents import sites
 from nirmill_agent.hub.store.records.search import origins
 from nirmill_agent.hub.web.display.language import _
 from nirmill_agent.hub.web.framework.rendering import Context

@@ -9,9 +9,9 @@ from starlette.responses import RedirectResponse, Response
 
 from nirmill_agent.codes import tag_of
 from nirmill_agent.hub.accounts.directory import LOCAL
+from nirmill_agent.hub.store import certificates, sites
+from nirmill_agent.hub.store.certificates import Certificate
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.documents import certificates, sites
-from nirmill_agent.hub.store.documents.certificates import Certificate
 from nirmill_agent.hub.store.records import search
 from nirmill_agent.hub.store.records.reading import load_many, present_lot, revisions_of, scans_of
 from nirmill_agent.hub.web.display.language import _, speaking

@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.records import search
-from nirmill_agent.hub.store.records.listing import Mark
+from nirmill_agent.hub.store.records.search import Mark
 from nirmill_agent.hub.web.display.language import _
 from nirmill_agent.hub.web.framework.downloads import MAX_WORKBOOK_ROWS, download, too_many_rows
 from nirmill_agent.hub.web.framework.rendering import Context

@@ -1,8 +1,8 @@
 """The record of one result, and that of one revision of a lot, each with its forms."""
 
+from nirmill_agent.hub.store import certificates
 from nirmill_agent.hub.store.calibrations import lab_values
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.documents import certificates
 from nirmill_agent.hub.store.records import search
 from nirmill_agent.hub.store.records.reading import (
     load,
@@ -19,7 +19,7 @@ from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes
 from nirmill_agent.hub.web.framework.visit import Visit, or_404
 from nirmill_agent.hub.web.pages.stations.lookup import known_station
-from nirmill_agent.protocol.lots import state_of
+from nirmill_agent.protocol.results import state_of
 from nirmill_agent.records.rows import Row
 from nirmill_drivers.problems import Problem
 

@@ -5,16 +5,16 @@ from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from urllib.parse import urlencode
 
+from nirmill_agent.hub.store import sites
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.documents import sites
 from nirmill_agent.hub.store.records import bins, search
-from nirmill_agent.hub.store.records.listing import LOADS, Listing
+from nirmill_agent.hub.store.records.search import LOADS, Listing
 from nirmill_agent.hub.web.display.shifts import parse_shifts, shifts_on
 from nirmill_agent.hub.web.display.summaries import NO_SUPPLIER
 from nirmill_agent.hub.web.display.wording import words
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.protocol.wire import Stream
-from nirmill_agent.records.search import Bin, Period, day_span
+from nirmill_agent.records.rows import Bin, Period, day_span
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.text import tidied
 

@@ -11,7 +11,7 @@ from starlette.responses import RedirectResponse, Response
 from nirmill_agent.csv_table import Cell, rounded
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.records import bins, search
-from nirmill_agent.hub.store.records.listing import Listing
+from nirmill_agent.hub.store.records.search import Listing
 from nirmill_agent.hub.web.display import summaries
 from nirmill_agent.hub.web.display.language import _
 from nirmill_agent.hub.web.display.summaries import Summary
@@ -21,7 +21,7 @@ from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes
 from nirmill_agent.hub.web.framework.visit import Visit
 from nirmill_agent.hub.web.pages.records import search_form
-from nirmill_agent.protocol.lots import Lot
+from nirmill_agent.protocol.results import Lot
 from nirmill_agent.records.export import Table
 from nirmill_drivers.errors import InputError
 

@@ -19,8 +19,7 @@ from nirmill_agent.hub.web.framework.visit import Visit
 from nirmill_agent.hub.web.pages.stations.lookup import addressed_station
 from nirmill_agent.mqtt import BrokerError
 from nirmill_agent.mqtt.command_client import Address
-from nirmill_agent.protocol.command_table import COMMANDS
-from nirmill_agent.protocol.commands import Reply, new_command
+from nirmill_agent.protocol.commands import COMMANDS, Reply, new_command
 from nirmill_agent.protocol.results import Result
 from nirmill_agent.protocol.wire import MessageError, decode, encode
 from nirmill_agent.results.entered import Entered

@@ -21,7 +21,7 @@ from nirmill_agent.hub.web.framework.routes import Routes
 from nirmill_agent.hub.web.framework.visit import Visit
 from nirmill_agent.hub.web.pages.stations.lookup import STATION, as_shown
 from nirmill_agent.records.rows import Row
-from nirmill_agent.results.decision import decision_of
+from nirmill_agent.results.limits import decision_of
 
 routes = Routes()
 

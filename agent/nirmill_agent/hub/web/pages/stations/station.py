@@ -7,8 +7,8 @@ from functools import partial
 from nirmill_agent.hub.store import stations
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.store.records import failures, search
-from nirmill_agent.hub.store.records.listing import LOADS, Listing
 from nirmill_agent.hub.store.records.reading import spectrum_of
+from nirmill_agent.hub.store.records.search import LOADS, Listing
 from nirmill_agent.hub.web.display import charts
 from nirmill_agent.hub.web.display.charts import Chart
 from nirmill_agent.hub.web.display.stations import CLOCK_TOLERANCE_S, Happening, Station, happenings

@@ -8,8 +8,8 @@ from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from nirmill_agent.files import require_writable
-from nirmill_agent.protocol.push import Manifest
-from nirmill_agent.protocol.signatures.verification import MAX_KEY_BYTES, PURPOSE
+from nirmill_agent.protocol.commands import Manifest
+from nirmill_agent.protocol.verification import MAX_KEY_BYTES, PURPOSE
 from nirmill_agent.protocol.wire import encode
 from nirmill_drivers.audience import option
 from nirmill_drivers.errors import InputError

@@ -1,19 +1,26 @@
-"""Follows the state of several stations over one link, and waits for their replies."""
+"""Follows several stations over one link, asks them, and fetches their models."""
 
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
+import msgspec
+
 from nirmill_agent import mqtt
+from nirmill_agent.model.runtime import MAX_MODEL_BYTES, model_id
 from nirmill_agent.mqtt.command_client import Address, CommandClient, NotSentError
-from nirmill_agent.protocol.commands import Reply
+from nirmill_agent.protocol.commands import MAX_FETCH_BYTES, Piece, Reply
 from nirmill_agent.protocol.health import Health, Status
 from nirmill_agent.protocol.wire import MessageError, Topic, decode
 from nirmill_drivers.errors import NirmillError
+from nirmill_drivers.problems import Problem
 
 _REPLY_S = 60.0
 _ENVELOPE_BYTES = 512
+
+_PIECE_S = 15.0
+_SMALLEST_PIECE = 4 << 10
 
 
 class NoAnswerError(NirmillError):
@@ -116,3 +123,30 @@ class Fleet:
                 self._online[address] = True
         elif topic.kind == "status":
             self._online[address] = decode(message.payload, Status)["status"] == "online"
+
+
+def fetch_model(fleet: Fleet, address: Address, wanted: str) -> bytes:
+    """Get a copy of a station's model, piece by piece. ``wanted`` is its id."""
+    content, length = bytearray(), fleet.fitting(MAX_FETCH_BYTES)
+    while len(content) < MAX_MODEL_BYTES:
+        try:
+            reply = fleet.ask(
+                address, "fetch", _PIECE_S, model=wanted, offset=len(content), length=length
+            )
+        except NoAnswerError:
+            # A broker drops a reply that is too large for it, and tells only the station.
+            if length <= _SMALLEST_PIECE:
+                raise
+            length //= 8
+            continue
+        if not reply["ok"]:
+            raise NirmillError(Problem.within(reply))
+        piece = msgspec.convert(reply["data"], Piece)
+        content += piece["data"]
+        if len(content) >= piece["size"] or not piece["data"]:
+            break
+    if model_id(bytes(content)) != wanted:
+        raise NirmillError(
+            "wrong_model_came", "the file that came is not model {wanted}", wanted=wanted
+        )
+    return bytes(content)

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from nirmill_agent.hub.store.database import View, lock_hub
 from nirmill_agent.hub.store.schema import certificates
-from nirmill_agent.protocol.lots import Lot
+from nirmill_agent.protocol.results import Lot
 from nirmill_agent.records.sealed import DamagedRecordError
 
 

@@ -5,9 +5,8 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from nirmill_agent.codes import folded
-from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.store.database import View, chunks
 from nirmill_agent.hub.store.schema import audit_log
-from nirmill_agent.hub.store.statements import chunks
 from nirmill_agent.protocol.wire import timestamp
 from nirmill_drivers.text import one_line
 

@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from nirmill_agent.hub.store.database import View
+from nirmill_agent.hub.store.database import View, put
 from nirmill_agent.hub.store.records.search import origins
 from nirmill_agent.hub.store.schema import logos, site_settings
-from nirmill_agent.hub.store.statements import put
 
 
 class SiteSettings(NamedTuple):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nirmill_agent.model import Identity, Model
-from nirmill_agent.model.kinds.identity import IdentityKind, class_key
+from nirmill_agent.model.kinds import IdentityKind, class_key
 from nirmill_agent.station.acquisition.sample import Scans
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.errors import InputError, RangeError

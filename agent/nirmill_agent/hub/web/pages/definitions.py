@@ -17,8 +17,8 @@ from nirmill_agent.hub.store.calibrations import jobs
 from nirmill_agent.hub.store.calibrations.jobs import Job, Kind, Request
 from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.store.records.listing import LOADS, Listing
 from nirmill_agent.hub.store.records.reading import load_many
+from nirmill_agent.hub.store.records.search import LOADS, Listing
 from nirmill_agent.hub.web.display.language import _
 from nirmill_agent.hub.web.display.stations import editor_url
 from nirmill_agent.hub.web.display.text import counted
@@ -26,12 +26,11 @@ from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import NUMBER, Routes, text_of
 from nirmill_agent.hub.web.framework.visit import Visit
 from nirmill_agent.hub.web.pages.calibrations.common import addressed_place
-from nirmill_agent.hub.web.pages.products.form import Typed
+from nirmill_agent.hub.web.pages.definition_form import Typed
 from nirmill_agent.protocol.health import Product
 from nirmill_agent.protocol.results import Findings
 from nirmill_agent.protocol.wire import encode
-from nirmill_agent.records.rows import Row, place_of, scan_keys
-from nirmill_agent.records.search import Search
+from nirmill_agent.records.rows import Row, Search, place_of, scan_keys
 from nirmill_agent.results.lots import trial
 from nirmill_agent.results.rules import Rules
 from nirmill_agent.results.wording import changes_text, outcome_text

@@ -1,1 +1,0 @@
-"""The tables of certificates, and of what each site prints on them."""

@@ -1,1 +1,0 @@
-"""The tables of accounts, their sessions and the audit log."""

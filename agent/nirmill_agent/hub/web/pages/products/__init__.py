@@ -1,1 +1,0 @@
-"""Products: which version each station has, and making, trying and sending another."""

@@ -1,1 +1,0 @@
-"""The workstation's side of pushing products and models to stations."""

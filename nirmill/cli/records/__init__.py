@@ -1,1 +1,0 @@
-"""The commands that read what a station or hub has stored."""
