@@ -4,7 +4,6 @@ import ast
 import pickle
 import string
 from collections import defaultdict
-from pathlib import Path
 
 import numpy as np
 
@@ -13,9 +12,10 @@ from nirmill_agent.protocol.wire import decode, encode
 from nirmill_drivers.audience import option, options_in, respelling
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.problems import Problem
+from tests.support.deployment import CHECKOUT
 from tests.support.hub import result
 
-ROOT = Path(__file__).parents[2]
+ROOT = CHECKOUT
 PYTHONS_OWN = {"ValueError", "OSError", "TimeoutError", "AttributeError", "NotImplementedError"}
 WORDS = ast.Constant | ast.JoinedStr | ast.BinOp
 

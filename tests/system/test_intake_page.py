@@ -3,13 +3,13 @@
 import re
 import shlex
 import subprocess
-from pathlib import Path
 
 from tests.support.cli import NIRMILL, rows
 from tests.support.daemon import Daemon
+from tests.support.deployment import CHECKOUT
 from tests.support.tools import free_port, is_listening, need_tool, wait_until
 
-PAGE = Path(__file__).parents[2] / "docs" / "intake.md"
+PAGE = CHECKOUT / "docs" / "intake.md"
 # The search over all methods has tests of its own, and would take most of this one's time.
 QUICK = ["--method", "pls", "--preprocess", "snv,d1:15", "--folds", "3"]
 

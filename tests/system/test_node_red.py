@@ -3,16 +3,16 @@
 import json
 import subprocess
 from contextlib import suppress
-from pathlib import Path
 
 import httpx
 import pytest
 
+from tests.support.deployment import CHECKOUT
 from tests.support.intake import intake, probe
 from tests.support.station import TOPIC
 from tests.support.tools import free_port, need_tool, wait_until
 
-FLOW = Path(__file__).parents[2] / "deploy" / "node-red-flow.json"
+FLOW = CHECKOUT / "deploy" / "node-red-flow.json"
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 
 import nirmill
 from nirmill_agent.hub.accounts.directory import COMMAND_LINE, Directory
+from tests.agent.hub.api.test_hub_api import STATION, Client
 from tests.support import calibration
 from tests.support.browser import PHONE, live, look, press, sign_in, verdict
 from tests.support.catalogues import LANGUAGES, catalogue_of
@@ -17,7 +18,6 @@ from tests.support.intake import PADDY, probe
 from tests.support.pages import PASSWORD, Visitor
 from tests.support.station import toy_model, write_recording
 from tests.support.tools import wait_until
-from tests.system.test_hub_api import STATION, Client
 
 on_sqlite = pytest.mark.parametrize("location", ["sqlite"], indirect=True)
 

@@ -1,11 +1,10 @@
-from pathlib import Path
-
 import pytest
 
 from nirmill_agent.station.analysis.catalog import Catalog
 from nirmill_agent.station.config.settings import load_config
 from nirmill_drivers.errors import InputError
 from tests.support.cli import refused
+from tests.support.deployment import CHECKOUT
 from tests.support.station import Station, toy_model
 
 
@@ -62,7 +61,7 @@ def test_a_file_saved_by_notepad_is_read_and_its_paths_start_beside_it(tmp_path)
 
 
 def test_the_shipped_example_is_valid():
-    config = load_config(Path(__file__).parents[3] / "deploy" / "station.toml")
+    config = load_config(CHECKOUT / "deploy" / "station.toml")
     assert not config.create_driver().recorded
 
 

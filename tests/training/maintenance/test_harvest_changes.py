@@ -1,7 +1,6 @@
 """Ring tests and transfers before, during and after the check of a new harvest."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,10 +8,11 @@ import pytest
 import nirmill
 from nirmill_drivers.formats import join
 from tests.support.crops import BRAN, CHECKS, OLD, REST, crop, read
+from tests.support.deployment import CHECKOUT
 from tests.support.models import AXIS_NM, mixtures, quick_model, with_columns
 from tests.support.units import on, unnamed
 
-ADJUSTED_BY_0_2 = Path(__file__).parents[2] / "released/0.2.0-adjusted/adjusted.onnx"
+ADJUSTED_BY_0_2 = CHECKOUT / "tests/released/0.2.0-adjusted/adjusted.onnx"
 HIGHS = {"a": 0, "b": 0, "c": 0.6}
 # The calibration knows 2021, CHECKS are of 2022, and nothing checks 2023.
 SHARED = {

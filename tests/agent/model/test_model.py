@@ -1,7 +1,6 @@
 """Files that are not the model they should be."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -20,6 +19,7 @@ from nirmill_agent.model import (
 )
 from nirmill_agent.results.limits import Limit, parse_limits
 from nirmill_drivers.errors import InputError
+from tests.support.deployment import CHECKOUT
 from tests.support.station import toy_model
 
 GOOD = toy_model()
@@ -61,7 +61,7 @@ def test_a_bad_file_gets_a_clear_refusal(content, words):
 
 @pytest.mark.parametrize("name", ["0.1.0/protein", "0.2.0/genuine", "0.2.0-adjusted/adjusted"])
 def test_a_process_of_its_own_gives_the_same_card(name):
-    content = (Path(__file__).parents[1] / "released" / f"{name}.onnx").read_bytes()
+    content = (CHECKOUT / "tests/released" / f"{name}.onnx").read_bytes()
     assert isolated.card_if_sound(content, "m.onnx") == Model(content).card
 
 

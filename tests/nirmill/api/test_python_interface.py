@@ -18,10 +18,11 @@ from joblib._parallel_backends import ThreadingBackend
 
 import nirmill
 from nirmill_training import parallel
+from tests.support.deployment import CHECKOUT
 from tests.support.models import lab, mixtures, with_columns, write_table
 
 QUICK = {"method": "pls", "preprocess": "snv", "folds": 4}
-PAGE = Path(__file__).parents[2] / "docs" / "python.md"
+PAGE = CHECKOUT / "docs" / "python.md"
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,12 +10,13 @@ import nirmill
 from nirmill_drivers.formats import join
 from tests.support.cli import rows
 from tests.support.crops import CHECKS, OLD, REST, crop, read
+from tests.support.deployment import CHECKOUT
 from tests.support.models import (
     AXIS_NM,
     write_table,
 )
 
-RELEASED = Path(__file__).parents[2] / "released" / "0.1.0"
+RELEASED = CHECKOUT / "tests/released" / "0.1.0"
 
 
 @pytest.mark.parametrize("is_released", [False, True])

@@ -6,17 +6,17 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from nirmill_agent.records.sealed import DamagedRecordError
 from nirmill_agent.station.journal.store import StorageError, Store
+from tests.support.deployment import CHECKOUT
 from tests.support.journal import exported, flip
 from tests.support.station import add_results, open_journal
 
-RELEASED = Path(__file__).parents[2] / "released"
+RELEASED = CHECKOUT / "tests/released"
 
 # Dies by SIGKILL as the first statement that starts with the given words is about to run.
 KILLED_AT = """

@@ -23,11 +23,12 @@ from nirmill_agent.hub.store.upkeep.opening import mark_as_used, open_store
 from nirmill_drivers.errors import InputError
 from tests.released.make import PASSWORD
 from tests.support.cli import rows
+from tests.support.deployment import CHECKOUT
 from tests.support.hub import measurement, result, spectrum
 from tests.support.hub_records import correction, deliver, event, fill, lot, place_of
 from tests.support.journal import flip
 
-RELEASED = Path(__file__).parents[2] / "released"
+RELEASED = CHECKOUT / "tests/released"
 KILLED_HALFWAY = """
 import os, sys, sqlalchemy
 from nirmill_agent.hub.store.database import Location

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -16,10 +15,11 @@ from nirmill_training.model_file.revision import StoredModel
 from nirmill_training.validation.metrics import rms
 from tests.support.cli import rows
 from tests.support.crops import CHECKS, OLD, REST, crop, read
+from tests.support.deployment import CHECKOUT
 from tests.support.models import AXIS_NM, lab, mixtures, quick_model, with_columns, write_table
 from tests.support.units import far_off, on, unnamed
 
-RELEASED = Path(__file__).parents[2] / "released"
+RELEASED = CHECKOUT / "tests/released"
 SHARED, KNOWN = crop(2021, 5, 30), crop(2021, 200, 31)
 B, C = {"high": 0.8, "noise": 0.1}, {"high": -0.5, "noise": 0.4}
 

@@ -2,7 +2,6 @@
 
 import html
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,9 +14,10 @@ import nirmill
 from nirmill_drivers.formats import join
 from tests.support.browser import PHONE, look
 from tests.support.cli import rows
+from tests.support.deployment import CHECKOUT
 from tests.support.models import grain_protein, grains, lab, mixtures, with_columns, write_table
 
-RELEASED = Path(__file__).parents[1] / "released"
+RELEASED = CHECKOUT / "tests/released"
 HOSTILE = "</script><script>alert(1)</script><img src=x onerror=alert(2)><!--'\"&lt;{{ 1 }}"
 MARKED = """all => all.filter(it =>
     it.getContext('2d').getImageData(0, 0, it.width, it.height).data.some(Boolean)
