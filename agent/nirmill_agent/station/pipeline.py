@@ -91,6 +91,12 @@ class Pipeline:
         await asyncio.wait([looking], timeout=_LOOK_S)
         return self._enter(request, looking.result() if looking.done() else None, to_scan=False)
 
+    async def store_waiting(self) -> None:
+        """Store the result that the journal could not take, if any, or raise `StorageError`."""
+        if self._uncommitted:
+            async with self._turn:
+                await self._commit_waiting()
+
     async def take_reference(self, subject: Subject, new_lamp: bool) -> str:
         async with self._turn:
             message = await self.optics.take_reference(subject, new_lamp)
@@ -130,10 +136,7 @@ class Pipeline:
 
     async def _get_ready(self) -> None:
         """Raise unless a scan can be taken and stored. A result that waits is stored first."""
-        with suppress(StorageError):
-            self.disk.make_room()
-        if self._uncommitted:
-            await self._commit(*self._uncommitted)
+        await self._commit_waiting()
         if "disk_full" in self.alarms.standing:
             raise StorageError(self.alarms.standing["disk_full"]["message"])
         await self.optics.prepare()
@@ -141,6 +144,12 @@ class Pipeline:
         if not self.optics.instrument.watches:
             self.pit.require_product()
         self.is_scanning = True
+
+    async def _commit_waiting(self) -> None:
+        with suppress(StorageError):
+            self.disk.make_room()
+        if self._uncommitted:
+            await self._commit(*self._uncommitted)
 
     def analyse(self, sample: Sample) -> dict[str, Any]:
         """Return the result, not yet numbered. Nothing is awaited, so no model changes midway."""

@@ -67,6 +67,8 @@ async def correct(parts: Parts, command: CorrectCommand) -> Answer:
             "sample_to_check_cell",
             "a sample cannot become a scan of the check cell; scan the cell again",
         )
+    # A probe that was stored after the correction would begin a second lot with the same weight.
+    await parts.pipeline.store_waiting()
     ledger.restore()
     name = plain_text(command["lot"], Problem("a_lot", "lot")) if "lot" in command else None
     lot = amending.only(amending.called(ledger, name), name) if name else None
