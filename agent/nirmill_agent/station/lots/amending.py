@@ -31,8 +31,11 @@ def find(ledger: Ledger, name: str, tags: Mapping[str, str], is_scanned: bool = 
 
 def called(ledger: Ledger, name: str) -> list[LotRecord]:
     """Return the lot with this key, or else those with this sample id, the newest first."""
-    by_key = [ledger.state.lots.get(name), ledger.stored.with_key(name)]
-    lots = list(filter(None, by_key)) or ledger.named(name, with_singles=True)
+    by_key = list(filter(None, [ledger.state.lots.get(name), ledger.stored.with_key(name)]))
+    if by_key and by_key[0].merged_into and not by_key[0].scans:
+        # A weighbridge keeps the key that it was given, also if the load has another by now.
+        return called(ledger, by_key[0].merged_into)
+    lots = by_key or ledger.named(name, with_singles=True)
     return [lot for lot in lots if lot.scans or ledger.is_open(lot)]
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from nirmill_agent.protocol import ed25519, verification
 from nirmill_agent.protocol.signing import create_key, read_private_key, sign
+from nirmill_agent.station.journal.store import StorageError
 from nirmill_drivers.errors import NirmillError
 from tests.support.intake import PADDY
 from tests.support.intake_desk import Desk
@@ -301,3 +302,32 @@ def test_a_collected_lot_without_a_usable_scan_cannot_be_given_a_bin(desk):
     desk.restart(**PADDY | {"models": None}).truck("T7", None)
     with pytest.raises(NirmillError, match="had no model"):
         desk.settle("T7", grade="A", overrule=True)
+
+
+@pytest.mark.parametrize("probes_before", [0, 2])
+def test_a_probe_that_waits_for_the_disk_is_stored_before_its_lot_is_corrected(
+    desk, monkeypatch, probes_before
+):
+    def refuse(*_, **__):
+        raise StorageError("the disk is full")
+
+    with_brown_rice(desk, {})
+    key = desk.label("T7", **LOAD)["lot"]
+    for _ in range(probes_before):
+        desk.probe(DRY)
+    with monkeypatch.context() as patched:
+        patched.setattr("nirmill_agent.station.pipeline.commit_scan", refuse)
+        with pytest.raises(NirmillError, match="waits in memory"):
+            desk.probe(DRY)
+    desk.correct(lot=key, product="brown")
+    desk.truck("T8", DRY)
+    [(product, scans, tags)] = [it for it in desk.loads("product", "scans", "tags") if it[2]]
+    assert (product, len(scans), tags["tonnes"]) == ("brown", probes_before + 1, "20")
+
+
+def test_a_weighbridge_reaches_a_load_by_its_first_key_after_its_product_was_corrected(desk):
+    with_brown_rice(desk, {})
+    key = desk.truck("T7", DRY, head_rice="56")
+    desk.correct(lot=key, product="brown")
+    desk.tag(key, tonnes="21")
+    assert desk.loads("product", "tags") == [("brown", {"head_rice": "56", "tonnes": "21"})]
