@@ -9,7 +9,7 @@ import nirmill
 from nirmill_drivers.formats import join
 from tests.support.crops import BRAN, CHECKS, OLD, REST, crop, read
 from tests.support.deployment import CHECKOUT
-from tests.support.models import AXIS_NM, mixtures, quick_model, with_columns
+from tests.support.models import AXIS_NM, THIS_YEAR, mixtures, quick_model, with_columns
 from tests.support.units import on, unnamed
 
 ADJUSTED_BY_0_2 = CHECKOUT / "tests/released/0.2.0-adjusted/adjusted.onnx"
@@ -163,3 +163,12 @@ def test_a_bias_of_its_own_does_not_hide_that_an_instrument_had_moved(trained):
     alone = nirmill.adjust(mixed, scanned("c", crop(2024, 10, 79)))
     after = nirmill.ring_test(alone, [scanned(name, SHARED[2021]) for name in HIGHS], correct="c")
     assert after.corrected().card["fleet"]["c"]["moved"] == [pytest.approx(0.6, abs=0.1)]
+
+
+@pytest.mark.parametrize("year", [2021, THIS_YEAR])
+def test_a_transfer_states_the_interval_that_a_scan_gets_today(year):
+    model = nirmill.Model(quick_model(on("a", with_columns(OLD, year=[year] * len(OLD)))))
+    both = transfer(model, SHARED[2021])
+    today = with_columns(LOADS[2021], year=[THIS_YEAR] * len(LOADS[2021]))
+    _, half, _ = read(both, scanned("c", today))
+    assert both.table.half_width[0] == pytest.approx(np.median(half), rel=0.2)

@@ -14,6 +14,7 @@ import numpy as np
 import scipy
 
 from nirmill_agent.model.card import OTHER_HARVESTS, InstrumentCard, slot_of
+from nirmill_agent.model.checks import checks_of, cover_today
 from nirmill_agent.model.rating import use_for
 from nirmill_drivers.arrays import Floats, Indices
 from nirmill_drivers.errors import InputError
@@ -236,14 +237,19 @@ class InstrumentFit:
         return fit.correction, width, float(np.sqrt(added))
 
     def _figures(self, row: Instrument, reading: Reading, errors: list[float]) -> list[_Figures]:
-        """Return each target's figures. Refuse if all are useless, unless the spectra pair."""
+        """Return today's figures by target. Refuse if all are useless, unless the spectra pair."""
+        checked = cover_today(checks_of(self.fleet.stored.card)).checked
         widths = np.sqrt(np.median(row.squared_widths(reading.terms), axis=0))
         figures, poor = list[_Figures](), []
         for (name, target), *added in zip(
             self.fleet.stored.card["targets"].items(), errors, widths, strict=True
         ):
-            spread, usual = target["validation"]["lab_spread"], target["rmsecv"]
-            error, width = np.hypot(added, [usual, target["validation"]["half_width"]]).tolist()
+            trained, usual = target["validation"], target["rmsecv"]
+            spread, own_width = trained["lab_spread"], trained["half_width"]
+            if name not in checked:
+                # A model of release 0.1.0 has only one interval.
+                own_width = trained.get("new_harvest_half_width", own_width)
+            error, width = np.hypot(added, [usual, own_width]).tolist()
             figures.append((error, width, use_for(spread, width)))
             if error > max(_MOST_OF_SPREAD * spread, _MOST_OF_RMSECV * usual):
                 poor.append((name, error, spread))
