@@ -49,7 +49,8 @@ class Supervisor:
         self._folder, self._rest_s, self._log = folder, rest_s, log
         self.parts: dict[str, Part] = {}
         self.environment = _LESS_MEMORY | dict(os.environ)
-        self._sockets = TemporaryDirectory(prefix="nirmill-")
+        # A socket's path may have only about 100 bytes, which TMPDIR alone may take.
+        self._sockets = TemporaryDirectory(prefix="nirmill-", dir="/tmp")
 
     def __enter__(self) -> Self:
         return self

@@ -13,18 +13,20 @@ from tests.support.cli import NIRMILL
 from tests.support.tools import wait_until
 
 STATIONS = ("wheat-intake", "rice-flour", "black-rice", "durum-intake", "paddy-intake")
+#: Too long for the path of a socket.
+TEMPORARY = "temporary-" * 10
 
 
 @pytest.fixture
 def demo(tmp_path):
     """Starts it with its own temporary folder, and a "browser" that notes what it was to open."""
-    (tmp_path / "tmp").mkdir()
+    (tmp_path / TEMPORARY).mkdir()
     browser = f"{sys.executable} -c \"import sys; open('opened', 'w').write(sys.argv[1])\" %s"
     with (tmp_path / "out").open("w") as out, (tmp_path / "err").open("w") as err:
         process = psutil.Popen(
             [*NIRMILL, "demo"],
             cwd=tmp_path,
-            env=os.environ | {"TMPDIR": str(tmp_path / "tmp"), "BROWSER": browser},
+            env=os.environ | {"TMPDIR": str(tmp_path / TEMPORARY), "BROWSER": browser},
             stdout=out,
             stderr=err,
             stdin=subprocess.DEVNULL,
@@ -40,7 +42,7 @@ def assert_ends_cleanly(demo, folder, end):
     end()
     assert demo.wait(60) == 0, (folder / "err").read_text()
     assert psutil.wait_procs(crew, 10)[1] == []
-    assert list((folder / "tmp").iterdir()) == []
+    assert list((folder / TEMPORARY).iterdir()) == []
     assert "Traceback" not in (folder / "err").read_text()
 
 
@@ -75,6 +77,7 @@ def test_results_reach_the_terminal_and_the_dashboard_until_ctrl_c(demo, tmp_pat
 
 def test_sigterm_during_training_leaves_nothing(demo, tmp_path):
     wait_until(
-        lambda: len(list(tmp_path.glob("tmp/*/*.csv"))) == len(STATIONS), "the simulated tables"
+        lambda: len(list((tmp_path / TEMPORARY).glob("*/*.csv"))) == len(STATIONS),
+        "the simulated tables",
     )
     assert_ends_cleanly(demo, tmp_path, demo.terminate)
