@@ -11,7 +11,7 @@ from nirmill_agent.hub.store.calibrations.place import Place
 from nirmill_agent.hub.store.database import Store, View, put
 from nirmill_agent.hub.store.schema import models
 from nirmill_agent.model import Card
-from nirmill_agent.model.card import needs_name
+from nirmill_agent.model.card import needs_name, passes_on
 from nirmill_agent.model.rating import Contest
 from nirmill_agent.model.runtime import kind_of
 from nirmill_agent.protocol.wire import encode, timestamp
@@ -75,9 +75,7 @@ class Facts(msgspec.Struct):
     forebears: list[str] = []
 
     def passes_on(self, instrument: str | None) -> bool:
-        if not instrument:
-            return not self.needs_name
-        return not self.instruments or instrument in self.instruments
+        return passes_on(instrument, self.instruments, self.needs_name)
 
     def implied_agreement(self, active: str | None) -> list[str]:
         """A station need not ask before it gives up its own model for one made from it."""
