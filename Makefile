@@ -1,7 +1,7 @@
 # Each target installs what it needs into .venv. It takes Python 3.11 or later.
 
 PYTHON ?= python3
-# The public data sets, for the benchmarks of accuracy.
+# The public data sets, for the benchmarks of accuracy. docs/benchmarks.md says where to get them.
 DATA ?= ../shared/data
 # The quick ones come first. Choose some with: make bench BENCH="scan_speed chaos"
 BENCH ?= scan_speed interval_search command_times scan_latency plc_latency stream_correction table_loading \
@@ -24,8 +24,9 @@ help:
 demo: .venv/all.installed
 	$(BIN)/nirmill demo $(ARGS)
 
+# Many tests mostly wait for other processes, so even two cores can serve six at once.
 test: .venv/dev.installed
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 6 --dist worksteal $(ARGS)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

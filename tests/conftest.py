@@ -12,7 +12,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 pytest_plugins = [
     f"tests.support.{name}"
-    for name in ("mosquitto", "postgresql", "station", "hub", "browser", "pages", "mill")
+    for name in ("mosquitto", "postgresql", "station", "hub", "pages", "browser", "mill")
 ]
 
 settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None, database=None)
@@ -24,7 +24,7 @@ def shared():
     """The folder of real data sets and instrument files, which is not part of the project."""
     folder = Path(__file__).resolve().parents[2] / "shared"
     if not folder.is_dir():
-        pytest.skip("needs the real data in ../shared")
+        pytest.skip("needs public data sets and instrument files beside the checkout, in shared/")
     return folder
 
 

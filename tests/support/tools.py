@@ -30,10 +30,12 @@ def is_listening(port):
 
 def wait_until(condition, what="the condition", timeout_s=60):
     """Poll until the condition gives something true, and return that."""
-    deadline = time.monotonic() + timeout_s
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"waited {timeout_s} s for {what}"
-        time.sleep(0.02)
+        waited_s = time.monotonic() - began
+        assert waited_s < timeout_s, f"waited {timeout_s} s for {what}"
+        # Polling must leave the processor to whatever is being waited for.
+        time.sleep(min(0.02 + waited_s / 20, 0.25))
     return value
 
 
