@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import nirmill
+from nirmill_agent.model.rating import USES, use_for
 from nirmill_drivers.formats import join
 from tests.support.crops import BRAN, CHECKS, OLD, REST, crop, read
 from tests.support.deployment import CHECKOUT
@@ -165,10 +166,15 @@ def test_a_bias_of_its_own_does_not_hide_that_an_instrument_had_moved(trained):
     assert after.corrected().card["fleet"]["c"]["moved"] == [pytest.approx(0.6, abs=0.1)]
 
 
-@pytest.mark.parametrize("year", [2021, THIS_YEAR])
-def test_a_transfer_states_the_interval_that_a_scan_gets_today(year):
-    model = nirmill.Model(quick_model(on("a", with_columns(OLD, year=[year] * len(OLD)))))
-    both = transfer(model, SHARED[2021])
-    today = with_columns(LOADS[2021], year=[THIS_YEAR] * len(LOADS[2021]))
-    _, half, _ = read(both, scanned("c", today))
-    assert both.table.half_width[0] == pytest.approx(np.median(half), rel=0.2)
+def test_a_transfer_is_rated_by_the_interval_that_a_scan_gets_today():
+    def rating(year):
+        model = nirmill.Model(quick_model(on("a", with_columns(OLD, year=[year] * len(OLD)))))
+        both = transfer(model, SHARED[2021])
+        today = with_columns(LOADS[2021], year=[THIS_YEAR] * len(LOADS[2021]))
+        spread = model.card["targets"]["protein"]["validation"]["lab_spread"]
+        assert both.table.fit_for[0] == use_for(
+            spread, np.median(read(both, scanned("c", today))[1])
+        )
+        return list(USES).index(both.table.fit_for[0])
+
+    assert rating(2021) > rating(THIS_YEAR)

@@ -237,7 +237,7 @@ class InstrumentFit:
         return fit.correction, width, float(np.sqrt(added))
 
     def _figures(self, row: Instrument, reading: Reading, errors: list[float]) -> list[_Figures]:
-        """Return today's figures by target. Refuse if all are useless, unless the spectra pair."""
+        """Return each target's figures. Refuse if all are useless, unless the spectra pair."""
         checked = cover_today(checks_of(self.fleet.stored.card)).checked
         widths = np.sqrt(np.median(row.squared_widths(reading.terms), axis=0))
         figures, poor = list[_Figures](), []
@@ -245,12 +245,11 @@ class InstrumentFit:
             self.fleet.stored.card["targets"].items(), errors, widths, strict=True
         ):
             trained, usual = target["validation"], target["rmsecv"]
-            spread, own_width = trained["lab_spread"], trained["half_width"]
-            if name not in checked:
-                # A model of release 0.1.0 has only one interval.
-                own_width = trained.get("new_harvest_half_width", own_width)
-            error, width = np.hypot(added, [usual, own_width]).tolist()
-            figures.append((error, width, use_for(spread, width)))
+            spread, narrow = trained["lab_spread"], trained["half_width"]
+            error, width = np.hypot(added, [usual, narrow]).tolist()
+            # The rating is for today. A model of release 0.1.0 has only one interval.
+            today = narrow if name in checked else trained.get("new_harvest_half_width", narrow)
+            figures.append((error, width, use_for(spread, np.hypot(added[1], today))))
             if error > max(_MOST_OF_SPREAD * spread, _MOST_OF_RMSECV * usual):
                 poor.append((name, error, spread))
         if len(poor) == len(figures) and not self._do_spectra_pair(reading.standardised):
