@@ -22,9 +22,12 @@ def chromium():
     program = need_tool("chromium")
     expect.set_options(timeout=60_000)
     offline = ["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    # Each window would otherwise start renderers for its address bar, which costs more than a page.
+    unused = "WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePerProcess,HttpsUpgrades"
+    lean = [f"--disable-features={unused}", "--disable-gpu", "--disable-software-rasterizer"]
     with (
         sync_playwright() as driver,
-        driver.chromium.launch(executable_path=program, args=offline) as browser,
+        driver.chromium.launch(executable_path=program, args=offline + lean) as browser,
     ):
         yield browser
 
