@@ -24,9 +24,9 @@ help:
 demo: .venv/all.installed
 	$(BIN)/nirmill demo $(ARGS)
 
-# Many tests mostly wait for other processes, so even two cores can serve six at once.
+# Many tests mostly wait for other processes, so two cores can serve four at once.
 test: .venv/dev.installed
-	$(BIN)/pytest -n 6 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

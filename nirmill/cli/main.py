@@ -66,6 +66,8 @@ def _run(arguments: list[str]) -> None:
                 # There are no options to parse, so the daemon saves the 3.6 MiB of typer.
                 load("nirmill_agent.station.daemon:launch")(file)
             case _:
+                # At Python's 700, collections during the imports take a tenth of a short command.
+                gc.set_threshold(10_000)
                 load("nirmill.cli.commands:run_command")(arguments)
     finally:
         sys.stdout.flush()

@@ -62,6 +62,8 @@ def _readings(text: str, numeric: bool) -> list[tuple[int, int, int]]:
         return [day_first] if found[2] == "." else [day_first, (day_first[0], *day_first[:0:-1])]
     day = r"(\d\d?)(?!\d)"
     for number, starts in enumerate(_MONTHS, 1):
+        if not re.search(starts, text):
+            continue
         month = rf"(?:{starts})[^\W\d]*"
         if found := re.match(rf"((?:19|20)\d\d)\W+{month}\W+{day}", text):
             return [(int(found[1]), number, int(found[2]))]

@@ -1,7 +1,6 @@
 """Finds a sheet's axis, and brings the sheet to the usual layout: one scan in each row."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, takewhile, zip_longest
 from typing import NamedTuple
@@ -93,12 +92,15 @@ def jumpiness(lines: Floats) -> float:
 
 def numbers_at(rows: Sequence[Row], columns: Sequence[int]) -> Floats:
     """Return (rows, columns), with zero for a cell that is no number."""
-    values = np.zeros((len(rows), len(columns)))
-    for line, row in zip(values, rows, strict=True):
-        for at, column in enumerate(columns):
-            with suppress(ValueError):
-                line[at] = float(str(row.cell(column)).replace(",", "."))
-    return np.clip(np.nan_to_num(values), -1e100, 1e100)
+    values = [_number_or_zero(str(row.cell(column))) for row in rows for column in columns]
+    return np.clip(np.nan_to_num(values), -1e100, 1e100).reshape(len(rows), len(columns))
+
+
+def _number_or_zero(text: str) -> float:
+    try:
+        return float(text.replace(",", "."))
+    except ValueError:
+        return 0.0
 
 
 def _trial_scans(sheet: Sheet, layout: Layout) -> Floats:
