@@ -178,3 +178,11 @@ def test_a_transfer_is_rated_by_the_interval_that_a_scan_gets_today():
         return list(USES).index(both.table.fit_for[0])
 
     assert rating(2021) > rating(THIS_YEAR)
+
+
+def test_lab_values_that_add_a_like_instrument_leave_its_guards_as_tight(trained):
+    added = nirmill.transfer(trained, on("d", crop(2021, 30, 80), noise=0.05))
+    odd = join([crop(2021, 10, 81, bran=it) for it in np.geomspace(2e-4, 1e-2, 40)])
+    known, new = (read(added, on(name, odd, noise=0.05))[2].mean() for name in "ad")
+    assert 0.2 < known < 0.8
+    assert new == pytest.approx(known, abs=0.04)

@@ -168,6 +168,9 @@ class InstrumentFit:
             alone = self.fleet.read(differences, self.fleet.blank).distances.mean(axis=0)
             most = np.where(elsewhere > ordinary, alone * (n + 1) / (n - 1), np.inf)
             added = np.minimum(added, most)
+        else:
+            # No other instrument has scanned them, so they count as usual samples there.
+            added -= ordinary / _ORDINARY_PER_MEAN
         return np.asarray(np.hypot(1, _ORDINARY_PER_MEAN * np.maximum(added, 0) / ordinary))
 
     def _for_verdicts(
