@@ -79,6 +79,26 @@ def one_task(table, target, method, stem):
     return unseen, adjusted, rms(pd.concat(picked).error) / rms(pd.concat(drawn).error)
 
 
+def wrong_crop(data, method, models):
+    """Give barley to the wheat models, as scans of the year that each has never seen."""
+    wheat, barley = (pd.read_csv(data / f"{it}.csv").copy() for it in ("wheat", "barley"))
+    wheat = wheat.assign(instrument="A")
+    for model, year in years_of(wheat, "protein", method, models / "named-wheat"):
+        ten = year.sample(LAB_VALUES, random_state=0)
+        ways = [
+            (model, "A"),
+            (nirmill.adjust(model, ten), "A"),
+            (nirmill.transfer(model, ten.assign(instrument="B")), "B"),
+        ]
+        loads = barley.assign(year=year.year.iloc[0])
+        shares = (scored(it, loads.assign(instrument=on), "protein").ok.mean() for it, on in ways)
+        show(
+            f"barley ok as wheat of {year.year.iloc[0]}: plain, adjusted, transferred by lab",
+            ", ".join(f"{it:.0%}" for it in shares),
+            "0%",
+        )
+
+
 def show_means(title, rows, targets):
     ratio, ok, inside, width = np.transpose(rows)
     show(f"{title}: RMSEP over tuned PLS", f"{np.exp(np.log(ratio).mean()):.3f}", targets[0])
@@ -112,3 +132,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch, threadpool_limits(1):
         folder, method, models = [*sys.argv[1:], *(None, "auto", scratch)[len(sys.argv) - 1 :]]
         main(Path(folder) / "harvests", method, Path(models))
+        wrong_crop(Path(folder) / "harvests", method, Path(models))
