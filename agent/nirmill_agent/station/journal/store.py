@@ -36,8 +36,10 @@ RESERVE_BYTES = 2 << 20
 _CHECKED_AT_START_BYTES = 4 << 20
 _REMEMBERED_COMMANDS = 100_000
 _DAMAGED = "the journal was damaged"
+# SQLite's usual 2 MiB for each connection would count against the station's memory.
+_SMALL_CACHE = "PRAGMA cache_size = -256"
 _SETTINGS = f"""PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON;
-    PRAGMA secure_delete = OFF; PRAGMA cache_size = -256; PRAGMA journal_size_limit = {4 << 20};
+    PRAGMA secure_delete = OFF; {_SMALL_CACHE}; PRAGMA journal_size_limit = {4 << 20};
     PRAGMA wal_autocheckpoint = {(4 << 20) // PAGE_BYTES}"""
 
 
@@ -197,6 +199,7 @@ class Store:
         """Make the check that opening left out. Any thread may call this."""
         with suppress(StorageError), self._watched(), closing(connect(self._path)) as own:
             if self._path.stat().st_size > _CHECKED_AT_START_BYTES:
+                own.execute(_SMALL_CACHE)
                 _read_through(own)
 
     def repair(self) -> None:
