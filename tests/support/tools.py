@@ -4,8 +4,16 @@ import os
 import shutil
 import socket
 import time
+from contextlib import suppress
+from itertools import count
 
 import pytest
+
+# Each worker has its own ports, below those that Linux picks from (32768 and up).
+_PORTS_PER_WORKER = 1000
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_FIRST_PORT = 11_000 + _WORKER % 20 * _PORTS_PER_WORKER
+_PORT_NUMBERS = count(os.getpid())
 
 
 def need_tool(name):
@@ -19,8 +27,11 @@ def need_tool(name):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """Return a port that neither another worker nor the system will hand out meanwhile."""
+    while True:
+        port = _FIRST_PORT + next(_PORT_NUMBERS) % _PORTS_PER_WORKER
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def is_listening(port):

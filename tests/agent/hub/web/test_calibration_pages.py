@@ -224,7 +224,9 @@ def test_a_job_whose_process_is_killed_says_so(at):
 def test_a_job_ends_with_its_hub_and_shows_as_interrupted(at, tmp_path):
     with Hub(tmp_path / "hub", at.broker.url, "--no-collect", *at.database) as doomed:
         with Visitor(doomed.launch().serving()) as visitor:
-            job = start(visitor, f"{HOME}/start/select")
+            # A quicker job could be done before the hub has gone.
+            files = {"scans": ("old.csv", csv(OLD))}
+            job = start(visitor, f"{FIRST}/train", files, targets="protein")
         process = job_process(doomed, job)
         folder = Path(process.cmdline()[-1])
         doomed.process.kill()
