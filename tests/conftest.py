@@ -29,8 +29,8 @@ def shared():
 
 
 @pytest.fixture
-def command(monkeypatch, capsys):
+def command(capsys):
     """Runs ``nirmill`` in this process, which spares each call a second or two of imports."""
     from tests.support.cli import InProcess
 
-    return InProcess(monkeypatch, capsys)
+    return InProcess(capsys)

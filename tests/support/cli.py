@@ -4,6 +4,8 @@ import csv
 import io
 import subprocess
 import sys
+from contextlib import redirect_stdout
+from unittest.mock import patch
 
 from nirmill.cli.main import main
 
@@ -29,8 +31,8 @@ def refused(*arguments, **options):
 class InProcess:
     """`nirmill` and `refused` without a process of their own."""
 
-    def __init__(self, monkeypatch, capsys):
-        self._monkeypatch, self._capsys = monkeypatch, capsys
+    def __init__(self, capsys):
+        self._capsys = capsys
 
     def __call__(self, *arguments):
         done = self._run(arguments)
@@ -44,13 +46,24 @@ class InProcess:
         return f"{done.stderr}{done.returncode}"
 
     def _run(self, arguments):
-        self._monkeypatch.setattr(sys, "argv", ["nirmill", *map(str, arguments)])
-        code = 0
-        try:
-            main()
-        except SystemExit as stop:
-            code = stop.code
+        code = _exit_code(arguments) or 0
         return subprocess.CompletedProcess(arguments, code, *self._capsys.readouterr())
+
+
+def export_rows(*arguments):
+    """Run `export` in this process, which spares a second of imports."""
+    with redirect_stdout(io.StringIO()) as table:
+        code = _exit_code(("export", *arguments))
+    assert code == 0, code
+    return list(csv.DictReader(io.StringIO(table.getvalue())))
+
+
+def _exit_code(arguments):
+    with patch.object(sys, "argv", ["nirmill", *map(str, arguments)]):
+        try:
+            return main()
+        except SystemExit as stop:
+            return stop.code
 
 
 def rows(done):

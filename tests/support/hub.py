@@ -1,19 +1,14 @@
 """A hub in a real process, and messages as a station would send them."""
 
-import csv
-import io
 import os
 import subprocess
-import sys
-from contextlib import ExitStack, redirect_stdout
-from unittest.mock import patch
+from contextlib import ExitStack
 
 import pytest
 
-from nirmill.cli.main import main
 from nirmill_agent.hub.store.database import Location, Store
 from nirmill_agent.protocol.wire import timestamp
-from tests.support.cli import NIRMILL
+from tests.support.cli import NIRMILL, export_rows
 from tests.support.daemon import Daemon
 from tests.support.tools import free_port, wait_until
 
@@ -70,16 +65,8 @@ class Hub(Daemon):
         )
 
     def export(self, *options):
-        """Run in this process, which spares a second of imports."""
         # A password in the URL would make the command restart the process.
-        source = Location.of(self.source).url or self.source
-        arguments = ["nirmill", "export", *map(str, (source, *options))]
-        with patch.object(sys, "argv", arguments), redirect_stdout(io.StringIO()) as table:
-            try:
-                main()
-            except SystemExit as stop:
-                assert not stop.code, stop.code  # noqa: PT017
-        return list(csv.DictReader(io.StringIO(table.getvalue())))
+        return export_rows(Location.of(self.source).url or self.source, *options)
 
 
 @pytest.fixture

@@ -1,21 +1,17 @@
 """A station in a real process, with toy models whose answers are known in advance."""
 
-import csv
-import io
 import json
 import os
 import sqlite3
 import subprocess
 import sys
-from contextlib import ExitStack, closing, contextmanager, redirect_stdout, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import onnx
 import pytest
 
-from nirmill.cli.main import main
 from nirmill_agent.model.card import METADATA_KEY
 from nirmill_agent.protocol.wire import timestamp
 from nirmill_agent.station.control.client import NotRunningError, ask
@@ -23,7 +19,7 @@ from nirmill_agent.station.journal.journal import Journal
 from nirmill_agent.station.journal.lineage import begin_run
 from nirmill_agent.station.journal.store import Store
 from tests.support.bench_driver import AXIS_NM, absorbance_of
-from tests.support.cli import NIRMILL
+from tests.support.cli import NIRMILL, export_rows
 from tests.support.daemon import Daemon
 from tests.support.tools import wait_until
 
@@ -187,17 +183,7 @@ class Station(Daemon):
         return [json.loads(message) for (message,) in stored]
 
     def export(self, *options):
-        """Run the command in this process, which spares its imports."""
-        arguments = ["nirmill", "export", *map(str, (self.data, *options))]
-        printed = io.StringIO()
-        with (
-            patch("sys.argv", arguments),
-            redirect_stdout(printed),
-            pytest.raises(SystemExit) as end,
-        ):
-            main()
-        assert not end.value.code, end.value.code
-        return list(csv.DictReader(io.StringIO(printed.getvalue())))
+        return export_rows(self.data, *options)
 
 
 def use_pls_model(station, seed=0):
