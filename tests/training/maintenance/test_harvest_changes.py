@@ -166,6 +166,20 @@ def test_a_bias_of_its_own_does_not_hide_that_an_instrument_had_moved(trained):
     assert after.corrected().card["fleet"]["c"]["moved"] == [pytest.approx(0.6, abs=0.1)]
 
 
+def test_last_years_agreement_does_not_vouch_for_an_instrument_that_has_moved_since(trained):
+    agreed = nirmill.adjust(trained, [on(name, crop(2022, 20, 82), noise=0.05) for name in "ac"])
+    misled = nirmill.adjust(agreed, scanned("c", crop(2024, 12, 83)))
+    assert coverage(ring_test(misled, SHARED[2021]), scanned("a", crop(2024, 60, 84))) > 0.9
+
+
+def test_this_years_bias_of_an_instrument_is_not_taken_off_last_years_values(trained):
+    earlier = nirmill.adjust(trained, on("c", crop(2022, 12, 85), noise=0.05))
+    later = nirmill.adjust(earlier, [scanned(name, crop(2024, 12, 86)) for name in "ac"])
+    errors, half, _ = read(later, scanned("a", crop(2022, 60, 87)))
+    assert np.mean(np.abs(errors) < half) > 0.9
+    assert abs(errors.mean()) < 0.45
+
+
 def test_a_transfer_is_rated_by_the_interval_that_a_scan_gets_today():
     def rating(year):
         model = nirmill.Model(quick_model(on("a", with_columns(OLD, year=[year] * len(OLD)))))

@@ -121,6 +121,23 @@ def test_the_barley_of_2006_is_covered_and_then_learnt(shared):
     assert errors[1] < 0.6 * errors[0]
 
 
+def test_learning_a_harvest_does_not_open_its_guards_to_barley(shared):
+    wheat, barley = (
+        pd.read_csv(shared / "data" / "harvests" / f"{it}.csv").copy().assign(instrument="A")
+        for it in ("wheat", "barley")
+    )
+    known, new = wheat[wheat.year != 2007], wheat[wheat.year == 2007]
+    model = nirmill.train(known, targets=["protein"], method="pls", folds=4)
+    # An instrument that these values add is allowed some noise of its own.
+    for serial, most in (("A", 0), ("B", 12)):
+        lab, rest, wrong = (
+            it.assign(instrument=serial, year=2007) for it in (new[::6], new[1::2], barley)
+        )
+        adjusted = nirmill.adjust(model, lab)
+        assert (adjusted.predict(rest).status == "ok").mean() > 0.9
+        assert (adjusted.predict(wrong).status == "ok").sum() <= most
+
+
 def test_the_scatter_of_repeats_needs_no_allowance_for_few_samples():
     def width_over_error(scans):
         card = Model(quick_model(scans)).card["targets"]["protein"]

@@ -39,7 +39,7 @@ from nirmill_training.model_file.harvest_stage import CHECKED_SLOT, HarvestStage
 from nirmill_training.model_file.output_stage import RegressionStage
 from nirmill_training.validation.error_model import ErrorModel, value_coefficients
 from nirmill_training.validation.folds import link, n_groups
-from nirmill_training.validation.guard_limits import ordinary_from
+from nirmill_training.validation.guard_limits import harvest_judging, ordinary_from
 from nirmill_training.validation.guards import Guard
 from nirmill_training.validation.leverage import Quadratic
 from nirmill_training.wording import listing
@@ -61,13 +61,17 @@ class GuardUpdate(NamedTuple):
     distances: Floats
     limits: Floats
 
-    def applied_to(self, slot: Slot) -> Slot:
-        """Return the slot with guards that accept this harvest, and all that they did before."""
-        needed = LIMIT_PER_ORDINARY * ordinary_from(self.distances @ slot.judging) / self.limits
+    def applied_to(self, slot: Slot, is_checked: bool) -> Slot:
+        """Return the slot with guards that accept this harvest.
+
+        A checked harvest loses the room of an unknown one, which another grain could pass through.
+        """
+        judging = harvest_judging(self.limits, is_checked) if is_checked else slot.judging
+        needed = LIMIT_PER_ORDINARY * ordinary_from(self.distances @ judging) / self.limits
         return replace(
             slot,
             recentring=self.recentring,
-            judging=slot.judging / np.clip(needed, 1, _MOST_ROOM),
+            judging=judging / np.clip(needed, 1, _MOST_ROOM),
             ordinary=np.maximum(slot.ordinary, _DRIFT_WATCH_ROOM * ordinary_from(self.distances)),
         )
 
@@ -145,10 +149,14 @@ class GroupLearner:
         return list(map(self._group, sorted(enough, key=self._newness)))
 
     def _periods(self) -> Indices:
-        """Number the periods: each group's samples, in spans of a check's time from its last."""
+        """Number the periods from the oldest. Each is a group's samples within a check's time."""
         named = list(zip(self._group_names.tolist(), (it.day for it in self._facts), strict=True))
         last = dict(sorted(named))
-        return link((name, (last[name] - day) // CHECK_LASTS) for name, day in named)
+        periods = link((name, (last[name] - day) // CHECK_LASTS) for name, day in named)
+        order = sorted(
+            np.unique(periods), key=lambda it: self._newness(np.flatnonzero(periods == it))
+        )
+        return np.argsort(order)[periods]
 
     def _covering(self, facts: ScanFacts) -> str:
         """Name the harvest whose check from training covers a sample, if there is one."""
@@ -328,6 +336,5 @@ def _corrected(
         if group is not own and not group.is_drift:
             # Another harvest's correction may be wrong for this one by all of its size.
             widths[column] += Quadratic.along(fit.correction, COVERAGE_FACTOR**2)
-    return teachers[0].guards.applied_to(
-        replace(slot, correction=correction, squared_widths=widths)
-    )
+    corrected = replace(slot, correction=correction, squared_widths=widths)
+    return teachers[0].guards.applied_to(corrected, any(checked))

@@ -6,8 +6,11 @@ against another's in the same period. What stays unknown of it widens the interv
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import itemgetter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,7 +31,7 @@ _LESS_LIKELY = np.log(3)
 
 @dataclass(frozen=True)
 class InstrumentBiases:
-    """The bias of each state: an instrument as it is, or as it was before its last correction.
+    """The bias of each state: an instrument as it is, or as it was in an earlier period.
 
     Attributes
     ----------
@@ -49,18 +52,21 @@ class InstrumentBiases:
     def of(
         cls, fleet: Fleet, samples: Sequence[ScanFacts], periods: Indices, shortfalls: Floats
     ) -> InstrumentBiases:
-        """Each row is a sample on an instrument, with its lab values less its readings."""
+        """Each row is a sample on an instrument, with its lab values less its readings.
+
+        ``periods`` are numbered from the oldest.
+        """
         names, targets = list(fleet.cards), fleet.stored.card["targets"]
-        keys = [_state(fleet, scan) for scan in samples]
-        states = list(dict.fromkeys([*((name, False) for name in (*names, None)), *keys]))
+        keys = list(_states(fleet, samples, periods.tolist()))
+        states = list(dict.fromkeys([*map(_State, (*names, None)), *keys]))
         state_of = np.array(list(map(states.index, keys)), dtype=np.intp)
-        cards = [fleet.card(name or "") for name, _ in states]
+        cards = [fleet.card(it.name or "") for it in states]
         anchors = np.array([it["anchor"] for it in cards])
         of_anchors = np.array([it["anchor_errors"] for it in cards])
         errors = np.array([it["errors"] for it in cards])
         own = errors**2 / [[it["samples"]] for it in cards]
-        moved = [np.max([it["moved"] for it in _candidates(fleet, name)], 0) for name, _ in states]
-        is_former = np.array([former for _, former in states])
+        moved = [np.max([it["moved"] for it in _candidates(fleet, name)], 0) for name, *_ in states]
+        is_former = np.array([it.is_former for it in states])
         own += np.square(moved) * is_former[:, None]
         posteriors = []
         for at, usual in enumerate(it["rmsecv"] ** 2 for it in targets.values()):
@@ -98,13 +104,31 @@ class InstrumentBiases:
         return replace(row, lab_bias=bias, lab_widths=COVERAGE_FACTOR**2 * np.maximum(variances, 0))
 
 
-def _state(fleet: Fleet, scan: ScanFacts) -> tuple[str | None, bool]:
-    """Return its instrument, and whether a correction has moved that since it was scanned."""
-    cards = _candidates(fleet, scan.instrument)
-    is_former = any(predates(it, scan.scanned, scan.revision) for it in cards)
+class _State(NamedTuple):
+    """``is_former`` if a correction has moved it since. The present state has no ``period``."""
+
+    name: str | None
+    is_former: bool = False
+    period: int | None = None
+
+
+def _states(fleet: Fleet, samples: Sequence[ScanFacts], periods: list[int]) -> Iterator[_State]:
+    """Nothing tells when a bias arose, so one that shows is not assumed of other past periods."""
+    names = [_name(fleet, it.instrument) for it in samples]
+    present = sorted(set(zip(periods, names, strict=True)), key=itemgetter(0))
+    n_instruments = Counter(period for period, _ in present)
+    last_compared = {name: period for period, name in present if n_instruments[period] > 1}
+    for scan, name, period in zip(samples, names, periods, strict=True):
+        cards = _candidates(fleet, scan.instrument)
+        is_former = any(predates(it, scan.scanned, scan.revision) for it in cards)
+        is_past = is_former or period < last_compared.get(name, period)
+        yield _State(name, is_former, period if is_past else None)
+
+
+def _name(fleet: Fleet, instrument: str) -> str | None:
     if len(fleet.cards) < 2:
-        return next(iter(fleet.cards), None), is_former
-    return scan.instrument if scan.instrument in fleet.cards else None, is_former
+        return next(iter(fleet.cards), None)
+    return instrument if instrument in fleet.cards else None
 
 
 def _candidates(fleet: Fleet, name: str | None) -> list[InstrumentCard]:

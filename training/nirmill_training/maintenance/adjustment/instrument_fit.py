@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from statistics import mode
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -23,6 +24,7 @@ from nirmill_training.data.targets import mixing, targets_of
 from nirmill_training.maintenance.adjustment.conditioning import Prior, learn
 from nirmill_training.maintenance.adjustment.harvests import LIMIT_PER_ORDINARY
 from nirmill_training.model_file.fleet import Fleet, Reading
+from nirmill_training.model_file.harvest_stage import HarvestStage
 from nirmill_training.model_file.instrument_stage import SAME_OPTICS, Instrument, optical_terms
 from nirmill_training.model_file.output_stage import RANGE_MARGIN, IdentityStage, OutputStage
 from nirmill_training.validation.error_model import ErrorModel, value_coefficients
@@ -169,7 +171,11 @@ class InstrumentFit:
             most = np.where(elsewhere > ordinary, alone * (n + 1) / (n - 1), np.inf)
             added = np.minimum(added, most)
         else:
-            # No other instrument has scanned them, so they count as usual samples there.
+            # No other instrument has scanned them, so they count as usual samples there. The room
+            # that their harvest has already must not be given to the instrument again.
+            if slots:
+                stage = HarvestStage.from_file(stored.constants, slots)
+                ordinary /= stage.slot(mode(self.harvests)).judging.diagonal()
             added -= ordinary / _ORDINARY_PER_MEAN
         return np.asarray(np.hypot(1, _ORDINARY_PER_MEAN * np.maximum(added, 0) / ordinary))
 
