@@ -90,8 +90,11 @@ async def correct(parts: Parts, command: CorrectCommand) -> Answer:
             "nothing_to_correct", "name the result by its seq, or a whole lot by its id"
         )
     lot = amending.versions(ledger, lot)[-1]
+    # Under the wrong id, these could be given another load's lab values.
+    replaced = ledger.stored.replaced_probes(lot) if change.sample and lot.retests else []
+    renamed = [_id_event(parts.journal, row, change, lot=lot.id) for row in replaced]
     if change.product is None:
-        return await _rename_lot(parts, lot, change)
+        return await _rename_lot(parts, lot, change, renamed)
     rows = [] if lot.is_stream else list(ledger.stored.scans(lot))
     if len(rows) < max(len(lot.scans), 1) or lot.product == change.product:
         raise InputError(
@@ -102,7 +105,9 @@ async def correct(parts: Parts, command: CorrectCommand) -> Answer:
         )
     # Whatever may be refused comes before anything is recorded.
     rescans = [(row, _stored_sample(parts, row, change)) for row in rows]
-    return [_correct_scan(parts, *each, change, is_whole=True) for each in rescans][-1]
+    answers = [_correct_scan(parts, *each, change, is_whole=True) for each in rescans]
+    parts.journal.add_events(renamed)
+    return answers[-1]
 
 
 def _holding_result(journal: Journal, name: str | None, seq: int) -> Row:
@@ -130,8 +135,8 @@ def _holding_result(journal: Journal, name: str | None, seq: int) -> Row:
     return row
 
 
-async def _rename_lot(parts: Parts, lot: LotRecord, change: _Change) -> Answer:
-    """The lot keeps its key, its tags and its findings."""
+async def _rename_lot(parts: Parts, lot: LotRecord, change: _Change, also: list[Event]) -> Answer:
+    """The lot keeps its key, its tags and its findings. The events in ``also`` go with it."""
     ledger, former = parts.pit.ledger, replace(lot)
 
     def events_from(seq: int) -> list[Event]:
@@ -142,7 +147,7 @@ async def _rename_lot(parts: Parts, lot: LotRecord, change: _Change) -> Answer:
     why = change.signed(
         Problem("lot_renamed", "the lot is now sample {id}, not {old}", id=change.sample, old=old)
     )
-    with ledger.changing(events := events_from(1)):
+    with ledger.changing(also + (events := events_from(1))):
         amending.rename(ledger, lot, str(change.sample), why)
     while events and (events := events_from(events[-1]["correction"]["seq"] + 1)):
         parts.journal.add_events(events)

@@ -223,6 +223,7 @@ def _undo_retest(ledger: Ledger, void: LotRecord, moved: Row) -> LotRecord | Non
     if earlier is None or moved.message["seq"] in earlier.scans:
         return None
     ledger.state.lots.pop(void.id, None)
+    earlier.sample, earlier.former_ids = void.sample, void.former_ids
     earlier.tags, earlier.former_tags = void.tags, void.former_tags
     return earlier
 

@@ -31,16 +31,19 @@ class StoredLots:
 
     def before_retest(self, retest: LotRecord) -> LotRecord | None:
         """Return the lot as it stood before, unless corrections have taken some of those scans."""
-        rows = filter(None, chain(self._journal.revisions(retest.id), [self._single(retest.id)]))
-        row = next((it for it in rows if it.message.get("retests", 0) < retest.retests), None)
-        if row is None:
-            return None
-        lot = self._record(row)
-        is_intact = all(
-            scan.holds and lot.is_named(scan.sample) and scan.lot_key in (lot.id, "")
-            for scan in self.results(lot, lot.scans)
-        )
+        lot = next(self._before_retests(retest), None)
+        is_intact = lot and all(_is_still_of(retest, it) for it in self.results(lot, lot.scans))
         return lot if is_intact else None
+
+    def replaced_probes(self, lot: LotRecord) -> list[Row]:
+        """Return those that its retests replaced, unless corrections have taken them elsewhere."""
+        rows = {
+            row.id: row
+            for earlier in self._before_retests(lot)
+            for row in self.results(earlier, earlier.scans)
+        }
+        own = {row.id for row in self.results(lot, lot.scans)}
+        return [row for key, row in rows.items() if key not in own and _is_still_of(lot, row)]
 
     def named(self, sample: str | None, with_singles: bool) -> Iterator[LotRecord]:
         """Yield the closed lots that have this id and are not void, the newest first.
@@ -120,6 +123,11 @@ class StoredLots:
         touched = {"touched": labels["saved"]} if labels else {}
         return {"entries": [entry], "lots": {old["id"]: lot}, "shown": old["id"], **touched}
 
+    def _before_retests(self, lot: LotRecord) -> Iterator[LotRecord]:
+        """Yield its revisions from before its last retest, the newest first."""
+        rows = filter(None, chain(self._journal.revisions(lot.id), [self._single(lot.id)]))
+        return (self._record(it) for it in rows if it.message.get("retests", 0) < lot.retests)
+
     def _definitions_since(self, product: str, time: str) -> Iterator[Definition]:
         """Yield the one that was in force at ``time``, and each that followed."""
         changes = (event["data"] for event in self._journal.changes_since(time))
@@ -139,3 +147,7 @@ class StoredLots:
         lot = LotRecord.of(row.message)
         lot.rules = lot.rules or self.rules_at(lot.product, lot.opened, lot.product_version)
         return lot
+
+
+def _is_still_of(lot: LotRecord, scan: Row) -> bool:
+    return scan.holds and lot.is_named(scan.sample) and scan.lot_key in (lot.id, "")

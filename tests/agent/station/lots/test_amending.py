@@ -130,6 +130,42 @@ def test_a_lot_is_corrected_whole_while_its_retest_waits(desk):
     ]
 
 
+@pytest.mark.parametrize("probes", [3, None])
+def test_a_renamed_lot_takes_along_the_probes_that_its_retests_replaced(desk, probes):
+    desk.restart(lot=probes and {"scans": probes})
+    desk.truck("T7", 9, count := probes or 1)
+    for _ in range(2):
+        desk.label("T7", retest=True)
+        desk.probe(count=count)
+    desk.correct(seq=count + 1, sample="T8")
+    desk.correct(lot="T7", sample="T17")
+    ids = [row["sample"] for row in desk.export()]
+    assert ids == ["T17"] * count + ["T8"] + ["T17"] * (2 * count - 1)
+
+
+def test_replaced_probes_also_get_an_id_that_is_corrected_with_the_product(new_desk):
+    desk = new_desk(others={"feed": WHEAT})
+    desk.ask("label", product="wheat")
+    desk.truck("T7", 9)
+    desk.label("T7", retest=True)
+    desk.probe(count=3)
+    desk.correct(lot="T7", sample="T17", product="feed")
+    assert [row["sample"] for row in desk.export()] == ["T17"] * 9
+    assert desk.loads("sample", "product", "scans") == [("T17", "feed", [7, 8, 9])]
+
+
+def test_the_result_before_a_retest_comes_back_under_the_lots_corrected_id(desk):
+    desk.truck("T7", 9, **TAGS)
+    desk.label("T7", retest=True)
+    desk.probe(count=3)
+    desk.correct(lot="T7", sample="T17")
+    rename(desk, "seq", (4, 5, 6), "T17", "T8")
+    assert sorted(desk.loads("sample", "scans", "tags")) == [
+        ("T17", [1, 2, 3], TAGS),
+        ("T8", [4, 5, 6], {}),
+    ]
+
+
 def test_a_probe_that_a_retest_replaced_takes_no_tags_along(desk):
     desk.truck("T7", 9, **TAGS)
     desk.label("T7", retest=True)
