@@ -51,6 +51,7 @@ class Search:
     those with an id or, with ``only_single`` too, all. ``supplier`` and ``ticket`` compare as ids
     do; an empty one finds the loads without it, and with ``tags_in_part`` a part is enough.
     A record must lie in one of the ``periods``, and be in one of the ``bins`` now.
+    ``without_ring_tests`` leaves out the samples with ids such as RING1, unless they have tonnes.
     """
 
     site: str | None = None
@@ -64,6 +65,7 @@ class Search:
     only_holding: bool = False
     only_loads: bool = False
     only_single: bool = False
+    without_ring_tests: bool = False
     match: Literal["exact", "any", "part"] = "any"
     supplier: str | None = None
     ticket: str | None = None

@@ -87,6 +87,10 @@ def _records(name: Stream, *own: Column[Any]) -> Table:
     )
 
 
+#: A supplier or ticket is cut to this many letters where its record would not fit an index.
+SHORT_TAG_LENGTH = 80
+
+
 def _load() -> list[Column[Any]]:
     """The supplier and the ticket are folded, and empty where there is none."""
     return [

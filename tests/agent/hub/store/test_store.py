@@ -11,7 +11,7 @@ from sqlalchemy import func, select
 
 from nirmill_agent.hub.ingest.intake import Intake
 from nirmill_agent.hub.store import delivery, processes, schema, stations
-from nirmill_agent.hub.store.records import reading, search
+from nirmill_agent.hub.store.records import reading, search, waiting
 from nirmill_agent.hub.store.records.search import Listing
 from nirmill_agent.protocol.wire import parse_time, timestamp
 from nirmill_agent.records.export import export_table, lots_table
@@ -76,6 +76,27 @@ def test_the_longest_ids_and_tags_are_stored_however_often_they_are_corrected(st
     deliver(store, correction(6, first, "T1", 6))
     assert [row.samples for row in found(store, sample="T1")] == [[*ids[:6], "T1"]]
     assert [row.message for row in found(store, "lots", sample="T1")] == [renamed]
+
+
+@pytest.mark.parametrize("letters", [range(0x4E00, 0x9000), range(0x20000, 0x2A000)])
+def test_the_longest_id_supplier_and_ticket_of_one_load_each_find_it(store, letters):
+    draw = random.Random(0)
+    sample, *texts = ("".join(map(chr, draw.choices(letters, k=256))) for _ in range(3))
+    tags = dict(zip(("supplier", "ticket"), texts, strict=True))
+    deliver(store, result(1, sample=sample, tags=tags), result(2))
+    for name, text in {"sample": sample, **tags}.items():
+        assert samples(store, **{name: text}) == [sample]
+
+
+def test_a_ring_test_sample_without_a_weight_does_not_wait_to_be_settled(store):
+    ids = ["RING1", "ring-a", "Ring", "RINGWOOD-7", "T1", "RING2"]
+    for number, sample in enumerate(ids, 1):
+        tags = {"tonnes": "27.5"} if sample == "RING2" else {}
+        facts = {"sample": sample, "tags": tags, "decision": "inconclusive", "time": timestamp()}
+        deliver(store, result(number, **facts), lot(number, opened=timestamp(), **facts))
+    with store.reading() as view:
+        rows, total = waiting.oldest(view, Search(), 20)
+    assert (sorted(row.sample for row in rows), total) == (sorted(ids[3:] * 2), 6)
 
 
 def test_a_receipt_covers_each_stream_as_far_as_it_is_unbroken(store):

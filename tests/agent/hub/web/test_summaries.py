@@ -54,13 +54,10 @@ def test_only_what_can_be_averaged_is_averaged():
     assert simulated.simulated
 
 
-@pytest.mark.parametrize(
-    ("sample", "tonnes", "lots"),
-    [("RING1", "", 1), ("ring-a", "", 1), ("RING1", 27.5, 2), ("RINGWOOD-7", "", 2), (None, "", 2)],
-)
-def test_only_a_ring_test_sample_without_a_weight_is_left_out(sample, tonnes, lots):
-    [summary] = by_supplier(load(12, 10), load(14, tonnes, sample=sample))
-    assert summary.total.lots == lots
+@pytest.mark.parametrize(("means", "decimals"), [((144.27, 404), 2), ((2950.4, 3100), 0)])
+def test_all_means_of_a_column_have_the_same_decimals(means, decimals):
+    [summary] = by_supplier(*(load(mean, 10, f"Farm {mean}") for mean in means))
+    assert list(summary.decimals.values()) == [decimals]
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,9 @@ def visitor(request, tmp_path_factory):
             if number % 30 == 0:
                 amended = {"id": f"5f0c9a1e-{number}", "scans_journal": "5f0c9a1e", **facts}
                 send(lot(1000 + number, sample=f"S{number}", opened=facts["time"], **amended))
-        wait_until(lambda: hub.count("lots") == 155)
+        ring = {"sample": "RING1", "tags": {}, "opened": timestamp(START + timedelta(hours=36))}
+        send(lot(2000, **ring))
+        wait_until(lambda: hub.count("lots") == 156)
         client.post("/sites/south-mill", data={"shifts": "06:00 18:00"})
         yield client
 
@@ -61,6 +63,8 @@ def test_a_row_opens_and_downloads_as_many_lots_as_it_counts(visitor, by):
         (in_all if name == "All" else grouped).extend(samples)
     assert sorted(grouped) == sorted(in_all)
     assert any(sample.startswith("S") for sample in grouped)
+    assert "RING1" not in grouped
+    assert [row["sample"] for row in download(visitor, "/lots?sample=ring")] == ["RING1"]
 
 
 def test_the_pages_of_lots_and_single_results_miss_and_repeat_none(visitor):

@@ -15,6 +15,7 @@ from nirmill_agent.hub.store.records.reading import SAME_SCAN, load_many, sealed
 from nirmill_agent.hub.store.schema import (
     CHARTED,
     RECORDS,
+    SHORT_TAG_LENGTH,
     axes,
     hub,
     lots,
@@ -247,10 +248,11 @@ def _columns(stream: Stream, row: Row) -> dict[str, Any]:
 
 
 def _fit_index(columns: dict[str, Any]) -> None:
-    """Shorten the longest of the texts that only serve to find a record, until they fit."""
+    """Shorten the texts that find a record, so that its id and its tags still do."""
     while sum(len((columns[name] or "").encode()) for name in _INDEXED) > _MOST_INDEXED_BYTES:
-        longest = max(_INDEXED, key=lambda name: len((columns[name] or "").encode()))
-        columns[longest] = columns[longest][: len(columns[longest]) // 2]
+        tags = [name for name in ("supplier", "ticket") if columns[name][SHORT_TAG_LENGTH:]]
+        name = next(iter(tags), "former" if columns["former"] else "product")
+        columns[name] = columns[name][: SHORT_TAG_LENGTH if tags else len(columns[name]) // 2]
 
 
 def _is_part_of(part: Any, whole: Any) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from itertools import islice
+from string import ascii_lowercase
 from typing import Any, NamedTuple
 
 from sqlalchemy import (
@@ -27,7 +28,15 @@ from nirmill_agent.codes import fold
 from nirmill_agent.hub.store import schema
 from nirmill_agent.hub.store.database import View, chunks
 from nirmill_agent.hub.store.records.reading import load_many, sealed
-from nirmill_agent.hub.store.schema import CHARTED, RECORDS, hub, ledgers, lots, results
+from nirmill_agent.hub.store.schema import (
+    CHARTED,
+    RECORDS,
+    SHORT_TAG_LENGTH,
+    hub,
+    ledgers,
+    lots,
+    results,
+)
 from nirmill_agent.protocol.wire import Stream
 from nirmill_agent.records.rows import Bin, Row, milliseconds
 from nirmill_agent.records.rows import Search as Search
@@ -252,14 +261,25 @@ def _matches(view: View, table: FromClause, search: Search) -> ColumnElement[boo
         conditions += [IS_NO_LOT] if search.only_single else [table.c.folded != "", IS_NO_LOT]
     elif search.only_loads:
         conditions.append(table.c.kind != "void")
+    if search.without_ring_tests:
+        conditions.append(~_is_ring_test_sample(table))
     if search.sample is not None and search.match != "exact":
         conditions.append(_has_id(view, table, fold(search.sample), search.match == "part"))
     for name, text in (("supplier", search.supplier), ("ticket", search.ticket)):
         if text and search.tags_in_part:
             conditions.append(table.c[name].contains(fold(text), autoescape=True))
         elif text is not None:
-            conditions.append(table.c[name] == fold(text))
+            conditions.append(table.c[name].in_({fold(text), fold(text)[:SHORT_TAG_LENGTH]}))
     return and_(view.shows(table.c.site), *conditions)
+
+
+def _is_ring_test_sample(table: FromClause) -> ColumnElement[bool]:
+    """RING1 and RING-A are, but RINGWOOD-7 is a load, and so is whatever was weighed."""
+    return and_(
+        func.substr(table.c.folded, 1, 4) == "ring",
+        func.substr(table.c.folded, 5, 1).not_in(list(ascii_lowercase)),
+        table.c.tonnes.is_(None),
+    )
 
 
 def _is_in(table: FromClause, bins: Sequence[Bin]) -> ColumnElement[bool]:

@@ -15,7 +15,14 @@ _MOST_COUNTED = 50_000
 def oldest(view: View, among: Search, limit: int) -> tuple[list[Row], int]:
     """Return the ``limit`` that have waited longest, and how many wait in all."""
     since = datetime.now(UTC) - timedelta(DAYS)
-    loads = replace(among, since=since, kind="closed", only_holding=True, only_loads=True)
+    loads = replace(
+        among,
+        since=since,
+        kind="closed",
+        only_holding=True,
+        only_loads=True,
+        without_ring_tests=True,
+    )
     marks = sorted(
         mark
         for decision in ("inconclusive", "outlier")

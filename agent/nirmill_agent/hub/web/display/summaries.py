@@ -1,11 +1,10 @@
 """Lots summed up by supplier, by shift or by bin."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import time
-from itertools import filterfalse, product
+from itertools import product
 from typing import NamedTuple
 
 import msgspec
@@ -25,8 +24,7 @@ from nirmill_agent.results.rules import Rules
 Grouping = Callable[[Lot], tuple[str, Mapping[str, str]]]
 
 NO_SUPPLIER = "(no supplier)"
-#: Matches ids such as RING1 and RING-A, but not RINGWOOD-7.
-_RING_TEST_ID = re.compile(r"ring(?![a-z])", re.IGNORECASE)
+_WHOLE_FROM = 200
 
 
 class Column(NamedTuple):
@@ -132,12 +130,19 @@ class Summary(NamedTuple):
     def sum_columns(self) -> list[Column]:
         return list(self.total.sums)
 
+    @property
+    def decimals(self) -> dict[Column, int]:
+        """Of all the means in a column. Only large ones, such as viscosities, do without any."""
+        means = (each for group in self.groups for each in group.means.items())
+        small = {column for column, mean in means if abs(mean.value) < _WHOLE_FROM}
+        return {column: 2 if column in small else 0 for column in self.columns}
+
 
 def summarise(lots: Iterable[Lot], group_of: Grouping) -> list[Summary]:
     """Names that differ only in case or spaces are one group."""
     groups: dict[tuple[str, bool], dict[str, Group]] = {}
     totals: dict[tuple[str, bool], Group] = {}
-    for lot in filterfalse(_is_ring_test_sample, lots):
+    for lot in lots:
         key, (name, query) = (lot["product"], lot["simulated"]), group_of(lot)
         order = fold(" ".join(query.values()))
         groups.setdefault(key, {}).setdefault(order, Group(name, query)).add(lot)
@@ -197,11 +202,6 @@ def _derived_from_lab(lot: Lot, lab: Mapping[str, float]) -> dict[str, Measureme
         return {name: part | {"value": None} for name, part in derived.items()}
     values = by_the_lab(lot, rules, lot["tags"], lab)["values"]
     return {name: values[name] for name in derived}
-
-
-def _is_ring_test_sample(lot: Lot) -> bool:
-    """It is no load. In a mean, its lack of tonnes would take the weights from all the others."""
-    return bool(_RING_TEST_ID.match(lot["sample"] or "")) and not tonnes_of(lot["tags"])
 
 
 def _is_weight(part: Measurement) -> bool:

@@ -69,9 +69,10 @@ def listing_of(params: Mapping[str, str], view: View, stream: Stream) -> Listing
     wanted = replace(wanted, only_holding=only_holding, only_loads=are_lots)
     streams = LOADS if are_lots else [stream]
     # A summary's row links to exactly its lots, so its supplier must not match in part.
-    if not (are_lots and wanted.kind):
-        wanted = search.as_typed(view, streams, replace(wanted, kind=None))
-    return Listing(view, streams, wanted)
+    # In a mean, a ring-test sample's lack of tonnes would take the weights from all the others.
+    if are_lots and wanted.kind:
+        return Listing(view, streams, replace(wanted, without_ring_tests=True))
+    return Listing(view, streams, search.as_typed(view, streams, replace(wanted, kind=None)))
 
 
 def shifts_by_site(view: View) -> dict[str, Sequence[time]]:
