@@ -73,7 +73,8 @@ def add_instruments(page, at, third):
     press(page, "Try again")
     expect(page).not_to_have_url(failed)
     assert re.match(r"Compared 3 instruments, and made model \w+ for B, C", job_ends(page))
-    expect(page.locator(".ring [data-label=Advice]")).to_have_text(["Keep", "Add", "Add"])
+    expect(page.locator(".ring [data-label=Advice]")).to_have_text(["Unconfirmed", "Add", "Add"])
+    expect(page.locator(".ring .better")).to_have_count(0)
     look(page, "ring-job")
     press(page, "Review the model")
     third.stop()
@@ -145,14 +146,26 @@ def test_a_ring_test_adds_instruments_and_a_harvest_is_learnt_once(new_page, tmp
         look(page, "ring-page")
 
 
-def test_earlier_ring_tests_keep_their_figures_from_before_the_correction():
-    def job(test, bias):
-        outcome = Outcome(
-            header=["test", "instrument", "target", "bias"], rows=[[test, "B", "ash", bias]]
-        )
-        return SimpleNamespace(kind="ring", outcome=outcome)
+def ring_job(test, **found):
+    """``found`` has each instrument's bias and advice."""
+    header = ["test", "instrument", "target", "bias", "advice"]
+    rows = [[test, name, "ash", *figures] for name, figures in found.items()]
+    return SimpleNamespace(kind="ring", outcome=Outcome(header=header, rows=rows))
 
-    [row] = rows_of([job("May", 0.1), job("June", 0.4), job("June", 0.0), job("July", 0.05)])
+
+def test_an_instrument_is_only_to_be_kept_if_another_agrees_with_it():
+    def advice(**found):
+        return [row["advice"] for row in rows_of([ring_job("May", **found)])]
+
+    off = 0.6, "correct"
+    assert advice(A=(-0.6, "keep"), B=off) == ["unconfirmed", "correct"]
+    assert advice(A=(0, "keep"), B=off, C=(-0.6, "correct"))[0] == "unconfirmed"
+    assert advice(A=(0, "keep"), B=(0, "keep"), C=off) == ["keep", "keep", "correct"]
+
+
+def test_earlier_ring_tests_keep_their_figures_from_before_the_correction():
+    biases = [("May", 0.1), ("June", 0.4), ("June", 0.0), ("July", 0.05)]
+    [row] = rows_of([ring_job(test, B=(bias, "correct")) for test, bias in biases])
     assert (row["bias"], [it["bias"] for it in row["earlier"]]) == (0.05, [0.1, 0.4])
 
 

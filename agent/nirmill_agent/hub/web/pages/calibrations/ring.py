@@ -38,12 +38,15 @@ def rows_of(tests: Sequence[Job]) -> list[dict[str, Any]]:
     """Return the last ring test's rows, each with the earlier ones of its instrument and target.
 
     Of a test that was run again, the first figures stand: later ones may follow its correction.
+    An instrument that no other agrees with is only believed for want of a better one.
     """
     rows: list[dict[str, Any]] = []
     history: dict[object, dict[object, dict[str, Any]]] = {}
     for job in (it for it in tests if it.kind == "ring"):
         rows = [dict(zip(job.outcome.header, row, strict=True)) for row in job.outcome.rows]
+        kept = {row["instrument"] for row in rows if row["advice"] == "keep"}
         for row in rows:
+            row["advice"] = "unconfirmed" if kept == {row["instrument"]} else row["advice"]
             own = history.setdefault((row["instrument"], row["target"]), {})
             earlier = [it for it in own.values() if it["test"] != row["test"]]
             row["earlier"] = earlier[-_EARLIER_SHOWN:]
