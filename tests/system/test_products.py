@@ -110,7 +110,7 @@ def test_a_version_judges_only_lots_that_open_after_it_also_across_a_restart(off
     station.ask("tag", sample="T1", tags={"tonnes": "20"})
     lots = [(it["sample"], it["product_version"], it["bin"]) for it in station.messages("lots")]
     assert lots == [("T1", old, 2), ("T2", row["version"], 7), ("T1", old, 2)]
-    told = rf"version {row['version']}, pushed on \S+ with key \w+"
+    told = rf"version {row['version']}, pushed on [\d-]+ \d\d:\d\d \S+ with key \w+"
     told += f" by {getpass.getuser()}: a new contract"
     assert re.search(told, command("trace", station.data, "T2").stdout)
     assert re.search(told, command("status", station.file).stdout)

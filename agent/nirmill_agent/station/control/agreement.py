@@ -139,7 +139,8 @@ def _disagreements(
     for count, what in ((flagged, "become outliers"), (classed, "get another verdict or identity")):
         if count > max(1, _MOST_CHANGED_SHARE * len(pairs)):
             found.append(f"{count} {what}")
-    return [f"on the station's last {len(pairs)} scans, {'; '.join(found)}"] if found else []
+    last = "scan" if len(pairs) == 1 else f"{len(pairs)} scans"
+    return [f"on the station's last {last}, {'; '.join(found)}"] if found else []
 
 
 def _class(prediction: Prediction) -> tuple[object, object]:

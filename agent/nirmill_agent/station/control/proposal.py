@@ -1,12 +1,12 @@
 """What a signed manifest would make of a product's versions."""
 
 from collections.abc import Collection
+from datetime import datetime
 
 from nirmill_agent.codes import MAX_PRODUCT_LENGTH, plain_text, product_named
 from nirmill_agent.model.runtime import MAX_MODEL_BYTES
 from nirmill_agent.protocol.commands import Manifest
 from nirmill_agent.protocol.health import IDENTIFY
-from nirmill_agent.protocol.wire import timestamp
 from nirmill_agent.results.rules import Definition, Rules
 from nirmill_agent.station.analysis.catalog import Catalog
 from nirmill_agent.station.analysis.versions import History, version_of
@@ -29,7 +29,7 @@ def history_after(catalog: Catalog, manifest: Manifest, signer: str) -> History:
         verb, steps = "pushed", [*history.pushed, _changed(catalog, history.present, manifest)]
     said = {"by": manifest.get("by"), "why": manifest.get("why")}
     author = {key: plain_text(text, key) for key, text in said.items() if text}
-    how = f"{verb} on {timestamp()} with key {signer}"
+    how = f"{verb} on {datetime.now().astimezone():%Y-%m-%d %H:%M %Z} with key {signer}"
     how += f" by {author['by']}" if "by" in author else ""
     how += f": {author['why']}" if "why" in author else ""
     return history.after(steps, how, **author)
