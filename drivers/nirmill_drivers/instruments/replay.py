@@ -12,6 +12,8 @@ from nirmill_drivers.driver import Context, Driver, Identity, Reading, Subject
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import Hints, read_each
 from nirmill_drivers.formats.hints import ReadingOptions
+from nirmill_drivers.formats.reading import read_source
+from nirmill_drivers.formats.source import Source
 from nirmill_drivers.keywords import given_for
 from nirmill_drivers.options import parse_options
 from nirmill_drivers.spectra import Spectra
@@ -67,6 +69,12 @@ def readings(spectra: Spectra, tags: Sequence[str]) -> Iterator[Reading]:
         )
 
 
+def _stated_ids(path: Path, hints: Hints) -> set[str]:
+    """A scan without an id is named after its file, so the file is read without its name."""
+    nameless = replace(Source.read(path), stem="")
+    return {sample for part in read_source(nameless, hints) for sample in part.samples}
+
+
 @dataclass(frozen=True)
 class Options(FileOptions):
     repeat: bool = False
@@ -81,12 +89,12 @@ class ReplayDriver(Driver):
         self._options = parse_options(Options, options, "instrument", context.base_dir)
         try:
             with naming_keys():
-                parts = read_each([self._options.path], self._options.hints(context))
+                parts = read_each([self._options.path], hints := self._options.hints(context))
+                stated = {it: _stated_ids(Path(it), hints) for it in {it.origin for it in parts}}
         except InputError as error:
             raise InputError("bad_replay_path", "instrument.path: {error}", error=error) from None
         self._readings = [
-            # Rows without an id are named "FILE:ROW".
-            replace(scan, is_named=str(scan.sample).partition(":")[0] != Path(part.origin).stem)
+            replace(scan, is_named=scan.sample in stated[part.origin])
             for part in parts
             for scan in readings(part, self._options.tags)
         ]

@@ -70,6 +70,25 @@ def test_replay_moves_on_only_after_a_commit(recording, repeat, third):
     assert getattr(driver.read("sample", 1), "sample", None) == third
 
 
+@pytest.mark.parametrize(
+    ("cells", "ids"),
+    [
+        (["T7"], [("T7", True)]),
+        ([""], [("T7", False)]),
+        (["T7", "T7:1", ""], [("T7", True), ("T7:1", True), ("T7:3", False)]),
+    ],
+)
+def test_replay_takes_only_an_id_that_its_file_lacks_as_made_up(tmp_path, cells, ids):
+    rows = "".join(f"{cell},1,.1,.01\n" for cell in cells)
+    (tmp_path / "T7.csv").write_text(f"sample,1104,1102,1100\n{rows}")
+    driver = create_driver("replay", {"path": ".", "quantity": "reflectance"}, Context(tmp_path))
+    played = []
+    while reading := driver.read("sample", 1):
+        played.append((reading.sample, reading.is_named))
+        driver.committed(reading)
+    assert played == ids
+
+
 def test_reading_a_plain_table_loads_no_heavy_library(recording):
     program = (
         "import sys; from nirmill_drivers.formats import read_spectra; read_spectra(sys.argv[1:]);"
