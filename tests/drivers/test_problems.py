@@ -15,7 +15,6 @@ from nirmill_drivers.problems import Problem
 from tests.support.deployment import CHECKOUT
 from tests.support.hub import result
 
-ROOT = CHECKOUT
 PYTHONS_OWN = {"ValueError", "OSError", "TimeoutError", "AttributeError", "NotImplementedError"}
 WORDS = ast.Constant | ast.JoinedStr | ast.BinOp
 
@@ -23,7 +22,7 @@ WORDS = ast.Constant | ast.JoinedStr | ast.BinOp
 def calls():
     """Yield the place of each call in the source that makes a problem, its name and itself."""
     for package in ("agent", "drivers", "training", "nirmill"):
-        for file in (ROOT / package).rglob("*.py"):
+        for file in (CHECKOUT / package).rglob("*.py"):
             for node in ast.walk(ast.parse(file.read_text())):
                 name = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
                 is_error = name.endswith("Error") and "." not in name and name not in PYTHONS_OWN
