@@ -26,7 +26,7 @@ from nirmill_training.maintenance import exploration
 from nirmill_training.maintenance.exploration import Survey, measured_columns, numbered
 from nirmill_training.model_file.revision import StoredModel
 from nirmill_training.report.exploration import exploration_page
-from nirmill_training.wording import listing
+from nirmill_training.wording import counted, listing
 
 
 class Exploration(Reported):
@@ -99,7 +99,7 @@ def explore(
     usable, unusable = every.without_unusable()
     if left_out := [it.sample for it in unusable]:
         names = listing(left_out, 50)
-        note(f"Left out {len(left_out)} scans that are flat or have missing values: {names}")
+        note(f"Left out {counted(len(left_out), 'flat or incomplete scan')}: {names}")
     treated = recipe.apply(usable.absorbance)
     if not (components := exploration.principal_components(treated, asked.components)):
         note("Principal components need at least three scans, which must not all be the same.")

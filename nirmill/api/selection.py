@@ -16,6 +16,7 @@ from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.dataset import Dataset
 from nirmill_training.maintenance.evidence import independent
 from nirmill_training.maintenance.selection import Pick, pick_samples, pick_to_share
+from nirmill_training.wording import counted
 
 
 class Selection(Outcome):
@@ -61,6 +62,6 @@ def select(model: ModelSource, data: Data, **options: Any) -> Selection:
     candidates, random = independent(everything, model.runtime), asked.random
     if asked.count + random > candidates.n_samples:
         random = candidates.n_samples * random // (asked.count + random)
-        note(f"There are only {candidates.n_samples} samples to choose from.")
+        note(f"Only {counted(candidates.n_samples, 'sample')} to choose from.")
     picks = pick_samples(model.runtime, candidates, asked.count, random, asked.seed)
     return Selection(picks, candidates.scans)

@@ -20,7 +20,7 @@ from nirmill_training.data.lab.source import LabSource
 from nirmill_training.data.targets import targets_of
 from nirmill_training.maintenance.evidence import new_samples, predate_corrections
 from nirmill_training.maintenance.review import FIGURES, Finding, comparison, contests, review
-from nirmill_training.wording import listing
+from nirmill_training.wording import counted, listing
 
 
 class Validation(Reported):
@@ -103,7 +103,8 @@ def _against_lab(models: Sequence[Model], scans: Spectra, source: LabSource) -> 
             origin=scans.origin,
         )
     if is_former.any():
-        note(f"Left out {is_former.sum()} scans from before their instrument was last corrected.")
+        how_many = counted(is_former.sum(), "scan from before its", "scans from before their")
+        note(f"Left out {how_many} instrument was last corrected.")
         dataset = dataset.take(~is_former)
     findings = [
         finding

@@ -29,7 +29,7 @@ from nirmill_training.data.analytes import Analyte
 from nirmill_training.data.lab.join import match_samples
 from nirmill_training.data.lab.source import LabSource, gathered, sample_values
 from nirmill_training.data.targets import make_targets
-from nirmill_training.wording import listing
+from nirmill_training.wording import counted, listing
 
 MAX_ROWS = 10_000
 _MAX_SCANS_OF_AN_ID = 20_000
@@ -95,7 +95,7 @@ def _values(
     keys = np.repeat(np.arange(len(scanned)), [len(sample.scans) for sample in scanned])
     matches = match_samples(scans, keys, table, source.lab_date)
     if nameless := sum(not fold(match.sample) for match in matches):
-        note(f"Left out {nameless} rows without a sample id.")
+        note(f"Left out {counted(nameless, 'row')} without a sample id.")
     matches = [match for match in matches if fold(match.sample)]
     analytes = _analytes(work, source, scans)
     columns = source.columns(scans, analytes)

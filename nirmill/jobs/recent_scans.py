@@ -16,6 +16,7 @@ from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
 from nirmill_training.data.targets import fitted_names, targets_of
 from nirmill_training.maintenance.first_samples import spanning
+from nirmill_training.wording import counted
 
 _DAYS = 30
 _MOST_TO_CHOOSE_FROM = 50_000
@@ -65,7 +66,7 @@ def select(work: Work) -> Outcome:
         purposes = dict.fromkeys(_spanning(work, list(by_key.values()), count), "calibration")
     chosen = [(by_key[key], purpose) for key, purpose in purposes.items()]
     return Outcome(
-        f"Send these {len(chosen)} samples to the lab",
+        f"Send {counted(len(chosen), 'sample')} to the lab",
         header=["sample", "purpose", "scanned", "result", "lot"],
         rows=[[it.id, why, it.time, it.scans[0].id, it.key] for it, why in chosen],
     )
@@ -103,4 +104,6 @@ def explore(work: Work) -> Outcome:
         columns[name] = [str(values.get(lot, "")) for lot in columns["lot"]]
     work.stage("Drawing")
     seen = nirmill.explore(replace(scans, columns=columns), model=work.present, **options)
-    return Outcome(f"Drew {len(seen.scores)} scans", report=work.keep_report(seen.report))
+    return Outcome(
+        f"Drew {counted(len(seen.scores), 'scan')}", report=work.keep_report(seen.report)
+    )

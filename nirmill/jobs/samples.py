@@ -30,7 +30,7 @@ from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.analytes import Analyte
 from nirmill_training.data.lab.source import LabSource
 from nirmill_training.validation.metrics import group_means
-from nirmill_training.wording import listing
+from nirmill_training.wording import counted, listing
 
 _ORIGIN = "the stored scans"
 # Without lots, scans of one id are repeats only if each follows the last at once.
@@ -133,8 +133,8 @@ def with_lab_values(work: Work, fresh: Sequence[LabValue] = ()) -> list[Sample]:
             lost.append(value.sample)
     if lost:
         note(
-            f"Left out {len(set(lost))} samples whose scans are of another instrument or of "
-            f"several loads, or have had their id or product corrected: {listing(lost)}"
+            f"Left out {counted(len(set(lost)), 'sample')} whose scans are of another instrument "
+            f"or of several loads, or have had their id or product corrected: {listing(lost)}"
         )
     _mark_doubts(work, list(found.values()))
     return sorted(found.values(), key=lambda sample: sample.time)
@@ -178,7 +178,7 @@ def spectra_of(work: Work, samples: Sequence[Sample]) -> Spectra:
             "the hub has no scans with lab values for this; enter the values first",
         )
     if missing := sorted(it.id for it in set(samples).difference(it for it, *_ in arrived)):
-        note(f"The spectra of {len(missing)} samples have not arrived: {listing(missing)}")
+        note(f"No spectra have arrived for {counted(len(missing), 'sample')}: {listing(missing)}")
     parts = []
     for axis, group in groupby(arrived, key=lambda scan: scan[2]["wavelengths_nm"]):
         alike = list(group)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 from sklearn.base import clone
 
 from nirmill_drivers.arrays import Floats, Indices, Mask
@@ -67,7 +67,10 @@ def _scores_figure(outcome: Outcome, genuine_spectra: Floats) -> Figure:
     )
     scores.yaxis.set_major_formatter(FuncFormatter(lambda score, _: f"{score:g}"))
     scores.yaxis.set_minor_formatter(NullFormatter())
-    scores.legend()
+    if np.ptp(np.log10(scores.get_ylim())) < 3:
+        scores.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    # Without a frame, its marks would look like scans.
+    scores.legend(frameon=True)
     centred = genuine_spectra - genuine_spectra.mean(axis=0)
     shares = 100 * principal_axes(centred, 10)[1] / centred.var(axis=0, ddof=1).sum()
     numbers = np.arange(1, len(shares) + 1)

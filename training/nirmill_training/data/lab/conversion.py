@@ -16,7 +16,7 @@ from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.analytes import Analyte, is_mass_fraction, is_moisture, unit_factor
 from nirmill_training.data.columns import no_column
 from nirmill_training.data.lab.headers import AS_IS, Header, columns_for, parse_header
-from nirmill_training.wording import listing
+from nirmill_training.wording import counted, listing
 
 _FEW_LEVELS = 5
 
@@ -130,9 +130,8 @@ class LabColumn:
         converted = self.numbers * self._unit_factor(analyte) * self._basis_factor(analyte)
         if lost := np.flatnonzero(np.isnan(converted) & np.isfinite(self.numbers)).tolist():
             samples = listing([self.table.samples[row] for row in lost])
-            note(
-                f"{len(lost)} rows have no moisture, so their {analyte.name} is left out: {samples}"
-            )
+            rows = counted(len(lost), "row has", "rows have")
+            note(f"{rows} no moisture, so the {analyte.name} is left out: {samples}")
         return converted
 
     def _unit_factor(self, analyte: Analyte) -> float:

@@ -12,7 +12,7 @@ from nirmill_drivers.formats import Table
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.columns import cells_about
 from nirmill_training.data.samples.numbering import Occasion, by_occasion, occasions
-from nirmill_training.wording import listing
+from nirmill_training.wording import counted, listing
 
 _NO_SCAN = "no scan has that id"
 _ELSEWHERE = "the scans of that id are from another site, date or year"
@@ -71,7 +71,8 @@ def account_for_strays(
         )
     if strays.pop(None, None) or not is_required:
         for why_not, ids in strays.items():
-            note(f"{len(ids)} lab rows are unmatched ({why_not}): {listing(ids, 50)}")
+            how_many = counted(len(ids), "lab row is", "lab rows are")
+            note(f"{how_many} unmatched ({why_not}): {listing(ids, 50)}")
     elif _ELSEWHERE in strays:
         raise InputError(
             "lab_dates_differ",

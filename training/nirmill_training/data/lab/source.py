@@ -22,7 +22,7 @@ from nirmill_training.data.lab.conversion import LabColumn, lab_numbers, percent
 from nirmill_training.data.lab.headers import Header, columns_for, parse_header
 from nirmill_training.data.lab.join import Match, account_for_strays, match_samples
 from nirmill_training.data.samples.duplicates import averaged, one_value_each
-from nirmill_training.wording import listing
+from nirmill_training.wording import counted, listing
 
 _FEW_BLANKS = 10
 
@@ -323,8 +323,8 @@ def sample_values(
                 disputed=listing(disputed, 3),
             )
         note(
-            f"{len(disputed)} samples have conflicting values of {analyte.name}, which are left "
-            f"out: {listing(disputed, 50)}"
+            f"{counted(len(disputed), 'sample has', 'samples have')} conflicting values of "
+            f"{analyte.name}, which are left out: {listing(disputed, 50)}"
         )
     return means
 

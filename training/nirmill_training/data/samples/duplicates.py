@@ -7,7 +7,7 @@ import numpy as np
 from nirmill_drivers.arrays import Floats, Indices
 from nirmill_drivers.audience import note
 from nirmill_training.data.analytes import Analyte
-from nirmill_training.wording import figure
+from nirmill_training.wording import counted, figure
 
 # Fewer duplicates do not show the lab's usual error; fewer samples, the spread between samples.
 _FEWEST_DUPLICATES, _FEWEST_SAMPLES = 5, 8
@@ -51,11 +51,12 @@ def averaged(target: Analyte, determinations: Sequence[Floats]) -> Floats:
         squares, freedom = np.sum([(len(it) * it.var(), len(it) - 1) for it in agreeing], axis=0)
         error = f"{figure(np.sqrt(squares / freedom))} {target.unit or ''}".rstrip()
         note(
-            f"Averaged duplicate determinations of {target.name} for {len(agreeing)} samples; "
-            f"the lab's own error (SEL) is {error}."
+            f"Averaged duplicate determinations of {target.name} for "
+            f"{counted(len(agreeing), 'sample')}; the lab's own error (SEL) is {error}."
         )
     elif agreeing:
-        note(f"{len(agreeing)} samples have the same {target.name} twice, which counts once.")
+        samples = counted(len(agreeing), "sample has", "samples have")
+        note(f"{samples} the same {target.name} twice, which counts once.")
     return np.where(is_disputed, np.nan, means)
 
 

@@ -41,7 +41,7 @@ from nirmill_training.maintenance.shared_scans import (
 from nirmill_training.model_file.fleet import Fleet
 from nirmill_training.model_file.harvest_stage import NEW_SLOT, HarvestStage
 from nirmill_training.validation.folds import n_groups
-from nirmill_training.wording import listing
+from nirmill_training.wording import counted, listing
 
 SAMPLES_TO_SHARE = 5
 # This share of the samples must remain once those that do not fit are left out.
@@ -57,7 +57,8 @@ def by_pairs(fleet: Fleet, new: Dataset, old: Dataset) -> Iterator[Transferred]:
     """
     is_shared = has_id(new, old.samples)
     if lone := list(compress(new.samples, ~is_shared)):
-        note(f"{len(set(lone))} samples were scanned on the new instrument only: {listing(lone)}")
+        samples = counted(len(set(lone)), "sample was", "samples were")
+        note(f"{samples} scanned on the new instrument only: {listing(lone)}")
     old, axis = old.take(has_id(old, new.samples)), new.wavelengths_nm
     for name in dict.fromkeys(new.serials):
         own = new.take(np.equal(new.serials, name) & is_shared)

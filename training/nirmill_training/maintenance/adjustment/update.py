@@ -35,7 +35,7 @@ from nirmill_training.model_file.output_stage import RegressionStage
 from nirmill_training.model_file.revision import StoredModel
 from nirmill_training.validation.folds import n_groups
 from nirmill_training.validation.metrics import rms
-from nirmill_training.wording import figure, listing
+from nirmill_training.wording import counted, figure, listing
 
 _MAX_REASON_CHARACTERS = 500
 
@@ -143,9 +143,8 @@ def _corrections(
 
 def _waiting(name: str, column: int, evidence: Evidence) -> Correction:
     n = n_groups(evidence.keys[np.isfinite(evidence.given[:, column])])
-    why = (
-        f"{n} samples are kept for later, since a correction needs {FEWEST_TO_JUDGE} of one harvest"
-    )
+    samples = counted(n, "sample is", "samples are")
+    why = f"{samples} kept for later, since a correction needs {FEWEST_TO_JUDGE} of one harvest"
     return Correction(name, n, 1.0, 0.0, why)
 
 
