@@ -185,3 +185,32 @@ def test_a_lots_path_keeps_to_its_visit_through_tags_corrections_and_retests(
         ("T17", 27.5),
         ("T7", None),
     ]
+
+
+def test_an_id_never_gives_the_lot_that_had_it_by_mistake(new_hub, new_station, mosquitto):
+    hub = new_hub(mosquitto.url).start().serving()
+    station = intake(new_station(mosquitto.url, remote_commands=True), [9] * 3 + [14] * 3)
+    with open_store(Location(hub.data)) as store:
+        api = Client(hub, store, "operator")
+    wait_until(lambda: any(each["health"] for each in api.call("/stations")["items"]))
+
+    def closed(path, **query):
+        return wait_until(lambda: (answer := api.call(path, None, **query)).get("id") and answer)
+
+    def rename(found, sample):
+        change = {"lot": found["id"], "sample": sample, "why": "misread"}
+        return closed(api.call(f"{STATION}/correct", post=change)["lot"])
+
+    visits = []
+    for ticket in "12":
+        path = api.call(f"{STATION}/next", put={"sample": "T7", "tags": {"ticket": ticket}})["lot"]
+        for _ in range(3):
+            station.scan()
+        visits.append(closed(path))
+    rename(visits[1], "T17")
+    assert [closed(f"{STATION}/lot", sample=it)["decision"] for it in ("t7", "T17")] == [
+        "fail",
+        "pass",
+    ]
+    rename(visits[0], "T1")
+    api.call(f"{STATION}/lot", 404, sample="T7")
