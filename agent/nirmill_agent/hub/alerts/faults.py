@@ -75,7 +75,8 @@ def of_waiting(view: View, fleet: Sequence[StationRecord], after_s: float) -> It
         lot = row.message
         if time.time() - hub_time(fleet, lot | {"time": lot["opened"]}) >= after_s:
             since = f"{parse_time(lot['opened']).astimezone():%Y-%m-%d %H:%M}"
-            text = f"{_lot_name(lot)} is {row.decision}, and has waited to be settled since {since}"
+            state = "an outlier" if row.decision == "outlier" else row.decision
+            text = f"{_lot_name(lot)} is {state}, and has waited to be settled since {since}"
             yield Fault("lot", f"{lot_key(lot)}/waiting", text)
 
 
@@ -86,7 +87,7 @@ def lot_key(lot: Lot) -> str:
 
 
 def of_lot(lot: Lot) -> str | None:
-    """Say what is wrong with a lot that failed, is suspect, or is unlike its calibration."""
+    """Say what is wrong with a lot that failed, is suspect, or is an outlier."""
     if state_of(lot) == "void" or ("settled" in lot and lot["decision"] == "pass"):
         return None
     failed = [n for n, part in parts_of(lot) if part.get("limit", {}).get("outcome") == "fail"]
@@ -98,7 +99,7 @@ def of_lot(lot: Lot) -> str | None:
     elif decision_of(lot) == "fail":
         verdict = f"failed on {', '.join(failed)}" if failed else "failed"
     elif decision_of(lot) == "outlier":
-        verdict = "is unlike the calibration, so its values are not reliable"
+        verdict = ": ".join(["is an outlier, so its values are not reliable", *lot["reasons"][:1]])
     else:
         return None
     return f"{_lot_name(lot)} {verdict}"

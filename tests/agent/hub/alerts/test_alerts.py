@@ -194,6 +194,14 @@ def test_a_failed_lot_is_told_at_once_and_again_only_if_it_no_longer_fails(watch
     assert watch.after(2 * 86_400) == watch.after(400) == []
 
 
+def test_an_outlier_is_told_with_its_own_reason(watch):
+    why = "the file names sample C2, but C1 was entered"
+    doubted = {"status": "outlier", "decision": "outlier", "reasons": [why], "time": timestamp()}
+    assert watch.after(0, lot(1, sample="C2", **doubted)) == [
+        f"north-mill/intake-1: lot C2 (wheat) is an outlier, so its values are not reliable: {why}"
+    ]
+
+
 def test_a_lot_that_waits_too_long_is_told_until_it_is_settled(store, chat, monkeypatch):
     watch = Watch(store, chat, monkeypatch, about=frozenset({"lot"}), waiting_s=1800, clear_s=0)
 
