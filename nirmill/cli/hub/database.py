@@ -70,8 +70,8 @@ def backup(
 ) -> None:
     """Copy a hub's database, also while the hub runs.
 
-    The copy is a data folder itself. To restore it, start a hub with it as --data-dir; that hub
-    fetches what is newer from the stations. Earlier copies move to the folder "earlier" in it.
+    To restore, copy its hub.db into an empty folder, run "nirmill user confirm" on that, and start
+    a hub there; it fetches what is newer from the stations. Earlier copies move to "earlier".
     """
     note(f"copied {back_up(Location.of(source), output, keep):,} results to {output}")
 
