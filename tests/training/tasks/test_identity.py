@@ -145,7 +145,7 @@ def test_small_classes_are_named_and_spellings_joined():
     spelt = [" WHEAT", "", *scans.columns["label"][2:]]
     trained = nirmill.train_identity(with_columns(scans, label=spelt), "label", **QUICK)
     assert trained.card["identity"]["classes"] == ["rye", "wheat"]
-    for words in ("1 scans with no 'label'", "validate: oats (1)", "hit rate: rye (4)"):
+    for words in ("1 scan with no 'label'", "validate: oats (1)", "hit rate: rye (4)"):
         assert any(words in line for line in trained.notes)
     found = trained.predict(grains({"rye": 10, "oats": 3}, seed=1))
     assert list(found.candidates[:10]).count("rye") >= 9

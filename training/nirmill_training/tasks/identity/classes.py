@@ -12,6 +12,7 @@ from nirmill_drivers.errors import InputError
 from nirmill_drivers.spectra import Spectra
 from nirmill_training.data.columns import cells
 from nirmill_training.validation.folds import n_groups
+from nirmill_training.wording import counted
 
 #: The class number of a label that a model does not know.
 UNKNOWN = -1
@@ -46,7 +47,7 @@ def labelled_scans(scans: Spectra, label: str) -> Spectra:
             label=label,
         )
     if not has_label.all():
-        note(f"Left out {np.sum(~has_label)} scans with no '{label}'.")
+        note(f"Left out {counted(np.sum(~has_label), 'scan')} with no '{label}'.")
     return scans.take(has_label)
 
 
