@@ -1,8 +1,10 @@
 """Declares an option once, as a dataclass's field: for Python, the command line and the pages."""
 
 from collections.abc import Mapping
-from dataclasses import field, fields
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple, TypeVar, dataclass_transform
+
+Group = TypeVar("Group")
 
 
 class Keyword(NamedTuple):
@@ -29,6 +31,12 @@ class Keyword(NamedTuple):
     is_for_studies: bool = False
     short_flag: str | None = None
     type: Any = None
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def keyword_group(group: type[Group]) -> type[Group]:
+    """Make a frozen dataclass. Every command builds all of them, so it gets no unused methods."""
+    return dataclass(group, frozen=True, kw_only=True, eq=False, repr=False)
 
 
 def keyword(default: Any, help: str, label: str = "", example: str = "", **more: Any) -> Any:

@@ -1,14 +1,13 @@
 """The options of each operation on models, for Python, the commands and the pages alike."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeAlias
 
 from msgspec import Meta
 
 from nirmill_agent.model.card import Card
 from nirmill_drivers.formats import Hints
-from nirmill_drivers.keywords import given_for, keyword
+from nirmill_drivers.keywords import given_for, keyword, keyword_group
 
 Names: TypeAlias = tuple[str, ...]
 #: One setting for all targets, texts such as ``protein=12``, or a setting for each target.
@@ -25,14 +24,14 @@ _LIST: Any = {"is_repeatable": True}
 _STUDY: Any = {"is_for_studies": True}
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_group
 class Product:
     product: str | None = keyword(
         None, "Use only this product's scans.", "Product to take from the files", metavar="NAME"
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_group
 class Harvest:
     harvest: str | int | None = keyword(
         None,
@@ -43,7 +42,7 @@ class Harvest:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_group
 class Instrument:
     instrument: str | None = keyword(
         None,
@@ -52,12 +51,12 @@ class Instrument:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_group
 class Seeded:
     seed: Annotated[int, Meta(ge=0, le=2**31)] = keyword(0, "Seeds every shuffle and draw.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_group
 class Limited:
     limits: Limits = keyword(
         None,
@@ -69,7 +68,7 @@ class Limited:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_group
 class LabHints:
     """How to read the lab's file. The first three are `Hints`, with ``lab_`` before their names."""
 
@@ -97,7 +96,7 @@ class LabHints:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_group
 class LabTerms:
     """How the lab reported its values."""
 
@@ -129,7 +128,7 @@ class LabTerms:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_group
 class SameBasis:
     same_basis: bool = keyword(
         False,
@@ -138,7 +137,7 @@ class SameBasis:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_group
 class Targets:
     targets: Names = keyword(
         (),
@@ -182,7 +181,7 @@ _COMPARE: Any = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_group
 class Search(Seeded):
     """What every kind of training takes. These and each kind's own go on the model's card."""
 
@@ -208,19 +207,19 @@ class Search(Seeded):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_group
 class Folded:
     folds: Folds = keyword(None, "The number of outer validation folds.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_group
 class Named:
     name: str | None = keyword(
         None, "Of the answer in results. A command's default is the file's name.", metavar="NAME"
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_group
 class Genuine:
     genuine: str | None = keyword(
         None,
@@ -231,7 +230,7 @@ class Genuine:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_group
 class Label:
     label: str | None = keyword(
         None,
@@ -242,7 +241,7 @@ class Label:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_group
 class Regression(Limited, Folded, Search):
     method: str = _method("pls", "ipls", "sipls", "ann", takes_estimators=True)
     compare: Names = keyword((), takes_estimators=True, **_COMPARE)
@@ -261,7 +260,7 @@ class Regression(Limited, Folded, Search):
     combine: Count = keyword(3, "How many of them sipls combines.", **_STUDY)
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_group
 class Authenticity(Named, Genuine, Search):
     method: str = _method("simca", "svdd", "knndd", "gauss")
     false_reject: Annotated[float, Meta(ge=0.001, le=0.5)] = keyword(
@@ -275,12 +274,12 @@ class Authenticity(Named, Genuine, Search):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_group
 class Identity(Named, Label, Folded, Search):
     method: str = _method("plsda")
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_group
 class Selection(Seeded):
     count: Annotated[int, Meta(ge=0)] = keyword(
         20,
@@ -296,7 +295,7 @@ class Selection(Seeded):
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_group
 class Adjustment:
     slope: bool = keyword(
         False, "Correct the slope as freely as the bias.", "Correct the slope freely"
@@ -307,7 +306,7 @@ class Adjustment:
     why: str | None = keyword(None, "The reason for that bias, for the record.", metavar="TEXT")
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_group
 class Suspected:
     correct: Names = keyword(
         (),
@@ -319,7 +318,7 @@ class Suspected:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_group
 class Exploration:
     preprocess: Names = keyword(
         (),
@@ -342,7 +341,7 @@ class Exploration:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
+@keyword_group
 class Prediction(Limited):
     by_sample: bool = keyword(
         False, "Join the scans of each sample into one lot, as a station does."
