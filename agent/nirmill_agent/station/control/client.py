@@ -36,7 +36,7 @@ def ask(data_dir: Path, name: str, timeout_s: float, **arguments: Any) -> Reply:
     except (FileNotFoundError, ConnectionRefusedError):
         raise NotRunningError(
             "not_running",
-            "{data_dir}: no station is running; start it with nirmill run",
+            "{data_dir}: no station is running; start its service, or else use nirmill run",
             data_dir=data_dir,
         ) from None
     except PermissionError:

@@ -20,6 +20,7 @@ from nirmill_agent.hub.store.records import search
 from nirmill_agent.hub.store.records.search import Listing
 from nirmill_agent.hub.store.upkeep import copying
 from nirmill_agent.hub.store.upkeep.opening import mark_as_used, open_store
+from nirmill_agent.records.rows import single_key
 from nirmill_drivers.errors import InputError
 from tests.released.make import PASSWORD
 from tests.support.cli import rows
@@ -299,3 +300,16 @@ def test_the_views_show_what_holds_and_no_doubtful_number(store):
         ("T2", 1, None, None, None, None),
     ]
     assert select("sample, low FROM report_lot_values") == [("T1", 11.75), ("T2", 11.75)]
+
+
+def test_the_view_of_loads_has_each_truck_once_with_or_without_a_lot_rule(store):
+    def weighed(seq, tonnes, **more):
+        return result(seq, tags={"tonnes": str(tonnes)}, **more)
+
+    probe = weighed(1, 20, lot={"id": lot(1)["id"]})
+    single, amended, unnamed = weighed(2, 30), weighed(3, 4), result(4, sample=None)
+    deliver(store, probe, lot(1, tags=probe["tags"]), single, amended, unnamed)
+    deliver(store, lot(2, id=single_key(amended), sample="00003", tags={"tonnes": "40"}))
+    with store.reading() as view:
+        found = view.connection.execute(text("SELECT tonnes FROM report_loads ORDER BY 1"))
+        assert found.scalars().all() == [20, 30, 40]

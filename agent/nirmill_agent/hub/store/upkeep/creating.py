@@ -70,6 +70,13 @@ def create_views(connection: Connection) -> None:
             f"{sql['create']} report_{name}_values AS SELECT {common}, {values} "
             f"FROM {name}s AS m, {sql['values'].format(sql['m'])} AS v {chosen}"
         )
+    # A scan of a product without lots is a load too. Once amended, it is among the lots.
+    connection.exec_driver_sql(
+        f"""{sql["create"]} report_loads AS SELECT {common}, {tags} FROM lots AS m {chosen}
+        UNION ALL SELECT {common}, {tags} FROM results AS m {chosen} AND m.single AND m.folded <> ''
+        AND NOT EXISTS (SELECT 1 FROM lots WHERE about =
+            m.site || '/' || m.station || '/' || m.journal || '-' || CAST(m.number AS text))"""
+    )
 
 
 def format_of(connection: Connection, location: Location) -> int:
