@@ -5,6 +5,7 @@ import ssl
 import time
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
 from paho.mqtt.client import Client, MQTTMessage
@@ -184,6 +185,12 @@ class Connection:
             )
         self._waiting.append(message)
         self._fill_window()
+
+    def cork(self, is_corked: bool) -> None:
+        """While corked, Linux sends only full packets. Other systems lack this."""
+        with suppress(AttributeError, OSError):
+            stream = cast(socket.socket, self._client.socket())
+            stream.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, is_corked)
 
     def exchange(self) -> list[Event]:
         """Read and write what can be without waiting, and keep the connection alive."""

@@ -8,8 +8,8 @@ import socket
 import ssl
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 from nirmill_agent.mqtt.connection import UNSUPPORTED_VERSION, Connection, Outgoing
@@ -129,6 +129,17 @@ class Link:
             if connection.needs_a_turn:
                 self._wake()
         return True
+
+    @contextmanager
+    def bundling(self) -> Iterator[None]:
+        """Let what is published meanwhile share packets, so that the broker is woken less often."""
+        if connection := self._connection:
+            connection.cork(True)
+        try:
+            yield
+        finally:
+            if connection:
+                connection.cork(False)
 
     def flush(self, timeout_s: float) -> bool:
         """Wait until the broker has answered all that this connection published."""

@@ -133,7 +133,7 @@ class Publisher:
             if time.monotonic() > retry_at:
                 retry_at = time.monotonic() + _RETRY_REFUSED_S
                 self._backlog.retry_refused()
-            with suppress(StorageError):
+            with suppress(StorageError), self._link.bundling():
                 self._fill_window()
             is_busy = self._terms is not None and self._backlog.has_queued
             timer = asyncio.get_running_loop().call_later(_PACE_TICK_S if is_busy else 1, self.wake)
