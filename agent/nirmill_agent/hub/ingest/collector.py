@@ -38,7 +38,7 @@ _QUEUE_SIZE = 2000
 _BATCH_SIZE = 1000
 # Each commit waits for the disk, so a few messages first wait for more to share it with.
 _GATHER_S = 0.02
-_ENOUGH_FOR_A_COMMIT = 200
+_ENOUGH_FOR_A_COMMIT = 50
 _ROUND_S = 0.25
 _SIGN_OF_LIFE_S = 10.0
 _STORE_RETRY_S = 1.0
