@@ -20,6 +20,11 @@ def one_line(text: str) -> str:
     return CONTROL.sub(" ", _STRAYS.sub("", text))
 
 
+def counted(n: int, one: str, several: str = "") -> str:
+    """Such as "1 scan" and "2 scans". Give ``several`` where a verb must agree too."""
+    return f"{n:,} {one if n == 1 else several or one + 's'}"
+
+
 def isolated(text: str) -> str:
     """Fence off each Arabic or Hebrew name, so that it cannot reorder the words around it."""
     if text.isascii():

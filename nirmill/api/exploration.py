@@ -16,6 +16,7 @@ from nirmill_agent.model import operations
 from nirmill_drivers.audience import note
 from nirmill_drivers.formats import Table, join
 from nirmill_drivers.keywords import given_for
+from nirmill_drivers.text import counted
 from nirmill_training.data.axis import training_axis
 from nirmill_training.data.columns import find_column, no_column
 from nirmill_training.data.dataset import Dataset, product_scans
@@ -26,7 +27,7 @@ from nirmill_training.maintenance import exploration
 from nirmill_training.maintenance.exploration import Survey, measured_columns, numbered
 from nirmill_training.model_file.revision import StoredModel
 from nirmill_training.report.exploration import exploration_page
-from nirmill_training.wording import counted, listing
+from nirmill_training.wording import listing
 
 
 class Exploration(Reported):

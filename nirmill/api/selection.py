@@ -13,10 +13,10 @@ from nirmill_agent.model import operations
 from nirmill_drivers.audience import note
 from nirmill_drivers.keywords import given_for
 from nirmill_drivers.spectra import Spectra
+from nirmill_drivers.text import counted
 from nirmill_training.data.dataset import Dataset
 from nirmill_training.maintenance.evidence import independent
 from nirmill_training.maintenance.selection import Pick, pick_samples, pick_to_share
-from nirmill_training.wording import counted
 
 
 class Selection(Outcome):

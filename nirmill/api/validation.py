@@ -15,12 +15,13 @@ from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.plugins import load
 from nirmill_drivers.spectra import Spectra
+from nirmill_drivers.text import counted
 from nirmill_training.data.basis_check import unsettled_biases
 from nirmill_training.data.lab.source import LabSource
 from nirmill_training.data.targets import targets_of
 from nirmill_training.maintenance.evidence import new_samples, predate_corrections
 from nirmill_training.maintenance.review import FIGURES, Finding, comparison, contests, review
-from nirmill_training.wording import counted, listing
+from nirmill_training.wording import listing
 
 
 class Validation(Reported):

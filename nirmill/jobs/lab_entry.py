@@ -25,11 +25,12 @@ from nirmill_agent.protocol.wire import timestamp
 from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import Table
+from nirmill_drivers.text import counted
 from nirmill_training.data.analytes import Analyte
 from nirmill_training.data.lab.join import match_samples
 from nirmill_training.data.lab.source import LabSource, gathered, sample_values
 from nirmill_training.data.targets import make_targets
-from nirmill_training.wording import counted, listing
+from nirmill_training.wording import listing
 
 MAX_ROWS = 10_000
 _MAX_SCANS_OF_AN_ID = 20_000

@@ -14,9 +14,9 @@ from nirmill_agent.hub.store.calibrations.jobs import Outcome
 from nirmill_agent.hub.store.calibrations.models import Target
 from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.text import counted
 from nirmill_training.data.targets import fitted_names, targets_of
 from nirmill_training.maintenance.first_samples import spanning
-from nirmill_training.wording import counted
 
 _DAYS = 30
 _MOST_TO_CHOOSE_FROM = 50_000

@@ -27,10 +27,11 @@ from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import Table, join
 from nirmill_drivers.spectra import Spectra
+from nirmill_drivers.text import counted
 from nirmill_training.data.analytes import Analyte
 from nirmill_training.data.lab.source import LabSource
 from nirmill_training.validation.metrics import group_means
-from nirmill_training.wording import counted, listing
+from nirmill_training.wording import listing
 
 _ORIGIN = "the stored scans"
 # Without lots, scans of one id are repeats only if each follows the last at once.

@@ -9,11 +9,6 @@ def listing(items: Sequence[str], most: int = 10) -> str:
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
 
 
-def counted(n: int, one: str, several: str = "") -> str:
-    """Such as "1 scan" and "2 scans". Give ``several`` where a verb must agree too."""
-    return f"{n} {one if n == 1 else several or one + 's'}"
-
-
 def figure(number: float | None) -> str:
     """Give three significant digits, or the whole number if that has more."""
     if number is None or number != number:

@@ -13,10 +13,11 @@ from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import Table, numbers
 from nirmill_drivers.problems import Problem
 from nirmill_drivers.spectra import Spectra
+from nirmill_drivers.text import counted
 from nirmill_training.data.analytes import Analyte, is_mass_fraction, is_moisture, unit_factor
 from nirmill_training.data.columns import no_column
 from nirmill_training.data.lab.headers import AS_IS, Header, columns_for, parse_header
-from nirmill_training.wording import counted, listing
+from nirmill_training.wording import listing
 
 _FEW_LEVELS = 5
 

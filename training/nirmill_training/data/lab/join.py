@@ -10,9 +10,10 @@ from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import Table
 from nirmill_drivers.spectra import Spectra
+from nirmill_drivers.text import counted
 from nirmill_training.data.columns import cells_about
 from nirmill_training.data.samples.numbering import Occasion, by_occasion, occasions
-from nirmill_training.wording import counted, listing
+from nirmill_training.wording import listing
 
 _NO_SCAN = "no scan has that id"
 _ELSEWHERE = "the scans of that id are from another site, date or year"

@@ -16,13 +16,14 @@ from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import Table
 from nirmill_drivers.problems import Problem
 from nirmill_drivers.spectra import Spectra
+from nirmill_drivers.text import counted
 from nirmill_training.data.analytes import Analyte, is_mass_fraction
 from nirmill_training.data.columns import cells, find_column, no_column
 from nirmill_training.data.lab.conversion import LabColumn, lab_numbers, percentage
 from nirmill_training.data.lab.headers import Header, columns_for, parse_header
 from nirmill_training.data.lab.join import Match, account_for_strays, match_samples
 from nirmill_training.data.samples.duplicates import averaged, one_value_each
-from nirmill_training.wording import counted, listing
+from nirmill_training.wording import listing
 
 _FEW_BLANKS = 10
 

@@ -6,8 +6,9 @@ import numpy as np
 
 from nirmill_drivers.arrays import Floats, Indices
 from nirmill_drivers.audience import note
+from nirmill_drivers.text import counted
 from nirmill_training.data.analytes import Analyte
-from nirmill_training.wording import counted, figure
+from nirmill_training.wording import figure
 
 # Fewer duplicates do not show the lab's usual error; fewer samples, the spread between samples.
 _FEWEST_DUPLICATES, _FEWEST_SAMPLES = 5, 8

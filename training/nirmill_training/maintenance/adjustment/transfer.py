@@ -15,6 +15,7 @@ from nirmill_drivers.arrays import Floats, Indices, Mask
 from nirmill_drivers.audience import Audience, addressing, note
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.formats import join
+from nirmill_drivers.text import counted
 from nirmill_training.data.dataset import Dataset
 from nirmill_training.data.lab_screening import far_off
 from nirmill_training.data.targets import reported, targets_of
@@ -41,7 +42,7 @@ from nirmill_training.maintenance.shared_scans import (
 from nirmill_training.model_file.fleet import Fleet
 from nirmill_training.model_file.harvest_stage import NEW_SLOT, HarvestStage
 from nirmill_training.validation.folds import n_groups
-from nirmill_training.wording import counted, listing
+from nirmill_training.wording import listing
 
 SAMPLES_TO_SHARE = 5
 # This share of the samples must remain once those that do not fit are left out.

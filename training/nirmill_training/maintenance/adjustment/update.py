@@ -17,6 +17,7 @@ from nirmill_agent.model.rating import use_for
 from nirmill_drivers.arrays import Floats
 from nirmill_drivers.audience import note, option
 from nirmill_drivers.errors import InputError
+from nirmill_drivers.text import counted
 from nirmill_training.data.dataset import Dataset
 from nirmill_training.data.lab_screening import FEWEST_TO_JUDGE
 from nirmill_training.data.targets import fitted_names, mixing, targets_of
@@ -35,7 +36,7 @@ from nirmill_training.model_file.output_stage import RegressionStage
 from nirmill_training.model_file.revision import StoredModel
 from nirmill_training.validation.folds import n_groups
 from nirmill_training.validation.metrics import rms
-from nirmill_training.wording import counted, figure, listing
+from nirmill_training.wording import figure, listing
 
 _MAX_REASON_CHARACTERS = 500
 

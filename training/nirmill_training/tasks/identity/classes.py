@@ -10,9 +10,9 @@ from nirmill_drivers.arrays import Indices, Split
 from nirmill_drivers.audience import note
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.spectra import Spectra
+from nirmill_drivers.text import counted
 from nirmill_training.data.columns import cells
 from nirmill_training.validation.folds import n_groups
-from nirmill_training.wording import counted
 
 #: The class number of a label that a model does not know.
 UNKNOWN = -1

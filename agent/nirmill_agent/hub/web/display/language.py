@@ -35,7 +35,7 @@ _OWN_NAMES = {
 }
 
 
-class Language(Formatter):
+class Language:
     """The base class is English, with ISO dates."""
 
     def __init__(self) -> None:
@@ -52,10 +52,6 @@ class Language(Formatter):
         """Respell a number that Python has formatted."""
         return text.translate(self._marks)
 
-    def format_field(self, value: Any, format_spec: str) -> str:
-        text = format(value, format_spec)
-        return self.digits(text) if isinstance(value, int | float) else text
-
     def name(self, name: str) -> str | None:
         """Translate the name of a value or a tag, if it is one of the usual ones."""
         found = self.texts.pgettext(NAME, name)
@@ -70,23 +66,28 @@ class Language(Formatter):
             return str(arguments.pop("separator")).join(map(str, arguments.values()))
         # A station of another release may give a code other arguments.
         with suppress(KeyError, ValueError, TypeError):
-            return self.vformat(self._problems[text.code], (), arguments)
+            return self._format(self._problems[text.code], arguments)
         return text
 
     def filled(self, words: str, arguments: Mapping[str, Any]) -> str:
         """Fill in the fields. If an argument is markup, escape the rest and return markup."""
+        if not arguments:
+            return words.format()
         said = {key: self.said(it) for key, it in arguments.items()}
         if not any(isinstance(it, Markup) for it in said.values()):
-            return self.vformat(words, (), said)
+            return self._format(words, said)
         safe = {key: escape(it) if isinstance(it, str) else it for key, it in said.items()}
-        return Markup(self.vformat(str(escape(words)), (), safe))
+        return Markup(self._format(str(escape(words)), safe))
+
+    def _format(self, words: str, arguments: Mapping[str, Any]) -> str:
+        return words.format_map(arguments)
 
     def _argument(self, key: str, value: Any) -> Any:
         is_name = key in ("name", "target", "subject", "role") and isinstance(value, str)
         return (is_name and self.name(value)) or self.said(value)
 
 
-class _Translated(Language):
+class _Translated(Language, Formatter):
     def __init__(self, code: str, files: Sequence[Path]) -> None:
         """An entry of a later file takes the place of an earlier one."""
         from babel import Locale, numbers
@@ -117,6 +118,13 @@ class _Translated(Language):
 
         pattern = self._locale.datetime_skeletons["yMMMd" if with_year else "MMMd"]
         return format_date(day, pattern.pattern, self._locale)
+
+    def format_field(self, value: Any, format_spec: str) -> str:
+        text = format(value, format_spec)
+        return self.digits(text) if isinstance(value, int | float) else text
+
+    def _format(self, words: str, arguments: Mapping[str, Any]) -> str:
+        return self.vformat(words, (), arguments)
 
 
 ENGLISH = Language()

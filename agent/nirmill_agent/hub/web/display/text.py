@@ -47,12 +47,7 @@ def sentence(text: str) -> str:
 
 
 def figure(number: float, layout: str = ",") -> str:
-    return spoken().format_field(number, layout).replace("-", "−")
-
-
-def counted(count: int, noun: str) -> str:
-    """For the pages that are only in English."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return spoken().digits(format(number, layout)).replace("-", "−")
 
 
 def duration(seconds: float) -> str:

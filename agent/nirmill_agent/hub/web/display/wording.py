@@ -99,6 +99,8 @@ def look_of(findings: Findings) -> Look:
         return Look(decision, _("Accepted") if decision == "pass" else _("Rejected"))
     if findings.get("kind") == "check" and decision == "measured":
         return Look(decision, _("Check cell"))
+    if not findings["authenticity"]:
+        return Look.of(decision)
     deciding = [reading.look for reading in readings(findings) if reading.look.tone == decision]
     is_one_word = decision in ("pass", "fail") and len(set(deciding)) == 1
     return deciding[0] if is_one_word else Look.of(decision)
@@ -252,14 +254,6 @@ def _measurement(key: str, part: Measurement, lab: Mapping[str, float]) -> Readi
     look = _look_at_limit(limit) if part["status"] == "ok" else Look.of("outlier")
     if look.tone == "measured" and "of_load" in part:
         look = look._replace(word="")
-    why = {
-        "fail": _("{name} must be {rule}.", name=name, rule=rule),
-        "inconclusive": _(
-            "{name} could be on either side of its limit ({rule}); scan again, or ask the lab.",
-            name=name,
-            rule=rule,
-        ),
-    }
     spread = ""
     if "least" in part and "most" in part and part.get("spread") != 0:
         spread = _span(_digits(part["least"], decimals), _digits(part["most"], decimals))
@@ -269,10 +263,20 @@ def _measurement(key: str, part: Measurement, lab: Mapping[str, float]) -> Readi
         look=look,
         interval=_span(_digits(low, decimals), _digits(high, decimals)) if low < high else "",
         grades="; ".join(f"{grade}: {_rule(each, unit)}" for grade, each in graded.items()),
-        why=why.get(look.tone, ""),
+        why=_missed(name, rule, look.tone),
         note=_note(key, part, value, lab),
         spread=spread,
     )
+
+
+def _missed(name: str, rule: str, outcome: Decision) -> str:
+    if outcome == "inconclusive":
+        return _(
+            "{name} could be on either side of its limit ({rule}); scan again, or ask the lab.",
+            name=name,
+            rule=rule,
+        )
+    return _("{name} must be {rule}.", name=name, rule=rule) if outcome == "fail" else ""
 
 
 def _decimals(part: Measurement, value: float, width: float) -> int:

@@ -9,7 +9,7 @@ import msgspec
 from nirmill_agent.hub.web.display import language, stations, text, wording
 from nirmill_agent.records.rows import is_unstored
 from nirmill_drivers.problems import Problem
-from nirmill_drivers.text import isolated
+from nirmill_drivers.text import counted, isolated
 
 Context: TypeAlias = dict[str, Any]
 
@@ -32,7 +32,7 @@ _templates.filters.update(
     readings=wording.readings,
     foremost=wording.foremost,
     reasons=wording.reasons,
-    counted=text.counted,
+    counted=counted,
     digits=lambda number: language.spoken().digits(number),
     day=text.day,
     duration=text.duration,

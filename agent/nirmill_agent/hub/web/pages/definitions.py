@@ -21,7 +21,6 @@ from nirmill_agent.hub.store.records.reading import load_many
 from nirmill_agent.hub.store.records.search import LOADS, Listing
 from nirmill_agent.hub.web.display.language import _
 from nirmill_agent.hub.web.display.stations import editor_url
-from nirmill_agent.hub.web.display.text import counted
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import NUMBER, Routes, text_of
 from nirmill_agent.hub.web.framework.visit import Visit
@@ -36,6 +35,7 @@ from nirmill_agent.results.rules import Rules
 from nirmill_agent.results.wording import changes_text, outcome_text
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.options import parse_options
+from nirmill_drivers.text import counted
 
 routes = Routes()
 

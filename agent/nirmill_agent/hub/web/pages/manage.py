@@ -11,14 +11,13 @@ from nirmill_agent.hub.store.accounts import ROLES
 from nirmill_agent.hub.store.database import View
 from nirmill_agent.hub.web.display.language import _
 from nirmill_agent.hub.web.display.shifts import parse_shifts
-from nirmill_agent.hub.web.display.text import counted
 from nirmill_agent.hub.web.framework.rendering import Context, render
 from nirmill_agent.hub.web.framework.routes import Routes, text_of
 from nirmill_agent.hub.web.framework.visit import Visit, or_404
 from nirmill_agent.hub.web.pages.own_account import new_password
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.problems import Problem
-from nirmill_drivers.text import tidied
+from nirmill_drivers.text import counted, tidied
 
 routes = Routes()
 

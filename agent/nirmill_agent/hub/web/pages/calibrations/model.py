@@ -9,7 +9,6 @@ from nirmill_agent.hub.calibrations import fleet
 from nirmill_agent.hub.store.calibrations import files, jobs, models
 from nirmill_agent.hub.store.calibrations.models import Record, facts_of
 from nirmill_agent.hub.store.database import View
-from nirmill_agent.hub.web.display.text import counted
 from nirmill_agent.hub.web.framework.rendering import Context
 from nirmill_agent.hub.web.framework.routes import Routes
 from nirmill_agent.hub.web.framework.visit import Visit, or_404
@@ -19,6 +18,7 @@ from nirmill_agent.model.runtime import model_id
 from nirmill_agent.protocol.wire import timestamp
 from nirmill_drivers.errors import InputError
 from nirmill_drivers.problems import Problem
+from nirmill_drivers.text import counted
 
 routes = Routes()
 

@@ -19,7 +19,8 @@ from nirmill_drivers.errors import InputError
 
 routes = Routes()
 
-_MOST_COUNTED = 100_000
+# Counting more would take longer than all the rest of the page.
+_MOST_COUNTED = 10_000
 _MARK = r"(-?[0-9]{1,18})_([0-9]{1,18})_([01])"
 
 
