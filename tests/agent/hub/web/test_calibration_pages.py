@@ -316,7 +316,7 @@ def test_a_sheet_serves_every_model_of_the_product(tmp_path):
         assert "4 of protein" in said
         assert "4 of ash" in said
         run(visitor, upload, {"lab": ("b.csv", csv(new[["sample", "protein"]][4:]))})
-        assert "Send these 2 samples" in run(visitor, f"{other}/start/select")
+        assert "Send 2 samples" in run(visitor, f"{other}/start/select")
         assert len(visitor.get(f"{other}/samples.csv").text.splitlines()) == 3
         assert "4 samples: error" in run(visitor, f"{other}/start/check")
 
