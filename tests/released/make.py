@@ -3,6 +3,7 @@
 Run once per release as: python -m tests.released.make VERSION. Never remake an earlier folder.
 """
 
+import os
 import re
 import shutil
 import sqlite3
@@ -92,7 +93,9 @@ def make_databases(folder, scratch):
         nirmill("tag", station.file, "--sample", "00002", "ticket=4711")
         (station.folder / "products.toml").write_text(PRODUCTS)
         to = ("--to", "north-mill/intake-1", "--mqtt", broker.url, "--why", "new contract")
-        nirmill("push", station.folder / "products.toml", *to, "--yes", cwd=scratch)
+        # A push records the login name, and the maker's own does not belong in these files.
+        login = os.environ | {"LOGNAME": "manager"}
+        nirmill("push", station.folder / "products.toml", *to, "--yes", cwd=scratch, env=login)
         hub.wait_for(4)
         wait_until(lambda: hub.export() == station.export(), "the correction")
         wait_until(lambda: hub.export("--lots") == station.export("--lots"), "the lots")
