@@ -133,7 +133,9 @@ def test_barcodes_choose_product_and_id_and_an_unused_id_expires(new_station, co
     products = {name: {"models": ["protein.onnx"]} for name in ("wheat", "durum")}
     station = new_station(products=products, barcode={"port": os.ttyname(port)}).start()
     assert "no product is selected" in command.refused("scan", station.file)
-    os.write(reader, b"PRODUCT:DURUM\r\n00417\r\n")
+    # Opening the port discards what came before, and the station may not have opened it yet.
+    station.wait_for(lambda health: os.write(reader, b"PRODUCT:DURUM\r\n") and health["product"])
+    os.write(reader, b"00417\r\n")
     station.wait_for(lambda health: health["sample"])
     first, second = station.scan(), station.scan()
     assert (first["product"], first["sample"], second["sample"]) == ("durum", "00417", "00002")
