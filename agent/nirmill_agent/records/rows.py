@@ -43,8 +43,8 @@ class Search:
     """``until`` is the first moment that is too late. A lot's time is that of its first scan.
 
     ``kind`` is a result's or an event's, or a lot's state. ``match`` says what ``sample`` is:
-    "exact" for the present id, letter for letter; "any" for a present or former id, whatever its
-    case, Unicode form and spaces; "part" for a part of such an id, which only a hub can find.
+    "exact" for the present id, letter for letter; "present" for that id, whatever its case, Unicode
+    form and spaces; "any" for a former id too; "part" for a part of any, which only a hub can find.
 
     Only a hub knows the rest. ``only_single`` takes the results that are `Row.is_single`.
     ``only_loads`` leaves out void lots, and takes the single results that have not become a lot:
@@ -66,7 +66,7 @@ class Search:
     only_loads: bool = False
     only_single: bool = False
     without_ring_tests: bool = False
-    match: Literal["exact", "any", "part"] = "any"
+    match: Literal["exact", "present", "any", "part"] = "any"
     supplier: str | None = None
     ticket: str | None = None
     tags_in_part: bool = False
@@ -78,8 +78,10 @@ class Search:
     def equal(self) -> dict[str, str | bool]:
         """The columns that must have one value."""
         wanted = {n: getattr(self, n) for n in ("site", "station", "product", "decision", "kind")}
-        if self.match == "exact" and self.sample is not None:
-            wanted |= {"sample": self.sample, "folded": fold(self.sample)}
+        if self.match in ("exact", "present") and self.sample is not None:
+            wanted["folded"] = fold(self.sample)
+        if self.match == "exact":
+            wanted["sample"] = self.sample
         texts = {name: indexable(text) for name, text in wanted.items() if text is not None}
         return {**texts, "holds": True} if self.only_holding else {**texts}
 

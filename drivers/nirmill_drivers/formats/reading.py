@@ -18,6 +18,7 @@ from nirmill_drivers.formats.registry import format_of, formats
 from nirmill_drivers.formats.source import Source
 from nirmill_drivers.formats.vendors.nirscan_exports import without_copies
 from nirmill_drivers.spectra import Spectra
+from nirmill_drivers.text import counted
 
 _MOST_NOTES = 10
 # All kinds of programs use these endings, and many NIRscan .dat files cannot be decoded.
@@ -140,7 +141,7 @@ def _announced(parts: Sequence[_Part]) -> list[Spectra]:
         alike.setdefault(part.conclusions, []).append(part.spectra)
     for conclusions, group in list(alike.items())[:_MOST_NOTES]:
         scans, origin = sum(map(len, group)), origin_of(group)
-        note(f"Read {scans:,} scan{'s' * (scans != 1)} from {origin}: {conclusions}.")
+        note(f"Read {counted(scans, 'scan')} from {origin}: {conclusions}.")
     if len(alike) > _MOST_NOTES:
         note(f"Other files were read in {len(alike) - _MOST_NOTES} more ways; convert shows each.")
     return [part.spectra for part in parts]

@@ -38,8 +38,6 @@ from nirmill_drivers.problems import Problem
 _EXPIRY_S = 25.0
 _REPLY_S = 30.0
 _DAMAGED = Problem("lot_damaged", "the lot fails its checksum; see the hub's log")
-#: How many renamed lots are passed over in search of one that still has an id.
-_MOST_RENAMED = 1000
 _REPORTED_WITHIN = timedelta(seconds=30)
 #: For this long after a scan, a station takes its id as a repeat.
 _REPEAT_WINDOW = timedelta(minutes=15)
@@ -156,15 +154,12 @@ def _lot(call: Call) -> Answer:
 
 
 def _newest(view: View, station: StationRecord, wanted: search.Search) -> Row | None:
-    """A search also finds former ids, but a lot that was renamed is another truck's."""
-    here = replace(wanted, site=station.site, station=station.name)
-    loads = search.Listing(view, ["lots"], replace(here, only_holding=True, only_loads=True))
-    for mark in loads.marks(None, _MOST_RENAMED):
-        if not (rows := loads.at([mark])):
-            raise HTTPException(503, _DAMAGED)
-        if fold(rows[0].sample or "") == fold(wanted.sample or ""):
-            return rows[0]
-    return None
+    # A lot that had this id before it was renamed is another truck's.
+    here = replace(wanted, site=station.site, station=station.name, match="present")
+    page = search.find(view, "lots", replace(here, only_holding=True, only_loads=True), limit=1)
+    if page.damaged:
+        raise HTTPException(503, _DAMAGED)
+    return next(iter(page.rows), None)
 
 
 def _addressed(call: Call, view: View) -> StationRecord:

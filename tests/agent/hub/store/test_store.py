@@ -99,6 +99,13 @@ def test_a_ring_test_sample_without_a_weight_does_not_wait_to_be_settled(store):
     assert (sorted(row.sample for row in rows), total) == (sorted(ids[3:] * 2), 6)
 
 
+def test_a_lot_without_an_id_is_no_ring_test_sample(store):
+    deliver(store, lot(1, sample=None, tags={}), lot(2, sample="RING1", tags={}))
+    with store.reading() as view:
+        rows = search.find(view, "lots", Search(without_ring_tests=True)).rows
+    assert [row.sample for row in rows] == [None]
+
+
 def test_a_receipt_covers_each_stream_as_far_as_it_is_unbroken(store):
     halves = (result(1), spectrum(1), result(2), spectrum(3))
     [receipt] = receipts(deliver(store, *halves, lot(1), lot(2), lot(4), event(2))).values()

@@ -66,7 +66,7 @@ class GuardUpdate(NamedTuple):
 
         A checked harvest loses the room of an unknown one, which another grain could pass through.
         """
-        judging = harvest_judging(self.limits, is_checked) if is_checked else slot.judging
+        judging = harvest_judging(self.limits, is_checked=True) if is_checked else slot.judging
         needed = LIMIT_PER_ORDINARY * ordinary_from(self.distances @ judging) / self.limits
         return replace(
             slot,

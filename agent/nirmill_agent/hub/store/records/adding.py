@@ -250,9 +250,13 @@ def _columns(stream: Stream, row: Row) -> dict[str, Any]:
 def _fit_index(columns: dict[str, Any]) -> None:
     """Shorten the texts that find a record, so that its id and its tags still do."""
     while sum(len((columns[name] or "").encode()) for name in _INDEXED) > _MOST_INDEXED_BYTES:
-        tags = [name for name in ("supplier", "ticket") if columns[name][SHORT_TAG_LENGTH:]]
-        name = next(iter(tags), "former" if columns["former"] else "product")
-        columns[name] = columns[name][: SHORT_TAG_LENGTH if tags else len(columns[name]) // 2]
+        long_tags = [it for it in ("supplier", "ticket") if len(columns[it]) > SHORT_TAG_LENGTH]
+        if long_tags:
+            name, length = long_tags[0], SHORT_TAG_LENGTH
+        else:
+            name = "former" if columns["former"] else "product"
+            length = len(columns[name]) // 2
+        columns[name] = columns[name][:length]
 
 
 def _is_part_of(part: Any, whole: Any) -> bool:

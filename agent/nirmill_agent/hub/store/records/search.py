@@ -263,7 +263,7 @@ def _matches(view: View, table: FromClause, search: Search) -> ColumnElement[boo
         conditions.append(table.c.kind != "void")
     if search.without_ring_tests:
         conditions.append(~_is_ring_test_sample(table))
-    if search.sample is not None and search.match != "exact":
+    if search.sample is not None and search.match in ("any", "part"):
         conditions.append(_has_id(view, table, fold(search.sample), search.match == "part"))
     for name, text in (("supplier", search.supplier), ("ticket", search.ticket)):
         if text and search.tags_in_part:
